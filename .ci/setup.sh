@@ -1,0 +1,43 @@
+# Sourced by examples/run, tests/run and .ci/run. Sets `root` to the top of the repository.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# What the library and the `troupe` program need, by Debian's names.
+build_packages=(
+  g++ cmake ninja-build ccache libboost1.81-dev libcaf-dev libcli11-dev libeigen3-dev libfmt-dev
+  libisal-dev libpng-dev libprotozero-dev librandom123-dev nlohmann-json3-dev zlib1g-dev
+  dataset-fashion-mnist
+)
+
+# Installs those of the named packages that are missing, saying first which they are.
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This system has no apt. Going on as if it had the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# One compiler for each CPU, as far as a gigabyte of memory for each allows.
+build_jobs() {
+  local cpus gigabytes
+  cpus=$(nproc)
+  gigabytes=$(awk '/^MemAvailable/ { print int($2 / 1048576) }' /proc/meminfo)
+  ((gigabytes >= 1)) || gigabytes=1
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((cpus < gigabytes ? cpus : gigabytes))}"
+}

@@ -1,0 +1,74 @@
+#include "job_state.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+namespace troupe::cli {
+namespace {
+
+const std::string& field(const Checkpoint& checkpoint, const char* key) {
+  const auto found = checkpoint.metadata.find(key);
+  if (found == checkpoint.metadata.end()) {
+    throw UsageError(
+        fmt::format("the checkpoint is not one of troupe train: it has no \"{}\"", key));
+  }
+  return found->second;
+}
+
+template <class T>
+T number(const Checkpoint& checkpoint, const char* key, T least = 0) {
+  const std::string& text = field(checkpoint, key);
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least) {
+    throw UsageError(fmt::format("the checkpoint's \"{}\" cannot be {}", key, text));
+  }
+  return value;
+}
+
+template <class T>
+void require_same(const char* what, const T& saved, const T& given) {
+  if (saved == given) return;
+  throw UsageError(fmt::format(
+      "the log directory has a run whose {} is {}, not {}. Use another --logdir to start afresh",
+      what, saved, given));
+}
+
+}  // namespace
+
+JobState JobState::initial(const TrainOptions& options, const Dataset& dataset,
+                           const std::optional<Checkpoint>& resumed) {
+  const std::string data =
+      fmt::format("{} in {} classes", to_string(dataset.train.features.type()), dataset.classes);
+  if (!resumed) {
+    const std::string model = options.model.value_or("mlp");
+    return {model, data, options.seed.value_or(0),
+            options.batch.value_or(model == "cnn" ? 64 : 128), options.workers.value_or(4)};
+  }
+  JobState state{field(*resumed, "model"),
+                 field(*resumed, "data"),
+                 number<std::uint64_t>(*resumed, "seed"),
+                 options.batch.value_or(number<std::int64_t>(*resumed, "batch", 1)),
+                 options.workers.value_or(number<int>(*resumed, "workers", 1)),
+                 resumed->step,
+                 {number<std::int64_t>(*resumed, "epoch"), number<std::int64_t>(*resumed, "row")}};
+  require_same("model", state.model, options.model.value_or(state.model));
+  require_same("seed", state.seed, options.seed.value_or(state.seed));
+  require_same("data", state.data, data);
+  return state;
+}
+
+Checkpoint JobState::checkpoint(NamedTensors variables) const {
+  return {step,
+          std::move(variables),
+          {{"model", model},
+           {"data", data},
+           {"seed", std::to_string(seed)},
+           {"batch", std::to_string(batch)},
+           {"workers", std::to_string(workers)},
+           {"epoch", std::to_string(position.epoch)},
+           {"row", std::to_string(position.row)}}};
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,103 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <iostream>
+#include <limits>
+
+#include "options.hpp"
+
+namespace {
+
+using namespace troupe::cli;
+
+/// A whole number in decimal. CLI11 alone would take -1 for an unsigned, and 010 for eight.
+CLI::Validator count(std::uint64_t least, std::uint64_t most) {
+  const auto check = [=](std::string& text) -> std::string {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+      return "\"" + text + "\" is not a whole number from " + std::to_string(least) + " to " +
+             std::to_string(most);
+    }
+    text = std::to_string(value);
+    return {};
+  };
+  return {check, ""};
+}
+
+template <class T>
+void add_count(CLI::App& command, const char* name, T& value, std::uint64_t least,
+               std::uint64_t most, const char* help) {
+  command.add_option(name, value, help)->transform(count(least, most))->type_name("N");
+}
+
+void add_common(CLI::App& command, int& threads, bool& json) {
+  add_count(command, "--threads", threads, 1, 4096,
+            "Compute threads (default: as many as were granted)");
+  command.add_flag("--json", json, "Print the result as one JSON object");
+}
+
+CLI::App& add_train(CLI::App& app, TrainOptions& options) {
+  constexpr std::uint64_t many = 1'000'000'000;
+  CLI::App& command = *app.add_subcommand("train", "Train a classifier with supervised workers");
+  command
+      .add_option_function<std::string>(
+          "--data", [&](const std::string& path) { options.data = path; },
+          "A folder of IDX files (default: Fashion-MNIST)")
+      ->type_name("PATH");
+  command.add_option("--model", options.model, "The network (default: mlp)")
+      ->check(CLI::IsMember({"mlp", "cnn"}));
+  add_count(command, "--epochs", options.epochs, 1, many,
+            "Passes over the data, over all resumes (default: 5)");
+  add_count(command, "--batch", options.batch, 1, many,
+            "Rows in a step, over all workers (default: 128; cnn 64)");
+  add_count(command, "--workers", options.workers, 1, 1024, "Gradient workers (default: 4)");
+  command.add_flag("--async", options.async, "Let each worker update the weights on its own");
+  add_count(command, "--checkpoint-every", options.checkpoint_every, 1, many,
+            "Steps between checkpoints, besides one after each epoch");
+  add_count(command, "--seed", options.seed, 0, std::numeric_limits<std::uint64_t>::max(),
+            "For the first weights and the order of rows (default: 0)");
+  command.add_option("--device", options.device, "Where to compute (default: cpu)")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command
+      .add_option_function<std::string>(
+          "--logdir", [&](const std::string& path) { options.logdir = path; },
+          "For logs and checkpoints. A run resumes from one that has some (default: new, under "
+          "runs/)")
+      ->type_name("DIR");
+  add_common(command, options.threads, options.json);
+  return command;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("An asynchronous tensor engine.", "troupe");
+  app.set_version_flag("--version", TROUPE_VERSION);
+  app.require_subcommand(0, 1);
+  InfoOptions info_options;
+  TrainOptions train_options;
+  CLI::App& info_command =
+      *app.add_subcommand("info", "Show the threads and kernels that troupe would use");
+  add_common(info_command, info_options.threads, info_options.json);
+  const CLI::App& train_command = add_train(app, train_options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? done : bad_usage;
+  }
+  if (info_command.parsed()) return info(info_options);
+  if (train_command.parsed()) return train(train_options);
+  std::cerr << app.help();
+  return bad_usage;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "troupe: " << error.what() << '\n';
+    return dynamic_cast<const UsageError*>(&error) != nullptr ? bad_usage : run_failed;
+  }
+}

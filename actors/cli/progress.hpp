@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace troupe::cli {
+
+/// Reports on standard error: a live bar on a terminal, and plain lines anywhere else.
+class Progress {
+ public:
+  Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase_bar(); }
+
+  /// Cheap enough for every step: it draws only now and then.
+  void show(std::int64_t epoch, std::int64_t epochs, double fraction, double loss,
+            double rows_per_second);
+  /// A line that stays.
+  void say(std::string_view line);
+
+ private:
+  void erase_bar();
+
+  bool terminal_;
+  bool bar_shown_ = false;
+  std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace troupe::cli

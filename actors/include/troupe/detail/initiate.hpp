@@ -1,0 +1,113 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/associated_executor.hpp>
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/execution.hpp>
+#include <boost/asio/execution_context.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+
+#include <troupe/detail/reply.hpp>
+
+// Joins Asio's completion tokens to `Reply`.
+namespace troupe::detail {
+
+namespace asio = boost::asio;
+
+template <class T>
+struct SignatureOf {
+  using Type = void(std::exception_ptr, T);
+};
+template <>
+struct SignatureOf<void> {
+  using Type = void(std::exception_ptr);
+};
+
+/// An Asio executor that runs handlers through an endpoint.
+class EndpointExecutor {
+ public:
+  explicit EndpointExecutor(std::shared_ptr<Endpoint> endpoint) noexcept
+      : endpoint_(std::move(endpoint)) {}
+
+  template <class Function>
+  void execute(Function function) const {
+    endpoint_->execute(make_action(std::move(function)));
+  }
+
+  /// Asio puts the timers and sockets that are made on an executor in this context. Given any
+  /// other kind than an `io_context`, it would start a thread of its own to serve them.
+  asio::execution_context& query(asio::execution::context_t /*property*/) const {
+    return endpoint_->socket_context();
+  }
+  static constexpr asio::execution::blocking_t query(
+      asio::execution::blocking_t /*property*/) noexcept {
+    return asio::execution::blocking_t::never;
+  }
+
+  friend bool operator==(const EndpointExecutor&, const EndpointExecutor&) noexcept = default;
+
+ private:
+  std::shared_ptr<Endpoint> endpoint_;
+};
+
+template <class T, class Handler>
+class HandlerCompletion final : public Completion<T> {
+ public:
+  HandlerCompletion(Handler handler, std::shared_ptr<Endpoint> endpoint)
+      : handler_(std::move(handler)),
+        work_(asio::get_associated_executor(handler_, EndpointExecutor(endpoint))),
+        endpoint_(std::move(endpoint)) {}
+
+  void complete(std::exception_ptr error, Stored<T> value) noexcept override {
+    endpoint_->close_request();
+    // The handler may run, and free this object, before `post` has returned.
+    const auto work = work_;
+    asio::post(work.get_executor(), [self = std::unique_ptr<HandlerCompletion>(this),
+                                     error = std::move(error), value = std::move(value)]() mutable {
+      Handler handler = std::move(self->handler_);
+      asio::get_associated_cancellation_slot(handler).clear();
+      self.reset();
+      if constexpr (std::is_void_v<T>) {
+        std::move(handler)(std::move(error));
+      } else {
+        std::move(handler)(std::move(error), std::move(value));
+      }
+    });
+  }
+
+ private:
+  Handler handler_;
+  asio::executor_work_guard<asio::associated_executor_t<Handler, EndpointExecutor>> work_;
+  std::shared_ptr<Endpoint> endpoint_;
+};
+
+std::exception_ptr overloaded_error() noexcept;
+
+/// Sends a request with `start(Reply<T>&)`, and gives its answer to `token`. Some tokens start
+/// late, so `start` must own all that it uses.
+template <class T, class Start, class Token>
+auto initiate(std::shared_ptr<Endpoint> endpoint, Start start, Token&& token) {
+  const auto initiation = []<class Handler>(Handler handler, std::shared_ptr<Endpoint> target,
+                                            Start send) {
+    const RequestId id = target->open_request();
+    if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
+      slot.assign([weak = std::weak_ptr(target), id](asio::cancellation_type /*kind*/) {
+        if (const auto alive = weak.lock()) alive->withdraw(id);
+      });
+    }
+    Reply<T> reply(new HandlerCompletion<T, Handler>(std::move(handler), target), id);
+    if (target->has_room_for(id)) {
+      start_request(std::move(reply), send);
+    } else {
+      reply.fail(overloaded_error());
+    }
+  };
+  return asio::async_initiate<Token, typename SignatureOf<T>::Type>(
+      initiation, token, std::move(endpoint), std::move(start));
+}
+
+}  // namespace troupe::detail

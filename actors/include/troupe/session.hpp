@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <troupe/graph.hpp>
+#include <troupe/runtime.hpp>
+#include <troupe/variable_store.hpp>
+
+namespace troupe {
+
+struct SessionOptions {
+  /// Runs in progress, each with its own memory. Later ones wait in line.
+  int max_in_flight = 16;
+  /// The length of that line. Past it, a run fails at once with `Errc::overloaded`.
+  int max_waiting = 4096;
+  /// Ops computing at one time, over all runs. 0 is no limit.
+  int max_concurrent_ops = 0;
+  /// Threads that one op may be split over. 0 is all of the runtime's.
+  int threads_per_op = 0;
+  /// Plans kept, with their memory. A plan serves one set of feeds, feed shapes and fetches.
+  int max_plans = 32;
+  /// Folds constants, merges duplicates, fuses ops and reuses buffers. Results are the same.
+  bool optimize = true;
+  /// A store to share. By default the session has its own.
+  std::optional<VariableStore> variables;
+};
+
+/// Runs parts of a graph. Independent ops run in parallel, and runs overlap.
+/// Copies refer to the same session and may be used from any thread.
+///
+/// A run reads its variables at one instant. The first error ends it. A run that fails or is
+/// cancelled changes no variable.
+class Session {
+ public:
+  Session(Runtime& runtime, const Graph& graph, SessionOptions options = {});
+
+  template <CompletionFor<Tensor> Token = DefaultToken>
+  auto async_run(Feeds feeds, const Value& fetch, Token&& token = {}) const {
+    return detail::initiate<Tensor>(
+        actor_,
+        [self = *this, feeds = std::move(feeds), fetch](auto& reply) {
+          self.start_run(feeds, fetch, reply);
+        },
+        std::forward<Token>(token));
+  }
+  Tensor run(const Feeds& feeds, const Value& fetch) const;
+
+  /// Gives one tensor for each fetch, in order.
+  template <CompletionFor<std::vector<Tensor>> Token = DefaultToken>
+  auto async_run(Feeds feeds, std::vector<Value> fetches, Token&& token = {}) const {
+    return detail::initiate<std::vector<Tensor>>(
+        actor_,
+        [self = *this, feeds = std::move(feeds), fetches = std::move(fetches)](auto& reply) {
+          self.start_run(feeds, fetches, reply);
+        },
+        std::forward<Token>(token));
+  }
+  std::vector<Tensor> run(const Feeds& feeds, const std::vector<Value>& fetches) const;
+
+  const VariableStore& variables() const noexcept { return variables_; }
+
+ private:
+  void start_run(const Feeds& feeds, const Value& fetch, detail::Reply<Tensor>& reply) const;
+  void start_run(const Feeds& feeds, const std::vector<Value>& fetches,
+                 detail::Reply<std::vector<Tensor>>& reply) const;
+
+  VariableStore variables_;
+  std::shared_ptr<detail::Endpoint> actor_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <troupe/graph.hpp>
+#include <troupe/runtime.hpp>
+
+namespace troupe {
+
+struct VariableStoreOptions {
+  /// A run that reads variables and updates some fails with `Errc::stale`, and changes nothing, if
+  /// more than this many other changes came between its read and its commit.
+  std::optional<std::int64_t> max_staleness;
+};
+
+/// Holds the contents of variables, by name, and initialises each when it is first needed. Every
+/// read is of one instant, and every change is whole. Sessions that share a store share its
+/// variables, even across graphs. Copies refer to the same store and may be used from any thread.
+class VariableStore {
+ public:
+  explicit VariableStore(Runtime& runtime, VariableStoreOptions options = {});
+
+  /// Copies nothing, and later updates do not change what it gave.
+  template <CompletionFor<Tensor> Token = DefaultToken>
+  auto async_read(const Variable& variable, Token&& token = {}) const {
+    return detail::initiate<Tensor>(
+        actor_, [self = *this, variable](auto& reply) { self.start_read(variable, reply); },
+        std::forward<Token>(token));
+  }
+  Tensor read(const Variable& variable) const;
+
+  /// As `read`, for several variables at one instant.
+  template <CompletionFor<NamedTensors> Token = DefaultToken>
+  auto async_snapshot(std::vector<Variable> variables, Token&& token = {}) const {
+    return detail::initiate<NamedTensors>(
+        actor_,
+        [self = *this, variables = std::move(variables)](auto& reply) {
+          self.start_snapshot(variables, reply);
+        },
+        std::forward<Token>(token));
+  }
+  NamedTensors snapshot(const std::vector<Variable>& variables) const;
+
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_assign(const Variable& variable, const Tensor& value, Token&& token = {}) const {
+    return async_restore({variable}, {{variable.name(), value}}, std::forward<Token>(token));
+  }
+  void assign(const Variable& variable, const Tensor& value) const;
+
+  /// Sets each of `variables` to the tensor of its name. If one is missing or does not fit,
+  /// nothing changes.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_restore(std::vector<Variable> variables, NamedTensors values,
+                     Token&& token = {}) const {
+    return detail::initiate<void>(
+        actor_,
+        [self = *this, variables = std::move(variables), values = std::move(values)](auto& reply) {
+          self.start_write(variables, &values, reply);
+        },
+        std::forward<Token>(token));
+  }
+  void restore(const std::vector<Variable>& variables, const NamedTensors& values) const;
+
+  /// Sets `variables` to their initial contents, whatever they hold.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_initialize(std::vector<Variable> variables, Token&& token = {}) const {
+    return detail::initiate<void>(
+        actor_,
+        [self = *this, variables = std::move(variables)](auto& reply) {
+          self.start_write(variables, nullptr, reply);
+        },
+        std::forward<Token>(token));
+  }
+  void initialize(const std::vector<Variable>& variables) const;
+
+ private:
+  friend class Session;
+  void start_read(const Variable& variable, detail::Reply<Tensor>& reply) const;
+  void start_snapshot(const std::vector<Variable>& variables,
+                      detail::Reply<NamedTensors>& reply) const;
+  void start_write(const std::vector<Variable>& variables, const NamedTensors* values,
+                   detail::Reply<void>& reply) const;
+
+  std::shared_ptr<detail::Endpoint> actor_;
+};
+
+}  // namespace troupe

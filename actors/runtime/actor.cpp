@@ -1,0 +1,44 @@
+#include "actors/runtime/actor.hpp"
+
+#include <boost/asio/io_context.hpp>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+class HandlerJob final : public Job {
+ public:
+  explicit HandlerJob(ActionPtr handler) : handler_(std::move(handler)) { runs_user_code = true; }
+
+  void run() noexcept override {
+    const std::unique_ptr<HandlerJob> self(this);
+    try {
+      handler_->run();
+    } catch (...) {  // A bare handler has nobody to report to, and must not end the host.
+    }
+  }
+
+ private:
+  ActionPtr handler_;
+};
+
+}  // namespace
+
+void Actor::execute(ActionPtr handler) {
+  // The handler may drop the last holder of this actor before `submit` returns.
+  const std::shared_ptr<Scheduler> jobs = host_->scheduler;
+  jobs->submit(*new HandlerJob(std::move(handler)), Scheduler::Priority::next);
+}
+
+void Actor::wait(Waiter& waiter) {
+  if (scheduler().owns_current_thread()) {
+    fail(Errc::would_deadlock,
+         "a blocking call was made on one of the runtime's threads. Await its async_ form instead");
+  }
+  scheduler().wait(waiter);
+}
+
+boost::asio::execution_context& Actor::socket_context() { return scheduler().socket_context(); }
+
+}  // namespace troupe::detail

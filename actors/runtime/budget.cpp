@@ -1,0 +1,148 @@
+#include "actors/runtime/budget.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+#include <sstream>
+#include <vector>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using Count = std::optional<std::int64_t>;
+
+Count parse_positive(std::string_view text) {
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < 1) return std::nullopt;
+  return value;
+}
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+std::vector<std::string> lines_of(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return split(text.str(), '\n');
+}
+
+bool lists_cpu(const std::string& controllers) {
+  return std::ranges::count(split(controllers, ','), "cpu") > 0;
+}
+
+/// The CPUs that one cgroup's quota is worth, rounded up. "max" and -1 mean no quota.
+Count quota_of(const fs::path& group, bool v2) {
+  std::string quota;
+  std::string period;
+  if (v2) {
+    std::ifstream(group / "cpu.max") >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  const Count time = parse_positive(quota);
+  const Count every = parse_positive(period);
+  return time && every ? Count(kernels::ceil_div(*time, *every)) : std::nullopt;
+}
+
+/// This process's group in the v2 hierarchy, or in the v1 hierarchy that has the cpu controller.
+/// Lines of /proc/self/cgroup read `id:controllers:path`.
+std::optional<fs::path> own_group(const Machine& machine, bool v2) {
+  for (const std::string& line : lines_of(machine.root / "proc/self/cgroup")) {
+    const std::vector<std::string> fields = split(line, ':');
+    if (fields.size() >= 3 && (v2 ? fields[1].empty() : lists_cpu(fields[1]))) {
+      return line.substr(fields[0].size() + fields[1].size() + 2);
+    }
+  }
+  return std::nullopt;
+}
+
+/// Calls `limit(cpus, source)` for this process's cgroup and each visible ancestor. Lines of
+/// mountinfo read `id parent device root mount-point options... - type source super-options`.
+template <class Limit>
+void apply_cgroup_quotas(const Machine& machine, Limit limit) {
+  for (const std::string& line : lines_of(machine.root / "proc/self/mountinfo")) {
+    const std::vector<std::string> fields = split(line, ' ');
+    const auto dash = std::ranges::find(fields, "-");
+    if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
+    const bool v2 = dash[1] == "cgroup2";
+    if (!v2 && (dash[1] != "cgroup" || !lists_cpu(dash[3]))) continue;
+    const std::optional<fs::path> group = own_group(machine, v2);
+    if (!group) continue;
+
+    const char* source = v2 ? "cgroup v2" : "cgroup v1";
+    fs::path directory = machine.root / fs::path(fields[4]).relative_path();
+    limit(quota_of(directory, v2), source);
+    // In a container, the mount often starts at the process's own group.
+    for (const fs::path& part : group->lexically_relative(fields[3])) {
+      if (part == "..") break;
+      limit(quota_of(directory /= part, v2), source);
+    }
+  }
+}
+
+int affinity_count() {
+  std::vector<cpu_set_t> mask(64);  // Room for 65,536 CPUs.
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  return ::sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
+}
+
+}  // namespace
+
+Machine Machine::current() {
+  return {affinity_count(), "/", [](const char* name) -> std::string {
+            const char* value = std::getenv(name);
+            return value != nullptr ? value : "";
+          }};
+}
+
+ThreadBudget thread_budget(int requested, const Machine& machine) {
+  if (requested < 0 || requested > max_threads) {
+    fail(Errc::invalid_argument, "the number of threads must be from 1 to {}, not {}", max_threads,
+         requested);
+  }
+  if (requested > 0) return {requested, "option"};
+  if (const std::string text = machine.environment("TROUPE_THREADS"); !text.empty()) {
+    const Count threads = parse_positive(text);
+    if (!threads || *threads > max_threads) {
+      fail(Errc::invalid_argument, "TROUPE_THREADS must be from 1 to {}, not \"{}\"", max_threads,
+           text);
+    }
+    return {static_cast<int>(*threads), "TROUPE_THREADS"};
+  }
+
+  ThreadBudget budget{std::min(machine.cpus, max_threads), "affinity"};
+  const auto limit = [&](Count cpus, const char* source) {
+    if (cpus && *cpus < budget.threads) budget = {static_cast<int>(*cpus), source};
+  };
+  apply_cgroup_quotas(machine, limit);
+  // Other programs use some of these names too, so a value that is no count is not an error.
+  for (const char* name :
+       {"SLURM_CPUS_PER_TASK", "PBS_NUM_PPN", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC"}) {
+    limit(parse_positive(machine.environment(name)), name);
+  }
+  return budget;
+}
+
+kernels::Isa choose_isa(const Machine& machine) {
+  const std::string name = machine.environment("TROUPE_ISA");
+  if (name.empty()) return kernels::widest_isa();
+  const std::optional<kernels::Isa> cap = kernels::parse_isa(name);
+  if (!cap)
+    fail(Errc::invalid_argument, "TROUPE_ISA must be avx512, avx2 or baseline, not \"{}\"", name);
+  return std::min(*cap, kernels::widest_isa());
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "kernels/cpu/cpu.hpp"
+
+// What this process may use of the machine.
+namespace troupe::detail {
+
+inline constexpr int max_threads = 4096;
+
+struct ThreadBudget {
+  int threads = 1;
+  std::string source;
+};
+
+/// Where the facts come from. Tests give a pretend machine.
+struct Machine {
+  int cpus = 1;                ///< In the affinity mask.
+  std::filesystem::path root;  ///< Holds proc/ and sys/.
+  /// A variable's value, or empty.
+  std::function<std::string(const char*)> environment;
+
+  static Machine current();
+};
+
+/// `requested` if it is not 0, else `TROUPE_THREADS`, else the least of all the limits that apply.
+ThreadBudget thread_budget(int requested, const Machine& machine);
+
+/// The widest supported set that `TROUPE_ISA` allows.
+kernels::Isa choose_isa(const Machine& machine);
+
+}  // namespace troupe::detail

@@ -1,0 +1,31 @@
+#include <troupe/detail/initiate.hpp>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+
+std::exception_ptr cancelled_error() noexcept {
+  return std::make_exception_ptr(
+      Error(Errc::cancelled, "the operation was cancelled, or its owner stopped"));
+}
+
+std::exception_ptr overloaded_error() noexcept {
+  return std::make_exception_ptr(make_error(
+      Errc::overloaded, "{} requests to one actor are unanswered", Endpoint::max_unanswered));
+}
+
+void Waiter::sleep() {
+  State expected = State::pending;
+  if (!state_.compare_exchange_strong(expected, State::asleep)) return;
+  std::unique_lock lock(mutex_);
+  woken_.wait(lock, [this] { return was_woken_; });
+}
+
+void Waiter::wake() noexcept {
+  if (state_.exchange(State::done) != State::asleep) return;
+  const std::lock_guard lock(mutex_);
+  was_woken_ = true;
+  woken_.notify_one();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,96 @@
+#include <troupe/runtime.hpp>
+
+#include <boost/asio/io_context.hpp>
+
+#include "actors/runtime/alarms.hpp"
+#include "actors/runtime/parts.hpp"
+#include "actors/runtime/pool.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe {
+namespace detail {
+
+/// Ends the pool's threads. Actors hold the pool itself, which may last longer.
+class PoolOwner {
+ public:
+  explicit PoolOwner(ThreadBudget granted)
+      : budget(std::move(granted)), pool(Pool::start(budget.threads)) {}
+  PoolOwner(const PoolOwner&) = delete;
+  PoolOwner& operator=(const PoolOwner&) = delete;
+  ~PoolOwner() { pool->retire(); }
+
+  ThreadBudget budget;
+  std::shared_ptr<Pool> pool;
+};
+
+namespace {
+
+std::unique_ptr<RuntimeParts> assemble(std::shared_ptr<Scheduler> scheduler,
+                                       std::shared_ptr<Clock> clock) {
+  auto host = std::make_shared<Host>(std::move(scheduler), std::move(clock),
+                                     choose_isa(Machine::current()));
+  auto root = std::make_shared<Root>(host);
+  auto alarms = std::make_shared<Alarms>(host);
+  send(*root, Root::Adopt{alarms});
+  return std::make_unique<RuntimeParts>(RuntimeParts{nullptr, "host", root, alarms});
+}
+
+}  // namespace
+
+Runtime RuntimeAccess::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock) {
+  return Runtime(assemble(std::move(scheduler), std::move(clock)));
+}
+
+void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void>& reply) {
+  auto& actor = static_cast<Alarms&>(alarms);
+  send(actor, Alarms::Sleep{actor.clock().after(duration), std::move(reply)});
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+std::string_view version() noexcept { return TROUPE_VERSION; }
+
+ThreadPool::ThreadPool(int threads)
+    : owner_(std::make_shared<PoolOwner>(thread_budget(threads, Machine::current()))) {}
+
+Runtime::Runtime(std::unique_ptr<RuntimeParts> parts) : parts_(std::move(parts)) {}
+
+Runtime::Runtime(RuntimeOptions options) {
+  if (options.pool && options.threads != 0) {
+    fail(Errc::invalid_argument, "give a runtime either a pool or a number of threads, not both");
+  }
+  const std::shared_ptr<PoolOwner> owner =
+      (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
+  parts_ = assemble(owner->pool, owner->pool);
+  parts_->pool = owner;
+  parts_->threads_source = owner->budget.source;
+}
+
+Runtime::~Runtime() {
+  Root& root = *parts_->root;
+  if (root.scheduler().owns_current_thread()) {
+    // The reply keeps the threads until the tree has stopped.
+    send(root, Stop{make_reply<void>([pool = std::move(parts_->pool)](auto&&...) {})});
+  } else {
+    block<void>(root, [&](auto& reply) { send(root, Stop{std::move(reply)}); });
+  }
+}
+
+int Runtime::threads() const noexcept { return parts_->root->scheduler().concurrency(); }
+const std::string& Runtime::threads_source() const noexcept { return parts_->threads_source; }
+std::string_view Runtime::isa() const noexcept {
+  return kernels::to_string(parts_->root->host()->isa);
+}
+const std::shared_ptr<Endpoint>& Runtime::alarms() const noexcept { return parts_->alarms; }
+
+boost::asio::any_io_executor Runtime::io_executor() const {
+  return parts_->root->scheduler().socket_context().get_executor();
+}
+
+void Runtime::sleep(std::chrono::nanoseconds duration) const {
+  block<void>(*alarms(), [&](auto& reply) { start_sleep(*alarms(), duration, reply); });
+}
+
+}  // namespace troupe

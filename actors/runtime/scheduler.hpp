@@ -1,0 +1,97 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <troupe/detail/reply.hpp>
+
+namespace boost::asio {
+class io_context;
+}
+
+// The two seams between actors and the machine. Nothing above them starts a thread, blocks or
+// reads a clock, so another host can run the same actors on its own threads or in virtual time.
+namespace troupe::detail {
+
+/// One turn of an actor, full or light. Its owner keeps it alive, and submits it again only once
+/// it has started.
+class Job {
+ public:
+  virtual void run() noexcept = 0;
+
+  /// A user's code can take locks and run for long, so a blocked caller's thread never runs it.
+  bool runs_user_code = false;
+  Job* next_in_queue = nullptr;
+
+ protected:
+  ~Job() = default;
+};
+
+/// Jobs in order of arrival. It allocates nothing.
+class JobQueue {
+ public:
+  Job* front() const { return head_; }
+
+  void push(Job& job) {
+    job.next_in_queue = nullptr;
+    (head_ == nullptr ? head_ : tail_->next_in_queue) = &job;
+    tail_ = &job;
+  }
+
+  Job* pop() { return head_ == nullptr ? nullptr : std::exchange(head_, head_->next_in_queue); }
+
+ private:
+  Job* head_ = nullptr;
+  Job* tail_ = nullptr;
+};
+
+/// Every function may be called from any thread.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
+ public:
+  enum class Priority : std::uint8_t {
+    parallel,  ///< The caller has more to do: another thread should take the job.
+    next,      ///< The caller's turn is ending, and the job continues its work.
+    last,      ///< The caller has had its turn, and the job is the rest of it.
+  };
+
+  virtual ~Scheduler() = default;
+
+  virtual int concurrency() const noexcept = 0;
+  virtual void submit(Job& job, Priority priority) noexcept = 0;
+  /// Which of the `concurrency()` threads this is, or -1. It only guides data to the same cache.
+  virtual int current_thread() const noexcept = 0;
+
+  /// Whether the calling thread is one that waiting would take from the runtime.
+  virtual bool owns_current_thread() const noexcept = 0;
+  /// Calls `waiter.begin()`, and returns when the waiter is done.
+  virtual void wait(Waiter& waiter) = 0;
+
+  /// Runs `action`, which may block on files and must not throw, after those given before it.
+  virtual void run_blocking(ActionPtr action) = 0;
+  virtual boost::asio::io_context& socket_context() = 0;
+};
+
+class Clock {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+  using Timer = std::pair<Time, std::uint64_t>;
+
+  virtual ~Clock() = default;
+
+  virtual Time now() const noexcept = 0;
+  virtual std::chrono::system_clock::time_point wall_time() const noexcept = 0;
+  /// Runs `action` on the scheduler at `time`. It must be brief, and must not throw.
+  virtual Timer set_timer(Time time, ActionPtr action) = 0;
+  /// Does nothing if the timer has fired.
+  virtual void cancel_timer(Timer timer) = 0;
+
+  /// Saturates, so that `nanoseconds::max()` means never.
+  Time after(std::chrono::nanoseconds duration) const noexcept {
+    const Time start = now();
+    return duration < Time::max() - start ? start + duration : Time::max();
+  }
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "actors/runtime/scheduler.hpp"
+
+// Every thread that troupe has is started here.
+namespace troupe::detail {
+
+/// A thread with that name, which leaves the host's signals to the host's threads.
+std::thread start_thread(const std::string& name, std::function<void()> body);
+/// Joins `thread`, or lets it go if it is the caller.
+void finish_thread(std::thread& thread);
+
+/// The thread for blocking file I/O. It starts on first use.
+class FileThread {
+ public:
+  /// After `retire`, the caller runs the action.
+  void run(ActionPtr action);
+  /// Finishes what is queued, and ends the thread.
+  void retire();
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::deque<ActionPtr> actions;
+    bool retired = false;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::thread thread_;
+};
+
+/// The thread for users' sockets. It starts on first use.
+class SocketThread {
+ public:
+  boost::asio::io_context& context();
+  bool is_current() const noexcept { return id_.load() == std::this_thread::get_id(); }
+  /// Ends the thread. Sockets stay valid, but make no more progress.
+  void retire();
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<boost::asio::io_context> context_;
+  std::thread thread_;
+  std::atomic<std::thread::id> id_;
+  bool retired_ = false;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "actors/runtime/scheduler.hpp"
+
+namespace troupe::detail {
+
+/// Pending timers, for any thread. Actions are run and destroyed outside its lock.
+class TimerQueue {
+ public:
+  /// `Time::max()` when there is none. It takes no lock.
+  Clock::Time earliest() const noexcept { return earliest_.load(); }
+
+  Clock::Timer add(Clock::Time time, ActionPtr action) {
+    const std::lock_guard lock(mutex_);
+    const Clock::Timer timer{time, ++added_};
+    timers_.emplace(timer, std::move(action));
+    earliest_ = timers_.begin()->first.first;
+    return timer;
+  }
+
+  /// The timer's action, or null if it is gone.
+  ActionPtr remove(Clock::Timer timer) {
+    const std::lock_guard lock(mutex_);
+    return take(timers_.find(timer));
+  }
+
+  void run_due(Clock::Time now) {
+    while (earliest() <= now) {
+      std::unique_lock lock(mutex_);
+      const ActionPtr action = earliest() <= now ? take(timers_.begin()) : nullptr;
+      lock.unlock();
+      if (action) action->run();
+    }
+  }
+
+ private:
+  using Timers = std::map<Clock::Timer, ActionPtr>;
+
+  ActionPtr take(Timers::iterator timer) {
+    if (timer == timers_.end()) return nullptr;
+    ActionPtr action = std::move(timer->second);
+    timers_.erase(timer);
+    earliest_ = timers_.empty() ? Clock::Time::max() : timers_.begin()->first.first;
+    return action;
+  }
+
+  std::mutex mutex_;
+  Timers timers_;
+  std::uint64_t added_ = 0;
+  std::atomic<Clock::Time> earliest_ = Clock::Time::max();
+};
+
+}  // namespace troupe::detail

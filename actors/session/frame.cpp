@@ -1,0 +1,265 @@
+#include "actors/session/frame.hpp"
+
+#include <optional>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Priority = Scheduler::Priority;
+
+// In a kernel's rough nanoseconds.
+constexpr double cheap_cost = 5'000;  // Less than it costs to hand a step to another core.
+constexpr double step_overhead = 20;
+constexpr double turn_budget = 400'000;
+
+}  // namespace
+
+/// An asynchronous op's answer. It can outlive the run, so it touches the frame only once, when
+/// the first of the answer, the run's stop and its own destruction comes.
+class Frame::Outcome final : public AsyncOutcome {
+ public:
+  Outcome(OpActor& op, std::stop_token token) : op_(op), token_(std::move(token)) {
+    op.frame->jobs_.fetch_add(1, std::memory_order_relaxed);
+    on_stop_.emplace(token_, OnStop{this});
+  }
+  Outcome(const Outcome&) = delete;
+  Outcome& operator=(const Outcome&) = delete;
+  ~Outcome() override {
+    if (!settled_)
+      settle(
+          std::make_exception_ptr(Error(Errc::failed, "it dropped its result without answering")),
+          {});
+  }
+
+  std::stop_token stop_token() const noexcept override { return token_; }
+
+  void settle(std::exception_ptr error, Tensor value) noexcept override {
+    if (settled_.exchange(true)) return;
+    Frame& frame = *op_.frame;
+    try {
+      if (error) std::rethrow_exception(error);
+      frame.workspace_.set_output(*op_.step, value);
+    } catch (...) {
+      frame.control_->fail(
+          std::make_exception_ptr(op_.step->origin->blame(std::current_exception())));
+    }
+    resume();
+  }
+
+ private:
+  struct OnStop {
+    void operator()() const noexcept {
+      if (!outcome->settled_.exchange(true)) outcome->resume();
+    }
+    Outcome* outcome;
+  };
+
+  void resume() noexcept {
+    op_.has_answer = true;
+    op_.next_ready = nullptr;
+    // Once submitted, the run may end and its runtime go, while this thread is still in `submit`.
+    const std::shared_ptr<Scheduler> scheduler = op_.frame->scheduler_.shared_from_this();
+    scheduler->submit(op_, Priority::parallel);
+  }
+
+  OpActor& op_;
+  std::atomic<bool> settled_ = false;
+  std::stop_token token_;
+  std::optional<std::stop_callback<OnStop>> on_stop_;
+};
+
+Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost)
+    : pieces(count, lane_count),
+      lanes(lane_count),
+      piece_cost(total_cost / static_cast<double>(count)) {
+  for (int i = 0; i < lane_count; ++i) {
+    lanes[i].op = &op;
+    lanes[i].index = i;
+  }
+}
+
+Frame::Frame(const Plan& plan, Scheduler& scheduler, OpGate* gate)
+    : scheduler_(scheduler), gate_(gate), workspace_(plan), ops_(plan.steps.size()) {
+  for (std::size_t i = 0; i < ops_.size(); ++i) {
+    const Step& step = plan.steps[i];
+    OpActor& op = ops_[i];
+    op.frame = this;
+    op.step = &step;
+    if (step.kernel.compute && step.kernel.pieces > 1) {
+      op.split = std::make_unique<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost);
+    }
+    if (step.dependencies == 0) sources_.push_back(&op);
+  }
+  commit_.frame = this;
+  if (plan.commit_pieces > 0) {
+    commit_.split =
+        std::make_unique<Split>(commit_, plan.commit_pieces, plan.commit_lanes, plan.commit_cost);
+  }
+}
+
+Frame::~Frame() = default;
+
+/// One job of the frame: `begin(agenda)`, and then what that made ready, while the budget lasts.
+template <class Begin>
+void Frame::take_turn(Begin begin) noexcept {
+  Agenda agenda{.budget = turn_budget};
+  {
+    const kernels::FlushDenormals flush;
+    begin(agenda);
+    while (agenda.budget > 0 && (agenda.cheap != nullptr || agenda.heavy != nullptr)) {
+      OpActor* op = agenda.cheap != nullptr ? std::exchange(agenda.cheap, agenda.cheap->next_ready)
+                                            : std::exchange(agenda.heavy, nullptr);
+      fire(agenda, *op);
+    }
+  }
+  if (agenda.cheap != nullptr) submit(*agenda.cheap, Priority::last);  // The stack goes with it.
+  if (agenda.heavy != nullptr) submit(*agenda.heavy, Priority::last);
+  if (jobs_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
+}
+
+void Frame::run_steps(RunControl& control, Job& then) noexcept {
+  control_ = &control;
+  then_ = &then;
+  jobs_.store(1, std::memory_order_relaxed);
+  for (OpActor& op : ops_) op.missing.store(op.step->dependencies, std::memory_order_relaxed);
+  take_turn([this](Agenda& agenda) {
+    for (OpActor* op : sources_) add(agenda, *op);
+  });
+}
+
+void Frame::write_commit(Job& then) noexcept {
+  then_ = &then;
+  jobs_.store(1, std::memory_order_relaxed);
+  take_turn([this](Agenda& agenda) { start_lanes(agenda, commit_); });
+}
+
+void Frame::OpActor::run() noexcept {
+  frame->take_turn([this](Agenda& agenda) {
+    agenda.cheap = next_ready;
+    if (std::exchange(has_answer, false)) {
+      frame->finish(agenda, *this);
+    } else {
+      frame->fire(agenda, *this);
+    }
+  });
+}
+
+void Frame::Lane::run() noexcept {
+  op->frame->take_turn([this](Agenda& agenda) { op->frame->work_lane(agenda, *this); });
+}
+
+void Frame::submit(Job& job, Priority priority) noexcept {
+  jobs_.fetch_add(1, std::memory_order_relaxed);
+  scheduler_.submit(job, priority);
+}
+
+void Frame::add(Agenda& agenda, OpActor& op) noexcept {
+  if (op.step->kernel.cost < cheap_cost) {
+    op.next_ready = std::exchange(agenda.cheap, &op);
+    return;
+  }
+  op.next_ready = nullptr;
+  if (agenda.heavy == nullptr) {
+    agenda.heavy = &op;
+  } else {
+    submit(op, Priority::parallel);
+  }
+}
+
+void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
+  if (control_->is_stopped()) {
+    return_permit(op);
+    return;
+  }
+  if (gate_ != nullptr && !std::exchange(op.has_permit, true)) {
+    op.next_ready = nullptr;
+    jobs_.fetch_add(1, std::memory_order_relaxed);
+    if (!gate_->enter(op)) return;
+    jobs_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  const Kernel& kernel = op.step->kernel;
+  if (op.split) {
+    start_lanes(agenda, op);
+  } else if (kernel.compute) {
+    compute(op, 0, 0);
+    agenda.budget -= kernel.cost + step_overhead;
+    finish(agenda, op);
+  } else {
+    start_async(op);
+  }
+}
+
+void Frame::start_lanes(Agenda& agenda, OpActor& op) noexcept {
+  std::vector<Lane>& lanes = op.split->lanes;
+  op.split->pieces.reset();
+  for (std::size_t i = 1; i < lanes.size(); ++i) submit(lanes[i], Priority::parallel);
+  work_lane(agenda, lanes[0]);
+}
+
+void Frame::work_lane(Agenda& agenda, Lane& lane) noexcept {
+  OpActor& op = *lane.op;
+  Split& split = *op.split;
+  const int thread = std::max(0, scheduler_.current_thread());
+  kernels::Index done = 0;
+  bool exhausted = false;
+  do {
+    const kernels::Index piece = split.pieces.claim(thread);
+    exhausted = piece < 0;
+    if (exhausted) break;
+    if (op.step == nullptr) {
+      workspace_.write_commit(piece);
+    } else if (!control_->is_stopped()) {
+      compute(op, piece, lane.index);
+    }
+    ++done;
+    agenda.budget -= split.piece_cost + step_overhead;
+  } while (agenda.budget > 0);
+
+  if (split.pieces.finish(done)) {
+    if (op.step != nullptr) finish(agenda, op);
+  } else if (!exhausted) {
+    submit(lane, Priority::last);
+  }
+}
+
+void Frame::start_async(OpActor& op) noexcept {
+  const Step& step = *op.step;
+  // The answer can come at any time from now on, so the permit must not be the op's to return.
+  const bool has_permit = std::exchange(op.has_permit, false);
+  std::shared_ptr<Outcome> outcome;  // Outlives a throw, which would otherwise count as a drop.
+  try {
+    outcome = std::make_shared<Outcome>(op, control_->stop_token());
+    if (!control_->is_stopped())
+      step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
+  } catch (...) {
+    control_->fail(std::make_exception_ptr(step.origin->blame(std::current_exception())));
+  }
+  if (has_permit) gate_->leave();
+}
+
+void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept {
+  try {
+    workspace_.compute(*op.step, piece, lane);
+  } catch (...) {
+    control_->fail(std::make_exception_ptr(op.step->origin->blame(std::current_exception())));
+  }
+}
+
+void Frame::finish(Agenda& agenda, OpActor& op) noexcept {
+  return_permit(op);
+  for (const int index : op.step->successors) {
+    OpActor& successor = ops_[index];
+    if (successor.step->dependencies == 1 ||
+        successor.missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      add(agenda, successor);
+    }
+  }
+}
+
+void Frame::return_permit(OpActor& op) noexcept {
+  if (gate_ != nullptr && std::exchange(op.has_permit, false)) gate_->leave();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "actors/runtime/scheduler.hpp"
+#include "actors/session/op_gate.hpp"
+#include "actors/session/pieces.hpp"
+#include "actors/session/run_control.hpp"
+#include "engine/plan/workspace.hpp"
+
+namespace troupe::detail {
+
+/// The light actors of one run of a plan at a time, with their memory.
+///
+/// Each step is an actor whose mailbox is its operands' slots and a count of those still missing.
+/// The step that delivers the last one runs it: on the same thread if it is cheap or the only
+/// choice, and through the scheduler otherwise. A step with several pieces also has lanes, which
+/// are jobs that take pieces until none is left.
+class Frame {
+ public:
+  /// `gate` may be null.
+  Frame(const Plan& plan, Scheduler& scheduler, OpGate* gate);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame();
+
+  Workspace& workspace() { return workspace_; }
+
+  // Each begins on the calling thread. When no job of the frame is left, `then` is run.
+
+  /// Runs the steps, until `control` stops them.
+  void run_steps(RunControl& control, Job& then) noexcept;
+  /// Writes a commit that has begun. Nothing stops it.
+  void write_commit(Job& then) noexcept;
+
+ private:
+  struct Split;
+  class Outcome;
+
+  struct OpActor final : Job {
+    void run() noexcept override;
+
+    Frame* frame = nullptr;
+    const Step* step = nullptr;  // Null for the commit.
+    std::unique_ptr<Split> split;
+    OpActor* next_ready = nullptr;
+    std::atomic<int> missing = 0;
+    bool has_permit = false;
+    bool has_answer = false;  // Of an asynchronous op.
+  };
+
+  struct Lane final : Job {
+    void run() noexcept override;
+
+    OpActor* op = nullptr;
+    int index = 0;
+  };
+
+  struct Split {
+    Split(OpActor& op, kernels::Index count, int lane_count, double total_cost);
+
+    Pieces pieces;
+    std::vector<Lane> lanes;
+    double piece_cost;
+  };
+
+  /// The steps that one thread has made ready and will run itself, and what is left of its turn.
+  struct Agenda {
+    OpActor* cheap = nullptr;  // A stack, through `next_ready`.
+    OpActor* heavy = nullptr;
+    double budget;
+  };
+
+  template <class Begin>
+  void take_turn(Begin begin) noexcept;
+  void add(Agenda& agenda, OpActor& op) noexcept;
+  void fire(Agenda& agenda, OpActor& op) noexcept;
+  void start_lanes(Agenda& agenda, OpActor& op) noexcept;
+  void work_lane(Agenda& agenda, Lane& lane) noexcept;
+  void start_async(OpActor& op) noexcept;
+  void compute(const OpActor& op, kernels::Index piece, int lane) noexcept;
+  void finish(Agenda& agenda, OpActor& op) noexcept;
+  void return_permit(OpActor& op) noexcept;
+  void submit(Job& job, Scheduler::Priority priority) noexcept;
+
+  Scheduler& scheduler_;
+  OpGate* gate_;
+  Workspace workspace_;
+  std::vector<OpActor> ops_;
+  std::vector<OpActor*> sources_;  // The steps that depend on no other.
+  OpActor commit_;
+  RunControl* control_ = nullptr;
+  Job* then_ = nullptr;
+  /// Jobs that are running, queued, parked or awaited.
+  alignas(64) std::atomic<int> jobs_ = 0;
+};
+
+}  // namespace troupe::detail

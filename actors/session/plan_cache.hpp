@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "actors/session/frame.hpp"
+
+namespace troupe::detail {
+
+/// A session's plans, each with its idle frames. The plan that was used longest ago goes first.
+/// It may be used from any thread.
+class PlanCache {
+ public:
+  struct Entry {
+    std::vector<const Node*> feeds;
+    std::vector<TensorType> feed_types;
+    std::vector<const Node*> fetches;
+    Plan plan;
+    // Under the cache's lock.
+    std::vector<std::unique_ptr<Frame>> idle_frames;
+    std::uint64_t last_use = 0;
+  };
+
+  /// A frame for one run. It keeps its plan, even if the cache drops that.
+  struct Lease {
+    std::shared_ptr<Entry> entry;
+    std::unique_ptr<Frame> frame;
+  };
+
+  PlanCache(std::size_t capacity, const PlanOptions& options, Scheduler& scheduler, OpGate* gate)
+      : capacity_(capacity), options_(options), scheduler_(scheduler), gate_(gate) {}
+
+  /// Compiles the plan if need be, with no lock held.
+  Lease acquire(const PlanRequest& request);
+  void release(Lease lease);
+  void clear();
+
+ private:
+  /// With the lock held.
+  Lease find(const PlanRequest& request);
+
+  std::size_t capacity_;
+  PlanOptions options_;
+  Scheduler& scheduler_;
+  OpGate* gate_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Entry>> entries_;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,118 @@
+#include "actors/session/run.hpp"
+
+#include "actors/session/session_actor.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+
+void Run::load(const Feeds& feeds, std::span<const Value> fetches) {
+  const auto own_node = [&](const Value& value) {
+    const Node& node = node_of(value);
+    if (node.graph != &session_.graph()) {
+      fail(Errc::invalid_argument, "\"{}\" is not of this session's graph", node.name());
+    }
+    return &node;
+  };
+  for (const auto& [value, tensor] : feeds) {
+    feeds_.push_back(own_node(value));
+    if (!tensor) fail(Errc::invalid_argument, "\"{}\" was fed a null tensor", value.name());
+    feed_values_.push_back(tensor);
+  }
+  for (const Value& fetch : fetches) fetches_.push_back(own_node(fetch));
+}
+
+void Run::unload() noexcept {
+  feeds_.clear();
+  feed_values_.clear();
+  fetches_.clear();
+  stage_ = Stage::admission;
+  control.reset();
+}
+
+void Run::complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept {
+  store_error_ = std::move(error);
+  session_.scheduler().submit(*this, Scheduler::Priority::next);
+}
+
+void Run::run() noexcept {
+  std::exception_ptr error = std::exchange(store_error_, nullptr);
+  if (!error && stage_ < Stage::commit_start) error = control.error();  // A commit always ends.
+  try {
+    if (!error) {
+      proceed();
+      return;
+    }
+  } catch (...) {
+    error = std::current_exception();
+  }
+  finish(std::move(error));
+}
+
+// Each case ends by passing the run on, after which this thread must not touch it.
+void Run::proceed() {
+  if (stage_ == Stage::admission) {
+    lease_ = session_.plans().acquire({feeds_, feed_values_, fetches_});
+    lease_.frame->workspace().bind_feeds(feed_values_);
+  }
+  const Plan& plan = lease_.entry->plan;
+  Workspace* workspace = &lease_.frame->workspace();
+  StoreActor& store = session_.store();
+
+  switch (stage_) {
+    case Stage::admission:
+      if (!plan.variables.empty()) {
+        stage_ = Stage::binding;
+        send(store, StoreActor::Bind{workspace, Reply<void>(this)});
+        return;
+      }
+      [[fallthrough]];
+    case Stage::binding:
+      stage_ = Stage::steps;
+      lease_.frame->run_steps(control, *this);
+      return;
+    case Stage::steps:
+      if (plan.updates.empty()) break;
+      workspace->finish_steps();
+      stage_ = Stage::commit_start;
+      send(store, StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
+      return;
+    case Stage::commit_start:
+      stage_ = Stage::commit_writes;
+      lease_.frame->write_commit(*this);
+      return;
+    case Stage::commit_writes:
+      stage_ = Stage::commit;
+      send(store, StoreActor::FinishCommit{workspace, Reply<void>(this)});
+      return;
+    case Stage::commit: break;
+  }
+  finish(nullptr);
+}
+
+void Run::finish(std::exception_ptr error) noexcept {
+  RunReply answer = std::move(reply);
+  Tensor one;
+  std::vector<Tensor> all;
+  if (lease_.frame) {
+    Workspace& workspace = lease_.frame->workspace();
+    try {
+      if (!error && answer.one) one = workspace.fetch(0);
+      if (!error && answer.all) all.resize(fetches_.size());
+      for (std::size_t i = 0; i < all.size(); ++i) all[i] = workspace.fetch(i);
+      workspace.release();
+      session_.plans().release(std::move(lease_));
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lease_.frame.reset();
+    lease_.entry.reset();
+  }
+  // The credit goes back first, so that the caller's next run finds it free.
+  SessionActor& session = session_;
+  session.recycle(*this);
+  answer.one.answer(error, std::move(one));
+  answer.all.answer(error, std::move(all));
+  session.note_answered();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "actors/session/plan_cache.hpp"
+
+namespace troupe::detail {
+
+class SessionActor;
+
+/// Answers a run with its one tensor, or with all of them.
+struct RunReply {
+  Reply<Tensor> one;
+  Reply<std::vector<Tensor>> all;
+
+  RequestId id() const { return one ? one.id() : all.id(); }
+  void fail(const std::exception_ptr& error) {
+    one.fail(error);
+    all.fail(error);
+  }
+};
+
+/// One request to a session, as a light actor. It finds its plan, binds the variables, runs the
+/// steps, commits, and answers. The session uses it again for later requests.
+class Run final : public Job, private Completion<void> {
+ public:
+  explicit Run(SessionActor& session) : session_(session) {}
+
+  /// Throws for a null value, or one of another graph.
+  void load(const Feeds& feeds, std::span<const Value> fetches);
+  void unload() noexcept;
+  void run() noexcept override;
+
+  RunReply reply;
+  RequestId id = 0;
+  RunControl control;
+
+ private:
+  /// What has just ended.
+  enum class Stage : std::uint8_t {
+    admission,
+    binding,
+    steps,
+    commit_start,
+    commit_writes,
+    commit
+  };
+
+  /// The store's answer.
+  void complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept override;
+  void proceed();
+  void finish(std::exception_ptr error) noexcept;
+
+  SessionActor& session_;
+  std::vector<const Node*> feeds_;
+  std::vector<Tensor> feed_values_;
+  std::vector<const Node*> fetches_;
+  PlanCache::Lease lease_;
+  Stage stage_ = Stage::admission;
+  std::exception_ptr store_error_;
+};
+
+}  // namespace troupe::detail

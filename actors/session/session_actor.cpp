@@ -1,0 +1,132 @@
+#include "actors/session/session_actor.hpp"
+
+#include <algorithm>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+PlanOptions plan_options(const Host& host, const SessionOptions& options) {
+  if (std::min(options.max_in_flight, options.max_plans) < 1 ||
+      std::min({options.max_waiting, options.max_concurrent_ops, options.threads_per_op}) < 0) {
+    fail(Errc::invalid_argument,
+         "a session's max_in_flight and max_plans must be at least 1, and its other limits at "
+         "least 0");
+  }
+  const int all = host.scheduler->concurrency();
+  return {host.isa, options.threads_per_op == 0 ? all : std::min(all, options.threads_per_op),
+          options.optimize};
+}
+
+}  // namespace
+
+SessionActor::SessionActor(std::shared_ptr<Host> host, const Graph& graph,
+                           std::shared_ptr<StoreActor> store, const SessionOptions& options)
+    : Service(std::move(host), Role::server),
+      graph_(GraphAccess::data(graph)),
+      store_(std::move(store)),
+      max_in_flight_(options.max_in_flight),
+      max_waiting_(options.max_waiting),
+      plans_(options.max_plans, plan_options(*this->host(), options), scheduler(),
+             options.max_concurrent_ops > 0
+                 ? &gate_.emplace(scheduler(), options.max_concurrent_ops)
+                 : nullptr) {}
+
+void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
+                         RunReply reply) noexcept {
+  try {
+    std::unique_lock lock(mutex_);
+    if (stopping_) std::rethrow_exception(cancelled_error());
+    const bool has_credit = in_flight_.size() < max_in_flight_;
+    if (!has_credit && waiting_.size() >= max_waiting_) {
+      fail(Errc::overloaded, "the session has {} runs in flight and {} waiting", in_flight_.size(),
+           waiting_.size());
+    }
+    std::unique_ptr<Run> owner;
+    if (idle_.empty()) {
+      owner = std::make_unique<Run>(*this);
+    } else {
+      owner = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    Run& run = *owner;
+    run.load(feeds, fetches);
+    if (has_credit) {
+      in_flight_.push_back(std::move(owner));
+    } else {
+      waiting_.push_back(std::move(owner));
+    }
+    run.id = reply.id();
+    run.reply = std::move(reply);
+    if (!has_credit) return;
+    ++unanswered_;
+    lock.unlock();
+    scheduler().submit(run, Scheduler::Priority::next);
+  } catch (...) {
+    reply.fail(std::current_exception());  // NOLINT(bugprone-use-after-move): nothing throws after.
+  }
+}
+
+void SessionActor::recycle(Run& run) noexcept {
+  std::unique_lock lock(mutex_);
+  const auto place = std::ranges::find(in_flight_, &run, &std::unique_ptr<Run>::get);
+  std::swap(*place, in_flight_.back());
+  run.unload();
+  if (idle_.size() < max_in_flight_) idle_.push_back(std::move(in_flight_.back()));
+  in_flight_.pop_back();
+  if (waiting_.empty()) return;
+  Run& next = *in_flight_.emplace_back(std::move(waiting_.front()));
+  waiting_.pop_front();
+  ++unanswered_;
+  lock.unlock();
+  scheduler().submit(next, Scheduler::Priority::next);
+}
+
+void SessionActor::note_answered() noexcept {
+  std::unique_lock lock(mutex_);
+  --unanswered_;
+  finish_stopping(lock);
+}
+
+template <class Match>
+void SessionActor::cancel_runs(Match match) {
+  std::vector<std::unique_ptr<Run>> dropped;  // Their replies answer when they go, after the lock.
+  std::vector<std::stop_source> sources;
+  {
+    const std::lock_guard lock(mutex_);
+    for (std::unique_ptr<Run>& run : waiting_) {
+      if (match(*run)) dropped.push_back(std::move(run));
+    }
+    std::erase(waiting_, nullptr);
+    for (const std::unique_ptr<Run>& run : in_flight_) {
+      if (match(*run)) sources.push_back(run->control.mark(cancelled_error()));
+    }
+  }
+  for (std::stop_source& source : sources) source.request_stop();
+}
+
+void SessionActor::withdraw(RequestId id) {
+  cancel_runs([id](const Run& run) { return run.id == id; });
+}
+
+void SessionActor::stop(Reply<void> reply) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  lock.unlock();
+  cancel_runs([](const Run&) { return true; });
+  lock.lock();
+  stop_replies_.push_back(std::move(reply));
+  finish_stopping(lock);
+}
+
+void SessionActor::finish_stopping(std::unique_lock<std::mutex>& lock) noexcept {
+  if (stop_replies_.empty() || unanswered_ > 0) return;
+  std::vector<Reply<void>> replies = std::exchange(stop_replies_, {});
+  const std::shared_ptr<StoreActor> store = std::move(store_);
+  lock.unlock();
+  plans_.clear();
+  for (Reply<void>& reply : replies) reply.succeed();
+}
+
+}  // namespace troupe::detail

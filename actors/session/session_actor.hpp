@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <troupe/session.hpp>
+
+#include "actors/runtime/root.hpp"
+#include "actors/session/run.hpp"
+#include "actors/variables/store_actor.hpp"
+
+namespace troupe::detail {
+
+/// Admits runs against credits. This takes a short lock on the caller's thread and no message, so
+/// a refusal is immediate, and runs do not queue behind one mailbox.
+class SessionActor final : public Service {
+ public:
+  /// `store` is a handle's pointer, so the store lasts until this session has stopped.
+  SessionActor(std::shared_ptr<Host> host, const Graph& graph, std::shared_ptr<StoreActor> store,
+               const SessionOptions& options);
+
+  void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
+  void withdraw(RequestId id) override;
+  void stop(Reply<void> reply) override;
+
+  // For runs.
+  const GraphData& graph() const { return *graph_; }
+  StoreActor& store() const { return *store_; }
+  PlanCache& plans() { return plans_; }
+  /// Gives the run's credit to the next in line.
+  void recycle(Run& run) noexcept;
+  /// The last use that a run makes of the session.
+  void note_answered() noexcept;
+
+ private:
+  template <class Match>
+  void cancel_runs(Match match);
+  void finish_stopping(std::unique_lock<std::mutex>& lock) noexcept;
+
+  std::shared_ptr<GraphData> graph_;
+  std::shared_ptr<StoreActor> store_;
+  std::size_t max_in_flight_;
+  std::size_t max_waiting_;
+  std::optional<OpGate> gate_;
+  PlanCache plans_;
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Run>> in_flight_;
+  std::deque<std::unique_ptr<Run>> waiting_;
+  std::vector<std::unique_ptr<Run>> idle_;
+  int unanswered_ = 0;  // Runs that were given a credit.
+  bool stopping_ = false;
+  std::vector<Reply<void>> stop_replies_;
+};
+
+}  // namespace troupe::detail

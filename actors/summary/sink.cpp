@@ -1,0 +1,128 @@
+#include "actors/summary/sink.hpp"
+
+namespace troupe::detail {
+namespace {
+
+constexpr std::size_t batch_bytes = std::size_t{256} << 10U;
+constexpr std::size_t most_buffered_bytes = std::size_t{4} << 20U;
+constexpr std::chrono::seconds longest_delay{1};
+
+}  // namespace
+
+void Sink::on(Log& message) {
+  if (stopped_) return;
+  held_.push_back(std::move(message));
+  advance();
+}
+
+void Sink::on(Flush& message) {
+  if (!buffers_.empty()) {
+    after_next_write_.push_back(std::move(message));
+  } else if (writing_) {
+    after_this_write_.push_back(std::move(message));
+  } else {
+    answer(message);
+  }
+  advance();
+}
+
+void Sink::on(Tick& /*message*/) {
+  write_due_ = true;
+  advance();
+}
+
+void Sink::on(Written& message) {
+  writing_ = false;
+  if (!error_) error_ = message.error;
+  lost_events_ += message.lost_events;
+  for (Flush& flush : std::exchange(after_this_write_, {})) answer(flush);
+  advance();
+}
+
+void Sink::on(Withdraw& message) {
+  withdraw_from(held_, message.id);
+  withdraw_from(after_this_write_, message.id);
+  withdraw_from(after_next_write_, message.id);
+}
+
+void Sink::on(Stop& message) {
+  stopped_ = true;
+  advance();
+  Flush last{false, std::move(message.reply)};
+  on(last);
+}
+
+void Sink::buffer(Log& message) {
+  try {
+    std::string record;
+    append_record(record, message.event, message.step, clock().wall_time());
+    Buffer& buffer = buffers_[message.run];
+    buffer.records += record;
+    ++buffer.events;
+    buffered_bytes_ += record.size();
+    message.reply.succeed();
+  } catch (...) {
+    message.reply.fail(
+        Error::blame(fmt::format("writer \"{}\"", (directory_ / message.run).string()),
+                     std::current_exception()));
+  }
+}
+
+void Sink::advance() {
+  const auto admit = [this] {
+    for (; !held_.empty() && (stopped_ || buffered_bytes_ < most_buffered_bytes); held_.pop_front())
+      buffer(held_.front());
+  };
+  admit();
+  if (!writing_ && !buffers_.empty() &&
+      (write_due_ || !after_next_write_.empty() || buffered_bytes_ >= batch_bytes)) {
+    start_writing();
+    admit();
+  }
+  // An idle writer has no timer, and so causes no wake-up.
+  if (!buffers_.empty() && !timer_) timer_ = send_at(*this, clock().after(longest_delay), Tick{});
+}
+
+void Sink::start_writing() {
+  if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
+  writing_ = true;
+  write_due_ = false;
+  buffered_bytes_ = 0;
+  after_this_write_ = std::exchange(after_next_write_, {});
+  const auto batch = std::make_shared<const Batch>(std::exchange(buffers_, {}));
+  try {
+    scheduler().run_blocking(make_action([self = shared(*this), batch, now = clock().wall_time()] {
+      send(*self, self->write(*batch, now));
+    }));
+  } catch (...) {  // The file thread could not start.
+    Written failure{std::current_exception(), 0};
+    for (const auto& [run, buffer] : *batch) failure.lost_events += buffer.events;
+    send(*this, failure);
+  }
+}
+
+Sink::Written Sink::write(const Batch& batch, WallTime now) {
+  Written result{nullptr, 0};
+  for (const auto& [run, buffer] : batch) {
+    try {
+      files_.try_emplace(run, run.empty() ? directory_ : directory_ / run)
+          .first->second.append(buffer.records, now);
+    } catch (...) {
+      if (!result.error) result.error = std::current_exception();
+      result.lost_events += buffer.events;
+    }
+  }
+  return result;
+}
+
+void Sink::answer(Flush& flush) {
+  if (!flush.report_losses || !error_) {
+    flush.reply.succeed();
+    return;
+  }
+  const std::string subject = fmt::format("writer \"{}\" lost up to {} events", directory_.string(),
+                                          std::exchange(lost_events_, 0));
+  flush.reply.fail(Error::blame(subject, std::exchange(error_, nullptr)));
+}
+
+}  // namespace troupe::detail

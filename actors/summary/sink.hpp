@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/runtime/root.hpp"
+#include "io/events/event_file.hpp"
+
+namespace troupe::detail {
+
+/// Encodes events into a buffer for each run, and hands the buffers to the file thread, one batch
+/// at a time. Messages take effect in order of arrival. A Stop writes all that came before it.
+class Sink final : public Service {
+ public:
+  Sink(std::shared_ptr<Host> host, Path directory)
+      : Service(std::move(host), Role::sink), directory_(std::move(directory)) {}
+
+  struct Log {  // Answered when the event is buffered.
+    std::string run;
+    Event event;
+    std::int64_t step;
+    Reply<void> reply;
+  };
+  struct Flush {  // Answered when all earlier events are written or lost.
+    bool report_losses;
+    Reply<void> reply;
+  };
+  struct Tick {};
+  struct Written {
+    std::exception_ptr error;
+    std::int64_t lost_events;
+  };
+
+  void on(Log& message);
+  void on(Flush& message);
+  void on(Tick& message);
+  void on(Written& message);
+  void on(Withdraw& message);
+  void on(Stop& message);
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+  void drain(Reply<void> reply) override { send(*this, Flush{false, std::move(reply)}); }
+
+ private:
+  struct Buffer {
+    std::string records;
+    std::int64_t events = 0;
+  };
+  using Batch = std::map<std::string, Buffer>;  // By run.
+
+  void buffer(Log& message);
+  void advance();
+  void start_writing();
+  Written write(const Batch& batch, WallTime now);
+  void answer(Flush& flush);
+
+  Path directory_;
+  std::map<std::string, EventFile> files_;  // For the file thread.
+
+  Batch buffers_;
+  std::size_t buffered_bytes_ = 0;
+  std::deque<Log> held_;  // Until the buffers have room.
+  std::optional<Clock::Timer> timer_;
+  bool writing_ = false;
+  bool write_due_ = false;
+  bool stopped_ = false;
+  std::vector<Flush> after_this_write_;
+  std::vector<Flush> after_next_write_;
+  std::exception_ptr error_;  // The first since a flush last reported one.
+  std::int64_t lost_events_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,153 @@
+#include "engine/graph/node.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+/// Whether a line is the engine's own, inside an op that is built from other ops.
+bool is_internal(const std::source_location& where) {
+  static constexpr std::string_view here = __FILE__;
+  static constexpr std::string_view engine = here.substr(0, here.rfind("graph/node.cpp"));
+  return where.line() == 0 || std::string_view(where.file_name()).starts_with(engine);
+}
+
+/// FNV-1a, which unlike std::hash is the same everywhere.
+std::uint64_t mix(std::uint64_t seed, std::string_view text) {
+  constexpr std::uint64_t prime = 0x100000001b3;
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (unsigned shift = 0; shift < 64; shift += 8)
+    hash = (hash ^ ((seed >> shift) & 0xFFU)) * prime;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * prime;
+  return hash;
+}
+
+}  // namespace
+
+std::string_view Node::kind_name() const {
+  switch (kind) {
+    case Kind::input: return "input";
+    case Kind::constant: return "constant";
+    case Kind::variable: return "variable";
+    default: return op->name();
+  }
+}
+
+std::string Node::name() const {
+  if (!label.empty()) return label;
+  // A node that failed to join its graph has no number.
+  return fmt::format("{}{}{}", *prefix, kind_name(), id > 0 ? fmt::format("_{}", id) : "");
+}
+
+Error Node::blame(std::exception_ptr cause) const {
+  return Error::blame(fmt::format("{} \"{}\"", kind_name(), name()), std::move(cause),
+                      is_internal(where) ? std::source_location() : where);
+}
+
+Tensor Node::initial_value() const {
+  try {
+    Tensor value = initializer(type, mix(graph->seed(), label));
+    if (value.type() != type) {
+      fail(Errc::shape_mismatch, "it is {}, but its initializer gave {}", type, value.type());
+    }
+    return value;
+  } catch (...) {
+    throw blame(std::current_exception());
+  }
+}
+
+Value GraphData::add(Node node) {
+  const std::lock_guard lock(mutex_);
+  if (by_label_.contains(node.label)) {
+    throw node.blame(std::make_exception_ptr(
+        Error(Errc::already_exists,
+              "the graph already has this name. Graph::scope keeps equal names apart, and "
+              "Graph::find_variable shares a variable")));
+  }
+  node.graph = this;
+  node.id = nodes_.size() + 1;
+  const Node& added = nodes_.emplace_back(std::move(node));
+  if (!added.label.empty()) by_label_.emplace(added.label, &added);
+  return GraphAccess::handle(added);
+}
+
+const std::string* GraphData::intern(std::string prefix) {
+  const std::lock_guard lock(mutex_);
+  return &*prefixes_.insert(std::move(prefix)).first;
+}
+
+std::vector<const Node*> GraphData::labelled(std::string_view prefix) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<const Node*> found;
+  for (auto at = by_label_.lower_bound(prefix);
+       at != by_label_.end() && at->first.starts_with(prefix); ++at) {
+    found.push_back(at->second);
+  }
+  return found;
+}
+
+std::vector<const Node*> GraphData::nodes() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<const Node*> all;
+  all.reserve(nodes_.size());
+  for (const Node& node : nodes_) all.push_back(&node);
+  return all;
+}
+
+const Node& GraphAccess::node(const Value& value) {
+  if (!value) fail(Errc::invalid_argument, "the value is null");
+  return *value.node_;
+}
+
+std::source_location user_line(const Arg& operand) {
+  return is_internal(operand.where()) ? node_of(operand).where : operand.where();
+}
+
+Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
+  if (!op || operands.empty()) fail(Errc::invalid_argument, "an op and an operand are needed");
+  Node node{.op = std::move(op)};
+  std::vector<TensorType> types;
+  for (const Arg& operand : operands) {
+    node.inputs.push_back(&node_of(operand));
+    types.push_back(operand.type());
+    if (is_internal(node.where)) node.where = operand.where();
+  }
+  const Node& newest = **std::ranges::max_element(node.inputs, {}, &Node::id);
+  node.graph = newest.graph;
+  node.prefix = newest.prefix;
+  // Within a composite op, the newest operand is the one that knows the user's line.
+  if (is_internal(node.where)) node.where = newest.where;
+  try {
+    for (const Node* input : node.inputs) {
+      if (input->graph != node.graph)
+        fail(Errc::invalid_argument, "its operands are of different graphs");
+      if (input->kind == Node::Kind::update) {
+        fail(Errc::invalid_argument, "the update \"{}\" can only be fetched", input->name());
+      }
+    }
+    node.type = node.op->infer(Operands(types));
+  } catch (...) {
+    throw node.blame(std::current_exception());
+  }
+  return node;
+}
+
+std::vector<const Node*> ancestry(std::span<const Node* const> roots,
+                                  std::span<const Node* const> cuts) {
+  const std::unordered_set<const Node*> cut(cuts.begin(), cuts.end());
+  std::unordered_set<const Node*> seen(roots.begin(), roots.end());
+  std::vector<const Node*> found(seen.begin(), seen.end());
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (cut.contains(found[i])) continue;
+    for (const Node* input : found[i]->inputs) {
+      if (seen.insert(input).second) found.push_back(input);
+    }
+  }
+  std::ranges::sort(found, {}, &Node::id);
+  return found;
+}
+
+}  // namespace troupe::detail

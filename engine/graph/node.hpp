@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <troupe/op.hpp>
+
+namespace troupe::detail {
+
+/// Immutable once it is in a graph, so it is read without a lock.
+struct Node {
+  enum class Kind : std::uint8_t { input, constant, variable, op, update };
+
+  Kind kind = Kind::op;
+  TensorType type;
+  const std::string* prefix = nullptr;  ///< The scope: empty, or ending in a slash.
+  std::string label;                    ///< The full name, if the user gave one.
+  std::source_location where;
+  std::shared_ptr<const Op> op;
+  std::vector<const Node*> inputs;
+  Tensor constant;
+  Initializer initializer;
+  bool trainable = false;
+  GraphData* graph = nullptr;
+  std::size_t id = 0;  ///< Greater than the ids of all its inputs.
+
+  std::string_view kind_name() const;
+  std::string name() const;
+  /// `cause`, with this node's name and line.
+  Error blame(std::exception_ptr cause) const;
+  /// A variable's first contents.
+  Tensor initial_value() const;
+};
+
+class GraphData : public std::enable_shared_from_this<GraphData> {
+ public:
+  explicit GraphData(GraphOptions options) : options_(options) {}
+
+  std::uint64_t seed() const { return options_.seed; }
+  Value add(Node node);
+  const std::string* intern(std::string prefix);
+  /// The nodes whose labels start with `prefix`, in order of label.
+  std::vector<const Node*> labelled(std::string_view prefix) const;
+  /// Every node so far, in order of id.
+  std::vector<const Node*> nodes() const;
+
+ private:
+  GraphOptions options_;
+  mutable std::mutex mutex_;
+  std::deque<Node> nodes_;
+  std::set<std::string> prefixes_;
+  std::map<std::string_view, const Node*> by_label_;
+};
+
+struct GraphAccess {
+  /// Throws if `value` is null.
+  static const Node& node(const Value& value);
+  static const std::shared_ptr<GraphData>& data(const Graph& graph) { return graph.data_; }
+  static Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
+  static const auto& contents(const Operand& operand) { return operand.operand_; }
+
+  template <class Handle = Value>
+  static Handle handle(const Node& node) {
+    Handle value;
+    value.node_ = {node.graph->shared_from_this(), &node};
+    return value;
+  }
+};
+
+inline const Node& node_of(const Value& value) { return GraphAccess::node(value); }
+
+/// The line of the user's program that passed `operand`, or else the one that built it.
+std::source_location user_line(const Arg& operand);
+
+/// A node for `op` on `operands`, checked and typed, but not yet in their graph.
+Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);
+
+/// `roots` and all that they depend on, in order of id. Inputs of `cuts` are not followed.
+std::vector<const Node*> ancestry(std::span<const Node* const> roots,
+                                  std::span<const Node* const> cuts = {});
+
+}  // namespace troupe::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+enum class Errc : std::uint8_t {
+  invalid_argument,
+  shape_mismatch,
+  type_mismatch,
+  not_found,
+  already_exists,
+  no_gradient,
+  cancelled,       ///< By the caller, or because the owner stopped.
+  closed,          ///< The queue has ended, or the actor takes no more work.
+  overloaded,      ///< Too many requests are waiting. Nothing was done.
+  stale,           ///< An update came from a snapshot that is too old. Nothing was changed.
+  would_deadlock,  ///< A blocking call was made on a scheduler thread.
+  out_of_memory,
+  io,          ///< The operating system refused a file operation.
+  bad_format,  ///< A file is damaged, or is not what was asked for.
+  failed,      ///< An op or a worker threw something else: see `Error::cause`.
+};
+
+std::string_view to_string(Errc code);
+
+/// The only exception that troupe throws. `what()` reads
+/// `shape_mismatch: matmul "policy/matmul" (agent.cpp:42): f32[?, 64] has 64 columns but ...`.
+class Error : public std::exception {
+ public:
+  Error(Errc code, std::string message);
+
+  /// `cause` as an error of `subject`. An `Error` keeps its code.
+  static Error blame(std::string subject, std::exception_ptr cause,
+                     std::source_location where = {});
+
+  const char* what() const noexcept override;
+  Errc code() const noexcept;
+  /// What went wrong, without the code and the subject.
+  const std::string& message() const noexcept;
+  /// The op or the actor that failed, or empty.
+  const std::string& subject() const noexcept;
+  /// The line of your program that built the failing op. Its `line()` is 0 when there is none.
+  std::source_location where() const noexcept;
+  /// What the subject threw, or null.
+  std::exception_ptr cause() const noexcept;
+
+ private:
+  struct Data;
+  explicit Error(Data data);
+  std::shared_ptr<const Data> data_;
+};
+
+}  // namespace troupe

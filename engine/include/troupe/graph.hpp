@@ -1,0 +1,140 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <troupe/tensor.hpp>
+
+namespace troupe {
+namespace detail {
+struct Node;
+class GraphData;
+struct GraphAccess;
+}  // namespace detail
+
+class Graph;
+
+/// A tensor that a graph can compute. It keeps its graph alive, and may be used from any thread.
+/// A default-constructed value is null: it converts to `false`, and using it throws.
+class Value {
+ public:
+  Value() = default;
+
+  explicit operator bool() const noexcept { return node_ != nullptr; }
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return shape().rank(); }
+  /// The full name, scopes included.
+  std::string name() const;
+  /// The graph, in this value's name scope.
+  Graph graph() const;
+
+ private:
+  friend detail::GraphAccess;
+  std::shared_ptr<const detail::Node> node_;
+};
+
+/// A value that lasts between runs. Its contents live in a `VariableStore`, under its name.
+class Variable : public Value {};
+
+/// A value as an argument of an op. It notes the caller's line, for error messages.
+class Arg : public Value {
+ public:
+  Arg(const Value& value, std::source_location where = std::source_location::current())
+      : Value(value), where_(where) {}
+
+  std::source_location where() const noexcept { return where_; }
+
+ private:
+  std::source_location where_;
+};
+
+/// A value, or a number that takes the type of the value beside it.
+class Operand {
+ public:
+  Operand(const Arg& value) : operand_(value) {}
+  Operand(const Value& value, std::source_location where = std::source_location::current())
+      : operand_(Arg(value, where)) {}
+  template <std::integral T>
+  Operand(T number) : operand_(static_cast<std::int64_t>(number)) {}
+  template <std::floating_point T>
+  Operand(T number) : operand_(static_cast<double>(number)) {}
+
+ private:
+  friend detail::GraphAccess;
+  std::variant<std::int64_t, double, Arg> operand_;
+};
+
+/// Makes a variable's first contents. `seed` comes from the graph's seed and the variable's name,
+/// so it does not depend on the order in which variables are made.
+using Initializer = std::function<Tensor(const TensorType& type, std::uint64_t seed)>;
+
+struct GraphOptions {
+  std::uint64_t seed = 0;
+};
+
+struct VariableOptions {
+  bool trainable = true;
+};
+
+/// What to compute. A graph only grows, and any thread may extend it at any time, also while
+/// sessions run it. Copies refer to the same graph. There is no default graph: an op joins the
+/// graph of its operands, in the name scope of the newest one.
+///
+/// Inputs, variables and named values share one set of names. Reusing a name throws.
+class Graph {
+ public:
+  explicit Graph(GraphOptions options = {});
+
+  /// The same graph, with `name` and a slash put before every name that is given to it.
+  Graph scope(std::string_view name) const;
+
+  /// A value that each run feeds. `shape` may hold `any_dim`.
+  Value input(std::string_view name, DType dtype, const Shape& shape,
+              std::source_location where = std::source_location::current()) const;
+  Value constant(Tensor value, std::source_location where = std::source_location::current()) const;
+
+  /// A store calls `initializer` when it first needs the variable.
+  Variable variable(std::string_view name, const TensorType& type, Initializer initializer,
+                    VariableOptions options = {},
+                    std::source_location where = std::source_location::current()) const;
+  Variable variable(std::string_view name, Tensor initial, VariableOptions options = {},
+                    std::source_location where = std::source_location::current()) const;
+
+  /// Throws `Errc::not_found` if this scope has no variable of that name.
+  Variable find_variable(std::string_view name) const;
+  /// The variables in and under this scope, in order of name.
+  std::vector<Variable> variables() const;
+  std::vector<Variable> trainable_variables() const;
+
+  /// `value` in this scope, so that the ops built on it are too. It costs nothing at run time.
+  Value enter(const Arg& value) const;
+  /// As `enter`, with a name.
+  Value name(std::string_view name, const Arg& value) const;
+
+ private:
+  friend detail::GraphAccess;
+  Graph(std::shared_ptr<detail::GraphData> data, const std::string* prefix)
+      : data_(std::move(data)), prefix_(prefix) {}
+
+  std::shared_ptr<detail::GraphData> data_;
+  const std::string* prefix_;
+};
+
+/// A tensor for a value, usually an input. Feeding any other value cuts the graph there.
+struct Feed {
+  Value value;
+  Tensor tensor;
+};
+
+using Feeds = std::vector<Feed>;
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <troupe/graph.hpp>
+
+/// Initializers for variables. The random ones need floating point.
+namespace troupe::init {
+
+Initializer constant(double value);
+Initializer uniform(double low, double high);
+Initializer normal(double mean, double deviation);
+
+// These scale by the fan of weights shaped `[..., inputs, outputs]`.
+Initializer glorot_uniform();
+Initializer he_normal();
+
+}  // namespace troupe::init

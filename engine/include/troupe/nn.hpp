@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include <troupe/init.hpp>
+#include <troupe/ops/image.hpp>
+
+/// Layers. Each makes its f32 variables in the scope that it is given, and can be applied to any
+/// number of values, which then share those variables. Images are channels-last.
+namespace troupe::nn {
+
+/// `matmul(x, weights) + bias`, on the last axis.
+struct Dense {
+  Dense(const Graph& scope, std::int64_t inputs, std::int64_t outputs,
+        Initializer initializer = init::glorot_uniform());
+  Value operator()(const Arg& x) const;
+
+  Variable weights;
+  Variable bias;
+};
+
+struct Conv2d {
+  Conv2d(const Graph& scope, std::int64_t channels, std::int64_t filters, Size2d window,
+         const ConvOptions& conv_options = {}, Initializer initializer = init::glorot_uniform());
+  Value operator()(const Arg& x) const;
+
+  Variable filter;
+  Variable bias;
+  ConvOptions options;
+};
+
+/// Normalises the last axis.
+struct LayerNorm {
+  LayerNorm(const Graph& scope, std::int64_t features);
+  Value operator()(const Arg& x) const;
+
+  Variable scale;
+  Variable bias;
+};
+
+/// Normalises each channel, which is the last axis.
+struct BatchNorm {
+  struct Training {
+    Value output;
+    Value update;  ///< Fetch this in each training run, to move the running statistics.
+  };
+
+  BatchNorm(const Graph& scope, std::int64_t channels);
+  /// With the running statistics.
+  Value operator()(const Arg& x) const;
+  /// With the statistics of `x`.
+  Training train(const Arg& x, double momentum = 0.1) const;
+
+  Variable scale;
+  Variable bias;
+  Variable running_mean;
+  Variable running_variance;
+};
+
+/// Replaces each integer with its row of a table.
+struct Embedding {
+  Embedding(const Graph& scope, std::int64_t rows, std::int64_t features,
+            Initializer initializer = init::normal(0, 1));
+  Value operator()(const Arg& indices) const;
+
+  Variable table;
+};
+
+}  // namespace troupe::nn

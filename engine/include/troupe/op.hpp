@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string_view>
+#include <vector>
+
+#include <troupe/graph.hpp>
+
+// What it takes to define an op. The built-in ops use the same interface.
+namespace troupe {
+namespace detail {
+
+struct KernelContext;
+
+/// Where one step of a plan finds its operands and its result, in a run's table of addresses.
+struct Binding {
+  std::vector<int> inputs;
+  int output = 0;
+  std::vector<TensorType> input_types;
+  TensorType output_type;
+};
+
+class AsyncOutcome {
+ public:
+  virtual ~AsyncOutcome() = default;
+  virtual void settle(std::exception_ptr error, Tensor value) noexcept = 0;
+  virtual std::stop_token stop_token() const noexcept = 0;
+};
+
+}  // namespace detail
+
+/// The types of an op's operands. The checks throw errors that troupe completes with the op's
+/// name and line.
+class Operands {
+ public:
+  explicit Operands(std::span<const TensorType> types) : types_(types) {}
+
+  std::size_t size() const noexcept { return types_.size(); }
+  const TensorType& operator[](std::size_t operand) const;
+  void require_rank(std::size_t operand, int rank) const;
+  /// The element type that all operands must share.
+  DType common_dtype() const;
+
+ private:
+  std::span<const TensorType> types_;
+};
+
+/// The memory of one call of a kernel. The output starts out undefined, and overlaps no input.
+class KernelCall {
+ public:
+  KernelCall(const detail::Binding& binding, void* const* addresses, std::int64_t piece,
+             void* scratch) noexcept
+      : binding_(&binding), addresses_(addresses), piece_(piece), scratch_(scratch) {}
+
+  template <Element T>
+  std::span<const T> input(std::size_t operand) const {
+    const TensorType& type = Operands(binding_->input_types)[operand];
+    return view<const T>(input_data(operand), type);
+  }
+
+  template <Element T>
+  std::span<T> output() const {
+    return view<T>(output_data(), binding_->output_type);
+  }
+
+  // Unchecked.
+  const void* input_data(std::size_t operand) const noexcept {
+    return addresses_[binding_->inputs[operand]];
+  }
+  void* output_data() const noexcept { return addresses_[binding_->output]; }
+
+  /// Which of `Kernel::pieces` to compute.
+  std::int64_t piece() const noexcept { return piece_; }
+  /// `Kernel::scratch_bytes` of memory that no other call is using.
+  void* scratch() const noexcept { return scratch_; }
+
+ private:
+  template <class T, class Void>
+  static std::span<T> view(Void* data, const TensorType& type) {
+    detail::require_dtype(type, dtype_of<std::remove_const_t<T>>);
+    return {static_cast<T*>(data), static_cast<std::size_t>(type.shape.size())};
+  }
+
+  const detail::Binding* binding_;
+  void* const* addresses_;
+  std::int64_t piece_;
+  void* scratch_;
+};
+
+/// How an asynchronous op answers, from any thread. The first answer counts. Dropping every copy
+/// without answering fails the run.
+class AsyncResult {
+ public:
+  explicit AsyncResult(std::shared_ptr<detail::AsyncOutcome> outcome)
+      : outcome_(std::move(outcome)) {}
+
+  void set_value(Tensor value) const noexcept { outcome_->settle(nullptr, std::move(value)); }
+  void set_error(std::exception_ptr error) const noexcept {
+    outcome_->settle(std::move(error), {});
+  }
+  /// Signalled when the run is cancelled or fails elsewhere. The run then ends without waiting
+  /// for the answer.
+  std::stop_token stop_token() const noexcept { return outcome_->stop_token(); }
+
+ private:
+  std::shared_ptr<detail::AsyncOutcome> outcome_;
+};
+
+/// An op made ready for fixed shapes. Set `compute` or `start`. Runs overlap, so either may be
+/// called from several threads at once. Neither may block. What they throw fails the run.
+struct Kernel {
+  /// Called once for each piece, in any order.
+  std::function<void(const KernelCall&)> compute;
+  std::int64_t pieces = 1;
+  /// Rough nanoseconds for all pieces. Only ops that cost over 5,000 are worth another thread.
+  double cost = 20'000;
+  std::int64_t scratch_bytes = 0;
+  /// Begins asynchronous work on copies of the operands, and returns at once.
+  std::function<void(std::vector<Tensor>, AsyncResult)> start;
+};
+
+struct KernelSetup {
+  Operands in;  ///< Every dimension is known.
+  TensorType out;
+  int threads = 1;  ///< How many may work on the pieces at once.
+  const detail::KernelContext* context = nullptr;
+};
+
+/// An op's place in the backward pass.
+struct Backward {
+  std::vector<Value> in;
+  Value out;
+  Value gradient;  ///< With respect to `out`.
+};
+
+/// An immutable operation with one result. It must not hold values of the graph that it joins.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// The type of the result. Called when the graph is built, where dimensions may be `any_dim`,
+  /// and again for each plan, where none is.
+  virtual TensorType infer(const Operands& in) const = 0;
+  /// Called once for each plan.
+  virtual Kernel prepare(const KernelSetup& setup) const = 0;
+  /// The gradient with respect to one operand, built from ops, or a null value if it is zero.
+  /// By default it throws `Errc::no_gradient`.
+  virtual Value gradient(const Backward& backward, std::size_t operand) const;
+};
+
+/// Adds `op` to the graph of `operands`, of which there must be at least one.
+Value apply_op(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);
+
+}  // namespace troupe

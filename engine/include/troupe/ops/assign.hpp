@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include <troupe/graph.hpp>
+
+// Updates are values that change variables. An update takes effect in a run that fetches it,
+// after everything else in that run has succeeded, and all of a run's updates commit together.
+// It yields the store's new version, as an i64 scalar, and cannot be an operand.
+namespace troupe {
+
+struct Assignment {
+  Variable variable;
+  Arg value;
+};
+
+Value assign(const Variable& variable, const Arg& value);
+Value assign(const std::vector<Assignment>& assignments);
+
+/// Adds to the variable as it is at the commit, so overlapping runs lose no increment.
+Value assign_add(const Variable& variable, const Operand& delta);
+
+}  // namespace troupe

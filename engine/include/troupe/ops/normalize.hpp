@@ -1,0 +1,31 @@
+#pragma once
+
+#include <troupe/ops/image.hpp>
+
+namespace troupe {
+
+struct LayerNormOptions {
+  int axis = -1;  ///< This axis and all later ones are normalised together.
+  double epsilon = 1e-5;
+};
+
+Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptions options = {});
+
+struct BatchNormOptions {
+  bool training = false;  ///< Normalises by the batch's statistics, not by the running ones.
+  double momentum = 0.1;  ///< The batch's weight in the new running statistics.
+  double epsilon = 1e-5;
+  Layout layout = Layout::channels_last;
+};
+
+struct BatchNormResult {
+  Value output;
+  Value running_mean;      ///< After this batch. Unchanged unless training.
+  Value running_variance;  ///< Follows the batch's unbiased variance.
+};
+
+/// All operands but `x` have one element for each channel.
+BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,
+                           const Arg& running_variance, BatchNormOptions options = {});
+
+}  // namespace troupe

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <ranges>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <troupe/error.hpp>
+#include <troupe/shape.hpp>
+
+namespace troupe {
+namespace detail {
+struct TensorData;
+struct TensorAccess;
+void require_dtype(const TensorType& type, DType wanted);
+void require_size(const Shape& shape, std::size_t count);
+}  // namespace detail
+
+/// An immutable array in row-major order. Copies share the elements, and may be used from any
+/// thread. A default-constructed tensor is null: it converts to `false`, and reading it throws.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(const Tensor& other) noexcept;
+  Tensor(Tensor&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(data_, other.data_);
+    return *this;
+  }
+  ~Tensor() {
+    if (data_ != nullptr) release();
+  }
+
+  /// A tensor whose every element is `value`, converted as by `cast`.
+  static Tensor full(const TensorType& type, double value);
+
+  /// Calls `fill(std::span<T>)`, which must write every element.
+  template <Element T, class Fill>
+  static Tensor generate(const Shape& shape, Fill fill) {
+    Tensor result({dtype_of<T>, shape});
+    fill(std::span(static_cast<T*>(result.data()), static_cast<std::size_t>(shape.size())));
+    return result;
+  }
+
+  explicit operator bool() const noexcept { return data_ != nullptr; }
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  std::int64_t size() const { return shape().size(); }
+
+  /// The elements, valid while a copy of this tensor lives. Throws unless `T` is their type.
+  template <Element T>
+  std::span<const T> values() const {
+    detail::require_dtype(type(), dtype_of<T>);
+    return {static_cast<const T*>(data()), static_cast<std::size_t>(size())};
+  }
+
+  /// The only element. Throws if there are more or fewer.
+  template <Element T>
+  T item() const {
+    detail::require_size(shape(), 1);
+    return values<T>()[0];
+  }
+
+  std::span<const std::byte> bytes() const;
+
+  // These two share the elements, and keep all of them alive.
+  Tensor reshape(const Shape& shape) const;
+  /// Positions `[begin, end)` of the first axis.
+  Tensor rows(std::int64_t begin, std::int64_t end) const;
+
+ private:
+  friend detail::TensorAccess;
+  explicit Tensor(const TensorType& type);
+  Tensor(const Tensor& owner, const Shape& shape, std::int64_t first_element);
+  void* data() const;
+  void release() noexcept;
+
+  detail::TensorData* data_ = nullptr;
+};
+
+/// A copy of `values`, which must fill `shape` exactly.
+template <std::ranges::sized_range Values>
+  requires Element<std::ranges::range_value_t<Values>>
+Tensor tensor(const Values& values, const Shape& shape) {
+  detail::require_size(shape, std::ranges::size(values));
+  return Tensor::generate<std::ranges::range_value_t<Values>>(
+      shape, [&](auto out) { std::copy(values.begin(), values.end(), out.begin()); });
+}
+
+template <Element T>
+Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
+  return tensor(std::span(values.begin(), values.size()), shape);
+}
+
+/// A vector.
+template <Element T>
+Tensor tensor(std::initializer_list<T> values) {
+  return tensor(values, {static_cast<std::int64_t>(values.size())});
+}
+
+template <Element T>
+Tensor scalar(T value) {
+  return tensor({value}, {});
+}
+
+using NamedTensors = std::map<std::string, Tensor, std::less<>>;
+
+}  // namespace troupe

@@ -1,0 +1,195 @@
+#include <array>
+
+#include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
+#include "kernels/cpu/convert.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+using kernels::Binary;
+using kernels::Comparison;
+
+/// A kernel that calls `kernel(runs..., output, count)` along the broadcast of its operands.
+template <class Function, std::size_t... I>
+Kernel broadcast_kernel(const KernelSetup& setup, Function kernel, std::index_sequence<I...>) {
+  constexpr std::size_t count = sizeof...(I);
+  const Shape& shape = setup.out.shape;
+  const Index size = shape.size();
+  const kernels::Walk<count + 1> walk(
+      shape.dims(), {broadcast_strides(setup.in[I].shape, shape.rank())..., strides(shape)});
+  const std::array<Index, count + 1> bytes{size_of(setup.in[I].dtype)..., size_of(setup.out.dtype)};
+  const std::array<bool, count> repeats{(walk.step(I) == 0)...};
+  const double cost = memory_cost(size * (bytes[I] + ... + bytes[count]));
+  const auto run = [=](const KernelCall& call, const std::array<Index, count + 1>& at, Index n) {
+    kernel(kernels::Run{advance(call.input_data(I), at[I] * bytes[I]), repeats[I]}...,
+           advance(call.output_data(), at[count] * bytes[count]), n);
+  };
+  if (((setup.in[I].shape.size() == size || setup.in[I].shape.size() == 1) && ...)) {
+    const auto one_run = [=](const KernelCall& call, Range range) {
+      run(call, {(repeats[I] ? 0 : range.begin)..., range.begin}, range.size());
+    };
+    return split(setup, size, cost, one_run, element_grain);
+  }
+  const auto many_runs = [=](const KernelCall& call, Range range) {
+    walk.for_each_run(range, [&](const auto& at, Index n) { run(call, at, n); });
+  };
+  return split(setup, size, cost, many_runs, element_grain);
+}
+
+class BinaryOp final : public Builtin {
+ public:
+  BinaryOp(std::string_view name, Binary kind) : Builtin(name), kind_(kind) {}
+
+  Binary kind() const { return kind_; }
+
+  TensorType infer(const Operands& in) const override {
+    if (any_arithmetic(in.common_dtype()).binary(kind_) == nullptr) refuse_dtype(in[0]);
+    return {in[0].dtype, broadcast(in[0].shape, in[1].shape)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return broadcast_kernel(setup, arithmetic(setup).binary(kind_), std::make_index_sequence<2>{});
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override {
+    const Value full = broadcast_gradient(backward, operand);
+    return full ? sum_like(full, backward.in[operand]) : full;
+  }
+
+ private:
+  Value broadcast_gradient(const Backward& backward, std::size_t operand) const {
+    const bool first = operand == 0;
+    const Value& self = backward.in[operand];
+    const Value& other = backward.in[1 - operand];
+    const Value& dy = backward.gradient;
+    switch (kind_) {
+      case Binary::add: return dy;
+      case Binary::sub: return first ? dy : -dy;
+      case Binary::mul: return dy * other;
+      case Binary::div: return first ? dy / other : -dy * (backward.out / self);
+      case Binary::maximum:
+      case Binary::minimum:
+        return where(equal(self, other), dy / 2, where(equal(self, backward.out), dy, 0));
+      case Binary::pow:
+        // A zero exponent or base has a zero gradient, where the formulas give 0 * infinity.
+        return first ? dy * other * pow(self, where(equal(other, 0), 1, other - 1))
+                     : dy * backward.out * log(where(equal(other, 0), 1, other));
+      case Binary::relu_gate: return first ? relu_gate(dy, other) : Value();
+    }
+    return {};
+  }
+
+  Binary kind_;
+};
+
+class Compare final : public Builtin {
+ public:
+  Compare(std::string_view name, Comparison kind) : Builtin(name), kind_(kind) {}
+
+  TensorType infer(const Operands& in) const override {
+    in.common_dtype();
+    return {boolean, broadcast(in[0].shape, in[1].shape)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return broadcast_kernel(setup, kernels::compare(kind_, setup.in[0].dtype),
+                            std::make_index_sequence<2>{});
+  }
+
+ private:
+  Comparison kind_;
+};
+
+struct Where final : Builtin {
+  Where() : Builtin("where") {}
+
+  TensorType infer(const Operands& in) const override {
+    if (in[0].dtype != boolean) fail(Errc::type_mismatch, "the condition is {}, not bool", in[0]);
+    const std::array choices{in[1], in[2]};
+    return {Operands(choices).common_dtype(),
+            broadcast(in[0].shape, broadcast(in[1].shape, in[2].shape))};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return broadcast_kernel(setup, kernels::select(setup.out.dtype), std::make_index_sequence<3>{});
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override {
+    const Value& condition = backward.in[0];
+    const Value& dy = backward.gradient;
+    return sum_like(operand == 1 ? where(condition, dy, 0) : where(condition, 0, dy),
+                    backward.in[operand]);
+  }
+};
+
+Value binary(std::string_view name, Binary kind, const Operand& a, const Operand& b) {
+  return make<BinaryOp>(as_values(a, b), name, kind);
+}
+
+Value compare(std::string_view name, Comparison kind, const Operand& a, const Operand& b) {
+  return make<Compare>(as_values(a, b), name, kind);
+}
+
+}  // namespace
+
+Value relu_gate(const Arg& x, const Arg& gate) {
+  return binary("relu_gate", Binary::relu_gate, x, gate);
+}
+
+bool is_binary(const Op& op, Binary kind) {
+  const auto* binary_op = dynamic_cast<const BinaryOp*>(&op);
+  return binary_op != nullptr && binary_op->kind() == kind;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Value operator+(const Operand& a, const Operand& b) { return binary("add", Binary::add, a, b); }
+Value operator-(const Operand& a, const Operand& b) { return binary("sub", Binary::sub, a, b); }
+Value operator*(const Operand& a, const Operand& b) { return binary("mul", Binary::mul, a, b); }
+Value operator/(const Operand& a, const Operand& b) { return binary("div", Binary::div, a, b); }
+
+Value pow(const Operand& base, const Operand& exponent) {
+  return binary("pow", Binary::pow, base, exponent);
+}
+
+Value maximum(const Operand& a, const Operand& b) {
+  return binary("maximum", Binary::maximum, a, b);
+}
+Value minimum(const Operand& a, const Operand& b) {
+  return binary("minimum", Binary::minimum, a, b);
+}
+Value less(const Operand& a, const Operand& b) { return compare("less", Comparison::less, a, b); }
+Value less_equal(const Operand& a, const Operand& b) {
+  return compare("less_equal", Comparison::less_equal, a, b);
+}
+Value equal(const Operand& a, const Operand& b) {
+  return compare("equal", Comparison::equal, a, b);
+}
+Value not_equal(const Operand& a, const Operand& b) {
+  return compare("not_equal", Comparison::not_equal, a, b);
+}
+
+Value greater(const Operand& a, const Operand& b) { return less(b, a); }
+Value greater_equal(const Operand& a, const Operand& b) { return less_equal(b, a); }
+
+Value where(const Arg& condition, const Operand& a, const Operand& b) {
+  DType dtype = f32;
+  for (const Operand* choice : {&a, &b}) {
+    if (const Arg* value = std::get_if<Arg>(&GraphAccess::contents(*choice)))
+      dtype = value->dtype();
+  }
+  return make<Where>({condition, as_value(a, condition, dtype), as_value(b, condition, dtype)});
+}
+
+Value clip(const Arg& x, const Operand& low, const Operand& high) {
+  // Not `maximum` and `minimum`, which would halve the gradient at the bounds.
+  const Value raised = where(less(x, low), low, x);
+  return where(greater(raised, high), high, raised);
+}
+
+}  // namespace troupe

@@ -1,0 +1,49 @@
+#include "engine/ops/builtin.hpp"
+
+#include <algorithm>
+
+#include "engine/graph/node.hpp"
+
+namespace troupe::detail {
+
+std::size_t data_operands(const Op& op, std::size_t operands) {
+  const auto* builtin = dynamic_cast<const Builtin*>(&op);
+  return builtin != nullptr ? std::min(builtin->data_operands(), operands) : operands;
+}
+
+void refuse_dtype(const TensorType& type) {
+  fail(Errc::type_mismatch, "it is not defined for {}. Cast it to f32 or f64 first", type);
+}
+
+void require_floating(const TensorType& type) {
+  if (!is_floating(type.dtype)) refuse_dtype(type);
+}
+
+void reject(std::string_view name, const Arg& operand, const Error& error) {
+  throw Error::blame(fmt::format("{0} \"{1}{0}\"", name, *node_of(operand).prefix),
+                     std::make_exception_ptr(error), user_line(operand));
+}
+
+int axis_of(std::string_view name, const Arg& x, int axis) {
+  try {
+    return resolve_axis(axis, x.rank());
+  } catch (const Error& error) {
+    reject(name, x, error);
+  }
+}
+
+double product_cost(const KernelSetup& setup, double multiply_adds) {
+  const bool wide = setup.out.dtype == f32 && setup.context->isa != kernels::Isa::baseline;
+  return multiply_adds / (wide ? 50 : 10);
+}
+
+Index piece_count(const KernelSetup& setup, double cost, Index limit) {
+  constexpr double shortest = 12'000;  // Below this, moving data between cores eats the gain.
+  constexpr double longest = 250'000;  // Above this, other work waits too long for a thread.
+  const double to_balance = setup.threads == 1 ? 1 : std::min(4.0 * setup.threads, cost / shortest);
+  const double wanted = std::min(std::max(to_balance, cost / longest), static_cast<double>(limit));
+  const auto pieces = std::max<Index>(1, static_cast<Index>(wanted));
+  return pieces > setup.threads ? pieces - (pieces % setup.threads) : pieces;
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,134 @@
+#include <numeric>
+
+#include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
+#include "kernels/cpu/indexing.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+struct Picking {
+  int axis = 0;
+  bool per_element = false;
+  bool allow_negative = true;
+
+  std::string text() const { return fmt::format("{},{},{}", axis, per_element, allow_negative); }
+
+  kernels::Lookup lookup(const TensorType& source, const Shape& indices) const {
+    return {source.dtype, around(source.shape, axis, axis + 1),
+            per_element ? indices[axis] : indices.size(), per_element, allow_negative};
+  }
+};
+
+const Index* indices_of(const KernelCall& call) {
+  return static_cast<const Index*>(call.input_data(1));
+}
+
+class Gather final : public Builtin {
+ public:
+  Gather(std::string_view name, Picking picking)
+      : Builtin(name, picking.text()), picking_(picking) {}
+
+  TensorType infer(const Operands& in) const override {
+    const int axis = picking_.axis;
+    if (picking_.per_element) {
+      if (!with_dim(in[0].shape, axis, any_dim).is_compatible(in[1].shape)) {
+        fail(Errc::shape_mismatch, "{} and its indices {} may differ only on axis {}", in[0],
+             in[1].shape, axis);
+      }
+      return {in[0].dtype, in[1].shape};
+    }
+    Dims dims = dims_of(in[0].shape);
+    const auto at = dims.erase(dims.begin() + axis);
+    dims.insert(at, in[1].shape.dims().begin(), in[1].shape.dims().end());
+    return {in[0].dtype, Shape(dims)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const kernels::Lookup lookup = picking_.lookup(setup.in[0], setup.in[1].shape);
+    return split(setup, lookup.source.outer * lookup.count, 4 * memory_cost(setup.out.bytes()),
+                 [lookup](const KernelCall& call, Range rows) {
+                   kernels::gather(lookup, call.input_data(0), indices_of(call), call.output_data(),
+                                   rows);
+                 });
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override;
+
+ private:
+  Picking picking_;
+};
+
+/// Of (gathered, indices, like the source).
+class ScatterAdd final : public Builtin {
+ public:
+  explicit ScatterAdd(Picking picking)
+      : Builtin("scatter_add", picking.text(), 2), picking_(picking) {}
+
+  TensorType infer(const Operands& in) const override { return in[2]; }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return {.compute =
+                [lookup = picking_.lookup(setup.out, setup.in[1].shape)](const KernelCall& call) {
+                  kernels::scatter_add(lookup, call.input_data(0), indices_of(call),
+                                       call.output_data());
+                },
+            .cost = memory_cost(setup.out.bytes() + (4 * setup.in[0].bytes()))};
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return make<Gather>({backward.gradient, backward.in[1]}, "gather", picking_);
+  }
+
+ private:
+  Picking picking_;
+};
+
+Value Gather::gradient(const Backward& backward, std::size_t /*operand*/) const {
+  return make<ScatterAdd>({backward.gradient, backward.in[1], backward.in[0]}, picking_);
+}
+
+Value as_indices(std::string_view name, const Arg& indices) {
+  if (is_floating(indices.dtype()) || indices.dtype() == boolean) {
+    reject(name, indices,
+           make_error(Errc::type_mismatch, "indices are integers, not {}", indices.type()));
+  }
+  return cast(indices, i64);
+}
+
+Value pick(std::string_view name, const Arg& x, const Arg& indices, Picking picking) {
+  picking.axis = axis_of(name, x, picking.axis);
+  return make<Gather>({x, as_indices(name, indices)}, name, picking);
+}
+
+}  // namespace
+
+Value pick_classes(const Arg& x, const Arg& classes) {
+  const Picking picking{.axis = -1, .per_element = true, .allow_negative = false};
+  return squeeze(pick("cross_entropy", x, unsqueeze(classes, -1), picking), -1);
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Value gather(const Arg& x, const Arg& indices, int axis) {
+  return pick("gather", x, indices, {.axis = axis});
+}
+
+Value gather_elements(const Arg& x, const Arg& indices, int axis) {
+  return pick("gather_elements", x, indices, {.axis = axis, .per_element = true});
+}
+
+Value one_hot(const Arg& indices, std::int64_t depth, DType dtype) {
+  if (depth < 0)
+    reject("one_hot", indices, make_error(Errc::invalid_argument, "the depth is {}", depth));
+  const Value column = unsqueeze(Arg(as_indices("one_hot", indices), indices.where()), -1);
+  const Tensor classes =
+      Tensor::generate<Index>({depth}, [](auto out) { std::iota(out.begin(), out.end(), 0); });
+  return cast(equal(column, column.graph().constant(classes, user_line(indices))), dtype);
+}
+
+}  // namespace troupe

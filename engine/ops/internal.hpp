@@ -1,0 +1,34 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include <troupe/op.hpp>
+
+#include "kernels/core/arithmetic.hpp"
+
+// Ops that gradients and composite ops are built from, and that users do not see.
+namespace troupe::detail {
+
+/// `operand` as a value. A number becomes a constant of `dtype` in the graph of `beside`.
+Arg as_value(const Operand& operand, const Arg& beside, DType dtype);
+/// Both as values, of which at least one must be already.
+std::vector<Arg> as_values(const Operand& a, const Operand& b);
+
+/// `x` where `gate` is positive, else 0.
+Value relu_gate(const Arg& x, const Arg& gate);
+bool is_unary(const Op& op, kernels::Unary kind);
+bool is_binary(const Op& op, kernels::Binary kind);
+
+/// `x` broadcast to the run-time shape of `like`.
+Value broadcast_like(const Arg& x, const Arg& like);
+/// The reverse: sums `x` over the axes along which `like` was broadcast.
+Value sum_like(const Arg& x, const Arg& like);
+
+/// The number of elements along `axes` of `x`, less `minus`, as a scalar of its type.
+Value count_along(const Arg& x, std::vector<int> axes, kernels::Index minus = 0);
+
+/// For each row of `x`, the element at its class. Negative classes are refused.
+Value pick_classes(const Arg& x, const Arg& classes);
+
+}  // namespace troupe::detail

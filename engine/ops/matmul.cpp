@@ -1,0 +1,160 @@
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+using kernels::ceil_div;
+
+struct Matrices {
+  Shape batch;
+  Index rows;
+  Index columns;
+};
+
+Matrices matrices(const Shape& shape, bool transposed) {
+  return {sub_shape(shape, 0, shape.rank() - 2), shape[transposed ? -1 : -2],
+          shape[transposed ? -2 : -1]};
+}
+
+/// How one product is cut into pieces.
+struct Tiling {
+  static constexpr Index column_grain = 64;  // The widest panel of any kernel.
+  static constexpr Index row_grain = 6;      // The height of a full-width tile.
+
+  Index row_parts = 1;
+  Index column_parts = 1;
+
+  /// Each cut of the rows packs `b` again, while cuts between panels repeat no work.
+  Tiling(Index rows, Index columns, Index wanted, int threads)
+      : column_parts(std::min(wanted, ceil_div(columns, column_grain))) {
+    const Index worth_packing = std::max<Index>(1, rows / 96);
+    const Index to_occupy = std::min(ceil_div(threads, column_parts), ceil_div(rows, 24));
+    row_parts = std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy));
+  }
+
+  Index pieces() const { return row_parts * column_parts; }
+};
+
+/// Both operands have at least two dimensions.
+class Matmul final : public Builtin {
+ public:
+  explicit Matmul(MatmulOptions options)
+      : Builtin("matmul", fmt::format("{},{}", options.transpose_a, options.transpose_b)),
+        options_(options) {}
+
+  TensorType infer(const Operands& in) const override {
+    if (any_arithmetic(in.common_dtype()).multiply == nullptr) refuse_dtype(in[0]);
+    const Matrices a = matrices(in[0].shape, options_.transpose_a);
+    const Matrices b = matrices(in[1].shape, options_.transpose_b);
+    if (!dims_agree(a.columns, b.rows)) {
+      const auto side = [](const TensorType& type, bool transposed) {
+        return fmt::format("{}{}", type, transposed ? ", transposed," : "");
+      };
+      fail(Errc::shape_mismatch, "{} has {} columns but {} has {} rows{}",
+           side(in[0], options_.transpose_a), a.columns, side(in[1], options_.transpose_b), b.rows,
+           a.columns == b.columns ? ". Transposing the second operand would make them fit" : "");
+    }
+    Dims dims = dims_of(broadcast(a.batch, b.batch));
+    dims.push_back(a.rows);
+    dims.push_back(b.columns);
+    return {in[0].dtype, Shape(dims)};
+  }
+
+  Epilogue epilogue() const override { return Epilogue::product; }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    Matrices a = matrices(setup.in[0].shape, options_.transpose_a);
+    Matrices b = matrices(setup.in[1].shape, options_.transpose_b);
+    if (b.batch.size() == 1 && !options_.transpose_a) {  // The batch is just more rows.
+      a = {{}, a.batch.size() * a.rows, a.columns};
+      b.batch = {};
+    }
+    const Shape batch = broadcast(a.batch, b.batch);
+    const kernels::Walk<2> walk(batch.dims(), {broadcast_strides(a.batch, batch.rank()),
+                                               broadcast_strides(b.batch, batch.rank())});
+    const Index m = a.rows;
+    const Index k = a.columns;
+    const Index n = b.columns;
+    const Fusion fusion = setup.context->fusion;
+    const kernels::Product whole{.depth = k,
+                                 .a_rows = {.stride = options_.transpose_a ? 1 : k},
+                                 .a_depth = {.stride = options_.transpose_a ? m : 1},
+                                 .b_depth_stride = options_.transpose_b ? 1 : n,
+                                 .b_column_stride = options_.transpose_b ? k : 1,
+                                 .c_row_stride = n,
+                                 .relu = fusion.relu};
+    const double cost =
+        product_cost(setup, static_cast<double>(batch.size() * m) * static_cast<double>(k + 4) *
+                                static_cast<double>(kernels::round_up(n, 16)));
+    const Index wanted = piece_count(setup, cost, setup.out.shape.size());
+    const Index batch_parts = std::min(wanted, batch.size());
+    const Tiling tiling(m, n, wanted / batch_parts, setup.threads);
+
+    const auto compute = [=, batches = batch.size(), multiply = arithmetic(setup).multiply,
+                          bytes = size_of(setup.out.dtype)](const KernelCall& call) {
+      const Index tile = call.piece() % tiling.pieces();
+      const Range rows = share(m, tiling.row_parts, tile / tiling.column_parts, Tiling::row_grain);
+      const Range columns =
+          share(n, tiling.column_parts, tile % tiling.column_parts, Tiling::column_grain);
+      const Range items = share(batches, batch_parts, call.piece() / tiling.pieces());
+      kernels::Product product = whole;
+      product.rows = rows.size();
+      product.columns = columns.size();
+      if (fusion.bias >= 0)
+        product.bias = advance(call.input_data(fusion.bias), columns.begin * bytes);
+      for (Index item = items.begin; item < items.end; ++item) {
+        walk.for_each_run({item, item + 1}, [&](const auto& at, Index) {
+          product.a = advance(call.input_data(0),
+                              ((at[0] * m * k) + (rows.begin * whole.a_rows.stride)) * bytes);
+          product.b = advance(call.input_data(1),
+                              ((at[1] * k * n) + (columns.begin * whole.b_column_stride)) * bytes);
+        });
+        const Index first = ((((item * m) + rows.begin) * n) + columns.begin) * bytes;
+        product.c = advance(call.output_data(), first);
+        if (fusion.gate >= 0) product.gate = advance(call.input_data(fusion.gate), first);
+        multiply(product);
+      }
+    };
+    return {.compute = compute, .pieces = batch_parts * tiling.pieces(), .cost = cost};
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override {
+    const auto [ta, tb] = options_;
+    Value a = backward.in[0];
+    const Value& b = backward.in[1];
+    Value dy = backward.gradient;
+    if (operand == 0) {
+      return sum_like(ta ? matmul(b, dy, {tb, true}) : matmul(dy, b, {false, !tb}), a);
+    }
+    if (b.rank() == 2 && a.rank() > 2 && !ta) {  // One product, not a sum of one per item.
+      a = flatten(a, -1);
+      dy = flatten(dy, -1);
+    }
+    return sum_like(tb ? matmul(dy, a, {true, ta}) : matmul(a, dy, {!ta, false}), b);
+  }
+
+ private:
+  MatmulOptions options_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Value matmul(const Arg& a, const Arg& b, MatmulOptions options) {
+  if (a.rank() == 0 || b.rank() == 0) {
+    detail::reject("matmul", a,
+                   detail::make_error(Errc::shape_mismatch, "it takes no scalar, but got {} and {}",
+                                      a.type(), b.type()));
+  }
+  const bool row = a.rank() == 1;
+  const bool column = b.rank() == 1;
+  Value product = detail::make<detail::Matmul>(
+      {row ? Arg(unsqueeze(a, 0)) : a, column ? Arg(unsqueeze(b, 1)) : b},
+      MatmulOptions{options.transpose_a && !row, options.transpose_b && !column});
+  if (row) product = squeeze(product, -2);
+  return column ? squeeze(product, -1) : product;
+}
+
+}  // namespace troupe

@@ -1,0 +1,52 @@
+#include <troupe/autodiff.hpp>
+
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
+
+namespace troupe {
+
+using namespace detail;
+
+Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptions options) {
+  std::vector<int> axes;
+  for (int axis = axis_of("layer_norm", x, options.axis); axis < x.rank(); ++axis)
+    axes.push_back(axis);
+  const Value centred = x - mean(x, axes, {.keep_dims = true});
+  const Value spread = mean(square(centred), axes, {.keep_dims = true});
+  return centred * rsqrt(spread + options.epsilon) * scale + bias;
+}
+
+BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,
+                           const Arg& running_variance, BatchNormOptions options) {
+  const int channel = axis_of("batch_norm", x, options.layout == Layout::channels_last ? -1 : 1);
+  for (const Arg* operand : {&scale, &bias, &running_mean, &running_variance}) {
+    if (operand->shape().is_compatible({x.shape()[channel]})) continue;
+    reject("batch_norm", x,
+           make_error(Errc::shape_mismatch, "{} does not have one element for each channel of {}",
+                      operand->type(), x.type()));
+  }
+  std::vector<int> axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != channel) axes.push_back(axis);
+  }
+  const auto per_channel = [&](Value v) {
+    for (int axis = channel + 1; axis < x.rank(); ++axis) v = unsqueeze(v, -1);
+    return v;
+  };
+
+  const Value centre = options.training ? mean(x, axes) : Value(running_mean);
+  const Value centred = x - per_channel(centre);
+  const Value spread = options.training ? mean(square(centred), axes) : Value(running_variance);
+  const Value output =
+      centred * per_channel(rsqrt(spread + options.epsilon) * scale) + per_channel(bias);
+  if (!options.training) return {output, running_mean, running_variance};
+
+  // A batch of one value would otherwise put 0 / 0 in the running variance for good.
+  const Value unbiased = spread * (count_along(x, axes) / maximum(count_along(x, axes, 1), 1));
+  const auto blend = [&](const Arg& running, const Value& batch) {
+    return stop_gradient(running * (1 - options.momentum) + batch * options.momentum);
+  };
+  return {output, blend(running_mean, centre), blend(running_variance, unbiased)};
+}
+
+}  // namespace troupe

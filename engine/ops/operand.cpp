@@ -1,0 +1,42 @@
+#include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
+#include "kernels/cpu/convert.hpp"
+
+namespace troupe::detail {
+namespace {
+
+template <class Number>
+Tensor exactly(Number number, const Arg& beside, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(T) {
+    const T converted = kernels::convert<T>(number);
+    if (!is_floating(dtype) && static_cast<Number>(converted) != number) {
+      reject("constant", beside,
+             make_error(Errc::type_mismatch, "{} does not fit in {}. Cast the value beside it",
+                        number, dtype));
+    }
+    return scalar(converted);
+  });
+}
+
+}  // namespace
+
+Arg as_value(const Operand& operand, const Arg& beside, DType dtype) {
+  const auto& contents = GraphAccess::contents(operand);
+  if (const Arg* value = std::get_if<Arg>(&contents)) return *value;
+  const auto* whole = std::get_if<std::int64_t>(&contents);
+  Tensor number = whole != nullptr ? exactly(*whole, beside, dtype)
+                                   : exactly(std::get<double>(contents), beside, dtype);
+  // As the newest operand, the constant passes its line on: it must be the user's.
+  const std::source_location where = user_line(beside);
+  return {beside.graph().constant(std::move(number), where), where};
+}
+
+std::vector<Arg> as_values(const Operand& a, const Operand& b) {
+  const Arg* value = std::get_if<Arg>(&GraphAccess::contents(a));
+  if (value == nullptr) value = std::get_if<Arg>(&GraphAccess::contents(b));
+  if (value == nullptr) fail(Errc::invalid_argument, "at least one operand must be a value");
+  return {as_value(a, *value, value->dtype()), as_value(b, *value, value->dtype())};
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,138 @@
+#include "engine/ops/image.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+class PoolBase : public Builtin {
+ public:
+  PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
+      : Builtin(name,
+                fmt::format("{};{};{};{},{}", listed(options.window),
+                            listed(options.stride.value_or(options.window)),
+                            listed(options.padding), options.ceil_mode, options.count_padding),
+                data_operands),
+        options_(options) {}
+
+ protected:
+  const PoolOptions& options() const { return options_; }
+
+  kernels::Pooling pooling(const Shape& x) const {
+    const auto slide = [&](int i) {
+      if (options_.padding[i] > options_.window[i] / 2) {
+        fail(Errc::invalid_argument, "padding {} is more than half of window {}",
+             options_.padding[i], options_.window[i]);
+      }
+      return with_output({.input = x[1 + i],
+                          .size = options_.window[i],
+                          .stride = options_.stride.value_or(options_.window)[i],
+                          .padding = options_.padding[i]},
+                         options_.ceil_mode);
+    };
+    return {slide(0), slide(1), x[3], options_.count_padding};
+  }
+
+  /// Calls `body(pooling, call, input offset, output offset)` for each image of `x`, in bytes.
+  template <class Body>
+  Kernel for_each_image(const KernelSetup& setup, const TensorType& x, Body body) const {
+    kernels::Pooling shape = pooling(x.shape);
+    shape.relu_gate = setup.context->fusion.gate >= 0;
+    const Index images = x.shape[0];
+    const Index large = x.bytes() / images;
+    const Index small =
+        shape.height.output * shape.width.output * shape.channels * size_of(x.dtype);
+    return split(setup, images, 2 * memory_cost(x.bytes()),
+                 [=](const KernelCall& call, Range range) {
+                   for (Index i = range.begin; i < range.end; ++i)
+                     body(shape, call, i * large, i * small);
+                 });
+  }
+
+ private:
+  PoolOptions options_;
+};
+
+/// Of (input, output, the output's gradient).
+struct MaxPoolGradient final : PoolBase {
+  explicit MaxPoolGradient(const PoolOptions& options)
+      : PoolBase("max_pool2d_gradient", options, all_operands) {}
+
+  TensorType infer(const Operands& in) const override { return in[0]; }
+  Epilogue epilogue() const override { return Epilogue::input_gate; }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto kernel = arithmetic(setup).max_pool_gradient;
+    return for_each_image(
+        setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
+          kernel(shape, advance(call.input_data(0), x), advance(call.input_data(1), y),
+                 advance(call.input_data(2), y), advance(call.output_data(), x));
+        });
+  }
+};
+
+/// Of (the output's gradient, like the input).
+struct AveragePoolGradient final : PoolBase {
+  explicit AveragePoolGradient(const PoolOptions& options)
+      : PoolBase("avg_pool2d_gradient", options, 1) {}
+
+  TensorType infer(const Operands& in) const override { return in[1]; }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto kernel = arithmetic(setup).average_pool_gradient;
+    return for_each_image(
+        setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
+          kernel(shape, advance(call.input_data(0), y), advance(call.output_data(), x));
+        });
+  }
+};
+
+class Pool final : public PoolBase {
+ public:
+  Pool(std::string_view name, const PoolOptions& options, bool average)
+      : PoolBase(name, options, all_operands), average_(average) {}
+
+  TensorType infer(const Operands& in) const override {
+    const kernels::Pooling shape = pooling(in[0].shape);
+    return {in[0].dtype, {in[0].shape[0], shape.height.output, shape.width.output, shape.channels}};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto kernel = average_ ? arithmetic(setup).average_pool : arithmetic(setup).max_pool;
+    return for_each_image(
+        setup, setup.in[0], [=](const auto& shape, const KernelCall& call, Index x, Index y) {
+          kernel(shape, advance(call.input_data(0), x), advance(call.output_data(), y));
+        });
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    if (average_) return make<AveragePoolGradient>({backward.gradient, backward.in[0]}, options());
+    return make<MaxPoolGradient>({backward.in[0], backward.out, backward.gradient}, options());
+  }
+
+ private:
+  bool average_;
+};
+
+Value pool(std::string_view name, const Arg& x, const PoolOptions& options, bool average) {
+  require_images(name, x);
+  return from_channels_last(
+      make<Pool>({to_channels_last(x, options.layout)}, name, options, average), options.layout);
+}
+
+}  // namespace
+}  // namespace detail
+
+Value max_pool2d(const Arg& x, const PoolOptions& options) {
+  return detail::pool("max_pool2d", x, options, false);
+}
+
+Value avg_pool2d(const Arg& x, const PoolOptions& options) {
+  return detail::pool("avg_pool2d", x, options, true);
+}
+
+Value global_avg_pool2d(const Arg& x, Layout layout) {
+  detail::require_images("global_avg_pool2d", x);
+  return mean(x, layout == Layout::channels_last ? Axes{1, 2} : Axes{2, 3}, {.keep_dims = true});
+}
+
+}  // namespace troupe

@@ -1,0 +1,73 @@
+#include "kernels/cpu/random.hpp"
+
+#include "engine/ops/builtin.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+using kernels::Distribution;
+
+/// Of the draw, and optionally a value whose type the result takes.
+class Random final : public Builtin {
+ public:
+  Random(Distribution distribution, std::uint64_t seed, const TensorType& type = {})
+      : Builtin(distribution == Distribution::uniform ? "random_uniform" : "random_normal",
+                fmt::format("{},{}", seed, type), 1),
+        distribution_(distribution),
+        seed_(seed),
+        type_(type) {}
+
+  TensorType infer(const Operands& in) const override {
+    if (in[0] != TensorType{i64, {}}) fail(Errc::type_mismatch, "the draw is {}, not i64[]", in[0]);
+    if (!type_.shape.is_known()) fail(Errc::invalid_argument, "{} has an open dimension", type_);
+    const TensorType& type = in.size() == 2 ? in[1] : type_;
+    require_floating(type);
+    return type;
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const Index size = setup.out.shape.size();
+    const auto fill = [distribution = distribution_, seed = seed_, dtype = setup.out.dtype](
+                          const KernelCall& call, Range range) {
+      const auto draw = static_cast<std::uint64_t>(call.input<Index>(0)[0]);
+      kernels::fill_random(distribution, {seed, draw}, dtype, call.output_data(), range);
+    };
+    return split(setup, size, 8.0 * static_cast<double>(size), fill, element_grain);
+  }
+
+ private:
+  Distribution distribution_;
+  std::uint64_t seed_;
+  TensorType type_;
+};
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+Value random_uniform(const TensorType& type, const RandomKey& key) {
+  return make<Random>({key.draw}, Distribution::uniform, key.seed, type);
+}
+
+Value random_normal(const TensorType& type, const RandomKey& key) {
+  return make<Random>({key.draw}, Distribution::normal, key.seed, type);
+}
+
+Value random_uniform_like(const Arg& like, const RandomKey& key) {
+  return make<Random>({key.draw, like}, Distribution::uniform, key.seed);
+}
+
+Value random_normal_like(const Arg& like, const RandomKey& key) {
+  return make<Random>({key.draw, like}, Distribution::normal, key.seed);
+}
+
+Value dropout(const Arg& x, double rate, const RandomKey& key) {
+  const bool valid = rate >= 0 && rate < 1;
+  if (!valid)
+    reject("dropout", x, make_error(Errc::invalid_argument, "the rate {} is not in [0, 1)", rate));
+  return where(less(random_uniform_like(x, key), rate), 0, x * (1 / (1 - rate)));
+}
+
+}  // namespace troupe

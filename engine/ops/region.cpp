@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <cstring>
+
+#include "engine/ops/strided.hpp"
+
+// Ops that take a box out of a tensor, or put boxes together.
+namespace troupe {
+namespace detail {
+namespace {
+
+struct Region {
+  Shape shape;
+  Placement placement;  // Only if the whole's shape is known.
+};
+
+Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
+  Dims dims = dims_of(whole);
+  Placement placement{whole.is_known() ? strides(whole) : kernels::Strides{}};
+  for (const Slice& slice : slices) {
+    const Index length = whole[slice.axis];
+    if (length == any_dim) continue;
+    const Index lowest = slice.step > 0 ? 0 : -1;
+    const auto clamped = [&](Index at) {
+      return std::clamp(at < 0 ? at + length : at, lowest, length + lowest);
+    };
+    const Index step = std::clamp(slice.step, -length - 1, length + 1);
+    const Index begin = clamped(slice.begin);
+    const Index distance = step > 0 ? clamped(slice.end) - begin : begin - clamped(slice.end);
+    dims[slice.axis] = std::max<Index>(0, kernels::ceil_div(distance, std::abs(step)));
+    placement.offset += begin * placement.strides[slice.axis];
+    placement.strides[slice.axis] *= step;
+  }
+  return {Shape(dims), placement};
+}
+
+std::string slices_text(const std::vector<Slice>& slices) {
+  std::string text;
+  for (const Slice& s : slices) text += fmt::format("{}={}:{}:{},", s.axis, s.begin, s.end, s.step);
+  return text;
+}
+
+/// Zeros shaped like the second operand, with the first operand at the slices.
+class Unslice final : public Builtin {
+ public:
+  explicit Unslice(std::vector<Slice> slices)
+      : Builtin("unslice", slices_text(slices), 1), slices_(std::move(slices)) {}
+
+  TensorType infer(const Operands& in) const override { return in[1]; }
+  Kernel prepare(const KernelSetup& setup) const override {
+    return embed_kernel(setup, region_of(setup.out.shape, slices_).placement, 0);
+  }
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return slice(backward.gradient, slices_);
+  }
+
+ private:
+  std::vector<Slice> slices_;
+};
+
+class SliceOp final : public Builtin {
+ public:
+  explicit SliceOp(std::vector<Slice> slices)
+      : Builtin("slice", slices_text(slices)), slices_(std::move(slices)) {}
+
+  TensorType infer(const Operands& in) const override {
+    for (const Slice& slice : slices_) {
+      if (slice.step == 0) fail(Errc::invalid_argument, "a step cannot be 0");
+      if (std::ranges::count(slices_, slice.axis, &Slice::axis) > 1) {
+        fail(Errc::invalid_argument, "axis {} is given twice", slice.axis);
+      }
+    }
+    return {in[0].dtype, region_of(in[0].shape, slices_).shape};
+  }
+  Kernel prepare(const KernelSetup& setup) const override {
+    return extract_kernel(setup, region_of(setup.in[0].shape, slices_).placement);
+  }
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return make<Unslice>({backward.gradient, backward.in[0]}, slices_);
+  }
+
+ private:
+  std::vector<Slice> slices_;
+};
+
+class Pad final : public Builtin {
+ public:
+  Pad(Dims before, Dims after, double value)
+      : Builtin("pad", fmt::format("{};{};{}", listed(before), listed(after), value)),
+        before_(std::move(before)),
+        after_(std::move(after)),
+        value_(value) {}
+
+  TensorType infer(const Operands& in) const override {
+    Dims dims = dims_of(in[0].shape);
+    if (before_.size() != dims.size() || after_.size() != dims.size() ||
+        !Shape(before_).is_known() || !Shape(after_).is_known()) {
+      fail(Errc::invalid_argument, "each axis of {} needs two counts that are not negative", in[0]);
+    }
+    for (std::size_t i = 0; i < dims.size(); ++i) {
+      if (dims[i] != any_dim) dims[i] += before_[i] + after_[i];
+    }
+    return {in[0].dtype, Shape(dims)};
+  }
+  Kernel prepare(const KernelSetup& setup) const override {
+    return embed_kernel(setup, region_of(setup.out.shape, interior()).placement, value_);
+  }
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return slice(backward.gradient, interior());
+  }
+
+ private:
+  std::vector<Slice> interior() const {
+    std::vector<Slice> slices;
+    for (int axis = 0; axis < std::ssize(before_); ++axis) {
+      slices.push_back({.axis = axis, .begin = before_[axis]});
+      if (after_[axis] > 0) slices.back().end = -after_[axis];
+    }
+    return slices;
+  }
+
+  Dims before_;
+  Dims after_;
+  double value_;
+};
+
+/// One part of a concatenation. The operands after the first give the shapes of all the parts.
+class ConcatPart final : public Builtin {
+ public:
+  ConcatPart(int axis, std::size_t part)
+      : Builtin("concat_part", fmt::format("{},{}", axis, part), 1), axis_(axis), part_(part) {}
+
+  TensorType infer(const Operands& in) const override { return in[1 + part_]; }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    Slice slice{.axis = axis_};
+    for (std::size_t i = 0; i < part_; ++i) slice.begin += setup.in[1 + i].shape[axis_];
+    return extract_kernel(setup, region_of(setup.in[0].shape, {slice}).placement);
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    std::vector<Value> parts;
+    for (std::size_t i = 1; i < backward.in.size(); ++i) {
+      parts.push_back(i == 1 + part_ ? backward.gradient : full_like(backward.in[i], 0));
+    }
+    return concat(parts, axis_);
+  }
+
+ private:
+  int axis_;
+  std::size_t part_;
+};
+
+class Concat final : public Builtin {
+ public:
+  explicit Concat(int axis) : Builtin("concat", std::to_string(axis)), axis_(axis) {}
+
+  TensorType infer(const Operands& in) const override {
+    const Shape rest = with_dim(in[0].shape, axis_, any_dim);
+    Index length = 0;
+    for (std::size_t i = 0; i < in.size(); ++i) {
+      if (!in[i].shape.is_compatible(rest)) {
+        fail(Errc::shape_mismatch, "{} and {} may differ only on axis {}", in[0], in[i], axis_);
+      }
+      const Index part = in[i].shape[axis_];
+      length = part == any_dim || length == any_dim ? any_dim : length + part;
+    }
+    return {in.common_dtype(), with_dim(rest, axis_, length)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const Index rows = around(setup.out.shape, axis_, axis_ + 1).outer;
+    std::vector<Index> row_bytes(setup.in.size());
+    for (std::size_t i = 0; i < row_bytes.size(); ++i) row_bytes[i] = setup.in[i].bytes() / rows;
+    const auto copy = [row_bytes, whole = setup.out.bytes() / rows](const KernelCall& call,
+                                                                    Range range) {
+      void* to = advance(call.output_data(), range.begin * whole);
+      for (Index row = range.begin; row < range.end; ++row) {
+        for (std::size_t i = 0; i < row_bytes.size(); to = advance(to, row_bytes[i++])) {
+          std::memcpy(to, advance(call.input_data(i), row * row_bytes[i]), row_bytes[i]);
+        }
+      }
+    };
+    return split(setup, rows, 2 * memory_cost(setup.out.bytes()), copy);
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override {
+    Slice part{.axis = axis_, .end = 0};
+    for (std::size_t i = 0; i <= operand; ++i) {
+      const Index length = backward.in[i].shape()[axis_];
+      if (length == any_dim) {
+        std::vector<Arg> operands{backward.gradient};
+        for (const Value& value : backward.in) operands.emplace_back(value, std::source_location());
+        return make<ConcatPart>(operands, axis_, operand);
+      }
+      part.begin = std::exchange(part.end, part.end + length);
+    }
+    return slice(backward.gradient, {part});
+  }
+
+ private:
+  int axis_;
+};
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+Value slice(const Arg& x, const std::vector<Slice>& slices) {
+  std::vector<Slice> resolved = slices;
+  for (Slice& each : resolved) each.axis = axis_of("slice", x, each.axis);
+  return make<SliceOp>({x}, std::move(resolved));
+}
+
+Value pad(const Arg& x, const std::vector<std::int64_t>& before,
+          const std::vector<std::int64_t>& after, double value) {
+  return make<Pad>({x}, before, after, value);
+}
+
+Value concat(const std::vector<Value>& parts, int axis, std::source_location where) {
+  if (parts.empty()) fail(Errc::invalid_argument, "concat needs at least one part");
+  std::vector<Arg> operands;
+  operands.reserve(parts.size());
+  for (const Value& part : parts) operands.emplace_back(part, where);
+  return make<Concat>(operands, axis_of("concat", operands[0], axis));
+}
+
+}  // namespace troupe

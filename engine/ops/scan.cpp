@@ -1,0 +1,126 @@
+#include <numeric>
+
+#include "engine/ops/builtin.hpp"
+#include "kernels/cpu/indexing.hpp"
+
+// Ops that pass along one axis.
+namespace troupe {
+namespace detail {
+namespace {
+
+class Argmax final : public Builtin {
+ public:
+  explicit Argmax(int axis) : Builtin("argmax", std::to_string(axis)), axis_(axis) {}
+
+  TensorType infer(const Operands& in) const override {
+    if (in[0].shape[axis_] == 0) fail(Errc::shape_mismatch, "axis {} of {} is empty", axis_, in[0]);
+    return {i64, with_dim(in[0].shape, axis_, 1)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const TensorType& x = setup.in[0];
+    return split(setup, setup.out.shape.size(), static_cast<double>(x.shape.size()),
+                 [dtype = x.dtype, shape = around(x.shape, axis_, axis_ + 1)](
+                     const KernelCall& call, Range range) {
+                   kernels::argmax(dtype, call.input_data(0),
+                                   static_cast<Index*>(call.output_data()), shape, range);
+                 });
+  }
+
+ private:
+  int axis_;
+};
+
+class CumulativeSum final : public Builtin {
+ public:
+  CumulativeSum(int axis, bool reverse)
+      : Builtin("cumsum", fmt::format("{},{}", axis, reverse)), axis_(axis), reverse_(reverse) {}
+
+  TensorType infer(const Operands& in) const override {
+    if (in[0].dtype == boolean) refuse_dtype(in[0]);
+    return in[0];
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const kernels::Around shape = around(setup.out.shape, axis_, axis_ + 1);
+    return split(
+        setup, shape.outer, static_cast<double>(setup.out.shape.size()),
+        [shape, dtype = setup.out.dtype, reverse = reverse_](const KernelCall& call, Range range) {
+          const Index first = range.begin * shape.length * shape.inner * size_of(dtype);
+          kernels::cumulative_sum(dtype, advance(call.input_data(0), first),
+                                  advance(call.output_data(), first),
+                                  {range.size(), shape.length, shape.inner}, reverse);
+        });
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return make<CumulativeSum>({backward.gradient}, axis_, !reverse_);
+  }
+
+ private:
+  int axis_;
+  bool reverse_;
+};
+
+/// Along the last axis.
+class Softmax final : public Builtin {
+ public:
+  explicit Softmax(bool logarithm)
+      : Builtin(logarithm ? "log_softmax" : "softmax"), logarithm_(logarithm) {}
+
+  TensorType infer(const Operands& in) const override {
+    require_floating(in[0]);
+    return in[0];
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const Index length = setup.out.shape[-1];
+    const Index rows = setup.out.shape.size() / length;
+    const Index row_bytes = length * size_of(setup.out.dtype);
+    return split(setup, rows, static_cast<double>(rows * (30 + length)),
+                 [=, kernel = arithmetic(setup).softmax, logarithm = logarithm_](
+                     const KernelCall& call, Range range) {
+                   kernel(advance(call.input_data(0), range.begin * row_bytes),
+                          advance(call.output_data(), range.begin * row_bytes), range.size(),
+                          length, logarithm);
+                 });
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    const Value& y = backward.out;
+    const Value& dy = backward.gradient;
+    if (logarithm_) return dy - exp(y) * sum(dy, -1, {.keep_dims = true});
+    return y * (dy - sum(dy * y, -1, {.keep_dims = true}));
+  }
+
+ private:
+  bool logarithm_;
+};
+
+Value softmax_along(const Arg& x, int axis, bool logarithm) {
+  const int resolved = axis_of("softmax", x, axis);
+  if (resolved == x.rank() - 1) return make<Softmax>({x}, logarithm);
+  std::vector<int> swapped(x.rank());
+  std::iota(swapped.begin(), swapped.end(), 0);
+  std::swap(swapped[resolved], swapped.back());
+  return transpose(make<Softmax>({transpose(x, swapped)}, logarithm), swapped);
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+Value argmax(const Arg& x, int axis, ReduceOptions options) {
+  const Value kept = make<Argmax>({x}, axis_of("argmax", x, axis));
+  return options.keep_dims ? kept : squeeze(kept, axis);
+}
+
+Value cumsum(const Arg& x, int axis) {
+  return make<CumulativeSum>({x}, axis_of("cumsum", x, axis), false);
+}
+
+Value softmax(const Arg& x, int axis) { return softmax_along(x, axis, false); }
+Value log_softmax(const Arg& x, int axis) { return softmax_along(x, axis, true); }
+
+}  // namespace troupe

@@ -1,0 +1,139 @@
+#include "engine/ops/strided.hpp"
+
+#include <algorithm>
+
+#include "engine/ops/internal.hpp"
+#include "kernels/cpu/indexing.hpp"
+
+namespace troupe {
+namespace detail {
+
+using CopyWalk = kernels::Walk<2>;
+
+Kernel extract_kernel(const KernelSetup& setup, const Placement& source) {
+  const Shape& shape = setup.out.shape;
+  const CopyWalk walk(shape.dims(), {source.strides, strides(shape)});
+  const DType dtype = setup.out.dtype;
+  const Index first = source.offset * size_of(dtype);
+  const auto copy = [=](const KernelCall& call, Range range) {
+    kernels::copy_strided(dtype, walk, advance(call.input_data(0), first), call.output_data(),
+                          range);
+  };
+  const double cost = memory_cost(setup.out.bytes()) * (std::abs(walk.step(0)) <= 1 ? 2 : 6);
+  return split(setup, shape.size(), cost, copy, element_grain);
+}
+
+Kernel embed_kernel(const KernelSetup& setup, const Placement& target, double background) {
+  const Shape& part = setup.in[0].shape;
+  const Shape& whole = setup.out.shape;
+  const DType dtype = setup.out.dtype;
+  const CopyWalk fill(whole.dims(), {kernels::Strides{}, strides(whole)});
+  const CopyWalk place(part.dims(), {strides(part), target.strides});
+  const Tensor value = Tensor::full({dtype, {}}, background);
+  const Index first = part.size() > 0 ? target.offset * size_of(dtype) : 0;
+  return {.compute =
+              [=, all = whole.size(), some = part.size()](const KernelCall& call) {
+                kernels::copy_strided(dtype, fill, value.bytes().data(), call.output_data(),
+                                      {0, all});
+                kernels::copy_strided(dtype, place, call.input_data(0),
+                                      advance(call.output_data(), first), {0, some});
+              },
+          .cost = 3 * memory_cost(setup.out.bytes())};
+}
+
+namespace {
+
+class Transpose final : public Builtin {
+ public:
+  explicit Transpose(std::vector<int> order)
+      : Builtin("transpose", listed(order)), order_(std::move(order)) {}
+
+  TensorType infer(const Operands& in) const override {
+    std::vector<int> sorted = order_;
+    std::ranges::sort(sorted);
+    if (std::ssize(sorted) != in[0].shape.rank() ||
+        std::ranges::adjacent_find(sorted) != sorted.end()) {
+      fail(Errc::invalid_argument, "the order must name each axis of {} once", in[0]);
+    }
+    Dims dims;
+    for (const int axis : order_) dims.push_back(in[0].shape[axis]);
+    return {in[0].dtype, Shape(dims)};
+  }
+
+  bool is_view(const Operands& in, const TensorType& /*out*/) const override {
+    std::vector<int> moved = order_;
+    std::erase_if(moved, [&](int axis) { return in[0].shape[axis] == 1; });
+    return std::ranges::is_sorted(moved);
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const kernels::Strides from = strides(setup.in[0].shape);
+    Placement source;
+    for (std::size_t i = 0; i < order_.size(); ++i) source.strides[i] = from[order_[i]];
+    return extract_kernel(setup, source);
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    std::vector<int> inverse(order_.size());
+    for (int i = 0; i < std::ssize(order_); ++i) inverse[order_[i]] = i;
+    return transpose(backward.gradient, inverse);
+  }
+
+ private:
+  std::vector<int> order_;
+};
+
+/// To a given shape, or to that of a second operand.
+class Broadcast final : public Builtin {
+ public:
+  explicit Broadcast(const Shape& shape = {})
+      : Builtin("broadcast_to", to_string(shape), 1), shape_(shape) {}
+
+  TensorType infer(const Operands& in) const override {
+    const Shape& from = in[0].shape;
+    const Shape& to = in.size() == 2 ? in[1].shape : shape_;
+    bool fits = from.rank() <= to.rank() && (in.size() == 2 || to.is_known());
+    for (int back = 1; fits && back <= from.rank(); ++back) {
+      fits = from[-back] == 1 || dims_agree(from[-back], to[-back]);
+    }
+    if (!fits) fail(Errc::shape_mismatch, "{} cannot be broadcast to {}", in[0], to);
+    return {in[0].dtype, to};
+  }
+
+  bool is_view(const Operands& in, const TensorType& out) const override {
+    return in[0].shape.size() == out.shape.size();
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return extract_kernel(setup, {broadcast_strides(setup.in[0].shape, setup.out.shape.rank())});
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return sum_like(backward.gradient, backward.in[0]);
+  }
+
+ private:
+  Shape shape_;
+};
+
+}  // namespace
+
+Value broadcast_like(const Arg& x, const Arg& like) { return make<Broadcast>({x, like}); }
+
+}  // namespace detail
+
+using namespace detail;
+
+Value transpose(const Arg& x, const std::vector<int>& order) {
+  std::vector<int> resolved = order;
+  for (int& axis : resolved) axis = axis_of("transpose", x, axis);
+  return make<Transpose>({x}, std::move(resolved));
+}
+
+Value broadcast_to(const Arg& x, const Shape& shape) { return make<Broadcast>({x}, shape); }
+
+Value full_like(const Arg& like, double value) {
+  return broadcast_like(as_value(value, like, like.dtype()), like);
+}
+
+}  // namespace troupe

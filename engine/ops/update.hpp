@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/graph/node.hpp"
+#include "kernels/core/arithmetic.hpp"
+
+namespace troupe::detail {
+
+/// The memory of one update while it commits.
+struct UpdateCall {
+  std::vector<kernels::Transition> targets;
+  std::vector<const void*> operands;
+  std::array<double, 3> constants{};  ///< From `begin`, for `write`.
+};
+
+/// Whatever can fail happens in `begin`, which changes no variable. `write` must not throw, and
+/// its pieces together must write all of every target.
+struct UpdateKernel {
+  std::function<void(UpdateCall&)> begin;
+  std::function<void(const UpdateCall&, std::int64_t piece)> write;
+  std::int64_t pieces = 1;
+  double cost = 0;  ///< As `Kernel::cost`.
+};
+
+/// An op that changes variables, at the end of a run.
+class Update : public Op {
+ public:
+  explicit Update(const std::vector<Variable>& targets);
+
+  const std::vector<const Node*>& targets() const { return targets_; }
+  virtual UpdateKernel prepare_update(const KernelSetup& setup) const = 0;
+  Kernel prepare(const KernelSetup& /*setup*/) const final { return {}; }
+
+ protected:
+  /// Checks that operand `i` could replace target `i`, for each operand. Returns an update's type.
+  TensorType require_operands_fit(const Operands& in) const;
+
+ private:
+  std::vector<const Node*> targets_;
+};
+
+Value add_update(std::shared_ptr<const Update> update, const std::vector<Arg>& operands);
+
+}  // namespace troupe::detail

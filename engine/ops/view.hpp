@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include <troupe/op.hpp>
+
+namespace troupe::detail {
+
+std::shared_ptr<const Op> identity_op();
+bool is_identity(const Op& op);
+
+/// `x` with the run-time shape of `like`.
+Value reshape_like(const Arg& x, const Arg& like);
+
+/// `x`, checked at graph time and at run time to have the shape of `like`.
+Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like);
+
+}  // namespace troupe::detail

@@ -1,0 +1,190 @@
+#include <troupe/autodiff.hpp>
+#include <troupe/init.hpp>
+#include <troupe/optim.hpp>
+
+#include <cmath>
+
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/update.hpp"
+
+namespace troupe::optim {
+namespace {
+
+using namespace detail;
+using kernels::Descent;
+
+struct Formula {
+  Descent descent;  // Without the parts that change with the step.
+  Schedule rate;
+  double weight_decay = 0;
+
+  bool has_first() const {
+    return descent.kind != Descent::Kind::plain && descent.kind != Descent::Kind::rmsprop;
+  }
+  bool has_second() const {
+    return descent.kind == Descent::Kind::rmsprop || descent.kind == Descent::Kind::adam;
+  }
+};
+
+Formula formula_of(const Rule& rule) {
+  using Kind = Descent::Kind;
+  if (const auto* sgd = std::get_if<Sgd>(&rule)) {
+    const Kind with_momentum = sgd->nesterov ? Kind::nesterov : Kind::momentum;
+    return {
+        {.kind = sgd->momentum == 0 ? Kind::plain : with_momentum, .first_decay = sgd->momentum},
+        sgd->rate};
+  }
+  if (const auto* rms = std::get_if<RmsProp>(&rule)) {
+    return {{.kind = Kind::rmsprop, .second_decay = rms->alpha, .epsilon = rms->epsilon},
+            rms->rate};
+  }
+  const auto& adam = std::get<Adam>(rule);
+  return {{.kind = Kind::adam,
+           .first_decay = adam.beta1,
+           .second_decay = adam.beta2,
+           .epsilon = adam.epsilon},
+          adam.rate,
+          adam.weight_decay};
+}
+
+/// Its targets are the parameters, their first moments and their second moments, where the
+/// formula has them, and last the step count.
+class Descend final : public Update {
+ public:
+  Descend(const std::vector<Variable>& targets, Formula formula)
+      : Update(targets), formula_(std::move(formula)) {}
+
+  std::string_view name() const override { return "descend"; }
+  TensorType infer(const Operands& in) const override { return require_operands_fit(in); }
+
+  UpdateKernel prepare_update(const KernelSetup& setup) const override {
+    Index total = 0;
+    for (std::size_t i = 0; i < setup.in.size(); ++i) total += setup.in[i].shape.size();
+    const double cost = 0.6 * static_cast<double>(total);
+    const Index pieces = piece_count(setup, cost, total);
+    return {.begin = [this](UpdateCall& call) { begin(call); },
+            .write =
+                [=, this, isa = setup.context->isa](const UpdateCall& call, Index piece) {
+                  write(call, isa, share(total, pieces, piece, element_grain));
+                  if (piece == 0)
+                    *static_cast<Index*>(call.targets.back().after) = steps_before(call) + 1;
+                },
+            .pieces = pieces,
+            .cost = cost};
+  }
+
+ private:
+  static Index steps_before(const UpdateCall& call) {
+    return *static_cast<const Index*>(call.targets.back().before);
+  }
+
+  void begin(UpdateCall& call) const {
+    const Index step = steps_before(call);
+    const double rate = formula_.rate(step);
+    if (!std::isfinite(rate) || rate < 0) {
+      fail(Errc::invalid_argument, "the learning rate at step {} is {}", step, rate);
+    }
+    const auto bias = [&](double decay) {
+      return formula_.descent.kind == Descent::Kind::adam
+                 ? 1 - std::pow(decay, static_cast<double>(step) + 1)
+                 : 1;
+    };
+    call.constants = {rate / bias(formula_.descent.first_decay), 1 - (rate * formula_.weight_decay),
+                      1 / std::sqrt(bias(formula_.descent.second_decay))};
+  }
+
+  /// `range` numbers the elements of all the parameters, laid end to end.
+  void write(const UpdateCall& call, kernels::Isa isa, Range range) const {
+    Descent descent = formula_.descent;
+    descent.rate = call.constants[0];
+    descent.weight_scale = call.constants[1];
+    descent.root_scale = call.constants[2];
+    const std::size_t count = call.operands.size();
+    for (std::size_t i = 0; i < count && range.end > 0; ++i) {
+      const TensorType& type = targets()[i]->type;
+      const Index size = type.shape.size();
+      if (range.begin < size) {
+        kernels::DescentState state{.weights = call.targets[i]};
+        if (formula_.has_first()) state.first = call.targets[count + i];
+        if (formula_.has_second())
+          state.second = call.targets[((formula_.has_first() ? 2 : 1) * count) + i];
+        kernels::arithmetic(isa, type.dtype)
+            .descend(descent, state, call.operands[i],
+                     {std::max<Index>(range.begin, 0), std::min(range.end, size)});
+      }
+      range = {range.begin - size, range.end - size};
+    }
+  }
+
+  Formula formula_;
+};
+
+void validate(const Formula& formula, const std::vector<Variable>& parameters) {
+  if (parameters.empty()) fail(Errc::invalid_argument, "an optimizer needs at least one parameter");
+  for (const Variable& parameter : parameters) {
+    if (is_floating(parameter.dtype())) continue;
+    fail(Errc::type_mismatch, "the parameter \"{}\" is {}, not floating point", parameter.name(),
+         parameter.type());
+  }
+  for (const double decay : {formula.descent.first_decay, formula.descent.second_decay}) {
+    const bool valid = decay >= 0 && decay < 1;
+    if (!valid)
+      fail(Errc::invalid_argument, "a momentum, alpha or beta of {} is not in [0, 1)", decay);
+  }
+  const bool valid = formula.descent.epsilon >= 0 && formula.weight_decay >= 0;
+  if (!valid) fail(Errc::invalid_argument, "epsilon and weight decay cannot be negative");
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const Graph& scope, std::vector<Variable> parameters, Rule rule)
+    : rule_(std::move(rule)), parameters_(std::move(parameters)) {
+  const Formula formula = formula_of(rule_);
+  validate(formula, parameters_);
+  const auto add_moments = [&](std::string_view name) {
+    for (const Variable& parameter : parameters_) {
+      moments_.push_back(scope.scope(name).variable(parameter.name(), parameter.type(),
+                                                    init::constant(0), {.trainable = false}));
+    }
+  };
+  steps_ = scope.variable("steps", scalar(Index{0}));
+  if (formula.has_first()) add_moments("first_moment");
+  if (formula.has_second()) add_moments("second_moment");
+}
+
+Value Optimizer::apply(const std::vector<Value>& gradients, std::source_location where) const {
+  if (gradients.size() != parameters_.size()) {
+    fail(Errc::invalid_argument, "there are {} gradients for {} parameters", gradients.size(),
+         parameters_.size());
+  }
+  std::vector<Variable> targets = parameters_;
+  targets.insert(targets.end(), moments_.begin(), moments_.end());
+  targets.push_back(steps_);
+  std::vector<Arg> operands;
+  operands.reserve(gradients.size());
+  for (const Value& gradient : gradients) operands.emplace_back(gradient, where);
+  return add_update(std::make_shared<const Descend>(targets, formula_of(rule_)), operands);
+}
+
+Value Optimizer::minimize(const Arg& loss) const {
+  return apply(troupe::gradients(loss, parameters_), loss.where());
+}
+
+Value global_norm(const std::vector<Value>& values) {
+  if (values.empty()) fail(Errc::invalid_argument, "global_norm needs at least one value");
+  Value total = sum(square(values[0]));
+  for (const Value& value : std::span(values).subspan(1)) {
+    total = total + cast(sum(square(value)), total.dtype());
+  }
+  return sqrt(total);
+}
+
+std::vector<Value> clip_by_global_norm(const std::vector<Value>& gradients, double max_norm) {
+  if (!(max_norm > 0)) fail(Errc::invalid_argument, "max_norm is {}, not positive", max_norm);
+  const Value scale = minimum(max_norm / (global_norm(gradients) + 1e-6), 1);
+  std::vector<Value> clipped = gradients;
+  for (Value& gradient : clipped) gradient = gradient * cast(scale, gradient.dtype());
+  return clipped;
+}
+
+}  // namespace troupe::optim

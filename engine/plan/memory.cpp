@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <bitset>
+
+#include "engine/plan/program.hpp"
+
+// Steps run in any order that their dependencies allow, so a buffer can pass to a step only if all
+// of its earlier users are ancestors of that step. Ancestry is tracked over a sliding window of
+// steps, which keeps planning linear: a buffer whose users have left the window is not reused.
+namespace troupe::detail {
+namespace {
+
+constexpr int window = 256;
+
+/// Bit `i` stands for the step `i` places before some step.
+using Earlier = std::bitset<window>;
+
+class Allocator {
+ public:
+  /// A buffer of at least `bytes` for `step`.
+  int take(Index bytes, int step, const Earlier& ancestors) {
+    std::erase_if(free_, [&](const Free& entry) { return step - entry.oldest_user >= window; });
+    auto best = free_.end();
+    for (auto entry = free_.begin(); entry != free_.end(); ++entry) {
+      if (((entry->users << (step - entry->last_user)) & ~ancestors).any()) continue;
+      if (best == free_.end() || misfit(*entry, bytes) <= misfit(*best, bytes)) best = entry;
+    }
+    // A small tensor in a large buffer would keep it from the next large one.
+    if (best == free_.end() || misfit(*best, bytes) > 4) {
+      sizes_.push_back(bytes);
+      return static_cast<int>(sizes_.size()) - 1;
+    }
+    const int buffer = best->buffer;
+    free_.erase(best);
+    sizes_[buffer] = std::max(sizes_[buffer], bytes);
+    return buffer;
+  }
+
+  /// `users` is in order, and ends with the current step.
+  void release(int buffer, std::span<const int> users) {
+    if (users.back() - users.front() >= window) return;
+    Free entry{buffer, users.front(), users.back(), {}};
+    for (const int user : users) entry.users.set(users.back() - user);
+    free_.push_back(entry);
+  }
+
+  const std::vector<Index>& sizes() const { return sizes_; }
+
+ private:
+  struct Free {
+    int buffer;
+    int oldest_user;
+    int last_user;
+    Earlier users;  // Counted back from the last.
+  };
+
+  double misfit(const Free& entry, Index bytes) const {
+    const auto ratio = static_cast<double>(sizes_[entry.buffer]) / static_cast<double>(bytes);
+    return std::max(ratio, 1 / ratio);
+  }
+
+  std::vector<Index> sizes_;
+  std::vector<Free> free_;
+};
+
+}  // namespace
+
+void lay_out_memory(Plan& plan, bool reuse) {
+  std::vector<bool> is_output(plan.slots);
+  for (const Plan::Output& output : plan.outputs) is_output[output.slot] = true;
+  std::vector<bool> kept(plan.slots, !reuse);
+  for (const UpdateStep& update : plan.updates) {
+    for (const int slot : update.inputs) kept[slot] = true;
+  }
+
+  Allocator allocator;
+  std::vector<int> buffers(plan.slots, -1);
+  std::vector<int> writers(plan.slots, -1);
+  std::vector<Earlier> ancestors(window);  // Of the latest steps, in a ring.
+  for (int index = 0; index < std::ssize(plan.steps); ++index) {
+    const Step& step = plan.steps[index];
+    Earlier mine;
+    for (const int slot : step.binding.inputs) {
+      const int writer = writers[slot];
+      if (writer < 0 || index - writer >= window) continue;
+      mine |= Earlier(ancestors[writer % window]).set(0) << (index - writer);
+    }
+    ancestors[index % window] = mine;
+    writers[step.binding.output] = index;
+
+    const auto place = [&](int slot, Index bytes) {
+      buffers[slot] = allocator.take(kernels::round_up(std::max<Index>(bytes, 1), 64), index, mine);
+    };
+    if (!is_output[step.binding.output])
+      place(step.binding.output, step.binding.output_type.bytes());
+    if (step.scratch >= 0) {
+      place(step.scratch, step.lanes * step.lane_scratch_bytes());
+      if (reuse) allocator.release(buffers[step.scratch], std::span(&index, 1));
+    }
+    for (const int slot : step.binding.inputs) {
+      if (buffers[slot] < 0 || kept[slot]) continue;
+      const std::vector<int>& readers = plan.steps[writers[slot]].successors;
+      if (readers.back() != index) continue;
+      allocator.release(buffers[slot], readers);
+      kept[slot] = true;  // A step may read a slot twice.
+    }
+  }
+
+  std::vector<Index> offsets;
+  for (const Index size : allocator.sizes()) {
+    offsets.push_back(plan.arena_bytes);
+    if (__builtin_add_overflow(plan.arena_bytes, size, &plan.arena_bytes)) {
+      fail(Errc::out_of_memory, "the run needs more memory than can be addressed");
+    }
+  }
+  for (int slot = 0; slot < plan.slots; ++slot) {
+    if (buffers[slot] >= 0) plan.temporaries.push_back({slot, offsets[buffers[slot]]});
+  }
+}
+
+}  // namespace troupe::detail

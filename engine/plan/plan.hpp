@@ -1,0 +1,93 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/graph/node.hpp"
+#include "engine/ops/update.hpp"
+#include "kernels/cpu/cpu.hpp"
+
+namespace troupe::detail {
+
+/// One op of a plan.
+struct Step {
+  Kernel kernel;
+  Binding binding;
+  const Node* origin = nullptr;
+  int lanes = 1;     ///< How many threads may work on its pieces at once.
+  int scratch = -1;  ///< The slot of its scratch memory, which has a share for each lane.
+  int dependencies = 0;
+  std::vector<int> successors;
+
+  std::int64_t lane_scratch_bytes() const { return kernels::round_up(kernel.scratch_bytes, 64); }
+};
+
+struct UpdateStep {
+  UpdateKernel kernel;
+  const Node* origin = nullptr;
+  std::vector<int> inputs;
+
+  const std::vector<const Node*>& targets() const {
+    return static_cast<const Update&>(*origin->op).targets();
+  }
+};
+
+/// What to do for one set of feeds, feed shapes and fetches. It is immutable, is shared by all runs
+/// of that kind, and points into its graph, which must outlive it.
+///
+/// Every tensor of a run has a slot: its place in the run's table of addresses.
+struct Plan {
+  struct Constant {
+    int slot;
+    Tensor value;
+  };
+  struct VariableRead {
+    int slot;
+    const Node* node;
+    /// A fetch or an update needs it after the steps are done.
+    bool outlives_steps;
+  };
+  struct Output {
+    int slot;
+    TensorType type;
+  };
+  struct Temporary {
+    int slot;
+    std::int64_t offset;  ///< In the run's arena.
+  };
+  struct Fetch {
+    int slot;  ///< Negative for an update, which yields the store's version.
+    Shape shape;
+  };
+
+  int slots = 0;  ///< The first are the feeds, in order.
+  std::vector<Constant> constants;
+  std::vector<VariableRead> variables;
+  std::vector<Output> outputs;
+  std::vector<Temporary> temporaries;
+  std::int64_t arena_bytes = 0;
+  std::vector<Step> steps;  ///< Each comes after those it depends on.
+  std::vector<UpdateStep> updates;
+  // Of all the updates together.
+  std::int64_t commit_pieces = 0;
+  int commit_lanes = 1;
+  double commit_cost = 0;
+  std::vector<Fetch> fetches;
+};
+
+struct PlanRequest {
+  std::span<const Node* const> feeds;
+  std::span<const Tensor> feed_values;  ///< Only their types are used.
+  std::span<const Node* const> fetches;
+};
+
+struct PlanOptions {
+  kernels::Isa isa = kernels::Isa::baseline;
+  int threads_per_op = 1;
+  /// Folds constants, merges duplicates, fuses ops and reuses buffers.
+  bool optimize = true;
+};
+
+Plan compile(const PlanRequest& request, const PlanOptions& options);
+
+}  // namespace troupe::detail

@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "engine/plan/program.hpp"
+#include "engine/tensor/access.hpp"
+
+namespace troupe::detail {
+namespace {
+
+// Folding must not turn a small constant into a large one that the plan then holds for good.
+constexpr Index folded_bytes_allowance = 64 * Index{1024};
+constexpr Index merged_constant_bytes = 64;
+
+class Specializer {
+ public:
+  explicit Specializer(const PlanOptions& options) : options_(options) {}
+
+  Program run(const PlanRequest& request) {
+    for (std::size_t i = 0; i < request.feeds.size(); ++i)
+      feed(*request.feeds[i], request.feed_values[i]);
+    for (const Node* node : ancestry(request.fetches, request.feeds)) {
+      if (uses_.contains(node)) continue;
+      try {
+        uses_.emplace(node, visit(*node));
+      } catch (...) {
+        throw node->blame(std::current_exception());
+      }
+    }
+    for (const Node* fetch : request.fetches) program_.fetches.push_back(uses_.at(fetch));
+    return std::move(program_);
+  }
+
+ private:
+  void feed(const Node& node, const Tensor& value) {
+    try {
+      const TensorType& type = value.type();
+      if (node.kind == Node::Kind::update) fail(Errc::invalid_argument, "an update cannot be fed");
+      if (type.dtype != node.type.dtype || !type.shape.is_compatible(node.type.shape)) {
+        fail(type.dtype == node.type.dtype ? Errc::shape_mismatch : Errc::type_mismatch,
+             "it is {}, but was fed {}", node.type, type);
+      }
+      const Use use = define({.kind = Node::Kind::input, .origin = &node, .type = type});
+      if (!uses_.emplace(&node, use).second) fail(Errc::invalid_argument, "it is fed twice");
+    } catch (...) {
+      throw node.blame(std::current_exception());
+    }
+  }
+
+  Use visit(const Node& node) {
+    switch (node.kind) {
+      case Node::Kind::input: fail(Errc::invalid_argument, "it is needed, but was not fed");
+      case Node::Kind::constant: return constant(node, node.constant);
+      case Node::Kind::variable:
+        return define({.kind = node.kind, .origin = &node, .type = node.type});
+      default: return visit_op(node);
+    }
+  }
+
+  Use visit_op(const Node& node) {
+    Definition definition{.kind = node.kind, .origin = &node};
+    const std::size_t read = data_operands(*node.op, node.inputs.size());
+    for (const Node* input : node.inputs) {
+      const Use& use = uses_.at(input);
+      definition.operand_types.push_back(use.type);
+      if (definition.reads.size() < read) definition.reads.push_back(use);
+    }
+    const Operands operands(definition.operand_types);
+    const TensorType type = definition.type = node.op->infer(operands);
+    if (!type.shape.is_known() || type.dtype != node.type.dtype ||
+        !type.shape.is_compatible(node.type.shape)) {
+      fail(Errc::shape_mismatch, "its result is {} in the graph, but {} in this run", node.type,
+           type);
+    }
+
+    const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
+    if (builtin == nullptr) return define(std::move(definition));
+    if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
+    if (type.shape.size() == 0) return constant(node, TensorAccess::allocate(type));
+    if (!options_.optimize) return define(std::move(definition));
+    if (is_foldable(definition)) return constant(node, fold(definition));
+    std::string key = fmt::format("{}({})", builtin->name(), builtin->attributes());
+    for (const Use& use : definition.reads) key += fmt::format("#{}", use.slot);
+    for (const TensorType& operand : definition.operand_types) key += to_string(operand);
+    return define_once(std::move(key), std::move(definition));
+  }
+
+  bool is_foldable(const Definition& definition) const {
+    Index allowance = folded_bytes_allowance;
+    for (const Use& use : definition.reads) {
+      if (!program_.definitions[use.slot].constant) return false;
+      allowance += use.type.bytes();
+    }
+    return definition.type.bytes() <= allowance;
+  }
+
+  Tensor fold(const Definition& definition) const {
+    Step step =
+        prepare_step(definition, static_cast<int>(definition.reads.size()), {.isa = options_.isa});
+    Tensor result = TensorAccess::allocate(definition.type);
+    const Tensor scratch = TensorAccess::allocate({u8, {step.kernel.scratch_bytes}});
+    std::vector<void*> addresses;
+    for (int& input : step.binding.inputs) {
+      addresses.push_back(TensorAccess::data(program_.definitions[input].constant));
+      input = static_cast<int>(addresses.size()) - 1;
+    }
+    addresses.push_back(TensorAccess::data(result));
+    const kernels::FlushDenormals as_in_a_run;
+    for (Index piece = 0; piece < step.kernel.pieces; ++piece) {
+      step.kernel.compute({step.binding, addresses.data(), piece, TensorAccess::data(scratch)});
+    }
+    return result;
+  }
+
+  Use constant(const Node& node, const Tensor& value) {
+    Definition definition{
+        .kind = Node::Kind::constant, .origin = &node, .type = value.type(), .constant = value};
+    if (!options_.optimize || value.type().bytes() > merged_constant_bytes)
+      return define(std::move(definition));
+    std::string key = to_string(value.type());
+    for (const std::byte byte : value.bytes()) key += static_cast<char>(byte);
+    return define_once(std::move(key), std::move(definition));
+  }
+
+  Use define(Definition definition) {
+    program_.definitions.push_back(std::move(definition));
+    return {static_cast<int>(program_.definitions.size()) - 1, program_.definitions.back().type};
+  }
+
+  Use define_once(std::string key, Definition definition) {
+    const auto [known, added] = slots_by_key_.emplace(std::move(key), program_.definitions.size());
+    return added ? define(std::move(definition)) : Use{known->second, definition.type};
+  }
+
+  PlanOptions options_;
+  Program program_;
+  std::unordered_map<const Node*, Use> uses_;
+  std::unordered_map<std::string, int> slots_by_key_;
+};
+
+}  // namespace
+
+Program specialize(const PlanRequest& request, const PlanOptions& options) {
+  return Specializer(options).run(request);
+}
+
+void mark_live(Program& program) {
+  std::vector<Definition>& definitions = program.definitions;
+  for (Definition& definition : definitions) definition.live = false;
+  for (const Use& fetch : program.fetches) definitions[fetch.slot].live = true;
+  for (const Definition& definition : std::views::reverse(definitions)) {
+    if (!definition.live) continue;
+    for (const Use& use : definition.reads) definitions[use.slot].live = true;
+  }
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,40 @@
+#include "engine/plan/variable_table.hpp"
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+void require_fit(const Node& variable, const TensorType& type, std::string_view source) {
+  if (type == variable.type) return;
+  const Errc code = type.dtype == variable.type.dtype ? Errc::shape_mismatch : Errc::type_mismatch;
+  throw variable.blame(std::make_exception_ptr(
+      make_error(code, "it is {}, but {} {}", variable.type, source, type)));
+}
+
+}  // namespace
+
+Tensor* VariableTable::find(const Node& variable) {
+  const auto found = values_.find(variable.label);
+  if (found == values_.end()) return nullptr;
+  require_fit(variable, found->second.type(), "the store has that name as");
+  return &found->second;
+}
+
+Tensor& VariableTable::at(const Node& variable) {
+  if (Tensor* value = find(variable)) return *value;
+  return values_.emplace(variable.label, variable.initial_value()).first->second;
+}
+
+void VariableTable::assign(std::span<const Node* const> variables, std::vector<Tensor> values) {
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    find(*variables[i]);
+    if (!values[i]) values[i] = variables[i]->initial_value();
+    require_fit(*variables[i], values[i].type(), "was given");
+  }
+  for (std::size_t i = 0; i < variables.size(); ++i)
+    values_[variables[i]->label] = std::move(values[i]);
+  count_change();
+}
+
+}  // namespace troupe::detail

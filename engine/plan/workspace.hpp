@@ -1,0 +1,68 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/plan/plan.hpp"
+#include "engine/plan/variable_table.hpp"
+
+namespace troupe::detail {
+
+/// The memory of one run of a plan at a time. It knows nothing of threads: an executor calls the
+/// stages below in order, and decides who runs which piece.
+class Workspace {
+ public:
+  explicit Workspace(const Plan& plan);
+
+  /// Takes the feeds. Outputs of the last run that nobody holds any more are used again.
+  void bind_feeds(std::span<Tensor> feeds);
+  /// Holds the variables as they are now, which keeps updates from overwriting them.
+  void bind_variables(VariableTable& table);
+
+  void compute(const Step& step, std::int64_t piece, int lane) const {
+    void* scratch = nullptr;
+    if (step.scratch >= 0) {
+      scratch =
+          static_cast<std::byte*>(addresses_[step.scratch]) + (lane * step.lane_scratch_bytes());
+    }
+    step.kernel.compute({step.binding, addresses_.data(), piece, scratch});
+  }
+  /// An asynchronous step gets copies, since it may outlive the run.
+  std::vector<Tensor> copy_inputs(const Step& step) const;
+  void set_output(const Step& step, const Tensor& value) const;
+
+  /// Lets go of the variables that only the steps needed.
+  void finish_steps();
+
+  // A commit needs the table to itself from `begin_commit` to `finish_commit`. Only the first can
+  // throw, and it changes nothing. A variable that nobody else holds is written in place.
+  void begin_commit(VariableTable& table);
+  void write_commit(std::int64_t piece) const;
+  void finish_commit(VariableTable& table);
+
+  Tensor fetch(std::size_t index) const;
+  /// Lets go of the feeds and the variables, after a run that ended in any way.
+  void release();
+
+  /// The table's version when the variables were bound or, after a commit, the new one.
+  std::int64_t version() const { return version_; }
+
+ private:
+  struct Replacement {
+    Tensor* variable;
+    Tensor value;
+  };
+
+  void hold(int slot, Tensor value);
+
+  const Plan* plan_;
+  Tensor arena_;
+  std::vector<void*> addresses_;
+  std::vector<Tensor> held_;  // By slot.
+  std::size_t feeds_ = 0;
+  std::vector<UpdateCall> update_calls_;
+  std::vector<Replacement> replacements_;
+  std::int64_t version_ = 0;
+};
+
+}  // namespace troupe::detail

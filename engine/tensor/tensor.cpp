@@ -1,0 +1,111 @@
+#include <troupe/tensor.hpp>
+
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
+#include "kernels/cpu/convert.hpp"
+
+namespace troupe {
+namespace detail {
+
+/// Followed by the elements in the same allocation, unless `owner` has them.
+struct TensorData {
+  TensorType type;
+  void* elements = nullptr;
+  Tensor owner;
+  std::atomic<std::int64_t> handles = 1;
+};
+
+void require_dtype(const TensorType& type, DType wanted) {
+  if (type.dtype != wanted) fail(Errc::type_mismatch, "{} cannot be read as {}", type, wanted);
+}
+
+void require_size(const Shape& shape, std::size_t count) {
+  if (shape.size() != static_cast<std::int64_t>(count)) {
+    fail(Errc::shape_mismatch, "the shape {} does not hold exactly {} elements", shape, count);
+  }
+}
+
+Tensor TensorAccess::copy_of(const TensorType& type, const void* elements) {
+  Tensor copy(type);
+  if (type.bytes() > 0) std::memcpy(copy.data(), elements, type.bytes());
+  return copy;
+}
+
+bool TensorAccess::is_exclusive(const Tensor& tensor) noexcept {
+  const TensorData* data = tensor.data_;
+  return data != nullptr && !data->owner && data->handles.load(std::memory_order_acquire) == 1;
+}
+
+}  // namespace detail
+
+using detail::fail;
+using detail::TensorData;
+
+Tensor::Tensor(const TensorType& type) {
+  if (!type.shape.is_known()) fail(Errc::invalid_argument, "a tensor cannot be {}", type);
+  constexpr std::size_t alignment = 64;
+  std::size_t room = type.bytes() + alignment;
+  void* block = ::operator new(sizeof(TensorData) + room, std::nothrow);
+  if (block == nullptr)
+    fail(Errc::out_of_memory, "no memory for {} ({} bytes)", type, type.bytes());
+  void* elements = kernels::advance(block, sizeof(TensorData));
+  data_ = new (block) TensorData{type, std::align(alignment, type.bytes(), elements, room)};
+}
+
+Tensor::Tensor(const Tensor& owner, const Shape& shape, std::int64_t first_element)
+    : data_(new(::operator new(sizeof(TensorData)))
+                TensorData{{owner.dtype(), shape},
+                           kernels::advance(owner.data(), first_element * size_of(owner.dtype())),
+                           owner.data_->owner ? owner.data_->owner : owner}) {}
+
+Tensor::Tensor(const Tensor& other) noexcept : data_(other.data_) {
+  if (data_ != nullptr) data_->handles.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Tensor::release() noexcept {
+  if (data_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    data_->~TensorData();
+    ::operator delete(data_);
+  }
+}
+
+Tensor Tensor::full(const TensorType& type, double value) {
+  return visit_dtype(type.dtype, [&]<class T>(T) {
+    return generate<T>(type.shape,
+                       [=](auto out) { std::ranges::fill(out, kernels::convert<T>(value)); });
+  });
+}
+
+const TensorType& Tensor::type() const {
+  if (data_ == nullptr) fail(Errc::invalid_argument, "the tensor is null");
+  return data_->type;
+}
+
+void* Tensor::data() const { return data_->elements; }
+
+std::span<const std::byte> Tensor::bytes() const {
+  const auto count = static_cast<std::size_t>(type().bytes());
+  return {static_cast<const std::byte*>(data()), count};
+}
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  detail::require_size(shape, size());
+  return shape == this->shape() ? *this : Tensor(*this, shape, 0);
+}
+
+Tensor Tensor::rows(std::int64_t begin, std::int64_t end) const {
+  if (begin < 0 || begin > end || end > shape()[0]) {
+    fail(Errc::invalid_argument, "{} has no rows {} to {}", type(), begin, end);
+  }
+  return {*this, detail::with_dim(shape(), 0, end - begin),
+          begin * detail::around(shape(), 0, 1).inner};
+}
+
+}  // namespace troupe

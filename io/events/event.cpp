@@ -1,0 +1,121 @@
+#include "io/events/event.hpp"
+
+#include <bit>
+#include <protozero/pbf_writer.hpp>
+
+#include "io/files/checks.hpp"
+#include "io/files/file.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using protozero::pbf_writer;
+
+// Field numbers.
+namespace event {
+constexpr int wall_time = 1, step = 2, file_version = 3, graph_def = 4, summary = 5,
+              session_log = 7;
+}
+namespace value {
+constexpr int tag = 1, simple_value = 2, image = 4, histogram = 5, tensor = 8, metadata = 9;
+}
+
+/// TensorBoard renders text as Markdown. Indented, it is a code block and is shown as it is.
+std::string verbatim(std::string_view text) {
+  std::string block = "    ";
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    block += text[i];
+    if (text[i] == '\n' || (text[i] == '\r' && !text.substr(i).starts_with("\r\n")))
+      block += "    ";
+  }
+  return block;
+}
+
+/// Adds a `Summary.Value` to `summary`, and returns its writer.
+pbf_writer add_value(pbf_writer& summary, const std::string& tag) {
+  if (tag.empty() || !is_utf8(tag))
+    fail(Errc::invalid_argument, "a tag must be UTF-8, and not empty");
+  pbf_writer writer(summary, 1);
+  writer.add_string(value::tag, tag);
+  return writer;
+}
+
+void encode(pbf_writer& summary, const ScalarEvent& scalar) {
+  add_value(summary, scalar.tag).add_float(value::simple_value, static_cast<float>(scalar.value));
+}
+
+void encode(pbf_writer& summary, const HistogramEvent& histogram) {
+  std::int64_t non_finite = 0;
+  add_value(summary, histogram.tag)
+      .add_message(value::histogram, encode_histogram(histogram.values, non_finite));
+  if (non_finite > 0)
+    encode(summary, ScalarEvent{histogram.tag + "/non_finite", static_cast<double>(non_finite)});
+}
+
+void encode(pbf_writer& summary, const ImageEvent& image) {
+  add_value(summary, image.tag).add_message(value::image, encode_image(image.pixels));
+}
+
+void encode(pbf_writer& summary, const TextEvent& text) {
+  constexpr int dtype = 1, string_dtype = 7, string_val = 8, plugin_data = 1, plugin_name = 1;
+  if (!is_utf8(text.text)) fail(Errc::invalid_argument, "the text is not UTF-8");
+  pbf_writer writer = add_value(summary, text.tag);
+  {
+    pbf_writer tensor(writer, value::tensor);
+    tensor.add_enum(dtype, string_dtype);
+    tensor.add_bytes(string_val, verbatim(text.text));
+  }
+  pbf_writer metadata(writer, value::metadata);
+  pbf_writer(metadata, plugin_data).add_string(plugin_name, "text");
+}
+
+struct Encoder {
+  pbf_writer& writer;
+
+  void operator()(const VersionEvent& /*version*/) const {
+    writer.add_string(event::file_version, "brain.Event:2");
+  }
+  void operator()(const GraphEvent& graph) const {
+    writer.add_bytes(event::graph_def, encode_graph(graph.graph));
+  }
+  void operator()(const StartEvent& /*start*/) const {
+    constexpr int status = 1, start = 1;
+    pbf_writer(writer, event::session_log).add_enum(status, start);
+  }
+  void operator()(const auto& tagged) const {
+    pbf_writer summary(writer, event::summary);
+    encode(summary, tagged);
+  }
+};
+
+template <class T>
+void append_number(std::string& records, T number) {
+  static_assert(std::endian::native == std::endian::little);
+  records.append(reinterpret_cast<const char*>(&number), sizeof number);
+}
+
+std::uint32_t masked_checksum(Bytes bytes) { return std::rotr(crc32c(bytes), 15) + 0xA282EAD8U; }
+
+}  // namespace
+
+void append_record(std::string& records, const Event& event, std::int64_t step, WallTime time) {
+  constexpr std::size_t largest_text = std::size_t{64} << 20U;
+  if (const auto* text = std::get_if<TextEvent>(&event);
+      text != nullptr && text->text.size() > largest_text) {
+    fail(Errc::invalid_argument, "the text is over the limit of 64 MiB");
+  }
+  std::string payload;
+  pbf_writer writer(payload);
+  writer.add_double(event::wall_time,
+                    std::chrono::duration<double>(time.time_since_epoch()).count());
+  writer.add_int64(event::step, step);
+  std::visit(Encoder{writer}, event);
+
+  const std::uint64_t length = payload.size();
+  append_number(records, length);
+  append_number(records, masked_checksum(std::as_bytes(std::span(&length, 1))));
+  records += payload;
+  append_number(records, masked_checksum(bytes_of(payload)));
+}
+
+}  // namespace troupe::detail

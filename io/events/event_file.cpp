@@ -1,0 +1,82 @@
+#include "io/events/event_file.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace troupe::detail {
+namespace {
+
+constexpr std::string_view prefix = "events.out.tfevents.";
+constexpr std::int64_t counters = 1'000'000;
+
+std::string host_name() {
+  std::array<char, 256> buffer{};
+  ::gethostname(buffer.data(), buffer.size() - 1);
+  std::string name = buffer.data();
+  std::ranges::replace(name, '/', '_');
+  return name;
+}
+
+std::int64_t leading_number(std::string_view text) {
+  std::int64_t number = 0;
+  std::from_chars(text.data(), text.data() + std::min<std::size_t>(text.size(), 10), number);
+  return number;
+}
+
+/// TensorBoard reads a directory's files in order of name, so a new one must sort after `last`,
+/// even if the clock has not moved or has gone back.
+std::string name_after(std::string_view last, std::int64_t seconds) {
+  const auto stem = [writer = fmt::format("{}.{}.", host_name(), ::getpid())](std::int64_t time) {
+    return fmt::format("{}{:010}.{}", prefix, time, writer);
+  };
+  std::int64_t counter = 0;
+  if (!last.empty()) {
+    seconds = std::max(seconds, leading_number(last.substr(prefix.size())));
+    const std::string same = stem(seconds);
+    if (last.starts_with(same)) counter = leading_number(last.substr(same.size())) + 1;
+    if (counter >= counters || fmt::format("{}{:06}", same, counter) <= last) {
+      ++seconds;
+      counter = 0;
+    }
+  }
+  return fmt::format("{}{:06}", stem(seconds), counter);
+}
+
+}  // namespace
+
+File EventFile::create(WallTime now) {
+  make_directories(directory_);
+  std::string last;
+  for (const std::string& name : list_directory(directory_)) {
+    if (name.starts_with(prefix) &&
+        leading_number(std::string_view(name).substr(prefix.size())) > 0) {
+      last = std::max(last, name);
+    }
+  }
+  while (true) {
+    last = name_after(last, std::chrono::system_clock::to_time_t(now));
+    path_ = directory_ / last;
+    if (std::optional<File> file = File::create_new(path_)) {
+      std::string version;
+      append_record(version, VersionEvent{}, 0, now);
+      file->write(bytes_of(version));
+      return std::move(*file);
+    }
+  }
+}
+
+void EventFile::append(std::string_view records, WallTime now) {
+  try {
+    File file = path_.empty() ? create(now) : File::open_to_append(path_);
+    file.write(bytes_of(records));
+    file.close();
+  } catch (...) {
+    path_.clear();
+    throw;
+  }
+}
+
+}  // namespace troupe::detail

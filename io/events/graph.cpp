@@ -1,0 +1,87 @@
+#include <array>
+#include <protozero/pbf_writer.hpp>
+#include <unordered_set>
+
+#include "engine/ops/update.hpp"
+#include "engine/ops/view.hpp"
+#include "engine/tensor/fail.hpp"
+#include "io/events/event.hpp"
+#include "io/files/checks.hpp"
+
+// A graph as TensorFlow's GraphDef, for TensorBoard to draw. Nothing can run it.
+namespace troupe::detail {
+namespace {
+
+using protozero::pbf_writer;
+
+// Field numbers.
+constexpr int graph_node = 1;
+constexpr int node_name = 1, node_op = 2, node_input = 3, node_attribute = 5;
+constexpr int map_key = 1, map_value = 2;
+constexpr int attribute_list = 1, attribute_type = 6, list_shape = 7, shape_dim = 2, dim_size = 1;
+
+// TensorFlow's DataType, in the order of `DType`.
+constexpr std::array data_types{1, 2, 3, 9, 4, 10};
+
+/// TensorBoard draws these three by their TensorFlow names.
+std::string op_name(const Node& node) {
+  if (node.kind == Node::Kind::constant) return "Const";
+  if (node.kind == Node::Kind::input) return "Placeholder";
+  return std::string(node.kind == Node::Kind::variable ? "Variable" : node.kind_name());
+}
+
+void add_attribute(pbf_writer& node, const char* key, const std::string& value) {
+  pbf_writer entry(node, node_attribute);
+  entry.add_string(map_key, key);
+  entry.add_message(map_value, value);
+}
+
+void add_type(pbf_writer& node, const TensorType& type) {
+  std::string dtype;
+  pbf_writer(dtype).add_enum(attribute_type, data_types[static_cast<std::size_t>(type.dtype)]);
+  add_attribute(node, "dtype", dtype);
+
+  std::string shape;
+  std::string shapes;
+  pbf_writer shape_writer(shape);
+  for (const std::int64_t dim : type.shape.dims())
+    pbf_writer(shape_writer, shape_dim).add_int64(dim_size, dim);
+  pbf_writer shapes_writer(shapes);
+  pbf_writer(shapes_writer, attribute_list).add_message(list_shape, shape);
+  add_attribute(node, "_output_shapes", shapes);
+}
+
+}  // namespace
+
+std::string encode_graph(const Graph& graph) {
+  std::string message;
+  pbf_writer writer(message);
+  std::vector<std::string> names(1);  // By id, which starts at 1.
+  std::unordered_set<std::string> taken;
+  for (const Node* node : GraphAccess::data(graph)->nodes()) {
+    if (node->op && node->label.empty() && is_identity(*node->op)) {  // It only changes the scope.
+      names.push_back(names[node->inputs[0]->id]);
+      continue;
+    }
+    std::string name = node->name();
+    if (!is_utf8(name)) fail(Errc::invalid_argument, "a name in the graph is not UTF-8");
+    // In an input's name, these would mean an output number and a control edge.
+    std::ranges::replace_if(name, [](char c) { return c == ':' || c == '^'; }, '_');
+    while (!taken.insert(name).second) name += '_';
+
+    pbf_writer definition(writer, graph_node);
+    definition.add_string(node_name, name);
+    definition.add_string(node_op, op_name(*node));
+    for (const Node* input : node->inputs) definition.add_string(node_input, names[input->id]);
+    if (node->kind == Node::Kind::update) {
+      for (const Node* target : static_cast<const Update&>(*node->op).targets()) {
+        definition.add_string(node_input, names[target->id]);
+      }
+    }
+    add_type(definition, node->type);
+    names.push_back(std::move(name));
+  }
+  return message;
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <troupe/checkpoint.hpp>
+
+#include "io/files/file.hpp"
+
+// A directory of checkpoints, named `step-N.safetensors`.
+namespace troupe::detail {
+
+/// Writes `checkpoint`, and then removes all but the newest `keep` up to it. Files of later steps
+/// are left alone: they may be damaged, and so must not count as kept.
+void save_to_series(const Path& directory, const Checkpoint& checkpoint, int keep);
+
+/// The newest checkpoint that is not damaged, with the errors of newer ones added to `skipped`.
+/// Throws if there are some and all are damaged.
+std::optional<Checkpoint> load_from_series(const Path& directory, std::vector<Error>& skipped);
+
+}  // namespace troupe::detail

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "kernels/core/index.hpp"
+
+namespace troupe::kernels {
+
+inline constexpr std::size_t max_walk_rank = 8;
+using Strides = std::array<Index, max_walk_rank>;
+
+/// Visits an index space in row-major order, tracking where `N` strided arrays stand. Axes that
+/// every array crosses evenly are merged, so that the innermost runs are as long as they can be.
+template <std::size_t N>
+class Walk {
+ public:
+  using Position = std::array<Index, N>;
+
+  Walk(std::span<const Index> dims, const std::array<Strides, N>& strides) {
+    for (std::size_t axis = dims.size(); axis-- > 0;) {
+      if (dims[axis] == 1) continue;
+      Axis next{.length = dims[axis]};
+      for (std::size_t i = 0; i < N; ++i) next.step[i] = strides[i][axis];
+      if (rank_ > 0 && continues(axes_[rank_ - 1], next)) {
+        axes_[rank_ - 1].length *= next.length;
+      } else {
+        axes_[rank_++] = next;
+      }
+    }
+  }
+
+  /// How far array `i` moves from one element of a run to the next.
+  Index step(std::size_t i) const { return axes_[0].step[i]; }
+
+  /// Calls `visit(position, count)` for each run among the elements numbered `range`.
+  template <class Visit>
+  void for_each_run(Range range, Visit visit) const {
+    if (range.size() <= 0) return;
+    Strides at{};
+    Position position{};
+    Index rest = range.begin;
+    for (std::size_t axis = 0; rest > 0; ++axis) {
+      at[axis] = rest % axes_[axis].length;
+      rest /= axes_[axis].length;
+      move(position, axis, at[axis]);
+    }
+    for (Index left = range.size();;) {
+      const Index count = std::min(left, axes_[0].length - at[0]);
+      visit(position, count);
+      left -= count;
+      if (left == 0) return;
+      move(position, 0, -at[0]);
+      at[0] = 0;
+      std::size_t axis = 1;
+      for (; at[axis] + 1 == axes_[axis].length; ++axis) {
+        move(position, axis, -at[axis]);
+        at[axis] = 0;
+      }
+      ++at[axis];
+      move(position, axis, 1);
+    }
+  }
+
+ private:
+  struct Axis {
+    Index length = 1;
+    Position step{};
+  };
+
+  static bool continues(const Axis& inner, const Axis& outer) {
+    for (std::size_t i = 0; i < N; ++i) {
+      if (outer.step[i] != inner.step[i] * inner.length) return false;
+    }
+    return true;
+  }
+
+  void move(Position& position, std::size_t axis, Index count) const {
+    for (std::size_t i = 0; i < N; ++i) position[i] += axes_[axis].step[i] * count;
+  }
+
+  std::array<Axis, max_walk_rank> axes_{};  // Innermost first.
+  std::size_t rank_ = 0;
+};
+
+}  // namespace troupe::kernels

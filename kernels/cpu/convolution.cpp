@@ -1,0 +1,148 @@
+#include "kernels/cpu/convolution.hpp"
+
+#include <cstring>
+
+#include "kernels/core/bytes.hpp"
+
+namespace troupe::kernels {
+namespace {
+
+/// The padded input positions that `outputs` consecutive windows cover.
+Index reach(const Slide& slide, Index outputs) {
+  return ((outputs - 1) * slide.stride) + ((slide.size - 1) * slide.dilation) + 1;
+}
+
+bool stays_inside(const Slide& slide, Index spread) {
+  return spread == 1 && slide.padding == 0 && reach(slide, slide.output) <= slide.input;
+}
+
+/// The inputs that land in `[0, length)` when input `i` goes to `i * spread + shift`.
+Range landing(Index inputs, Index spread, Index shift, Index length) {
+  return {std::max<Index>(0, ceil_div(-shift, spread)),
+          std::min(inputs, ceil_div(length - shift, spread))};
+}
+
+}  // namespace
+
+Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
+                         const ConvolutionShape& shape, Index band_rows)
+    : arithmetic_(&arithmetic),
+      element_bytes_(element_bytes),
+      shape_(shape),
+      band_rows_(band_rows),
+      needs_padding_(!stays_inside(shape.height, shape.spread_height) ||
+                     !stays_inside(shape.width, shape.spread_width)),
+      padded_width_(needs_padding_ ? reach(shape.width, shape.width.output) : shape.width.input) {
+  const auto offset = [&](Index y, Index x) { return ((y * padded_width_) + x) * shape.channels; };
+  for (Index y = 0; y < band_rows; ++y) {
+    for (Index x = 0; x < shape.width.output; ++x) {
+      pixels_.push_back(offset(y * shape.height.stride, x * shape.width.stride));
+    }
+  }
+  const auto tap = [&](const Slide& slide, Index i) {
+    return (shape.mirrored ? slide.size - 1 - i : i) * slide.dilation;
+  };
+  for (Index y = 0; y < shape.height.size; ++y) {
+    for (Index x = 0; x < shape.width.size; ++x) {
+      for (Index channel = 0; channel < shape.channels / shape.groups; ++channel) {
+        taps_.push_back(offset(tap(shape.height, y), tap(shape.width, x)) + channel);
+      }
+    }
+  }
+}
+
+Index Convolution::scratch_bytes() const {
+  if (!needs_padding_) return 0;
+  return reach(shape_.height, band_rows_) * padded_width_ * shape_.channels * element_bytes_;
+}
+
+Range Convolution::rows_of(Index band) const {
+  return {band * band_rows_, std::min((band + 1) * band_rows_, shape_.height.output)};
+}
+
+Index Convolution::output_offset_bytes(Index image, Range rows) const {
+  return ((image * shape_.height.output) + rows.begin) * shape_.width.output * shape_.filters *
+         element_bytes_;
+}
+
+const void* Convolution::padded(const void* input, Index image, Range rows, void* scratch) const {
+  const Slide& height = shape_.height;
+  const Slide& width = shape_.width;
+  const Index pixel = shape_.channels * element_bytes_;
+  const auto input_at = [&](Index y, Index x) {
+    return advance(input, ((((image * height.input) + y) * width.input) + x) * pixel);
+  };
+  if (!needs_padding_) return input_at(rows.begin * height.stride, 0);
+
+  const Index padded_height = reach(height, rows.size());
+  std::memset(scratch, 0, padded_height * padded_width_ * pixel);
+  const Index shift = height.padding - (rows.begin * height.stride);
+  const Range ys = landing(height.input, shape_.spread_height, shift, padded_height);
+  const Range xs = landing(width.input, shape_.spread_width, width.padding, padded_width_);
+  const Index together = shape_.spread_width == 1 ? xs.size() : 1;
+  for (Index y = ys.begin; y < ys.end; ++y) {
+    const Index row = (((y * shape_.spread_height) + shift) * padded_width_) + width.padding;
+    for (Index x = xs.begin; x < xs.end; x += together) {
+      std::memcpy(advance(scratch, (row + (x * shape_.spread_width)) * pixel), input_at(y, x),
+                  together * pixel);
+    }
+  }
+  return scratch;
+}
+
+void Convolution::convolve(const void* input, const void* filter, void* output,
+                           const Epilogue& epilogue, Index image, Index band, void* scratch) const {
+  const Range rows = rows_of(band);
+  const void* patches = padded(input, image, rows, scratch);
+  const Index first_output = output_offset_bytes(image, rows);
+  const Index filters = shape_.filters / shape_.groups;
+  for (Index group = 0; group < shape_.groups; ++group) {
+    const Index column = group * filters * element_bytes_;
+    arithmetic_->multiply(
+        {.rows = rows.size() * shape_.width.output,
+         .columns = filters,
+         .depth = patch_size(),
+         .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
+         .a_rows = {.table = pixels_.data()},
+         .a_depth = {.table = taps_.data()},
+         .b = advance(filter, column),
+         .b_depth_stride = shape_.filters,
+         .c = advance(output, first_output + column),
+         .c_row_stride = shape_.filters,
+         .bias = epilogue.bias != nullptr ? advance(epilogue.bias, column) : nullptr,
+         .relu = epilogue.relu,
+         .gate =
+             epilogue.gate != nullptr ? advance(epilogue.gate, first_output + column) : nullptr});
+  }
+}
+
+void Convolution::filter_gradient(const void* input, const void* output_gradient, void* result,
+                                  Range images, Range taps, void* scratch) const {
+  const Index row_bytes = shape_.filters * element_bytes_;
+  void* const first_row = advance(result, taps.begin * row_bytes);
+  std::memset(first_row, 0, taps.size() * row_bytes);
+  const Index filters = shape_.filters / shape_.groups;
+  for (Index image = images.begin; image < images.end; ++image) {
+    for (Index band = 0; band < bands(); ++band) {
+      const Range rows = rows_of(band);
+      const void* patches = padded(input, image, rows, scratch);
+      for (Index group = 0; group < shape_.groups; ++group) {
+        const Index column = group * filters * element_bytes_;
+        arithmetic_->multiply(
+            {.rows = taps.size(),
+             .columns = filters,
+             .depth = rows.size() * shape_.width.output,
+             .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
+             .a_rows = {.table = taps_.data() + taps.begin},
+             .a_depth = {.table = pixels_.data()},
+             .b = advance(output_gradient, output_offset_bytes(image, rows) + column),
+             .b_depth_stride = shape_.filters,
+             .c = advance(first_row, column),
+             .c_row_stride = shape_.filters,
+             .accumulate = true});
+      }
+    }
+  }
+}
+
+}  // namespace troupe::kernels

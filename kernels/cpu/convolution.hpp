@@ -1,0 +1,66 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/core/arithmetic.hpp"
+
+namespace troupe::kernels {
+
+/// A convolution of channels-last images with a filter `[height, width, channels / groups,
+/// filters]`.
+struct ConvolutionShape {
+  Slide height;
+  Slide width;
+  Index channels = 0;
+  Index filters = 0;
+  Index groups = 1;
+  // An input's gradient is a convolution too: of the output's gradient, with its pixels spread
+  // apart by the stride, and with the filter mirrored.
+  Index spread_height = 1;
+  Index spread_width = 1;
+  bool mirrored = false;
+};
+
+/// What to do to each output while it is still in a register: see `Product`.
+struct Epilogue {
+  const void* bias = nullptr;
+  bool relu = false;
+  const void* gate = nullptr;
+};
+
+/// Runs a convolution as products over the patches of a padded image, which are never copied out.
+/// It works on bands of output rows, so the padded copy stays in cache.
+class Convolution {
+ public:
+  Convolution(const Arithmetic& arithmetic, Index element_bytes, const ConvolutionShape& shape,
+              Index band_rows);
+
+  Index bands() const { return ceil_div(shape_.height.output, band_rows_); }
+  /// The length of a patch, and so the rows of the filter seen as a matrix.
+  Index patch_size() const { return static_cast<Index>(taps_.size()); }
+  Index scratch_bytes() const;
+
+  /// Writes one band of one image of `output`.
+  void convolve(const void* input, const void* filter, void* output, const Epilogue& epilogue,
+                Index image, Index band, void* scratch) const;
+
+  /// Writes rows `taps` of the filter's gradient, summed over `images`.
+  void filter_gradient(const void* input, const void* output_gradient, void* result, Range images,
+                       Range taps, void* scratch) const;
+
+ private:
+  Range rows_of(Index band) const;
+  Index output_offset_bytes(Index image, Range rows) const;
+  const void* padded(const void* input, Index image, Range rows, void* scratch) const;
+
+  const Arithmetic* arithmetic_;
+  Index element_bytes_;
+  ConvolutionShape shape_;
+  Index band_rows_;
+  bool needs_padding_;
+  Index padded_width_;
+  std::vector<Index> pixels_;  // Where each patch of a band starts.
+  std::vector<Index> taps_;    // Where each element lies within a patch.
+};
+
+}  // namespace troupe::kernels

@@ -1,0 +1,69 @@
+#include "kernels/cpu/cpu.hpp"
+
+#include "kernels/cpu/integer.hpp"
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+// The only global symbols of the builds of real/: see kernels/CMakeLists.txt.
+extern "C" {
+const troupe::kernels::Arithmetic* troupe_kernels_f64_baseline();
+const troupe::kernels::Arithmetic* troupe_kernels_f32_baseline();
+const troupe::kernels::Arithmetic* troupe_kernels_f32_avx2();
+const troupe::kernels::Arithmetic* troupe_kernels_f32_avx512();
+}
+
+namespace troupe::kernels {
+
+std::string_view to_string(Isa isa) {
+  switch (isa) {
+    case Isa::avx512: return "avx512";
+    case Isa::avx2: return "avx2";
+    case Isa::baseline: break;
+  }
+  return "baseline";
+}
+
+std::optional<Isa> parse_isa(std::string_view name) {
+  for (const Isa isa : {Isa::baseline, Isa::avx2, Isa::avx512}) {
+    if (name == to_string(isa)) return isa;
+  }
+  return std::nullopt;
+}
+
+const Arithmetic& arithmetic([[maybe_unused]] Isa isa, DType dtype) {
+  if (dtype == f64) return *troupe_kernels_f64_baseline();
+  if (dtype != f32) return integer_arithmetic(dtype);
+#ifdef __x86_64__
+  if (isa == Isa::avx512) return *troupe_kernels_f32_avx512();
+  if (isa == Isa::avx2) return *troupe_kernels_f32_avx2();
+#endif
+  return *troupe_kernels_f32_baseline();
+}
+
+#ifdef __x86_64__
+
+Isa widest_isa() {
+  __builtin_cpu_init();  // A host may get here from a static initialiser.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::baseline;
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+  return avx512 ? Isa::avx512 : Isa::avx2;
+}
+
+FlushDenormals::FlushDenormals() : previous_(_mm_getcsr()) {
+  _mm_setcsr(previous_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+}
+
+FlushDenormals::~FlushDenormals() { _mm_setcsr(previous_); }
+
+#else
+
+Isa widest_isa() { return Isa::baseline; }
+FlushDenormals::FlushDenormals() = default;
+FlushDenormals::~FlushDenormals() = default;
+
+#endif
+
+}  // namespace troupe::kernels

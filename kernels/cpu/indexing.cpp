@@ -1,0 +1,112 @@
+#include "kernels/cpu/indexing.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cpu/integer.hpp"
+
+namespace troupe::kernels {
+namespace {
+
+Index checked(const Lookup& lookup, Index index) {
+  const Index length = lookup.source.length;
+  if (index >= length || index < (lookup.allow_negative ? -length : 0)) {
+    throw std::out_of_range("index " + std::to_string(index) + " is outside an axis of length " +
+                            std::to_string(length));
+  }
+  return index < 0 ? index + length : index;
+}
+
+/// Calls `visit(source offset, result offset, count)` for each run that a lookup moves.
+template <class Visit>
+void for_each_picked(const Lookup& lookup, const Index* indices, Range rows, Visit visit) {
+  const Index inner = lookup.source.inner;
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const Index base = row / lookup.count * lookup.source.length;
+    if (!lookup.per_element) {
+      visit((base + checked(lookup, indices[row % lookup.count])) * inner, row * inner, inner);
+      continue;
+    }
+    for (Index i = 0; i < inner; ++i) {
+      const Index at = (row * inner) + i;
+      visit(((base + checked(lookup, indices[at])) * inner) + i, at, 1);
+    }
+  }
+}
+
+}  // namespace
+
+void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range) {
+  visit_dtype(dtype, [&]<class T>(T) {
+    const Index from_step = walk.step(0);
+    const Index to_step = walk.step(1);
+    walk.for_each_run(range, [=](Walk<2>::Position at, Index count) {
+      const T* source = static_cast<const T*>(from) + at[0];
+      T* target = static_cast<T*>(to) + at[1];
+      if (to_step == 1 && from_step == 1) {
+        std::copy_n(source, count, target);
+      } else if (to_step == 1 && from_step == 0) {
+        std::fill_n(target, count, *source);
+      } else {
+        for (Index i = 0; i < count; ++i) target[i * to_step] = source[i * from_step];
+      }
+    });
+  });
+}
+
+void gather(const Lookup& lookup, const void* source, const Index* indices, void* result,
+            Range rows) {
+  visit_dtype(lookup.dtype, [&]<class T>(T) {
+    for_each_picked(lookup, indices, rows, [=](Index from, Index to, Index count) {
+      std::copy_n(static_cast<const T*>(source) + from, count, static_cast<T*>(result) + to);
+    });
+  });
+}
+
+void scatter_add(const Lookup& lookup, const void* result, const Index* indices, void* source) {
+  visit_dtype(lookup.dtype, [&]<class T>(T zero) {
+    const Around shape = lookup.source;
+    T* sums = static_cast<T*>(source);
+    std::fill_n(sums, shape.outer * shape.length * shape.inner, zero);
+    const Range rows{0, shape.outer * lookup.count};
+    for_each_picked(lookup, indices, rows, [=](Index to, Index from, Index count) {
+      const T* terms = static_cast<const T*>(result) + from;
+      for (Index i = 0; i < count; ++i) sums[to + i] = wrapping_add(sums[to + i], terms[i]);
+    });
+  });
+}
+
+void argmax(DType dtype, const void* x, Index* y, Around shape, Range range) {
+  visit_dtype(dtype, [&]<class T>(T) {
+    for (Index at = range.begin; at < range.end; ++at) {
+      const T* line = static_cast<const T*>(x) + (at / shape.inner * shape.length * shape.inner) +
+                      (at % shape.inner);
+      Index best = 0;
+      for (Index i = 1; i < shape.length && !std::isnan(line[best * shape.inner]); ++i) {
+        const T value = line[i * shape.inner];
+        if (value > line[best * shape.inner] || std::isnan(value)) best = i;
+      }
+      y[at] = best;
+    }
+  });
+}
+
+void cumulative_sum(DType dtype, const void* x, void* y, Around shape, bool reverse) {
+  visit_dtype(dtype, [&]<class T>(T) {
+    const Index step = reverse ? -shape.inner : shape.inner;
+    for (Index outer = 0; outer < shape.outer; ++outer) {
+      Index at = ((outer * shape.length) + (reverse ? shape.length - 1 : 0)) * shape.inner;
+      for (Index i = 0; i < shape.length; ++i, at += step) {
+        const T* from = static_cast<const T*>(x) + at;
+        T* to = static_cast<T*>(y) + at;
+        for (Index j = 0; j < shape.inner; ++j) {
+          to[j] = i == 0 ? from[j] : wrapping_add(to[j - step], from[j]);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace troupe::kernels

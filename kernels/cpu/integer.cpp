@@ -1,0 +1,131 @@
+#include "kernels/cpu/integer.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+namespace troupe::kernels {
+namespace {
+
+template <class T>
+struct Integer {
+  using Wide = std::uint64_t;
+
+  static T sub(T a, T b) { return static_cast<T>(static_cast<Wide>(a) - static_cast<Wide>(b)); }
+  static T mul(T a, T b) { return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b)); }
+  static T maximum(T a, T b) { return std::max(a, b); }
+  static T minimum(T a, T b) { return std::min(a, b); }
+  static T neg(T x) { return sub(0, x); }
+  static T abs(T x) { return x > 0 ? x : (std::signed_integral<T> ? neg(x) : x); }
+  static T sign(T x) { return x == 0 ? x : static_cast<T>(x > 0 ? 1 : -1); }
+  static T square(T x) { return mul(x, x); }
+  static T relu(T x) { return maximum(x, 0); }
+
+  static T div(T a, T b) {
+    if (b == 0) throw std::domain_error("integer division by zero");
+    // The lowest value divided by -1 traps.
+    return std::signed_integral<T> && b == static_cast<T>(-1) ? neg(a) : static_cast<T>(a / b);
+  }
+
+  template <auto Function>
+  static void map(const void* x, void* y, Index count) {
+    std::transform(static_cast<const T*>(x), static_cast<const T*>(x) + count, static_cast<T*>(y),
+                   Function);
+  }
+
+  template <auto Function>
+  static void zip(Run a, Run b, void* y, Index count) {
+    for (Index i = 0; i < count; ++i) {
+      static_cast<T*>(y)[i] = Function(static_cast<const T*>(a.data)[a.repeats ? 0 : i],
+                                       static_cast<const T*>(b.data)[b.repeats ? 0 : i]);
+    }
+  }
+
+  template <auto Function, T Identity>
+  static void fold(const void* x, void* y, Around shape, Index columns) {
+    for (Index outer = 0; outer < shape.outer; ++outer) {
+      T* out = static_cast<T*>(y) + (outer * shape.inner);
+      std::fill_n(out, columns, Identity);
+      for (Index i = 0; i < shape.length; ++i) {
+        const T* row = static_cast<const T*>(x) + (((outer * shape.length) + i) * shape.inner);
+        std::transform(out, out + columns, row, out, Function);
+      }
+    }
+  }
+
+  static UnaryKernel unary(Unary kind) {
+    switch (kind) {
+      case Unary::neg: return map<neg>;
+      case Unary::abs: return map<abs>;
+      case Unary::sign: return map<sign>;
+      case Unary::square: return map<square>;
+      case Unary::relu: return map<relu>;
+      default: return nullptr;
+    }
+  }
+
+  static BinaryKernel binary(Binary kind) {
+    switch (kind) {
+      case Binary::add: return zip<wrapping_add<T>>;
+      case Binary::sub: return zip<sub>;
+      case Binary::mul: return zip<mul>;
+      case Binary::div: return zip<div>;
+      case Binary::maximum: return zip<maximum>;
+      case Binary::minimum: return zip<minimum>;
+      default: return nullptr;
+    }
+  }
+
+  static ReduceKernel reduce(Reducer kind) {
+    if (kind == Reducer::max) return fold<maximum, std::numeric_limits<T>::lowest()>;
+    if (kind == Reducer::min) return fold<minimum, std::numeric_limits<T>::max()>;
+    return fold<wrapping_add<T>, 0>;
+  }
+
+  static void multiply(const Product& product) {
+    const auto at = [](Offsets offsets, Index i) {
+      return offsets.table != nullptr ? offsets.table[i] : i * offsets.stride;
+    };
+    for (Index i = 0; i < product.rows; ++i) {
+      T* c = static_cast<T*>(product.c) + (i * product.c_row_stride);
+      if (!product.accumulate) std::fill_n(c, product.columns, 0);
+      for (Index k = 0; k < product.depth; ++k) {
+        const T a =
+            static_cast<const T*>(product.a)[at(product.a_rows, i) + at(product.a_depth, k)];
+        const T* b = static_cast<const T*>(product.b) + (k * product.b_depth_stride);
+        for (Index j = 0; j < product.columns; ++j) {
+          c[j] = wrapping_add(c[j], mul(a, b[j * product.b_column_stride]));
+        }
+      }
+    }
+  }
+
+  static constexpr Arithmetic table{
+      .unary = unary, .binary = binary, .reduce = reduce, .multiply = multiply};
+};
+
+using Byte = Integer<std::uint8_t>;
+
+constexpr Arithmetic boolean_table{
+    .unary = [](Unary) -> UnaryKernel { return nullptr; },
+    .binary =
+        [](Binary kind) {
+          return kind == Binary::maximum || kind == Binary::minimum ? Byte::binary(kind) : nullptr;
+        },
+    .reduce = [](Reducer kind) -> ReduceKernel {
+      if (kind == Reducer::min) return Byte::fold<Byte::minimum, 1>;
+      return kind == Reducer::max ? Byte::reduce(kind) : nullptr;
+    }};
+
+}  // namespace
+
+const Arithmetic& integer_arithmetic(DType dtype) {
+  switch (dtype) {
+    case i32: return Integer<std::int32_t>::table;
+    case i64: return Integer<std::int64_t>::table;
+    case u8: return Byte::table;
+    default: return boolean_table;
+  }
+}
+
+}  // namespace troupe::kernels

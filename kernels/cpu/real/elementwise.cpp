@@ -1,0 +1,101 @@
+#include "kernels/cpu/real/math.hpp"
+#include "kernels/cpu/real/real.hpp"
+
+namespace troupe::kernels::real {
+namespace {
+
+Vec neg(Vec x) { return -x; }
+Vec sign(Vec x) { return x > 0 ? splat(1) : (x < 0 ? splat(-1) : x); }
+Vec square(Vec x) { return x * x; }
+Vec rsqrt(Vec x) { return 1 / sqrt(x); }
+Vec reciprocal(Vec x) { return 1 / x; }
+Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
+Vec softplus(Vec x) { return relu(x) + log1p(exp(-abs(x))); }
+Vec sub(Vec a, Vec b) { return a - b; }
+Vec mul(Vec a, Vec b) { return a * b; }
+Vec div(Vec a, Vec b) { return a / b; }
+
+// The C library, for its many special cases of sign, zero and infinity.
+Vec pow(Vec a, Vec b) {
+  for (Index i = 0; i < lanes; ++i) a[i] = std::pow(a[i], b[i]);
+  return a;
+}
+
+template <auto Function>
+void map(const void* x, void* y, Index size) {
+  for_each_vector(size, [=](Index at, Index count) {
+    store(reals(y) + at, Function(load(reals(x) + at, count)), count);
+  });
+}
+
+template <auto Function>
+void zip(Run a, Run b, void* y, Index size) {
+  const Real* left = reals(a.data);
+  const Real* right = reals(b.data);
+  if (size == 1) {  // Scalar graphs would otherwise wait on masked stores and loads.
+    *reals(y) = Function(splat(*left), splat(*right))[0];
+    return;
+  }
+  const auto loop = [=](auto first, auto second) {
+    for_each_vector(size, [=](Index at, Index count) {
+      store(reals(y) + at, Function(first(at, count), second(at, count)), count);
+    });
+  };
+  const auto moving = [](const Real* data) {
+    return [data](Index at, Index count) { return load(data + at, count); };
+  };
+  const auto fixed = [](const Real* data) {
+    return [value = splat(*data)](Index, Index) { return value; };
+  };
+  if (a.repeats && b.repeats) {
+    loop(fixed(left), fixed(right));
+  } else if (a.repeats) {
+    loop(fixed(left), moving(right));
+  } else if (b.repeats) {
+    loop(moving(left), fixed(right));
+  } else {
+    loop(moving(left), moving(right));
+  }
+}
+
+}  // namespace
+
+UnaryKernel unary(Unary kind) {
+  switch (kind) {
+    case Unary::neg: return map<neg>;
+    case Unary::abs: return map<abs>;
+    case Unary::sign: return map<sign>;
+    case Unary::square: return map<square>;
+    case Unary::relu: return map<relu>;
+    case Unary::exp: return map<exp>;
+    case Unary::expm1: return map<expm1>;
+    case Unary::log: return map<log>;
+    case Unary::log1p: return map<log1p>;
+    case Unary::sqrt: return map<sqrt>;
+    case Unary::rsqrt: return map<rsqrt>;
+    case Unary::reciprocal: return map<reciprocal>;
+    case Unary::sin: return map<sin>;
+    case Unary::cos: return map<cos>;
+    case Unary::tanh: return map<tanh>;
+    case Unary::sigmoid: return map<sigmoid>;
+    case Unary::erf: return map<erf>;
+    case Unary::softplus: return map<softplus>;
+  }
+  return nullptr;
+}
+
+BinaryKernel binary(Binary kind) {
+  switch (kind) {
+    case Binary::add: return zip<add>;
+    case Binary::sub: return zip<sub>;
+    case Binary::mul: return zip<mul>;
+    case Binary::div: return zip<div>;
+    case Binary::maximum: return zip<maximum>;
+    case Binary::minimum: return zip<minimum>;
+    case Binary::pow: return zip<pow>;
+    case Binary::relu_gate: return zip<relu_gate>;
+  }
+  return nullptr;
+}
+
+}  // namespace troupe::kernels::real

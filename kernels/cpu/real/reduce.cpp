@@ -1,0 +1,99 @@
+#include <array>
+
+#include "kernels/cpu/real/math.hpp"
+#include "kernels/cpu/real/real.hpp"
+
+namespace troupe::kernels::real {
+namespace {
+
+// Longer inputs are halved, so that rounding error grows with the logarithm of the length.
+constexpr Index leaf_length = 64;
+constexpr Index column_block = 128;
+
+/// Combines `read(offset, count)` over `[begin, end)`, lane by lane.
+template <auto Combine, class Read>
+Vec fold_run(Index begin, Index end, Real identity, const Read& read) {
+  if (end - begin > leaf_length * lanes) {
+    const Index middle = begin + round_up((end - begin) / 2, lanes);
+    return Combine(fold_run<Combine>(begin, middle, identity, read),
+                   fold_run<Combine>(middle, end, identity, read));
+  }
+  Vec total = splat(identity);
+  for_each_vector(end - begin, [&](Index at, Index count) {
+    const Vec next = Combine(total, read(begin + at, count));
+    total = count == lanes ? next : (first_lanes(count) ? next : total);
+  });
+  return total;
+}
+
+template <auto Combine>
+Vec fold_row(const Real* x, Index length, Real identity) {
+  const auto read = [x](Index at, Index count) { return load(x + at, count); };
+  return across<Combine>(fold_run<Combine>(0, length, identity, read));
+}
+
+template <auto Combine>
+void fold_columns(const Real* x, Real* y, Index length, Index stride, Index columns,
+                  Real identity) {
+  if (length <= leaf_length) {
+    for_each_vector(columns, [=](Index at, Index count) {
+      Vec total = splat(identity);
+      for (Index i = 0; i < length; ++i) total = Combine(total, load(x + (i * stride) + at, count));
+      store(y + at, total, count);
+    });
+    return;
+  }
+  const Index half = length / 2;
+  std::array<Real, column_block> rest;
+  fold_columns<Combine>(x, y, half, stride, columns, identity);
+  fold_columns<Combine>(x + (half * stride), rest.data(), length - half, stride, columns, identity);
+  for_each_vector(columns, [&](Index at, Index count) {
+    store(y + at, Combine(load(y + at, count), load(rest.data() + at, count)), count);
+  });
+}
+
+template <auto Combine, int IdentitySign>
+void fold(const void* x, void* y, Around shape, Index columns) {
+  constexpr Real identity = IdentitySign == 0 ? 0 : (IdentitySign > 0 ? infinity : -infinity);
+  for (Index outer = 0; outer < shape.outer; ++outer) {
+    const Real* from = reals(x) + (outer * shape.length * shape.inner);
+    Real* to = reals(y) + (outer * shape.inner);
+    if (shape.inner == 1) {
+      *to = fold_row<Combine>(from, shape.length, identity)[0];
+      continue;
+    }
+    for (Index at = 0; at < columns; at += column_block) {
+      fold_columns<Combine>(from + at, to + at, shape.length, shape.inner,
+                            std::min(column_block, columns - at), identity);
+    }
+  }
+}
+
+}  // namespace
+
+ReduceKernel reduce(Reducer kind) {
+  if (kind == Reducer::max) return fold<maximum, -1>;
+  if (kind == Reducer::min) return fold<minimum, 1>;
+  return fold<add, 0>;
+}
+
+void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
+  for (Index row = 0; row < rows; ++row) {
+    const Real* from = reals(x) + (row * length);
+    Real* to = reals(y) + (row * length);
+    const Vec top = fold_row<maximum>(from, length, -infinity);
+    const Vec total = across<add>(fold_run<add>(0, length, 0, [=](Index at, Index count) {
+      const Vec weight = exp(load(from + at, count) - top);
+      if (!logarithm) store(to + at, weight, count);
+      return weight;
+    }));
+    const Vec normaliser = logarithm ? log(total) : 1 / total;
+    for_each_vector(length, [=](Index at, Index count) {
+      const Vec result = logarithm ? (load(from + at, count) - top) - normaliser
+                                   : load(to + at, count) * normaliser;
+      store(to + at, result, count);
+    });
+  }
+}
+
+}  // namespace troupe::kernels::real

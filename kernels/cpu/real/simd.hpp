@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "kernels/core/arithmetic.hpp"
+
+// Everything in this folder is compiled once for each floating-point type and instruction set.
+// It may have no static initialiser, which would run on CPUs that lack the instructions.
+namespace troupe::kernels::real {
+
+using Real = TROUPE_REAL;
+
+#if defined(__AVX512F__)
+inline constexpr Index vector_bytes = 64;
+#elif defined(__AVX2__)
+inline constexpr Index vector_bytes = 32;
+#else
+inline constexpr Index vector_bytes = 16;
+#endif
+
+using Vec [[gnu::vector_size(vector_bytes)]] = Real;
+using Mask = decltype(Vec{} < Vec{});
+inline constexpr Index lanes = vector_bytes / Index{sizeof(Real)};
+inline constexpr Real infinity = std::numeric_limits<Real>::infinity();
+
+inline const Real* reals(const void* data) { return static_cast<const Real*>(data); }
+inline Real* reals(void* data) { return static_cast<Real*>(data); }
+
+inline Vec splat(Real value) { return value - Vec{}; }
+
+inline Vec load(const Real* from) {
+  Vec value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+inline void store(Real* to, Vec value) { std::memcpy(to, &value, sizeof value); }
+
+/// True in the first `count` lanes.
+inline Mask first_lanes(Index count) {
+  Vec numbers{};
+  for (Index i = 0; i < lanes; ++i) numbers[i] = static_cast<Real>(i);
+  return numbers < static_cast<Real>(count);
+}
+
+/// Loads up to `count` elements and touches no memory past them. Other lanes are zero.
+inline Vec load(const Real* from, Index count) {
+  if (count >= lanes) return load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(first_lanes(count)));
+#else
+  Vec value{};
+  for (Index i = 0; i < count; ++i) value[i] = from[i];
+  return value;
+#endif
+}
+
+inline void store(Real* to, Vec value, Index count) {
+  if (count >= lanes) {
+    store(to, value);
+    return;
+  }
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), value);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(first_lanes(count)), value);
+#else
+  for (Index i = 0; i < count; ++i) to[i] = value[i];
+#endif
+}
+
+/// Calls `body(offset, count)` over `[0, size)`. `count` is the constant `lanes` in all but the
+/// last call, so the tail runs the same vector arithmetic as the rest and gives the same bits.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_vector(Index size, Body body) {
+  Index at = 0;
+  for (; at + lanes <= size; at += lanes) body(at, lanes);
+  if (at < size) body(at, size - at);
+}
+
+// NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
+inline Mask is_nan(Vec x) { return x != x; }
+// NOLINTEND(misc-redundant-expression)
+
+// A NaN in either operand gives NaN.
+inline Vec maximum(Vec a, Vec b) { return is_nan(a) ? a : (a > b ? a : b); }
+inline Vec minimum(Vec a, Vec b) { return is_nan(a) ? a : (a < b ? a : b); }
+inline Vec relu(Vec x) { return x < 0 ? Vec{} : x; }
+inline Vec relu_gate(Vec x, Vec gate) { return gate > 0 ? x : Vec{}; }
+inline Vec add(Vec a, Vec b) { return a + b; }
+
+/// `a * b + c`, fused where the CPU can. Spelled out so that every tile rounds the same way.
+inline Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return (a * b) + c;
+#endif
+}
+
+/// Correctly rounded, where Eigen's is an approximation.
+inline Vec sqrt(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#else
+  for (Index i = 0; i < lanes; ++i) x[i] = std::sqrt(x[i]);
+  return x;
+#endif
+}
+
+/// Combines all lanes of `x`, as a tree, leaving the result in every lane.
+template <auto Combine>
+inline Vec across(Vec x) {
+#pragma GCC unroll 4
+  for (Index distance = lanes / 2; distance > 0; distance /= 2) {
+    Vec partner{};
+#pragma GCC unroll 16
+    for (Index i = 0; i < lanes; ++i) partner[i] = x[i ^ distance];
+    x = Combine(x, partner);
+  }
+  return x;
+}
+
+}  // namespace troupe::kernels::real
