@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(troupe VERSION 0.1.0 DESCRIPTION "An asynchronous tensor engine" LANGUAGES CXX)
 
-option(TROUPE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -47,7 +47,12 @@ add_subdirectory(engine)
 add_subdirectory(io)
 add_subdirectory(actors)
 
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(tests/bench)
+endif()
 if(TROUPE_BUILD_TESTS)
   enable_testing()
+  set(TROUPE_TEST_ENVIRONMENT TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -1,2 +1,64 @@
-add_executable(troupe-bench bench/main.cpp)
-target_link_libraries(troupe-bench PRIVATE troupe_classifier troupe_warnings fmt::fmt)
+find_package(GTest 1.12 REQUIRED CONFIG)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
+include(GoogleTest)
+
+# Optimising the tests would take longer than running them.
+add_library(troupe_test_options INTERFACE)
+target_compile_options(troupe_test_options INTERFACE $<$<CONFIG:Release>:-O0>)
+target_link_libraries(troupe_test_options INTERFACE troupe_build_options fmt::fmt GTest::gmock)
+
+add_library(troupe_test_support STATIC
+  support/errors.cpp support/events.cpp support/files.cpp support/process.cpp support/tensors.cpp)
+target_compile_definitions(troupe_test_support PRIVATE
+  TROUPE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(troupe_test_support
+  PUBLIC troupe_io troupe_test_options PRIVATE Boost::headers ZLIB::ZLIB)
+
+function(troupe_add_tests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 60
+    ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
+endfunction()
+
+troupe_add_tests(troupe-test-engine
+  kernels/arithmetic_test.cpp
+  engine/autodiff_test.cpp engine/graph_test.cpp engine/image_ops_test.cpp engine/nn_test.cpp
+  engine/ops_test.cpp engine/optim_test.cpp engine/plan_test.cpp engine/random_test.cpp
+  engine/tensor_test.cpp
+  io/checkpoint_test.cpp io/events_test.cpp io/idx_test.cpp)
+target_link_libraries(troupe-test-engine PRIVATE PNG::PNG)
+target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
+
+troupe_add_tests(troupe-test-actors
+  actors/batches_test.cpp actors/budget_test.cpp actors/checkpoint_directory_test.cpp
+  actors/custom_op_test.cpp actors/queue_test.cpp actors/random_graph_test.cpp
+  actors/reference_ops_test.cpp actors/reference_training_test.cpp actors/runtime_test.cpp
+  actors/session_limits_test.cpp actors/session_test.cpp actors/summary_test.cpp
+  actors/supervisor_test.cpp actors/threads_test.cpp actors/variables_test.cpp
+  cli/info_test.cpp cli/train_input_test.cpp cli/train_test.cpp)
+target_link_libraries(troupe-test-actors PRIVATE troupe::troupe nlohmann_json::nlohmann_json)
+target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
+target_precompile_headers(troupe-test-actors PRIVATE
+  <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
+add_dependencies(troupe-test-actors troupe)
+
+# The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.
+find_program(QEMU_PROGRAM qemu-x86_64)
+if(QEMU_PROGRAM AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64" AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  foreach(pair IN ITEMS "Nehalem;baseline" "Haswell;avx2")
+    list(GET pair 0 cpu)
+    list(GET pair 1 isa)
+    add_test(NAME OlderCpu.${cpu}GetsItsKernels
+      COMMAND ${QEMU_PROGRAM} -cpu ${cpu} $<TARGET_FILE:troupe> info --json)
+    set_tests_properties(OlderCpu.${cpu}GetsItsKernels PROPERTIES
+      PASS_REGULAR_EXPRESSION "\"isa\":\"${isa}\"" ENVIRONMENT TROUPE_ISA=avx512)
+    add_test(NAME OlderCpu.${cpu}MatchesTheReference
+      COMMAND ${QEMU_PROGRAM} -cpu ${cpu} $<TARGET_FILE:troupe-test-actors>
+              --gtest_filter=*Reference*/${isa})
+    set_tests_properties(OlderCpu.${cpu}MatchesTheReference PROPERTIES
+      FAIL_REGULAR_EXPRESSION "SKIPPED|Running 0 tests")
+  endforeach()
+endif()

@@ -50,11 +50,15 @@ Crew::Crew(Runtime& runtime, const Graph& graph, const Classifier& classifier, i
   update_ = optimizer.apply(totals);
 }
 
-void Crew::start(const Supervisor& team, const SummaryWriter& logs, std::int64_t first_step) {
+void Crew::mark_start(const SummaryWriter& logs, std::int64_t first_step) const {
+  for (std::size_t i = 0; i < desks_.size(); ++i)
+    logs.run("workers/w" + std::to_string(i)).mark_start(first_step);
+}
+
+void Crew::start(const Supervisor& team, const SummaryWriter& logs) {
   for (std::size_t i = 0; i < desks_.size(); ++i) {
     const std::string name = "w" + std::to_string(i);
     const SummaryWriter log = logs.run("workers/" + name);
-    log.mark_start(first_step);
     team.start(name, [this, i, log](const Worker&) { return work(desks_[i], log); });
   }
 }

@@ -19,7 +19,8 @@ class Crew {
   Crew(Runtime& runtime, const Graph& graph, const Classifier& classifier, int workers, bool async);
 
   /// The crew must outlive them. Each logs its own loss to its own run.
-  void start(const Supervisor& team, const SummaryWriter& logs, std::int64_t first_step);
+  void start(const Supervisor& team, const SummaryWriter& logs);
+  void mark_start(const SummaryWriter& logs, std::int64_t first_step) const;
 
   /// Trains on one batch of (features, labels). With `async`, workers may still be at it after.
   Task<> train(Record batch, std::int64_t step);

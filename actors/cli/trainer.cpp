@@ -69,6 +69,7 @@ void Trainer::log_start() {
                   runtime_.threads(), runtime_.isa(), state_.seed);
   const std::int64_t first_step = state_.step + 1;
   logs_.mark_start(first_step);
+  crew_.mark_start(logs_, first_step);
   logs_.graph(graph_);
   logs_.text("settings", settings, first_step);
   if (const Tensor sheet = contact_sheet(data_.train.features))
@@ -85,7 +86,7 @@ TrainResult Trainer::run(const std::atomic<int>& stop) {
                                        .epochs = options_.epochs,
                                        .seed = state_.seed,
                                        .start = state_.position});
-  crew_.start(team, logs_, state_.step + 1);
+  crew_.start(team, logs_);
   const auto coordinator = [&](Worker /*self*/) -> Task<> {
     struct StopTeam {
       const Supervisor& team;

@@ -36,6 +36,10 @@ void announce_acquire(void* /*address*/) {}
 constexpr std::size_t library_turn = 32;
 constexpr std::size_t user_turn = 1;
 
+/// Making a system or an actor leaves the system's logger in a thread-local variable of CAF's, and
+/// a system's destructor waits until no thread has it. A system here can end on any thread.
+void release_logger() { caf::logger::set_current_actor_system(nullptr); }
+
 /// Actors set their timers on troupe's `Clock`, so CAF's stays empty. The base is not thread-safe,
 /// and CAF calls this one function of it whenever an actor ends.
 struct UnusedClock final : caf::detail::simple_actor_clock {
@@ -101,6 +105,7 @@ class CafActor final : public caf::event_based_actor {
 struct ActorSystem::Parts {
   explicit Parts(Scheduler& host) : scheduler(host), system(config) {
     system.await_actors_before_shutdown(false);
+    release_logger();
   }
 
   Scheduler& scheduler;
@@ -120,7 +125,9 @@ class Mailbox::Turn final : public Job {
       : scheduler_(parts.scheduler),
         handle_(parts.system.spawn<CafActor, caf::hidden + caf::lazy_init>()),
         actor_(static_cast<CafActor&>(*caf::actor_cast<caf::abstract_actor*>(handle_))),
-        unit_(parts.system) {}
+        unit_(parts.system) {
+    release_logger();
+  }
 
   void post(ActionPtr action, Owner& owner) {
     auto element =

@@ -13,6 +13,7 @@ Task<> WorkerActor::live(const WorkerBody* body, Worker self) {
 void WorkerActor::on(Begin& message) {
   const std::shared_ptr<WorkerActor> self = shared(*this);
   auto ended = [self, reply = std::move(message.reply)](std::exception_ptr error) mutable {
+    self->cancellation_.slot().clear();  // It holds the executor, and so this actor.
     reply.answer(std::move(error), {});
   };
   asio::co_spawn(asio::any_io_executor(EndpointExecutor(self)), live(message.body, Worker(self)),

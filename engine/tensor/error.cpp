@@ -4,6 +4,8 @@
 
 #include <new>
 
+#include "kernels/core/bad_operand.hpp"
+
 namespace troupe {
 
 struct Error::Data {
@@ -62,6 +64,9 @@ Error Error::blame(std::string subject, std::exception_ptr cause, std::source_lo
   } catch (const Error& error) {
     data.code = error.code();
     data.message = error.data_->text_without_code();
+  } catch (const kernels::BadOperand& error) {
+    data.code = Errc::invalid_argument;
+    data.message = error.what();
   } catch (const std::bad_alloc&) {
     data.code = Errc::out_of_memory;
     data.message = "an allocation failed";

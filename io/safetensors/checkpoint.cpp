@@ -71,15 +71,17 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
 Checkpoint read_checkpoint(const std::filesystem::path& path) {
   Safetensors file = read_safetensors(path);
   const std::int64_t version = number(path, file.metadata, version_key);
+  // Every format has this checksum, so a damaged version is not taken for a later one.
+  if (const std::string expected = header_checksum(file);
+      file.metadata[header_checksum_key] != expected) {
+    bad_file(path, "its header does not match its checksum");
+  }
   if (version > format_version) {
     fail(Errc::invalid_argument,
          "{}: it has format {}, and this troupe reads up to {}. Upgrade troupe", path.string(),
          version, format_version);
   }
-  if (const std::string expected = header_checksum(file);
-      file.metadata[header_checksum_key] != expected) {
-    bad_file(path, "its header does not match its checksum");
-  }
+
   for (const auto& [name, tensor] : file.tensors) {
     if (file.metadata[checksum_key(name)] != checksum(tensor)) {
       bad_file(path, "the tensor \"{}\" does not match its checksum", name);

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
 #include <string>
 
 #include "kernels/cpu/integer.hpp"
+
+#include "kernels/core/bad_operand.hpp"
 
 namespace troupe::kernels {
 namespace {
@@ -13,8 +14,8 @@ namespace {
 Index checked(const Lookup& lookup, Index index) {
   const Index length = lookup.source.length;
   if (index >= length || index < (lookup.allow_negative ? -length : 0)) {
-    throw std::out_of_range("index " + std::to_string(index) + " is outside an axis of length " +
-                            std::to_string(length));
+    throw BadOperand("index " + std::to_string(index) + " is outside an axis of length " +
+                     std::to_string(length));
   }
   return index < 0 ? index + length : index;
 }

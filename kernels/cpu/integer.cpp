@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <stdexcept>
+
+#include "kernels/core/bad_operand.hpp"
 
 namespace troupe::kernels {
 namespace {
@@ -22,7 +23,7 @@ struct Integer {
   static T relu(T x) { return maximum(x, 0); }
 
   static T div(T a, T b) {
-    if (b == 0) throw std::domain_error("integer division by zero");
+    if (b == 0) throw BadOperand("integer division by zero");
     // The lowest value divided by -1 traps.
     return std::signed_integral<T> && b == static_cast<T>(-1) ? neg(a) : static_cast<T>(a / b);
   }

@@ -3,9 +3,11 @@
 #include <memory>
 #include <utility>
 
+#include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/associated_cancellation_slot.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/async_result.hpp>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/execution.hpp>
 #include <boost/asio/execution_context.hpp>
 #include <boost/asio/executor_work_guard.hpp>
@@ -54,6 +56,13 @@ class EndpointExecutor {
   std::shared_ptr<Endpoint> endpoint_;
 };
 
+/// Posting to any other kind, such as the executor of `use_future`, would start Asio's global pool
+/// of two threads for each CPU of the machine.
+template <class Executor>
+concept HasOwnThreads =
+    std::same_as<Executor, EndpointExecutor> || std::same_as<Executor, asio::any_io_executor> ||
+    requires(const Executor& executor) { executor.running_in_this_thread(); };
+
 template <class T, class Handler>
 class HandlerCompletion final : public Completion<T> {
  public:
@@ -66,8 +75,8 @@ class HandlerCompletion final : public Completion<T> {
     endpoint_->close_request();
     // The handler may run, and free this object, before `post` has returned.
     const auto work = work_;
-    asio::post(work.get_executor(), [self = std::unique_ptr<HandlerCompletion>(this),
-                                     error = std::move(error), value = std::move(value)]() mutable {
+    auto call = [self = std::unique_ptr<HandlerCompletion>(this), error = std::move(error),
+                 value = std::move(value)]() mutable {
       Handler handler = std::move(self->handler_);
       asio::get_associated_cancellation_slot(handler).clear();
       self.reset();
@@ -76,7 +85,14 @@ class HandlerCompletion final : public Completion<T> {
       } else {
         std::move(handler)(std::move(error), std::move(value));
       }
-    });
+    };
+    if constexpr (HasOwnThreads<decltype(work.get_executor())>) {
+      asio::post(work.get_executor(), std::move(call));
+    } else {
+      EndpointExecutor(endpoint_).execute([work, call = std::move(call)]() mutable {
+        asio::dispatch(work.get_executor(), std::move(call));
+      });
+    }
   }
 
  private:

@@ -1,0 +1,22 @@
+# Each example is also a test, run in the build tree. `output` is what it must print, if anything.
+function(troupe_add_example name source output)
+  add_executable(example-${name} ${source})
+  target_link_libraries(example-${name} PRIVATE troupe::troupe troupe_warnings)
+  target_compile_options(example-${name} PRIVATE -O0)
+  add_test(NAME Example.${name} COMMAND example-${name})
+  set_tests_properties(Example.${name} PROPERTIES TIMEOUT 60 ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
+  if(output)
+    set_tests_properties(Example.${name} PROPERTIES PASS_REGULAR_EXPRESSION "^${output}\n$")
+  endif()
+endfunction()
+
+troupe_add_example(dot dot.cpp "")
+troupe_add_example(custom_op custom_op.cpp "softsign\\(3\\) = 0.75, slope 0.0625")
+troupe_add_example(regression regression.cpp "slope 2, intercept -1")
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT docs.cpp
+  COMMAND ${CMAKE_COMMAND} "-DPAGES=${pages}" -DOUTPUT=docs.cpp
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_docs.cmake
+  DEPENDS ${pages} extract_docs.cmake VERBATIM)
+troupe_add_example(docs docs.cpp "")

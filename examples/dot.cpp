@@ -1,0 +1,28 @@
+// Four supervised workers share one session, and each logs to its own run in runs/dot.
+#include <troupe/troupe.hpp>
+using namespace troupe;
+
+int main() {
+  Runtime runtime;  // As many threads as this process was granted.
+  Graph graph;
+  const Value x = graph.input("x", f32, {3});
+  const Value y = graph.input("y", f32, {3});
+  const Value dot = sum(x * y);
+
+  Session session(runtime, graph);
+  SummaryWriter logs(runtime, "runs/dot");
+  logs.graph(graph);
+
+  Supervisor team(runtime, {.strategy = Strategy::one_for_one});
+  for (const auto* name : {"w0", "w1", "w2", "w3"}) {
+    team.start(name, [&](Worker self) -> Task<> {
+      SummaryWriter log = logs.run(self.name());
+      const Feeds feeds{{x, tensor({1.F, -2.F, 3.F})}, {y, tensor({-1.F, 2.F, -3.F})}};
+      for (int step = 0; step < 10; ++step) {
+        const Tensor result = co_await session.async_run(feeds, dot);
+        co_await log.async_scalar("dot_product", result.item<float>(), step);  // -14
+      }
+    });
+  }
+  team.join();  // Rethrows a failure that restarts could not cure. Logs are flushed.
+}

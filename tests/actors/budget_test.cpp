@@ -1,0 +1,91 @@
+#include "actors/runtime/budget.hpp"
+
+#include "tests/support/errors.hpp"
+#include "tests/support/files.hpp"
+
+namespace troupe::test {
+namespace {
+
+class Budget : public testing::Test {
+ protected:
+  void mount_v2(const std::string& group, const std::string& root = "/") const {
+    scratch.write("proc/self/cgroup", "0::" + group + "\n");
+    scratch.write("proc/self/mountinfo",
+                  "22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n35 22 0:30 " + root +
+                      " /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw\n");
+  }
+
+  void mount_v1(const std::string& quota) const {
+    scratch.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/job\n");
+    scratch.write("proc/self/mountinfo",
+                  "40 22 0:35 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n");
+    scratch.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", quota + "\n");
+    scratch.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  }
+
+  std::string budget(int requested = 0) {
+    const auto [threads, source] = detail::thread_budget(requested, machine);
+    return std::to_string(threads) + " from " + source;
+  }
+
+  Scratch scratch;
+  std::map<std::string, std::string> environment;
+  detail::Machine machine{64, scratch.path(),
+                          [this](const char* name) { return environment[name]; }};
+};
+
+TEST_F(Budget, AnAncestorsQuotaCounts) {
+  mount_v2("/slice/job");
+  scratch.write("sys/fs/cgroup/slice/cpu.max", "200000 100000\n");
+  scratch.write("sys/fs/cgroup/slice/job/cpu.max", "max 100000\n");
+  EXPECT_EQ(budget(), "2 from cgroup v2");
+}
+
+TEST_F(Budget, AV1QuotaOfMinusOneIsNoLimit) {
+  mount_v1("-1");
+  EXPECT_EQ(budget(), "64 from affinity");
+  mount_v1("250000");
+  EXPECT_EQ(budget(), "3 from cgroup v1");
+}
+
+TEST_F(Budget, HalfACpuIsOneThread) {
+  mount_v2("/");
+  scratch.write("sys/fs/cgroup/cpu.max", "50000 100000\n");
+  EXPECT_EQ(budget(), "1 from cgroup v2");
+}
+
+TEST_F(Budget, AContainersMountMayStartAtItsOwnGroup) {
+  mount_v2("/docker/abc", "/docker/abc");
+  scratch.write("sys/fs/cgroup/cpu.max", "400000 100000\n");
+  EXPECT_EQ(budget(), "4 from cgroup v2");
+}
+
+TEST_F(Budget, EachBatchSystemsGrantCounts) {
+  for (const std::string name :
+       {"SLURM_CPUS_PER_TASK", "PBS_NUM_PPN", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC"}) {
+    environment = {{name, "1"}};
+    EXPECT_EQ(budget(), "1 from " + name);
+  }
+}
+
+TEST_F(Budget, TheAffinityMaskBeatsALargerOrMeaninglessGrant) {
+  machine.cpus = 3;
+  environment = {{"PBS_NUM_PPN", "16"}, {"NCPUS", "all"}};
+  EXPECT_EQ(budget(), "3 from affinity");
+}
+
+TEST_F(Budget, AnOptionOrTheVariableOverridesIt) {
+  environment = {{"PBS_NUM_PPN", "1"}, {"TROUPE_THREADS", "100"}};
+  EXPECT_EQ(budget(), "100 from TROUPE_THREADS");
+  EXPECT_EQ(budget(7), "7 from option");
+}
+
+TEST_F(Budget, BadSettingsAreNamed) {
+  EXPECT_FAILS(Errc::invalid_argument, "-1", budget(-1));
+  environment = {{"TROUPE_THREADS", "2x"}, {"TROUPE_ISA", "neon"}};
+  EXPECT_FAILS(Errc::invalid_argument, "TROUPE_THREADS", budget());
+  EXPECT_FAILS(Errc::invalid_argument, "TROUPE_ISA", detail::choose_isa(machine));
+}
+
+}  // namespace
+}  // namespace troupe::test

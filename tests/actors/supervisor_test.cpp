@@ -1,0 +1,138 @@
+#include "tests/support/actors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::ElementsAre;
+
+class Supervision : public InVirtualTime {
+ protected:
+  /// Notes its start as "+name" and its end as "-name". In its first `failures` lives it throws
+  /// after a second; in the others it waits to be stopped.
+  WorkerBody noted(int failures = 0) {
+    return [this, failures](Worker self) -> Task<> {
+      history.push_back("+" + self.name());
+      const std::shared_ptr<void> at_end(nullptr,
+                                         [&](void*) { history.push_back("-" + self.name()); });
+      co_await self.async_sleep(self.restarts() < failures ? 1s : std::chrono::nanoseconds::max());
+      throw std::range_error("step 17 went wrong");
+    };
+  }
+
+  /// What happens when the middle one of three workers fails once.
+  std::vector<std::string> after_one_failure(Strategy strategy) {
+    const Supervisor team(runtime, {.strategy = strategy});
+    team.start("a", noted());
+    team.start("b", noted(1));
+    team.start("c", noted());
+    host->run_until_idle();
+    history.clear();
+    host->advance(1min);
+    EXPECT_EQ(team.restarts(), 1);
+    return history;
+  }
+
+  std::vector<std::string> history;
+};
+
+TEST_F(Supervision, TheStrategySaysWhoRestarts) {
+  EXPECT_THAT(after_one_failure(Strategy::one_for_one), ElementsAre("-b", "+b"));
+  EXPECT_THAT(after_one_failure(Strategy::rest_for_one), ElementsAre("-b", "-c", "+b", "+c"));
+  EXPECT_THAT(after_one_failure(Strategy::one_for_all),
+              ElementsAre("-b", "-c", "-a", "+a", "+b", "+c"));
+}
+
+TEST_F(Supervision, TheKindSaysWhen) {
+  const auto lives = [&](Restart restart, bool throws) {
+    int count = 0;
+    const Supervisor team(runtime, {.max_restarts = 1});
+    team.start("w",
+               [&](Worker /*self*/) -> Task<> {
+                 ++count;
+                 if (throws) throw std::range_error("broken");
+                 co_return;
+               },
+               {restart});
+    const bool join_fails = thrown_by([&] { team.join(); }) != nullptr;
+    EXPECT_EQ(join_fails, throws || restart == Restart::permanent);
+    return count;
+  };
+  EXPECT_EQ(lives(Restart::permanent, false), 2);
+  EXPECT_EQ(lives(Restart::permanent, true), 2);
+  EXPECT_EQ(lives(Restart::transient, false), 1);
+  EXPECT_EQ(lives(Restart::transient, true), 2);
+  EXPECT_EQ(lives(Restart::temporary, false), 1);
+  EXPECT_EQ(lives(Restart::temporary, true), 1);
+}
+
+TEST_F(Supervision, TooManyRestartsStopEveryoneAndReportTheOriginalError) {
+  const Supervisor team(runtime,
+                        {.max_restarts = 3, .backoff = 100ms, .max_backoff = 300ms, .name = "rl"});
+  team.start("healthy", noted());
+  team.start("broken", noted(100));
+  try {
+    team.join();
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_STREQ(error.what(), "failed: worker \"rl/broken\": step 17 went wrong");
+    EXPECT_THROW(std::rethrow_exception(error.cause()), std::range_error);
+  }
+  EXPECT_EQ(team.restarts(), 3);
+  EXPECT_EQ(host->elapsed(), 4s + 100ms + 200ms + 300ms);
+  EXPECT_EQ(history.back(), "-healthy");
+  EXPECT_FAILS(Errc::closed, "rl/late", team.start("late", noted()));
+}
+
+TEST_F(Supervision, RestartsOutsideThePeriodDoNotCount) {
+  const Supervisor team(runtime, {.max_restarts = 1, .period = 500ms});
+  team.start("w", noted(10));
+  host->advance(1min);
+  EXPECT_EQ(team.restarts(), 10);
+  EXPECT_EQ(history.back(), "+w");
+}
+
+TEST_F(Supervision, StoppingGoesInReverseOrderAndIsNoFailure) {
+  const Supervisor team(runtime);
+  for (const char* name : {"a", "b", "c"}) team.start(name, noted());
+  host->run_until_idle();
+  EXPECT_FAILS(Errc::already_exists, "team/a", team.start("a", noted()));
+  team.request_stop();
+  team.join();
+  EXPECT_THAT(history, ElementsAre("+a", "+b", "+c", "-c", "-b", "-a"));
+}
+
+TEST_F(Supervision, AStopDuringABackoffRestartsNothing) {
+  const Supervisor team(runtime, {.backoff = 1s});
+  team.start("w", noted(1));
+  host->advance(1500ms);
+  team.request_stop();
+  team.join();
+  host->advance(1min);
+  EXPECT_THAT(history, ElementsAre("+w", "-w"));
+}
+
+TEST_F(Supervision, DroppingItStopsItsWorkersAndFreesTheirCaptures) {
+  auto capture = std::make_shared<int>();
+  const std::weak_ptr<int> watched = capture;
+  {
+    const Supervisor team(runtime);
+    team.start("w", [capture = std::move(capture)](Worker self) -> Task<> {
+      co_await self.async_sleep(1h);
+    });
+    host->run_until_idle();
+    EXPECT_FALSE(watched.expired());
+  }
+  EXPECT_TRUE(watched.expired());
+  EXPECT_EQ(host->elapsed(), 0s);
+}
+
+TEST_F(Supervision, DestroyingTheRuntimeStopsEveryWorker) {
+  const Supervisor team(runtime);
+  team.start("w", noted());
+  host->run_until_idle();
+  destroy_runtime();
+  EXPECT_THAT(history, ElementsAre("+w", "-w"));
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,97 @@
+#include <gmock/gmock.h>
+
+#include <troupe/autodiff.hpp>
+#include <troupe/ops.hpp>
+
+#include "tests/support/errors.hpp"
+#include "tests/support/ops.hpp"
+#include "tests/support/tensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::ElementsAre;
+
+Tensor central_differences(const Value& y, const Value& x, const Tensor& at) {
+  constexpr double step = 1e-6;
+  std::vector<double> slopes(at.size());
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    const auto moved = [&](double by) {
+      std::vector<double> point = as_doubles(at);
+      point[i] += by;
+      return evaluate(y, {{x, from_doubles(point, at.type())}}).item<double>();
+    };
+    slopes[i] = (moved(step) - moved(-step)) / (2 * step);
+  }
+  return from_doubles(slopes, at.type());
+}
+
+TEST(Gradients, OfGradientsMatchFiniteDifferences) {
+  std::mt19937 random(3);
+  const Graph graph;
+  const Value x = graph.input("x", f64, {any_dim, 3});
+  const Tensor at = random_tensor(random, {f64, {3, 3}}, 0.2, 1.5);
+  const Value row = sum(x, 0);
+  const Value centred = x - 0.8;
+  const Value classes = graph.constant(tensor({2, 0, 2}));
+  // clang-format off
+  const std::vector<Value> results{
+      -x, abs(centred), square(x), relu(centred), exp(x), expm1(x), log(x), log1p(x), sqrt(x),
+      rsqrt(x), reciprocal(x), sin(x), cos(x), tanh(x), erf(x), sigmoid(x), softplus(x), silu(x),
+      leaky_relu(centred), elu(centred), gelu(x), gelu_tanh(x), clip(x, 0.5, 1.2), x + row, x - row,
+      x * row, x / row, pow(x, 3), pow(row, x), maximum(x, row / 3), minimum(x, row / 3),
+      where(less(x, 1), x * x, row), matmul(x, x), matmul(x, x, {true, false}),
+      matmul(x, x, {false, true}), matmul(row, x), mean(x, 1), max(x, 0), variance(x, 1),
+      logsumexp(x, 1), cumsum(x, 0), softmax(x, 0), log_softmax(x), cross_entropy(x, classes),
+      sigmoid_cross_entropy(x, square(x)), huber_loss(x, -x, 2), layer_norm(x, row, row),
+      batch_norm(x, row, row, row, row, {.training = true}).output, transpose(x, {1, 0}),
+      concat({x, square(x)}, 0), slice(x, {{.begin = 1}}), pad(x, {1, 0}, {0, 2}),
+      gather(x, classes), gather_elements(x, unsqueeze(classes, 1), 1), flatten(x, 0)};
+  // clang-format on
+  for (const Value& result : results) {
+    SCOPED_TRACE(result.name());
+    // The sine makes every op's gradient depend on `x`, even a linear op's.
+    const Value loss = sum(sin(result));
+    const Value first = gradients(loss, {x})[0];
+    const Value projection = sum(first * graph.constant(random_tensor(random, at.type())));
+    const Value second = gradients(projection, {x})[0];
+    EXPECT_TRUE(
+        is_near(evaluate(first, {{x, at}}), central_differences(loss, x, at), {1e-5, 1e-7}));
+    EXPECT_TRUE(
+        is_near(evaluate(second, {{x, at}}), central_differences(projection, x, at), {1e-5, 1e-6}));
+  }
+}
+
+TEST(Gradients, StopAtStopGradientAndAreZeroWhereNothingDepends) {
+  const Graph graph;
+  const Value x = graph.constant(tensor({2.F, 3.F}));
+  const Value unused = graph.constant(tensor({1.F}));
+  const std::vector<Value> slopes = gradients(sum(x * stop_gradient(x)), {x, unused});
+  EXPECT_THAT(as_doubles(evaluate(slopes[0])), ElementsAre(2, 3));
+  EXPECT_THAT(as_doubles(evaluate(slopes[1])), ElementsAre(0));
+}
+
+TEST(Gradients, FollowABroadcastThatOnlyTheRunReveals) {
+  const Graph graph;
+  const Value a = graph.input("a", f32, {any_dim});
+  const Value slope = gradients(sum(a * graph.constant(tensor({1.F, 2.F, 4.F}))), {a})[0];
+  EXPECT_THAT(as_doubles(evaluate(slope, {{a, tensor({5.F})}})), ElementsAre(7));
+  EXPECT_THAT(as_doubles(evaluate(slope, {{a, tensor({5.F, 5.F, 5.F})}})), ElementsAre(1, 2, 4));
+}
+
+TEST(Gradients, PassThroughCastsBetweenFloatingTypesOnly) {
+  const Value x = Graph().constant(tensor({2.5F}));
+  const Value y = cast(x, f64) * cast(cast(x, i32), f64);
+  EXPECT_TRUE(is_same(evaluate(gradients(y, {x})[0]), tensor({2.F})));
+}
+
+TEST(Gradients, AreRefusedWithTheReason) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {2});
+  EXPECT_FAILS(Errc::shape_mismatch, "not a scalar", gradients(x, {x}));
+  EXPECT_FAILS(Errc::invalid_argument, "\"n\"", gradients(sum(x), {graph.input("n", i32, {})}));
+  EXPECT_FAILS(Errc::no_gradient, "probe", gradients(sum(tap(x, [] {})), {x}));
+}
+
+}  // namespace
+}  // namespace troupe::test

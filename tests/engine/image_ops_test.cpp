@@ -1,0 +1,87 @@
+#include <gtest/gtest.h>
+
+#include <troupe/autodiff.hpp>
+#include <troupe/ops.hpp>
+
+#include "tests/support/errors.hpp"
+#include "tests/support/tensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using kernels::Index;
+
+/// A convolution as a sum of one product for each tap and group.
+Value convolve_by_slices(const Value& x, const Value& filter, const ConvOptions& options,
+                         const Shape& out) {
+  const Shape& f = filter.shape();
+  const Value padded = pad(x, {0, options.padding[0], options.padding[1], 0},
+                           {0, options.padding[0], options.padding[1], 0});
+  const auto under_tap = [&](int i, Index tap) {
+    const Index begin = tap * options.dilation[i];
+    return Slice{1 + i, begin, begin + ((out[1 + i] - 1) * options.stride[i]) + 1,
+                 options.stride[i]};
+  };
+  std::vector<Value> groups(options.groups);
+  const Index filters = f[3] / options.groups;
+  for (Index g = 0; g < options.groups; ++g) {
+    for (Index i = 0; i < f[0]; ++i) {
+      for (Index j = 0; j < f[1]; ++j) {
+        const Value term = matmul(
+            slice(padded, {under_tap(0, i), under_tap(1, j), {3, g * f[2], (g + 1) * f[2]}}),
+            slice(filter, {{0, i, i + 1}, {1, j, j + 1}, {3, g * filters, (g + 1) * filters}}));
+        groups[g] = groups[g] ? groups[g] + term : term;
+      }
+    }
+  }
+  return concat(groups, 3);
+}
+
+TEST(Conv2d, RandomShapesMatchASumOfProducts) {
+  std::mt19937 random(2);
+  const auto between = [&](Index low, Index high) {
+    return std::uniform_int_distribution(low, high)(random);
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    const bool many_bands = trial % 15 == 0;
+    const ConvOptions options{.stride = {between(1, 3), between(1, 3)},
+                              .padding = {between(0, 3), between(0, 3)},
+                              .dilation = {between(1, 2), between(1, 2)},
+                              .groups = between(1, 3)};
+    const Index channels = many_bands ? 40 : between(1, 5);
+    const Index side = many_bands ? 50 : 5;
+    const Graph graph;
+    const Value x = graph.constant(random_tensor(
+        random,
+        {f32,
+         {between(1, 3), side + between(0, 6), side + between(0, 6), channels * options.groups}}));
+    const Value filter = graph.constant(random_tensor(
+        random, {f32, {between(1, 3), between(1, 3), channels, between(1, 20) * options.groups}}));
+    const Value fast = conv2d(x, filter, options);
+    const Value plain = convolve_by_slices(x, filter, options, fast.shape());
+    const Value weights = graph.constant(random_tensor(random, fast.type()));
+    std::vector<Value> got = gradients(fast, {x, filter}, weights);
+    std::vector<Value> wanted = gradients(plain, {x, filter}, weights);
+    got.push_back(fast);
+    wanted.push_back(plain);
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      ASSERT_TRUE(is_near(evaluate(got[i]), evaluate(wanted[i]), {1e-4, 5e-4})) << "result " << i;
+    }
+  }
+}
+
+TEST(Conv2d, RefusesWhatDoesNotFit) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {any_dim, 4, 4, 3});
+  const Value filter = graph.input("filter", f32, {3, 3, 3, 8});
+  EXPECT_FAILS(Errc::shape_mismatch, "layout", conv2d(x, graph.input("other", f32, {3, 3, 2, 8})));
+  EXPECT_FAILS(Errc::shape_mismatch, "conv2d", conv2d(x, filter, {.dilation = {2, 2}}));
+  EXPECT_FAILS(Errc::shape_mismatch, "bias", conv2d(x, filter, graph.input("bias", f32, {3})));
+  EXPECT_FAILS(Errc::invalid_argument, "conv2d", conv2d(x, filter, {.stride = {0, 1}}));
+  EXPECT_FAILS(Errc::invalid_argument, "groups", conv2d(x, filter, {.groups = 3}));
+  EXPECT_FAILS(Errc::invalid_argument, "padding", max_pool2d(x, {.padding = {2, 0}}));
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,103 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "tests/support/tensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using kernels::Index;
+
+class Arithmetic : public testing::TestWithParam<kernels::Isa> {
+ protected:
+  std::vector<float> random_floats(Index count, float low = -1, float high = 1) {
+    std::vector<float> values(count);
+    for (float& value : values) value = std::uniform_real_distribution(low, high)(random);
+    return values;
+  }
+  Index between(Index low, Index high) { return std::uniform_int_distribution(low, high)(random); }
+
+  const kernels::Arithmetic& table = kernels::arithmetic(GetParam(), f32);
+  std::mt19937 random{1};
+};
+
+TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
+  for (int trial = 0; trial < 150; ++trial) {
+    const Index m = between(1, 20);
+    const Index n = between(1, 140);
+    const Index k = trial % 10 == 0 ? between(300, 700) : between(0, 40);
+    const Index stride = n + between(0, 3);
+    const bool transpose_a = between(0, 1) == 1;
+    const bool transpose_b = between(0, 1) == 1;
+    const std::vector<float> a = random_floats(m * k);
+    const std::vector<float> b = random_floats(k * n);
+    const std::vector<float> bias = random_floats(n);
+    const std::vector<float> gate = random_floats(m * stride);
+    const std::vector<float> before = random_floats(m * stride);
+    std::vector<float> c = before;
+    const kernels::Product product{.rows = m,
+                                   .columns = n,
+                                   .depth = k,
+                                   .a = a.data(),
+                                   .a_rows = {.stride = transpose_a ? 1 : k},
+                                   .a_depth = {.stride = transpose_a ? m : 1},
+                                   .b = b.data(),
+                                   .b_depth_stride = transpose_b ? 1 : n,
+                                   .b_column_stride = transpose_b ? k : 1,
+                                   .c = c.data(),
+                                   .c_row_stride = stride,
+                                   .accumulate = between(0, 1) == 1,
+                                   .bias = between(0, 1) == 1 ? bias.data() : nullptr,
+                                   .relu = between(0, 1) == 1,
+                                   .gate = between(0, 1) == 1 ? gate.data() : nullptr};
+    table.multiply(product);
+
+    std::vector<float> wanted = before;
+    for (Index i = 0; i < m; ++i) {
+      for (Index j = 0; j < n; ++j) {
+        const Index at = (i * stride) + j;
+        double total = product.accumulate ? before[at] : 0;
+        for (Index d = 0; d < k; ++d) {
+          total += double{a[(i * product.a_rows.stride) + (d * product.a_depth.stride)]} *
+                   b[(d * product.b_depth_stride) + (j * product.b_column_stride)];
+        }
+        if (product.bias != nullptr) total += bias[j];
+        if ((product.relu && total < 0) || (product.gate != nullptr && gate[at] <= 0)) total = 0;
+        wanted[at] = static_cast<float>(total);
+      }
+    }
+    ASSERT_TRUE(is_near(tensor(c, {m, stride}), tensor(wanted, {m, stride}), {1e-5, 5e-5}))
+        << "trial " << trial;
+  }
+}
+
+TEST_P(Arithmetic, AnElementsBitsDoNotDependOnItsPlaceInTheCall) {
+  constexpr Index size = 53;
+  const std::vector<float> x = random_floats(size, 0.01F, 9);
+  for (int kind = 0; kind <= static_cast<int>(kernels::Unary::softplus); ++kind) {
+    const kernels::UnaryKernel kernel = table.unary(static_cast<kernels::Unary>(kind));
+    std::vector<float> whole(size);
+    std::vector<float> singly(size);
+    kernel(x.data(), whole.data(), size);
+    for (Index i = 0; i < size; ++i) kernel(&x[i], &singly[i], 1);
+    EXPECT_EQ(whole, singly) << "kind " << kind;
+  }
+}
+
+TEST_P(Arithmetic, ALongSumLosesLittle) {
+  constexpr Index length = 3'000'000;
+  const std::vector<float> tenths(length, 0.1F);
+  const kernels::ReduceKernel sum = table.reduce(kernels::Reducer::sum);
+  std::vector<float> totals(3);
+  sum(tenths.data(), totals.data(), {1, length, 1}, 1);
+  EXPECT_NEAR(totals[0], 300'000, 0.5);
+  sum(tenths.data(), totals.data(), {1, length / 3, 3}, 3);
+  EXPECT_NEAR(totals[2], 100'000, 0.2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Isas, Arithmetic, testing::ValuesIn(supported_isas()),
+                         [](const auto& test) { return std::string(to_string(test.param)); });
+
+}  // namespace
+}  // namespace troupe::test

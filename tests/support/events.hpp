@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+// Reads event files back. It shares no code with the writer.
+namespace troupe::test {
+
+struct GraphNode {
+  std::string name;
+  std::string op;
+  std::vector<std::string> inputs;
+};
+
+/// An event, or one value of an event's summary.
+struct Logged {
+  enum class Kind : std::uint8_t { version, graph, start, scalar, histogram, text, image };
+
+  Kind kind = Kind::version;
+  std::int64_t step = 0;
+  std::string tag;
+  /// A scalar; a histogram's min, max, count, sum and sum of squares; or an image's height, width
+  /// and channels.
+  std::vector<double> numbers;
+  std::vector<double> bucket_counts;
+  std::string bytes;  ///< The version, the text or the PNG.
+  std::vector<GraphNode> nodes;
+};
+
+/// What the event files of one run hold, in order of name. Throws for a wrong checksum or a file
+/// that ends inside a record.
+std::vector<Logged> read_run(const std::filesystem::path& directory);
+std::vector<Logged> of_kind(std::vector<Logged> logged, Logged::Kind kind);
+
+using Series = std::vector<std::pair<std::int64_t, double>>;
+Series read_series(const std::filesystem::path& directory, const std::string& tag);
+
+}  // namespace troupe::test

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::test {
+
+/// A thread of this process.
+struct ThreadState {
+  pid_t id = 0;
+  std::string name;
+  bool asleep = false;
+  std::int64_t switches = 0;  ///< How often it has left a CPU.
+};
+
+/// Those whose names start with `prefix`.
+std::vector<ThreadState> live_threads(std::string_view prefix = "");
+std::size_t open_descriptors();
+
+/// Sets a variable, and puts back what it was.
+class ScopedEnvironment {
+ public:
+  ScopedEnvironment(const char* name, const std::string& value);
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+  ~ScopedEnvironment();
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+struct Exit {
+  int status = 0;  ///< Negative if a signal ended it.
+  std::string out;
+  std::string err;
+};
+
+/// A child process, which is killed if it is still there at the end. Its standard output must
+/// fit in a pipe.
+class Child {
+ public:
+  explicit Child(std::vector<std::string> command);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  /// Whether standard error came to hold `text` before it ended.
+  bool wait_for(std::string_view text);
+  void signal(int number) const;
+  Exit finish();
+
+ private:
+  pid_t id_ = 0;
+  int out_ = -1;
+  int err_ = -1;
+  Exit exit_;
+};
+
+}  // namespace troupe::test

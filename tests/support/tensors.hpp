@@ -1,0 +1,39 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include <troupe/graph.hpp>
+
+#include "kernels/cpu/cpu.hpp"
+
+namespace troupe::test {
+
+struct Tolerance {
+  double relative = 1e-5;
+  double absolute = 1e-6;
+};
+
+/// Types, and the places of NaN and infinity, must match exactly.
+testing::AssertionResult is_near(const Tensor& got, const Tensor& wanted, Tolerance tolerance = {});
+/// Bit for bit.
+testing::AssertionResult is_same(const Tensor& got, const Tensor& wanted);
+testing::AssertionResult is_same(const NamedTensors& got, const NamedTensors& wanted);
+
+std::vector<double> as_doubles(const Tensor& values);
+/// `values`, converted as by `static_cast`.
+Tensor from_doubles(const std::vector<double>& values, const TensorType& type);
+Tensor random_tensor(std::mt19937& random, const TensorType& type, double low = -1,
+                     double high = 1);
+
+/// On the serial interpreter, with fresh variables.
+Tensor evaluate(const Value& value, const Feeds& feeds = {},
+                kernels::Isa isa = kernels::widest_isa());
+
+/// The instruction sets that this CPU has.
+std::vector<kernels::Isa> supported_isas();
+
+}  // namespace troupe::test
