@@ -4,14 +4,19 @@ find_library(CAF_CORE_LIBRARY caf_core REQUIRED)
 find_path(CAF_INCLUDE_DIR caf/actor_system.hpp REQUIRED)
 
 troupe_add_layer(actors
-  queues/batches.cpp queues/queue.cpp
+  imperative/array.cpp imperative/array_engine.cpp imperative/array_op.cpp
+  imperative/memory_scope.cpp imperative/scope_graph.cpp
+  queues/input_stage.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
+  queues/records.cpp queues/step.cpp
   runtime/actor.cpp runtime/alarms.cpp runtime/budget.cpp runtime/caf_adapter.cpp
-  runtime/pool.cpp runtime/reply.cpp runtime/root.cpp runtime/runtime.cpp runtime/threads.cpp
+  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/pool.cpp runtime/reply.cpp
+  runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp
   session/frame.cpp session/plan_cache.cpp session/run.cpp session/session.cpp
   session/session_actor.cpp
   summary/sink.cpp summary/summary_writer.cpp
-  supervision/supervisor.cpp supervision/worker.cpp
-  training/checkpoint_directory.cpp
+  supervision/inbox.cpp supervision/roster.cpp supervision/service.cpp supervision/snapshot.cpp
+  supervision/supervisor.cpp supervision/supervisor_actor.cpp supervision/worker.cpp
+  training/checkpoint_directory.cpp training/crew.cpp training/loop.cpp training/training.cpp
   variables/store_actor.cpp variables/variable_store.cpp)
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR})
 target_link_libraries(troupe_actors
@@ -21,7 +26,13 @@ set_source_files_properties(runtime/runtime.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(troupe_actors PRIVATE
   <utility> <boost/asio/awaitable.hpp> <boost/asio/io_context.hpp> <boost/asio/use_awaitable.hpp>
-  <deque> <filesystem> <map> <ranges> <fmt/core.h>)
+  <boost/intrusive/list.hpp> <deque> <filesystem> <map> <ranges> <fmt/core.h>)
 add_library(troupe::troupe ALIAS troupe_actors)
+
+# For programs that include troupe/caf.hpp.
+add_library(troupe_caf INTERFACE)
+target_include_directories(troupe_caf SYSTEM INTERFACE ${CAF_INCLUDE_DIR})
+target_link_libraries(troupe_caf INTERFACE troupe_actors ${CAF_CORE_LIBRARY})
+add_library(troupe::caf ALIAS troupe_caf)
 
 add_subdirectory(cli)

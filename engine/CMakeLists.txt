@@ -1,15 +1,16 @@
 troupe_add_layer(engine
   autodiff/gradients.cpp
   graph/graph.cpp graph/node.cpp graph/op.cpp
+  memory/ledger.cpp
   nn/init.cpp nn/layers.cpp
   ops/binary.cpp ops/builtin.cpp ops/convolution.cpp ops/gather.cpp ops/loss.cpp ops/matmul.cpp
   ops/normalize.cpp ops/operand.cpp ops/pool.cpp ops/random.cpp ops/reduce.cpp ops/region.cpp
-  ops/scan.cpp ops/strided.cpp ops/unary.cpp ops/update.cpp ops/view.cpp
+  ops/scan.cpp ops/strided.cpp ops/summary.cpp ops/unary.cpp ops/update.cpp ops/view.cpp
   optim/optimizer.cpp optim/schedule.cpp
   plan/compile.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp plan/specialize.cpp
   plan/variable_table.cpp plan/workspace.cpp
   tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
-target_link_libraries(troupe_engine PUBLIC troupe_kernels PRIVATE fmt::fmt)
+target_link_libraries(troupe_engine PUBLIC troupe_kernels PRIVATE Boost::headers fmt::fmt)
 target_precompile_headers(troupe_engine PRIVATE
   <algorithm> <functional> <map> <memory> <mutex> <ranges> <stop_token> <string> <unordered_map>
-  <variant> <vector> <fmt/core.h>)
+  <variant> <vector> <boost/intrusive/list.hpp> <fmt/core.h>)

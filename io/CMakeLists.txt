@@ -9,7 +9,8 @@ troupe_add_layer(io
   datasets/idx.cpp
   events/event.cpp events/event_file.cpp events/graph.cpp events/histogram.cpp events/image.cpp
   files/checks.cpp files/file.cpp files/unpacker.cpp
-  safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/safetensors.cpp)
+  safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/safetensors.cpp
+  trace/trace_file.cpp)
 target_include_directories(troupe_io SYSTEM PRIVATE ${ISAL_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(troupe_io
   PUBLIC troupe_engine

@@ -33,7 +33,7 @@ target_link_libraries(troupe-test-engine PRIVATE PNG::PNG)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
 
 troupe_add_tests(troupe-test-actors
-  actors/batches_test.cpp actors/budget_test.cpp actors/checkpoint_directory_test.cpp
+  actors/pipeline_test.cpp actors/budget_test.cpp actors/checkpoint_directory_test.cpp
   actors/custom_op_test.cpp actors/queue_test.cpp actors/random_graph_test.cpp
   actors/reference_ops_test.cpp actors/reference_training_test.cpp actors/runtime_test.cpp
   actors/session_limits_test.cpp actors/session_test.cpp actors/summary_test.cpp

@@ -6,7 +6,7 @@ add_library(troupe_classifier STATIC classifier.cpp dataset.cpp)
 target_include_directories(troupe_classifier INTERFACE .)
 target_link_libraries(troupe_classifier PUBLIC troupe::troupe PRIVATE troupe_warnings fmt::fmt)
 
-add_executable(troupe commands.cpp crew.cpp job_state.cpp main.cpp progress.cpp trainer.cpp)
+add_executable(troupe commands.cpp job.cpp main.cpp progress.cpp trainer.cpp)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(troupe PRIVATE
   troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

@@ -1,9 +1,12 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <cstring>
 #include <nlohmann/json.hpp>
+
+#include <troupe/checkpoint_directory.hpp>
 
 #include "trainer.hpp"
 
@@ -101,38 +104,46 @@ int train(const TrainOptions& options) {
   if (options.device != "cpu")
     throw UsageError("--device " + options.device + ": this troupe computes only on the CPU");
   catch_stop_signals();
-  Runtime runtime = from_input([&] { return Runtime({.threads = options.threads}); });
+  const Runtime runtime = from_input([&] { return Runtime({.threads = options.threads}); });
   const Dataset data =
       from_input([&] { return load_dataset(options.data.value_or(fashion_mnist_directory())); });
-  TrainOptions job = options;
-  job.logdir = prepare_log_directory(options.logdir);
-  const std::string logdir = shell_word(fs::absolute(job.logdir).lexically_normal());
+  TrainOptions settled = options;
+  settled.logdir = prepare_log_directory(options.logdir);
+  const std::string logdir = shell_word(fs::absolute(settled.logdir).lexically_normal());
+  const Job job = from_input([&] {
+    return Job::from(
+        options, data,
+        CheckpointDirectory(runtime, settled.logdir / "checkpoints").load_latest().checkpoint);
+  });
 
   Progress progress;
-  Trainer trainer = from_input([&] { return Trainer(runtime, job, data, progress); });
   progress.say("logging to " + logdir);
-  const TrainResult result = trainer.run(received_signal);
+  const TrainingStatus result =
+      train_classifier(runtime, settled, job, data, progress, received_signal);
+  // It is a count of rows, which a mean of means gives only to within rounding.
+  const auto test_rows = static_cast<double>(data.test.rows());
+  const double accuracy = std::round(result.metrics.at(test_accuracy) * test_rows) / test_rows;
 
   const int signal = received_signal;
   if (signal != 0)
     progress.say(fmt::format("stopped at step {}. To resume, run this again with --logdir {}",
-                             result.steps, logdir));
+                             result.step, logdir));
   progress.say(
       fmt::format("To see the curves and the graph (pip install tensorboard, if need be):\n  "
                   "tensorboard --logdir {}",
                   logdir));
   if (options.json) {
-    print_json({{"steps", result.steps},
+    print_json({{"steps", result.step},
                 {"resumed_from_step", result.resumed_from_step},
-                {"loss", result.loss},
-                {"accuracy", result.accuracy},
+                {"loss", result.metrics.at(test_loss)},
+                {"accuracy", accuracy},
                 {"train_rows", data.train.rows()},
                 {"test_rows", data.test.rows()},
-                {"samples_per_second", result.samples_per_second},
+                {"samples_per_second", result.rows_per_second},
                 {"restarts", result.restarts},
-                {"logdir", job.logdir.string()}});
+                {"logdir", settled.logdir.string()}});
   } else {
-    print_result(fmt::format("test accuracy {:.4f} after {} steps", result.accuracy, result.steps));
+    print_result(fmt::format("test accuracy {:.4f} after {} steps", accuracy, result.step));
   }
   return signal != 0 ? after_signal + signal : done;
 }

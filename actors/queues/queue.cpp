@@ -1,94 +1,195 @@
 #include <troupe/queue.hpp>
 
-#include <deque>
-
-#include "actors/runtime/parts.hpp"
+#include "actors/queues/queue_access.hpp"
+#include "actors/queues/record_store.hpp"
+#include "actors/runtime/line.hpp"
+#include "actors/supervision/service.hpp"
+#include "engine/tensor/access.hpp"
 
 namespace troupe {
 namespace {
 
 using namespace detail;
 
-// Each request is answered once, in order of arrival in its direction. Stopping drops the records
-// and cancels every waiter, and every later request.
-struct Push {  // Answered when there is room.
-  Record record;
+// Each request is answered once, in order of arrival in its direction. Stopping drops the records,
+// and cancels every waiter and every later request.
+struct Push {  // Answered when there is room for all.
+  std::vector<Record> records;
+  Clock::Time deadline;
   Reply<void> reply;
+
+  std::int64_t bytes() const {
+    std::int64_t total = 0;
+    for (const Record& record : records) total += total_bytes(record);
+    return total;
+  }
 };
-struct Pop {  // Answered when there is a record.
-  Reply<Record> reply;
+struct Pop {  // Answered with `most` records or, after the close, with at least `least`.
+  std::size_t least;
+  std::size_t most;
+  Clock::Time deadline;
+  Reply<std::vector<Record>> reply;
 };
 struct Close {
   std::exception_ptr error;
 };
+struct Hold {
+  bool held;
+};
 
 class QueueActor final : public Service {
  public:
-  QueueActor(std::shared_ptr<Host> host, QueueOptions options)
-      : Service(std::move(host), Role::server), capacity_(options.capacity) {
-    if (capacity_ == 0)
-      throw Error(Errc::invalid_argument, "a queue's capacity must be at least 1");
+  QueueActor(Place place, const QueueOptions& options)
+      : Service(std::move(place), "queue", Role::server),
+        capacity_(options.capacity),
+        reserve_(options.min_after_pop),
+        store_(options) {
+    if (capacity_ <= reserve_)
+      fail(Errc::invalid_argument,
+           "a queue's capacity must be at least 1, and over its min_after_pop");
   }
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
   void on(Push& push) {
-    pushes_.push_back(std::move(push));
+    require_fit(push.records.size());
+    for (const Record& record : push.records) store_.check(record);
+    const Clock::Time deadline = push.deadline;
+    waiting_bytes_ += push.bytes();
+    pushes_.add(std::move(push));
     serve();
+    pushes_.expire_newest_at(*this, deadline);
   }
 
   void on(Pop& pop) {
-    pops_.push_back(std::move(pop));
+    if (pop.most == 0) fail(Errc::invalid_argument, "a pop must ask for at least one record");
+    require_fit(pop.most);
+    const Clock::Time deadline = pop.deadline;
+    pops_.add(std::move(pop));
     serve();
+    pops_.expire_newest_at(*this, deadline);
   }
 
   void on(Close& close) {
     if (push_error_) return;
-    push_error_ = std::make_exception_ptr(Error(Errc::closed, "the queue is closed"));
+    push_error_ =
+        std::make_exception_ptr(make_error(Errc::closed, "the queue \"{}\" is closed", path()));
     pop_error_ = close.error ? close.error : push_error_;
     serve();
   }
 
-  void on(Withdraw& message) {
-    withdraw_from(pushes_, message.id);
-    withdraw_from(pops_, message.id);
+  void on(Hold& hold) {
+    held_ = hold.held && !stopped_;
+    serve();
+  }
+
+  void on(Withdraw& message) { give_up(message.id, cancelled_error()); }
+
+  void on(Expire& message) {
+    give_up(message.id,
+            std::make_exception_ptr(make_error(
+                Errc::deadline_exceeded, "the queue \"{}\" held {} of {} records at the deadline",
+                path(), store_.size(), capacity_)));
   }
 
   void on(Stop& message) {
-    // Not `Errc::closed`: a consumer must not take a stop for the end of its input.
-    push_error_ = pop_error_ = cancelled_error();
-    records_.clear();
+    // A producer's failure stands, and so does an end that lost nothing. Otherwise a consumer must
+    // not take a stop for the end of its input.
+    if (!pop_error_ || (pop_error_ == push_error_ && store_.size() > 0))
+      pop_error_ = cancelled_error();
+    push_error_ = cancelled_error();
+    stopped_ = true;
+    held_ = false;
+    store_.clear();
     serve();
     message.reply.succeed();
   }
 
  private:
-  void serve() {
-    while (true) {
-      if (!pushes_.empty() && (push_error_ || records_.size() < capacity_)) {
-        if (!push_error_) records_.push_back(std::move(pushes_.front().record));
-        pushes_.front().reply.answer(push_error_, {});
-        pushes_.pop_front();
-      } else if (!pops_.empty() && !records_.empty()) {
-        pops_.front().reply.succeed(std::move(records_.front()));
-        pops_.pop_front();
-        records_.pop_front();
-      } else if (!pops_.empty() && pop_error_) {
-        pops_.front().reply.fail(pop_error_);
-        pops_.pop_front();
-      } else {
-        return;
-      }
+  enum class Need : std::uint8_t { nothing, push, pop };
+
+  void add_details(ActorSnapshot& snapshot) const override {
+    snapshot.bytes = bytes_.load(std::memory_order_relaxed);
+    const Need need = need_.load(std::memory_order_relaxed);
+    if (need != Need::nothing)
+      snapshot.waiting_for.emplace_back(need == Need::push ? "records" : "room");
+  }
+
+  void require_fit(std::size_t count) const {
+    if (count <= capacity_ - reserve_) return;
+    fail(Errc::invalid_argument, "the queue \"{}\" can move at most {} records at once, not {}",
+         path(), capacity_ - reserve_, count);
+  }
+
+  void give_up(RequestId id, const std::exception_ptr& error) {
+    if (std::optional<Pop> pop = pops_.take(id)) pop->reply.fail(error);
+    if (std::optional<Push> push = pushes_.take(id)) {
+      waiting_bytes_ -= push->bytes();
+      push->reply.fail(error);
     }
+    serve();
+  }
+
+  void serve() {
+    while (serve_push() || serve_pop()) {
+    }
+    publish();
+  }
+
+  void publish() {
+    bytes_.store(store_.bytes() + waiting_bytes_, std::memory_order_relaxed);
+    need_.store(!pushes_.is_empty() ? Need::pop
+                : !pops_.is_empty() ? Need::push
+                                    : Need::nothing,
+                std::memory_order_relaxed);
+  }
+
+  /// Whether the first pop must wait for more records.
+  bool is_starved() {
+    return !pops_.is_empty() && !held_ && store_.size() < pops_.front().most + reserve_;
+  }
+
+  bool serve_push() {
+    if (pushes_.is_empty()) return false;
+    // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
+    // goes in, and the pop at once brings the queue back within its capacity.
+    if (!push_error_ && store_.size() + pushes_.front().records.size() > capacity_ && !is_starved())
+      return false;
+    Push push = pushes_.take_front();
+    waiting_bytes_ -= push.bytes();
+    if (!push_error_) {
+      for (Record& record : push.records) store_.put(std::move(record));
+    }
+    publish();
+    push.reply.answer(push_error_, {});
+    return true;
+  }
+
+  bool serve_pop() {
+    if (pops_.is_empty() || held_ || (!pop_error_ && is_starved())) return false;
+    Pop pop = pops_.take_front();
+    const bool has_enough = store_.size() >= pop.least;
+    std::vector<Record> records(has_enough ? std::min(pop.most, store_.size()) : 0);
+    for (Record& record : records) record = store_.take();
+    publish();
+    pop.reply.answer(has_enough ? nullptr : pop_error_, std::move(records));
+    return true;
   }
 
   std::size_t capacity_;
-  std::deque<Record> records_;
-  std::deque<Push> pushes_;
-  std::deque<Pop> pops_;
+  std::size_t reserve_;
+  RecordStore store_;
+  Line<Push> pushes_{clock()};
+  Line<Pop> pops_{clock()};
+  std::int64_t waiting_bytes_ = 0;
   std::exception_ptr push_error_;
   std::exception_ptr pop_error_;
+  bool held_ = false;
+  bool stopped_ = false;
+  // For snapshots.
+  std::atomic<std::int64_t> bytes_ = 0;
+  std::atomic<Need> need_ = Need::nothing;
 };
 
 QueueActor& queue(const std::shared_ptr<Endpoint>& actor) {
@@ -97,21 +198,52 @@ QueueActor& queue(const std::shared_ptr<Endpoint>& actor) {
 
 }  // namespace
 
-Queue::Queue(Runtime& runtime, QueueOptions options)
-    : actor_(launch<QueueActor>(runtime, options)) {}
+void QueueAccess::hold(const Queue& handle, bool held) { send(queue(handle.actor_), Hold{held}); }
 
-void Queue::start_push(Record record, Reply<void>& reply) const {
-  send(queue(actor_), Push{std::move(record), std::move(reply)});
+void QueueAccess::end(const Queue& handle, const Error& error) {
+  handle.close(std::make_exception_ptr(error));
+  queue(handle.actor_).dismiss();
 }
 
-void Queue::start_pop(Reply<Record>& reply) const { send(queue(actor_), Pop{std::move(reply)}); }
+Queue::Queue(const Parent& parent, const QueueOptions& options)
+    : actor_(launch<QueueActor>(parent, options.name, options)) {}
 
-void Queue::push(Record record) const {
-  block<void>(*actor_, [&](auto& reply) { start_push(std::move(record), reply); });
+Queue Queue::within(std::chrono::nanoseconds timeout) const {
+  Queue hurried = *this;
+  hurried.timeout_ = timeout;
+  return hurried;
 }
 
-Record Queue::pop() const {
-  return block<Record>(*actor_, [&](auto& reply) { start_pop(reply); });
+std::vector<Record> Queue::alone(Record record) {
+  std::vector<Record> records(1);
+  records[0] = std::move(record);
+  return records;
+}
+
+void Queue::start_push(std::vector<Record> records, Reply<void>& reply) const {
+  send(queue(actor_),
+       Push{std::move(records), queue(actor_).clock().after(timeout_), std::move(reply)});
+}
+
+void Queue::start_take(std::size_t least, std::size_t most,
+                       Reply<std::vector<Record>>& reply) const {
+  send(queue(actor_), Pop{least, most, queue(actor_).clock().after(timeout_), std::move(reply)});
+}
+
+void Queue::start_pop(Reply<Record>& reply) const {
+  auto first = converting<std::vector<Record>>(
+      reply, [](std::vector<Record> one) { return std::move(one[0]); });
+  start_take(1, 1, first);
+}
+
+void Queue::push_many(std::vector<Record> records) const {
+  block<void>(*actor_, [&](auto& reply) { start_push(std::move(records), reply); });
+}
+
+Record Queue::pop() const { return std::move(take(1, 1)[0]); }
+
+std::vector<Record> Queue::take(std::size_t least, std::size_t most) const {
+  return block<std::vector<Record>>(*actor_, [&](auto& reply) { start_take(least, most, reply); });
 }
 
 void Queue::close(std::exception_ptr error) const { send(queue(actor_), Close{std::move(error)}); }

@@ -25,6 +25,13 @@ class HandlerJob final : public Job {
 
 }  // namespace
 
+void Actor::post(ActionPtr action, const std::type_info& message) {
+  Tracer& tracer = host_->tracer;
+  mailbox_.post(
+      tracer.is_on() ? tracer.follow(std::move(action), message, path()) : std::move(action),
+      *this);
+}
+
 void Actor::execute(ActionPtr handler) {
   // The handler may drop the last holder of this actor before `submit` returns.
   const std::shared_ptr<Scheduler> jobs = host_->scheduler;

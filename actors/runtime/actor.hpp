@@ -5,6 +5,8 @@
 
 #include "actors/runtime/caf_adapter.hpp"
 #include "actors/runtime/scheduler.hpp"
+#include "actors/runtime/tracer.hpp"
+#include "engine/memory/ledger.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {
@@ -12,11 +14,18 @@ namespace troupe::detail {
 /// What the actors of one runtime run on. Each of them keeps it alive.
 struct Host {
   Host(std::shared_ptr<Scheduler> jobs, std::shared_ptr<Clock> time, kernels::Isa kernel_isa)
-      : scheduler(std::move(jobs)), clock(std::move(time)), isa(kernel_isa), system(*scheduler) {}
+      : scheduler(std::move(jobs)),
+        clock(std::move(time)),
+        isa(kernel_isa),
+        tracer(*scheduler, *clock),
+        system(*scheduler, *clock) {}
 
   std::shared_ptr<Scheduler> scheduler;
   std::shared_ptr<Clock> clock;
   kernels::Isa isa;
+  std::shared_ptr<Ledger> memory = std::make_shared<Ledger>(nullptr, to_string(Device::cpu()));
+  std::weak_ptr<Endpoint> alarms;  ///< Set once. It is there for as long as any worker can start.
+  Tracer tracer;
   ActorSystem system;
 };
 
@@ -31,11 +40,15 @@ class Actor : public Endpoint, public Mailbox::Owner {
   Scheduler& scheduler() const { return *host_->scheduler; }
   Clock& clock() const { return *host_->clock; }
 
-  void post(ActionPtr action) { mailbox_.post(std::move(action), *this); }
+  void post(ActionPtr action, const std::type_info& message);
 
   void execute(ActionPtr handler) override;
   void wait(Waiter& waiter) final;
   boost::asio::execution_context& socket_context() final;
+
+ protected:
+  Mailbox& mailbox() { return mailbox_; }
+  const Mailbox& mailbox() const { return mailbox_; }
 
  private:
   std::shared_ptr<Host> host_;
@@ -61,7 +74,7 @@ ActionPtr delivery(A& actor, Message message) {
 
 template <class A, class Message>
 void send(A& actor, Message message) {
-  actor.post(delivery(actor, std::move(message)));
+  actor.post(delivery(actor, std::move(message)), typeid(Message));
 }
 
 /// Sends `message` at `time`, if the actor is still there.
@@ -72,19 +85,10 @@ Clock::Timer send_at(A& actor, Clock::Time time, Message message) {
                                  }));
 }
 
-/// A reply that calls `function(error, value)`, on whichever thread answers.
-template <class T, class Function>
-Reply<T> make_reply(Function function) {
-  struct Holder final : Completion<T> {
-    explicit Holder(Function&& held) : function(std::move(held)) {}
-    void complete(std::exception_ptr error, Stored<T> value) noexcept override {
-      const std::unique_ptr<Holder> self(this);
-      function(std::move(error), std::move(value));
-    }
-    Function function;
-  };
-  return Reply<T>(new Holder(std::move(function)));
-}
+/// Answered when the actor has stopped.
+struct Stop {
+  Reply<void> reply;
+};
 
 /// Cancels the request `id`, if it is still waiting.
 struct Withdraw {

@@ -4,8 +4,7 @@ namespace troupe::detail {
 
 void Alarms::on(Sleep& message) {
   if (stopped_) return;
-  // Blocking calls have no id. Theirs count down from the top, where the others never get.
-  const RequestId id = message.reply.id() != 0 ? message.reply.id() : --last_blocking_id_;
+  const RequestId id = message.reply.id();
   sleepers_.emplace(id, Sleeper{send_at(*this, message.until, Ring{id}), std::move(message.reply)});
 }
 

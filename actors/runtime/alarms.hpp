@@ -3,14 +3,14 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "actors/runtime/root.hpp"
+#include "actors/supervision/service.hpp"
 
 namespace troupe::detail {
 
 /// Serves `async_sleep`.
 class Alarms final : public Service {
  public:
-  explicit Alarms(std::shared_ptr<Host> host) : Service(std::move(host), Role::server) {}
+  explicit Alarms(Place place) : Service(std::move(place), "clock", Role::server) {}
 
   struct Sleep {
     Clock::Time until;
@@ -35,7 +35,7 @@ class Alarms final : public Service {
   };
 
   std::unordered_map<RequestId, Sleeper> sleepers_;
-  RequestId last_blocking_id_ = 0;
+
   bool stopped_ = false;
 };
 

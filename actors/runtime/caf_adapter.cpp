@@ -2,10 +2,9 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
-#include <caf/detail/simple_actor_clock.hpp>
 #include <caf/event_based_actor.hpp>
-#include <caf/scheduler/abstract_coordinator.hpp>
-#include <deque>
+
+#include "actors/runtime/caf_coordinator.hpp"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
@@ -36,50 +35,10 @@ void announce_acquire(void* /*address*/) {}
 constexpr std::size_t library_turn = 32;
 constexpr std::size_t user_turn = 1;
 
-/// Making a system or an actor leaves the system's logger in a thread-local variable of CAF's, and
-/// a system's destructor waits until no thread has it. A system here can end on any thread.
-void release_logger() { caf::logger::set_current_actor_system(nullptr); }
-
-/// Actors set their timers on troupe's `Clock`, so CAF's stays empty. The base is not thread-safe,
-/// and CAF calls this one function of it whenever an actor ends.
-struct UnusedClock final : caf::detail::simple_actor_clock {
-  void cancel_timeouts(caf::abstract_actor* /*actor*/) override {}
-};
-
-/// Takes the place of CAF's scheduler, whose workers poll. A `Mailbox` schedules itself, so only
-/// CAF's own hidden servers come through here, and only to exit when the system ends.
-class Coordinator final : public caf::scheduler::abstract_coordinator, private caf::execution_unit {
- public:
-  explicit Coordinator(caf::actor_system& system)
-      : abstract_coordinator(system), execution_unit(&system) {}
-
-  void enqueue(caf::resumable* job) override { exiting_.push_back(job); }
-  caf::actor_clock& clock() noexcept override { return clock_; }
-  bool detaches_utility_actors() const override { return false; }
-  // The base would start a thread for its printer, which only uncaught exceptions use.
-  void start() override {}
-
-  void stop() override {
-    while (!exiting_.empty()) {
-      caf::resumable* job = exiting_.front();
-      exiting_.pop_front();
-      while (job->resume(this, library_turn) == caf::resumable::resume_later) {
-      }
-      intrusive_ptr_release(job);
-    }
-  }
-
- private:
-  void exec_later(caf::resumable* job) override { enqueue(job); }
-
-  UnusedClock clock_;
-  std::deque<caf::resumable*> exiting_;
-};
-
 struct Config final : caf::actor_system_config {
-  Config() {
-    module_factories.emplace_back([](caf::actor_system& system) -> caf::actor_system::module* {
-      return new Coordinator(system);
+  Config(Scheduler& scheduler, Clock& clock) {
+    module_factories.emplace_back([&](caf::actor_system& system) -> caf::actor_system::module* {
+      return new CafCoordinator(system, scheduler, clock);
     });
   }
 };
@@ -92,30 +51,59 @@ class CafActor final : public caf::event_based_actor {
     return {[this](Envelope& envelope) {
       announce_acquire(this);
       try {
-        std::exchange(envelope.action, nullptr)->run();
+        const ActionPtr action = std::move(envelope.action);
+        if (!discards) action->run();
       } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
       }
+      depth.fetch_sub(1, std::memory_order_relaxed);
       announce_release(this);
     }};
   }
+
+  std::atomic<int> depth = 0;
+  bool discards = false;
 };
 
 }  // namespace
 
 struct ActorSystem::Parts {
-  explicit Parts(Scheduler& host) : scheduler(host), system(config) {
+  Parts(Scheduler& host, Clock& clock) : scheduler(host), config(host, clock), system(config) {
     system.await_actors_before_shutdown(false);
-    release_logger();
   }
+
+  CafCoordinator& coordinator() { return static_cast<CafCoordinator&>(system.scheduler()); }
 
   Scheduler& scheduler;
   Config config;
   caf::actor_system system;
 };
 
-ActorSystem::ActorSystem(Scheduler& scheduler) : parts_(std::make_unique<Parts>(scheduler)) {}
+ActorSystem::ActorSystem(Scheduler& scheduler, Clock& clock)
+    : parts_(std::make_unique<Parts>(scheduler, clock)) {
+  release_thread();
+}
 
-ActorSystem::~ActorSystem() = default;
+ActorSystem::~ActorSystem() {
+  release_thread();
+  // A user's thread that has spawned a CAF actor has the logger until it exits, and the system's
+  // destructor would wait for that. Leaving its 35 KB to that thread is better than a hang.
+  if (!native().logger().unique()) std::ignore = parts_.release();
+}
+
+void ActorSystem::admit_guests(std::weak_ptr<void> owner) {
+  parts_->coordinator().admit_guests(std::move(owner));
+  release_thread();
+}
+
+void ActorSystem::stop_guests(Reply<void> reply) {
+  parts_->coordinator().stop_guests(std::move(reply));
+}
+caf::actor_system& ActorSystem::native() { return parts_->system; }
+
+void ActorSystem::release_thread() {
+  if (caf::logger::current_logger() == &native().logger())
+    caf::logger::set_current_actor_system(nullptr);
+}
 
 /// CAF tells a sender's execution unit when it has made an actor ready. This one submits the actor
 /// to the actor's own scheduler, whichever runtime the sender is of.
@@ -125,14 +113,15 @@ class Mailbox::Turn final : public Job {
       : scheduler_(parts.scheduler),
         handle_(parts.system.spawn<CafActor, caf::hidden + caf::lazy_init>()),
         actor_(static_cast<CafActor&>(*caf::actor_cast<caf::abstract_actor*>(handle_))),
-        unit_(parts.system) {
-    release_logger();
-  }
+        unit_(parts.system) {}
+
+  CafActor& actor() const { return actor_; }
 
   void post(ActionPtr action, Owner& owner) {
     auto element =
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Envelope{std::move(action)});
     Unit sender(unit_.system());
+    actor_.depth.fetch_add(1, std::memory_order_relaxed);
     announce_release(&actor_);
     actor_.enqueue(std::move(element), &sender);
     if (!sender.made_ready) return;
@@ -171,9 +160,15 @@ class Mailbox::Turn final : public Job {
 Mailbox::Mailbox(ActorSystem& system, bool runs_user_code)
     : turn_(std::make_unique<Turn>(*system.parts_)) {
   turn_->runs_user_code = runs_user_code;
+  system.release_thread();
 }
 
 Mailbox::~Mailbox() = default;
+
+bool Mailbox::is_busy() const noexcept {
+  return turn_->actor().depth.load(std::memory_order_relaxed) > 0;
+}
+void Mailbox::discard_from_now_on() noexcept { turn_->actor().discards = true; }
 
 void Mailbox::post(ActionPtr action, Owner& owner) { turn_->post(std::move(action), owner); }
 

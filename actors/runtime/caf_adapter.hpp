@@ -4,15 +4,29 @@
 
 #include "actors/runtime/scheduler.hpp"
 
-// All that troupe knows of CAF is behind this header, in caf_adapter.cpp.
+namespace caf {
+class actor_system;
+}
+
+// All that troupe knows of CAF is behind this header, in the files named caf_*.
 namespace troupe::detail {
 
 /// A `caf::actor_system` that has no thread, and runs on a `Scheduler`.
 class ActorSystem {
  public:
-  explicit ActorSystem(Scheduler& scheduler);
+  ActorSystem(Scheduler& scheduler, Clock& clock);
   /// Every mailbox must be gone.
   ~ActorSystem();
+
+  /// Lets users' own CAF actors run, each turn holding `owner`, which must keep this alive.
+  void admit_guests(std::weak_ptr<void> owner);
+  /// Kills them, and answers when they are gone.
+  void stop_guests(Reply<void> reply);
+  caf::actor_system& native();
+
+  /// Making a system or an actor leaves the system's logger in a thread-local variable of CAF's,
+  /// and a system cannot end while any thread has it. This takes it from the calling thread.
+  void release_thread();
 
  private:
   friend class Mailbox;
@@ -31,6 +45,10 @@ class Mailbox {
   /// From any thread. While it has mail, the mailbox holds `owner`, which must keep it alive.
   /// What an action throws is dropped.
   void post(ActionPtr action, Owner& owner);
+  /// From any thread: whether an action is running or waiting.
+  bool is_busy() const noexcept;
+  /// From an action: later ones are destroyed without being run.
+  void discard_from_now_on() noexcept;
 
  private:
   class Turn;

@@ -1,48 +1,39 @@
 #pragma once
 
 #include <memory>
-#include <utility>
+#include <mutex>
+#include <string>
 
-#include <troupe/runtime.hpp>
+#include <troupe/supervisor.hpp>
 
+#include "actors/runtime/actor.hpp"
 #include "actors/runtime/budget.hpp"
-#include "actors/runtime/root.hpp"
 
 namespace troupe::detail {
+
+class ScopeGraph;
 
 struct RuntimeParts {
   std::shared_ptr<PoolOwner> pool;  ///< Null on another host.
   std::string threads_source;
-  std::shared_ptr<Root> root;
+  std::shared_ptr<Host> host;
+  std::shared_ptr<SupervisorActor> root;
   std::shared_ptr<Endpoint> alarms;
+  std::shared_ptr<ScopeGraph> arrays;  ///< The root scope of the CPU.
+  std::once_flag caf_opened;
 };
 
 struct RuntimeAccess {
-  static const RuntimeParts& parts(const Runtime& runtime) { return *runtime.parts_; }
-  /// A runtime with no threads of its own.
-  static Runtime hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock);
-};
+  static RuntimeParts& parts(const Runtime& runtime) { return *runtime.parts_; }
+  static const std::shared_ptr<Host>& host(const Runtime& runtime) { return runtime.parts_->host; }
+  static std::shared_ptr<SupervisorActor> actor(const Parent& parent) { return parent.actor_; }
 
-/// Makes a service under the runtime's root, and returns the pointer that its handles share. When
-/// the last of those goes, the service is stopped.
-template <class S, class... Arguments>
-std::shared_ptr<S> launch(const Runtime& runtime, Arguments&&... arguments) {
-  const std::shared_ptr<Root>& root = RuntimeAccess::parts(runtime).root;
-  auto service = std::make_shared<S>(root->host(), std::forward<Arguments>(arguments)...);
-  send(*root, Root::Adopt{service});
-  struct Lease {
-    Lease(std::shared_ptr<Root> parent, std::shared_ptr<S> child)
-        : root(std::move(parent)), service(std::move(child)) {}
-    Lease(const Lease&) = delete;
-    Lease& operator=(const Lease&) = delete;
-    ~Lease() {
-      if constexpr (requires { service->on_last_handle(); }) service->on_last_handle();
-      root->dismiss(service);
-    }
-    std::shared_ptr<Root> root;
-    std::shared_ptr<S> service;
-  };
-  return {std::make_shared<Lease>(root, service), service.get()};
-}
+  /// A runtime with no threads of its own.
+  static Runtime hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock,
+                        const RuntimeOptions& options = {});
+  /// A supervisor that its handles own. Its parent stops it and hears its events, but neither
+  /// restarts it nor counts its workers and failures in a `join`.
+  static Supervisor owned_supervisor(const Parent& parent, SupervisorOptions options);
+};
 
 }  // namespace troupe::detail

@@ -81,7 +81,7 @@ int Pool::current_thread() const noexcept {
 
 bool Pool::owns_current_thread() const noexcept {
   return current_thread() >= 0 || drainer_.load() == std::this_thread::get_id() ||
-         socket_thread_.is_current();
+         file_thread_.is_current() || socket_thread_.is_current();
 }
 
 void Pool::submit(Job& job, Priority priority) noexcept {

@@ -2,9 +2,11 @@
 
 #include <boost/asio/io_context.hpp>
 
+#include "actors/imperative/scope_graph.hpp"
 #include "actors/runtime/alarms.hpp"
 #include "actors/runtime/parts.hpp"
 #include "actors/runtime/pool.hpp"
+#include "actors/supervision/supervisor_actor.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe {
@@ -26,19 +28,26 @@ class PoolOwner {
 namespace {
 
 std::unique_ptr<RuntimeParts> assemble(std::shared_ptr<Scheduler> scheduler,
-                                       std::shared_ptr<Clock> clock) {
-  auto host = std::make_shared<Host>(std::move(scheduler), std::move(clock),
-                                     choose_isa(Machine::current()));
-  auto root = std::make_shared<Root>(host);
-  auto alarms = std::make_shared<Alarms>(host);
-  send(*root, Root::Adopt{alarms});
-  return std::make_unique<RuntimeParts>(RuntimeParts{nullptr, "host", root, alarms});
+                                       std::shared_ptr<Clock> clock,
+                                       const RuntimeOptions& options) {
+  if (options.max_array_ops < 1) fail(Errc::invalid_argument, "max_array_ops must be at least 1");
+  auto parts = std::make_unique<RuntimeParts>();
+  parts->threads_source = "host";
+  parts->host = std::make_shared<Host>(std::move(scheduler), std::move(clock),
+                                       choose_isa(Machine::current()));
+  parts->root = std::make_shared<SupervisorActor>(
+      Place(parts->host), SupervisorOptions{.on_event = options.on_event}, true);
+  parts->host->alarms = parts->alarms = adopt<Alarms>(Place(parts->root, "clock"));
+  parts->arrays = ScopeGraph::make_root(
+      adopt<ArrayEngine>(Place(parts->root, "arrays"), options.max_array_ops));
+  return parts;
 }
 
 }  // namespace
 
-Runtime RuntimeAccess::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock) {
-  return Runtime(assemble(std::move(scheduler), std::move(clock)));
+Runtime RuntimeAccess::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock,
+                              const RuntimeOptions& options) {
+  return Runtime(assemble(std::move(scheduler), std::move(clock), options));
 }
 
 void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void>& reply) {
@@ -63,30 +72,33 @@ Runtime::Runtime(RuntimeOptions options) {
   }
   const std::shared_ptr<PoolOwner> owner =
       (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
-  parts_ = assemble(owner->pool, owner->pool);
+  parts_ = assemble(owner->pool, owner->pool, options);
   parts_->pool = owner;
   parts_->threads_source = owner->budget.source;
 }
 
 Runtime::~Runtime() {
-  Root& root = *parts_->root;
+  SupervisorActor& root = *parts_->root;
   if (root.scheduler().owns_current_thread()) {
     // The reply keeps the threads until the tree has stopped.
-    send(root, Stop{make_reply<void>([pool = std::move(parts_->pool)](auto&&...) {})});
+    root.stop(make_reply<void>([pool = std::move(parts_->pool)](auto&&...) {}));
   } else {
-    block<void>(root, [&](auto& reply) { send(root, Stop{std::move(reply)}); });
+    root.stop_and_wait();
   }
+  parts_->host->system.release_thread();
 }
 
-int Runtime::threads() const noexcept { return parts_->root->scheduler().concurrency(); }
+Parent::Parent(const Runtime& runtime) : actor_(RuntimeAccess::parts(runtime).root) {}
+
+ActorSnapshot Runtime::snapshot() const { return parts_->root->describe(); }
+
+int Runtime::threads() const noexcept { return parts_->host->scheduler->concurrency(); }
 const std::string& Runtime::threads_source() const noexcept { return parts_->threads_source; }
-std::string_view Runtime::isa() const noexcept {
-  return kernels::to_string(parts_->root->host()->isa);
-}
+std::string_view Runtime::isa() const noexcept { return kernels::to_string(parts_->host->isa); }
 const std::shared_ptr<Endpoint>& Runtime::alarms() const noexcept { return parts_->alarms; }
 
 boost::asio::any_io_executor Runtime::io_executor() const {
-  return parts_->root->scheduler().socket_context().get_executor();
+  return parts_->host->scheduler->socket_context().get_executor();
 }
 
 void Runtime::sleep(std::chrono::nanoseconds duration) const {

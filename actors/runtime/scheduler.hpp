@@ -89,6 +89,7 @@ class Clock {
 
   /// Saturates, so that `nanoseconds::max()` means never.
   Time after(std::chrono::nanoseconds duration) const noexcept {
+    if (duration == std::chrono::nanoseconds::max()) return Time::max();
     const Time start = now();
     return duration < Time::max() - start ? start + duration : Time::max();
   }

@@ -55,6 +55,7 @@ void FileThread::run(ActionPtr action) {
         next->run();
       }
     });
+    id_ = thread_.get_id();
   }
   state_->actions.push_back(std::move(action));
   state_->changed.notify_one();
@@ -67,6 +68,7 @@ void FileThread::retire() {
     state_->changed.notify_one();
   }
   finish_thread(thread_);
+  id_ = std::thread::id();
 }
 
 boost::asio::io_context& SocketThread::context() {

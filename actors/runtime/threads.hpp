@@ -24,6 +24,7 @@ class FileThread {
  public:
   /// After `retire`, the caller runs the action.
   void run(ActionPtr action);
+  bool is_current() const noexcept { return id_.load() == std::this_thread::get_id(); }
   /// Finishes what is queued, and ends the thread.
   void retire();
 
@@ -37,6 +38,7 @@ class FileThread {
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::thread thread_;
+  std::atomic<std::thread::id> id_;
 };
 
 /// The thread for users' sockets. It starts on first use.

@@ -1,8 +1,6 @@
 #include "actors/session/frame.hpp"
 
-#include <optional>
-
-#include "engine/tensor/fail.hpp"
+#include "actors/session/async_answer.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -16,60 +14,6 @@ constexpr double turn_budget = 400'000;
 
 }  // namespace
 
-/// An asynchronous op's answer. It can outlive the run, so it touches the frame only once, when
-/// the first of the answer, the run's stop and its own destruction comes.
-class Frame::Outcome final : public AsyncOutcome {
- public:
-  Outcome(OpActor& op, std::stop_token token) : op_(op), token_(std::move(token)) {
-    op.frame->jobs_.fetch_add(1, std::memory_order_relaxed);
-    on_stop_.emplace(token_, OnStop{this});
-  }
-  Outcome(const Outcome&) = delete;
-  Outcome& operator=(const Outcome&) = delete;
-  ~Outcome() override {
-    if (!settled_)
-      settle(
-          std::make_exception_ptr(Error(Errc::failed, "it dropped its result without answering")),
-          {});
-  }
-
-  std::stop_token stop_token() const noexcept override { return token_; }
-
-  void settle(std::exception_ptr error, Tensor value) noexcept override {
-    if (settled_.exchange(true)) return;
-    Frame& frame = *op_.frame;
-    try {
-      if (error) std::rethrow_exception(error);
-      frame.workspace_.set_output(*op_.step, value);
-    } catch (...) {
-      frame.control_->fail(
-          std::make_exception_ptr(op_.step->origin->blame(std::current_exception())));
-    }
-    resume();
-  }
-
- private:
-  struct OnStop {
-    void operator()() const noexcept {
-      if (!outcome->settled_.exchange(true)) outcome->resume();
-    }
-    Outcome* outcome;
-  };
-
-  void resume() noexcept {
-    op_.has_answer = true;
-    op_.next_ready = nullptr;
-    // Once submitted, the run may end and its runtime go, while this thread is still in `submit`.
-    const std::shared_ptr<Scheduler> scheduler = op_.frame->scheduler_.shared_from_this();
-    scheduler->submit(op_, Priority::parallel);
-  }
-
-  OpActor& op_;
-  std::atomic<bool> settled_ = false;
-  std::stop_token token_;
-  std::optional<std::stop_callback<OnStop>> on_stop_;
-};
-
 Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost)
     : pieces(count, lane_count),
       lanes(lane_count),
@@ -80,8 +24,13 @@ Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double to
   }
 }
 
-Frame::Frame(const Plan& plan, Scheduler& scheduler, OpGate* gate)
-    : scheduler_(scheduler), gate_(gate), workspace_(plan), ops_(plan.steps.size()) {
+Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate)
+    : owner_(owner),
+      scheduler_(owner.scheduler()),
+      tracer_(owner.host()->tracer),
+      gate_(gate),
+      workspace_(plan),
+      ops_(plan.steps.size()) {
   for (std::size_t i = 0; i < ops_.size(); ++i) {
     const Step& step = plan.steps[i];
     OpActor& op = ops_[i];
@@ -209,7 +158,7 @@ void Frame::work_lane(Agenda& agenda, Lane& lane) noexcept {
     exhausted = piece < 0;
     if (exhausted) break;
     if (op.step == nullptr) {
-      workspace_.write_commit(piece);
+      tracer_.time_op(owner_, [] { return "commit"; }, [&] { workspace_.write_commit(piece); });
     } else if (!control_->is_stopped()) {
       compute(op, piece, lane.index);
     }
@@ -228,20 +177,42 @@ void Frame::start_async(OpActor& op) noexcept {
   const Step& step = *op.step;
   // The answer can come at any time from now on, so the permit must not be the op's to return.
   const bool has_permit = std::exchange(op.has_permit, false);
-  std::shared_ptr<Outcome> outcome;  // Outlives a throw, which would otherwise count as a drop.
+  std::shared_ptr<AsyncAnswer> outcome;  // Outlives a throw, which would otherwise count as a drop.
   try {
-    outcome = std::make_shared<Outcome>(op, control_->stop_token());
+    jobs_.fetch_add(1, std::memory_order_relaxed);
+    outcome = std::make_shared<AsyncAnswer>(
+        control_->stop_token(), [this, &op](const std::exception_ptr& error, const Tensor& value) {
+          take_answer(op, error, value);
+        });
     if (!control_->is_stopped())
       step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
+    if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
     control_->fail(std::make_exception_ptr(step.origin->blame(std::current_exception())));
   }
   if (has_permit) gate_->leave();
 }
 
+void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
+                        const Tensor& value) noexcept {
+  try {
+    if (error) std::rethrow_exception(error);
+    workspace_.set_output(*op.step, value);
+  } catch (...) {
+    if (!control_->is_stopped())
+      control_->fail(std::make_exception_ptr(op.step->origin->blame(std::current_exception())));
+  }
+  op.has_answer = true;
+  op.next_ready = nullptr;
+  // Once submitted, the run may end and its runtime go, while this thread is still in `submit`.
+  scheduler_.shared_from_this()->submit(op, Priority::parallel);
+}
+
 void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept {
   try {
-    workspace_.compute(*op.step, piece, lane);
+    tracer_.time_op(
+        owner_, [&] { return op.step->origin->name(); },
+        [&] { workspace_.compute(*op.step, piece, lane); });
   } catch (...) {
     control_->fail(std::make_exception_ptr(op.step->origin->blame(std::current_exception())));
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "actors/runtime/scheduler.hpp"
+#include "actors/runtime/actor.hpp"
 #include "actors/session/op_gate.hpp"
 #include "actors/session/pieces.hpp"
 #include "actors/session/run_control.hpp"
@@ -21,7 +21,7 @@ namespace troupe::detail {
 class Frame {
  public:
   /// `gate` may be null.
-  Frame(const Plan& plan, Scheduler& scheduler, OpGate* gate);
+  Frame(const Plan& plan, const Actor& owner, OpGate* gate);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
@@ -37,7 +37,6 @@ class Frame {
 
  private:
   struct Split;
-  class Outcome;
 
   struct OpActor final : Job {
     void run() noexcept override;
@@ -80,12 +79,16 @@ class Frame {
   void start_lanes(Agenda& agenda, OpActor& op) noexcept;
   void work_lane(Agenda& agenda, Lane& lane) noexcept;
   void start_async(OpActor& op) noexcept;
+  /// From any thread.
+  void take_answer(OpActor& op, const std::exception_ptr& error, const Tensor& value) noexcept;
   void compute(const OpActor& op, kernels::Index piece, int lane) noexcept;
   void finish(Agenda& agenda, OpActor& op) noexcept;
   void return_permit(OpActor& op) noexcept;
   void submit(Job& job, Scheduler::Priority priority) noexcept;
 
+  const Actor& owner_;
   Scheduler& scheduler_;
+  Tracer& tracer_;
   OpGate* gate_;
   Workspace workspace_;
   std::vector<OpActor> ops_;

@@ -46,13 +46,18 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
     }
     lock.unlock();
   }
-  if (!lease.frame) lease.frame = std::make_unique<Frame>(lease.entry->plan, scheduler_, gate_);
+  if (!lease.frame) lease.frame = std::make_unique<Frame>(lease.entry->plan, owner_, gate_);
   return lease;
 }
 
 void PlanCache::release(Lease lease) {
   const std::lock_guard lock(mutex_);
   lease.entry->idle_frames.push_back(std::move(lease.frame));
+}
+
+void PlanCache::drop_idle_frames() {
+  const std::lock_guard lock(mutex_);
+  for (const std::shared_ptr<Entry>& entry : entries_) entry->idle_frames.clear();
 }
 
 void PlanCache::clear() {

@@ -28,12 +28,13 @@ class PlanCache {
     std::unique_ptr<Frame> frame;
   };
 
-  PlanCache(std::size_t capacity, const PlanOptions& options, Scheduler& scheduler, OpGate* gate)
-      : capacity_(capacity), options_(options), scheduler_(scheduler), gate_(gate) {}
+  PlanCache(std::size_t capacity, const PlanOptions& options, const Actor& owner, OpGate* gate)
+      : capacity_(capacity), options_(options), owner_(owner), gate_(gate) {}
 
   /// Compiles the plan if need be, with no lock held.
   Lease acquire(const PlanRequest& request);
   void release(Lease lease);
+  void drop_idle_frames();
   void clear();
 
  private:
@@ -42,7 +43,7 @@ class PlanCache {
 
   std::size_t capacity_;
   PlanOptions options_;
-  Scheduler& scheduler_;
+  const Actor& owner_;
   OpGate* gate_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_;

@@ -15,6 +15,7 @@ struct RunReply {
   Reply<std::vector<Tensor>> all;
 
   RequestId id() const { return one ? one.id() : all.id(); }
+  bool caller_waits() const { return one.caller_waits() || all.caller_waits(); }
   void fail(const std::exception_ptr& error) {
     one.fail(error);
     all.fail(error);
@@ -32,8 +33,11 @@ class Run final : public Job, private Completion<void> {
   void unload() noexcept;
   void run() noexcept override;
 
+  std::int64_t unawaited_bytes() const { return reply.caller_waits() ? 0 : fed_bytes; }
+
   RunReply reply;
   RequestId id = 0;
+  std::int64_t fed_bytes = 0;
   RunControl control;
 
  private:

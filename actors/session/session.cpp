@@ -1,19 +1,19 @@
 #include <troupe/session.hpp>
 
-#include "actors/runtime/parts.hpp"
 #include "actors/session/session_actor.hpp"
 
 namespace troupe {
 
 using namespace detail;
 
-Session::Session(Runtime& runtime, const Graph& graph, SessionOptions options)
-    : variables_(options.variables ? *options.variables : VariableStore(runtime)) {
-  auto store = std::static_pointer_cast<StoreActor>(variables_.actor_);
-  if (store->host() != RuntimeAccess::parts(runtime).root->host()) {
-    throw Error(Errc::invalid_argument, "a session and its variable store must be of one runtime");
-  }
-  actor_ = launch<SessionActor>(runtime, graph, std::move(store), options);
+Session::Session(const Parent& parent, const Graph& graph, const SessionOptions& options)
+    : variables_(options.variables ? *options.variables
+                                   : VariableStore(parent, {.memory = options.memory})) {
+  const auto session =
+      launch<SessionActor>(parent, options.name, graph,
+                           std::static_pointer_cast<StoreActor>(variables_.actor_), options);
+  session->offer_cache();
+  actor_ = session;
 }
 
 void Session::start_run(const Feeds& feeds, const Value& fetch, Reply<Tensor>& reply) const {

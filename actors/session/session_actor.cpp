@@ -2,47 +2,79 @@
 
 #include <algorithm>
 
-#include "engine/tensor/fail.hpp"
+#include "actors/imperative/scope_graph.hpp"
+#include "engine/tensor/access.hpp"
 
 namespace troupe::detail {
 namespace {
 
-PlanOptions plan_options(const Host& host, const SessionOptions& options) {
+PlanOptions plan_options(const Host& host, const SessionOptions& options, Ledger* ledger) {
   if (std::min(options.max_in_flight, options.max_plans) < 1 ||
-      std::min({options.max_waiting, options.max_concurrent_ops, options.threads_per_op}) < 0) {
+      std::min({options.max_waiting, options.max_concurrent_ops, options.threads_per_op}) < 0 ||
+      options.max_waiting_bytes < 0) {
     fail(Errc::invalid_argument,
          "a session's max_in_flight and max_plans must be at least 1, and its other limits at "
          "least 0");
   }
   const int all = host.scheduler->concurrency();
   return {host.isa, options.threads_per_op == 0 ? all : std::min(all, options.threads_per_op),
-          options.optimize};
+          options.optimize, ledger};
 }
 
 }  // namespace
 
-SessionActor::SessionActor(std::shared_ptr<Host> host, const Graph& graph,
-                           std::shared_ptr<StoreActor> store, const SessionOptions& options)
-    : Service(std::move(host), Role::server),
+SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<StoreActor> store,
+                           const SessionOptions& options)
+    : Service(std::move(place), "session", Role::server),
       graph_(GraphAccess::data(graph)),
       store_(std::move(store)),
       max_in_flight_(options.max_in_flight),
       max_waiting_(options.max_waiting),
-      plans_(options.max_plans, plan_options(*this->host(), options), scheduler(),
+      max_waiting_bytes_(options.max_waiting_bytes),
+      ledger_(make_ledger(ledger_of(options.memory, *host()))),
+      plans_(options.max_plans, plan_options(*host(), options, ledger_.get()), *this,
              options.max_concurrent_ops > 0
                  ? &gate_.emplace(scheduler(), options.max_concurrent_ops)
-                 : nullptr) {}
+                 : nullptr) {
+  if (store_->host() != host())
+    fail(Errc::invalid_argument, "a session and its variable store must be of one runtime");
+  if (graph_->is_imperative()) fail(Errc::invalid_argument, "arrays need no session: read them");
+}
+
+void SessionActor::offer_cache() {
+  ledger_->on_trim([weak = std::weak_ptr(shared(*this))] {
+    if (const auto self = weak.lock()) self->plans_.drop_idle_frames();
+  });
+}
+
+void SessionActor::add_details(ActorSnapshot& snapshot) const {
+  const std::lock_guard lock(mutex_);
+  snapshot.bytes = ledger_->live_bytes();
+  for (const auto& run : in_flight_) snapshot.bytes += run->fed_bytes;
+  for (const auto& run : waiting_) snapshot.bytes += run->fed_bytes;
+  if (!in_flight_.empty()) snapshot.state = stopping_ ? ActorState::stopping : ActorState::running;
+}
+
+void SessionActor::require_room(std::int64_t bytes) const {
+  if (waiting_.size() >= max_waiting_) {
+    fail(Errc::overloaded, "the session has {} runs in flight and {} waiting", in_flight_.size(),
+         waiting_.size());
+  }
+  if (bytes > 0 && waiting_bytes_ > 0 && waiting_bytes_ + bytes > max_waiting_bytes_) {
+    fail(Errc::overloaded, "the session has {} bytes of feeds waiting, and max_waiting_bytes is {}",
+         waiting_bytes_, max_waiting_bytes_);
+  }
+}
 
 void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
                          RunReply reply) noexcept {
   try {
+    std::int64_t bytes = 0;
+    for (const Feed& feed : feeds) bytes += total_bytes({&feed.tensor, 1});
     std::unique_lock lock(mutex_);
     if (stopping_) std::rethrow_exception(cancelled_error());
     const bool has_credit = in_flight_.size() < max_in_flight_;
-    if (!has_credit && waiting_.size() >= max_waiting_) {
-      fail(Errc::overloaded, "the session has {} runs in flight and {} waiting", in_flight_.size(),
-           waiting_.size());
-    }
+    if (!has_credit) require_room(reply.caller_waits() ? 0 : bytes);
     std::unique_ptr<Run> owner;
     if (idle_.empty()) {
       owner = std::make_unique<Run>(*this);
@@ -59,7 +91,11 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
     }
     run.id = reply.id();
     run.reply = std::move(reply);
-    if (!has_credit) return;
+    run.fed_bytes = bytes;
+    if (!has_credit) {
+      waiting_bytes_ += run.unawaited_bytes();
+      return;
+    }
     ++unanswered_;
     lock.unlock();
     scheduler().submit(run, Scheduler::Priority::next);
@@ -78,6 +114,7 @@ void SessionActor::recycle(Run& run) noexcept {
   if (waiting_.empty()) return;
   Run& next = *in_flight_.emplace_back(std::move(waiting_.front()));
   waiting_.pop_front();
+  waiting_bytes_ -= next.unawaited_bytes();
   ++unanswered_;
   lock.unlock();
   scheduler().submit(next, Scheduler::Priority::next);
@@ -96,7 +133,9 @@ void SessionActor::cancel_runs(Match match) {
   {
     const std::lock_guard lock(mutex_);
     for (std::unique_ptr<Run>& run : waiting_) {
-      if (match(*run)) dropped.push_back(std::move(run));
+      if (!match(*run)) continue;
+      waiting_bytes_ -= run->unawaited_bytes();
+      dropped.push_back(std::move(run));
     }
     std::erase(waiting_, nullptr);
     for (const std::unique_ptr<Run>& run : in_flight_) {

@@ -7,8 +7,8 @@
 
 #include <troupe/session.hpp>
 
-#include "actors/runtime/root.hpp"
 #include "actors/session/run.hpp"
+#include "actors/supervision/service.hpp"
 #include "actors/variables/store_actor.hpp"
 
 namespace troupe::detail {
@@ -18,8 +18,10 @@ namespace troupe::detail {
 class SessionActor final : public Service {
  public:
   /// `store` is a handle's pointer, so the store lasts until this session has stopped.
-  SessionActor(std::shared_ptr<Host> host, const Graph& graph, std::shared_ptr<StoreActor> store,
+  SessionActor(Place place, const Graph& graph, std::shared_ptr<StoreActor> store,
                const SessionOptions& options);
+  /// Lets `MemoryScope::trim` free the memory that is kept for later runs.
+  void offer_cache();
 
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
   void withdraw(RequestId id) override;
@@ -35,6 +37,9 @@ class SessionActor final : public Service {
   void note_answered() noexcept;
 
  private:
+  void add_details(ActorSnapshot& snapshot) const override;
+  /// With the lock held. Throws if the line has no room for one more.
+  void require_room(std::int64_t bytes) const;
   template <class Match>
   void cancel_runs(Match match);
   void finish_stopping(std::unique_lock<std::mutex>& lock) noexcept;
@@ -43,12 +48,15 @@ class SessionActor final : public Service {
   std::shared_ptr<StoreActor> store_;
   std::size_t max_in_flight_;
   std::size_t max_waiting_;
+  std::int64_t max_waiting_bytes_;
+  std::shared_ptr<Ledger> ledger_;
   std::optional<OpGate> gate_;
   PlanCache plans_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Run>> in_flight_;
   std::deque<std::unique_ptr<Run>> waiting_;
+  std::int64_t waiting_bytes_ = 0;  // Of those whose callers have gone on.
   std::vector<std::unique_ptr<Run>> idle_;
   int unanswered_ = 0;  // Runs that were given a credit.
   bool stopping_ = false;

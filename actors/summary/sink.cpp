@@ -9,6 +9,20 @@ constexpr std::chrono::seconds longest_delay{1};
 
 }  // namespace
 
+void Sink::drain(Reply<void> reply) {
+  // Every join asks every writer that it can see, and most have nothing.
+  if (unanswered() == 0 && unwritten_bytes_ == 0) {
+    reply.succeed();
+  } else {
+    send(*this, Flush{false, std::move(reply)});
+  }
+}
+
+void Sink::add_details(ActorSnapshot& snapshot) const {
+  snapshot.bytes = static_cast<std::int64_t>(unwritten_bytes_);
+  if (writing_bytes_ > 0) snapshot.waiting_for.emplace_back("the disk");
+}
+
 void Sink::on(Log& message) {
   if (stopped_) return;
   held_.push_back(std::move(message));
@@ -18,7 +32,7 @@ void Sink::on(Log& message) {
 void Sink::on(Flush& message) {
   if (!buffers_.empty()) {
     after_next_write_.push_back(std::move(message));
-  } else if (writing_) {
+  } else if (writing_bytes_ > 0) {
     after_this_write_.push_back(std::move(message));
   } else {
     answer(message);
@@ -32,7 +46,8 @@ void Sink::on(Tick& /*message*/) {
 }
 
 void Sink::on(Written& message) {
-  writing_ = false;
+  if (message.error) report_loss(loss(message.lost_events, message.error));
+  unwritten_bytes_ -= writing_bytes_.exchange(0);
   if (!error_) error_ = message.error;
   lost_events_ += message.lost_events;
   for (Flush& flush : std::exchange(after_this_write_, {})) answer(flush);
@@ -54,12 +69,17 @@ void Sink::on(Stop& message) {
 
 void Sink::buffer(Log& message) {
   try {
-    std::string record;
-    append_record(record, message.event, message.step, clock().wall_time());
-    Buffer& buffer = buffers_[message.run];
-    buffer.records += record;
-    ++buffer.events;
-    buffered_bytes_ += record.size();
+    std::vector<std::string> records(message.events.size());
+    for (std::size_t i = 0; i < records.size(); ++i) {
+      append_record(records[i], message.events[i], message.step, clock().wall_time());
+    }
+    for (const std::string& record : records) {
+      Buffer& buffer = buffers_[message.run];
+      buffer.records += record;
+      buffer.ends.push_back(buffer.records.size());
+      buffered_bytes_ += record.size();
+      unwritten_bytes_ += record.size();
+    }
     message.reply.succeed();
   } catch (...) {
     message.reply.fail(
@@ -74,7 +94,7 @@ void Sink::advance() {
       buffer(held_.front());
   };
   admit();
-  if (!writing_ && !buffers_.empty() &&
+  if (writing_bytes_ == 0 && !buffers_.empty() &&
       (write_due_ || !after_next_write_.empty() || buffered_bytes_ >= batch_bytes)) {
     start_writing();
     admit();
@@ -85,7 +105,7 @@ void Sink::advance() {
 
 void Sink::start_writing() {
   if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
-  writing_ = true;
+  writing_bytes_ = buffered_bytes_;
   write_due_ = false;
   buffered_bytes_ = 0;
   after_this_write_ = std::exchange(after_next_write_, {});
@@ -96,7 +116,7 @@ void Sink::start_writing() {
     }));
   } catch (...) {  // The file thread could not start.
     Written failure{std::current_exception(), 0};
-    for (const auto& [run, buffer] : *batch) failure.lost_events += buffer.events;
+    for (const auto& [run, buffer] : *batch) failure.lost_events += std::ssize(buffer.ends);
     send(*this, failure);
   }
 }
@@ -104,12 +124,15 @@ void Sink::start_writing() {
 Sink::Written Sink::write(const Batch& batch, WallTime now) {
   Written result{nullptr, 0};
   for (const auto& [run, buffer] : batch) {
+    Bytes rest = bytes_of(buffer.records);
     try {
       files_.try_emplace(run, run.empty() ? directory_ : directory_ / run)
-          .first->second.append(buffer.records, now);
+          .first->second.append(rest, now);
     } catch (...) {
       if (!result.error) result.error = std::current_exception();
-      result.lost_events += buffer.events;
+      result.lost_events +=
+          buffer.ends.end() -
+          std::ranges::upper_bound(buffer.ends, buffer.records.size() - rest.size());
     }
   }
   return result;
@@ -120,9 +143,12 @@ void Sink::answer(Flush& flush) {
     flush.reply.succeed();
     return;
   }
-  const std::string subject = fmt::format("writer \"{}\" lost up to {} events", directory_.string(),
-                                          std::exchange(lost_events_, 0));
-  flush.reply.fail(Error::blame(subject, std::exchange(error_, nullptr)));
+  flush.reply.fail(loss(std::exchange(lost_events_, 0), std::exchange(error_, nullptr)));
+}
+
+Error Sink::loss(std::int64_t events, std::exception_ptr cause) const {
+  return Error::blame(fmt::format("writer \"{}\" lost {} events", path(), events),
+                      std::move(cause));
 }
 
 }  // namespace troupe::detail

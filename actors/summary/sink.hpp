@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/runtime/root.hpp"
+#include "actors/supervision/service.hpp"
 #include "io/events/event_file.hpp"
 
 namespace troupe::detail {
@@ -15,12 +15,12 @@ namespace troupe::detail {
 /// at a time. Messages take effect in order of arrival. A Stop writes all that came before it.
 class Sink final : public Service {
  public:
-  Sink(std::shared_ptr<Host> host, Path directory)
-      : Service(std::move(host), Role::sink), directory_(std::move(directory)) {}
+  Sink(Place place, Path directory)
+      : Service(std::move(place), "writer", Role::sink), directory_(std::move(directory)) {}
 
-  struct Log {  // Answered when the event is buffered.
+  struct Log {  // Answered when the events are buffered. If one is refused, all are.
     std::string run;
-    Event event;
+    std::vector<Event> events;
     std::int64_t step;
     Reply<void> reply;
   };
@@ -43,20 +43,22 @@ class Sink final : public Service {
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
-  void drain(Reply<void> reply) override { send(*this, Flush{false, std::move(reply)}); }
+  void drain(Reply<void> reply) override;
 
  private:
   struct Buffer {
     std::string records;
-    std::int64_t events = 0;
+    std::vector<std::size_t> ends;  // Of each event in `records`.
   };
   using Batch = std::map<std::string, Buffer>;  // By run.
 
+  void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
   void advance();
   void start_writing();
   Written write(const Batch& batch, WallTime now);
   void answer(Flush& flush);
+  Error loss(std::int64_t events, std::exception_ptr cause) const;
 
   Path directory_;
   std::map<std::string, EventFile> files_;  // For the file thread.
@@ -65,7 +67,8 @@ class Sink final : public Service {
   std::size_t buffered_bytes_ = 0;
   std::deque<Log> held_;  // Until the buffers have room.
   std::optional<Clock::Timer> timer_;
-  bool writing_ = false;
+  std::atomic<std::size_t> writing_bytes_ = 0;    // With the file thread.
+  std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.
   bool write_due_ = false;
   bool stopped_ = false;
   std::vector<Flush> after_this_write_;

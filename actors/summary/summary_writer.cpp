@@ -1,16 +1,30 @@
 #include <troupe/summary_writer.hpp>
 
-#include "actors/runtime/parts.hpp"
 #include "actors/summary/sink.hpp"
+#include "engine/ops/summary.hpp"
+#include "engine/tensor/access.hpp"
 #include "io/files/checks.hpp"
 
 namespace troupe {
 
 using namespace detail;
 
-SummaryWriter::SummaryWriter(Runtime& runtime, std::filesystem::path directory) {
+namespace {
+
+Event event_of(Summary& summary) {
+  std::string& tag = summary.tag;
+  const Tensor& value = summary.value;
+  if (summary.kind == Summary::Kind::histogram) return HistogramEvent{std::move(tag), value};
+  if (summary.kind == Summary::Kind::image) return ImageEvent{std::move(tag), value};
+  return ScalarEvent{std::move(tag), as_number(value)};
+}
+
+}  // namespace
+
+SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directory,
+                             SummaryWriterOptions options) {
   if (directory.empty()) fail(Errc::invalid_argument, "a summary writer needs a directory");
-  actor_ = launch<Sink>(runtime, std::move(directory));
+  actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory));
 }
 
 SummaryWriter SummaryWriter::run(std::string_view name) const {
@@ -29,18 +43,26 @@ SummaryWriter SummaryWriter::run(std::string_view name) const {
 }
 
 void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
-  const auto event = [&]() -> Event {
-    switch (entry.kind) {
-      case Kind::scalar: return ScalarEvent{std::move(entry.tag), entry.number};
-      case Kind::histogram: return HistogramEvent{std::move(entry.tag), std::move(entry.tensor)};
-      case Kind::text: return TextEvent{std::move(entry.tag), std::move(entry.text)};
-      case Kind::image: return ImageEvent{std::move(entry.tag), std::move(entry.tensor)};
-      case Kind::graph: return GraphEvent{*entry.graph};
-      case Kind::start: break;
-    }
-    return StartEvent{};
-  };
-  send(static_cast<Sink&>(*actor_), Sink::Log{run_, event(), entry.step, std::move(reply)});
+  std::vector<Event> events;
+  switch (entry.kind) {
+    case Kind::fetched:
+      for (Summary& summary : unpack_summaries(entry.tensor)) events.push_back(event_of(summary));
+      break;
+    case Kind::scalar: events.emplace_back(ScalarEvent{std::move(entry.tag), entry.number}); break;
+    case Kind::histogram:
+      events.emplace_back(HistogramEvent{std::move(entry.tag), std::move(entry.tensor)});
+      break;
+    case Kind::text:
+      events.emplace_back(TextEvent{std::move(entry.tag), std::move(entry.text)});
+      break;
+    case Kind::image:
+      events.emplace_back(ImageEvent{std::move(entry.tag), std::move(entry.tensor)});
+      break;
+    case Kind::graph: events.emplace_back(GraphEvent{*entry.graph}); break;
+    case Kind::start: events.emplace_back(StartEvent{});
+  }
+  send(static_cast<Sink&>(*actor_),
+       Sink::Log{run_, std::move(events), entry.step, std::move(reply)});
 }
 
 void SummaryWriter::start_flush(Reply<void>& reply) const {
@@ -49,6 +71,10 @@ void SummaryWriter::start_flush(Reply<void>& reply) const {
 
 void SummaryWriter::log(Entry entry) const {
   block<void>(*actor_, [&](auto& reply) { start_log(entry, reply); });
+}
+
+void SummaryWriter::write(const Tensor& summaries, std::int64_t step) const {
+  log({.kind = Kind::fetched, .step = step, .tensor = summaries});
 }
 
 void SummaryWriter::scalar(std::string_view tag, double value, std::int64_t step) const {

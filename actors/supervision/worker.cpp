@@ -6,24 +6,124 @@
 namespace troupe {
 namespace detail {
 
+/// The next stretch of a body, by its name in a trace.
+struct Resume {};
+
+/// Lasts as long as the body's coroutine, whether that finishes or is destroyed.
+struct WorkerActor::Ending {
+  Ending(std::shared_ptr<WorkerActor> actor, std::shared_ptr<const WorkerBody> running)
+      : self(std::move(actor)), body(std::move(running)) {}
+  Ending(const Ending&) = delete;
+  Ending& operator=(const Ending&) = delete;
+  ~Ending() { self->cancellation_.slot().clear(); }  // It holds the executor, and so the actor.
+
+  std::shared_ptr<WorkerActor> self;
+  std::shared_ptr<const WorkerBody> body;
+};
+
 Task<> WorkerActor::live(const WorkerBody* body, Worker self) {
   if (!self.stop_requested()) co_await (*body)(self);
 }
 
 void WorkerActor::on(Begin& message) {
   const std::shared_ptr<WorkerActor> self = shared(*this);
-  auto ended = [self, reply = std::move(message.reply)](std::exception_ptr error) mutable {
-    self->cancellation_.slot().clear();  // It holds the executor, and so this actor.
-    reply.answer(std::move(error), {});
+  const WorkerBody* body = message.body.get();
+  ended_ = std::move(message.reply);
+  auto ended = [this, ending = std::make_unique<Ending>(self, std::move(message.body))](
+                   std::exception_ptr error) mutable {
+    ending.reset();
+    ended_.answer(std::move(error), {});
   };
-  asio::co_spawn(asio::any_io_executor(EndpointExecutor(self)), live(message.body, Worker(self)),
+  asio::co_spawn(asio::any_io_executor(EndpointExecutor(self)), live(body, Worker(self)),
                  asio::bind_cancellation_slot(cancellation_.slot(), std::move(ended)));
 }
 
 void WorkerActor::on(Cancel& /*message*/) { cancellation_.emit(asio::cancellation_type::terminal); }
 
+void WorkerActor::on(Abandon& /*message*/) {
+  mailbox().discard_from_now_on();
+  std::vector<Pending> requests;
+  {
+    const std::lock_guard lock(requests_mutex_);
+    for (const Pending* request : requests_) requests.push_back(*request);
+  }
+  for (const Pending& request : requests) request.target->withdraw(request.id);
+  ended_.fail(cancelled_error());
+}
+
 void WorkerActor::request_stop() {
   if (!stop_requested_.exchange(true)) send(*this, Cancel{});
+}
+
+void WorkerActor::execute(ActionPtr handler) { post(std::move(handler), typeid(Resume)); }
+
+void WorkerActor::begin_waiting(const Pending& request) {
+  const std::lock_guard lock(requests_mutex_);
+  requests_.push_back(&request);
+}
+
+void WorkerActor::end_waiting(const Pending& request) noexcept {
+  const std::lock_guard lock(requests_mutex_);
+  std::erase(requests_, &request);
+}
+
+void WorkerActor::describe(ActorSnapshot& snapshot) const {
+  const std::lock_guard lock(requests_mutex_);
+  for (const Pending* request : requests_) {
+    snapshot.waiting_for.push_back(
+        fmt::format("{} on \"{}\"", request->operation, request->target->path()));
+  }
+  const bool busy = mailbox().is_busy();
+  if (!busy && requests_.empty())
+    snapshot.waiting_for.emplace_back("something outside the runtime");
+  snapshot.state = stop_requested_ ? ActorState::stopping
+                   : busy          ? ActorState::running
+                                   : ActorState::waiting;
+}
+
+WorkerSlot::WorkerSlot(Place place, WorkerBody body, std::vector<Queue> outputs,
+                       std::shared_ptr<InboxActor> inbox)
+    : Member(std::move(place), Role::runner),
+      body_(std::make_shared<const WorkerBody>(std::move(body))),
+      outputs_(std::move(outputs)),
+      inbox_(std::move(inbox)) {}
+
+void WorkerSlot::begin(Reply<void> ended) {
+  {
+    const std::lock_guard lock(mutex_);
+    life_ = std::make_shared<WorkerActor>(place(), inbox_, lives_++);
+  }
+  send(*life_, WorkerActor::Begin{body_, std::move(ended)});
+}
+
+void WorkerSlot::note_ended() {
+  const std::lock_guard lock(mutex_);
+  life_ = nullptr;
+}
+
+void WorkerSlot::retire(const std::exception_ptr& failure, bool was_stopped) {
+  if (failure) {
+    for (const Queue& output : outputs_) output.close(failure);
+  }
+  if (inbox_) {
+    const Error ended = make_error(was_stopped ? Errc::cancelled : Errc::closed,
+                                   "worker \"{}\" has ended", place().path());
+    send(*inbox_,
+         InboxActor::Close{failure && !was_stopped ? failure : std::make_exception_ptr(ended)});
+  }
+  outputs_.clear();
+  body_ = nullptr;
+}
+
+ActorSnapshot WorkerSlot::describe() const {
+  const std::lock_guard lock(mutex_);
+  ActorSnapshot snapshot{.path = place().path(),
+                         .kind = "worker",
+                         .state = lives_ == 0 ? ActorState::running : ActorState::restarting,
+                         .mailbox = inbox_ ? inbox_->depth() : 0,
+                         .restarts = std::max(0, lives_ - 1)};
+  if (life_) life_->describe(snapshot);
+  return snapshot;
 }
 
 bool is_cancellation(const std::exception_ptr& error) {
@@ -41,8 +141,15 @@ bool is_cancellation(const std::exception_ptr& error) {
 }  // namespace detail
 
 const std::string& Worker::name() const noexcept { return actor_->name_; }
+const std::string& Worker::path() const noexcept { return actor_->path_; }
 int Worker::restarts() const noexcept { return actor_->restarts_; }
 bool Worker::stop_requested() const noexcept { return actor_->stop_requested_; }
 const std::shared_ptr<detail::Endpoint>& Worker::alarms() const noexcept { return actor_->alarms_; }
+std::shared_ptr<detail::Endpoint> Worker::endpoint() const noexcept { return actor_; }
+std::shared_ptr<detail::Endpoint> Worker::inbox() const noexcept { return actor_->inbox_; }
+
+void Worker::run_blocking(detail::ActionPtr action) const {
+  actor_->scheduler().run_blocking(std::move(action));
+}
 
 }  // namespace troupe

@@ -1,47 +1,88 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include <boost/asio/cancellation_signal.hpp>
 
-#include <troupe/supervisor.hpp>
-
-#include "actors/runtime/actor.hpp"
+#include "actors/supervision/inbox.hpp"
+#include "actors/supervision/service.hpp"
 
 namespace troupe::detail {
 
 /// One life of a worker. Its mailbox is the executor of the body's coroutine.
 class WorkerActor final : public Actor {
  public:
-  WorkerActor(std::shared_ptr<Host> host, std::shared_ptr<Endpoint> alarms, std::string name,
-              int restarts)
-      : Actor(std::move(host), true),
-        alarms_(std::move(alarms)),
-        name_(std::move(name)),
+  WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, int restarts)
+      : Actor(place.host(), true),
+        alarms_(place.host()->alarms),
+        inbox_(std::move(inbox)),
+        name_(place.name()),
+        path_(place.path()),
         restarts_(restarts) {}
 
-  struct Begin {  // Answered when the body has ended, with what it threw.
-    const WorkerBody* body;
+  struct Begin {  // Answered when the body has ended, with what it threw, or has been abandoned.
+    std::shared_ptr<const WorkerBody> body;
     Reply<void> reply;
   };
   struct Cancel {};
+  /// The body is never resumed. Its frames are destroyed when what they await completes.
+  struct Abandon {};
 
   void on(Begin& message);
   void on(Cancel& message);
+  void on(Abandon& message);
 
+  // From any thread.
   void request_stop();
-  void execute(ActionPtr handler) override { post(std::move(handler)); }
+  void describe(ActorSnapshot& snapshot) const;
+  const std::string& path() const override { return path_; }
+  void execute(ActionPtr handler) override;
+  void begin_waiting(const Pending& request) override;
+  void end_waiting(const Pending& request) noexcept override;
 
  private:
   friend Worker;
+  struct Ending;
   static Task<> live(const WorkerBody* body, Worker self);
 
   std::shared_ptr<Endpoint> alarms_;
+  std::shared_ptr<InboxActor> inbox_;
   std::string name_;
+  std::string path_;
   int restarts_;
+  Reply<void> ended_;
   std::atomic<bool> stop_requested_ = false;
   boost::asio::cancellation_signal cancellation_;
+  mutable std::mutex requests_mutex_;
+  std::vector<const Pending*> requests_;
+};
+
+/// A worker, through all of its lives. Only its supervisor changes it.
+class WorkerSlot final : public Member {
+ public:
+  WorkerSlot(Place place, WorkerBody body, std::vector<Queue> outputs,
+             std::shared_ptr<InboxActor> inbox);
+
+  /// Starts a life, and answers `ended` when that is over.
+  void begin(Reply<void> ended);
+  void note_ended();
+  /// Null between lives.
+  const std::shared_ptr<WorkerActor>& life() const { return life_; }
+  /// Lets go of the body for good. Those who depend on the worker get `failure`, if there is one.
+  void retire(const std::exception_ptr& failure, bool was_stopped);
+
+  ActorSnapshot describe() const override;
+
+ private:
+  std::shared_ptr<const WorkerBody> body_;
+  std::vector<Queue> outputs_;
+  std::shared_ptr<InboxActor> inbox_;  // Or null.
+  mutable std::mutex mutex_;           // For snapshots.
+  std::shared_ptr<WorkerActor> life_;
+  int lives_ = 0;
 };
 
 /// Whether `error` is only how an await ends when it is cancelled.

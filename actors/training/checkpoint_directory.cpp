@@ -2,7 +2,8 @@
 
 #include <deque>
 
-#include "actors/runtime/parts.hpp"
+#include "actors/supervision/service.hpp"
+#include "engine/tensor/access.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
 namespace troupe {
@@ -20,8 +21,8 @@ struct Done {};
 
 class CheckpointActor final : public Service {
  public:
-  CheckpointActor(std::shared_ptr<Host> host, Path directory, CheckpointDirectoryOptions options)
-      : Service(std::move(host), Role::sink),
+  CheckpointActor(Place place, Path directory, const CheckpointDirectoryOptions& options)
+      : Service(std::move(place), "checkpoints", Role::sink),
         directory_(std::move(directory)),
         keep_(options.keep) {
     if (directory_.empty() || keep_ < 1) {
@@ -30,9 +31,19 @@ class CheckpointActor final : public Service {
   }
 
   void save(Checkpoint checkpoint, Reply<void>& reply) {
-    request(reply, [this, checkpoint = std::move(checkpoint)] {
-      save_to_series(directory_, checkpoint, keep_);
-      return std::monostate();
+    std::int64_t bytes = 0;
+    for (const auto& [name, tensor] : checkpoint.tensors) bytes += total_bytes({&tensor, 1});
+    held_bytes_ += bytes;
+    const std::shared_ptr<void> counted(
+        nullptr, [self = shared(*this), bytes](void*) { self->held_bytes_ -= bytes; });
+    request(reply, [this, checkpoint = std::move(checkpoint), counted] {
+      try {
+        save_to_series(directory_, checkpoint, keep_);
+      } catch (...) {
+        report_loss(
+            Error::blame(fmt::format("checkpoints \"{}\"", path()), std::current_exception()));
+        throw;
+      }
     });
   }
 
@@ -40,6 +51,10 @@ class CheckpointActor final : public Service {
     request(reply, [this] {
       LatestCheckpoint latest;
       latest.checkpoint = load_from_series(directory_, latest.skipped);
+      if (!latest.checkpoint) return latest;
+      const std::shared_ptr<Ledger> ledger = make_ledger();
+      for (const auto& [name, tensor] : latest.checkpoint->tensors)
+        TensorAccess::adopt(tensor, ledger.get(), {name});
       return latest;
     });
   }
@@ -71,14 +86,12 @@ class CheckpointActor final : public Service {
   template <class T, class Work>
   void request(Reply<T>& reply, Work work) {
     const RequestId id = reply.id();
-    send(*this,
-         Request{id, make_action([reply = std::move(reply), work = std::move(work)]() mutable {
-                   try {
-                     reply.succeed(work());
-                   } catch (...) {
-                     reply.fail(std::current_exception());
-                   }
-                 })});
+    send(*this, Request{id, answering(reply, std::move(work))});
+  }
+
+  void add_details(ActorSnapshot& snapshot) const override {
+    snapshot.bytes = held_bytes_;
+    if (busy_) snapshot.waiting_for.emplace_back("the disk");
   }
 
   void advance() {
@@ -103,15 +116,16 @@ class CheckpointActor final : public Service {
   int keep_;
   std::deque<Request> waiting_;
   std::vector<Reply<void>> stop_replies_;
-  bool busy_ = false;
+  std::atomic<std::int64_t> held_bytes_ = 0;
+  std::atomic<bool> busy_ = false;
   bool stopped_ = false;
 };
 
 }  // namespace
 
-CheckpointDirectory::CheckpointDirectory(Runtime& runtime, std::filesystem::path directory,
-                                         CheckpointDirectoryOptions options)
-    : actor_(launch<CheckpointActor>(runtime, std::move(directory), options)) {}
+CheckpointDirectory::CheckpointDirectory(const Parent& parent, std::filesystem::path directory,
+                                         const CheckpointDirectoryOptions& options)
+    : actor_(launch<CheckpointActor>(parent, options.name, std::move(directory), options)) {}
 
 void CheckpointDirectory::start_save(Checkpoint checkpoint, Reply<void>& reply) const {
   static_cast<CheckpointActor&>(*actor_).save(std::move(checkpoint), reply);

@@ -1,11 +1,13 @@
 #include "actors/variables/store_actor.hpp"
 
-#include "engine/tensor/fail.hpp"
+#include "actors/imperative/scope_graph.hpp"
 
 namespace troupe::detail {
 
-StoreActor::StoreActor(std::shared_ptr<Host> host, VariableStoreOptions options)
-    : Service(std::move(host), Role::server), options_(options) {
+StoreActor::StoreActor(Place place, const VariableStoreOptions& options)
+    : Service(std::move(place), "variables", Role::server),
+      max_staleness_(options.max_staleness),
+      table_(make_ledger(ledger_of(options.memory, *host()))) {
   if (options.max_staleness.value_or(0) < 0)
     fail(Errc::invalid_argument, "max_staleness cannot be negative");
 }
@@ -33,10 +35,10 @@ void StoreActor::handle(Bind& message) {
 void StoreActor::handle(BeginCommit& message) {
   const std::int64_t staleness =
       message.read_variables ? table_.version() - message.workspace->version() : 0;
-  if (staleness > options_.max_staleness.value_or(staleness)) {
+  if (staleness > max_staleness_.value_or(staleness)) {
     message.reply.fail(make_error(
         Errc::stale, "the variables changed {} times during the run, and the limit is {}",
-        staleness, *options_.max_staleness));
+        staleness, *max_staleness_));
     return;
   }
   message.workspace->begin_commit(table_);

@@ -5,7 +5,7 @@
 
 #include <troupe/variable_store.hpp>
 
-#include "actors/runtime/root.hpp"
+#include "actors/supervision/service.hpp"
 #include "engine/plan/workspace.hpp"
 
 namespace troupe::detail {
@@ -14,7 +14,7 @@ namespace troupe::detail {
 /// run's, and every other message waits in order. After a Stop, every request is cancelled.
 class StoreActor final : public Service {
  public:
-  StoreActor(std::shared_ptr<Host> host, VariableStoreOptions options);
+  StoreActor(Place place, const VariableStoreOptions& options);
 
   struct Read {
     std::vector<Variable> variables;
@@ -53,13 +53,16 @@ class StoreActor final : public Service {
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
  private:
+  void add_details(ActorSnapshot& snapshot) const override {
+    snapshot.bytes = table_.ledger()->live_bytes();
+  }
   void handle(Read& message);
   void handle(Write& message);
   void handle(Bind& message);
   void handle(BeginCommit& message);
   void handle(Stop& message);
 
-  VariableStoreOptions options_;
+  std::optional<std::int64_t> max_staleness_;
   VariableTable table_;
   bool committing_ = false;
   bool stopped_ = false;

@@ -1,6 +1,5 @@
 #include <troupe/variable_store.hpp>
 
-#include "actors/runtime/parts.hpp"
 #include "actors/variables/store_actor.hpp"
 #include "engine/tensor/fail.hpp"
 
@@ -14,18 +13,14 @@ namespace {
 template <class T, class Convert>
 void read_as(Endpoint& store, const std::vector<Variable>& variables, Reply<T>& reply,
              Convert convert) {
-  auto answer = [reply = std::move(reply), convert](std::exception_ptr error,
-                                                    std::vector<Tensor> values) mutable {
-    reply.answer(error, error ? T() : convert(values));
-  };
   send(static_cast<StoreActor&>(store),
-       StoreActor::Read{variables, make_reply<std::vector<Tensor>>(std::move(answer))});
+       StoreActor::Read{variables, converting<std::vector<Tensor>>(reply, convert)});
 }
 
 }  // namespace
 
-VariableStore::VariableStore(Runtime& runtime, VariableStoreOptions options)
-    : actor_(launch<StoreActor>(runtime, options)) {}
+VariableStore::VariableStore(const Parent& parent, const VariableStoreOptions& options)
+    : actor_(launch<StoreActor>(parent, options.name, options)) {}
 
 void VariableStore::start_read(const Variable& variable, Reply<Tensor>& reply) const {
   read_as(*actor_, {variable}, reply, [](const std::vector<Tensor>& values) { return values[0]; });

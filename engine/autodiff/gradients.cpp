@@ -70,15 +70,22 @@ Value first_gradient(const Arg& y, const Value& weights) {
 
 std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const Value& weights) {
   const Node& root = node_of(y);
+  const std::shared_ptr<const void> history = root.graph->history(root);
+  if (!history) {
+    reject("gradients", y,
+           make_error(Errc::no_gradient,
+                      "the array was not computed from one that a living Tape watches"));
+  }
   const Value seed = first_gradient(y, weights);
   Totals totals;
   for (const Value& x : xs) {
-    if (node_of(x).graph != root.graph || !is_floating(x.dtype())) {
+    const Node& node = node_of(x);
+    if (node.graph->history(node) != history || !is_floating(x.dtype())) {
       reject("gradients", y,
              make_error(Errc::invalid_argument,
-                        "\"{}\" is not floating point, or is of another graph", x.name()));
+                        "\"{}\" is not floating point, or is of another graph or tape", x.name()));
     }
-    totals[&node_of(x)];
+    totals[&node];
   }
 
   const std::vector<const Node*> order = ancestry(std::array{&root});

@@ -9,21 +9,15 @@ namespace troupe {
 using detail::fail;
 using detail::GraphAccess;
 using detail::Node;
+using detail::qualified;
 
 namespace {
 
-std::string qualified(const std::string& prefix, std::string_view name) {
-  if (name.empty() || name.starts_with('/') || name.ends_with('/')) {
-    fail(Errc::invalid_argument,
-         "\"{}\" cannot be a name: it is empty, or starts or ends with a slash", name);
-  }
-  return prefix + std::string(name);
-}
-
-Node identity_in(const detail::GraphData& graph, const std::string* prefix, const Arg& value) {
+Node identity_in(detail::GraphData& graph, const std::string* prefix, const Arg& value) {
   Node node = detail::describe(detail::identity_op(), {value});
-  if (node.graph != &graph)
+  if (node.graph->family() != graph.family())
     fail(Errc::invalid_argument, "\"{}\" is of another graph", value.name());
+  node.graph = &graph;
   node.prefix = prefix;
   return node;
 }

@@ -47,6 +47,11 @@ Error Node::blame(std::exception_ptr cause) const {
                       is_internal(where) ? std::source_location() : where);
 }
 
+Origin Node::as_origin() const {
+  return {label.empty() ? std::string(kind_name()) : label,
+          is_internal(where) ? std::source_location() : where};
+}
+
 Tensor Node::initial_value() const {
   try {
     Tensor value = initializer(type, mix(graph->seed(), label));
@@ -106,6 +111,26 @@ std::source_location user_line(const Arg& operand) {
   return is_internal(operand.where()) ? node_of(operand).where : operand.where();
 }
 
+std::string qualified(const std::string& prefix, std::string_view name) {
+  if (name.empty() || name.starts_with('/') || name.ends_with('/')) {
+    fail(Errc::invalid_argument,
+         "\"{}\" cannot be a name: it is empty, or starts or ends with a slash", name);
+  }
+  return prefix + std::string(name);
+}
+
+void require_valid(const Kernel& kernel) {
+  if (!kernel.compute == !kernel.start || kernel.pieces < 1 || kernel.scratch_bytes < 0) {
+    fail(Errc::invalid_argument,
+         "its kernel needs either compute or start, and at least one piece");
+  }
+}
+
+void require_result(const TensorType& type, const Tensor& answer) {
+  if (answer.type() != type)
+    fail(Errc::shape_mismatch, "it should give {}, but gave {}", type, answer.type());
+}
+
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
   if (!op || operands.empty()) fail(Errc::invalid_argument, "an op and an operand are needed");
   Node node{.op = std::move(op)};
@@ -117,13 +142,20 @@ Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
   }
   const Node& newest = **std::ranges::max_element(node.inputs, {}, &Node::id);
   node.graph = newest.graph;
+  for (const Node* input : node.inputs) {
+    if (input->graph->depth() > node.graph->depth()) node.graph = input->graph;
+  }
   node.prefix = newest.prefix;
   // Within a composite op, the newest operand is the one that knows the user's line.
   if (is_internal(node.where)) node.where = newest.where;
   try {
     for (const Node* input : node.inputs) {
-      if (input->graph != node.graph)
-        fail(Errc::invalid_argument, "its operands are of different graphs");
+      if (input->graph->family() != node.graph->family()) {
+        fail(Errc::invalid_argument, "its operands are of different graphs{}",
+             input->graph->is_imperative() || node.graph->is_imperative()
+                 ? ". An array can only meet arrays of its own runtime"
+                 : "");
+      }
       if (input->kind == Node::Kind::update) {
         fail(Errc::invalid_argument, "the update \"{}\" can only be fetched", input->name());
       }

@@ -11,6 +11,8 @@
 
 #include <troupe/op.hpp>
 
+#include "engine/memory/ledger.hpp"
+
 namespace troupe::detail {
 
 /// Immutable once it is in a graph, so it is read without a lock.
@@ -34,16 +36,44 @@ struct Node {
   std::string name() const;
   /// `cause`, with this node's name and line.
   Error blame(std::exception_ptr cause) const;
+  /// For the tensors that it gives.
+  Origin as_origin() const;
   /// A variable's first contents.
   Tensor initial_value() const;
 };
 
+/// The summaries of a graph.
+struct SummaryRegister {
+  std::mutex mutex;
+  std::map<std::string, const Node*> by_tag;
+  /// By prefix: how many summaries were under it when they were last merged, and the result.
+  std::map<std::string, std::pair<std::size_t, const Node*>> merged;
+};
+
+/// Holds nodes until a session runs them. A memory scope overrides this, to run each op as it
+/// comes.
 class GraphData : public std::enable_shared_from_this<GraphData> {
  public:
   explicit GraphData(GraphOptions options) : options_(options) {}
 
+  GraphData(const GraphData&) = delete;
+  GraphData& operator=(const GraphData&) = delete;
+  virtual ~GraphData() = default;
+
+  virtual Value add(Node node);
+  /// Values of one family can meet in an op, which joins the deepest of their graphs.
+  virtual const void* family() const { return this; }
+  virtual int depth() const { return 0; }
+  /// A pointer that keeps `node`, and this graph, alive.
+  virtual std::shared_ptr<const Node> share(const Node& node) {
+    return {shared_from_this(), &node};
+  }
+  /// What keeps all that `node` was computed from, or null if that is gone.
+  virtual std::shared_ptr<const void> history(const Node& /*node*/) { return shared_from_this(); }
+
+  bool is_imperative() const { return family() != this; }
   std::uint64_t seed() const { return options_.seed; }
-  Value add(Node node);
+  SummaryRegister& summaries() { return summaries_; }
   const std::string* intern(std::string prefix);
   /// The nodes whose labels start with `prefix`, in order of label.
   std::vector<const Node*> labelled(std::string_view prefix) const;
@@ -56,6 +86,7 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::deque<Node> nodes_;
   std::set<std::string> prefixes_;
   std::map<std::string_view, const Node*> by_label_;
+  SummaryRegister summaries_;
 };
 
 struct GraphAccess {
@@ -63,12 +94,13 @@ struct GraphAccess {
   static const Node& node(const Value& value);
   static const std::shared_ptr<GraphData>& data(const Graph& graph) { return graph.data_; }
   static Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
+  static const std::string* prefix(const Graph& graph) { return graph.prefix_; }
   static const auto& contents(const Operand& operand) { return operand.operand_; }
 
   template <class Handle = Value>
   static Handle handle(const Node& node) {
     Handle value;
-    value.node_ = {node.graph->shared_from_this(), &node};
+    value.node_ = node.graph->share(node);
     return value;
   }
 };
@@ -77,6 +109,14 @@ inline const Node& node_of(const Value& value) { return GraphAccess::node(value)
 
 /// The line of the user's program that passed `operand`, or else the one that built it.
 std::source_location user_line(const Arg& operand);
+
+/// `name` in the scope `prefix`. Throws if it cannot be a name.
+std::string qualified(const std::string& prefix, std::string_view name);
+
+/// Throws unless an op's kernel can be run.
+void require_valid(const Kernel& kernel);
+/// Throws unless an asynchronous op's answer is of the type that it promised.
+void require_result(const TensorType& type, const Tensor& answer);
 
 /// A node for `op` on `operands`, checked and typed, but not yet in their graph.
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);

@@ -106,7 +106,7 @@ std::vector<int> sorted_axes(std::string_view name, const Arg& x, const Axes& ax
 }
 
 Value drop_axes(Value x, const std::vector<int>& sorted) {
-  for (auto axis = sorted.rbegin(); axis != sorted.rend(); ++axis) x = squeeze(x, *axis);
+  for (const int axis : std::views::reverse(sorted)) x = squeeze(x, axis);
   return x;
 }
 

@@ -57,10 +57,7 @@ Step prepare_step(const Definition& definition, int slot, const PlanOptions& opt
             .binding = {.output = slot, .output_type = definition.type},
             .origin = definition.origin};
   const Kernel& kernel = step.kernel;
-  if (!kernel.compute == !kernel.start || kernel.pieces < 1 || kernel.scratch_bytes < 0) {
-    fail(Errc::invalid_argument,
-         "its kernel needs either compute or start, and at least one piece");
-  }
+  require_valid(kernel);
   if (kernel.compute) step.lanes = lanes_for(kernel.pieces, options);
   for (const Use& use : definition.reads) {
     step.binding.inputs.push_back(use.slot);
@@ -74,7 +71,7 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
   mark_live(program);
   if (options.optimize) fuse(program);
 
-  Plan plan{.slots = static_cast<int>(program.definitions.size())};
+  Plan plan{.ledger = options.ledger, .slots = static_cast<int>(program.definitions.size())};
   std::vector<bool> needed_late(plan.slots);
   std::vector<bool> fetched(plan.slots);
   for (const Use& fetch : program.fetches) {
@@ -102,7 +99,8 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
           break;
         case Node::Kind::op:
           plan.steps.push_back(prepare_step(definition, slot, options));
-          if (fetched[slot]) plan.outputs.push_back({slot, definition.type});
+          if (fetched[slot])
+            plan.outputs.push_back({slot, definition.type, definition.origin->as_origin()});
       }
     } catch (...) {
       throw definition.origin->blame(std::current_exception());

@@ -50,6 +50,7 @@ struct Plan {
   struct Output {
     int slot;
     TensorType type;
+    Origin origin;
   };
   struct Temporary {
     int slot;
@@ -60,6 +61,7 @@ struct Plan {
     Shape shape;
   };
 
+  Ledger* ledger = nullptr;
   int slots = 0;  ///< The first are the feeds, in order.
   std::vector<Constant> constants;
   std::vector<VariableRead> variables;
@@ -86,6 +88,7 @@ struct PlanOptions {
   int threads_per_op = 1;
   /// Folds constants, merges duplicates, fuses ops and reuses buffers.
   bool optimize = true;
+  Ledger* ledger = nullptr;  ///< For the plan and its workspaces, which it must outlive.
 };
 
 Plan compile(const PlanRequest& request, const PlanOptions& options);

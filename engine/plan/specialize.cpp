@@ -96,7 +96,8 @@ class Specializer {
   Tensor fold(const Definition& definition) const {
     Step step =
         prepare_step(definition, static_cast<int>(definition.reads.size()), {.isa = options_.isa});
-    Tensor result = TensorAccess::allocate(definition.type);
+    Tensor result =
+        TensorAccess::allocate(definition.type, options_.ledger, definition.origin->as_origin());
     const Tensor scratch = TensorAccess::allocate({u8, {step.kernel.scratch_bytes}});
     std::vector<void*> addresses;
     for (int& input : step.binding.inputs) {

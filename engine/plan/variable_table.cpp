@@ -1,5 +1,6 @@
 #include "engine/plan/variable_table.hpp"
 
+#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -23,7 +24,9 @@ Tensor* VariableTable::find(const Node& variable) {
 
 Tensor& VariableTable::at(const Node& variable) {
   if (Tensor* value = find(variable)) return *value;
-  return values_.emplace(variable.label, variable.initial_value()).first->second;
+  Tensor value = variable.initial_value();
+  TensorAccess::adopt(value, ledger(), variable.as_origin());
+  return values_.emplace(variable.label, std::move(value)).first->second;
 }
 
 void VariableTable::assign(std::span<const Node* const> variables, std::vector<Tensor> values) {
@@ -31,6 +34,7 @@ void VariableTable::assign(std::span<const Node* const> variables, std::vector<T
     find(*variables[i]);
     if (!values[i]) values[i] = variables[i]->initial_value();
     require_fit(*variables[i], values[i].type(), "was given");
+    TensorAccess::adopt(values[i], ledger(), variables[i]->as_origin());
   }
   for (std::size_t i = 0; i < variables.size(); ++i)
     values_[variables[i]->label] = std::move(values[i]);

@@ -11,6 +11,10 @@ namespace troupe::detail {
 /// The contents of variables, by name. It is for one thread at a time.
 class VariableTable {
  public:
+  /// `ledger` is charged for contents that nobody else holds.
+  explicit VariableTable(std::shared_ptr<Ledger> ledger = nullptr) : ledger_(std::move(ledger)) {}
+
+  Ledger* ledger() const { return ledger_.get(); }
   /// Initialises the variable if it is new. Throws if its name is held with another type.
   /// The reference stays valid until `clear`.
   Tensor& at(const Node& variable);
@@ -25,6 +29,7 @@ class VariableTable {
  private:
   Tensor* find(const Node& variable);
 
+  std::shared_ptr<Ledger> ledger_;
   std::unordered_map<std::string, Tensor> values_;
   std::int64_t version_ = 0;
 };

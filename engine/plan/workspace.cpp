@@ -10,7 +10,8 @@ namespace troupe::detail {
 
 Workspace::Workspace(const Plan& plan)
     : plan_(&plan),
-      arena_(TensorAccess::allocate({u8, {plan.arena_bytes}})),
+      arena_(
+          TensorAccess::allocate({u8, {plan.arena_bytes}}, plan.ledger, {"intermediate results"})),
       addresses_(plan.slots),
       held_(plan.slots),
       update_calls_(plan.updates.size()) {
@@ -28,8 +29,9 @@ void Workspace::hold(int slot, Tensor value) {
 void Workspace::bind_feeds(std::span<Tensor> feeds) {
   feeds_ = feeds.size();
   for (int slot = 0; slot < std::ssize(feeds); ++slot) hold(slot, std::move(feeds[slot]));
-  for (const auto& [slot, type] : plan_->outputs) {
-    if (!TensorAccess::is_exclusive(held_[slot])) hold(slot, TensorAccess::allocate(type));
+  for (const auto& [slot, type, origin] : plan_->outputs) {
+    if (TensorAccess::is_exclusive(held_[slot])) continue;
+    hold(slot, TensorAccess::allocate(type, plan_->ledger, origin));
   }
 }
 
@@ -44,16 +46,14 @@ std::vector<Tensor> Workspace::copy_inputs(const Step& step) const {
     const int slot = step.binding.inputs[i];
     const TensorType& type = step.binding.input_types[i];
     inputs.push_back(held_[slot] ? held_[slot].reshape(type.shape)
-                                 : TensorAccess::copy_of(type, addresses_[slot]));
+                                 : TensorAccess::copy_of(type, addresses_[slot], plan_->ledger,
+                                                         step.origin->as_origin()));
   }
   return inputs;
 }
 
 void Workspace::set_output(const Step& step, const Tensor& value) const {
-  if (value.type() != step.binding.output_type) {
-    fail(Errc::shape_mismatch, "it should give {}, but gave {}", step.binding.output_type,
-         value.type());
-  }
+  require_result(step.binding.output_type, value);
   std::ranges::copy(value.bytes(), static_cast<std::byte*>(addresses_[step.binding.output]));
 }
 
@@ -75,7 +75,8 @@ void Workspace::begin_commit(VariableTable& table) {
         Tensor& variable = table.at(*target);
         void* after = TensorAccess::data(variable);
         if (!TensorAccess::is_exclusive(variable)) {
-          replacements_.push_back({&variable, TensorAccess::allocate(target->type)});
+          replacements_.push_back({&variable, TensorAccess::allocate(target->type, table.ledger(),
+                                                                     target->as_origin())});
           after = TensorAccess::data(replacements_.back().value);
         }
         call.targets.push_back({TensorAccess::data(variable), after});

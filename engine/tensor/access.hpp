@@ -1,17 +1,35 @@
 #pragma once
 
+#include <span>
+
 #include <troupe/tensor.hpp>
 
 namespace troupe::detail {
 
-/// Writable access to tensors, for code that knows nobody else can see them.
+class Ledger;
+struct Origin;
+
+/// Writable access to tensors, for code that knows nobody else can see them. A `ledger` is charged
+/// for the tensor, unless it is null.
 struct TensorAccess {
   /// The elements are undefined, and aligned to a cache line.
   static Tensor allocate(const TensorType& type) { return Tensor(type); }
-  static Tensor copy_of(const TensorType& type, const void* elements);
+  static Tensor allocate(const TensorType& type, Ledger* ledger, const Origin& origin);
+  static Tensor copy_of(const TensorType& type, const void* elements, Ledger* ledger,
+                        const Origin& origin);
+  /// Moves an exclusive tensor to `ledger`. It leaves any other alone, and returns false.
+  static bool adopt(const Tensor& tensor, Ledger* ledger, const Origin& origin);
+  /// `tensor` if it can be adopted, and else a copy.
+  static Tensor take(Tensor tensor, Ledger* ledger, const Origin& origin);
+
   static void* data(const Tensor& tensor) { return tensor.data(); }
   /// Whether this is the only handle to its elements, so that they may be overwritten.
   static bool is_exclusive(const Tensor& tensor) noexcept;
 };
+
+/// The only element, whatever its type.
+double as_number(const Tensor& value);
+/// Null tensors count as empty.
+std::int64_t total_bytes(std::span<const Tensor> tensors);
 
 }  // namespace troupe::detail

@@ -4,9 +4,16 @@
 
 #include <new>
 
+#include "engine/tensor/fail.hpp"
 #include "kernels/core/bad_operand.hpp"
 
 namespace troupe {
+
+std::string detail::with_line(std::string_view subject, std::source_location where) {
+  if (where.line() == 0) return std::string(subject);
+  const std::string_view path = where.file_name();
+  return fmt::format("{} ({}:{})", subject, path.substr(path.rfind('/') + 1), where.line());
+}
 
 struct Error::Data {
   Errc code = Errc::failed;
@@ -17,11 +24,8 @@ struct Error::Data {
   std::string text;
 
   std::string text_without_code() const {
-    if (subject.empty()) return message;
-    if (where.line() == 0) return fmt::format("{}: {}", subject, message);
-    const std::string_view path = where.file_name();
-    return fmt::format("{} ({}:{}): {}", subject, path.substr(path.rfind('/') + 1), where.line(),
-                       message);
+    return subject.empty() ? message
+                           : fmt::format("{}: {}", detail::with_line(subject, where), message);
   }
 };
 
@@ -35,6 +39,8 @@ std::string_view to_string(Errc code) {
     case Errc::no_gradient: return "no_gradient";
     case Errc::cancelled: return "cancelled";
     case Errc::closed: return "closed";
+    case Errc::deadline_exceeded: return "deadline_exceeded";
+    case Errc::released: return "released";
     case Errc::overloaded: return "overloaded";
     case Errc::stale: return "stale";
     case Errc::would_deadlock: return "would_deadlock";

@@ -19,6 +19,9 @@ struct fmt::formatter<T> : fmt::formatter<fmt::string_view> {
 
 namespace troupe::detail {
 
+/// As `subject (agent.cpp:42)`, or just `subject` if there is no line.
+std::string with_line(std::string_view subject, std::source_location where);
+
 template <class... Args>
 Error make_error(Errc code, fmt::format_string<const Args&...> format, const Args&... args) {
   return {code, fmt::vformat(format, fmt::make_format_args(args...))};

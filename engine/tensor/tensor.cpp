@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 
+#include "engine/memory/ledger.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -20,6 +21,7 @@ struct TensorData {
   void* elements = nullptr;
   Tensor owner;
   std::atomic<std::int64_t> handles = 1;
+  std::unique_ptr<Charge> charge{};
 };
 
 void require_dtype(const TensorType& type, DType wanted) {
@@ -32,8 +34,41 @@ void require_size(const Shape& shape, std::size_t count) {
   }
 }
 
-Tensor TensorAccess::copy_of(const TensorType& type, const void* elements) {
-  Tensor copy(type);
+double as_number(const Tensor& value) {
+  return visit_dtype(value.dtype(),
+                     [&]<class T>(T) { return static_cast<double>(value.item<T>()); });
+}
+
+std::int64_t total_bytes(std::span<const Tensor> tensors) {
+  std::int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor ? tensor.type().bytes() : 0;
+  return bytes;
+}
+
+Tensor TensorAccess::allocate(const TensorType& type, Ledger* ledger, const Origin& origin) {
+  Tensor tensor(type);  // Its pages are untouched until the ledger has agreed.
+  adopt(tensor, ledger, origin);
+  return tensor;
+}
+
+bool TensorAccess::adopt(const Tensor& tensor, Ledger* ledger, const Origin& origin) {
+  if (!is_exclusive(tensor)) return false;
+  TensorData& data = *tensor.data_;
+  data.charge.reset();
+  if (ledger != nullptr)
+    data.charge = std::make_unique<Charge>(ledger->shared_from_this(), data.type, origin);
+  return true;
+}
+
+Tensor TensorAccess::take(Tensor tensor, Ledger* ledger, const Origin& origin) {
+  if (adopt(tensor, ledger, origin)) return tensor;
+  const TensorType& type = tensor.type();
+  return copy_of(type, tensor.data(), ledger, origin);
+}
+
+Tensor TensorAccess::copy_of(const TensorType& type, const void* elements, Ledger* ledger,
+                             const Origin& origin) {
+  Tensor copy = allocate(type, ledger, origin);
   if (type.bytes() > 0) std::memcpy(copy.data(), elements, type.bytes());
   return copy;
 }

@@ -50,9 +50,10 @@ Tensor read_elements(Unpacker& input, const Path& path, std::span<const std::int
     return raw.reshape(shape);
   } else {
     return Tensor::generate<Widened>(shape, [data](auto out) {
-      // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, not characters.
-      for (std::size_t i = 0; i < out.size(); ++i)
+      for (std::size_t i = 0; i < out.size(); ++i) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, not characters.
         out[i] = big_endian<Stored>(data + (i * sizeof(Stored)));
+      }
     });
   }
 }

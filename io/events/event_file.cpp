@@ -22,7 +22,8 @@ std::string host_name() {
 
 std::int64_t leading_number(std::string_view text) {
   std::int64_t number = 0;
-  std::from_chars(text.data(), text.data() + std::min<std::size_t>(text.size(), 10), number);
+  const std::string_view digits = text.substr(0, 10);
+  std::from_chars(digits.data(), digits.data() + digits.size(), number);
   return number;
 }
 
@@ -62,17 +63,25 @@ File EventFile::create(WallTime now) {
     if (std::optional<File> file = File::create_new(path_)) {
       std::string version;
       append_record(version, VersionEvent{}, 0, now);
-      file->write(bytes_of(version));
+      try {
+        file->write(bytes_of(version));
+      } catch (...) {
+        remove_file(path_);  // A full disk would otherwise gain an empty file at every attempt.
+        throw;
+      }
       return std::move(*file);
     }
   }
 }
 
-void EventFile::append(std::string_view records, WallTime now) {
+void EventFile::append(Bytes& records, WallTime now) {
   try {
     File file = path_.empty() ? create(now) : File::open_to_append(path_);
-    file.write(bytes_of(records));
+    const Bytes all = records;
+    file.write_from(records);
+    records = all;  // A failure that shows only at the close could have lost any of them.
     file.close();
+    records = {};
   } catch (...) {
     path_.clear();
     throw;

@@ -14,7 +14,8 @@ class EventFile {
 
   /// Creates the directory and the file when first called. A failed write may leave half a
   /// record, after which readers see nothing more, so the next call starts a new file.
-  void append(std::string_view records, WallTime now);
+  /// After a failure, `records` is the end that may not have been written.
+  void append(Bytes& records, WallTime now);
 
  private:
   File create(WallTime now);

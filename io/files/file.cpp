@@ -64,11 +64,11 @@ std::size_t File::read(std::span<std::byte> buffer) {
   return done;
 }
 
-void File::write(Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+void File::write_from(Bytes& rest) {
+  while (!rest.empty()) {
+    const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
     if (count < 0 && errno != EINTR) refused("write", path_);
-    if (count > 0) bytes = bytes.subspan(count);
+    if (count > 0) rest = rest.subspan(count);
   }
 }
 

@@ -36,7 +36,9 @@ class File {
   std::int64_t size() const;
   /// Fills `buffer`, or as much of it as the file has left.
   std::size_t read(std::span<std::byte> buffer);
-  void write(Bytes bytes);
+  void write(Bytes bytes) { write_from(bytes); }
+  /// After a failure, `rest` is what was not written.
+  void write_from(Bytes& rest);
   void sync();
   /// Some file systems report a failed write only here.
   void close();

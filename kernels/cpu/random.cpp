@@ -53,13 +53,8 @@ void fill_random(Distribution distribution, RandomStream stream, DType dtype, vo
   }
 }
 
-void fill_permutation(RandomStream stream, std::span<Index> y) {
-  // Fisher-Yates, inside out. std::shuffle differs between standard libraries.
-  for (std::size_t i = 0; i < y.size(); ++i) {
-    const std::size_t other = block_bits(stream, static_cast<Index>(i))[0] % (i + 1);
-    if (other != i) y[i] = y[other];
-    y[other] = static_cast<Index>(i);
-  }
+std::uint64_t random_below(RandomStream stream, Index i, std::uint64_t bound) {
+  return block_bits(stream, i)[0] % bound;
 }
 
 }  // namespace troupe::kernels

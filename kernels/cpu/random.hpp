@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include <troupe/dtype.hpp>
 
@@ -24,7 +23,8 @@ enum class Distribution : std::uint8_t {
 /// Writes elements `range` of `y`, which is f32 or f64.
 void fill_random(Distribution distribution, RandomStream stream, DType dtype, void* y, Range range);
 
-/// Fills `y` with a random order of 0, 1, 2...
-void fill_permutation(RandomStream stream, std::span<Index> y);
+/// Number `i` of the stream, in `[0, bound)`. Unlike std's distributions, it is the same
+/// everywhere.
+std::uint64_t random_below(RandomStream stream, Index i, std::uint64_t bound);
 
 }  // namespace troupe::kernels

@@ -2,6 +2,8 @@
 #include <latch>
 #include <thread>
 
+#include <boost/asio/as_tuple.hpp>
+
 #include "tests/support/actors.hpp"
 
 namespace troupe::test {

@@ -1,5 +1,6 @@
 #include <sched.h>
 
+#include <boost/asio/steady_timer.hpp>
 #include <ctime>
 #include <thread>
 

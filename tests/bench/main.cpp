@@ -9,7 +9,6 @@
 #include <chrono>
 #include <cstdio>
 #include <fstream>
-#include <limits>
 #include <span>
 
 #include <troupe/troupe.hpp>
@@ -74,11 +73,13 @@ std::vector<double> train(Runtime& runtime, const Job& job) {
 
   std::vector<double> rates;
   const Supervisor team(runtime, {.max_restarts = 0});
-  const Queue batches = start_batches(runtime, team, {data.train.features, data.train.labels},
-                                      {.batch_size = batch_size,
-                                       .epochs = std::numeric_limits<std::int64_t>::max(),
-                                       .seed = seed,
-                                       .drop_remainder = true});
+  const InputStage batches(team, "train",
+                           Pipeline::rows({data.train.features, data.train.labels})
+                               .shuffle(data.train.rows(), seed)
+                               .batch(batch_size, {.drop_remainder = true})
+                               .repeat()
+                               .prefetch(4));
+  batches.start();
   const auto step = [&]() -> Task<float> {
     const Record batch = co_await batches.async_pop();
     Feeds feeds{{classifier.features, batch[0]}, {classifier.labels, batch[1]}};
@@ -96,7 +97,6 @@ std::vector<double> train(Runtime& runtime, const Job& job) {
     }
     const float last_loss = co_await step();
     if (!(last_loss < 1.5F)) throw std::runtime_error("the loss did not fall");
-    batches.close();
   });
   team.join();
   return rates;

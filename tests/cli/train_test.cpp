@@ -44,7 +44,7 @@ TEST_F(Train, ReportsLogsAndSaves) {
   const Series losses = read_series(scratch / "my logs", "loss/test");
   ASSERT_EQ(losses.size(), 6);
   EXPECT_FLOAT_EQ(losses.back().second, result["loss"]);
-  EXPECT_EQ(read_series(scratch / "my logs/workers/w3", "loss/worker").size(), 1);
+  EXPECT_EQ(read_series(scratch / "my logs/workers/w3", "loss/worker").size(), 3);
   EXPECT_THAT(
       names_in(scratch / "my logs/checkpoints"),
       testing::ElementsAre("step-44.safetensors", "step-55.safetensors", "step-66.safetensors"));
@@ -65,7 +65,7 @@ TEST_F(Train, TheBatchIsTheTotalOverWorkers) {
       trained("alone", {"--epochs", "1", "--batch", "100", "--workers", "1"});
   const NamedTensors shared =
       trained("shared", {"--epochs", "1", "--batch", "100", "--workers", "7"});
-  const std::string moment = "adam/first_moment/output/weights";
+  const std::string moment = "optimizer/first_moment/output/weights";
   EXPECT_TRUE(is_near(shared.at(moment), alone.at(moment), {1e-3, 1e-5}));
 }
 
@@ -109,7 +109,7 @@ TEST_F(Train, AsynchronousWorkersEachCommitTheirOwnUpdates) {
   const json result = troupe_json(train() + Words{"--async", "--batch", "29", "--workers", "3"});
   EXPECT_EQ(result["accuracy"], 1);
   const Checkpoint last = read_checkpoint(checkpoint_path("logs", 35));
-  EXPECT_EQ(last.tensors.at("adam/steps").item<std::int64_t>(), 3 * 35);
+  EXPECT_EQ(last.tensors.at("optimizer/steps").item<std::int64_t>(), 3 * 35);
 }
 
 TEST(FashionMnist, OneEpochOfTheMlpLearns) {

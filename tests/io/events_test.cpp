@@ -23,7 +23,8 @@ class Events : public testing::Test {
   void append(EventFile& to, const Event& event, std::int64_t step = 0) const {
     std::string records;
     append_record(records, event, step, now);
-    to.append(records, now);
+    Bytes rest = bytes_of(records);
+    to.append(rest, now);
   }
 
   /// Writes `event`, and reads back what it added.

@@ -12,6 +12,7 @@ namespace troupe {
 
 struct CheckpointDirectoryOptions {
   int keep = 3;  ///< How many of the newest checkpoints stay. At least 1.
+  std::string name = "checkpoints";
 };
 
 struct LatestCheckpoint {
@@ -23,14 +24,14 @@ struct LatestCheckpoint {
 /// at a time. Copies refer to the same directory and may be used from any thread.
 class CheckpointDirectory {
  public:
-  CheckpointDirectory(Runtime& runtime, std::filesystem::path directory,
-                      CheckpointDirectoryOptions options = {});
+  CheckpointDirectory(const Parent& parent, std::filesystem::path directory,
+                      const CheckpointDirectoryOptions& options = {});
 
   /// Completes when the checkpoint is on the disk. Only then are older ones removed.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_save(Checkpoint checkpoint, Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_,
+        actor_, "save",
         [self = *this, checkpoint = std::move(checkpoint)](auto& reply) mutable {
           self.start_save(std::move(checkpoint), reply);
         },
@@ -42,7 +43,7 @@ class CheckpointDirectory {
   template <CompletionFor<LatestCheckpoint> Token = DefaultToken>
   auto async_load_latest(Token&& token = {}) const {
     return detail::initiate<LatestCheckpoint>(
-        actor_, [self = *this](auto& reply) { self.start_load(reply); },
+        actor_, "load_latest", [self = *this](auto& reply) { self.start_load(reply); },
         std::forward<Token>(token));
   }
   LatestCheckpoint load_latest() const;

@@ -1,57 +1,119 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include <troupe/runtime.hpp>
 #include <troupe/tensor.hpp>
 
 namespace troupe {
+namespace detail {
+struct QueueAccess;
+}
 
-/// Tensors that travel together, such as images and their labels.
+/// Tensors that travel together, such as an image and its label.
 using Record = std::vector<Tensor>;
+
+/// One record whose tensors have a new first axis, with a row from each of `records`. There must
+/// be at least one, and all must have the same types.
+Record stack(std::span<const Record> records);
+
+enum class QueueOrder : std::uint8_t {
+  fifo,
+  shuffle,   ///< Any record that it holds, at random.
+  priority,  ///< The record whose first tensor, a single number, is lowest. Ties go oldest first.
+};
 
 struct QueueOptions {
   std::size_t capacity = 16;  ///< In records. At least 1.
+  QueueOrder order = QueueOrder::fifo;
+  /// Until the queue is closed, a pop leaves this many records behind, to mix with later ones.
+  std::size_t min_after_pop = 0;
+  std::uint64_t seed = 0;  ///< For shuffling.
+  std::string name = "queue";
 };
 
-/// A bounded first-in, first-out channel of records. It owns no thread.
-/// Copies refer to the same queue and may be used from any thread.
+/// A bounded channel of records. It owns no thread. Copies refer to the same queue and may be used
+/// from any thread.
+///
+/// Pushes are served in order of arrival, and so are pops. Each moves all of its records or none,
+/// and can ask for at most `capacity - min_after_pop`. Once the queue is closed, a push fails with
+/// `Errc::closed`, and so does a pop that cannot be served, unless `close` was given an error.
 class Queue {
  public:
-  explicit Queue(Runtime& runtime, QueueOptions options = {});
+  explicit Queue(const Parent& parent, const QueueOptions& options = {});
 
-  /// Completes once there is room. Fails with `Errc::closed` if the queue closes first.
+  /// The same queue, with calls that fail with `Errc::deadline_exceeded` after waiting that long.
+  Queue within(std::chrono::nanoseconds timeout) const;
+
+  /// Completes once there is room.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_push(Record record, Token&& token = {}) const {
+    return async_push_many(alone(std::move(record)), std::forward<Token>(token));
+  }
+  void push(Record record) const { push_many(alone(std::move(record))); }
+
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_push_many(std::vector<Record> records, Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_,
-        [self = *this, record = std::move(record)](auto& reply) mutable {
-          self.start_push(std::move(record), reply);
+        actor_, "push",
+        [self = *this, records = std::move(records)](auto& reply) mutable {
+          self.start_push(std::move(records), reply);
         },
         std::forward<Token>(token));
   }
-  void push(Record record) const;
+  void push_many(std::vector<Record> records) const;
 
-  /// Takes the oldest record. Once the queue is closed and empty, it fails with the error given
-  /// to `close`, or else with `Errc::closed`.
   template <CompletionFor<Record> Token = DefaultToken>
   auto async_pop(Token&& token = {}) const {
     return detail::initiate<Record>(
-        actor_, [self = *this](auto& reply) { self.start_pop(reply); }, std::forward<Token>(token));
+        actor_, "pop", [self = *this](auto& reply) { self.start_pop(reply); },
+        std::forward<Token>(token));
   }
   Record pop() const;
+
+  /// Exactly `count` records.
+  template <CompletionFor<std::vector<Record>> Token = DefaultToken>
+  auto async_pop_many(std::size_t count, Token&& token = {}) const {
+    return async_take(count, count, std::forward<Token>(token));
+  }
+  std::vector<Record> pop_many(std::size_t count) const { return take(count, count); }
+
+  /// As `pop_many`, but once the queue is closed it takes what is left, if that is not nothing.
+  template <CompletionFor<std::vector<Record>> Token = DefaultToken>
+  auto async_pop_up_to(std::size_t count, Token&& token = {}) const {
+    return async_take(1, count, std::forward<Token>(token));
+  }
+  std::vector<Record> pop_up_to(std::size_t count) const { return take(1, count); }
 
   /// Refuses further pushes. Records already queued can still be popped. The first call counts.
   void close(std::exception_ptr error = nullptr) const;
 
  private:
-  void start_push(Record record, detail::Reply<void>& reply) const;
+  friend detail::QueueAccess;
+  static std::vector<Record> alone(Record record);
+
+  template <class Token>
+  auto async_take(std::size_t least, std::size_t most, Token&& token) const {
+    return detail::initiate<std::vector<Record>>(
+        actor_, "pop",
+        [self = *this, least, most](auto& reply) { self.start_take(least, most, reply); },
+        std::forward<Token>(token));
+  }
+  std::vector<Record> take(std::size_t least, std::size_t most) const;
+  void start_push(std::vector<Record> records, detail::Reply<void>& reply) const;
   void start_pop(detail::Reply<Record>& reply) const;
+  void start_take(std::size_t least, std::size_t most,
+                  detail::Reply<std::vector<Record>>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;
+  std::chrono::nanoseconds timeout_ = std::chrono::nanoseconds::max();
 };
 
 }  // namespace troupe

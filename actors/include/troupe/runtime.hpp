@@ -9,10 +9,18 @@
 #include <boost/asio/any_io_executor.hpp>
 
 #include <troupe/async.hpp>
+#include <troupe/device.hpp>
+#include <troupe/snapshot.hpp>
+#include <troupe/tree_event.hpp>
 
 namespace troupe {
+
+class MemoryScope;
+class Supervisor;
+
 namespace detail {
 class PoolOwner;
+class SupervisorActor;
 struct RuntimeParts;
 struct RuntimeAccess;
 void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void>& reply);
@@ -21,7 +29,7 @@ template <class Token>
 auto async_sleep(const std::shared_ptr<Endpoint>& alarms, std::chrono::nanoseconds duration,
                  Token&& token) {
   return initiate<void>(
-      alarms,
+      alarms, "sleep",
       [target = alarms.get(), duration](auto& reply) { start_sleep(*target, duration, reply); },
       std::forward<Token>(token));
 }
@@ -45,6 +53,9 @@ class ThreadPool {
 struct RuntimeOptions {
   int threads = 0;                 ///< For a pool of its own: see `ThreadPool`.
   std::optional<ThreadPool> pool;  ///< A pool to share instead.
+  /// Ops on arrays that have been called, and have not finished. See `Array`.
+  int max_array_ops = 1024;
+  TreeEventHandler on_event;  ///< Told of the whole tree.
 };
 
 /// The root of a supervision tree, and the place where its actors run. It may be used from any
@@ -54,7 +65,7 @@ class Runtime {
   explicit Runtime(RuntimeOptions options = {});
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
-  /// Cancels all that is pending, waits for the workers, and then finishes writing logs and
+  /// Stops the workers, cancels all that is pending, and then finishes writing logs and
   /// checkpoints. On one of the runtime's own threads it does so without waiting.
   ~Runtime();
 
@@ -65,6 +76,11 @@ class Runtime {
   const std::string& threads_source() const noexcept;
   /// The kernels in use: "avx512", "avx2" or "baseline". `TROUPE_ISA` caps the choice.
   std::string_view isa() const noexcept;
+
+  /// The scope that holds all that this runtime has allocated on `device`.
+  MemoryScope memory(Device device = Device::cpu()) const;
+  /// The live tree. It sends no message, so it works from any thread even when all are busy.
+  ActorSnapshot snapshot() const;
 
   /// An executor for your own sockets. Its one thread starts on the first call.
   boost::asio::any_io_executor io_executor() const;
@@ -82,6 +98,18 @@ class Runtime {
   const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;
 
   std::unique_ptr<detail::RuntimeParts> parts_;
+};
+
+/// Where a new actor joins the tree: under a runtime or a supervisor. The actor stops when that
+/// does, or when its own last handle goes. If its name is taken, a number is added to it.
+class Parent {
+ public:
+  Parent(const Runtime& runtime);
+  Parent(const Supervisor& supervisor);
+
+ private:
+  friend detail::RuntimeAccess;
+  std::shared_ptr<detail::SupervisorActor> actor_;
 };
 
 }  // namespace troupe

@@ -15,6 +15,9 @@ struct SessionOptions {
   int max_in_flight = 16;
   /// The length of that line. Past it, a run fails at once with `Errc::overloaded`.
   int max_waiting = 4096;
+  /// The same for the bytes fed to runs in line whose callers have gone on, with a callback or a
+  /// future. A caller that blocks or awaits is held back by that. The first in line always fits.
+  std::int64_t max_waiting_bytes = 16 << 20;
   /// Ops computing at one time, over all runs. 0 is no limit.
   int max_concurrent_ops = 0;
   /// Threads that one op may be split over. 0 is all of the runtime's.
@@ -25,6 +28,9 @@ struct SessionOptions {
   bool optimize = true;
   /// A store to share. By default the session has its own.
   std::optional<VariableStore> variables;
+  /// Where its tensors, and those of its own store, are counted. By default, the root.
+  std::optional<MemoryScope> memory;
+  std::string name = "session";
 };
 
 /// Runs parts of a graph. Independent ops run in parallel, and runs overlap.
@@ -34,12 +40,12 @@ struct SessionOptions {
 /// cancelled changes no variable.
 class Session {
  public:
-  Session(Runtime& runtime, const Graph& graph, SessionOptions options = {});
+  Session(const Parent& parent, const Graph& graph, const SessionOptions& options = {});
 
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_run(Feeds feeds, const Value& fetch, Token&& token = {}) const {
     return detail::initiate<Tensor>(
-        actor_,
+        actor_, "run",
         [self = *this, feeds = std::move(feeds), fetch](auto& reply) {
           self.start_run(feeds, fetch, reply);
         },
@@ -51,7 +57,7 @@ class Session {
   template <CompletionFor<std::vector<Tensor>> Token = DefaultToken>
   auto async_run(Feeds feeds, std::vector<Value> fetches, Token&& token = {}) const {
     return detail::initiate<std::vector<Tensor>>(
-        actor_,
+        actor_, "run",
         [self = *this, feeds = std::move(feeds), fetches = std::move(fetches)](auto& reply) {
           self.start_run(feeds, fetches, reply);
         },

@@ -11,21 +11,34 @@
 
 namespace troupe {
 
+struct SummaryWriterOptions {
+  std::string name = "writer";
+};
+
 /// Writes event files for TensorBoard. It owns no thread and holds no descriptor.
 /// Copies refer to the same writer, and any thread or worker may log to it.
 ///
 /// A call completes when its event is buffered, which waits only if the disk has fallen 4 MiB
 /// behind. Events reach the file within a second, on `flush`, when a supervisor is joined, and when
-/// the last copy or the runtime goes. Only `flush` reports a failure of the disk.
+/// the writer stops. A failure of the disk fails no call but `flush`, and is a `TreeEvent`.
 ///
 /// Tags are UTF-8, and not empty. TensorBoard wants a tag's steps to rise, so give each worker its
 /// own `run` or its own tags.
 class SummaryWriter {
  public:
-  SummaryWriter(Runtime& runtime, std::filesystem::path directory);
+  SummaryWriter(const Parent& parent, std::filesystem::path directory,
+                SummaryWriterOptions options = {});
 
   /// A writer for the run in the subdirectory `name`, which must stay inside this one.
   SummaryWriter run(std::string_view name) const;
+
+  /// Logs all that a fetched summary, or a fetched `Graph::summaries`, holds.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_write(const Tensor& summaries, std::int64_t step, Token&& token = {}) const {
+    return async_log({.kind = Kind::fetched, .step = step, .tensor = summaries},
+                     std::forward<Token>(token));
+  }
+  void write(const Tensor& summaries, std::int64_t step) const;
 
   template <CompletionFor<void> Token = DefaultToken>
   auto async_scalar(std::string_view tag, double value, std::int64_t step,
@@ -84,13 +97,13 @@ class SummaryWriter {
   template <CompletionFor<void> Token = DefaultToken>
   auto async_flush(Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_, [self = *this](auto& reply) { self.start_flush(reply); },
+        actor_, "flush", [self = *this](auto& reply) { self.start_flush(reply); },
         std::forward<Token>(token));
   }
   void flush() const;
 
  private:
-  enum class Kind : std::uint8_t { scalar, histogram, text, image, graph, start };
+  enum class Kind : std::uint8_t { fetched, scalar, histogram, text, image, graph, start };
 
   struct Entry {
     Kind kind;
@@ -105,7 +118,7 @@ class SummaryWriter {
   template <class Token>
   auto async_log(Entry entry, Token&& token) const {
     return detail::initiate<void>(
-        actor_,
+        actor_, "log",
         [self = *this, entry = std::move(entry)](auto& reply) mutable {
           self.start_log(entry, reply);
         },

@@ -5,97 +5,136 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
-#include <troupe/runtime.hpp>
+#include <troupe/mailbox.hpp>
+#include <troupe/queue.hpp>
+#include <troupe/worker.hpp>
 
 namespace troupe {
-namespace detail {
-class WorkerActor;
-}
 
-/// Who else restarts when a worker does.
+/// Who else restarts when a child does. Only workers and supervisors restart. Queues, sessions and
+/// writers never fail as a whole, so they keep what they hold until their supervisor stops.
 enum class Strategy : std::uint8_t {
   one_for_one,   ///< Nobody.
-  one_for_all,   ///< Every other worker.
+  one_for_all,   ///< Every other child.
   rest_for_one,  ///< Those that were started after it.
 };
 
-/// When a worker is started again.
+/// When a child is started again.
 enum class Restart : std::uint8_t {
   permanent,  ///< Whenever it ends.
-  transient,  ///< When it throws.
-  temporary,  ///< Never. If it throws, the others go on, and `join` reports it.
+  transient,  ///< When it fails.
+  temporary,  ///< Never. If it fails, the others go on, and `join` reports it.
 };
 
 struct SupervisorOptions {
   Strategy strategy = Strategy::one_for_one;
-  /// One more than this within `period` stops every worker, and `join` throws the last failure.
+  /// With one more than this within `period`, the supervisor stops its children and fails.
   int max_restarts = 3;
   std::chrono::nanoseconds period = std::chrono::seconds(5);
   /// The pause before a restart. It doubles with each one in the period, up to `max_backoff`.
   std::chrono::nanoseconds backoff = std::chrono::milliseconds(10);
   std::chrono::nanoseconds max_backoff = std::chrono::seconds(1);
-  std::string name = "team";  ///< Comes before its workers' names in errors.
+  /// How long a worker may take to stop. After that it is reported, and is never resumed.
+  std::chrono::nanoseconds stop_deadline = std::chrono::seconds(5);
+  std::string name = "team";
+  TreeEventHandler on_event;  ///< Told of this supervisor and all below it, until it has stopped.
 };
 
 struct WorkerOptions {
   Restart restart = Restart::transient;
+  /// Queues that it fills. If a failure ends it for good, they are closed with that failure.
+  std::vector<Queue> outputs;
+  std::size_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
 };
 
-/// A worker's handle to itself, for one life of its body.
-class Worker {
- public:
-  const std::string& name() const noexcept;
-  /// How many times this worker has been restarted.
-  int restarts() const noexcept;
-  /// A stop cancels what the body awaits, and makes its later awaits throw. Only a loop that
-  /// awaits nothing needs to look here.
-  bool stop_requested() const noexcept;
-
-  template <CompletionFor<void> Token = DefaultToken>
-  auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
-    return detail::async_sleep(alarms(), duration, std::forward<Token>(token));
-  }
-
- private:
-  friend detail::WorkerActor;
-  explicit Worker(std::shared_ptr<detail::WorkerActor> actor) : actor_(std::move(actor)) {}
-  const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;
-
-  std::shared_ptr<detail::WorkerActor> actor_;
-};
-
-using WorkerBody = std::function<Task<>(Worker)>;
-
-/// Runs workers, and restarts those that fail. Copies refer to the same supervisor and may be used
-/// from any thread. Dropping the last one stops the workers and, on a plain thread, waits for them.
+/// Runs children, and restarts those that fail. Copies refer to the same supervisor and may be
+/// used from any thread.
+///
+/// Stopping goes through its workers and supervisors, the last started first, then its queues and
+/// sessions, and last its writers and checkpoint directories, which finish what they have taken.
 class Supervisor {
  public:
-  explicit Supervisor(Runtime& runtime, SupervisorOptions options = {});
+  /// Dropping the last copy stops it and, on a plain thread, waits until none of its workers runs.
+  explicit Supervisor(const Runtime& runtime, SupervisorOptions options = {});
 
   /// Runs `body` as an actor, so never on two threads at once. The supervisor keeps `body`, and
   /// so its captures, until the worker has ended for good. Throws `Errc::already_exists` if a live
-  /// worker has that name, and `Errc::closed` once the supervisor has stopped.
-  void start(std::string name, WorkerBody body, WorkerOptions options = {}) const;
+  /// child has that name, and `Errc::closed` once the supervisor is stopping.
+  void start(std::string name, WorkerBody body, WorkerOptions options = {}) const {
+    start_worker(std::move(name), std::move(body), std::move(options), false);
+  }
 
-  /// Completes when no worker is left and all logs are flushed. Fails with the first failure that
-  /// was not cured, as an `Error` with the worker's path and the original as its `cause`.
+  /// The same, for a worker with a bounded mailbox.
+  template <std::default_initializable Message>
+  Address<Message> start(std::string name,
+                         std::type_identity_t<std::function<Task<>(Worker, Inbox<Message>)>> body,
+                         WorkerOptions options = {}) const {
+    WorkerBody with_inbox = [body](const Worker& self) {
+      return body(self, Inbox<Message>(self.inbox()));
+    };
+    return Address<Message>(
+        start_worker(std::move(name), body ? with_inbox : nullptr, std::move(options), true));
+  }
+
+  /// A child supervisor, which lasts until it is stopped or removed, whatever becomes of its
+  /// handles. It never ends of itself except by failing. Restarting it restarts its children, but
+  /// for the temporary ones and those that had finished.
+  Supervisor start_supervisor(SupervisorOptions options,
+                              Restart restart = Restart::transient) const;
+
+  /// Stops the child of that name, of any kind, and completes when it has. It is not restarted, and
+  /// its siblings go on. Fails with `Errc::not_found`, or with what went wrong as it stopped.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_remove(std::string name, Token&& token = {}) const {
+    return detail::initiate<void>(
+        actor_, "remove",
+        [self = *this, name = std::move(name)](auto& reply) { self.start_remove(name, reply); },
+        std::forward<Token>(token));
+  }
+  void remove(const std::string& name) const;
+
+  /// Completes when no worker is left, here or below, and the writers are flushed that are below
+  /// it or are children of its ancestors. Fails with the first failure that was not cured, as an
+  /// `Error` with the worker's path and the original as its `cause`.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_join(Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_, [self = *this](auto& reply) { self.start_join(reply); },
+        actor_, "join", [self = *this](auto& reply) { self.start_join(reply); },
         std::forward<Token>(token));
   }
   void join() const;
 
-  /// Stops the workers, the last started first, without waiting. Safe to repeat.
+  /// Stops it for good, without waiting. Safe to repeat.
   void request_stop() const;
 
-  /// The restarts so far that a worker's own end caused.
+  /// `request_stop`, and then `join`.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_stop(Token&& token = {}) const {
+    return detail::initiate<void>(
+        actor_, "stop",
+        [self = *this](auto& reply) {
+          self.request_stop();
+          self.start_join(reply);
+        },
+        std::forward<Token>(token));
+  }
+  void stop() const;
+
+  const std::string& path() const noexcept;
+  /// The restarts so far that the end of one of its own children caused.
   std::int64_t restarts() const noexcept;
 
  private:
+  friend Parent;
+  friend detail::RuntimeAccess;
+  explicit Supervisor(std::shared_ptr<detail::Endpoint> actor) : actor_(std::move(actor)) {}
+  /// Returns the worker's inbox, if it has one.
+  std::shared_ptr<detail::Endpoint> start_worker(std::string name, WorkerBody body,
+                                                 WorkerOptions options, bool has_inbox) const;
   void start_join(detail::Reply<void>& reply) const;
+  void start_remove(const std::string& name, detail::Reply<void>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <troupe/graph.hpp>
+#include <troupe/memory_scope.hpp>
 #include <troupe/runtime.hpp>
 
 namespace troupe {
@@ -14,6 +15,8 @@ struct VariableStoreOptions {
   /// A run that reads variables and updates some fails with `Errc::stale`, and changes nothing, if
   /// more than this many other changes came between its read and its commit.
   std::optional<std::int64_t> max_staleness;
+  std::optional<MemoryScope> memory;  ///< Where its tensors are counted. By default, the root.
+  std::string name = "variables";
 };
 
 /// Holds the contents of variables, by name, and initialises each when it is first needed. Every
@@ -21,13 +24,13 @@ struct VariableStoreOptions {
 /// variables, even across graphs. Copies refer to the same store and may be used from any thread.
 class VariableStore {
  public:
-  explicit VariableStore(Runtime& runtime, VariableStoreOptions options = {});
+  explicit VariableStore(const Parent& parent, const VariableStoreOptions& options = {});
 
   /// Copies nothing, and later updates do not change what it gave.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_read(const Variable& variable, Token&& token = {}) const {
     return detail::initiate<Tensor>(
-        actor_, [self = *this, variable](auto& reply) { self.start_read(variable, reply); },
+        actor_, "read", [self = *this, variable](auto& reply) { self.start_read(variable, reply); },
         std::forward<Token>(token));
   }
   Tensor read(const Variable& variable) const;
@@ -36,7 +39,7 @@ class VariableStore {
   template <CompletionFor<NamedTensors> Token = DefaultToken>
   auto async_snapshot(std::vector<Variable> variables, Token&& token = {}) const {
     return detail::initiate<NamedTensors>(
-        actor_,
+        actor_, "snapshot",
         [self = *this, variables = std::move(variables)](auto& reply) {
           self.start_snapshot(variables, reply);
         },
@@ -56,7 +59,7 @@ class VariableStore {
   auto async_restore(std::vector<Variable> variables, NamedTensors values,
                      Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_,
+        actor_, "restore",
         [self = *this, variables = std::move(variables), values = std::move(values)](auto& reply) {
           self.start_write(variables, &values, reply);
         },
@@ -68,7 +71,7 @@ class VariableStore {
   template <CompletionFor<void> Token = DefaultToken>
   auto async_initialize(std::vector<Variable> variables, Token&& token = {}) const {
     return detail::initiate<void>(
-        actor_,
+        actor_, "initialize",
         [self = *this, variables = std::move(variables)](auto& reply) {
           self.start_write(variables, nullptr, reply);
         },

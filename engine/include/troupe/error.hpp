@@ -16,8 +16,10 @@ enum class Errc : std::uint8_t {
   not_found,
   already_exists,
   no_gradient,
-  cancelled,       ///< By the caller, or because the owner stopped.
-  closed,          ///< The queue has ended, or the actor takes no more work.
+  cancelled,  ///< By the caller, or because the owner stopped.
+  closed,     ///< The queue has ended, or the actor takes no more work.
+  deadline_exceeded,
+  released,        ///< The array's memory scope has released it.
   overloaded,      ///< Too many requests are waiting. Nothing was done.
   stale,           ///< An update came from a snapshot that is too old. Nothing was changed.
   would_deadlock,  ///< A blocking call was made on a scheduler thread.

@@ -115,6 +115,10 @@ class Graph {
   std::vector<Variable> variables() const;
   std::vector<Variable> trainable_variables() const;
 
+  /// The summaries (see `troupe::summary`) made so far in and under this scope, as one value. With
+  /// `name`, only the one of that name and those under it. With none, it logs nothing.
+  Value summaries(std::string_view name = {}) const;
+
   /// `value` in this scope, so that the ops built on it are too. It costs nothing at run time.
   Value enter(const Arg& value) const;
   /// As `enter`, with a name.

@@ -9,3 +9,4 @@
 #include <troupe/ops/normalize.hpp>
 #include <troupe/ops/random.hpp>
 #include <troupe/ops/reduce.hpp>
+#include <troupe/ops/summary.hpp>

@@ -50,6 +50,8 @@ class EndpointExecutor {
     return asio::execution::blocking_t::never;
   }
 
+  Endpoint& endpoint() const noexcept { return *endpoint_; }
+
   friend bool operator==(const EndpointExecutor&, const EndpointExecutor&) noexcept = default;
 
  private:
@@ -63,16 +65,37 @@ concept HasOwnThreads =
     std::same_as<Executor, EndpointExecutor> || std::same_as<Executor, asio::any_io_executor> ||
     requires(const Executor& executor) { executor.running_in_this_thread(); };
 
+/// The worker that has this executor, or null.
+template <class Executor>
+Endpoint* actor_behind(const Executor& executor) noexcept {
+  if constexpr (std::same_as<Executor, asio::any_io_executor>) {
+    if (const auto* ours = executor.template target<EndpointExecutor>()) return &ours->endpoint();
+  }
+  return nullptr;
+}
+
+/// Whether the token gives an awaitable.
+template <class Token, class T>
+concept Suspends = requires {
+  typename asio::async_result<std::decay_t<Token>,
+                              typename SignatureOf<T>::Type>::return_type::executor_type;
+};
+
 template <class T, class Handler>
 class HandlerCompletion final : public Completion<T> {
  public:
-  HandlerCompletion(Handler handler, std::shared_ptr<Endpoint> endpoint)
+  HandlerCompletion(Handler handler, Pending request, bool is_awaited)
       : handler_(std::move(handler)),
-        work_(asio::get_associated_executor(handler_, EndpointExecutor(endpoint))),
-        endpoint_(std::move(endpoint)) {}
+        work_(asio::get_associated_executor(handler_, EndpointExecutor(request.target))),
+        request_(std::move(request)),
+        caller_(actor_behind(work_.get_executor())) {
+    this->caller_waits = is_awaited;
+    if (caller_ != nullptr) caller_->begin_waiting(request_);
+  }
 
   void complete(std::exception_ptr error, Stored<T> value) noexcept override {
-    endpoint_->close_request();
+    request_.target->close_request();
+    if (caller_ != nullptr) caller_->end_waiting(request_);
     // The handler may run, and free this object, before `post` has returned.
     const auto work = work_;
     auto call = [self = std::unique_ptr<HandlerCompletion>(this), error = std::move(error),
@@ -89,7 +112,7 @@ class HandlerCompletion final : public Completion<T> {
     if constexpr (HasOwnThreads<decltype(work.get_executor())>) {
       asio::post(work.get_executor(), std::move(call));
     } else {
-      EndpointExecutor(endpoint_).execute([work, call = std::move(call)]() mutable {
+      EndpointExecutor(request_.target).execute([work, call = std::move(call)]() mutable {
         asio::dispatch(work.get_executor(), std::move(call));
       });
     }
@@ -98,24 +121,28 @@ class HandlerCompletion final : public Completion<T> {
  private:
   Handler handler_;
   asio::executor_work_guard<asio::associated_executor_t<Handler, EndpointExecutor>> work_;
-  std::shared_ptr<Endpoint> endpoint_;
+  Pending request_;
+  Endpoint* caller_;  // Kept alive by `work_`.
 };
 
 std::exception_ptr overloaded_error() noexcept;
 
 /// Sends a request with `start(Reply<T>&)`, and gives its answer to `token`. Some tokens start
-/// late, so `start` must own all that it uses.
+/// late, so `start` must own all that it uses. Snapshots name the request by `operation`.
 template <class T, class Start, class Token>
-auto initiate(std::shared_ptr<Endpoint> endpoint, Start start, Token&& token) {
-  const auto initiation = []<class Handler>(Handler handler, std::shared_ptr<Endpoint> target,
-                                            Start send) {
+auto initiate(std::shared_ptr<Endpoint> endpoint, const char* operation, Start start,
+              Token&& token) {
+  const auto initiation = [operation]<class Handler>(Handler handler,
+                                                     std::shared_ptr<Endpoint> target, Start send) {
     const RequestId id = target->open_request();
     if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
       slot.assign([weak = std::weak_ptr(target), id](asio::cancellation_type /*kind*/) {
         if (const auto alive = weak.lock()) alive->withdraw(id);
       });
     }
-    Reply<T> reply(new HandlerCompletion<T, Handler>(std::move(handler), target), id);
+    Reply<T> reply(new HandlerCompletion<T, Handler>(std::move(handler), {target, id, operation},
+                                                     Suspends<Token, T>),
+                   id);
     if (target->has_room_for(id)) {
       start_request(std::move(reply), send);
     } else {

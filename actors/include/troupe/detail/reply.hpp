@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -49,6 +50,9 @@ class Completion {
   /// Called once. It may destroy the completion.
   virtual void complete(std::exception_ptr error, Stored<T> value) noexcept = 0;
 
+  /// Whether the caller is blocked or suspended, and so cannot pile up more requests.
+  bool caller_waits = false;
+
  protected:
   ~Completion() = default;
 };
@@ -75,6 +79,7 @@ class Reply {
 
   explicit operator bool() const noexcept { return completion_ != nullptr; }
   RequestId id() const noexcept { return id_; }
+  bool caller_waits() const noexcept { return completion_ != nullptr && completion_->caller_waits; }
 
   void answer(std::exception_ptr error, Stored<T> value) noexcept {
     if (auto* completion = std::exchange(completion_, nullptr)) {
@@ -89,6 +94,52 @@ class Reply {
   Completion<T>* completion_ = nullptr;
   RequestId id_ = 0;
 };
+
+/// A reply that calls `function(error, value)`, on whichever thread answers.
+template <class T, class Function>
+Reply<T> make_reply(Function function, RequestId id = 0) {
+  struct Holder final : Completion<T> {
+    explicit Holder(Function&& held) : function(std::move(held)) {}
+    void complete(std::exception_ptr error, Stored<T> value) noexcept override {
+      const std::unique_ptr<Holder> self(this);
+      function(std::move(error), std::move(value));
+    }
+    Function function;
+  };
+  return Reply<T>(new Holder(std::move(function)), id);
+}
+
+/// Takes `reply` away, and returns one for the same request that answers with `convert(value)`.
+template <class From, class T, class Convert>
+Reply<From> converting(Reply<T>& reply, Convert convert) {
+  const RequestId id = reply.id();
+  auto answer = [reply = std::move(reply), convert = std::move(convert)](
+                    std::exception_ptr error, Stored<From> value) mutable {
+    try {
+      reply.answer(error, error ? Stored<T>() : convert(std::move(value)));
+    } catch (...) {
+      reply.fail(std::current_exception());
+    }
+  };
+  return make_reply<From>(std::move(answer), id);
+}
+
+/// The action of answering `reply` with what `function` returns or throws.
+template <class T, class Function>
+ActionPtr answering(Reply<T>& reply, Function function) {
+  return make_action([reply = std::move(reply), function = std::move(function)]() mutable {
+    try {
+      if constexpr (std::is_void_v<T>) {
+        function();
+        reply.succeed();
+      } else {
+        reply.succeed(function());
+      }
+    } catch (...) {
+      reply.fail(std::current_exception());
+    }
+  });
+}
 
 /// Calls `start(reply)`, which takes the reply away, and answers with whatever it throws.
 template <class T, class Start>
@@ -121,6 +172,15 @@ class Waiter {
   bool was_woken_ = false;
 };
 
+class Endpoint;
+
+/// A request that has not been answered.
+struct Pending {
+  std::shared_ptr<Endpoint> target;
+  RequestId id;
+  const char* operation;
+};
+
 /// What a handle sends its requests to.
 class Endpoint {
  public:
@@ -136,9 +196,18 @@ class Endpoint {
   /// Throws `Errc::would_deadlock` on a thread of the runtime, before the request is sent.
   virtual void wait(Waiter& waiter) = 0;
   virtual boost::asio::execution_context& socket_context() = 0;
+  /// Its place in the supervision tree.
+  virtual const std::string& path() const = 0;
+  /// These two tell a worker of the requests that it makes itself.
+  virtual void begin_waiting(const Pending& /*request*/) {}
+  virtual void end_waiting(const Pending& /*request*/) noexcept {}
 
   RequestId open_request() noexcept { return opened_.fetch_add(1, std::memory_order_relaxed) + 1; }
-  void close_request() noexcept { closed_.fetch_add(1, std::memory_order_relaxed); }
+  void close_request() noexcept { closed_.fetch_add(1, std::memory_order_release); }
+  std::int64_t unanswered() const noexcept {
+    const RequestId closed = closed_.load(std::memory_order_acquire);
+    return static_cast<std::int64_t>(opened_.load(std::memory_order_relaxed) - closed);
+  }
   bool has_room_for(RequestId id) const noexcept {
     return static_cast<std::int64_t>(id - closed_.load(std::memory_order_relaxed)) <=
            max_unanswered;
@@ -153,17 +222,21 @@ class Endpoint {
 template <class T, class Start>
 T block(Endpoint& endpoint, Start start) {
   struct Call final : Waiter, Completion<T> {
-    explicit Call(Start& function) : start(function) {}
-    void begin() noexcept override { start_request(Reply<T>(this), start); }
+    Call(Endpoint& endpoint, Start& function) : target(endpoint), start(function) {
+      this->caller_waits = true;
+    }
+    void begin() noexcept override { start_request(Reply<T>(this, target.open_request()), start); }
     void complete(std::exception_ptr failure, Stored<T> result) noexcept override {
       error = std::move(failure);
       value = std::move(result);
+      target.close_request();
       wake();
     }
+    Endpoint& target;
     Start& start;
     std::exception_ptr error;
     Stored<T> value{};
-  } call(start);
+  } call(endpoint, start);
   endpoint.wait(call);
   if (call.error) std::rethrow_exception(call.error);
   if constexpr (!std::is_void_v<T>) return std::move(call.value);

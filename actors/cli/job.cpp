@@ -1,4 +1,4 @@
-#include "job_state.hpp"
+#include "job.hpp"
 
 #include <fmt/core.h>
 
@@ -37,8 +37,8 @@ void require_same(const char* what, const T& saved, const T& given) {
 
 }  // namespace
 
-JobState JobState::initial(const TrainOptions& options, const Dataset& dataset,
-                           const std::optional<Checkpoint>& resumed) {
+Job Job::from(const TrainOptions& options, const Dataset& dataset,
+              const std::optional<Checkpoint>& resumed) {
   const std::string data =
       fmt::format("{} in {} classes", to_string(dataset.train.features.type()), dataset.classes);
   if (!resumed) {
@@ -46,29 +46,22 @@ JobState JobState::initial(const TrainOptions& options, const Dataset& dataset,
     return {model, data, options.seed.value_or(0),
             options.batch.value_or(model == "cnn" ? 64 : 128), options.workers.value_or(4)};
   }
-  JobState state{field(*resumed, "model"),
-                 field(*resumed, "data"),
-                 number<std::uint64_t>(*resumed, "seed"),
-                 options.batch.value_or(number<std::int64_t>(*resumed, "batch", 1)),
-                 options.workers.value_or(number<int>(*resumed, "workers", 1)),
-                 resumed->step,
-                 {number<std::int64_t>(*resumed, "epoch"), number<std::int64_t>(*resumed, "row")}};
-  require_same("model", state.model, options.model.value_or(state.model));
-  require_same("seed", state.seed, options.seed.value_or(state.seed));
-  require_same("data", state.data, data);
-  return state;
+  Job job{field(*resumed, "model"), field(*resumed, "data"),
+          number<std::uint64_t>(*resumed, "seed"),
+          options.batch.value_or(number<std::int64_t>(*resumed, "batch", 1)),
+          options.workers.value_or(number<int>(*resumed, "workers", 1))};
+  require_same("model", job.model, options.model.value_or(job.model));
+  require_same("seed", job.seed, options.seed.value_or(job.seed));
+  require_same("data", job.data, data);
+  return job;
 }
 
-Checkpoint JobState::checkpoint(NamedTensors variables) const {
-  return {step,
-          std::move(variables),
-          {{"model", model},
-           {"data", data},
-           {"seed", std::to_string(seed)},
-           {"batch", std::to_string(batch)},
-           {"workers", std::to_string(workers)},
-           {"epoch", std::to_string(position.epoch)},
-           {"row", std::to_string(position.row)}}};
+Metadata Job::metadata() const {
+  return {{"model", model},
+          {"data", data},
+          {"seed", std::to_string(seed)},
+          {"batch", std::to_string(batch)},
+          {"workers", std::to_string(workers)}};
 }
 
 }  // namespace troupe::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <troupe/checkpoint.hpp>
+
+#include "dataset.hpp"
+#include "options.hpp"
+
+namespace troupe::cli {
+
+/// The settings that a checkpoint of `troupe train` carries.
+struct Job {
+  std::string model;
+  std::string data;  ///< The type of the training rows.
+  std::uint64_t seed = 0;
+  std::int64_t batch = 0;
+  int workers = 0;
+
+  /// Throws `UsageError` if `resumed` is of another job.
+  static Job from(const TrainOptions& options, const Dataset& dataset,
+                  const std::optional<Checkpoint>& resumed);
+
+  Metadata metadata() const;
+};
+
+}  // namespace troupe::cli

@@ -1,0 +1,68 @@
+#include <troupe/memory_scope.hpp>
+
+#include <malloc.h>
+
+#include "actors/imperative/scope_graph.hpp"
+
+namespace troupe {
+namespace detail {
+
+struct ScopeAccess {
+  static const ScopeGraph& graph(const MemoryScope& scope) { return *scope.graph_; }
+};
+
+std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, const Host& host) {
+  if (!scope) return nullptr;
+  const ScopeGraph& graph = ScopeAccess::graph(*scope);
+  if (graph.engine()->host().get() != &host)
+    fail(Errc::invalid_argument, "the memory scope \"{}\" is of another runtime", scope->path());
+  return graph.ledger();
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+MemoryScope Runtime::memory(Device /*device*/) const { return MemoryScope(parts_->arrays); }
+
+MemoryScope MemoryScope::nest(const MemoryScopeOptions& options) const {
+  return MemoryScope(lease(graph_->nest(options),
+                           [outer = *this](ScopeGraph& closed) { closed.release_all_except({}); }));
+}
+
+Device MemoryScope::device() const noexcept { return Device::cpu(); }
+const std::string& MemoryScope::path() const noexcept { return graph_->ledger()->path(); }
+
+Array MemoryScope::array(Tensor contents, std::source_location where) const {
+  return graph_->as_graph().constant(std::move(contents), where);
+}
+
+Array MemoryScope::enter(const Arg& array) const { return graph_->as_graph().enter(array); }
+
+std::vector<LiveTensor> MemoryScope::tensors() const { return graph_->ledger()->tensors(); }
+std::int64_t MemoryScope::live_bytes() const { return graph_->ledger()->live_bytes(); }
+std::int64_t MemoryScope::peak_bytes() const { return graph_->ledger()->peak_bytes(); }
+
+void MemoryScope::release_all_except(const std::vector<Array>& kept) const {
+  std::vector<const Node*> nodes;
+  for (const Array& array : kept) {
+    if (array) nodes.push_back(&node_of(array));
+  }
+  graph_->release_all_except(std::move(nodes));
+}
+
+std::shared_ptr<Endpoint> MemoryScope::endpoint() const { return graph_->engine(); }
+void MemoryScope::start_settle(Reply<void>& reply) const { graph_->engine()->settle(reply); }
+
+void MemoryScope::settle() const {
+  block<void>(*endpoint(), [&](auto& reply) { start_settle(reply); });
+}
+
+void MemoryScope::trim() const {
+  graph_->ledger()->trim();
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
+}  // namespace troupe

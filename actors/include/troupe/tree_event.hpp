@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <string>
+
+namespace troupe {
+
+/// Something that went wrong in a supervision tree.
+struct TreeEvent {
+  enum class Kind : std::uint8_t {
+    restarted,    ///< A child has ended, and will be started again.
+    failed,       ///< A worker has thrown, and will not be started again.
+    escalated,    ///< A supervisor has had too many restarts, and has given up.
+    overdue,      ///< A child was asked to stop, and has outlived its deadline.
+    sink_failed,  ///< A writer has lost events, or a checkpoint could not be saved.
+  };
+
+  Kind kind;
+  std::string path;
+  std::exception_ptr error;  ///< An `Error`. Null only if a permanent worker ended without one.
+};
+
+/// Called on the runtime's threads, one event at a time. It must not block. What it throws is
+/// dropped.
+using TreeEventHandler = std::function<void(const TreeEvent&)>;
+
+}  // namespace troupe

@@ -1,0 +1,217 @@
+#include <troupe/pipeline.hpp>
+
+#include <numeric>
+
+#include "actors/queues/shuffler.hpp"
+#include "actors/queues/step.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace detail;
+
+// Each of these does one pass. Those named for rows take row numbers.
+
+Task<> number_rows(Link& link, Index count) {
+  std::vector<Index> rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  co_await link.emit_rows(rows);
+}
+
+Task<> expand_rows(Link& link, const Record& columns) {
+  while (const std::optional<Record> item = co_await link.next()) {
+    for (const Index row : item->front().values<Index>()) co_await link.emit(row_of(columns, row));
+  }
+}
+
+Task<> map_records(Link& link, const Callback<Record(Record)>& function) {
+  while (std::optional<Record> item = co_await link.next()) {
+    Record mapped = co_await function(std::move(*item));
+    co_await link.emit(std::move(mapped));
+  }
+}
+
+Task<> shuffle_records(Link& link, std::size_t size, Shuffler shuffler) {
+  std::vector<Record> buffer;
+  while (std::optional<Record> item = co_await link.next()) {
+    buffer.push_back(std::move(*item));
+    if (buffer.size() == size) co_await link.emit(shuffler.take_from(buffer));
+  }
+  while (!buffer.empty()) co_await link.emit(shuffler.take_from(buffer));
+}
+
+Task<> shuffle_rows(Link& link, std::size_t size, Shuffler shuffler) {
+  std::vector<Index> buffer;
+  std::vector<Index> drawn;
+  while (const std::optional<Record> item = co_await link.next()) {
+    for (const Index row : item->front().values<Index>()) {
+      buffer.push_back(row);
+      if (buffer.size() == size) drawn.push_back(shuffler.take_from(buffer));
+    }
+    co_await link.emit_rows(drawn);
+    drawn.clear();
+  }
+  while (!buffer.empty()) drawn.push_back(shuffler.take_from(buffer));
+  co_await link.emit_rows(drawn);
+}
+
+Task<> batch_records(Link& link, std::size_t size, BatchOptions options) {
+  std::vector<Record> records;
+  while (std::optional<Record> item = co_await link.next()) {
+    records.push_back(std::move(*item));
+    if (records.size() < size) continue;
+    Record batch = stack_rows(records, link.ledger.get());
+    records.clear();
+    co_await link.emit(std::move(batch));
+  }
+  if (!records.empty() && !options.drop_remainder)
+    co_await link.emit(stack_rows(records, link.ledger.get()));
+}
+
+Task<> batch_rows(Link& link, const Record& columns, std::size_t size, BatchOptions options) {
+  std::vector<Index> rows;
+  while (const std::optional<Record> item = co_await link.next()) {
+    for (const Index row : item->front().values<Index>()) {
+      rows.push_back(row);
+      if (rows.size() < size) continue;
+      co_await link.emit(gather_rows(columns, rows, link.ledger.get()));
+      rows.clear();
+    }
+  }
+  if (!rows.empty() && !options.drop_remainder)
+    co_await link.emit(gather_rows(columns, rows, link.ledger.get()));
+}
+
+Task<> shard_records(Link& link, Index count, Index index) {
+  for (Index seen = 0; std::optional<Record> item = co_await link.next(); ++seen) {
+    if (seen % count == index) co_await link.emit(std::move(*item));
+  }
+}
+
+Task<> shard_rows(Link& link, Index count, Index index) {
+  Index seen = 0;
+  while (const std::optional<Record> item = co_await link.next()) {
+    std::vector<Index> kept;
+    for (const Index row : item->front().values<Index>()) {
+      if (seen++ % count == index) kept.push_back(row);
+    }
+    co_await link.emit_rows(kept);
+  }
+}
+
+/// Joins each `times` passes into one.
+Task<> join_passes(Link& link, std::optional<Index> times) {
+  for (Index done = 0; link.has_next_pass() && done != times; ++done) {
+    bool is_empty = true;
+    while (std::optional<Record> item = co_await link.next()) {
+      is_empty = false;
+      co_await link.emit(std::move(*item));
+    }
+    if (is_empty && !times) link.exhausted = true;  // Or it would spin for ever.
+  }
+}
+
+using Pass = std::function<Task<>(Worker, Link&, Index)>;
+
+Task<> run_passes(const Pass& one_pass, Worker self, Link& link) {
+  for (Index done = 1;; ++done) {
+    co_await one_pass(self, link, link.first_pass + done - 1);
+    if (link.in ? !link.has_next_pass() : done == link.passes) co_return;
+    co_await link.emit_boundary();
+  }
+}
+
+/// A step that calls `one_pass(self, link, pass)` for each pass.
+PipelineStep step_of(std::string name, Pass one_pass, Record columns = {}) {
+  auto run = [one_pass = std::move(one_pass)](Worker self, Link& link) {
+    return run_passes(one_pass, std::move(self), link);
+  };
+  return {std::move(name), std::move(run), std::move(columns)};
+}
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw Error(Errc::invalid_argument, rule);
+}
+
+}  // namespace
+
+Pipeline::Pipeline(PipelineStep last)
+    : last_(std::make_shared<const PipelineStep>(std::move(last))) {}
+
+Pipeline Pipeline::then(PipelineStep step) const {
+  step.previous = last_;
+  return Pipeline(std::move(step));
+}
+
+Pipeline Pipeline::expanded() const {
+  if (last_->columns.empty()) return *this;
+  return then(step_of("expand", [columns = last_->columns](auto, Link& link, Index) {
+    return expand_rows(link, columns);
+  }));
+}
+
+Pipeline Pipeline::rows(Record columns) {
+  const Index count = count_rows(columns);
+  return Pipeline(step_of(
+      "source", [count](auto, Link& link, Index) { return number_rows(link, count); },
+      std::move(columns)));
+}
+
+Pipeline Pipeline::source(Source source) {
+  require(source != nullptr, "a source needs a function");
+  return Pipeline(
+      step_of("source", [source = std::move(source)](Worker self, Link& link, Index pass) {
+        return source(std::move(self), link.out, pass);
+      }));
+}
+
+Pipeline Pipeline::map(Callback<Record(Record)> function) const {
+  require(static_cast<bool>(function), "a map needs a function");
+  return expanded().then(step_of("map", [function = std::move(function)](auto, Link& link, Index) {
+    return map_records(link, function);
+  }));
+}
+
+Pipeline Pipeline::shuffle(std::size_t buffer, std::uint64_t seed) const {
+  require(buffer > 0, "a shuffle's buffer must be at least 1");
+  const auto shuffle_pass = last_->columns.empty() ? shuffle_records : shuffle_rows;
+  const auto one_pass = [=](auto, Link& link, Index pass) {
+    return shuffle_pass(link, buffer, Shuffler({seed, static_cast<std::uint64_t>(pass)}));
+  };
+  return then(step_of("shuffle", one_pass, last_->columns));
+}
+
+Pipeline Pipeline::batch(std::size_t size, BatchOptions options) const {
+  require(size > 0, "a batch's size must be at least 1");
+  return then(step_of("batch", [=, columns = last_->columns](auto, Link& link, Index) {
+    return columns.empty() ? batch_records(link, size, options)
+                           : batch_rows(link, columns, size, options);
+  }));
+}
+
+Pipeline Pipeline::repeat(std::optional<std::int64_t> times) const {
+  require(times.value_or(1) > 0, "a repeat must be at least once");
+  PipelineStep step = step_of(
+      "repeat", [times](auto, Link& link, Index) { return join_passes(link, times); },
+      last_->columns);
+  step.repeats = times;
+  return then(std::move(step));
+}
+
+Pipeline Pipeline::shard(std::int64_t count, std::int64_t index) const {
+  require(index >= 0 && index < count, "a shard's index must be from 0 to below the count");
+  const auto shard_pass = last_->columns.empty() ? shard_records : shard_rows;
+  return then(step_of(
+      "shard", [=](auto, Link& link, Index) { return shard_pass(link, count, index); },
+      last_->columns));
+}
+
+Pipeline Pipeline::prefetch(std::size_t records) const {
+  require(records > 0, "a prefetch must be of at least 1 record");
+  PipelineStep step = *expanded().last_;
+  step.capacity = records;
+  return Pipeline(std::move(step));
+}
+
+}  // namespace troupe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <troupe/queue.hpp>
+
+namespace troupe::detail {
+
+struct QueueAccess {
+  /// While a queue is held, pops wait.
+  static void hold(const Queue& queue, bool held);
+  /// Takes it out of its tree, and fails every call with `error`.
+  static void end(const Queue& queue, const Error& error);
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include <troupe/queue.hpp>
+
+#include "engine/memory/ledger.hpp"
+#include "kernels/core/index.hpp"
+
+// Records as rows of tensors.
+namespace troupe::detail {
+
+using kernels::Index;
+
+/// The length of the first axis, which all of `columns` must share. There must be at least one.
+Index count_rows(const Record& columns);
+/// Rows `[begin, end)` of each, without a copy.
+Record slice_rows(const Record& columns, Index begin, Index end);
+/// One row of each, without that axis, and without a copy.
+Record row_of(const Record& columns, Index row);
+Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* ledger);
+Record stack_rows(std::span<const Record> records, Ledger* ledger);
+
+}  // namespace troupe::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <utility>
+
+#include "kernels/cpu/random.hpp"
+
+namespace troupe::detail {
+
+/// Draws from a buffer without replacement. The same stream and the same arrivals give the same
+/// order.
+class Shuffler {
+ public:
+  explicit Shuffler(kernels::RandomStream stream) : stream_(stream) {}
+
+  template <class Buffer>
+  typename Buffer::value_type take_from(Buffer& buffer) {
+    std::swap(buffer[kernels::random_below(stream_, draws_++, buffer.size())], buffer.back());
+    auto taken = std::move(buffer.back());
+    buffer.pop_back();
+    return taken;
+  }
+
+ private:
+  kernels::RandomStream stream_;
+  kernels::Index draws_ = 0;
+};
+
+}  // namespace troupe::detail

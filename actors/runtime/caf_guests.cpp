@@ -1,0 +1,29 @@
+#include <troupe/caf.hpp>
+
+#include "actors/runtime/parts.hpp"
+#include "actors/supervision/service.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace detail;
+
+/// Stands for users' CAF actors in the supervision tree.
+class CafGuests final : public Service {
+ public:
+  explicit CafGuests(Place place) : Service(std::move(place), "caf", Role::server) {
+    host()->system.admit_guests(host());
+  }
+
+  void stop(Reply<void> reply) override { host()->system.stop_guests(std::move(reply)); }
+};
+
+}  // namespace
+
+caf::actor_system& actor_system(const Runtime& runtime) {
+  RuntimeParts& parts = RuntimeAccess::parts(runtime);
+  std::call_once(parts.caf_opened, [&] { adopt<CafGuests>(Place(parts.root, "caf")); });
+  return parts.host->system.native();
+}
+
+}  // namespace troupe

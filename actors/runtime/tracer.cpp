@@ -1,0 +1,71 @@
+#include "actors/runtime/tracer.hpp"
+
+#include <boost/core/demangle.hpp>
+
+#include <troupe/trace.hpp>
+
+#include "actors/runtime/parts.hpp"
+
+namespace troupe {
+namespace detail {
+
+void Tracer::start(std::size_t max_spans) {
+  if (max_spans == 0) fail(Errc::invalid_argument, "a trace must keep at least one event");
+  const std::lock_guard lock(mutex_);
+  if (on_.exchange(true)) fail(Errc::already_exists, "the runtime is already being traced");
+  max_spans_ = max_spans;
+  dropped_ = 0;
+  started_ = clock_.now();
+}
+
+void Tracer::stop() {
+  const std::lock_guard lock(mutex_);
+  on_ = false;
+  spans_ = {};
+}
+
+void Tracer::save(const Path& path) const {
+  std::unique_lock lock(mutex_);
+  const std::vector<Span> spans(spans_.begin(), spans_.end());
+  const std::int64_t dropped = dropped_;
+  lock.unlock();
+  write_trace(path, spans, dropped);
+}
+
+void Tracer::record(Span span, Clock::Time begin) noexcept {
+  span.thread = scheduler_.current_thread();
+  span.duration = clock_.now() - begin;
+  const std::lock_guard lock(mutex_);
+  if (!on_ || begin < started_) return;
+  span.begin = begin - started_;
+  spans_.push_back(std::move(span));
+  if (spans_.size() <= max_spans_) return;
+  spans_.pop_front();
+  ++dropped_;
+}
+
+ActionPtr Tracer::follow(ActionPtr action, const std::type_info& message,
+                         const std::string& actor) {
+  const std::string type = boost::core::demangle(message.name());
+  Span span{Span::Kind::message, type.substr(type.rfind(':') + 1), actor, ++messages_};
+  const Clock::Time sent = clock_.now();
+  record({Span::Kind::send, "send " + span.name, actor, span.message}, sent);
+  return make_action([this, action = std::move(action), span = std::move(span)]() mutable {
+    const Clock::Time begin = clock_.now();
+    action->run();
+    record(std::move(span), begin);
+  });
+}
+
+}  // namespace detail
+
+Trace::Trace(const Runtime& runtime, TraceOptions options)
+    : host_(detail::RuntimeAccess::host(runtime)) {
+  host_->tracer.start(options.max_events);
+}
+
+Trace::~Trace() { host_->tracer.stop(); }
+
+void Trace::save(const std::filesystem::path& path) const { host_->tracer.save(path); }
+
+}  // namespace troupe

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <stop_token>
+
+#include <troupe/op.hpp>
+
+#include <troupe/detail/reply.hpp>
+
+namespace troupe::detail {
+
+/// An asynchronous op's answer. It can outlive the op's run, so it calls `deliver` just once, for
+/// the first of the answer, the stop and its own destruction. `deliver` must not throw.
+class AsyncAnswer final : public AsyncOutcome {
+ public:
+  using Deliver = std::function<void(std::exception_ptr, Tensor)>;
+
+  AsyncAnswer(std::stop_token token, Deliver deliver)
+      : deliver_(std::move(deliver)), token_(std::move(token)) {
+    on_stop_.emplace(token_, OnStop{this});
+  }
+  AsyncAnswer(const AsyncAnswer&) = delete;
+  AsyncAnswer& operator=(const AsyncAnswer&) = delete;
+  ~AsyncAnswer() override {
+    if (settled_) return;
+    settle(std::make_exception_ptr(Error(Errc::failed, "it dropped its result without answering")),
+           {});
+  }
+
+  std::stop_token stop_token() const noexcept override { return token_; }
+
+  void settle(std::exception_ptr error, Tensor value) noexcept override {
+    if (!settled_.exchange(true))
+      std::exchange(deliver_, nullptr)(std::move(error), std::move(value));
+  }
+
+ private:
+  struct OnStop {
+    void operator()() const noexcept { answer->settle(cancelled_error(), {}); }
+    AsyncAnswer* answer;
+  };
+
+  Deliver deliver_;
+  std::atomic<bool> settled_ = false;
+  std::stop_token token_;
+  std::optional<std::stop_callback<OnStop>> on_stop_;
+};
+
+}  // namespace troupe::detail

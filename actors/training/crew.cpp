@@ -1,0 +1,168 @@
+#include "actors/training/crew.hpp"
+
+#include <troupe/autodiff.hpp>
+#include <troupe/ops.hpp>
+
+#include "actors/queues/records.hpp"
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+/// A shard is its rows, and then these as one more tensor.
+enum Detail : std::uint8_t { step_number, part_number, batch_rows };
+
+SessionOptions session_options(const Supervisor& home, int workers) {
+  // With every worker busy, about `workers` commits pass during a run. One far later is redone.
+  return {.variables = VariableStore(home, {.max_staleness = 4 * std::int64_t{workers}})};
+}
+
+}  // namespace
+
+Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t draw) {
+  if (batch.size() != objective.inputs.size()) {
+    fail(Errc::invalid_argument, "a batch has {} tensors, but the objective has {} inputs",
+         batch.size(), objective.inputs.size());
+  }
+  Feeds feeds;
+  for (std::size_t i = 0; i < batch.size(); ++i) feeds.push_back({objective.inputs[i], batch[i]});
+  if (objective.draw) feeds.push_back({objective.draw, scalar(draw)});
+  return feeds;
+}
+
+Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
+           const TrainingOptions& options, const std::optional<SummaryWriter>& logs)
+    : objective_(objective),
+      options_(options),
+      logs_(logs),
+      session_(home, graph, session_options(home, options.workers)),
+      optimizer_(graph.scope("optimizer"), graph.trainable_variables(), options.optimizer),
+      weight_(graph.input("optimizer/share", objective.loss.dtype(), objective.loss.shape())) {
+  const std::vector<Variable> parameters = graph.trainable_variables();
+  fetches_ = gradients(objective.loss, parameters, weight_);
+  if (options.async) fetches_ = {apply(fetches_)};
+  fetches_.insert(fetches_.begin(), objective.loss);
+
+  const std::size_t capacity = options.async ? 2 * static_cast<std::size_t>(options.workers) : 1;
+  for (int worker = 0; worker < options.workers; ++worker) {
+    const std::string name = fmt::format("w{}", worker);
+    if (options.async && worker > 0) {
+      desks_.push_back({desks_[0].inbox, desks_[0].outbox});
+    } else {
+      desks_.push_back({Queue(home, {.capacity = capacity, .name = name + "-rows"}),
+                        Queue(home, {.capacity = capacity, .name = name + "-results"})});
+    }
+    if (logs) desks_.back().log = logs->run("workers/" + name);
+    if (options.async) continue;
+    const Graph inputs = graph.scope("optimizer/sum/" + name);
+    std::vector<Value>& partials = partials_.emplace_back();
+    for (const Variable& parameter : parameters)
+      partials.push_back(inputs.input(parameter.name(), parameter.dtype(), parameter.shape()));
+  }
+  if (!options.async) update_from(desks_.size());
+}
+
+Value Crew::apply(std::vector<Value> gradients) const {
+  if (options_.max_gradient_norm)
+    gradients = optim::clip_by_global_norm(gradients, *options_.max_gradient_norm);
+  return optimizer_.apply(gradients);
+}
+
+const Value& Crew::update_from(std::size_t workers) {
+  Value& update = updates_[workers];
+  if (update) return update;
+  std::vector<Value> totals = partials_[0];
+  for (std::size_t worker = 1; worker < workers; ++worker) {
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] = totals[i] + partials_[worker][i];
+  }
+  return update = apply(totals);
+}
+
+Task<> Crew::start(Supervisor team, std::shared_ptr<void> owner, std::int64_t first_step) {
+  for (std::size_t i = 0; i < desks_.size(); ++i) {
+    Desk& desk = desks_[i];
+    desk.logged_step = first_step - 1;
+    if (desk.log) co_await desk.log->async_mark_start(first_step);
+    team.start(fmt::format("w{}", i), [this, &desk, owner](const Worker&) { return work(desk); });
+  }
+}
+
+Task<> Crew::work(Desk& desk) {
+  while (true) {
+    if (desk.shard.empty()) desk.shard = co_await desk.inbox.async_pop();
+    const Record rows(desk.shard.begin(), desk.shard.end() - 1);
+    const std::span<const std::int64_t> details = desk.shard.back().values<std::int64_t>();
+    const std::int64_t step = details[step_number];
+    const bool is_first = details[part_number] == 0;
+    const bool summarises =
+        is_first && logs_ && objective_.summaries && step % options_.log_every == 0;
+
+    Feeds feeds = feeds_for(objective_, rows, (step * options_.workers) + details[part_number]);
+    const double share =
+        static_cast<double>(count_rows(rows)) / static_cast<double>(details[batch_rows]);
+    feeds.push_back({weight_, Tensor::full(weight_.type(), options_.async ? 1 : share)});
+    std::vector<Value> fetches = fetches_;
+    if (is_first)
+      fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
+    if (summarises) fetches.push_back(objective_.summaries);
+    Record result = co_await compute(std::move(feeds), std::move(fetches));
+
+    // Logs come before the result, so that a checkpoint is never ahead of them.
+    if (summarises) co_await logs_->async_write(result.back(), step);
+    if (desk.log && step >= desk.logged_step + options_.log_every) {
+      desk.logged_step = step;
+      co_await desk.log->async_scalar("loss/worker", as_number(result[0]), step);
+    }
+    result.resize(fetches_.size());
+    co_await desk.outbox.async_push(std::move(result));
+    desk.shard.clear();
+  }
+}
+
+Task<Record> Crew::compute(Feeds feeds, std::vector<Value> fetches) {
+  while (true) {
+    try {
+      co_return co_await session_.async_run(feeds, fetches);
+    } catch (const Error& error) {
+      if (error.code() != Errc::stale) throw;
+    }
+  }
+}
+
+Task<> Crew::train(Record batch, std::int64_t step) {
+  const std::int64_t rows = count_rows(batch);
+  const std::int64_t parts = std::min<std::int64_t>(rows, options_.workers);
+  const auto start_of = [&](std::int64_t part) { return rows * part / parts; };
+  for (std::int64_t part = 0; part < parts; ++part) {
+    if (outstanding_ == 2 * desks_.size()) co_await collect_one();
+    Record shard = slice_rows(batch, start_of(part), start_of(part + 1));
+    shard.push_back(tensor({step, part, rows}));
+    co_await desks_[part].inbox.async_push(std::move(shard));
+    if (options_.async) ++outstanding_;
+  }
+  if (options_.async) co_return;
+
+  Feeds feeds;
+  loss_ = 0;
+  for (std::int64_t part = 0; part < parts; ++part) {
+    Record result = co_await desks_[part].outbox.async_pop();
+    loss_ += as_number(result[0]) * static_cast<double>(start_of(part + 1) - start_of(part)) /
+             static_cast<double>(rows);
+    for (std::size_t i = 1; i < result.size(); ++i)
+      feeds.push_back({partials_[part][i - 1], std::move(result[i])});
+  }
+  co_await session_.async_run(std::move(feeds), update_from(parts));
+}
+
+Task<> Crew::collect_one() {
+  const Record result = co_await desks_[0].outbox.async_pop();
+  loss_ = as_number(result[0]);
+  --outstanding_;
+}
+
+Task<> Crew::settle() {
+  while (outstanding_ > 0) co_await collect_one();
+}
+
+}  // namespace troupe::detail

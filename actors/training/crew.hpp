@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <troupe/training.hpp>
+
+namespace troupe::detail {
+
+/// `objective.inputs`, each with its tensor of `batch`.
+Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t draw);
+
+/// The gradient workers, and how a batch is shared among them.
+///
+/// Normally each returns its part of the batch's gradient, and the parts are added in worker order,
+/// so the weights do not depend on timing. With `async`, each commits its own update.
+class Crew {
+ public:
+  /// Adds the gradients and the optimizer to `graph`. The other arguments must outlive the crew.
+  Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
+       const TrainingOptions& options, const std::optional<SummaryWriter>& logs);
+
+  /// Marks the start in each worker's run, and starts them. They hold `owner`.
+  Task<> start(Supervisor team, std::shared_ptr<void> owner, std::int64_t first_step);
+  /// Trains on one batch. With `async`, workers may still be at it after.
+  Task<> train(Record batch, std::int64_t step);
+  /// Waits until every batch so far is in the weights.
+  Task<> settle();
+
+  /// The mean loss of the latest rows.
+  double loss() const { return loss_; }
+  const Session& session() const { return session_; }
+
+ private:
+  struct Desk {
+    Queue inbox;
+    Queue outbox;
+    std::optional<SummaryWriter> log{};
+    Record shard{};  // Outlives a crash, so that the restarted worker does it again.
+    std::int64_t logged_step = 0;
+  };
+
+  Value apply(std::vector<Value> gradients) const;
+  /// The update from the gradients of the first `workers`.
+  const Value& update_from(std::size_t workers);
+  Task<> work(Desk& desk);
+  Task<Record> compute(Feeds feeds, std::vector<Value> fetches);
+  Task<> collect_one();
+
+  const Objective& objective_;
+  const TrainingOptions& options_;
+  const std::optional<SummaryWriter>& logs_;
+  Session session_;
+  optim::Optimizer optimizer_;
+  Value weight_;                              // A shard's share of its batch.
+  std::vector<Value> fetches_;                // The loss, and then its gradients or its update.
+  std::vector<std::vector<Value>> partials_;  // Inputs for each worker's gradients.
+  std::map<std::size_t, Value> updates_;      // From `partials_`, by the number of workers.
+  std::vector<Desk> desks_;
+  std::size_t outstanding_ = 0;
+
+  double loss_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,101 @@
+#include "engine/memory/ledger.hpp"
+
+#include <algorithm>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+
+Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin)
+    : ledger_(std::move(ledger)), type_(type), origin_(std::move(origin)) {
+  const std::int64_t bytes = type.bytes();
+  const std::lock_guard lock(ledger_->mutex_);
+  for (const Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
+    if (!above->limit_ || bytes <= *above->limit_ - above->live_) continue;
+    fail(Errc::out_of_memory,
+         "{} needs {} bytes, but the memory scope \"{}\" holds {} and is limited to {}", type,
+         bytes, above->path_, above->live_, *above->limit_);
+  }
+  for (Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
+    above->live_ += bytes;
+    above->peak_ = std::max(above->peak_, above->live_);
+  }
+  ledger_->own_ += bytes;
+  ledger_->charges_.push_back(*this);
+}
+
+Charge::~Charge() {
+  const std::int64_t bytes = type_.bytes();
+  const std::lock_guard lock(ledger_->mutex_);
+  for (Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
+    above->live_ -= bytes;
+  }
+  ledger_->own_ -= bytes;
+  ledger_->charges_.erase(ledger_->charges_.iterator_to(*this));
+}
+
+Ledger::Ledger(std::shared_ptr<Ledger> parent, std::string path, std::optional<std::int64_t> limit)
+    : parent_(std::move(parent)),
+      path_(std::move(path)),
+      limit_(limit),
+      mutex_(parent_ ? parent_->mutex_ : root_mutex_) {
+  if (limit.value_or(0) < 0) fail(Errc::invalid_argument, "a memory limit cannot be {}", *limit);
+  const std::lock_guard lock(mutex_);
+  if (parent_) parent_->children_.push_back(*this);
+}
+
+Ledger::~Ledger() {
+  const std::lock_guard lock(mutex_);
+  if (parent_) parent_->children_.erase(parent_->children_.iterator_to(*this));
+}
+
+std::int64_t Ledger::live_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return live_;
+}
+
+std::int64_t Ledger::peak_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return peak_;
+}
+
+std::int64_t Ledger::own_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return own_;
+}
+
+template <class Visit>
+void Ledger::visit_all(Visit visit) const {
+  visit(*this);
+  for (const Ledger& child : children_) child.visit_all(visit);
+}
+
+std::vector<LiveTensor> Ledger::tensors() const {
+  std::vector<LiveTensor> all;
+  const std::lock_guard lock(mutex_);
+  visit_all([&](const Ledger& ledger) {
+    for (const Charge& charge : ledger.charges_) {
+      all.push_back({charge.type_, charge.type_.bytes(),
+                     with_line(charge.origin_.what, charge.origin_.where), ledger.path_});
+    }
+  });
+  return all;
+}
+
+void Ledger::on_trim(std::function<void()> drop_cache) {
+  const std::lock_guard lock(mutex_);
+  drop_cache_ = std::move(drop_cache);
+}
+
+void Ledger::trim() const {
+  std::vector<std::function<void()>> caches;
+  {
+    const std::lock_guard lock(mutex_);
+    visit_all([&](const Ledger& ledger) {
+      if (ledger.drop_cache_) caches.push_back(ledger.drop_cache_);
+    });
+  }
+  for (const auto& drop : caches) drop();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include <troupe/device.hpp>
+
+namespace troupe::detail {
+
+class Ledger;
+
+/// What a tensor was made for.
+struct Origin {
+  std::string what;
+  std::source_location where{};
+};
+
+/// One tensor's entry in a ledger, for as long as its memory is held.
+class Charge : public boost::intrusive::list_base_hook<> {
+ public:
+  /// Throws `Errc::out_of_memory` if that would pass the limit of the ledger or of one above it.
+  Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin);
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+  ~Charge();
+
+ private:
+  friend Ledger;
+  std::shared_ptr<Ledger> ledger_;
+  const TensorType& type_;
+  Origin origin_;
+};
+
+/// Lists and limits tensors. Ledgers nest, and each counts all that is below it. One lasts as long
+/// as its tensors, and may be used from any thread.
+class Ledger : public std::enable_shared_from_this<Ledger>,
+               public boost::intrusive::list_base_hook<> {
+ public:
+  /// `parent` is null for the root of a device.
+  Ledger(std::shared_ptr<Ledger> parent, std::string path, std::optional<std::int64_t> limit = {});
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  ~Ledger();
+
+  const std::string& path() const { return path_; }
+  std::int64_t live_bytes() const;
+  std::int64_t peak_bytes() const;
+  /// Without the ledgers below.
+  std::int64_t own_bytes() const;
+  std::vector<LiveTensor> tensors() const;
+
+  /// Names the function that frees what the ledger's owner keeps only for reuse.
+  void on_trim(std::function<void()> drop_cache);
+  /// Calls those of this ledger and of all below it.
+  void trim() const;
+
+ private:
+  friend Charge;
+  /// With the lock held.
+  template <class Visit>
+  void visit_all(Visit visit) const;
+
+  std::shared_ptr<Ledger> parent_;
+  std::string path_;
+  std::optional<std::int64_t> limit_;
+  std::mutex root_mutex_;
+  std::mutex& mutex_;  // The root's, for the whole tree.
+  boost::intrusive::list<Ledger> children_;
+  boost::intrusive::list<Charge> charges_;
+  std::function<void()> drop_cache_;
+  std::int64_t own_ = 0;
+  std::int64_t live_ = 0;
+  std::int64_t peak_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,237 @@
+#include <numeric>
+#include <thread>
+
+#include "tests/support/actors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using Rows = std::vector<double>;
+using Batches = std::vector<Rows>;
+using testing::ElementsAre;
+using testing::SizeIs;
+
+/// The numbers from 0 to below `count`, as records of a number and its negative.
+Pipeline numbers(int count, bool as_rows) {
+  if (as_rows) {
+    Rows values(count);
+    std::iota(values.begin(), values.end(), 0);
+    const Tensor positive = from_doubles(values, {i32, {count}});
+    for (double& value : values) value = -value;
+    return Pipeline::rows({positive, from_doubles(values, {f32, {count}})});
+  }
+  return Pipeline::source([count](Worker /*self*/, Queue out, std::int64_t /*pass*/) -> Task<> {
+    for (int i = 0; i < count; ++i) {
+      const Record record{scalar(i), scalar(static_cast<float>(-i))};
+      co_await out.async_push(record);
+    }
+  });
+}
+
+/// The first tensor of each record, to the end or to `most`.
+Batches drain(const InputStage& stage, std::size_t most = 1000) {
+  Batches batches;
+  const std::exception_ptr end = thrown_by([&] {
+    while (batches.size() < most) {
+      const Record record = stage.pop();
+      const Rows& rows = batches.emplace_back(as_doubles(record[0]));
+      for (std::size_t i = 0; i < rows.size(); ++i)
+        EXPECT_EQ(record[1].values<float>()[i], -rows[i]);
+    }
+  });
+  EXPECT_TRUE(batches.size() == most || is_error(end, Errc::closed));
+  return batches;
+}
+
+/// Steps after `Pipeline::rows` move row numbers, so each is tested on both kinds of source.
+class Pipelines : public InVirtualTime, public testing::WithParamInterface<bool> {
+ protected:
+  Batches run(const Pipeline& pipeline, std::int64_t pass = 0, std::size_t most = 1000) {
+    const InputStage stage(runtime, "stage", pipeline);
+    stage.start(pass);
+    return drain(stage, most);
+  }
+
+  Pipeline seven = numbers(7, GetParam());
+};
+
+TEST_P(Pipelines, AShortLastBatchIsKeptOrDropped) {
+  EXPECT_EQ(run(seven.batch(3)), (Batches{{0, 1, 2}, {3, 4, 5}, {6}}));
+  EXPECT_EQ(run(seven.batch(3, {.drop_remainder = true})), (Batches{{0, 1, 2}, {3, 4, 5}}));
+}
+
+TEST_P(Pipelines, EachPassHasEveryRecordOnceInANewOrder) {
+  const Batches passes = run(seven.shuffle(7).batch(7).repeat(2));
+  ASSERT_THAT(passes, SizeIs(2));
+  EXPECT_THAT(passes, testing::Each(testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6)));
+  EXPECT_NE(passes[0], passes[1]);
+  EXPECT_NE(passes[0], run(seven.shuffle(7, 1).batch(7))[0]);
+  EXPECT_EQ(passes[1], run(seven.shuffle(7).batch(7), 1)[0]);
+}
+
+TEST_P(Pipelines, AShuffleLooksNoFurtherThanItsBuffer) {
+  const Rows order = run(numbers(200, GetParam()).shuffle(5).batch(200)).at(0);
+  EXPECT_FALSE(std::ranges::is_sorted(order));
+  for (int i = 0; i < 200; ++i) EXPECT_LT(order.at(i), i + 5);
+  EXPECT_EQ(order, run(numbers(200, !GetParam()).shuffle(5).batch(200)).at(0));
+}
+
+TEST_P(Pipelines, TheOrderOfRepeatAndBatchMatters) {
+  EXPECT_EQ(run(seven.repeat(2).batch(5)),
+            (Batches{{0, 1, 2, 3, 4}, {5, 6, 0, 1, 2}, {3, 4, 5, 6}}));
+  EXPECT_THAT(run(seven.batch(5).repeat(2)),
+              ElementsAre(SizeIs(5), SizeIs(2), SizeIs(5), SizeIs(2)));
+  EXPECT_THAT(run(seven.repeat(2).batch(100).repeat(3)),
+              ElementsAre(SizeIs(14), SizeIs(14), SizeIs(14)));
+  EXPECT_THAT(run(seven.repeat(), 0, 100), SizeIs(100));
+}
+
+TEST_P(Pipelines, RepeatingNothingForEverEnds) {
+  EXPECT_THAT(run(numbers(0, GetParam()).repeat()), SizeIs(0));
+  EXPECT_THAT(run(seven.batch(8, {.drop_remainder = true}).repeat().repeat()), SizeIs(0));
+}
+
+TEST_P(Pipelines, ShardsShareOutEachPass) {
+  EXPECT_EQ(run(seven.shard(3, 0).batch(9).repeat(2)), (Batches{{0, 3, 6}, {0, 3, 6}}));
+  EXPECT_EQ(run(seven.shard(3, 2).batch(9)), (Batches{{2, 5}}));
+}
+
+TEST_P(Pipelines, AMapCanAwait) {
+  const Value x = Graph().input("x", i32, {});
+  const std::vector<Value> doubled{x * 2, cast(x * -2, f32)};
+  const Session session(runtime, x.graph());
+  const Pipeline mapped = seven.shard(3, 1).map(
+      [&](Record record) { return session.async_run({{x, record[0]}}, doubled); });
+  EXPECT_EQ(run(mapped), (Batches{{2}, {8}}));
+}
+
+TEST_P(Pipelines, PrefetchSaysHowFarAStepRunsAhead) {
+  int made = 0;
+  const auto count = [&](Record record) {
+    ++made;
+    return record;
+  };
+  const InputStage stage(runtime, "stage", seven.repeat().map(count).prefetch(10));
+  stage.start();
+  host->run_until_idle();
+  EXPECT_EQ(made, 11);  // One is waiting for room.
+}
+
+TEST_P(Pipelines, AFailureArrivesAfterTheRecordsBeforeItWithItsStepsPath) {
+  for (const Errc code : {Errc::not_found, Errc::closed, Errc::cancelled}) {
+    const auto fail_at_two = [code](Record record) {
+      if (record[0].item<int>() == 2) throw Error(code, "rows.idx");
+      return record;
+    };
+    const InputStage stage(runtime, "train", seven.map(fail_at_two).batch(1).repeat());
+    stage.start();
+    EXPECT_EQ(drain(stage, 2), (Batches{{0}, {1}}));
+    EXPECT_FAILS(code, "worker \"train/map\": rows.idx", stage.pop());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sources, Pipelines, testing::Bool(),
+                         [](const auto& test) { return test.param ? "rows" : "source"; });
+
+TEST(Pipeline, BadSettingsAreRefusedAtTheCall) {
+  const Pipeline seven = numbers(7, true);
+  EXPECT_FAILS(Errc::shape_mismatch, "differ in rows",
+               Pipeline::rows({tensor({1}), tensor({1, 2})}));
+  EXPECT_FAILS(Errc::invalid_argument, "column", Pipeline::rows({}));
+  EXPECT_FAILS(Errc::invalid_argument, "batch", seven.batch(0));
+  EXPECT_FAILS(Errc::invalid_argument, "shuffle", seven.shuffle(0));
+  EXPECT_FAILS(Errc::invalid_argument, "shard", seven.shard(2, 2));
+  EXPECT_FAILS(Errc::invalid_argument, "repeat", seven.repeat(0));
+  EXPECT_FAILS(Errc::invalid_argument, "prefetch", seven.prefetch(0));
+}
+
+class Stages : public InVirtualTime {
+ protected:
+  InputStage train{runtime, "train", numbers(100, true).batch(1)};
+  InputStage validate{runtime, "validate", numbers(2, false)};
+};
+
+TEST_F(Stages, StartPauseStopAndStartAgainIndependently) {
+  EXPECT_FAILS(Errc::cancelled, "\"train\" is not started", train.pop());
+  train.start();
+  EXPECT_EQ(drain(train, 2), (Batches{{0}, {1}}));
+  train.pause();
+  Call<Record> waiting;
+  train.async_pop(waiting.token());
+
+  for (int round = 0; round < 2; ++round) {
+    validate.start();
+    EXPECT_EQ(drain(validate), (Batches{{0}, {1}}));
+  }
+  validate.stop();
+  EXPECT_FALSE(waiting.is_done());
+  train.start();
+  EXPECT_EQ(drain(train, 1), (Batches{{3}}));
+  EXPECT_EQ(waiting.value().at(0).item<int>(), 2);
+
+  train.stop();
+  EXPECT_FAILS(Errc::cancelled, "", train.pop());
+  train.start();
+  EXPECT_EQ(drain(train, 1), (Batches{{0}}));
+}
+
+TEST_F(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
+  train.start();
+  train.pause();
+  Call<Record> waiting;
+  train.async_pop(waiting.token());
+  host->run_until_idle();
+  EXPECT_NE(runtime.snapshot().find("train/batch"), nullptr);
+  train.stop();
+  EXPECT_TRUE(is_error(waiting.error(), Errc::cancelled));
+  EXPECT_EQ(runtime.snapshot().find("train"), nullptr);
+  EXPECT_EQ(runtime.memory().live_bytes(), 0);
+}
+
+TEST_F(Stages, EachStartIsTheNextPass) {
+  std::vector<std::int64_t> passes;
+  const InputStage stage(runtime, "stage",
+                         Pipeline::source([&](Worker, Queue, std::int64_t pass) -> Task<> {
+                           passes.push_back(pass);
+                           co_return;
+                         }));
+  for (const std::optional<int> pass : {std::optional<int>(), {}, {7}, {}}) {
+    pass ? stage.start(*pass) : stage.start();
+    drain(stage);
+  }
+  EXPECT_THAT(passes, ElementsAre(0, 1, 7, 8));
+}
+
+TEST_F(Stages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
+  const Queue closed(runtime, {.name = "other"});
+  closed.close();
+  const InputStage stage(runtime, "stage",
+                         Pipeline::source([&](Worker, Queue, std::int64_t) -> Task<> {
+                           co_await closed.async_pop();
+                         }).batch(2));
+  stage.start();
+  EXPECT_FAILS(Errc::closed, "worker \"stage/source\"", stage.pop());
+}
+
+TEST(StagesUnderLoad, CanBeDrivenFromSeveralThreadsAtOnce) {
+  Runtime runtime({.threads = 2});
+  const InputStage stage(runtime, "stage", numbers(50, false).shuffle(4).batch(2).repeat());
+  std::atomic<bool> is_over = false;
+  const std::jthread consumer([&] {
+    while (!is_over) {
+      const std::exception_ptr error = thrown_by([&] { EXPECT_EQ(stage.pop().at(0).size(), 2); });
+      EXPECT_TRUE(!error || is_error(error, Errc::cancelled));
+    }
+  });
+  for (int round = 0; round < 200; ++round) {
+    stage.start();
+    stage.pause();
+    stage.start();
+    EXPECT_EQ(stage.pop().at(0).size(), 2);
+    if (round % 2 == 0) stage.stop();
+  }
+  is_over = true;
+}
+
+}  // namespace
+}  // namespace troupe::test
