@@ -1,9 +1,10 @@
-# Each example is also a test, run in the build tree. `output` is what it must print, if anything.
+# Each example is also a test, run in the build tree with the arguments after `output`. That is what
+# it must print. If it is empty, the exit status decides.
 function(troupe_add_example name source output)
   add_executable(example-${name} ${source})
   target_link_libraries(example-${name} PRIVATE troupe::troupe troupe_warnings)
   target_compile_options(example-${name} PRIVATE -O0)
-  add_test(NAME Example.${name} COMMAND example-${name})
+  add_test(NAME Example.${name} COMMAND example-${name} ${ARGN})
   set_tests_properties(Example.${name} PROPERTIES TIMEOUT 60 ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
   if(output)
     set_tests_properties(Example.${name} PROPERTIES PASS_REGULAR_EXPRESSION "^${output}\n$")
@@ -11,8 +12,13 @@ function(troupe_add_example name source output)
 endfunction()
 
 troupe_add_example(dot dot.cpp "")
-troupe_add_example(custom_op custom_op.cpp "softsign\\(3\\) = 0.75, slope 0.0625")
+troupe_add_example(custom-op custom_op.cpp "softsign\\(3\\) = 0.75, slope 0.0625")
 troupe_add_example(regression regression.cpp "slope 2, intercept -1")
+troupe_add_example(many-writers many_writers.cpp "")
+troupe_add_example(dot-workers dot_workers.cpp "" runs/dot-workers)
+troupe_add_example(thread-budget thread_budget.cpp "")
+troupe_add_example(stages stages.cpp "")
+troupe_add_example(memory-scopes memory_scopes.cpp "")
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 add_custom_command(OUTPUT docs.cpp

@@ -33,13 +33,19 @@ target_link_libraries(troupe-test-engine PRIVATE PNG::PNG)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
 
 troupe_add_tests(troupe-test-actors
-  actors/pipeline_test.cpp actors/budget_test.cpp actors/checkpoint_directory_test.cpp
-  actors/custom_op_test.cpp actors/queue_test.cpp actors/random_graph_test.cpp
-  actors/reference_ops_test.cpp actors/reference_training_test.cpp actors/runtime_test.cpp
-  actors/session_limits_test.cpp actors/session_test.cpp actors/summary_test.cpp
-  actors/supervisor_test.cpp actors/threads_test.cpp actors/variables_test.cpp
-  cli/info_test.cpp cli/train_input_test.cpp cli/train_test.cpp)
-target_link_libraries(troupe-test-actors PRIVATE troupe::troupe nlohmann_json::nlohmann_json)
+  actors/array_test.cpp actors/budget_test.cpp actors/caf_test.cpp
+  actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
+  actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
+  actors/queue_test.cpp actors/random_graph_test.cpp actors/reference_ops_test.cpp
+  actors/reference_training_test.cpp actors/runtime_test.cpp actors/session_limits_test.cpp
+  actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
+  actors/supervisor_test.cpp actors/threads_test.cpp actors/training_test.cpp actors/tree_test.cpp
+  actors/variables_test.cpp
+  cli/info_test.cpp cli/train_input_test.cpp cli/train_test.cpp
+  support/faults.cpp)
+target_link_libraries(troupe-test-actors PRIVATE troupe::caf nlohmann_json::nlohmann_json)
+target_link_options(troupe-test-actors PRIVATE
+  LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
 target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
 target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)

@@ -78,6 +78,7 @@ void ArrayEngine::make_room(Lock& lock) {
       lock.lock();
     } else if (!ready_.empty()) {
       run_piece(lock);
+      recruit();  // For what that made ready, since this caller may now leave.
     } else if (computing_ > 0) {
       piece_done_.wait(lock);  // For no longer than one piece of a kernel.
     } else {
@@ -112,7 +113,7 @@ double ArrayEngine::run_piece(Lock& lock) {
   lock.unlock();
   std::exception_ptr error;
   host()->tracer.time_op(
-      *this, [&] { return op.node().name(); },
+      *this, [&] { return std::string(op.node().kind_name()); },
       [&] {
         if (starts_async) {
           start_async(op);

@@ -13,6 +13,11 @@ namespace {
 
 using Step = std::shared_ptr<const PipelineStep>;
 
+/// Pass numbers only label and seed, so one that is too large may start again from 0.
+std::int64_t wrapping_product(std::uint64_t a, std::uint64_t b) {
+  return static_cast<std::int64_t>((a * b) % (std::uint64_t{1} << 62U));
+}
+
 /// A step's own failure is thrown, and its supervisor closes `link.out` with it.
 Task<> run_step(Worker self, Step step, Link link) {
   struct CloseInput {
@@ -22,16 +27,22 @@ Task<> run_step(Worker self, Step step, Link link) {
     }
   };
   const CloseInput however_it_ends{link};
-  std::exception_ptr failure;
+  std::exception_ptr upstream_failure;
+  std::exception_ptr something_closed;
   try {
     co_await step->run(self, link);
   } catch (const Link::Interrupted& interrupted) {
-    failure = interrupted.upstream_failure;
+    upstream_failure = interrupted.upstream_failure;
   } catch (const Error& error) {
-    // A source pushes for itself, so this is how it learns that the steps after it have ended.
-    if (link.in || error.code() != Errc::closed) throw;
+    if (error.code() != Errc::closed) throw;
+    something_closed = std::current_exception();
   }
-  link.out.close(failure);
+  // A source pushes for itself, so this is how it learns that the steps after it have ended.
+  if (something_closed) {
+    const bool is_wanted = co_await link.is_wanted();
+    if (is_wanted) std::rethrow_exception(something_closed);
+  }
+  link.out.close(upstream_failure);
 }
 
 }  // namespace
@@ -99,8 +110,8 @@ class StageState {
   }
 
   Run launch_steps() const {
-    std::vector<std::pair<Step, std::optional<std::int64_t>>>
-        steps;  // With their passes, last first.
+    // With their passes, last first.
+    std::vector<std::pair<Step, std::optional<std::int64_t>>> steps;
     std::optional<std::int64_t> passes = 1;
     for (Step step = last_; step; step = step->previous) {
       steps.emplace_back(step, passes);
@@ -119,7 +130,7 @@ class StageState {
       const Link link{run.queues.empty() ? std::nullopt : std::optional(run.queues.back()),
                       Queue(run.steps, {.capacity = step->capacity, .name = name + "-output"}),
                       boundary,
-                      pass_,
+                      wrapping_product(pass_, step_passes.value_or(1)),
                       step_passes,
                       ledger};
       run.queues.push_back(link.out);

@@ -20,6 +20,15 @@ Task<std::optional<Record>> Link::next() {
   co_return item;
 }
 
+Task<bool> Link::is_wanted() const {
+  try {
+    co_await out.async_push_many(std::vector<Record>());
+  } catch (const Error&) {
+    co_return false;
+  }
+  co_return true;
+}
+
 Task<> Link::emit(Record record) const {
   try {
     co_await out.async_push(std::move(record));

@@ -25,6 +25,8 @@ class Link {
   Task<std::optional<Record>> next();
   /// After `next` gave nothing: whether another pass follows.
   bool has_next_pass() const { return !exhausted; }
+  /// Whether the next step still takes records.
+  Task<bool> is_wanted() const;
   Task<> emit(Record record) const;
   Task<> emit_rows(std::span<const Index> rows) const;
   Task<> emit_boundary() const { return emit(Record(1, boundary)); }

@@ -3,6 +3,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
+#include <thread>
 
 #include "actors/runtime/caf_coordinator.hpp"
 
@@ -50,17 +51,20 @@ class CafActor final : public caf::event_based_actor {
   caf::behavior make_behavior() override {
     return {[this](Envelope& envelope) {
       announce_acquire(this);
+      runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
       try {
         const ActionPtr action = std::move(envelope.action);
         if (!discards) action->run();
       } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
       }
+      runner.store({}, std::memory_order_relaxed);
       depth.fetch_sub(1, std::memory_order_relaxed);
       announce_release(this);
     }};
   }
 
   std::atomic<int> depth = 0;
+  std::atomic<std::thread::id> runner;
   bool discards = false;
 };
 
@@ -168,6 +172,10 @@ Mailbox::~Mailbox() = default;
 bool Mailbox::is_busy() const noexcept {
   return turn_->actor().depth.load(std::memory_order_relaxed) > 0;
 }
+bool Mailbox::is_running_here() const noexcept {
+  return turn_->actor().runner.load(std::memory_order_relaxed) == std::this_thread::get_id();
+}
+
 void Mailbox::discard_from_now_on() noexcept { turn_->actor().discards = true; }
 
 void Mailbox::post(ActionPtr action, Owner& owner) { turn_->post(std::move(action), owner); }

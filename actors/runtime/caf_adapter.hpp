@@ -47,6 +47,8 @@ class Mailbox {
   void post(ActionPtr action, Owner& owner);
   /// From any thread: whether an action is running or waiting.
   bool is_busy() const noexcept;
+  /// From any thread: whether that thread is in one of the actions.
+  bool is_running_here() const noexcept;
   /// From an action: later ones are destroyed without being run.
   void discard_from_now_on() noexcept;
 

@@ -2,6 +2,7 @@
 
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/co_spawn.hpp>
+#include <boost/asio/multiple_exceptions.hpp>
 
 namespace troupe {
 namespace detail {
@@ -108,8 +109,7 @@ void WorkerSlot::retire(const std::exception_ptr& failure, bool was_stopped) {
   if (inbox_) {
     const Error ended = make_error(was_stopped ? Errc::cancelled : Errc::closed,
                                    "worker \"{}\" has ended", place().path());
-    send(*inbox_,
-         InboxActor::Close{failure && !was_stopped ? failure : std::make_exception_ptr(ended)});
+    send(*inbox_, InboxActor::Close{failure ? failure : std::make_exception_ptr(ended)});
   }
   outputs_.clear();
   body_ = nullptr;
@@ -133,6 +133,8 @@ bool is_cancellation(const std::exception_ptr& error) {
     return ours.code() == Errc::cancelled;
   } catch (const boost::system::system_error& asios) {
     return asios.code() == asio::error::operation_aborted;
+  } catch (const asio::multiple_exceptions& several) {  // From `a || b` and `a && b`.
+    return is_cancellation(several.first_exception());
   } catch (...) {
     return false;
   }

@@ -40,6 +40,7 @@ class WorkerActor final : public Actor {
   void describe(ActorSnapshot& snapshot) const;
   const std::string& path() const override { return path_; }
   void execute(ActionPtr handler) override;
+  bool is_running_here() const noexcept override { return mailbox().is_running_here(); }
   void begin_waiting(const Pending& request) override;
   void end_waiting(const Pending& request) noexcept override;
 

@@ -88,42 +88,48 @@ Task<> Crew::start(Supervisor team, std::shared_ptr<void> owner, std::int64_t fi
   }
 }
 
+// A stop can come at any await. The desk says how far the shard had got, so nothing is done twice.
 Task<> Crew::work(Desk& desk) {
   while (true) {
     if (desk.shard.empty()) desk.shard = co_await desk.inbox.async_pop();
-    const Record rows(desk.shard.begin(), desk.shard.end() - 1);
-    const std::span<const std::int64_t> details = desk.shard.back().values<std::int64_t>();
-    const std::int64_t step = details[step_number];
-    const bool is_first = details[part_number] == 0;
-    const bool summarises =
-        is_first && logs_ && objective_.summaries && step % options_.log_every == 0;
-
-    Feeds feeds = feeds_for(objective_, rows, (step * options_.workers) + details[part_number]);
-    const double share =
-        static_cast<double>(count_rows(rows)) / static_cast<double>(details[batch_rows]);
-    feeds.push_back({weight_, Tensor::full(weight_.type(), options_.async ? 1 : share)});
-    std::vector<Value> fetches = fetches_;
-    if (is_first)
-      fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
-    if (summarises) fetches.push_back(objective_.summaries);
-    Record result = co_await compute(std::move(feeds), std::move(fetches));
+    const std::int64_t step = desk.shard.back().values<std::int64_t>()[step_number];
+    if (desk.result.empty()) desk.result = co_await compute(desk.shard);
 
     // Logs come before the result, so that a checkpoint is never ahead of them.
-    if (summarises) co_await logs_->async_write(result.back(), step);
-    if (desk.log && step >= desk.logged_step + options_.log_every) {
-      desk.logged_step = step;
-      co_await desk.log->async_scalar("loss/worker", as_number(result[0]), step);
+    if (desk.result.size() > fetches_.size()) {
+      co_await logs_->async_write(desk.result.back(), step);
+      desk.result.pop_back();
     }
-    result.resize(fetches_.size());
-    co_await desk.outbox.async_push(std::move(result));
+    if (desk.log && step >= desk.logged_step + options_.log_every) {
+      co_await desk.log->async_scalar("loss/worker", as_number(desk.result[0]), step);
+      desk.logged_step = step;
+    }
+    co_await desk.outbox.async_push(desk.result);
     desk.shard.clear();
+    desk.result.clear();
   }
 }
 
-Task<Record> Crew::compute(Feeds feeds, std::vector<Value> fetches) {
+Task<Record> Crew::compute(const Record& shard) {
+  const Record rows(shard.begin(), shard.end() - 1);
+  const std::span<const std::int64_t> details = shard.back().values<std::int64_t>();
+  const std::int64_t step = details[step_number];
+  Feeds feeds = feeds_for(objective_, rows, (step * options_.workers) + details[part_number]);
+  const double share =
+      static_cast<double>(count_rows(rows)) / static_cast<double>(details[batch_rows]);
+  feeds.push_back({weight_, Tensor::full(weight_.type(), options_.async ? 1 : share)});
+
+  std::vector<Value> fetches = fetches_;
+  const bool is_first = details[part_number] == 0;
+  if (is_first && logs_ && objective_.summaries && step % options_.log_every == 0)
+    fetches.push_back(objective_.summaries);
+  const std::size_t kept = fetches.size();
+  if (is_first) fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
   while (true) {
     try {
-      co_return co_await session_.async_run(feeds, fetches);
+      Record result = co_await session_.async_run(feeds, fetches);
+      result.resize(kept);
+      co_return result;
     } catch (const Error& error) {
       if (error.code() != Errc::stale) throw;
     }

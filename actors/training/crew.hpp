@@ -36,7 +36,9 @@ class Crew {
     Queue inbox;
     Queue outbox;
     std::optional<SummaryWriter> log{};
-    Record shard{};  // Outlives a crash, so that the restarted worker does it again.
+    // These two outlive a crash, so that the restarted worker goes on with them.
+    Record shard{};
+    Record result{};
     std::int64_t logged_step = 0;
   };
 
@@ -44,7 +46,8 @@ class Crew {
   /// The update from the gradients of the first `workers`.
   const Value& update_from(std::size_t workers);
   Task<> work(Desk& desk);
-  Task<Record> compute(Feeds feeds, std::vector<Value> fetches);
+  /// The values of `fetches_`, and then the summaries if they are due.
+  Task<Record> compute(const Record& shard);
   Task<> collect_one();
 
   const Objective& objective_;

@@ -80,10 +80,16 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
   Totals totals;
   for (const Value& x : xs) {
     const Node& node = node_of(x);
+    if (root.graph->is_imperative() && node.graph->history(node) != history) {
+      reject("gradients", y,
+             make_error(Errc::no_gradient,
+                        "its Tape does not watch the {} from {}. Use the array that watch returns",
+                        x.type(), with_line(node.as_origin().what, node.where)));
+    }
     if (node.graph->history(node) != history || !is_floating(x.dtype())) {
       reject("gradients", y,
              make_error(Errc::invalid_argument,
-                        "\"{}\" is not floating point, or is of another graph or tape", x.name()));
+                        "\"{}\" is not floating point, or is of another graph", x.name()));
     }
     totals[&node];
   }

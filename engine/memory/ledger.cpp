@@ -9,12 +9,16 @@ namespace troupe::detail {
 Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin)
     : ledger_(std::move(ledger)), type_(type), origin_(std::move(origin)) {
   const std::int64_t bytes = type.bytes();
-  const std::lock_guard lock(ledger_->mutex_);
-  for (const Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
-    if (!above->limit_ || bytes <= *above->limit_ - above->live_) continue;
+  std::unique_lock lock(ledger_->mutex_);
+  if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {
+    lock.unlock();
+    full->trim();  // What is kept only for reuse must not cause a refusal.
+    lock.lock();
+  }
+  if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {
     fail(Errc::out_of_memory,
          "{} needs {} bytes, but the memory scope \"{}\" holds {} and is limited to {}", type,
-         bytes, above->path_, above->live_, *above->limit_);
+         bytes, full->path_, full->live_, *full->limit_);
   }
   for (Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
     above->live_ += bytes;
@@ -47,6 +51,14 @@ Ledger::Ledger(std::shared_ptr<Ledger> parent, std::string path, std::optional<s
 Ledger::~Ledger() {
   const std::lock_guard lock(mutex_);
   if (parent_) parent_->children_.erase(parent_->children_.iterator_to(*this));
+}
+
+const Ledger* Ledger::outermost_without_room_for(std::int64_t bytes) const {
+  const Ledger* full = nullptr;
+  for (const Ledger* above = this; above != nullptr; above = above->parent_.get()) {
+    if (above->limit_ && bytes > *above->limit_ - above->live_) full = above;
+  }
+  return full;
 }
 
 std::int64_t Ledger::live_bytes() const {

@@ -63,7 +63,8 @@ class Ledger : public std::enable_shared_from_this<Ledger>,
 
  private:
   friend Charge;
-  /// With the lock held.
+  // With the lock held.
+  const Ledger* outermost_without_room_for(std::int64_t bytes) const;
   template <class Visit>
   void visit_all(Visit visit) const;
 

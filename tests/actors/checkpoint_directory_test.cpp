@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include "tests/support/actors.hpp"
+#include "tests/support/faults.hpp"
 #include "tests/support/files.hpp"
 
 namespace troupe::test {
@@ -49,6 +52,62 @@ TEST_F(Checkpoints, AFailedSaveRemovesNothing) {
   std::filesystem::create_directory(scratch / "step-3.safetensors.partial");
   EXPECT_FAILS(Errc::io, "step-3", directory.save(at_step(3)));
   EXPECT_EQ(read_checkpoint(scratch / "step-1.safetensors").step, 1);
+  EXPECT_THAT(events.lines, ElementsAre("sink_failed checkpoints"));
+}
+
+/// Weights, an optimizer, and dropout that is drawn by the optimizer's step.
+struct Model {
+  Graph graph{{.seed = 3}};
+  nn::Dense layer{graph.scope("layer"), 4, 4};
+  optim::Optimizer adam{graph.scope("adam"), graph.trainable_variables(), optim::Adam{}};
+  Value update = adam.minimize(mean(square(
+      dropout(layer(graph.constant(Tensor::full({f32, {8, 4}}, 1))), 0.5, {7, adam.steps()}))));
+
+  /// Trains to `step`, and gives the checkpoint of that instant.
+  Checkpoint train_to(const Session& session, int step) const {
+    while (session.variables().read(adam.steps()).item<std::int64_t>() < step)
+      session.run({}, update);
+    return {step, session.variables().snapshot(graph.variables())};
+  }
+};
+
+TEST(CheckpointsInACrash, AreAllOfTheOldStepOrAllOfTheNew) {
+  constexpr int crashed = 42;
+  const Model model;
+  std::map<std::int64_t, Checkpoint> wanted;
+  {
+    Runtime runtime({.threads = 2});
+    const Session session(runtime, model.graph);
+    for (const int step : {100, 200}) wanted[step] = model.train_to(session, step);
+  }
+  std::vector<std::int64_t> restored;
+  for (int status = crashed; status == crashed;) {
+    const Scratch scratch;
+    status = in_child_process([&] {
+      Runtime runtime({.threads = 2});
+      const Session session(runtime, model.graph);
+      const CheckpointDirectory directory(runtime, scratch.path(), {.keep = 1});
+      directory.save(model.train_to(session, 100));
+      std::size_t calls = 0;
+      const FaultyDisk disk([&](std::size_t bytes) {
+        if (calls++ == restored.size()) ::_exit(crashed);
+        return std::min<std::size_t>(bytes, 300);  // So that the header, too, is cut short.
+      });
+      std::future<void> saved =
+          directory.async_save(model.train_to(session, 200), asio::use_future);
+      while (saved.wait_for(0s) != std::future_status::ready) session.run({}, model.update);
+      saved.get();
+    });
+    ASSERT_THAT(status, testing::AnyOf(0, crashed));
+    Runtime runtime({.threads = 1});
+    const LatestCheckpoint latest = CheckpointDirectory(runtime, scratch.path()).load_latest();
+    ASSERT_TRUE(latest.checkpoint && latest.skipped.empty()) << "at call " << restored.size();
+    restored.push_back(latest.checkpoint->step);
+    EXPECT_TRUE(is_same(latest.checkpoint->tensors, wanted.at(restored.back()).tensors));
+  }
+  // Only the sync of the directory comes after the rename.
+  EXPECT_GT(std::ranges::count(restored, 100), 10);
+  EXPECT_EQ(std::ranges::count(restored, 200), 2);
 }
 
 }  // namespace

@@ -67,6 +67,7 @@ TEST_P(Pipelines, EachPassHasEveryRecordOnceInANewOrder) {
   EXPECT_NE(passes[0], passes[1]);
   EXPECT_NE(passes[0], run(seven.shuffle(7, 1).batch(7))[0]);
   EXPECT_EQ(passes[1], run(seven.shuffle(7).batch(7), 1)[0]);
+  EXPECT_EQ(run(seven.shuffle(7).batch(7).repeat(2), 1)[0], run(seven.shuffle(7).batch(7), 2)[0]);
 }
 
 TEST_P(Pipelines, AShuffleLooksNoFurtherThanItsBuffer) {

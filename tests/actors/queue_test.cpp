@@ -1,7 +1,12 @@
+#include <cmath>
+
 #include "tests/support/actors.hpp"
+#include "tests/support/files.hpp"
 
 namespace troupe::test {
 namespace {
+
+using testing::ElementsAre;
 
 class Queues : public InVirtualTime {
  protected:
@@ -62,6 +67,98 @@ TEST_F(Queues, ACallerThatNeverWaitsIsRefusedInTheEnd) {
   queue.async_pop(one_more.token());
   host->run_until_idle();
   EXPECT_TRUE(is_error(one_more.error(), Errc::overloaded));
+}
+
+std::vector<Record> records_of(const std::vector<int>& numbers) {
+  std::vector<Record> records;
+  records.reserve(numbers.size());
+  for (const int number : numbers) records.push_back({scalar(number)});
+  return records;
+}
+
+std::vector<double> numbers_in(const std::vector<Record>& records) {
+  return as_doubles(stack(records).back());
+}
+
+TEST_F(Queues, ABatchThatTimesOutConsumesNothing) {
+  const Queue wide(runtime);
+  wide.push_many(records_of({1, 2, 3}));
+  EXPECT_FAILS(Errc::deadline_exceeded, "held 3", wide.within(10ms).pop_many(5));
+  EXPECT_EQ(host->elapsed(), 10ms);
+  wide.push_many(records_of({4, 5}));
+  EXPECT_THAT(numbers_in(wide.within(0s).pop_many(5)), ElementsAre(1, 2, 3, 4, 5));
+}
+
+TEST_F(Queues, APushThatTimesOutAddsNothing) {
+  queue.push({scalar(1)});
+  EXPECT_FAILS(Errc::deadline_exceeded, "", queue.within(1s).push_many(records_of({2, 3})));
+  queue.close();
+  EXPECT_THAT(numbers_in(queue.pop_up_to(2)), ElementsAre(1));
+}
+
+TEST_F(Queues, AfterACloseFullBatchesComeAndThenTheRest) {
+  const Queue wide(runtime);
+  wide.push_many(records_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+  wide.close();
+  EXPECT_THAT(numbers_in(wide.pop_many(4)), ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(numbers_in(wide.pop_many(4)), ElementsAre(4, 5, 6, 7));
+  EXPECT_FAILS(Errc::closed, "", wide.pop_many(4));
+  EXPECT_THAT(numbers_in(wide.pop_up_to(4)), ElementsAre(8, 9));
+  EXPECT_FAILS(Errc::closed, "", wide.pop_up_to(4));
+}
+
+TEST_F(Queues, AProducersFailureReachesTheConsumerWithItsActorAndFile) {
+  const Scratch scratch;
+  const Supervisor team(runtime);
+  const auto produce = [&](Worker self) -> Task<> {
+    if (self.restarts() == 0) co_await queue.async_push(Record(1, scalar(1)));
+    const auto read = [&] { return read_idx(scratch / "missing.idx"); };
+    co_await self.async_run_blocking(read);
+  };
+  team.start("reader", produce, {.outputs = {queue}});
+  EXPECT_EQ(pop(), 1);
+  EXPECT_FAILS(Errc::not_found, "worker \"team/reader\": cannot open", pop());
+  EXPECT_FAILS(Errc::not_found, "missing.idx", pop());
+  EXPECT_EQ(team.restarts(), 3);
+}
+
+TEST_F(Queues, BatchesThatEachFitNeverWaitForEachOther) {
+  const Queue four(runtime, {.capacity = 4});
+  four.push_many(records_of({1, 2}));
+  Call<> push;
+  four.async_push_many(records_of({3, 4, 5}), push.token());
+  EXPECT_THAT(numbers_in(four.pop_many(3)), ElementsAre(1, 2, 3));
+  EXPECT_TRUE(push.succeeded());
+  EXPECT_FAILS(Errc::invalid_argument, "at most 4 records at once, not 5", four.pop_many(5));
+  EXPECT_FAILS(Errc::invalid_argument, "not 5", four.push_many(std::vector<Record>(5)));
+}
+
+TEST_F(Queues, APriorityQueueGivesTheLowestAndThenTheOldest) {
+  const Queue urgent(runtime, {.order = QueueOrder::priority});
+  int arrival = 0;
+  for (const double priority : {2.0, -1.5, 2.0, 0.0, 2.0})
+    urgent.push({scalar(priority), scalar(arrival++)});
+  EXPECT_FAILS(Errc::invalid_argument, "NaN", urgent.push({scalar(std::nan(""))}));
+  EXPECT_FAILS(Errc::invalid_argument, "one number", urgent.push({tensor({1, 2})}));
+  EXPECT_THAT(numbers_in(urgent.pop_many(5)), ElementsAre(1, 3, 0, 2, 4));
+}
+
+TEST_F(Queues, AShufflingQueueKeepsAReserveUntilItIsClosed) {
+  const auto order = [&](std::uint64_t seed) {
+    const Queue mixed(runtime, {.order = QueueOrder::shuffle, .min_after_pop = 5, .seed = seed});
+    mixed.push_many(records_of({0, 1, 2, 3, 4, 5, 6, 7}));
+    EXPECT_FAILS(Errc::deadline_exceeded, "", mixed.within(1s).pop_many(4));
+    mixed.close();
+    return numbers_in(mixed.pop_many(8));
+  };
+  EXPECT_THAT(order(1), testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+  EXPECT_EQ(order(1), order(1));
+  EXPECT_NE(order(1), order(2));
+}
+
+TEST(Stack, NamesRecordsThatDiffer) {
+  const std::vector<Record> records{{tensor({1, 2})}, {tensor({1, 2, 3})}};
+  EXPECT_FAILS(Errc::shape_mismatch, "i32[2] in one record and i32[3]", stack(records));
 }
 
 TEST(QueuesUnderLoad, DeliverEveryRecordOnce) {

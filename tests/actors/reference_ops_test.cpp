@@ -116,14 +116,19 @@ class ReferenceOps : public ReferenceTest {
  protected:
   ReferenceOps() : ReferenceTest("ops") {}
 
-  void check(const json& entry, bool open_shapes) {
+  enum class Mode : std::uint8_t { known_shapes, open_shapes, arrays };
+
+  void check(const json& entry, Mode mode) {
     const Graph graph;
     Feeds feeds;
-    const auto feed = [&](const std::string& key) {
+    const Tape tape;
+    const auto feed = [&](const std::string& key) -> Value {
       const Tensor& value = tensors.at(key);
+      if (mode == Mode::arrays) return tape.watch(runtime.memory().array(value));
       const bool is_filter = entry["op"] == "conv2d" && feeds.size() == 1;
-      const Shape shape =
-          open_shapes && !is_filter ? Shape(Counts(value.shape().rank(), any_dim)) : value.shape();
+      const Shape shape = mode == Mode::open_shapes && !is_filter
+                              ? Shape(Counts(value.shape().rank(), any_dim))
+                              : value.shape();
       return feeds.emplace_back(Feed{graph.input(key, value.dtype(), shape), value}).value;
     };
     Values inputs;
@@ -137,7 +142,12 @@ class ReferenceOps : public ReferenceTest {
       wanted.push_back(entry["grads"][i]);
     }
 
-    const std::vector<Tensor> got = Session(runtime, graph).run(feeds, fetches);
+    std::vector<Tensor> got;
+    if (mode == Mode::arrays) {
+      for (const Array fetch : fetches) got.push_back(fetch.read());
+    } else {
+      got = Session(runtime, graph).run(feeds, fetches);
+    }
     ASSERT_EQ(got.size(), wanted.size());
     for (std::size_t i = 0; i < got.size(); ++i) {
       EXPECT_TRUE(is_near(got[i], tensors.at(wanted[i]), {entry["rtol"], entry["atol"]}))
@@ -145,15 +155,15 @@ class ReferenceOps : public ReferenceTest {
     }
   }
 
-  void check_all(bool open_shapes) {
+  void check_all(Mode mode) {
     ASSERT_EQ(index["cases"].size(), 306);
-    for (const json& entry : index["cases"])
-      EXPECT_NO_THROW(check(entry, open_shapes)) << entry["name"];
+    for (const json& entry : index["cases"]) EXPECT_NO_THROW(check(entry, mode)) << entry["name"];
   }
 };
 
-TEST_P(ReferenceOps, MatchPyTorch) { check_all(false); }
-TEST_P(ReferenceOps, MatchPyTorchWithEveryDimensionOpen) { check_all(true); }
+TEST_P(ReferenceOps, MatchPyTorch) { check_all(Mode::known_shapes); }
+TEST_P(ReferenceOps, MatchPyTorchWithEveryDimensionOpen) { check_all(Mode::open_shapes); }
+TEST_P(ReferenceOps, MatchPyTorchOnArrays) { check_all(Mode::arrays); }
 
 INSTANTIATE_TEST_SUITE_P(Isas, ReferenceOps, every_isa(), isa_name);
 

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "tests/support/actors.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
@@ -6,6 +8,7 @@ namespace troupe::test {
 namespace {
 
 using Kind = Logged::Kind;
+using testing::ElementsAre;
 
 class Summaries : public InVirtualTime {
  protected:
@@ -74,25 +77,70 @@ TEST_F(Summaries, AFlushReportsLossesOnceAndLaterEventsGetThrough) {
   EXPECT_EQ(read_series(scratch / "blocked", "n"), (Series{{3, 3}}));
 }
 
-TEST(SummariesUnderLoad, WorkersShareOneWriterAndJoinFlushesIt) {
+TEST_F(Summaries, OfAGraphAreOneValueForAllOrForAName) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {any_dim, 2});
+  const Value none = graph.summaries();
+  summary::scalar(graph.scope("train"), "loss", mean(x));
+  summary::histogram(graph.scope("train"), "x", x);
+  summary::image(graph, "training", x);
+  const Session session(runtime, graph);
+  const auto tags_of = [&](const Value& summaries, const std::string& run) {
+    logs.run(run).mark_start(0);
+    logs.run(run).write(session.run({{x, tensor({0.F, 1.F}, {1, 2})}}, summaries), 3);
+    logs.flush();
+    std::vector<std::string> tags;
+    for (const Logged& entry : read_run(scratch / run)) {
+      if (entry.step == 3) tags.push_back(entry.tag);
+    }
+    return tags;
+  };
+  EXPECT_THAT(tags_of(graph.summaries(), "all"), ElementsAre("train/loss", "train/x", "training"));
+  EXPECT_EQ(read_series(scratch / "all", "train/loss"), (Series{{3, 0.5}}));
+  EXPECT_THAT(tags_of(graph.summaries("train"), "named"), ElementsAre("train/loss", "train/x"));
+  EXPECT_THAT(tags_of(graph.scope("train").summaries("x"), "one"), ElementsAre("train/x"));
+  EXPECT_THAT(tags_of(none, "none"), ElementsAre());
+}
+
+TEST_F(Summaries, MistakesAreNamedWhereTheyAreMade) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {3});
+  summary::histogram(graph, "x", x);
+  EXPECT_FAILS(Errc::already_exists, "\"x\"", summary::histogram(graph, "x", x));
+  EXPECT_FAILS(Errc::shape_mismatch, "summary_test.cpp", summary::scalar(graph, "s", x));
+  EXPECT_FAILS(Errc::shape_mismatch, "f32[3]", summary::image(graph, "i", x));
+  EXPECT_FAILS(Errc::invalid_argument, "summar", logs.write(scalar(1.F), 0));
+  EXPECT_FAILS(Errc::invalid_argument, "summar", logs.write(Tensor::full({u8, {64}}, 255), 0));
+}
+
+TEST(SummariesFromThreads, FourShareAGraphASessionAndAWriter) {
   const Scratch scratch;
-  Runtime runtime({.threads = 3});
+  Runtime runtime({.threads = 2});
+  const Graph graph;
+  const Session session(runtime, graph);
   const SummaryWriter logs(runtime, scratch.path());
-  const Supervisor team(runtime);
-  for (int worker = 0; worker < 8; ++worker) {
-    team.start(std::to_string(worker), [&, worker](Worker self) -> Task<> {
-      const SummaryWriter own = logs.run(self.name());
-      for (int step = 0; step < 100; ++step)
-        co_await own.async_scalar("reward", worker * step, step);
-    });
-  }
-  team.join();
-  for (int worker = 0; worker < 8; ++worker) {
-    Series wanted(100);
-    for (int step = 0; step < 100; ++step) wanted[step] = {step, worker * step};
-    EXPECT_EQ(read_series(scratch / std::to_string(worker), "reward"), wanted);
-    EXPECT_EQ(names_in(scratch / std::to_string(worker)).size(), 1);
-  }
+  const auto work = [&](const std::string& name) {
+    const Graph own = graph.scope(name);
+    const Variable x = own.variable("x", tensor({1.F, -2.F, 3.F}));
+    const Variable y = own.variable("y", tensor({-1.F, 2.F, -3.F}));
+    summary::scalar(own, "Dot_Product", sum(x * y));
+    const Value merged = own.summaries();
+    for (int step = 0; step < 10; ++step) {
+      logs.write(session.run({}, merged), step);
+      logs.flush();
+    }
+  };
+  const std::vector<std::string> names{"w0", "w1", "w2", "w3"};
+  std::vector<std::thread> threads;
+  threads.reserve(names.size());
+  for (const std::string& name : names) threads.emplace_back(work, name);
+  for (std::thread& thread : threads) thread.join();
+
+  Series wanted(10);
+  for (int step = 0; step < 10; ++step) wanted[step] = {step, -14};
+  for (const std::string& name : names)
+    EXPECT_EQ(read_series(scratch.path(), name + "/Dot_Product"), wanted);
+  EXPECT_EQ(of_kind(read_run(scratch.path()), Kind::scalar).size(), 40);
 }
 
 }  // namespace

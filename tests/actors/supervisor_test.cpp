@@ -1,3 +1,6 @@
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/experimental/awaitable_operators.hpp>
+
 #include "tests/support/actors.hpp"
 
 namespace troupe::test {
@@ -123,6 +126,24 @@ TEST_F(Supervision, DroppingItStopsItsWorkersAndFreesTheirCaptures) {
     EXPECT_FALSE(watched.expired());
   }
   EXPECT_TRUE(watched.expired());
+  EXPECT_EQ(host->elapsed(), 0s);
+}
+
+TEST_F(Supervision, AWorkerCanRaceAndNestTasksAndBeStoppedAtAnyTurn) {
+  using asio::experimental::awaitable_operators::operator||;
+  for (int turns = 0; turns < 60; ++turns) {
+    const Supervisor team(runtime);
+    team.start("w", [](Worker self) -> Task<> {
+      const auto first = co_await (self.async_sleep(1h) || self.async_sleep(0s));
+      EXPECT_EQ(first.index(), 1);
+      const auto own = co_await asio::this_coro::executor;
+      co_await asio::co_spawn(own, self.async_sleep(0s), asio::use_awaitable);
+    });
+    host->run_turns(turns);
+    team.request_stop();
+    const std::exception_ptr error = thrown_by([&] { team.join(); });
+    EXPECT_FALSE(error) << turns << is_error(error, Errc::failed).message();
+  }
   EXPECT_EQ(host->elapsed(), 0s);
 }
 

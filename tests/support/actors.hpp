@@ -2,10 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/use_future.hpp>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include <troupe/troupe.hpp>
 
@@ -49,6 +52,21 @@ class Call {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
+/// The `TreeEvent`s that it is told of, as "restarted team/w".
+class EventLog {
+ public:
+  TreeEventHandler handler() {
+    return [this](const TreeEvent& event) {
+      constexpr std::array kinds{"restarted ", "failed ", "escalated ", "overdue ", "sink_failed "};
+      lines.push_back(kinds.at(static_cast<std::size_t>(event.kind)) + event.path);
+      errors.push_back(event.error);
+    };
+  }
+
+  std::vector<std::string> lines;
+  std::vector<std::exception_ptr> errors;
+};
+
 /// A fixture with a runtime in virtual time.
 class InVirtualTime : public testing::Test {
  protected:
@@ -60,10 +78,12 @@ class InVirtualTime : public testing::Test {
 
  public:
   std::shared_ptr<ManualHost> host = std::make_shared<ManualHost>();
+  EventLog events;
 
  private:
   // NOLINTNEXTLINE(modernize-make-unique): a runtime cannot be moved.
-  std::unique_ptr<Runtime> owned_{new Runtime(detail::RuntimeAccess::hosted(host, host))};
+  std::unique_ptr<Runtime> owned_{
+      new Runtime(detail::RuntimeAccess::hosted(host, host, {.on_event = events.handler()}))};
 
  public:
   Runtime& runtime = *owned_;

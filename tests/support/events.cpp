@@ -122,16 +122,19 @@ void read_event(pbf_reader event, std::vector<Logged>& all) {
 
 }  // namespace
 
+void read_event_file(const std::filesystem::path& path, std::vector<Logged>& all) {
+  const std::string file = read_file(path);
+  for (std::string_view rest = file; !rest.empty();) {
+    const auto length = little_endian<std::uint64_t>(take_checked(rest, 8));
+    const std::string_view payload = take_checked(rest, length);
+    read_event(pbf_reader(payload.data(), payload.size()), all);
+  }
+}
+
 std::vector<Logged> read_run(const std::filesystem::path& directory) {
   std::vector<Logged> all;
   for (const std::string& name : names_in(directory)) {
-    if (!name.starts_with("events.out.tfevents.")) continue;
-    const std::string file = read_file(directory / name);
-    for (std::string_view rest = file; !rest.empty();) {
-      const auto length = little_endian<std::uint64_t>(take_checked(rest, 8));
-      const std::string_view payload = take_checked(rest, length);
-      read_event(pbf_reader(payload.data(), payload.size()), all);
-    }
+    if (name.starts_with("events.out.tfevents.")) read_event_file(directory / name, all);
   }
   return all;
 }

@@ -30,8 +30,9 @@ struct Logged {
   std::vector<GraphNode> nodes;
 };
 
-/// What the event files of one run hold, in order of name. Throws for a wrong checksum or a file
-/// that ends inside a record.
+/// Appends a file's events to `all`. Throws at a wrong checksum, or if it ends inside a record.
+void read_event_file(const std::filesystem::path& path, std::vector<Logged>& all);
+/// The same for the files of one run, in order of name.
 std::vector<Logged> read_run(const std::filesystem::path& directory);
 std::vector<Logged> of_kind(std::vector<Logged> logged, Logged::Kind kind);
 

@@ -23,6 +23,16 @@ class ManualHost final : public detail::Scheduler, public detail::Clock {
     in_job_ = false;
   }
 
+  /// Runs at most that many jobs.
+  void run_turns(int count) {
+    in_job_ = true;
+    for (; count > 0; --count) {
+      timers_.run_due(now_);
+      if (detail::Job* job = jobs_.pop()) job->run();
+    }
+    in_job_ = false;
+  }
+
   void advance(std::chrono::nanoseconds duration) {
     const Time until = now_ + duration;
     for (run_until_idle(); now_ < until; run_until_idle())
@@ -44,7 +54,9 @@ class ManualHost final : public detail::Scheduler, public detail::Clock {
     }
   }
 
-  void run_blocking(detail::ActionPtr action) override { set_timer(now_, std::move(action)); }
+  void run_blocking(detail::ActionPtr action) override {
+    set_timer(now_ + disk_delay, std::move(action));
+  }
   boost::asio::io_context& socket_context() override { return sockets_; }
 
   Time now() const noexcept override { return now_; }
@@ -55,6 +67,8 @@ class ManualHost final : public detail::Scheduler, public detail::Clock {
     return timers_.add(time, std::move(action));
   }
   void cancel_timer(Timer timer) override { timers_.remove(timer); }
+
+  std::chrono::nanoseconds disk_delay{};  ///< For each job of the file thread.
 
  private:
   detail::JobQueue jobs_;

@@ -93,8 +93,8 @@ class Inbox {
 };
 
 /// Sends messages to a worker. Copies may be used from any thread, and do not keep it running.
-/// When it has ended for good, calls fail with its failure, with `Errc::cancelled` if it was
-/// stopped, or else with `Errc::closed`.
+/// When it has ended for good, calls fail with the failure that ended it or its supervisor, with
+/// `Errc::cancelled` if it was stopped, or else with `Errc::closed`.
 template <class Message>
 class Address {
   template <class Request>

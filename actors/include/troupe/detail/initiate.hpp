@@ -32,12 +32,22 @@ struct SignatureOf<void> {
 /// An Asio executor that runs handlers through an endpoint.
 class EndpointExecutor {
  public:
-  explicit EndpointExecutor(std::shared_ptr<Endpoint> endpoint) noexcept
-      : endpoint_(std::move(endpoint)) {}
+  explicit EndpointExecutor(std::shared_ptr<Endpoint> endpoint, bool may_block = true) noexcept
+      : endpoint_(std::move(endpoint)), may_block_(may_block) {}
 
+  /// `co_spawn` dispatches a cancellation with a bare pointer to a signal, which a later turn
+  /// could find gone. So a dispatch from a worker to itself runs at once.
   template <class Function>
   void execute(Function function) const {
-    endpoint_->execute(make_action(std::move(function)));
+    if (may_block_ && endpoint_->is_running_here()) {
+      function();
+    } else {
+      endpoint_->execute(make_action(std::move(function)));
+    }
+  }
+
+  EndpointExecutor require(asio::execution::blocking_t::never_t /*property*/) const noexcept {
+    return EndpointExecutor(endpoint_, false);
   }
 
   /// Asio puts the timers and sockets that are made on an executor in this context. Given any
@@ -45,8 +55,8 @@ class EndpointExecutor {
   asio::execution_context& query(asio::execution::context_t /*property*/) const {
     return endpoint_->socket_context();
   }
-  static constexpr asio::execution::blocking_t query(
-      asio::execution::blocking_t /*property*/) noexcept {
+  asio::execution::blocking_t query(asio::execution::blocking_t /*property*/) const noexcept {
+    if (may_block_) return asio::execution::blocking_t::possibly;
     return asio::execution::blocking_t::never;
   }
 
@@ -56,6 +66,7 @@ class EndpointExecutor {
 
  private:
   std::shared_ptr<Endpoint> endpoint_;
+  bool may_block_;
 };
 
 /// Posting to any other kind, such as the executor of `use_future`, would start Asio's global pool
@@ -112,7 +123,7 @@ class HandlerCompletion final : public Completion<T> {
     if constexpr (HasOwnThreads<decltype(work.get_executor())>) {
       asio::post(work.get_executor(), std::move(call));
     } else {
-      EndpointExecutor(request_.target).execute([work, call = std::move(call)]() mutable {
+      EndpointExecutor(request_.target, false).execute([work, call = std::move(call)]() mutable {
         asio::dispatch(work.get_executor(), std::move(call));
       });
     }

@@ -193,6 +193,8 @@ class Endpoint {
   virtual void withdraw(RequestId /*id*/) {}
   /// Runs a user's handler later, on the scheduler.
   virtual void execute(ActionPtr handler) = 0;
+  /// Whether this is a worker, and the calling thread is running it.
+  virtual bool is_running_here() const noexcept { return false; }
   /// Throws `Errc::would_deadlock` on a thread of the runtime, before the request is sent.
   virtual void wait(Waiter& waiter) = 0;
   virtual boost::asio::execution_context& socket_context() = 0;

@@ -1,0 +1,165 @@
+#include <random>
+
+#include "tests/support/actors.hpp"
+#include "tests/support/events.hpp"
+#include "tests/support/files.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::ElementsAre;
+
+/// Fits a line to 20 rows, in 5 steps an epoch. Each run of the loss calls `effect`.
+class Trainings : public InVirtualTime {
+ protected:
+  Training make(TrainingOptions options) {
+    graph = Graph({.seed = 1});
+    const Value x = graph.input("x", f32, {any_dim, 2});
+    const Value y = graph.input("y", f32, {any_dim, 1});
+    const Value draw = graph.input("draw", i64, {});
+    const Value noisy = dropout(tap(x, [this] { effect(); }), 0.1, {5, draw});
+    const Value loss = mse_loss(nn::Dense(graph.scope("line"), 2, 1)(noisy), y);
+    summary::histogram(graph, "inputs", x);
+
+    const Objective objective{.inputs = {x, y},
+                              .loss = loss,
+                              .metrics = {{"mean_y", mean(y)}},
+                              .summaries = graph.summaries(),
+                              .draw = draw};
+    return {runtime, graph, objective, batches, std::move(options)};
+  }
+
+  NamedTensors weights_after(TrainingOptions options) {
+    const Training training = make(std::move(options));
+    status = training.run();
+    return training.session().variables().snapshot(graph.variables());
+  }
+
+  std::mt19937 random{1};
+  Record rows{random_tensor(random, {f32, {20, 2}}), random_tensor(random, {f32, {20, 1}})};
+  Pipeline batches = Pipeline::rows(rows).shuffle(20).batch(4);
+  std::function<void()> effect = [] {};
+  Graph graph;
+  TrainingStatus status;
+  Scratch scratch;
+};
+
+TEST_F(Trainings, CallTheirHooksLogAndValidate) {
+  std::string calls;
+  weights_after(
+      {.epochs = 2,
+       .validation = Pipeline::rows(rows).batch(7),
+       .logdir = scratch.path(),
+       .log_every = 4,
+       .on_start = [&](const TrainingStatus&) { calls += "start "; },
+       .after_step = [&](const TrainingStatus& now) { calls += std::to_string(now.step); },
+       .after_epoch = [&](const TrainingStatus& now) -> Task<> {
+         co_await runtime.async_sleep(1s);
+         calls += " epoch" + std::to_string(now.epoch) + " ";
+       }});
+  EXPECT_EQ(calls, "start 12345 epoch1 678910 epoch2 ");
+  // The last batch is short, and counts for less.
+  const double mean_y = evaluate(mean(Graph().constant(rows[1]))).item<float>();
+  EXPECT_NEAR(status.metrics.at("mean_y"), mean_y, 1e-6);
+  EXPECT_THAT(read_series(scratch.path(), "mean_y"),
+              ElementsAre(testing::Key(5), testing::Key(10)));
+  EXPECT_THAT(read_series(scratch.path(), "loss/train"),
+              ElementsAre(testing::Key(4), testing::Key(8)));
+  EXPECT_EQ(std::ranges::count(read_run(scratch.path()), "inputs", &Logged::tag), 2);
+  EXPECT_THAT(names_in(scratch / "checkpoints"),
+              ElementsAre("step-10.safetensors", "step-5.safetensors"));
+}
+
+TEST_F(Trainings, ResumeAtAnyStepToTheSameBits) {
+  const NamedTensors unbroken = weights_after({.epochs = 3, .workers = 2});
+  for (int step = 0; step <= 15; ++step) {
+    const std::filesystem::path logdir = scratch / std::to_string(step);
+    weights_after({.epochs = 3, .max_steps = step, .workers = 2, .logdir = logdir});
+    EXPECT_TRUE(is_same(weights_after({.epochs = 3, .workers = 2, .logdir = logdir}), unbroken));
+    EXPECT_EQ(status.resumed_from_step, step);
+    EXPECT_EQ(status.step, 15);
+  }
+}
+
+TEST_F(Trainings, RecoverFromWorkersCrashesToTheSameBits) {
+  const NamedTensors unbroken = weights_after({.epochs = 2, .workers = 3});
+  for (const Strategy strategy : {Strategy::one_for_one, Strategy::one_for_all}) {
+    for (int crash = 1; crash < 8; ++crash) {
+      effect = [crash, runs = 0]() mutable {
+        if (++runs == crash || runs == 20) throw std::range_error("a passing fault");
+      };
+      EXPECT_TRUE(
+          is_same(weights_after({.epochs = 2, .workers = 3, .supervisor = {.strategy = strategy}}),
+                  unbroken));
+      EXPECT_EQ(status.restarts, 2);
+    }
+  }
+}
+
+TEST_F(Trainings, AsynchronousWorkersCommitEachShardOnceThroughCrashes) {
+  for (const Strategy strategy : {Strategy::one_for_one, Strategy::one_for_all}) {
+    for (int crash = 1; crash < 12; ++crash) {
+      effect = [crash, runs = 0]() mutable {
+        if (++runs == crash) throw std::range_error("a passing fault");
+      };
+      const Training training =
+          make({.workers = 4, .async = true, .supervisor = {.strategy = strategy}});
+      training.run();
+      const Variable steps = graph.find_variable("optimizer/steps");
+      EXPECT_EQ(training.session().variables().read(steps).item<std::int64_t>(), 20) << crash;
+    }
+  }
+}
+
+TEST_F(Trainings, AFaultThatStaysEndsTheRunWithItsCauseAndKeepsTheLogs) {
+  effect = [runs = 0]() mutable {
+    if (++runs > 7) throw std::range_error("a lasting fault");
+  };
+  const Training training = make({.epochs = 2, .logdir = scratch.path(), .log_every = 1});
+  const std::exception_ptr error = thrown_by([&] { training.run(); });
+  EXPECT_TRUE(is_error(error, Errc::failed, "worker \"training/team/workers/w0\": probe"));
+  EXPECT_TRUE(is_error(error, Errc::failed, "a lasting fault"));
+  EXPECT_EQ(read_series(scratch.path(), "loss/train").size(), 7);
+  EXPECT_THAT(names_in(scratch / "checkpoints"), ElementsAre("step-5.safetensors"));
+}
+
+TEST_F(Trainings, TheFailuresOfHooksAndInputsEndTheRun) {
+  const auto refuse = [](const TrainingStatus&) { throw Error(Errc::not_found, "enough"); };
+  EXPECT_FAILS(Errc::not_found, "enough", weights_after({.after_epoch = refuse}));
+  batches = batches.map([](const Record&) -> Record { throw Error(Errc::io, "rows.idx"); });
+  EXPECT_FAILS(Errc::io, "worker \"training/team/train/map\": rows.idx", weights_after({}));
+  batches = Pipeline::rows(rows).batch(21, {.drop_remainder = true});
+  EXPECT_FAILS(Errc::invalid_argument, "no rows", weights_after({}));
+  batches = Pipeline::rows({rows[0], Tensor::full(rows[1].type(), 1e30)}).batch(4);
+  EXPECT_FAILS(Errc::failed, "the loss is inf at step 1", weights_after({}));
+}
+
+TEST_F(Trainings, AStopSavesAndACancellationDoesNot) {
+  for (const bool cancels : {false, true}) {
+    const std::filesystem::path logdir = scratch / (cancels ? "cancelled" : "stopped");
+    const auto take_a_second = [&](const TrainingStatus&) { return runtime.async_sleep(1s); };
+    const Training training = make({.epochs = 9, .logdir = logdir, .after_step = take_a_second});
+    Call<TrainingStatus> call;
+    training.async_run(call.token());
+    host->advance(6500ms);
+    cancels ? call.cancel() : training.request_stop();
+    host->advance(1s);
+    EXPECT_EQ(static_cast<bool>(is_error(call.error(), Errc::cancelled)), cancels);
+    EXPECT_EQ(call.value().step, cancels ? 0 : 7);
+    EXPECT_EQ(names_in(logdir / "checkpoints").back(),
+              cancels ? "step-5.safetensors" : "step-7.safetensors");
+    EXPECT_FAILS(Errc::closed, "only once", training.run());
+  }
+}
+
+TEST_F(Trainings, LeaveNothingBehindWhetherOrNotTheyRan) {
+  const std::string before = to_string(runtime.snapshot());
+  make({.logdir = scratch.path()});
+  weights_after({.workers = 2, .validation = batches, .logdir = scratch.path()});
+  host->run_until_idle();
+  EXPECT_EQ(to_string(runtime.snapshot()), before);
+  EXPECT_EQ(runtime.memory().live_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace troupe::test
