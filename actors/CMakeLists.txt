@@ -18,6 +18,15 @@ troupe_add_layer(actors
   supervision/supervisor.cpp supervision/supervisor_actor.cpp supervision/worker.cpp
   training/checkpoint_directory.cpp training/crew.cpp training/loop.cpp training/training.cpp
   variables/store_actor.cpp variables/variable_store.cpp)
+# Each folder is one translation unit, so that Asio's templates are instantiated once for it.
+set_target_properties(troupe_actors PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# g++ takes the files of a unit for headers.
+target_compile_options(troupe_actors PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+get_target_property(sources troupe_actors SOURCES)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR})
 target_link_libraries(troupe_actors
   PUBLIC troupe_io Boost::headers Threads::Threads

@@ -5,7 +5,8 @@ function(troupe_add_example name source output)
   target_link_libraries(example-${name} PRIVATE troupe::troupe troupe_warnings)
   target_compile_options(example-${name} PRIVATE -O0)
   add_test(NAME Example.${name} COMMAND example-${name} ${ARGN})
-  set_tests_properties(Example.${name} PROPERTIES TIMEOUT 60 ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
+  set_tests_properties(Example.${name} PROPERTIES
+    TIMEOUT ${TROUPE_TEST_TIMEOUT} ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
   if(output)
     set_tests_properties(Example.${name} PROPERTIES PASS_REGULAR_EXPRESSION "^${output}\n$")
   endif()
@@ -26,3 +27,4 @@ add_custom_command(OUTPUT docs.cpp
           -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_docs.cmake
   DEPENDS ${pages} extract_docs.cmake VERBATIM)
 troupe_add_example(docs docs.cpp "")
+target_link_libraries(example-docs PRIVATE troupe::caf)

@@ -23,7 +23,7 @@ struct AdaDelta {
 };
 
 int main() {
-  const TensorType type{f32, {256, 256}};
+  const TensorType type{f32, {128, 128}};
   Runtime runtime;
   const MemoryScope scope =
       runtime.memory().nest({.name = "adadelta", .max_bytes = 32 * type.bytes()});
@@ -33,7 +33,7 @@ int main() {
   Promises promises;
   std::vector<Array> hoard;
   float loss = 0;
-  for (int step = 1; step <= 500; ++step) {
+  for (int step = 1; step <= 200; ++step) {
     {
       const Tape tape;
       const Array weights = tape.watch(state.weights);
@@ -44,7 +44,7 @@ int main() {
     state.step(hoard.back());
     // The update is still in flight, and keeps what it needs.
     scope.release_all_except({state.weights, state.mean_square_gradient, state.mean_square_change});
-    if (step % 100 != 0) continue;
+    if (step % 40 != 0) continue;
 
     scope.settle();
     std::cout << "step " << step << ": loss " << loss << ", " << scope.live_bytes()

@@ -6,7 +6,7 @@ include(GoogleTest)
 
 # Optimising the tests would take longer than running them.
 add_library(troupe_test_options INTERFACE)
-target_compile_options(troupe_test_options INTERFACE $<$<CONFIG:Release>:-O0>)
+target_compile_options(troupe_test_options INTERFACE -O0)
 target_link_libraries(troupe_test_options INTERFACE troupe_build_options fmt::fmt GTest::gmock)
 
 add_library(troupe_test_support STATIC
@@ -16,10 +16,21 @@ target_compile_definitions(troupe_test_support PRIVATE
 target_link_libraries(troupe_test_support
   PUBLIC troupe_io troupe_test_options PRIVATE Boost::headers ZLIB::ZLIB)
 
+# Every program of a ThreadSanitizer build needs this, the command and the examples too.
+add_library(troupe_tsan_exceptions STATIC EXCLUDE_FROM_ALL support/tsan_exceptions.cpp)
+target_link_libraries(troupe_tsan_exceptions PRIVATE troupe_build_options)
+target_link_options(troupe_tsan_exceptions INTERFACE
+  LINKER:--wrap=__cxa_end_catch,--wrap=_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv)
+if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  target_link_libraries(troupe_actors INTERFACE troupe_tsan_exceptions)
+endif()
+
 function(troupe_add_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 60
+  # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT}
     ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
 endfunction()
 
@@ -50,6 +61,7 @@ target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_F
 target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
 add_dependencies(troupe-test-actors troupe)
+set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.
 find_program(QEMU_PROGRAM qemu-x86_64)

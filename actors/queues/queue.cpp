@@ -107,13 +107,10 @@ class QueueActor final : public Service {
   }
 
  private:
-  enum class Need : std::uint8_t { nothing, push, pop };
-
   void add_details(ActorSnapshot& snapshot) const override {
     snapshot.bytes = bytes_.load(std::memory_order_relaxed);
-    const Need need = need_.load(std::memory_order_relaxed);
-    if (need != Need::nothing)
-      snapshot.waiting_for.emplace_back(need == Need::push ? "records" : "room");
+    if (const char* need = need_.load(std::memory_order_relaxed))
+      snapshot.waiting_for.emplace_back(need);
   }
 
   void require_fit(std::size_t count) const {
@@ -139,10 +136,12 @@ class QueueActor final : public Service {
 
   void publish() {
     bytes_.store(store_.bytes() + waiting_bytes_, std::memory_order_relaxed);
-    need_.store(!pushes_.is_empty() ? Need::pop
-                : !pops_.is_empty() ? Need::push
-                                    : Need::nothing,
-                std::memory_order_relaxed);
+    need_.store(need(), std::memory_order_relaxed);
+  }
+
+  const char* need() const {
+    if (!pops_.is_empty()) return held_ ? "its stage to start" : "records";
+    return pushes_.is_empty() ? nullptr : "room";
   }
 
   /// Whether the first pop must wait for more records.
@@ -189,7 +188,7 @@ class QueueActor final : public Service {
   bool stopped_ = false;
   // For snapshots.
   std::atomic<std::int64_t> bytes_ = 0;
-  std::atomic<Need> need_ = Need::nothing;
+  std::atomic<const char*> need_ = nullptr;
 };
 
 QueueActor& queue(const std::shared_ptr<Endpoint>& actor) {

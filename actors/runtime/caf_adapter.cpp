@@ -50,7 +50,6 @@ class CafActor final : public caf::event_based_actor {
 
   caf::behavior make_behavior() override {
     return {[this](Envelope& envelope) {
-      announce_acquire(this);
       runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
       try {
         const ActionPtr action = std::move(envelope.action);
@@ -59,8 +58,14 @@ class CafActor final : public caf::event_based_actor {
       }
       runner.store({}, std::memory_order_relaxed);
       depth.fetch_sub(1, std::memory_order_relaxed);
-      announce_release(this);
     }};
+  }
+
+  caf::invoke_message_result consume(caf::mailbox_element& element) override {
+    announce_acquire(this);
+    const caf::invoke_message_result result = event_based_actor::consume(element);
+    announce_release(this);
+    return result;
   }
 
   std::atomic<int> depth = 0;

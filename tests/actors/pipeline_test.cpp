@@ -182,7 +182,8 @@ TEST_F(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
   Call<Record> waiting;
   train.async_pop(waiting.token());
   host->run_until_idle();
-  EXPECT_NE(runtime.snapshot().find("train/batch"), nullptr);
+  EXPECT_THAT(runtime.snapshot().find("train/batch-output")->waiting_for,
+              ElementsAre("its stage to start"));
   train.stop();
   EXPECT_TRUE(is_error(waiting.error(), Errc::cancelled));
   EXPECT_EQ(runtime.snapshot().find("train"), nullptr);

@@ -17,7 +17,8 @@ using testing::UnorderedElementsAre;
 std::vector<std::string> thread_names() {
   std::vector<std::string> names;
   for (const ThreadState& thread : live_threads("troupe-")) {
-    if (thread.id != ::getpid()) names.push_back(thread.name);
+    // The test program's own, and a sanitizer's, have the program's name.
+    if (!thread.name.starts_with("troupe-test")) names.push_back(thread.name);
   }
   return names;
 }

@@ -70,10 +70,9 @@ class EventLog {
 /// A fixture with a runtime in virtual time.
 class InVirtualTime : public testing::Test {
  protected:
-  void TearDown() override {
-    destroy_runtime();
-    host->run_until_idle();
-  }
+  // The runtime goes before a fixture's members, which its actors may use. They send as they go.
+  void TearDown() override { destroy_runtime(); }
+  ~InVirtualTime() override { host->run_until_idle(); }
   void destroy_runtime() { owned_.reset(); }
 
  public:

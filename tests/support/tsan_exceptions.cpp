@@ -1,0 +1,28 @@
+#include <mutex>
+
+// The standard library counts an exception's holders where ThreadSanitizer cannot see it, so the
+// last one's destroying it looks like a race with the others' reads. The linker sends both ways of
+// letting go through here, where a lock shows their order. A suppression would hide real races.
+namespace {
+
+std::recursive_mutex letting_go;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+extern "C" {
+
+void __real___cxa_end_catch();
+void __real__ZNSt15__exception_ptr13exception_ptr10_M_releaseEv(void* pointer);
+
+void __wrap___cxa_end_catch() {
+  const std::lock_guard lock(letting_go);
+  __real___cxa_end_catch();
+}
+
+void __wrap__ZNSt15__exception_ptr13exception_ptr10_M_releaseEv(void* pointer) {
+  const std::lock_guard lock(letting_go);
+  __real__ZNSt15__exception_ptr13exception_ptr10_M_releaseEv(pointer);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
