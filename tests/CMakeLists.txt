@@ -47,7 +47,8 @@ troupe_add_tests(troupe-test-actors
   actors/array_test.cpp actors/budget_test.cpp actors/caf_test.cpp
   actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
   actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
-  actors/queue_test.cpp actors/random_graph_test.cpp actors/reference_ops_test.cpp
+  actors/queue_test.cpp actors/random_graph_test.cpp actors/random_tree_test.cpp
+  actors/reference_ops_test.cpp
   actors/reference_training_test.cpp actors/runtime_test.cpp actors/session_limits_test.cpp
   actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
   actors/supervisor_test.cpp actors/threads_test.cpp actors/training_test.cpp actors/tree_test.cpp

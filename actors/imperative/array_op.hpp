@@ -46,7 +46,7 @@ class ArrayOp {
   /// Keeps the first failure.
   void note_failure(const std::exception_ptr& cause) noexcept;
   void take_answer(const std::exception_ptr& error, Tensor value) noexcept;
-  void end(Contents& result) noexcept;
+  void end(Contents& contents) noexcept;
 
   // The engine's.
   std::shared_ptr<Contents> result;

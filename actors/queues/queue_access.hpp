@@ -6,9 +6,9 @@ namespace troupe::detail {
 
 struct QueueAccess {
   /// While a queue is held, pops wait.
-  static void hold(const Queue& queue, bool held);
+  static void hold(const Queue& handle, bool held);
   /// Takes it out of its tree, and fails every call with `error`.
-  static void end(const Queue& queue, const Error& error);
+  static void end(const Queue& handle, const Error& error);
 };
 
 }  // namespace troupe::detail

@@ -206,6 +206,7 @@ Task<> TrainingLoop::validate() {
   is_validated_ = true;
   if (!validation_ || objective_.metrics.empty()) co_return;
   std::vector<Value> fetches;
+  fetches.reserve(objective_.metrics.size());
   for (const auto& metric : objective_.metrics) fetches.push_back(metric.second);
   std::vector<double> totals(fetches.size());
   double rows = 0;

@@ -109,7 +109,7 @@ int most_at_once(SessionOptions options, int branches, int pieces) {
   std::vector<Value> fetches(branches);
   for (Value& fetch : fetches) fetch = probe(x, {.compute = compute, .pieces = pieces});
   Runtime runtime({.threads = 4});
-  const Session session(runtime, x.graph(), std::move(options));
+  const Session session(runtime, x.graph(), options);
   std::vector<std::future<std::vector<Tensor>>> runs(50);
   for (auto& run : runs) run = session.async_run({}, fetches, asio::use_future);
   for (auto& run : runs) run.get();

@@ -86,7 +86,8 @@ TEST_F(Trainings, RecoverFromWorkersCrashesToTheSameBits) {
   for (const Strategy strategy : {Strategy::one_for_one, Strategy::one_for_all}) {
     for (int crash = 1; crash < 8; ++crash) {
       effect = [crash, runs = 0]() mutable {
-        if (++runs == crash || runs == 20) throw std::range_error("a passing fault");
+        ++runs;
+        if (runs == crash || runs == 20) throw std::range_error("a passing fault");
       };
       EXPECT_TRUE(
           is_same(weights_after({.epochs = 2, .workers = 3, .supervisor = {.strategy = strategy}}),

@@ -1,0 +1,100 @@
+#include <random>
+#include <set>
+
+#include "tests/support/actors.hpp"
+
+namespace troupe::test {
+namespace {
+
+/// Grows, breaks and prunes a tree at random, with a few turns of the scheduler between moves.
+class TreeChaos {
+ public:
+  explicit TreeChaos(int seed) : random_(seed) {}
+
+  void run() {
+    {
+      const Runtime runtime = detail::RuntimeAccess::hosted(host_, host_);
+      supervisors_.emplace_back(runtime, options());
+      for (int move = 0; move < 60; ++move) {
+        const std::exception_ptr refusal = thrown_by([&] { make_a_move(); });
+        EXPECT_TRUE(!refusal || is_error(refusal, Errc::closed) ||
+                    is_error(refusal, Errc::already_exists));
+        host_->run_turns(below(8));
+        if (below(5) == 0) host_->advance(below(30) * 100ms);
+      }
+      supervisors_[0].request_stop();
+      host_->advance(1min);
+      EXPECT_EQ(runtime.snapshot().children.size(), 2) << to_string(runtime.snapshot());
+      for (const Call<>& call : calls_) EXPECT_TRUE(call.is_done());
+      EXPECT_THAT(running_, testing::IsEmpty());
+      EXPECT_EQ(witness_.use_count(), 1);
+    }
+    supervisors_.clear();
+    queues_.clear();
+    host_->run_until_idle();
+    EXPECT_EQ(host_.use_count(), 1);
+  }
+
+ private:
+  int below(std::size_t count) { return static_cast<int>(random_() % count); }
+  std::string name() { return std::to_string(below(4)); }
+  Restart kind() { return static_cast<Restart>(below(3)); }
+
+  SupervisorOptions options() {
+    return {.strategy = static_cast<Strategy>(below(3)),
+            .max_restarts = below(12),
+            .stop_deadline = 1s,
+            .name = name()};
+  }
+
+  void make_a_move() {
+    const Supervisor one = supervisors_[below(supervisors_.size())];
+    switch (below(12)) {
+      case 0:
+      case 1: supervisors_.push_back(one.start_supervisor(options(), kind())); break;
+      case 2: one.async_remove(name(), calls_.emplace_back().token()); break;
+      case 3: one.async_join(calls_.emplace_back().token()); break;
+      case 4:
+        if (below(4) == 0) one.async_stop(calls_.emplace_back().token());
+        break;
+      case 5:
+        queues_.emplace_back(one, QueueOptions{.capacity = 1, .name = name()});
+        for (int i = 0; i < 2; ++i) queues_.back().async_push({}, calls_.emplace_back().token());
+        break;
+      default: one.start(name(), worker(), {.restart = kind()});
+    }
+  }
+
+  WorkerBody worker() {
+    return [this, id = ++workers_, witness = witness_](Worker self) -> Task<> {
+      const bool is_stubborn = below(8) == 0;
+      if (is_stubborn) {
+        co_await asio::this_coro::reset_cancellation_state(asio::disable_cancellation());
+        co_await self.async_sleep(1h);
+      }
+      EXPECT_TRUE(running_.insert(id).second) << self.path() << " has two lives at once";
+      const std::shared_ptr<void> at_end(nullptr, [&](void*) { running_.erase(id); });
+      co_await self.async_sleep(below(40) * 100ms);
+      if (below(2) == 0) throw std::range_error("bad luck");
+    };
+  }
+
+  std::mt19937 random_;
+  std::shared_ptr<ManualHost> host_ = std::make_shared<ManualHost>();
+  std::shared_ptr<int> witness_ = std::make_shared<int>();
+  std::vector<Supervisor> supervisors_;
+  std::vector<Queue> queues_;
+  std::vector<Call<>> calls_;
+  std::set<int> running_;
+  int workers_ = 0;
+};
+
+TEST(RandomTrees, AnswerEveryCallAndLeaveNothingWhenTheTopStops) {
+  for (int seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    TreeChaos(seed).run();
+  }
+}
+
+}  // namespace
+}  // namespace troupe::test
