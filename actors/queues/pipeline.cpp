@@ -140,6 +140,8 @@ Pipeline::Pipeline(PipelineStep last)
     : last_(std::make_shared<const PipelineStep>(std::move(last))) {}
 
 Pipeline Pipeline::then(PipelineStep step) const {
+  require(last_->position < 256, "a pipeline has at most 256 steps");
+  step.position = last_->position + 1;
   step.previous = last_;
   return Pipeline(std::move(step));
 }

@@ -49,6 +49,7 @@ struct PipelineStep {
   std::size_t capacity = 2;
   std::optional<std::int64_t> repeats = 1;
   std::shared_ptr<const PipelineStep> previous{};
+  int position = 1;
 };
 
 }  // namespace troupe::detail

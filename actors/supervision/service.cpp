@@ -5,9 +5,13 @@
 namespace troupe::detail {
 
 Place::Place(std::shared_ptr<SupervisorActor> parent, std::string name, IfTaken if_taken)
-    : host_(parent->host()), parent_(std::move(parent)), name_(std::move(name)) {
+    : host_(parent->host()),
+      parent_(std::move(parent)),
+      depth_(parent_->place().depth_ + 1),
+      name_(std::move(name)) {
   const std::string above = parent_->path().empty() ? "" : parent_->path() + '/';
   if (name_.empty()) fail(Errc::invalid_argument, "an actor needs a name");
+  if (depth_ > max_depth) fail(Errc::invalid_argument, "a tree is at most {} deep", max_depth);
   id_ = parent_->roster().reserve(name_, if_taken);
   path_ = above + name_;
   if (id_ == 0) fail(Errc::already_exists, "\"{}\" is already running", path_);

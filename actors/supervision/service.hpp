@@ -38,8 +38,11 @@ class Place {
   const std::string& path() const { return path_; }
 
  private:
+  static constexpr int max_depth = 256;  // Walks of the tree recurse.
+
   std::shared_ptr<Host> host_;
   std::shared_ptr<SupervisorActor> parent_;
+  int depth_ = 0;
   ChildId id_ = 0;
   std::string name_;
   std::string path_;

@@ -144,6 +144,10 @@ TEST(Pipeline, BadSettingsAreRefusedAtTheCall) {
   EXPECT_FAILS(Errc::invalid_argument, "shard", seven.shard(2, 2));
   EXPECT_FAILS(Errc::invalid_argument, "repeat", seven.repeat(0));
   EXPECT_FAILS(Errc::invalid_argument, "prefetch", seven.prefetch(0));
+  const auto lengthen_for_ever = [&] {
+    for (Pipeline longer = seven;;) longer = longer.shard(1, 0);
+  };
+  EXPECT_FAILS(Errc::invalid_argument, "256 steps", lengthen_for_ever());
 }
 
 class Stages : public InVirtualTime {

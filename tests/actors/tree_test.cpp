@@ -219,6 +219,14 @@ TEST_F(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
   EXPECT_THAT(events.lines, ElementsAre("restarted team/crashes", "overdue team/stubborn"));
 }
 
+TEST_F(Trees, HaveALimitToTheirDepth) {
+  const auto deepen_for_ever = [&] {
+    for (Supervisor last = top;;) last = last.start_supervisor({});
+  };
+  EXPECT_FAILS(Errc::invalid_argument, "256 deep", deepen_for_ever());
+  EXPECT_NO_THROW(top.stop());
+}
+
 TEST_F(Trees, AHandlerHearsOnlyItsOwnSubtreeAndMayThrow) {
   std::vector<std::string> heard;
   const Supervisor branch = top.start_supervisor({.name = "branch", .on_event = [&](auto& event) {
