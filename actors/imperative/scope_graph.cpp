@@ -40,9 +40,8 @@ std::shared_ptr<Contents> ArrayNode::find_contents() const {
 
 std::shared_ptr<Contents> ArrayNode::contents() const {
   if (std::shared_ptr<Contents> found = find_contents()) return found;
-  const Origin origin = as_origin();
   fail(Errc::released, "the {} from {} was released by the memory scope \"{}\"", type,
-       with_line(origin.what, origin.where), scope->ledger()->path());
+       as_origin().text(), scope->ledger()->path());
 }
 
 const ArrayNode& TapeData::add_leaf(const ArrayNode& array) {

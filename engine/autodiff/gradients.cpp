@@ -84,7 +84,7 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
       reject("gradients", y,
              make_error(Errc::no_gradient,
                         "its Tape does not watch the {} from {}. Use the array that watch returns",
-                        x.type(), with_line(node.as_origin().what, node.where)));
+                        x.type(), node.as_origin().text()));
     }
     if (node.graph->history(node) != history || !is_floating(x.dtype())) {
       reject("gradients", y,

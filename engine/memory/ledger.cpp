@@ -6,6 +6,8 @@
 
 namespace troupe::detail {
 
+std::string Origin::text() const { return with_line(what, where); }
+
 Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin)
     : ledger_(std::move(ledger)), type_(type), origin_(std::move(origin)) {
   const std::int64_t bytes = type.bytes();
@@ -87,8 +89,7 @@ std::vector<LiveTensor> Ledger::tensors() const {
   const std::lock_guard lock(mutex_);
   visit_all([&](const Ledger& ledger) {
     for (const Charge& charge : ledger.charges_) {
-      all.push_back({charge.type_, charge.type_.bytes(),
-                     with_line(charge.origin_.what, charge.origin_.where), ledger.path_});
+      all.push_back({charge.type_, charge.type_.bytes(), charge.origin_.text(), ledger.path_});
     }
   });
   return all;

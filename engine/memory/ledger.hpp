@@ -20,6 +20,9 @@ class Ledger;
 struct Origin {
   std::string what;
   std::source_location where{};
+
+  /// As `exp (agent.cpp:42)`.
+  std::string text() const;
 };
 
 /// One tensor's entry in a ledger, for as long as its memory is held.
