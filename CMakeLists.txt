@@ -22,6 +22,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Boost 1.81 REQUIRED)
 find_package(fmt REQUIRED)
+# For troupe::testkit. A parent project's own copy is used, if it has one.
+if(PROJECT_IS_TOP_LEVEL OR TROUPE_BUILD_TESTS)
+  find_package(GTest 1.12 REQUIRED CONFIG)
+elseif(NOT TARGET GTest::gmock)
+  find_package(GTest 1.12 QUIET CONFIG GLOBAL)
+endif()
 
 add_library(troupe_warnings INTERFACE)
 target_compile_options(troupe_warnings INTERFACE

@@ -1,11 +1,11 @@
 # Sourced by examples/run, tests/run and .ci/run. Sets `root` to the top of the repository.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# What the library and the `troupe` program need, by Debian's names.
+# What the libraries and the programs need, by Debian's names.
 build_packages=(
   g++ cmake ninja-build ccache libboost1.81-dev libcaf-dev libcli11-dev libeigen3-dev libfmt-dev
-  libisal-dev libpng-dev libprotozero-dev librandom123-dev nlohmann-json3-dev zlib1g-dev
-  dataset-fashion-mnist
+  libgmock-dev libgtest-dev libisal-dev libpng-dev libprotozero-dev librandom123-dev
+  nlohmann-json3-dev zlib1g-dev dataset-fashion-mnist
 )
 
 # Installs those of the named packages that are missing, saying first which they are.

@@ -45,3 +45,6 @@ target_link_libraries(troupe_caf INTERFACE troupe_actors ${CAF_CORE_LIBRARY})
 add_library(troupe::caf ALIAS troupe_caf)
 
 add_subdirectory(cli)
+if(TARGET GTest::gmock)
+  add_subdirectory(testkit)
+endif()

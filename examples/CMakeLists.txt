@@ -20,6 +20,8 @@ troupe_add_example(dot-workers dot_workers.cpp "" runs/dot-workers)
 troupe_add_example(thread-budget thread_budget.cpp "")
 troupe_add_example(stages stages.cpp "")
 troupe_add_example(memory-scopes memory_scopes.cpp "")
+troupe_add_example(replay replay.cpp "[0-9]+ messages, [1-9][0-9]* restarts, loss 0.0[0-9]*\n[0-9a-f]+" 5)
+target_link_libraries(example-replay PRIVATE troupe::testkit)
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 add_custom_command(OUTPUT docs.cpp
@@ -27,4 +29,4 @@ add_custom_command(OUTPUT docs.cpp
           -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_docs.cmake
   DEPENDS ${pages} extract_docs.cmake VERBATIM)
 troupe_add_example(docs docs.cpp "")
-target_link_libraries(example-docs PRIVATE troupe::caf)
+target_link_libraries(example-docs PRIVATE troupe::caf troupe::testkit)

@@ -1,4 +1,3 @@
-find_package(GTest 1.12 REQUIRED CONFIG)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -47,7 +46,7 @@ troupe_add_tests(troupe-test-actors
   actors/array_test.cpp actors/budget_test.cpp actors/caf_test.cpp
   actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
   actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
-  actors/queue_test.cpp actors/random_graph_test.cpp actors/random_tree_test.cpp
+  actors/queue_test.cpp actors/random_graph_test.cpp
   actors/reference_ops_test.cpp
   actors/reference_training_test.cpp actors/runtime_test.cpp actors/session_limits_test.cpp
   actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
@@ -55,7 +54,7 @@ troupe_add_tests(troupe-test-actors
   actors/variables_test.cpp
   cli/info_test.cpp cli/train_input_test.cpp cli/train_test.cpp
   support/faults.cpp)
-target_link_libraries(troupe-test-actors PRIVATE troupe::caf nlohmann_json::nlohmann_json)
+target_link_libraries(troupe-test-actors PRIVATE troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
 target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
@@ -63,6 +62,17 @@ target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
 add_dependencies(troupe-test-actors troupe)
 set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+troupe_add_tests(troupe-test-kit
+  soak/compute_soak_test.cpp soak/files_soak_test.cpp soak/messages_soak_test.cpp
+  soak/tree_soak_test.cpp
+  testkit/explore_test.cpp testkit/faults_test.cpp testkit/matchers_test.cpp
+  testkit/planted_bugs_test.cpp testkit/stage_test.cpp)
+set_target_properties(troupe-test-kit PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
+target_compile_definitions(troupe-test-kit PRIVATE
+  TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
+add_dependencies(troupe-test-kit example-replay)
 
 # The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.
 find_program(QEMU_PROGRAM qemu-x86_64)

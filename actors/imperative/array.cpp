@@ -20,7 +20,7 @@ void Array::start_read(Reply<Tensor>& reply) const {
 }
 
 Tensor Array::read() const {
-  return block<Tensor>(*endpoint(), [&](auto& reply) { start_read(reply); });
+  return block<Tensor>(*endpoint(), "read", [&](auto& reply) { start_read(reply); });
 }
 
 Tape::Tape() : data_(std::make_shared<TapeData>()) {}

@@ -19,8 +19,9 @@ class ArrayEngine::Runner final : public Job {
 
   void run() noexcept override {
     Lock lock(engine_->mutex_);
-    for (double budget = turn_budget; !engine_->ready_.empty();
-         budget -= engine_->run_piece(lock)) {
+    // Any piece costs more than the budget of a stepped turn.
+    for (double budget = engine_->scheduler().is_stepped() ? 1 : turn_budget;
+         !engine_->ready_.empty(); budget -= engine_->run_piece(lock)) {
       if (budget > 0) continue;
       lock.unlock();
       engine_->scheduler().shared_from_this()->submit(*this, Scheduler::Priority::last);
@@ -30,6 +31,8 @@ class ArrayEngine::Runner final : public Job {
     lock.unlock();
     delete this;
   }
+
+  Label label() const noexcept override { return {engine_.get(), "op"}; }
 
  private:
   std::shared_ptr<ArrayEngine> engine_;
@@ -70,7 +73,7 @@ void ArrayEngine::make_room(Lock& lock) {
   while (in_flight_.size() >= max_ops_) {
     if (!scheduler().owns_current_thread()) {
       lock.unlock();
-      block<void>(*this, [&](auto& reply) {
+      block<void>(*this, "room", [&](auto& reply) {
         Lock inner(mutex_);
         sleepers_.push_back({0, std::move(reply)});
         answer_sleepers(inner);
@@ -104,7 +107,7 @@ void ArrayEngine::recruit() {
 double ArrayEngine::run_piece(Lock& lock) {
   ArrayOp& op = *ready_.front();
   const std::int64_t piece = op.claimed++;
-  if (piece == 0) op.pieces = op.begin(stop_source_.stop_requested());
+  if (piece == 0) op.pieces = op.begin(stop_source_.stop_requested(), watcher());
   if (op.claimed >= op.pieces) ready_.pop_front();
   const double cost = op.kernel().cost / static_cast<double>(op.pieces);
   const bool starts_async = piece == 0 && op.is_asynchronous();

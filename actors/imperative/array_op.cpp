@@ -36,13 +36,15 @@ ArrayOp::ArrayOp(std::shared_ptr<const Node> node, std::vector<TensorType> types
   std::iota(binding_.inputs.begin(), binding_.inputs.end(), 0);
 }
 
-std::int64_t ArrayOp::begin(bool cancelled) noexcept {
+std::int64_t ArrayOp::begin(bool cancelled, Watcher* watcher) noexcept {
   for (const auto& operand : operands_) {
     if (!error_) error_ = operand->error;
   }
   if (!error_ && cancelled) error_ = cancelled_error();
-  if (error_ || kernel_.start) return 1;
+  if (error_) return 1;
   try {
+    if (watcher != nullptr) watcher->before_op(*node_);
+    if (kernel_.start) return 1;
     output_ = shares_operand_
                   ? operands_[0]->value.reshape(node_->type.shape)
                   : TensorAccess::allocate(node_->type, ledger_.get(), node_->as_origin());

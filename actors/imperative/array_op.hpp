@@ -38,7 +38,8 @@ class ArrayOp {
   const std::vector<std::shared_ptr<Contents>>& operands() const { return operands_; }
 
   /// Takes an operand's failure, or allocates the result. Returns the number of pieces.
-  std::int64_t begin(bool cancelled) noexcept;
+  /// `watcher` may be null.
+  std::int64_t begin(bool cancelled, Watcher* watcher) noexcept;
   bool is_asynchronous() const { return !error_ && kernel_.start != nullptr; }
   /// What the piece threw, or null.
   std::exception_ptr compute(std::int64_t piece) const noexcept;

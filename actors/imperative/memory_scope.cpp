@@ -55,7 +55,7 @@ std::shared_ptr<Endpoint> MemoryScope::endpoint() const { return graph_->engine(
 void MemoryScope::start_settle(Reply<void>& reply) const { graph_->engine()->settle(reply); }
 
 void MemoryScope::settle() const {
-  block<void>(*endpoint(), [&](auto& reply) { start_settle(reply); });
+  block<void>(*endpoint(), "settle", [&](auto& reply) { start_settle(reply); });
 }
 
 void MemoryScope::trim() const {

@@ -167,7 +167,7 @@ Queue InputStage::output() const { return state_->output(); }
 std::shared_ptr<Endpoint> InputStage::endpoint() const { return state_->endpoint(); }
 
 void InputStage::stop() const {
-  block<void>(*endpoint(), [&](auto& reply) { start_stop(reply); });
+  block<void>(*endpoint(), "stop", [&](auto& reply) { start_stop(reply); });
 }
 
 }  // namespace troupe

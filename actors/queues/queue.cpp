@@ -236,13 +236,14 @@ void Queue::start_pop(Reply<Record>& reply) const {
 }
 
 void Queue::push_many(std::vector<Record> records) const {
-  block<void>(*actor_, [&](auto& reply) { start_push(std::move(records), reply); });
+  block<void>(*actor_, "push", [&](auto& reply) { start_push(std::move(records), reply); });
 }
 
 Record Queue::pop() const { return std::move(take(1, 1)[0]); }
 
 std::vector<Record> Queue::take(std::size_t least, std::size_t most) const {
-  return block<std::vector<Record>>(*actor_, [&](auto& reply) { start_take(least, most, reply); });
+  return block<std::vector<Record>>(*actor_, "pop",
+                                    [&](auto& reply) { start_take(least, most, reply); });
 }
 
 void Queue::close(std::exception_ptr error) const { send(queue(actor_), Close{std::move(error)}); }

@@ -19,6 +19,8 @@ class HandlerJob final : public Job {
     }
   }
 
+  Label label() const noexcept override { return {nullptr, "handler"}; }
+
  private:
   ActionPtr handler_;
 };
@@ -26,6 +28,7 @@ class HandlerJob final : public Job {
 }  // namespace
 
 void Actor::post(ActionPtr action, const std::type_info& message) {
+  if (own_watcher_) own_watcher_->note_message(message);
   Tracer& tracer = host_->tracer;
   mailbox_.post(
       tracer.is_on() ? tracer.follow(std::move(action), message, path()) : std::move(action),

@@ -33,8 +33,12 @@ struct Host {
 /// `on(Message&)` for each. It lives while it has mail or a holder.
 class Actor : public Endpoint, public Mailbox::Owner {
  public:
-  explicit Actor(std::shared_ptr<Host> host, bool runs_user_code = false)
-      : host_(std::move(host)), mailbox_(host_->system, runs_user_code) {}
+  Actor(std::shared_ptr<Host> host, const char* kind, bool runs_user_code)
+      : host_(std::move(host)),
+        own_watcher_(host_->scheduler->watch(*this, kind)),
+        mailbox_(host_->system, *this, runs_user_code) {
+    set_watcher(own_watcher_.get());
+  }
 
   const std::shared_ptr<Host>& host() const { return host_; }
   Scheduler& scheduler() const { return *host_->scheduler; }
@@ -52,6 +56,7 @@ class Actor : public Endpoint, public Mailbox::Owner {
 
  private:
   std::shared_ptr<Host> host_;
+  std::unique_ptr<Watcher> own_watcher_;
   Mailbox mailbox_;
 };
 

@@ -118,11 +118,15 @@ void ActorSystem::release_thread() {
 /// to the actor's own scheduler, whichever runtime the sender is of.
 class Mailbox::Turn final : public Job {
  public:
-  explicit Turn(ActorSystem::Parts& parts)
+  Turn(ActorSystem::Parts& parts, const Endpoint& endpoint, bool is_users)
       : scheduler_(parts.scheduler),
+        endpoint_(endpoint),
+        messages_(is_users || scheduler_.is_stepped() ? user_turn : library_turn),
         handle_(parts.system.spawn<CafActor, caf::hidden + caf::lazy_init>()),
         actor_(static_cast<CafActor&>(*caf::actor_cast<caf::abstract_actor*>(handle_))),
-        unit_(parts.system) {}
+        unit_(parts.system) {
+    runs_user_code = is_users;
+  }
 
   CafActor& actor() const { return actor_; }
 
@@ -143,14 +147,15 @@ class Mailbox::Turn final : public Job {
     // Once the actor has gone idle, a sender may set `owner_` again.
     std::shared_ptr<void> owner = std::move(owner_);
     announce_release(&actor_);
-    if (actor_.resume(&unit_, runs_user_code ? user_turn : library_turn) ==
-        caf::resumable::resume_later) {
+    if (actor_.resume(&unit_, messages_) == caf::resumable::resume_later) {
       owner_ = std::move(owner);
       scheduler_.submit(*this, Scheduler::Priority::last);
     } else {
       actor_.intrusive_ptr_release_impl();  // The reference that CAF took for its scheduler.
     }
   }
+
+  Label label() const noexcept override { return {&endpoint_}; }
 
  private:
   struct Unit final : caf::execution_unit {
@@ -160,15 +165,16 @@ class Mailbox::Turn final : public Job {
   };
 
   Scheduler& scheduler_;
+  const Endpoint& endpoint_;
+  std::size_t messages_;
   caf::actor handle_;
   CafActor& actor_;
   Unit unit_;
   std::shared_ptr<void> owner_;
 };
 
-Mailbox::Mailbox(ActorSystem& system, bool runs_user_code)
-    : turn_(std::make_unique<Turn>(*system.parts_)) {
-  turn_->runs_user_code = runs_user_code;
+Mailbox::Mailbox(ActorSystem& system, const Endpoint& actor, bool runs_user_code)
+    : turn_(std::make_unique<Turn>(*system.parts_, actor, runs_user_code)) {
   system.release_thread();
 }
 

@@ -39,7 +39,7 @@ class Mailbox {
  public:
   struct Owner : std::enable_shared_from_this<Owner> {};
 
-  Mailbox(ActorSystem& system, bool runs_user_code);
+  Mailbox(ActorSystem& system, const Endpoint& actor, bool runs_user_code);
   ~Mailbox();
 
   /// From any thread. While it has mail, the mailbox holds `owner`, which must keep it alive.

@@ -108,7 +108,8 @@ class CafCoordinator::GuestTurn final : public Job {
 
   void run() noexcept override {
     home_.track(actor_);
-    const auto result = actor_.resume(&home_, messages_in_a_turn);
+    const auto result =
+        actor_.resume(&home_, home_.scheduler_.is_stepped() ? 1 : messages_in_a_turn);
     caf::logger::set_current_actor_system(nullptr);  // See `ActorSystem::release_thread`.
     if (result == caf::resumable::resume_later) {
       home_.scheduler_.submit(*this, Scheduler::Priority::last);
@@ -120,6 +121,8 @@ class CafCoordinator::GuestTurn final : public Job {
     --home_.turns_;
     home_.answer_if_gone(lock);
   }
+
+  Label label() const noexcept override { return {nullptr, "CAF message"}; }
 
  private:
   CafCoordinator& home_;

@@ -101,8 +101,12 @@ boost::asio::any_io_executor Runtime::io_executor() const {
   return parts_->host->scheduler->socket_context().get_executor();
 }
 
+std::chrono::steady_clock::time_point Runtime::now() const noexcept {
+  return parts_->host->clock->now();
+}
+
 void Runtime::sleep(std::chrono::nanoseconds duration) const {
-  block<void>(*alarms(), [&](auto& reply) { start_sleep(*alarms(), duration, reply); });
+  block<void>(*alarms(), "sleep", [&](auto& reply) { start_sleep(*alarms(), duration, reply); });
 }
 
 }  // namespace troupe

@@ -7,6 +7,8 @@
 
 #include <troupe/detail/reply.hpp>
 
+#include "io/files/file_system.hpp"
+
 namespace boost::asio {
 class io_context;
 }
@@ -19,7 +21,14 @@ namespace troupe::detail {
 /// it has started.
 class Job {
  public:
+  /// For the test kit, whose steps are jobs.
+  struct Label {
+    const Endpoint* actor = nullptr;  ///< Null for a bare handler.
+    const char* what = nullptr;       ///< Null for the next message in the actor's mailbox.
+  };
+
   virtual void run() noexcept = 0;
+  virtual Label label() const noexcept = 0;
 
   /// A user's code can take locks and run for long, so a blocked caller's thread never runs it.
   bool runs_user_code = false;
@@ -70,7 +79,16 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   /// Runs `action`, which may block on files and must not throw, after those given before it.
   virtual void run_blocking(ActionPtr action) = 0;
+  virtual FileSystem& files() { return real_files(); }
   virtual boost::asio::io_context& socket_context() = 0;
+
+  /// Whether each message, op and piece must be a job of its own, so that the host can put any
+  /// other job between two of them.
+  virtual bool is_stepped() const noexcept { return false; }
+  /// Called for each new actor, which is not yet whole. The actor keeps the result.
+  virtual std::unique_ptr<Watcher> watch(Endpoint& /*actor*/, const char* /*kind*/) {
+    return nullptr;
+  }
 };
 
 class Clock {

@@ -28,13 +28,15 @@ class TimerQueue {
     return take(timers_.find(timer));
   }
 
+  /// The action of the earliest timer, or null if that is not due.
+  ActionPtr take_due(Clock::Time now) {
+    if (earliest() > now) return nullptr;
+    const std::lock_guard lock(mutex_);
+    return earliest() <= now ? take(timers_.begin()) : nullptr;
+  }
+
   void run_due(Clock::Time now) {
-    while (earliest() <= now) {
-      std::unique_lock lock(mutex_);
-      const ActionPtr action = earliest() <= now ? take(timers_.begin()) : nullptr;
-      lock.unlock();
-      if (action) action->run();
-    }
+    while (const ActionPtr action = take_due(now)) action->run();
   }
 
  private:

@@ -9,6 +9,11 @@
 namespace troupe {
 namespace detail {
 
+std::string message_name(const std::type_info& message) {
+  const std::string type = boost::core::demangle(message.name());
+  return type.substr(type.rfind(':') + 1);
+}
+
 void Tracer::start(std::size_t max_spans) {
   if (max_spans == 0) fail(Errc::invalid_argument, "a trace must keep at least one event");
   const std::lock_guard lock(mutex_);
@@ -46,8 +51,7 @@ void Tracer::record(Span span, Clock::Time begin) noexcept {
 
 ActionPtr Tracer::follow(ActionPtr action, const std::type_info& message,
                          const std::string& actor) {
-  const std::string type = boost::core::demangle(message.name());
-  Span span{Span::Kind::message, type.substr(type.rfind(':') + 1), actor, ++messages_};
+  Span span{Span::Kind::message, message_name(message), actor, ++messages_};
   const Clock::Time sent = clock_.now();
   record({Span::Kind::send, "send " + span.name, actor, span.message}, sent);
   return make_action([this, action = std::move(action), span = std::move(span)]() mutable {

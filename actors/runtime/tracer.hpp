@@ -10,6 +10,9 @@
 
 namespace troupe::detail {
 
+/// The name of a message's type, without its namespace or class.
+std::string message_name(const std::type_info& message);
+
 /// Keeps the newest spans, while a `Trace` asks for them. Otherwise it costs one load.
 /// It may be used from any thread.
 class Tracer {

@@ -29,6 +29,8 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate)
       scheduler_(owner.scheduler()),
       tracer_(owner.host()->tracer),
       gate_(gate),
+      watcher_(owner.watcher()),
+      is_stepped_(scheduler_.is_stepped()),
       workspace_(plan),
       ops_(plan.steps.size()) {
   for (std::size_t i = 0; i < ops_.size(); ++i) {
@@ -53,7 +55,7 @@ Frame::~Frame() = default;
 /// One job of the frame: `begin(agenda)`, and then what that made ready, while the budget lasts.
 template <class Begin>
 void Frame::take_turn(Begin begin) noexcept {
-  Agenda agenda{.budget = turn_budget};
+  Agenda agenda{.budget = is_stepped_ ? 0 : turn_budget};
   {
     const kernels::FlushDenormals flush;
     begin(agenda);
@@ -105,12 +107,12 @@ void Frame::submit(Job& job, Priority priority) noexcept {
 }
 
 void Frame::add(Agenda& agenda, OpActor& op) noexcept {
-  if (op.step->kernel.cost < cheap_cost) {
+  if (op.step->kernel.cost < cheap_cost && !is_stepped_) {
     op.next_ready = std::exchange(agenda.cheap, &op);
     return;
   }
   op.next_ready = nullptr;
-  if (agenda.heavy == nullptr) {
+  if (agenda.heavy == nullptr && !is_stepped_) {
     agenda.heavy = &op;
   } else {
     submit(op, Priority::parallel);
@@ -129,7 +131,9 @@ void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
     jobs_.fetch_sub(1, std::memory_order_relaxed);
   }
   const Kernel& kernel = op.step->kernel;
-  if (op.split) {
+  if (watcher_ != nullptr && !may_start(*op.step)) {
+    return_permit(op);
+  } else if (op.split) {
     start_lanes(agenda, op);
   } else if (kernel.compute) {
     compute(op, 0, 0);
@@ -138,6 +142,20 @@ void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
   } else {
     start_async(op);
   }
+}
+
+bool Frame::may_start(const Step& step) noexcept {
+  try {
+    watcher_->before_op(*step.origin);
+    return true;
+  } catch (...) {
+    fail_run(step);
+    return false;
+  }
+}
+
+void Frame::fail_run(const Step& step) noexcept {
+  control_->fail(std::make_exception_ptr(step.origin->blame(std::current_exception())));
 }
 
 void Frame::start_lanes(Agenda& agenda, OpActor& op) noexcept {
@@ -188,7 +206,7 @@ void Frame::start_async(OpActor& op) noexcept {
       step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
-    control_->fail(std::make_exception_ptr(step.origin->blame(std::current_exception())));
+    fail_run(step);
   }
   if (has_permit) gate_->leave();
 }
@@ -199,8 +217,7 @@ void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
     if (error) std::rethrow_exception(error);
     workspace_.set_output(*op.step, value);
   } catch (...) {
-    if (!control_->is_stopped())
-      control_->fail(std::make_exception_ptr(op.step->origin->blame(std::current_exception())));
+    if (!control_->is_stopped()) fail_run(*op.step);
   }
   op.has_answer = true;
   op.next_ready = nullptr;
@@ -214,7 +231,7 @@ void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept 
         owner_, [&] { return op.step->origin->name(); },
         [&] { workspace_.compute(*op.step, piece, lane); });
   } catch (...) {
-    control_->fail(std::make_exception_ptr(op.step->origin->blame(std::current_exception())));
+    fail_run(*op.step);
   }
 }
 

@@ -40,6 +40,7 @@ class Frame {
 
   struct OpActor final : Job {
     void run() noexcept override;
+    Label label() const noexcept override { return {&frame->owner_, has_answer ? "result" : "op"}; }
 
     Frame* frame = nullptr;
     const Step* step = nullptr;  // Null for the commit.
@@ -52,6 +53,7 @@ class Frame {
 
   struct Lane final : Job {
     void run() noexcept override;
+    Label label() const noexcept override { return {&op->frame->owner_, "piece"}; }
 
     OpActor* op = nullptr;
     int index = 0;
@@ -76,6 +78,10 @@ class Frame {
   void take_turn(Begin begin) noexcept;
   void add(Agenda& agenda, OpActor& op) noexcept;
   void fire(Agenda& agenda, OpActor& op) noexcept;
+  /// Fails the run if the test kit fails the op.
+  bool may_start(const Step& step) noexcept;
+  /// With the exception that is being handled.
+  void fail_run(const Step& step) noexcept;
   void start_lanes(Agenda& agenda, OpActor& op) noexcept;
   void work_lane(Agenda& agenda, Lane& lane) noexcept;
   void start_async(OpActor& op) noexcept;
@@ -90,6 +96,8 @@ class Frame {
   Scheduler& scheduler_;
   Tracer& tracer_;
   OpGate* gate_;
+  Watcher* watcher_;
+  bool is_stepped_;
   Workspace workspace_;
   std::vector<OpActor> ops_;
   std::vector<OpActor*> sources_;  // The steps that depend on no other.

@@ -29,6 +29,10 @@ void Run::unload() noexcept {
   control.reset();
 }
 
+Job::Label Run::label() const noexcept {
+  return {&session_, stage_ == Stage::admission ? "start of a run" : "rest of a run"};
+}
+
 void Run::complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept {
   store_error_ = std::move(error);
   session_.scheduler().submit(*this, Scheduler::Priority::next);

@@ -32,6 +32,7 @@ class Run final : public Job, private Completion<void> {
   void load(const Feeds& feeds, std::span<const Value> fetches);
   void unload() noexcept;
   void run() noexcept override;
+  Label label() const noexcept override;
 
   std::int64_t unawaited_bytes() const { return reply.caller_waits() ? 0 : fed_bytes; }
 

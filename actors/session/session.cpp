@@ -26,11 +26,11 @@ void Session::start_run(const Feeds& feeds, const std::vector<Value>& fetches,
 }
 
 Tensor Session::run(const Feeds& feeds, const Value& fetch) const {
-  return block<Tensor>(*actor_, [&](auto& reply) { start_run(feeds, fetch, reply); });
+  return block<Tensor>(*actor_, "run", [&](auto& reply) { start_run(feeds, fetch, reply); });
 }
 
 std::vector<Tensor> Session::run(const Feeds& feeds, const std::vector<Value>& fetches) const {
-  return block<std::vector<Tensor>>(*actor_,
+  return block<std::vector<Tensor>>(*actor_, "run",
                                     [&](auto& reply) { start_run(feeds, fetches, reply); });
 }
 

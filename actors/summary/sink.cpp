@@ -18,6 +18,24 @@ void Sink::drain(Reply<void> reply) {
   }
 }
 
+void Sink::sync(Reply<void>& reply) {
+  const RequestId id = reply.id();
+  auto flushed = [self = shared(*this), reply = std::move(reply)](const std::exception_ptr& loss,
+                                                                  auto) mutable {
+    if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;  // It was withdrawn.
+    const ActionPtr work = answering(reply, [self, loss] {
+      for (auto& [run, file] : self->files_) file.sync();
+      if (loss) std::rethrow_exception(loss);
+    });
+    try {
+      self->scheduler().run_blocking(work);
+    } catch (...) {  // The file thread has never started, so there is no file.
+      work->run();
+    }
+  };
+  send(*this, Flush{true, make_reply<void>(std::move(flushed), id)});
+}
+
 void Sink::add_details(ActorSnapshot& snapshot) const {
   snapshot.bytes = static_cast<std::int64_t>(unwritten_bytes_);
   if (writing_bytes_ > 0) snapshot.waiting_for.emplace_back("the disk");
@@ -126,7 +144,7 @@ Sink::Written Sink::write(const Batch& batch, WallTime now) {
   for (const auto& [run, buffer] : batch) {
     Bytes rest = bytes_of(buffer.records);
     try {
-      files_.try_emplace(run, run.empty() ? directory_ : directory_ / run)
+      files_.try_emplace(run, scheduler().files(), run.empty() ? directory_ : directory_ / run)
           .first->second.append(rest, now);
     } catch (...) {
       if (!result.error) result.error = std::current_exception();

@@ -44,6 +44,8 @@ class Sink final : public Service {
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
   void drain(Reply<void> reply) override;
+  /// Flushes, and then syncs the files even if events were lost.
+  void sync(Reply<void>& reply);
 
  private:
   struct Buffer {

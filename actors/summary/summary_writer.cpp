@@ -69,8 +69,16 @@ void SummaryWriter::start_flush(Reply<void>& reply) const {
   send(static_cast<Sink&>(*actor_), Sink::Flush{true, std::move(reply)});
 }
 
+void SummaryWriter::start_sync(Reply<void>& reply) const {
+  static_cast<Sink&>(*actor_).sync(reply);
+}
+
+void SummaryWriter::sync() const {
+  block<void>(*actor_, "sync", [&](auto& reply) { start_sync(reply); });
+}
+
 void SummaryWriter::log(Entry entry) const {
-  block<void>(*actor_, [&](auto& reply) { start_log(entry, reply); });
+  block<void>(*actor_, "log", [&](auto& reply) { start_log(entry, reply); });
 }
 
 void SummaryWriter::write(const Tensor& summaries, std::int64_t step) const {
@@ -99,7 +107,7 @@ void SummaryWriter::mark_start(std::int64_t step) const {
 }
 
 void SummaryWriter::flush() const {
-  block<void>(*actor_, [&](auto& reply) { start_flush(reply); });
+  block<void>(*actor_, "flush", [&](auto& reply) { start_flush(reply); });
 }
 
 }  // namespace troupe

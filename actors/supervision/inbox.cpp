@@ -3,7 +3,7 @@
 namespace troupe::detail {
 
 InboxActor::InboxActor(std::shared_ptr<Host> host, std::string path, std::size_t capacity)
-    : Actor(std::move(host), true), path_(std::move(path)), capacity_(capacity) {
+    : Actor(std::move(host), "mailbox", true), path_(std::move(path)), capacity_(capacity) {
   if (capacity == 0) fail(Errc::invalid_argument, "a mailbox's capacity must be at least 1");
 }
 

@@ -70,7 +70,9 @@ class Member {
 class Service : public Actor, public Member {
  public:
   Service(Place place, const char* kind, Role role)
-      : Actor(place.host(), role == Role::runner), Member(std::move(place), role), kind_(kind) {}
+      : Actor(place.host(), kind, role == Role::runner),
+        Member(std::move(place), role),
+        kind_(kind) {}
 
   const std::string& path() const final { return place().path(); }
   ActorSnapshot describe() const final;

@@ -72,7 +72,7 @@ void Supervisor::start_remove(const std::string& name, Reply<void>& reply) const
 }
 
 void Supervisor::remove(const std::string& name) const {
-  block<void>(*actor_, [&](auto& reply) { start_remove(name, reply); });
+  block<void>(*actor_, "remove", [&](auto& reply) { start_remove(name, reply); });
 }
 
 void Supervisor::start_join(Reply<void>& reply) const {
@@ -80,13 +80,13 @@ void Supervisor::start_join(Reply<void>& reply) const {
 }
 
 void Supervisor::join() const {
-  block<void>(*actor_, [&](auto& reply) { start_join(reply); });
+  block<void>(*actor_, "join", [&](auto& reply) { start_join(reply); });
 }
 
 void Supervisor::request_stop() const { supervisor(actor_).stop({}); }
 
 void Supervisor::stop() const {
-  block<void>(*actor_, [&](auto& reply) {
+  block<void>(*actor_, "stop", [&](auto& reply) {
     request_stop();
     start_join(reply);
   });

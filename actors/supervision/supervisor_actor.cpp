@@ -38,12 +38,12 @@ void SupervisorActor::stop_because(std::exception_ptr cause, Reply<void> reply) 
 }
 
 void SupervisorActor::stop_and_wait() {
-  block<void>(*this, [&](auto& reply) { stop(std::move(reply)); });
+  block<void>(*this, destruction, [&](auto& reply) { stop(std::move(reply)); });
   for (const auto& abandoned : roster_.abandoned()) {
     const std::shared_ptr<Actor> worker = abandoned.lock();
     if (!worker) continue;
     // The action is dropped, which answers, once the worker's last turn is over.
-    block<void>(*worker, [&](auto& reply) {
+    block<void>(*worker, destruction, [&](auto& reply) {
       auto dropped =
           make_reply<void>([reply = std::move(reply)](auto&&...) mutable { reply.succeed(); });
       worker->post(make_action([dropped = std::move(dropped)] {}), typeid(Stop));
@@ -371,7 +371,10 @@ bool SupervisorActor::stop_services() {
 void SupervisorActor::finish_stopping() {
   if (phase_.exchange(Phase::stopped) != Phase::stopped) {
     options_.on_event = nullptr;
-    if (place().parent() != nullptr) send(*place().parent(), Left{place().id(), failure_});
+    if (SupervisorActor* parent = place().parent()) {
+      parent->roster_.erase(*this);  // Whoever hears of the stop must not see it in a snapshot.
+      send(*parent, Left{place().id(), failure_});
+    }
   }
   for (Reply<void>& reply : std::exchange(stops_, {})) reply.succeed();
 }

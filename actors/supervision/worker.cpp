@@ -7,16 +7,17 @@
 namespace troupe {
 namespace detail {
 
-/// The next stretch of a body, by its name in a trace.
-struct Resume {};
-
 /// Lasts as long as the body's coroutine, whether that finishes or is destroyed.
 struct WorkerActor::Ending {
   Ending(std::shared_ptr<WorkerActor> actor, std::shared_ptr<const WorkerBody> running)
       : self(std::move(actor)), body(std::move(running)) {}
   Ending(const Ending&) = delete;
   Ending& operator=(const Ending&) = delete;
-  ~Ending() { self->cancellation_.slot().clear(); }  // It holds the executor, and so the actor.
+  ~Ending() {
+    self->cancellation_.slot().clear();  // It holds the executor, and so the actor.
+    self->has_ended_ = true;
+    if (self->crash_) self->ended_.fail(self->crash_);
+  }
 
   std::shared_ptr<WorkerActor> self;
   std::shared_ptr<const WorkerBody> body;
@@ -42,6 +43,21 @@ void WorkerActor::on(Begin& message) {
 void WorkerActor::on(Cancel& /*message*/) { cancellation_.emit(asio::cancellation_type::terminal); }
 
 void WorkerActor::on(Abandon& /*message*/) {
+  never_resume();
+  ended_.fail(cancelled_error());
+}
+
+void WorkerActor::on(Crash& /*message*/) {
+  cancellation_.emit(asio::cancellation_type::terminal);
+  never_resume();
+}
+
+void WorkerActor::crash(std::exception_ptr error) {
+  crash_ = std::move(error);
+  send(*this, Crash{});
+}
+
+void WorkerActor::never_resume() {
   mailbox().discard_from_now_on();
   std::vector<Pending> requests;
   {
@@ -49,7 +65,6 @@ void WorkerActor::on(Abandon& /*message*/) {
     for (const Pending* request : requests_) requests.push_back(*request);
   }
   for (const Pending& request : requests) request.target->withdraw(request.id);
-  ended_.fail(cancelled_error());
 }
 
 void WorkerActor::request_stop() {
@@ -75,8 +90,7 @@ void WorkerActor::describe(ActorSnapshot& snapshot) const {
         fmt::format("{} on \"{}\"", request->operation, request->target->path()));
   }
   const bool busy = mailbox().is_busy();
-  if (!busy && requests_.empty())
-    snapshot.waiting_for.emplace_back("something outside the runtime");
+  if (!busy && requests_.empty()) snapshot.waiting_for.emplace_back(outside_the_runtime);
   snapshot.state = stop_requested_ ? ActorState::stopping
                    : busy          ? ActorState::running
                                    : ActorState::waiting;
@@ -146,6 +160,7 @@ const std::string& Worker::name() const noexcept { return actor_->name_; }
 const std::string& Worker::path() const noexcept { return actor_->path_; }
 int Worker::restarts() const noexcept { return actor_->restarts_; }
 bool Worker::stop_requested() const noexcept { return actor_->stop_requested_; }
+std::chrono::steady_clock::time_point Worker::now() const noexcept { return actor_->clock().now(); }
 const std::shared_ptr<detail::Endpoint>& Worker::alarms() const noexcept { return actor_->alarms_; }
 std::shared_ptr<detail::Endpoint> Worker::endpoint() const noexcept { return actor_; }
 std::shared_ptr<detail::Endpoint> Worker::inbox() const noexcept { return actor_->inbox_; }

@@ -12,11 +12,14 @@
 
 namespace troupe::detail {
 
+/// What a snapshot says that a worker waits for, if it has made no request.
+inline constexpr std::string_view outside_the_runtime = "something outside the runtime";
+
 /// One life of a worker. Its mailbox is the executor of the body's coroutine.
 class WorkerActor final : public Actor {
  public:
   WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, int restarts)
-      : Actor(place.host(), true),
+      : Actor(place.host(), "worker", true),
         alarms_(place.host()->alarms),
         inbox_(std::move(inbox)),
         name_(place.name()),
@@ -27,13 +30,21 @@ class WorkerActor final : public Actor {
     std::shared_ptr<const WorkerBody> body;
     Reply<void> reply;
   };
+  struct Resume {};  // Stands for the next stretch of the body, in traces.
   struct Cancel {};
   /// The body is never resumed. Its frames are destroyed when what they await completes.
   struct Abandon {};
+  struct Crash {};
 
   void on(Begin& message);
   void on(Cancel& message);
   void on(Abandon& message);
+  void on(Crash& message);
+
+  /// For the test kit, between turns. The life fails with `error`: it handles the mail that it has,
+  /// and then its frames are destroyed.
+  void crash(std::exception_ptr error);
+  bool has_ended() const { return has_ended_; }
 
   // From any thread.
   void request_stop();
@@ -48,6 +59,7 @@ class WorkerActor final : public Actor {
   friend Worker;
   struct Ending;
   static Task<> live(const WorkerBody* body, Worker self);
+  void never_resume();
 
   std::shared_ptr<Endpoint> alarms_;
   std::shared_ptr<InboxActor> inbox_;
@@ -55,6 +67,8 @@ class WorkerActor final : public Actor {
   std::string path_;
   int restarts_;
   Reply<void> ended_;
+  std::exception_ptr crash_;
+  bool has_ended_ = false;
   std::atomic<bool> stop_requested_ = false;
   boost::asio::cancellation_signal cancellation_;
   mutable std::mutex requests_mutex_;

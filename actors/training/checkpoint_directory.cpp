@@ -38,7 +38,7 @@ class CheckpointActor final : public Service {
         nullptr, [self = shared(*this), bytes](void*) { self->held_bytes_ -= bytes; });
     request(reply, [this, checkpoint = std::move(checkpoint), counted] {
       try {
-        save_to_series(directory_, checkpoint, keep_);
+        save_to_series(scheduler().files(), directory_, checkpoint, keep_);
       } catch (...) {
         report_loss(
             Error::blame(fmt::format("checkpoints \"{}\"", path()), std::current_exception()));
@@ -50,7 +50,7 @@ class CheckpointActor final : public Service {
   void load(Reply<LatestCheckpoint>& reply) {
     request(reply, [this] {
       LatestCheckpoint latest;
-      latest.checkpoint = load_from_series(directory_, latest.skipped);
+      latest.checkpoint = load_from_series(scheduler().files(), directory_, latest.skipped);
       if (!latest.checkpoint) return latest;
       const std::shared_ptr<Ledger> ledger = make_ledger();
       for (const auto& [name, tensor] : latest.checkpoint->tensors)
@@ -136,11 +136,11 @@ void CheckpointDirectory::start_load(Reply<LatestCheckpoint>& reply) const {
 }
 
 void CheckpointDirectory::save(Checkpoint checkpoint) const {
-  block<void>(*actor_, [&](auto& reply) { start_save(std::move(checkpoint), reply); });
+  block<void>(*actor_, "save", [&](auto& reply) { start_save(std::move(checkpoint), reply); });
 }
 
 LatestCheckpoint CheckpointDirectory::load_latest() const {
-  return block<LatestCheckpoint>(*actor_, [&](auto& reply) { start_load(reply); });
+  return block<LatestCheckpoint>(*actor_, "load_latest", [&](auto& reply) { start_load(reply); });
 }
 
 }  // namespace troupe

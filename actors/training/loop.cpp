@@ -230,8 +230,8 @@ Task<> TrainingLoop::begin_saving() {
   co_await crew_.settle();
   require_finite_loss();
   co_await finish_saving();
-  // Otherwise a kill could leave a checkpoint ahead of the logs, and a gap in the curves.
-  co_await logs_->async_flush();
+  // Otherwise a power cut could leave a checkpoint ahead of the logs, and a gap in the curves.
+  co_await logs_->async_sync();
   Checkpoint checkpoint{status_.step, {}, options_.metadata};
   checkpoint.tensors = co_await session().variables().async_snapshot(variables_);
   checkpoint.metadata["epoch"] = std::to_string(status_.epoch);

@@ -25,7 +25,9 @@ void Training::start_run(Reply<TrainingStatus>& reply) const {
     const std::shared_ptr<SupervisorActor> team = RuntimeAccess::actor(self.loop_->team());
     auto stopped = [self = std::move(self), reply = std::move(reply), error](auto&&...) mutable {
       const std::shared_ptr<TrainingLoop> loop = Training(std::move(self)).loop_;
-      if (!error && !loop->is_finished()) error = cancelled_error();
+      if (!error) error = cancelled_error();
+      if (loop->is_finished())
+        error = nullptr;  // A worker that crashes as it stops undoes nothing.
       reply.answer(error, error ? TrainingStatus() : loop->status());
     };
     team->stop(make_reply<void>(std::move(stopped)));
@@ -35,7 +37,7 @@ void Training::start_run(Reply<TrainingStatus>& reply) const {
 }
 
 TrainingStatus Training::run() const {
-  return block<TrainingStatus>(*endpoint(), [&](auto& reply) { start_run(reply); });
+  return block<TrainingStatus>(*endpoint(), "run", [&](auto& reply) { start_run(reply); });
 }
 
 void Training::request_stop() const noexcept { loop_->request_stop(); }

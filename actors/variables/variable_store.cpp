@@ -50,11 +50,12 @@ void VariableStore::start_write(const std::vector<Variable>& variables, const Na
 }
 
 Tensor VariableStore::read(const Variable& variable) const {
-  return block<Tensor>(*actor_, [&](auto& reply) { start_read(variable, reply); });
+  return block<Tensor>(*actor_, "read", [&](auto& reply) { start_read(variable, reply); });
 }
 
 NamedTensors VariableStore::snapshot(const std::vector<Variable>& variables) const {
-  return block<NamedTensors>(*actor_, [&](auto& reply) { start_snapshot(variables, reply); });
+  return block<NamedTensors>(*actor_, "snapshot",
+                             [&](auto& reply) { start_snapshot(variables, reply); });
 }
 
 void VariableStore::assign(const Variable& variable, const Tensor& value) const {
@@ -63,11 +64,11 @@ void VariableStore::assign(const Variable& variable, const Tensor& value) const 
 
 void VariableStore::restore(const std::vector<Variable>& variables,
                             const NamedTensors& values) const {
-  block<void>(*actor_, [&](auto& reply) { start_write(variables, &values, reply); });
+  block<void>(*actor_, "restore", [&](auto& reply) { start_write(variables, &values, reply); });
 }
 
 void VariableStore::initialize(const std::vector<Variable>& variables) const {
-  block<void>(*actor_, [&](auto& reply) { start_write(variables, nullptr, reply); });
+  block<void>(*actor_, "initialize", [&](auto& reply) { start_write(variables, nullptr, reply); });
 }
 
 }  // namespace troupe

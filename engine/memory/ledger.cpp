@@ -10,6 +10,7 @@ std::string Origin::text() const { return with_line(what, where); }
 
 Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin)
     : ledger_(std::move(ledger)), type_(type), origin_(std::move(origin)) {
+  if (const Ledger::Guard& guard = ledger_->root_.guard_) guard(ledger_->path_, type);
   const std::int64_t bytes = type.bytes();
   std::unique_lock lock(ledger_->mutex_);
   if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {
@@ -44,6 +45,7 @@ Ledger::Ledger(std::shared_ptr<Ledger> parent, std::string path, std::optional<s
     : parent_(std::move(parent)),
       path_(std::move(path)),
       limit_(limit),
+      root_(parent_ ? parent_->root_ : *this),
       mutex_(parent_ ? parent_->mutex_ : root_mutex_) {
   if (limit.value_or(0) < 0) fail(Errc::invalid_argument, "a memory limit cannot be {}", *limit);
   const std::lock_guard lock(mutex_);

@@ -59,6 +59,11 @@ class Ledger : public std::enable_shared_from_this<Ledger>,
   std::int64_t own_bytes() const;
   std::vector<LiveTensor> tensors() const;
 
+  /// For a root, before its first tensor. `guard` is called for each allocation here or below,
+  /// with the path of its ledger, and may refuse it by throwing.
+  using Guard = std::function<void(const std::string& path, const TensorType& type)>;
+  void set_guard(Guard guard) { guard_ = std::move(guard); }
+
   /// Names the function that frees what the ledger's owner keeps only for reuse.
   void on_trim(std::function<void()> drop_cache);
   /// Calls those of this ledger and of all below it.
@@ -74,6 +79,8 @@ class Ledger : public std::enable_shared_from_this<Ledger>,
   std::shared_ptr<Ledger> parent_;
   std::string path_;
   std::optional<std::int64_t> limit_;
+  Guard guard_;
+  const Ledger& root_;
   std::mutex root_mutex_;
   std::mutex& mutex_;  // The root's, for the whole tree.
   boost::intrusive::list<Ledger> children_;

@@ -3,30 +3,20 @@
 #include <bit>
 #include <protozero/pbf_writer.hpp>
 
-#include "io/files/checks.hpp"
+#include "io/events/format.hpp"
 #include "io/files/file.hpp"
 
 namespace troupe::detail {
 namespace {
 
 using protozero::pbf_writer;
+using namespace event_format;
 
-// Field numbers.
-namespace event {
-constexpr int wall_time = 1, step = 2, file_version = 3, graph_def = 4, summary = 5,
-              session_log = 7;
-}
-namespace value {
-constexpr int tag = 1, simple_value = 2, image = 4, histogram = 5, tensor = 8, metadata = 9;
-}
-
-/// TensorBoard renders text as Markdown. Indented, it is a code block and is shown as it is.
 std::string verbatim(std::string_view text) {
-  std::string block = "    ";
+  std::string block(text_indent);
   for (std::size_t i = 0; i < text.size(); ++i) {
     block += text[i];
-    if (text[i] == '\n' || (text[i] == '\r' && !text.substr(i).starts_with("\r\n")))
-      block += "    ";
+    if (ends_line(text, i)) block += text_indent;
   }
   return block;
 }
@@ -35,7 +25,7 @@ std::string verbatim(std::string_view text) {
 pbf_writer add_value(pbf_writer& summary, const std::string& tag) {
   if (tag.empty() || !is_utf8(tag))
     fail(Errc::invalid_argument, "a tag must be UTF-8, and not empty");
-  pbf_writer writer(summary, 1);
+  pbf_writer writer(summary, summary_value);
   writer.add_string(value::tag, tag);
   return writer;
 }
@@ -57,13 +47,13 @@ void encode(pbf_writer& summary, const ImageEvent& image) {
 }
 
 void encode(pbf_writer& summary, const TextEvent& text) {
-  constexpr int dtype = 1, string_dtype = 7, string_val = 8, plugin_data = 1, plugin_name = 1;
+  constexpr int dtype = 1, string_dtype = 7, plugin_data = 1, plugin_name = 1;
   if (!is_utf8(text.text)) fail(Errc::invalid_argument, "the text is not UTF-8");
   pbf_writer writer = add_value(summary, text.tag);
   {
     pbf_writer tensor(writer, value::tensor);
     tensor.add_enum(dtype, string_dtype);
-    tensor.add_bytes(string_val, verbatim(text.text));
+    tensor.add_bytes(tensor_string, verbatim(text.text));
   }
   pbf_writer metadata(writer, value::metadata);
   pbf_writer(metadata, plugin_data).add_string(plugin_name, "text");
@@ -79,8 +69,7 @@ struct Encoder {
     writer.add_bytes(event::graph_def, encode_graph(graph.graph));
   }
   void operator()(const StartEvent& /*start*/) const {
-    constexpr int status = 1, start = 1;
-    pbf_writer(writer, event::session_log).add_enum(status, start);
+    pbf_writer(writer, event::session_log).add_enum(session_status, session_started);
   }
   void operator()(const auto& tagged) const {
     pbf_writer summary(writer, event::summary);
@@ -93,8 +82,6 @@ void append_number(std::string& records, T number) {
   static_assert(std::endian::native == std::endian::little);
   records.append(reinterpret_cast<const char*>(&number), sizeof number);
 }
-
-std::uint32_t masked_checksum(Bytes bytes) { return std::rotr(crc32c(bytes), 15) + 0xA282EAD8U; }
 
 }  // namespace
 

@@ -6,10 +6,12 @@
 #include <array>
 #include <charconv>
 
+#include "io/events/format.hpp"
+
 namespace troupe::detail {
 namespace {
 
-constexpr std::string_view prefix = "events.out.tfevents.";
+constexpr std::string_view prefix = event_format::file_prefix;
 constexpr std::int64_t counters = 1'000'000;
 
 std::string host_name() {
@@ -49,9 +51,9 @@ std::string name_after(std::string_view last, std::int64_t seconds) {
 }  // namespace
 
 File EventFile::create(WallTime now) {
-  make_directories(directory_);
+  make_directories(files_, directory_);
   std::string last;
-  for (const std::string& name : list_directory(directory_)) {
+  for (const std::string& name : list_directory(files_, directory_)) {
     if (name.starts_with(prefix) &&
         leading_number(std::string_view(name).substr(prefix.size())) > 0) {
       last = std::max(last, name);
@@ -60,15 +62,17 @@ File EventFile::create(WallTime now) {
   while (true) {
     last = name_after(last, std::chrono::system_clock::to_time_t(now));
     path_ = directory_ / last;
-    if (std::optional<File> file = File::create_new(path_)) {
+    if (std::optional<File> file = File::create_new(files_, path_)) {
       std::string version;
       append_record(version, VersionEvent{}, 0, now);
       try {
         file->write(bytes_of(version));
       } catch (...) {
-        remove_file(path_);  // A full disk would otherwise gain an empty file at every attempt.
+        remove_file(files_,
+                    path_);  // A full disk would otherwise gain an empty file at every attempt.
         throw;
       }
+      has_unsynced_name_ = true;
       return std::move(*file);
     }
   }
@@ -76,7 +80,8 @@ File EventFile::create(WallTime now) {
 
 void EventFile::append(Bytes& records, WallTime now) {
   try {
-    File file = path_.empty() ? create(now) : File::open_to_append(path_);
+    File file = path_.empty() ? create(now) : File::open_to_append(files_, path_);
+    if (unsynced_.empty() || unsynced_.back() != path_) unsynced_.push_back(path_);
     const Bytes all = records;
     file.write_from(records);
     records = all;  // A failure that shows only at the close could have lost any of them.
@@ -85,6 +90,17 @@ void EventFile::append(Bytes& records, WallTime now) {
   } catch (...) {
     path_.clear();
     throw;
+  }
+}
+
+void EventFile::sync() {
+  while (!unsynced_.empty()) {
+    // A failure is reported once: the system would not try those bytes again either.
+    const Path file = std::move(unsynced_.back());
+    unsynced_.pop_back();
+    File::open_to_append(files_, file).sync();
+    if (has_unsynced_name_) sync_directories_above(files_, file);
+    has_unsynced_name_ = false;
   }
 }
 

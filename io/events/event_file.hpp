@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <vector>
 
 #include "io/events/event.hpp"
 #include "io/files/file.hpp"
@@ -10,18 +10,23 @@ namespace troupe::detail {
 /// The live event file of one run. It holds no descriptor between calls, so any number can exist.
 class EventFile {
  public:
-  explicit EventFile(Path directory) : directory_(std::move(directory)) {}
+  EventFile(FileSystem& files, Path directory) : files_(files), directory_(std::move(directory)) {}
 
   /// Creates the directory and the file when first called. A failed write may leave half a
   /// record, after which readers see nothing more, so the next call starts a new file.
   /// After a failure, `records` is the end that may not have been written.
   void append(Bytes& records, WallTime now);
+  /// Makes all that was appended outlast a power cut.
+  void sync();
 
  private:
   File create(WallTime now);
 
+  FileSystem& files_;
   Path directory_;
   Path path_;
+  std::vector<Path> unsynced_;  // The live file is last, if it is among them.
+  bool has_unsynced_name_ = false;
 };
 
 }  // namespace troupe::detail

@@ -6,6 +6,7 @@
 
 #include "engine/tensor/fail.hpp"
 #include "io/events/event.hpp"
+#include "io/events/format.hpp"
 #include "kernels/cpu/convert.hpp"
 
 namespace troupe::detail {
@@ -51,13 +52,13 @@ std::string encode_image(const Tensor& pixels) {
          static_cast<const char*>(image.message));
   }
 
-  constexpr int height = 1, width = 2, colorspace = 3, encoded_image = 4;
+  constexpr int height = 1, width = 2, colorspace = 3;
   std::string message;
   protozero::pbf_writer writer(message);
   writer.add_int64(height, shape[0]);
   writer.add_int64(width, shape[1]);
   writer.add_int64(colorspace, channels);
-  writer.add_bytes(encoded_image, png.data(), size);
+  writer.add_bytes(event_format::image_bytes, png.data(), size);
   return message;
 }
 

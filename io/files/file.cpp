@@ -1,8 +1,6 @@
 #include "io/files/file.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
@@ -10,55 +8,51 @@
 namespace troupe::detail {
 namespace {
 
-constexpr mode_t permissions = 0666;  // Less the umask.
-
-[[noreturn]] void refused(std::string_view action, const Path& path, int error = errno) {
-  fail(error == ENOENT ? Errc::not_found : Errc::io, "cannot {} {}: {}", action, path.string(),
-       std::generic_category().message(error));
+/// `result`, unless it is a failure other than the `tolerated` one.
+template <class T>
+T checked(T result, std::string_view action, const Path& path, int tolerated = 0) {
+  if (result >= 0 || result == -tolerated) return result;
+  fail(result == -ENOENT ? Errc::not_found : Errc::io, "cannot {} {}: {}", action, path.string(),
+       std::generic_category().message(static_cast<int>(-result)));
 }
+
+Path directory_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 }  // namespace
 
-File File::open(const Path& path, int flags, std::string_view action) {
-  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, permissions);
-  if (descriptor < 0) refused(action, path);
-  return {descriptor, path};
+File File::open(FileSystem& files, const Path& path, int flags, std::string_view action) {
+  return {files, checked(files.open(path, flags), action, path), path};
 }
 
-File File::open_to_read(const Path& path) {
-  File file = open(path, O_RDONLY | O_NONBLOCK, "open");  // Opening a pipe would wait otherwise.
-  struct stat status{};
-  if (::fstat(file.descriptor_, &status) != 0) refused("inspect", path);
-  if (!S_ISREG(status.st_mode))
+File File::open_to_read(FileSystem& files, const Path& path) {
+  File file = open(files, path, O_RDONLY | O_NONBLOCK, "open");  // A pipe would wait otherwise.
+  if (checked(files.size(file.descriptor_), "inspect", path, EINVAL) < 0)
     fail(Errc::io, "cannot read {}: it is not a regular file", path.string());
   return file;
 }
 
-File File::open_to_append(const Path& path) { return open(path, O_WRONLY | O_APPEND, "append to"); }
+File File::open_to_append(FileSystem& files, const Path& path) {
+  return open(files, path, O_WRONLY | O_APPEND, "append to");
+}
 
-std::optional<File> File::create_new(const Path& path) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
-  if (descriptor >= 0) return File(descriptor, path);
-  if (errno != EEXIST) refused("create", path);
-  return std::nullopt;
+std::optional<File> File::create_new(FileSystem& files, const Path& path) {
+  const int descriptor =
+      checked(files.open(path, O_WRONLY | O_CREAT | O_EXCL), "create", path, EEXIST);
+  return descriptor < 0 ? std::nullopt : std::optional(File(files, descriptor, path));
 }
 
 File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+  if (descriptor_ >= 0) files_.close(descriptor_);
 }
 
-std::int64_t File::size() const {
-  struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) refused("inspect", path_);
-  return status.st_size;
-}
+std::int64_t File::size() const { return checked(files_.size(descriptor_), "inspect", path_); }
 
 std::size_t File::read(std::span<std::byte> buffer) {
   std::size_t done = 0;
   while (done < buffer.size()) {
-    const ssize_t count = ::read(descriptor_, buffer.data() + done, buffer.size() - done);
+    const std::int64_t count =
+        checked(files_.read(descriptor_, buffer.subspan(done)), "read", path_, EINTR);
     if (count == 0) break;
-    if (count < 0 && errno != EINTR) refused("read", path_);
     if (count > 0) done += count;
   }
   return done;
@@ -66,55 +60,62 @@ std::size_t File::read(std::span<std::byte> buffer) {
 
 void File::write_from(Bytes& rest) {
   while (!rest.empty()) {
-    const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
-    if (count < 0 && errno != EINTR) refused("write", path_);
+    const std::int64_t count = checked(files_.write(descriptor_, rest), "write", path_, EINTR);
     if (count > 0) rest = rest.subspan(count);
   }
 }
 
 void File::sync() {
-  // EINVAL: the file system has no such operation, as some have none for directories.
-  if (::fsync(descriptor_) != 0 && errno != EINVAL) refused("sync", path_);
+  // The file system has no such operation, as some have none for directories, or is read-only.
+  if (const int result = files_.sync(descriptor_); result != -EROFS)
+    checked(result, "sync", path_, EINVAL);
 }
 
-void File::close() {
-  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) refused("write", path_);
+void File::close() { checked(files_.close(std::exchange(descriptor_, -1)), "write", path_, EINTR); }
+
+std::string read_whole_file(FileSystem& files, const Path& path) {
+  File file = File::open_to_read(files, path);
+  std::string contents(file.size(), '\0');
+  contents.resize(file.read(std::as_writable_bytes(std::span(contents))));
+  return contents;
 }
 
-void replace_file(const Path& path, std::span<const Bytes> parts) {
+void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts) {
   const Path partial = path.string() + std::string(partial_suffix);
-  File file = File::open(partial, O_WRONLY | O_CREAT | O_TRUNC, "create");
+  File file = File::open(files, partial, O_WRONLY | O_CREAT | O_TRUNC, "create");
   try {
     for (const Bytes part : parts) file.write(part);
     file.sync();
     file.close();
-    if (::rename(partial.c_str(), path.c_str()) != 0) refused("replace", path);
+    checked(files.rename(partial, path), "replace", path);
   } catch (...) {
-    ::unlink(partial.c_str());
+    files.unlink(partial);
     throw;
   }
-  File::open(path.has_parent_path() ? path.parent_path() : ".", O_RDONLY | O_DIRECTORY, "open")
-      .sync();
+  File::open(files, directory_of(path), O_RDONLY | O_DIRECTORY, "open").sync();
 }
 
-void remove_file(const Path& path) {
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) refused("remove", path);
-}
-
-void make_directories(const Path& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) refused("create the directory", path, error.value());
-}
-
-std::vector<std::string> list_directory(const Path& directory) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.push_back(entry->path().filename());
+void sync_directories_above(FileSystem& files, const Path& path) {
+  for (Path below = path; below.has_relative_path(); below = below.parent_path()) {
+    const Path above = directory_of(below);
+    // One that may not be read was made by somebody else.
+    const int descriptor =
+        checked(files.open(above, O_RDONLY | O_DIRECTORY), "open", above, EACCES);
+    if (descriptor >= 0) File(files, descriptor, above).sync();
   }
-  if (error && error.value() != ENOENT) refused("list", directory, error.value());
+}
+
+void remove_file(FileSystem& files, const Path& path) {
+  checked(files.unlink(path), "remove", path, ENOENT);
+}
+
+void make_directories(FileSystem& files, const Path& path) {
+  checked(files.make_directories(path), "create the directory", path);
+}
+
+std::vector<std::string> list_directory(FileSystem& files, const Path& directory) {
+  std::vector<std::string> names;
+  checked(files.list(directory, names), "list", directory, ENOENT);
   return names;
 }
 

@@ -11,25 +11,25 @@
 #include <vector>
 
 #include "engine/tensor/fail.hpp"
+#include "io/files/file_system.hpp"
 
 // All of troupe's file access. Failures are errors that name the path and the system's reason.
 namespace troupe::detail {
-
-using Path = std::filesystem::path;
-using Bytes = std::span<const std::byte>;
 
 inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
 class File {
  public:
   /// It must be a regular file, so that reading it ends.
-  static File open_to_read(const Path& path);
-  static File open_to_append(const Path& path);
+  static File open_to_read(FileSystem& files, const Path& path);
+  static File open_to_append(FileSystem& files, const Path& path);
   /// Nothing, if the path exists.
-  static std::optional<File> create_new(const Path& path);
+  static std::optional<File> create_new(FileSystem& files, const Path& path);
 
   File(File&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+      : files_(other.files_),
+        descriptor_(std::exchange(other.descriptor_, -1)),
+        path_(std::move(other.path_)) {}
   File& operator=(File&&) = delete;
   ~File();
 
@@ -44,23 +44,29 @@ class File {
   void close();
 
  private:
-  friend void replace_file(const Path& path, std::span<const Bytes> parts);
-  File(int descriptor, Path path) : descriptor_(descriptor), path_(std::move(path)) {}
-  static File open(const Path& path, int flags, std::string_view action);
+  friend void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts);
+  friend void sync_directories_above(FileSystem& files, const Path& path);
+  File(FileSystem& files, int descriptor, Path path)
+      : files_(files), descriptor_(descriptor), path_(std::move(path)) {}
+  static File open(FileSystem& files, const Path& path, int flags, std::string_view action);
 
+  FileSystem& files_;
   int descriptor_;
   Path path_;
 };
 
+std::string read_whole_file(FileSystem& files, const Path& path);
 /// Writes `parts` to the disk, and only then gives them the name `path`.
-void replace_file(const Path& path, std::span<const Bytes> parts);
+void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts);
 /// What `replace_file` adds to a name while it writes.
 inline constexpr std::string_view partial_suffix = ".partial";
 
-void remove_file(const Path& path);
-void make_directories(const Path& path);
+/// Makes the name `path` outlast a power cut, which takes a sync of each directory on its way.
+void sync_directories_above(FileSystem& files, const Path& path);
+void remove_file(FileSystem& files, const Path& path);
+void make_directories(FileSystem& files, const Path& path);
 /// The names in `directory`, in no order. None, if it does not exist.
-std::vector<std::string> list_directory(const Path& directory);
+std::vector<std::string> list_directory(FileSystem& files, const Path& directory);
 
 template <class... Args>
 [[noreturn]] void bad_file(const Path& path, fmt::format_string<const Args&...> format,

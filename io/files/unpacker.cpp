@@ -21,7 +21,7 @@ struct Unpacker::Gzip {
 
 Unpacker::Unpacker(const Path& path)
     : path_(path),
-      file_(File::open_to_read(path)),
+      file_(File::open_to_read(real_files(), path)),
       chunk_(std::size_t{1} << 17U),
       size_bound_(file_.size()) {
   refill();

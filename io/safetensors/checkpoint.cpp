@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "io/files/checks.hpp"
+#include "io/safetensors/checkpoint_series.hpp"
 #include "io/safetensors/safetensors.hpp"
 
 // docs/files.md describes the format.
@@ -52,7 +53,7 @@ std::int64_t number(const Path& path, const Metadata& metadata, const char* key)
 
 }  // namespace
 
-void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
+void detail::write_checkpoint(FileSystem& files, const Path& path, const Checkpoint& checkpoint) {
   if (checkpoint.step < 0)
     fail(Errc::invalid_argument, "a checkpoint's step cannot be {}", checkpoint.step);
   for (const auto& [key, value] : checkpoint.metadata) {
@@ -65,11 +66,11 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
   for (const auto& [name, tensor] : file.tensors)
     file.metadata[checksum_key(name)] = checksum(tensor);
   file.metadata[header_checksum_key] = header_checksum(file);
-  write_safetensors(path, file);
+  write_safetensors(files, path, file);
 }
 
-Checkpoint read_checkpoint(const std::filesystem::path& path) {
-  Safetensors file = read_safetensors(path);
+Checkpoint detail::read_checkpoint(FileSystem& files, const Path& path) {
+  Safetensors file = read_safetensors(files, path);
   const std::int64_t version = number(path, file.metadata, version_key);
   // Every format has this checksum, so a damaged version is not taken for a later one.
   if (const std::string expected = header_checksum(file);
@@ -91,6 +92,14 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
   std::erase_if(file.metadata,
                 [](const auto& entry) { return entry.first.starts_with(reserved_prefix); });
   return {step, std::move(file.tensors), std::move(file.metadata)};
+}
+
+void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
+  detail::write_checkpoint(real_files(), path, checkpoint);
+}
+
+Checkpoint read_checkpoint(const std::filesystem::path& path) {
+  return detail::read_checkpoint(real_files(), path);
 }
 
 }  // namespace troupe

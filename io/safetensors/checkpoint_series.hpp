@@ -10,12 +10,17 @@
 // A directory of checkpoints, named `step-N.safetensors`.
 namespace troupe::detail {
 
+void write_checkpoint(FileSystem& files, const Path& path, const Checkpoint& checkpoint);
+Checkpoint read_checkpoint(FileSystem& files, const Path& path);
+
 /// Writes `checkpoint`, and then removes all but the newest `keep` up to it. Files of later steps
 /// are left alone: they may be damaged, and so must not count as kept.
-void save_to_series(const Path& directory, const Checkpoint& checkpoint, int keep);
+void save_to_series(FileSystem& files, const Path& directory, const Checkpoint& checkpoint,
+                    int keep);
 
 /// The newest checkpoint that is not damaged, with the errors of newer ones added to `skipped`.
 /// Throws if there are some and all are damaged.
-std::optional<Checkpoint> load_from_series(const Path& directory, std::vector<Error>& skipped);
+std::optional<Checkpoint> load_from_series(FileSystem& files, const Path& directory,
+                                           std::vector<Error>& skipped);
 
 }  // namespace troupe::detail

@@ -78,8 +78,8 @@ std::vector<Entry> parse_header(const Path& path, const std::string& text, Metad
 
 }  // namespace
 
-Safetensors read_safetensors(const Path& path) {
-  File file = File::open_to_read(path);
+Safetensors read_safetensors(FileSystem& files, const Path& path) {
+  File file = File::open_to_read(files, path);
   const auto read_all = [&](void* data, std::size_t count) {
     if (file.read({static_cast<std::byte*>(data), count}) < count)
       bad_file(path, "it is cut short");
@@ -117,7 +117,7 @@ Safetensors read_safetensors(const Path& path) {
   return contents;
 }
 
-void write_safetensors(const Path& path, const Safetensors& contents) {
+void write_safetensors(FileSystem& files, const Path& path, const Safetensors& contents) {
   json header = json::object();
   if (!contents.metadata.empty()) header[metadata_key] = contents.metadata;
   std::vector<Bytes> parts(2);
@@ -147,7 +147,7 @@ void write_safetensors(const Path& path, const Safetensors& contents) {
     fail(Errc::invalid_argument, "{}: the header is over 100 MB", path.string());
   parts[0] = std::as_bytes(std::span(&header_bytes, 1));
   parts[1] = bytes_of(text);
-  replace_file(path, parts);
+  replace_file(files, path, parts);
 }
 
 }  // namespace troupe::detail

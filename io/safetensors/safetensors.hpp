@@ -12,8 +12,8 @@ struct Safetensors {
 };
 
 /// Takes troupe's element types, and a header of up to 100 MB as the format's own reader does.
-Safetensors read_safetensors(const Path& path);
+Safetensors read_safetensors(FileSystem& files, const Path& path);
 /// Atomically.
-void write_safetensors(const Path& path, const Safetensors& contents);
+void write_safetensors(FileSystem& files, const Path& path, const Safetensors& contents);
 
 }  // namespace troupe::detail

@@ -43,7 +43,7 @@ void write_trace(const Path& path, const std::vector<Span>& spans, std::int64_t 
     fmt::format_to(out, R"("args":{{"actor":{}}}}})", json_string(span.actor));
   }
   text += "]}\n";
-  replace_file(path, std::array{bytes_of(text)});
+  replace_file(real_files(), path, std::array{bytes_of(text)});
 }
 
 }  // namespace troupe::detail

@@ -9,13 +9,12 @@ namespace {
 
 using testing::ElementsAre;
 
-class Arrays : public InVirtualTime {
- protected:
+struct Arrays : OnStage {
   MemoryScope memory = runtime.memory();
   Array x = memory.array(tensor({1.F, 2.F, 3.F}));
 };
 
-TEST_F(Arrays, AnOpChecksAtTheCallAndComputesLater) {
+STAGE_TEST(Arrays, AnOpChecksAtTheCallAndComputesLater) {
   int runs = 0;
   const Array y = tap(x * 2, [&] { ++runs; });
   EXPECT_EQ(y.shape(), Shape{3});
@@ -26,7 +25,7 @@ TEST_F(Arrays, AnOpChecksAtTheCallAndComputesLater) {
   EXPECT_EQ(runs, 1);
 }
 
-TEST_F(Arrays, AnErrorTravelsWithTheValueAndSpoilsNoOther) {
+STAGE_TEST(Arrays, AnErrorTravelsWithTheValueAndSpoilsNoOther) {
   const Array broken = gather(x, memory.array(tensor({7})), 0);
   const Array later = exp(broken + x);
   const std::exception_ptr error = thrown_by([&] { later.read(); });
@@ -35,7 +34,7 @@ TEST_F(Arrays, AnErrorTravelsWithTheValueAndSpoilsNoOther) {
   EXPECT_EQ(Array(sum(x)).read().item<float>(), 6);
 }
 
-TEST_F(Arrays, DoNotMixWithGraphsOrOtherRuntimes) {
+STAGE_TEST(Arrays, DoNotMixWithGraphsOrOtherRuntimes) {
   const Value symbolic = Graph().constant(scalar(1.F));
   EXPECT_FAILS(Errc::invalid_argument, "graph", x + symbolic);
   EXPECT_FAILS(Errc::invalid_argument, "not an array", Array(symbolic));
@@ -44,7 +43,7 @@ TEST_F(Arrays, DoNotMixWithGraphsOrOtherRuntimes) {
   EXPECT_FAILS(Errc::invalid_argument, "", x + other.memory().array(scalar(1.F)));
 }
 
-TEST_F(Arrays, HaveGradientsOfAnyOrderOnATape) {
+STAGE_TEST(Arrays, HaveGradientsOfAnyOrderOnATape) {
   const Tape tape;
   const Array w = tape.watch(x);
   const Array slope = gradients(sum(w * w * w * x), std::vector{w})[0];
@@ -52,7 +51,7 @@ TEST_F(Arrays, HaveGradientsOfAnyOrderOnATape) {
   EXPECT_THAT(as_doubles(Array(gradients(sum(slope), {w})[0]).read()), ElementsAre(6, 24, 54));
 }
 
-TEST_F(Arrays, AGradientWithNoTapeIsAnErrorAndNotZero) {
+STAGE_TEST(Arrays, AGradientWithNoTapeIsAnErrorAndNotZero) {
   EXPECT_FAILS(Errc::no_gradient, "Tape", gradients(sum(x * x), {x}));
   const Tape tape;
   const Array w = tape.watch(x);
@@ -60,7 +59,7 @@ TEST_F(Arrays, AGradientWithNoTapeIsAnErrorAndNotZero) {
   EXPECT_FAILS(Errc::invalid_argument, "different tapes", w + Tape().watch(x));
 }
 
-TEST_F(Arrays, KeepNoHistoryOnceTheirTapeHasGone) {
+LONG_STAGE_TEST(Arrays, KeepNoHistoryOnceTheirTapeHasGone) {
   for (int step = 0; step < 100; ++step) {
     const Tape tape;
     const Array w = tape.watch(x);
@@ -71,20 +70,20 @@ TEST_F(Arrays, KeepNoHistoryOnceTheirTapeHasGone) {
   EXPECT_FLOAT_EQ(x.read().values<float>()[0], std::ldexp(1.F, -100));
 }
 
-TEST_F(Arrays, AnAsynchronousOpIsAwaitedAndIsStoppedWithTheRuntime) {
+STAGE_TEST(Arrays, AnAsynchronousOpIsAwaitedAndIsStoppedWithTheRuntime) {
   std::vector<AsyncResult> answers;
   const Kernel held{.start = [&](auto, AsyncResult answer) { answers.push_back(answer); }};
-  std::vector<Call<Tensor>> reads(3);
-  for (auto& read : reads) Array(-probe(x, held)).async_read(read.token());
-  host->run_until_idle();
+  const auto reads =
+      several(3, [&](int) { return Array(-probe(x, held)).async_read(stage.capture()); });
+  stage.run_until_idle();
   answers.at(0).set_value(tensor({4.F, 5.F, 6.F}));
   reads[1].cancel();
-  host->run_until_idle();
-  EXPECT_THAT(as_doubles(reads[0].value()), ElementsAre(-4, -5, -6));
+  stage.run_until_idle();
+  EXPECT_THAT(as_doubles(reads[0].get()), ElementsAre(-4, -5, -6));
   EXPECT_TRUE(is_error(reads[1].error(), Errc::cancelled));
   EXPECT_FALSE(reads[2].is_done());
 
-  destroy_runtime();
+  stage.stop_runtime();
   EXPECT_TRUE(answers.at(2).stop_token().stop_requested());
   EXPECT_TRUE(is_error(reads[2].error(), Errc::cancelled));
   EXPECT_FAILS(Errc::cancelled, "", memory.array(scalar(1.F)));

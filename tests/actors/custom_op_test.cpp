@@ -24,19 +24,18 @@ struct Cube final : Op {
 
 Value cube(const Arg& x) { return apply_op(std::make_shared<Cube>(), {x}); }
 
-class CustomOps : public InVirtualTime {
- protected:
+struct CustomOps : OnStage {
   Value answered_by(std::function<void(AsyncResult)> answer) const {
     return probe(
         x, {.start = [answer](const std::vector<Tensor>&, AsyncResult result) { answer(result); }});
   }
 
-  Graph graph;
+  Graph graph = Graph();
   Value x = graph.scope("mine").constant(tensor({1.F, 2.F}));
   Session session{runtime, graph};
 };
 
-TEST_F(CustomOps, HaveGradientsOfAnyOrder) {
+STAGE_TEST(CustomOps, HaveGradientsOfAnyOrder) {
   const Value first = gradients(sum(cube(x)), {x})[0];
   const std::vector<Tensor> results =
       session.run({}, {cube(x), first, gradients(sum(first), {x})[0]});
@@ -45,13 +44,13 @@ TEST_F(CustomOps, HaveGradientsOfAnyOrder) {
   EXPECT_TRUE(is_same(results[2], tensor({6.F, 12.F})));
 }
 
-TEST_F(CustomOps, AreNamedInTheirErrors) {
+STAGE_TEST(CustomOps, AreNamedInTheirErrors) {
   EXPECT_FAILS(Errc::shape_mismatch, "cube \"mine/cube\" (custom_op_test.cpp", cube(sum(x)));
   EXPECT_FAILS(Errc::type_mismatch, "cube \"mine/cube_", session.run({}, cube(cast(x, f64))));
   EXPECT_FAILS(Errc::invalid_argument, "compute or start", session.run({}, probe(x, {})));
 }
 
-TEST_F(CustomOps, KeepWhatTheyThrewAsTheCause) {
+STAGE_TEST(CustomOps, KeepWhatTheyThrewAsTheCause) {
   try {
     session.run({}, tap(x, [] { throw std::out_of_range("no such row"); }));
     FAIL();
@@ -63,16 +62,16 @@ TEST_F(CustomOps, KeepWhatTheyThrewAsTheCause) {
   }
 }
 
-TEST_F(CustomOps, CanWaitWithoutAThread) {
+STAGE_TEST(CustomOps, CanWaitWithoutAThread) {
   const Value slow = answered_by([&](AsyncResult result) {
     runtime.async_sleep(
         1h, [result](std::exception_ptr /*error*/) { result.set_value(tensor({5.F, 6.F})); });
   });
   EXPECT_TRUE(is_same(session.run({}, slow + x), tensor({6.F, 8.F})));
-  EXPECT_EQ(host->elapsed(), 1h);
+  EXPECT_EQ(stage.elapsed(), 1h);
 }
 
-TEST_F(CustomOps, FailTheRunHoweverTheyFailToAnswer) {
+STAGE_TEST(CustomOps, FailTheRunHoweverTheyFailToAnswer) {
   const auto run = [&](std::function<void(AsyncResult)> answer) {
     session.run({}, answered_by(answer));
   };
@@ -85,7 +84,7 @@ TEST_F(CustomOps, FailTheRunHoweverTheyFailToAnswer) {
                run([](auto result) { result.set_value(scalar(1.F)); }));
 }
 
-TEST_F(CustomOps, TheFirstErrorStopsTheRestOfTheRun) {
+STAGE_TEST(CustomOps, TheFirstErrorStopsTheRestOfTheRun) {
   std::optional<AsyncResult> pending;
   bool went_on = false;
   const Value waiting =
@@ -96,7 +95,7 @@ TEST_F(CustomOps, TheFirstErrorStopsTheRestOfTheRun) {
   EXPECT_FAILS(Errc::invalid_argument, failing.name(), session.run({}, waiting + failing));
   EXPECT_TRUE(pending->stop_token().stop_requested());
   pending->set_value(tensor({1.F, 2.F}));
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_FALSE(went_on);
 }
 

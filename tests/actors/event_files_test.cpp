@@ -12,15 +12,14 @@ namespace {
 using Kind = Logged::Kind;
 using testing::ElementsAre;
 
-class EventFiles : public InVirtualTime {
- protected:
+struct EventFiles : OnStage {
   std::int64_t buffered_bytes() const { return runtime.snapshot().find("writer")->bytes; }
 
   Scratch scratch;
   SummaryWriter logs{runtime, scratch.path()};
 };
 
-TEST_F(EventFiles, NumbersThatAreNotFiniteAreCountedAndTheRunGoesOn) {
+STAGE_TEST(EventFiles, NumbersThatAreNotFiniteAreCountedAndTheRunGoesOn) {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN();
   constexpr float infinity = std::numeric_limits<float>::infinity();
   logs.histogram("h", tensor({1.F, 2.F, nan, infinity, -infinity}), 0);
@@ -40,13 +39,14 @@ TEST_F(EventFiles, NumbersThatAreNotFiniteAreCountedAndTheRunGoesOn) {
   EXPECT_TRUE(std::isnan(read_series(scratch.path(), "s").at(0).second));
 }
 
-TEST_F(EventFiles, WritersAtOneInstantWithOneProcessIdNeverCollide) {
+LONG_STAGE_TEST(EventFiles, WritersAtOneInstantWithOneProcessIdNeverCollide) {
   for (const int first : {0, 12}) {
     const auto write_twelve = [&] {
       pretend_process_id(1);
-      for (int step = first; step < first + 12; ++step)
+      for (int step = first; step < first + 12; ++step) {
         SummaryWriter(runtime, scratch.path()).scalar("n", step, step);
-      host->run_until_idle();
+        stage.run_until_idle();
+      }
     };
     ASSERT_EQ(in_child_process(write_twelve), 0);
   }
@@ -58,7 +58,7 @@ TEST_F(EventFiles, WritersAtOneInstantWithOneProcessIdNeverCollide) {
                              testing::Each(testing::ContainsRegex("1700000000\\..*\\.1\\.0000"))));
 }
 
-TEST_F(EventFiles, AFullDiskLosesOnlyWhatItRefusedAndSaysSo) {
+LONG_STAGE_TEST(EventFiles, AFullDiskLosesOnlyWhatItRefusedAndSaysSo) {
   logs.scalar("n", 1, 1);
   logs.flush();
   const std::filesystem::path first = scratch / names_in(scratch.path()).at(0);
@@ -76,7 +76,7 @@ TEST_F(EventFiles, AFullDiskLosesOnlyWhatItRefusedAndSaysSo) {
     });
     for (int step = 3; step <= 20'000; ++step) {
       logs.scalar("n", step, step);
-      if (step == 100) host->advance(1s);
+      if (step == 100) stage.advance(1s);
     }
     EXPECT_LT(buffered_bytes(), 300'000);
     EXPECT_FAILS(Errc::io, "lost 19951 events: cannot write", logs.flush());
@@ -95,15 +95,15 @@ TEST_F(EventFiles, AFullDiskLosesOnlyWhatItRefusedAndSaysSo) {
   EXPECT_EQ(logged.back().step, 20'001);
 }
 
-TEST_F(EventFiles, ASlowDiskPushesBackAndLosesNothing) {
-  host->disk_delay = 1min;
+LONG_STAGE_TEST(EventFiles, ASlowDiskPushesBackAndLosesNothing) {
+  stage.faults().delay("(disk)", 1min);
   const std::string megabyte(1 << 20, 'x');
   const Supervisor team(runtime);
   int logged = 0;
   team.start("w", [&](Worker /*self*/) -> Task<> {
     for (; logged < 12; ++logged) co_await logs.async_text("t", megabyte, logged);
   });
-  host->advance(30s);
+  stage.advance(30s);
   EXPECT_EQ(logged, 5);
   EXPECT_LT(buffered_bytes(), 6 << 20);
   EXPECT_THAT(runtime.snapshot().find("team/w")->waiting_for, ElementsAre("log on \"writer\""));
@@ -112,16 +112,16 @@ TEST_F(EventFiles, ASlowDiskPushesBackAndLosesNothing) {
   EXPECT_EQ(of_kind(read_run(scratch.path()), Kind::text).size(), 12);
 }
 
-TEST_F(EventFiles, AStopOutwaitsASlowDiskAndSaysWhy) {
-  host->disk_delay = 1min;
+STAGE_TEST(EventFiles, AStopOutwaitsASlowDiskAndSaysWhy) {
+  stage.faults().delay("(disk)", 1min);
   logs.scalar("n", 1, 1);
-  destroy_runtime();
+  stage.stop_runtime();
   EXPECT_EQ(read_series(scratch.path(), "n"), (Series{{1, 1}}));
   EXPECT_THAT(events.lines, ElementsAre("overdue writer"));
   EXPECT_TRUE(is_error(events.errors.at(0), Errc::deadline_exceeded, "waiting for the disk"));
 }
 
-TEST_F(EventFiles, TagsAreKeptByteForByteOrRefused) {
+STAGE_TEST(EventFiles, TagsAreKeptByteForByteOrRefused) {
   const std::vector<std::string> tags{"a b", "a_b", "loss (mean) %", "w:0", "損失/train"};
   for (int i = 0; i < 5; ++i) {
     logs.scalar(tags[i], i, 0);

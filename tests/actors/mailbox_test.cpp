@@ -30,45 +30,45 @@ Task<> count(Worker self, Inbox<Message> inbox) {
   }
 }
 
-class Mailboxes : public InVirtualTime {
- protected:
+struct Mailboxes : OnStage {
   Supervisor team{runtime, {.max_restarts = 1}};
   Address<Message> counter = team.start<Message>("counter", count, {.mailbox_capacity = 2});
 };
 
-TEST_F(Mailboxes, AFullOneMakesSendersWaitTheirTurn) {
+STAGE_TEST(Mailboxes, AFullOneMakesSendersWaitTheirTurn) {
   counter.send(Nap{});
-  std::vector<Call<>> sends(5);
-  for (int i = 0; i < 5; ++i) counter.async_send(add(1 << i), sends[i].token());
+  const auto sends =
+      several(5, [&](int i) { return counter.async_send(add(1 << i), stage.capture()); });
   sends[3].cancel();
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_TRUE(sends[1].succeeded());
   EXPECT_FALSE(sends[2].is_done());
   EXPECT_EQ(runtime.snapshot().find("team/counter")->mailbox, 2);
 
   EXPECT_EQ(counter.ask(Total{}, 1h), 1 + 2 + 4 + 16);
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(sends[3].error(), Errc::cancelled));
   EXPECT_TRUE(sends[4].succeeded());
 }
 
-TEST_F(Mailboxes, AnAskPastItsDeadlineIsTakenBack) {
+STAGE_TEST(Mailboxes, AnAskPastItsDeadlineIsTakenBack) {
   counter.send(Nap{});
   EXPECT_FAILS(Errc::deadline_exceeded, "\"team/counter\"", counter.ask(Crash{}, 10ms));
-  EXPECT_EQ(host->elapsed(), 10ms);
+  EXPECT_EQ(stage.elapsed(), 10ms);
   EXPECT_EQ(counter.ask(Total{}, 1h), 0);
   EXPECT_EQ(team.restarts(), 0);
 }
 
-TEST_F(Mailboxes, ACrashFailsItsOwnAskAtOnceAndLaterMessagesOutlastIt) {
-  Call<> crash;
+STAGE_TEST(Mailboxes, ACrashFailsItsOwnAskAtOnceAndLaterMessagesOutlastIt) {
   counter.send(add(1));
-  counter.async_ask(Crash{}, 1h, crash.token());
+  const Outcome crash = counter.async_ask(Crash{}, 1h, stage.capture());
   counter.send(add(5));
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(crash.error(), Errc::cancelled, "without answering"));
   EXPECT_EQ(counter.ask(Total{}, 1h), 5);
 }
 
-TEST_F(Mailboxes, CallersLearnWhyAWorkerHasEndedForGood) {
+STAGE_TEST(Mailboxes, CallersLearnWhyAWorkerHasEndedForGood) {
   counter.send(Crash{});
   counter.send(Crash{});
   EXPECT_FAILS(Errc::failed, "worker \"team/counter\": as asked", counter.ask(Total{}, 1h));
@@ -77,11 +77,12 @@ TEST_F(Mailboxes, CallersLearnWhyAWorkerHasEndedForGood) {
   const auto finished = other.start<int>("finished", [](auto, auto) -> Task<> { co_return; });
   const auto stopped = other.start<Message>("stopped", count);
   other.remove("stopped");
+  stage.run_until_idle();
   EXPECT_FAILS(Errc::closed, "\"other/finished\" has ended", finished.send(1));
   EXPECT_FAILS(Errc::cancelled, "\"other/stopped\" has ended", stopped.send(Nap{}));
 }
 
-TEST_F(Mailboxes, AnAnswerCanComeLaterAndTheFirstCounts) {
+STAGE_TEST(Mailboxes, AnAnswerCanComeLaterAndTheFirstCounts) {
   std::vector<Answer<int>> kept;
   const auto keeper = team.start<Total>("keeper", [&](Worker, Inbox<Total> inbox) -> Task<> {
     while (true) {
@@ -89,14 +90,13 @@ TEST_F(Mailboxes, AnAnswerCanComeLaterAndTheFirstCounts) {
       kept.push_back(asked.answer);
     }
   });
-  std::vector<Call<int>> asks(2);
-  for (auto& ask : asks) keeper.async_ask(Total{}, 1h, ask.token());
-  host->run_until_idle();
+  const auto asks = several(2, [&](int) { return keeper.async_ask(Total{}, 1h, stage.capture()); });
+  stage.run_until_idle();
   kept.at(1).set_value(7);
   kept.at(1).set_value(8);
   kept.at(0).set_error(std::make_exception_ptr(Error(Errc::not_found, "no total")));
-  host->advance(2h);
-  EXPECT_EQ(asks[1].value(), 7);
+  stage.advance(2h);
+  EXPECT_EQ(asks[1].get(), 7);
   EXPECT_TRUE(is_error(asks[0].error(), Errc::not_found, "no total"));
 }
 

@@ -10,14 +10,13 @@ using testing::HasSubstr;
 
 Tensor kilobytes(std::int64_t count) { return Tensor::full({f32, {count * 256}}, 1); }
 
-class MemoryScopes : public InVirtualTime {
- protected:
+struct MemoryScopes : OnStage {
   MemoryScope root = runtime.memory();
   MemoryScope outer = root.nest({.name = "outer", .max_bytes = 10 * 1024});
   MemoryScope inner = outer.nest({.name = "inner"});
 };
 
-TEST_F(MemoryScopes, ListTheirTensorsWithWhereTheyCameFrom) {
+STAGE_TEST(MemoryScopes, ListTheirTensorsWithWhereTheyCameFrom) {
   const Array a = outer.array(kilobytes(1));
   const auto [b, line] = std::pair(Array(exp(inner.enter(a))), __LINE__);
   root.settle();
@@ -31,7 +30,7 @@ TEST_F(MemoryScopes, ListTheirTensorsWithWhereTheyCameFrom) {
   EXPECT_EQ(root.live_bytes(), 2048);
 }
 
-TEST_F(MemoryScopes, AResultJoinsItsInnermostOperandAcrossAwaits) {
+STAGE_TEST(MemoryScopes, AResultJoinsItsInnermostOperandAcrossAwaits) {
   const Supervisor team(runtime);
   const MemoryScope other = root.nest();
   std::vector<Array> results;
@@ -50,7 +49,7 @@ TEST_F(MemoryScopes, AResultJoinsItsInnermostOperandAcrossAwaits) {
   EXPECT_EQ(other.live_bytes(), 1024);
 }
 
-TEST_F(MemoryScopes, ALimitCoversTheScopesInsideAndLiftsWhenMemoryIsFreed) {
+STAGE_TEST(MemoryScopes, ALimitCoversTheScopesInsideAndLiftsWhenMemoryIsFreed) {
   const Array big = inner.array(kilobytes(6));
   EXPECT_FAILS(Errc::out_of_memory, "\"cpu/outer\" holds 6144 and is limited to 10240",
                outer.array(kilobytes(5)));
@@ -59,7 +58,7 @@ TEST_F(MemoryScopes, ALimitCoversTheScopesInsideAndLiftsWhenMemoryIsFreed) {
   EXPECT_NO_THROW(outer.array(kilobytes(10)));
 }
 
-TEST_F(MemoryScopes, ReleasingLeavesOpsInFlightAndTensorsThatWereReadWhole) {
+STAGE_TEST(MemoryScopes, ReleasingLeavesOpsInFlightAndTensorsThatWereReadWhole) {
   const Array a = inner.array(tensor({1.F, 2.F}));
   Tensor read = a.read();
   const Array kept = -(a * 3);
@@ -73,7 +72,7 @@ TEST_F(MemoryScopes, ReleasingLeavesOpsInFlightAndTensorsThatWereReadWhole) {
   EXPECT_EQ(root.live_bytes(), 8);
 }
 
-TEST_F(MemoryScopes, DroppingOneReleasesAllButWhatHasLeftIt) {
+STAGE_TEST(MemoryScopes, DroppingOneReleasesAllButWhatHasLeftIt) {
   Array left;
   Array stayed;
   {
@@ -86,7 +85,7 @@ TEST_F(MemoryScopes, DroppingOneReleasesAllButWhatHasLeftIt) {
   EXPECT_THAT(root.tensors(), ElementsAre(testing::Field(&LiveTensor::scope, "cpu")));
 }
 
-TEST_F(MemoryScopes, CountASessionsVariablesAndTrimItsCache) {
+STAGE_TEST(MemoryScopes, CountASessionsVariablesAndTrimItsCache) {
   const Variable w = Graph().variable("w", {f32, {256}}, init::constant(1));
   const Value total = sum(exp(w)) + sum(sin(w));
   {
@@ -100,11 +99,11 @@ TEST_F(MemoryScopes, CountASessionsVariablesAndTrimItsCache) {
     session.run({}, concat(std::vector<Value>(8, w), 0));
     EXPECT_NO_THROW(session.run({}, total));  // Only by dropping what the last run left for reuse.
   }
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_EQ(root.live_bytes(), 0);
 }
 
-TEST_F(MemoryScopes, ASubmitterThatNeverWaitsIsRefusedAndMemoryStaysBounded) {
+LONG_STAGE_TEST(MemoryScopes, ASubmitterThatNeverWaitsIsRefusedAndMemoryStaysBounded) {
   constexpr std::int64_t mebibyte = 1 << 20;
   const Value x = Graph().input("x", f32, {mebibyte / 4});
   const Value slow = probe(x, {.start = [&](std::vector<Tensor> in, AsyncResult result) {
@@ -121,9 +120,9 @@ TEST_F(MemoryScopes, ASubmitterThatNeverWaitsIsRefusedAndMemoryStaysBounded) {
     });
     if (run % 1000 != 0) continue;
     most_held = std::max(most_held, runtime.snapshot().bytes);
-    host->advance(100ms);
+    stage.advance(100ms);
   }
-  host->advance(1min);
+  stage.advance(1min);
   EXPECT_EQ(refused + finished, 100'000);
   EXPECT_THAT(finished, testing::AllOf(testing::Ge(80), testing::Le(120)));
   EXPECT_THAT(most_held, testing::AllOf(testing::Ge(8 * mebibyte), testing::Le(40 * mebibyte)));

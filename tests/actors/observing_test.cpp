@@ -8,9 +8,9 @@ namespace troupe::test {
 namespace {
 
 using nlohmann::json;
-using Snapshots = InVirtualTime;
+using Snapshots = OnStage;
 
-TEST_F(Snapshots, ShowWhoWaitsForWhat) {
+STAGE_TEST(Snapshots, ShowWhoWaitsForWhat) {
   const Supervisor team(runtime, {.backoff = 1s});
   const Queue rows(team, {.capacity = 1, .name = "rows"});
   team.start("producer", [&](Worker self) -> Task<> {
@@ -18,9 +18,9 @@ TEST_F(Snapshots, ShowWhoWaitsForWhat) {
     while (true) co_await rows.async_push(Record(1, scalar(0.0)));
   });
   const Array array = runtime.memory().array(tensor({1, 2, 3}));
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_EQ(runtime.snapshot().find("team/producer")->state, ActorState::restarting);
-  host->advance(1s);
+  stage.advance(1s);
   EXPECT_EQ(to_string(runtime.snapshot()), R"(runtime: idle, 28 bytes
   clock "clock": idle
   arrays "arrays": idle, 12 bytes
@@ -30,7 +30,7 @@ TEST_F(Snapshots, ShowWhoWaitsForWhat) {
 )");
 }
 
-TEST_F(Snapshots, ATakenNameGetsANumber) {
+STAGE_TEST(Snapshots, ATakenNameGetsANumber) {
   const Queue first(runtime);
   const Queue second(runtime);
   const ActorSnapshot tree = runtime.snapshot();
@@ -86,9 +86,9 @@ TEST(Traces, HoldOpsAndJoinEachMessageToItsSend) {
   EXPECT_EQ(file["otherData"]["troupe.format"], 1);
 }
 
-using LongTraces = InVirtualTime;
+using LongTraces = OnStage;
 
-TEST_F(LongTraces, KeepTheirNewestEventsAndCountTheRest) {
+STAGE_TEST(LongTraces, KeepTheirNewestEventsAndCountTheRest) {
   const Queue queue(runtime);
   const Trace trace(runtime, {.max_events = 4});
   for (int i = 0; i < 5; ++i) queue.push({});

@@ -29,11 +29,11 @@ Pipeline numbers(int count, bool as_rows) {
 }
 
 /// The first tensor of each record, to the end or to `most`.
-Batches drain(const InputStage& stage, std::size_t most = 1000) {
+Batches drain(const InputStage& input, std::size_t most = 1000) {
   Batches batches;
   const std::exception_ptr end = thrown_by([&] {
     while (batches.size() < most) {
-      const Record record = stage.pop();
+      const Record record = input.pop();
       const Rows& rows = batches.emplace_back(as_doubles(record[0]));
       for (std::size_t i = 0; i < rows.size(); ++i)
         EXPECT_EQ(record[1].values<float>()[i], -rows[i]);
@@ -44,90 +44,93 @@ Batches drain(const InputStage& stage, std::size_t most = 1000) {
 }
 
 /// Steps after `Pipeline::rows` move row numbers, so each is tested on both kinds of source.
-class Pipelines : public InVirtualTime, public testing::WithParamInterface<bool> {
- protected:
-  Batches run(const Pipeline& pipeline, std::int64_t pass = 0, std::size_t most = 1000) {
-    const InputStage stage(runtime, "stage", pipeline);
-    stage.start(pass);
-    return drain(stage, most);
+using Pipelines = testing::TestWithParam<bool>;
+
+struct WithSource : OnStage {
+  Batches batches_of(const Pipeline& pipeline, std::int64_t pass = 0, std::size_t most = 1000) {
+    const InputStage input(runtime, "stage", pipeline);
+    input.start(pass);
+    return drain(input, most);
   }
 
-  Pipeline seven = numbers(7, GetParam());
+  bool as_rows;
+  Pipeline seven = numbers(7, as_rows);
 };
 
-TEST_P(Pipelines, AShortLastBatchIsKeptOrDropped) {
-  EXPECT_EQ(run(seven.batch(3)), (Batches{{0, 1, 2}, {3, 4, 5}, {6}}));
-  EXPECT_EQ(run(seven.batch(3, {.drop_remainder = true})), (Batches{{0, 1, 2}, {3, 4, 5}}));
+STAGE_TEST_P(Pipelines, WithSource, AShortLastBatchIsKeptOrDropped) {
+  EXPECT_EQ(batches_of(seven.batch(3)), (Batches{{0, 1, 2}, {3, 4, 5}, {6}}));
+  EXPECT_EQ(batches_of(seven.batch(3, {.drop_remainder = true})), (Batches{{0, 1, 2}, {3, 4, 5}}));
 }
 
-TEST_P(Pipelines, EachPassHasEveryRecordOnceInANewOrder) {
-  const Batches passes = run(seven.shuffle(7).batch(7).repeat(2));
+STAGE_TEST_P(Pipelines, WithSource, EachPassHasEveryRecordOnceInANewOrder) {
+  const Batches passes = batches_of(seven.shuffle(7).batch(7).repeat(2));
   ASSERT_THAT(passes, SizeIs(2));
   EXPECT_THAT(passes, testing::Each(testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6)));
   EXPECT_NE(passes[0], passes[1]);
-  EXPECT_NE(passes[0], run(seven.shuffle(7, 1).batch(7))[0]);
-  EXPECT_EQ(passes[1], run(seven.shuffle(7).batch(7), 1)[0]);
-  EXPECT_EQ(run(seven.shuffle(7).batch(7).repeat(2), 1)[0], run(seven.shuffle(7).batch(7), 2)[0]);
+  EXPECT_NE(passes[0], batches_of(seven.shuffle(7, 1).batch(7))[0]);
+  EXPECT_EQ(passes[1], batches_of(seven.shuffle(7).batch(7), 1)[0]);
+  EXPECT_EQ(batches_of(seven.shuffle(7).batch(7).repeat(2), 1)[0],
+            batches_of(seven.shuffle(7).batch(7), 2)[0]);
 }
 
-TEST_P(Pipelines, AShuffleLooksNoFurtherThanItsBuffer) {
-  const Rows order = run(numbers(200, GetParam()).shuffle(5).batch(200)).at(0);
+STAGE_TEST_P(Pipelines, WithSource, AShuffleLooksNoFurtherThanItsBuffer) {
+  const Rows order = batches_of(numbers(200, as_rows).shuffle(5).batch(200)).at(0);
   EXPECT_FALSE(std::ranges::is_sorted(order));
   for (int i = 0; i < 200; ++i) EXPECT_LT(order.at(i), i + 5);
-  EXPECT_EQ(order, run(numbers(200, !GetParam()).shuffle(5).batch(200)).at(0));
+  EXPECT_EQ(order, batches_of(numbers(200, !as_rows).shuffle(5).batch(200)).at(0));
 }
 
-TEST_P(Pipelines, TheOrderOfRepeatAndBatchMatters) {
-  EXPECT_EQ(run(seven.repeat(2).batch(5)),
+STAGE_TEST_P(Pipelines, WithSource, TheOrderOfRepeatAndBatchMatters) {
+  EXPECT_EQ(batches_of(seven.repeat(2).batch(5)),
             (Batches{{0, 1, 2, 3, 4}, {5, 6, 0, 1, 2}, {3, 4, 5, 6}}));
-  EXPECT_THAT(run(seven.batch(5).repeat(2)),
+  EXPECT_THAT(batches_of(seven.batch(5).repeat(2)),
               ElementsAre(SizeIs(5), SizeIs(2), SizeIs(5), SizeIs(2)));
-  EXPECT_THAT(run(seven.repeat(2).batch(100).repeat(3)),
+  EXPECT_THAT(batches_of(seven.repeat(2).batch(100).repeat(3)),
               ElementsAre(SizeIs(14), SizeIs(14), SizeIs(14)));
-  EXPECT_THAT(run(seven.repeat(), 0, 100), SizeIs(100));
+  EXPECT_THAT(batches_of(seven.repeat(), 0, 100), SizeIs(100));
 }
 
-TEST_P(Pipelines, RepeatingNothingForEverEnds) {
-  EXPECT_THAT(run(numbers(0, GetParam()).repeat()), SizeIs(0));
-  EXPECT_THAT(run(seven.batch(8, {.drop_remainder = true}).repeat().repeat()), SizeIs(0));
+STAGE_TEST_P(Pipelines, WithSource, RepeatingNothingForEverEnds) {
+  EXPECT_THAT(batches_of(numbers(0, as_rows).repeat()), SizeIs(0));
+  EXPECT_THAT(batches_of(seven.batch(8, {.drop_remainder = true}).repeat().repeat()), SizeIs(0));
 }
 
-TEST_P(Pipelines, ShardsShareOutEachPass) {
-  EXPECT_EQ(run(seven.shard(3, 0).batch(9).repeat(2)), (Batches{{0, 3, 6}, {0, 3, 6}}));
-  EXPECT_EQ(run(seven.shard(3, 2).batch(9)), (Batches{{2, 5}}));
+STAGE_TEST_P(Pipelines, WithSource, ShardsShareOutEachPass) {
+  EXPECT_EQ(batches_of(seven.shard(3, 0).batch(9).repeat(2)), (Batches{{0, 3, 6}, {0, 3, 6}}));
+  EXPECT_EQ(batches_of(seven.shard(3, 2).batch(9)), (Batches{{2, 5}}));
 }
 
-TEST_P(Pipelines, AMapCanAwait) {
+STAGE_TEST_P(Pipelines, WithSource, AMapCanAwait) {
   const Value x = Graph().input("x", i32, {});
   const std::vector<Value> doubled{x * 2, cast(x * -2, f32)};
   const Session session(runtime, x.graph());
   const Pipeline mapped = seven.shard(3, 1).map(
       [&](Record record) { return session.async_run({{x, record[0]}}, doubled); });
-  EXPECT_EQ(run(mapped), (Batches{{2}, {8}}));
+  EXPECT_EQ(batches_of(mapped), (Batches{{2}, {8}}));
 }
 
-TEST_P(Pipelines, PrefetchSaysHowFarAStepRunsAhead) {
+STAGE_TEST_P(Pipelines, WithSource, PrefetchSaysHowFarAStepRunsAhead) {
   int made = 0;
   const auto count = [&](Record record) {
     ++made;
     return record;
   };
-  const InputStage stage(runtime, "stage", seven.repeat().map(count).prefetch(10));
-  stage.start();
-  host->run_until_idle();
+  const InputStage input(runtime, "stage", seven.repeat().map(count).prefetch(10));
+  input.start();
+  stage.run_until_idle();
   EXPECT_EQ(made, 11);  // One is waiting for room.
 }
 
-TEST_P(Pipelines, AFailureArrivesAfterTheRecordsBeforeItWithItsStepsPath) {
+STAGE_TEST_P(Pipelines, WithSource, AFailureArrivesAfterTheRecordsBeforeItWithItsStepsPath) {
   for (const Errc code : {Errc::not_found, Errc::closed, Errc::cancelled}) {
     const auto fail_at_two = [code](Record record) {
       if (record[0].item<int>() == 2) throw Error(code, "rows.idx");
       return record;
     };
-    const InputStage stage(runtime, "train", seven.map(fail_at_two).batch(1).repeat());
-    stage.start();
-    EXPECT_EQ(drain(stage, 2), (Batches{{0}, {1}}));
-    EXPECT_FAILS(code, "worker \"train/map\": rows.idx", stage.pop());
+    const InputStage input(runtime, "train", seven.map(fail_at_two).batch(1).repeat());
+    input.start();
+    EXPECT_EQ(drain(input, 2), (Batches{{0}, {1}}));
+    EXPECT_FAILS(code, "worker \"train/map\": rows.idx", input.pop());
   }
 }
 
@@ -150,19 +153,17 @@ TEST(Pipeline, BadSettingsAreRefusedAtTheCall) {
   EXPECT_FAILS(Errc::invalid_argument, "256 steps", lengthen_for_ever());
 }
 
-class Stages : public InVirtualTime {
- protected:
+struct Stages : OnStage {
   InputStage train{runtime, "train", numbers(100, true).batch(1)};
   InputStage validate{runtime, "validate", numbers(2, false)};
 };
 
-TEST_F(Stages, StartPauseStopAndStartAgainIndependently) {
+STAGE_TEST(Stages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_FAILS(Errc::cancelled, "\"train\" is not started", train.pop());
   train.start();
   EXPECT_EQ(drain(train, 2), (Batches{{0}, {1}}));
   train.pause();
-  Call<Record> waiting;
-  train.async_pop(waiting.token());
+  const Outcome waiting = train.async_pop(stage.capture());
 
   for (int round = 0; round < 2; ++round) {
     validate.start();
@@ -172,7 +173,7 @@ TEST_F(Stages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_FALSE(waiting.is_done());
   train.start();
   EXPECT_EQ(drain(train, 1), (Batches{{3}}));
-  EXPECT_EQ(waiting.value().at(0).item<int>(), 2);
+  EXPECT_EQ(waiting.get().at(0).item<int>(), 2);
 
   train.stop();
   EXPECT_FAILS(Errc::cancelled, "", train.pop());
@@ -180,61 +181,61 @@ TEST_F(Stages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_EQ(drain(train, 1), (Batches{{0}}));
 }
 
-TEST_F(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
+STAGE_TEST(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
   train.start();
   train.pause();
-  Call<Record> waiting;
-  train.async_pop(waiting.token());
-  host->run_until_idle();
+  const Outcome waiting = train.async_pop(stage.capture());
+  stage.run_until_idle();
   EXPECT_THAT(runtime.snapshot().find("train/batch-output")->waiting_for,
               ElementsAre("its stage to start"));
   train.stop();
-  EXPECT_TRUE(is_error(waiting.error(), Errc::cancelled));
   EXPECT_EQ(runtime.snapshot().find("train"), nullptr);
+  stage.run_until_idle();
+  EXPECT_TRUE(is_error(waiting.error(), Errc::cancelled));
   EXPECT_EQ(runtime.memory().live_bytes(), 0);
 }
 
-TEST_F(Stages, EachStartIsTheNextPass) {
+STAGE_TEST(Stages, EachStartIsTheNextPass) {
   std::vector<std::int64_t> passes;
-  const InputStage stage(runtime, "stage",
+  const InputStage input(runtime, "stage",
                          Pipeline::source([&](Worker, Queue, std::int64_t pass) -> Task<> {
                            passes.push_back(pass);
                            co_return;
                          }));
   for (const std::optional<int> pass : {std::optional<int>(), {}, {7}, {}}) {
-    pass ? stage.start(*pass) : stage.start();
-    drain(stage);
+    pass ? input.start(*pass) : input.start();
+    drain(input);
   }
   EXPECT_THAT(passes, ElementsAre(0, 1, 7, 8));
 }
 
-TEST_F(Stages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
+STAGE_TEST(Stages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
   const Queue closed(runtime, {.name = "other"});
   closed.close();
-  const InputStage stage(runtime, "stage",
+  const InputStage input(runtime, "stage",
                          Pipeline::source([&](Worker, Queue, std::int64_t) -> Task<> {
                            co_await closed.async_pop();
                          }).batch(2));
-  stage.start();
-  EXPECT_FAILS(Errc::closed, "worker \"stage/source\"", stage.pop());
+  input.start();
+  EXPECT_FAILS(Errc::closed, "worker \"stage/source\"", input.pop());
 }
 
 TEST(StagesUnderLoad, CanBeDrivenFromSeveralThreadsAtOnce) {
   Runtime runtime({.threads = 2});
-  const InputStage stage(runtime, "stage", numbers(50, false).shuffle(4).batch(2).repeat());
+  const InputStage input(runtime, "stage", numbers(50, false).shuffle(4).batch(2).repeat());
   std::atomic<bool> is_over = false;
   const std::jthread consumer([&] {
     while (!is_over) {
-      const std::exception_ptr error = thrown_by([&] { EXPECT_EQ(stage.pop().at(0).size(), 2); });
+      const std::exception_ptr error = thrown_by([&] { EXPECT_EQ(input.pop().at(0).size(), 2); });
       EXPECT_TRUE(!error || is_error(error, Errc::cancelled));
     }
   });
   for (int round = 0; round < 200; ++round) {
-    stage.start();
-    stage.pause();
-    stage.start();
-    EXPECT_EQ(stage.pop().at(0).size(), 2);
-    if (round % 2 == 0) stage.stop();
+    input.start();
+    input.pause();
+    input.start();
+    EXPECT_EQ(input.pop().at(0).size(), 2);
+    if (round % 2 == 0) input.stop();
   }
   is_over = true;
 }

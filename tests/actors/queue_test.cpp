@@ -8,26 +8,26 @@ namespace {
 
 using testing::ElementsAre;
 
-class Queues : public InVirtualTime {
- protected:
+struct Queues : OnStage {
   int pop() const { return queue.pop().at(0).item<int>(); }
 
   Queue queue{runtime, {.capacity = 2}};
 };
 
-TEST_F(Queues, AFullQueueMakesAProducerWaitItsTurn) {
-  std::vector<Call<>> pushes(4);
-  for (int i = 0; i < 4; ++i) queue.async_push({scalar(i)}, pushes[i].token());
-  host->run_until_idle();
+STAGE_TEST(Queues, AFullQueueMakesAProducerWaitItsTurn) {
+  const auto pushes =
+      several(4, [&](int i) { return queue.async_push({scalar(i)}, stage.capture()); });
+  stage.run_until_idle();
   EXPECT_TRUE(pushes[1].succeeded());
   EXPECT_FALSE(pushes[2].is_done());
   EXPECT_EQ(pop(), 0);
+  stage.run_until_idle();
   EXPECT_TRUE(pushes[2].succeeded());
   EXPECT_FALSE(pushes[3].is_done());
   for (int i = 1; i < 4; ++i) EXPECT_EQ(pop(), i);
 }
 
-TEST_F(Queues, AClosedQueueDrainsAndThenEnds) {
+STAGE_TEST(Queues, AClosedQueueDrainsAndThenEnds) {
   queue.push({scalar(1)});
   queue.close();
   EXPECT_FAILS(Errc::closed, "", queue.push({scalar(2)}));
@@ -35,37 +35,34 @@ TEST_F(Queues, AClosedQueueDrainsAndThenEnds) {
   EXPECT_FAILS(Errc::closed, "", pop());
 }
 
-TEST_F(Queues, ClosingWithAnErrorGivesItToAWaitingConsumer) {
-  Call<Record> waiting;
-  queue.async_pop(waiting.token());
+STAGE_TEST(Queues, ClosingWithAnErrorGivesItToAWaitingConsumer) {
+  const Outcome waiting = queue.async_pop(stage.capture());
   queue.close(std::make_exception_ptr(Error(Errc::not_found, "rows.idx")));
   queue.close();
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(waiting.error(), Errc::not_found, "rows.idx"));
 }
 
-TEST_F(Queues, ACancelledCallMovesNothing) {
-  Call<Record> taking;
-  queue.async_pop(taking.token());
+STAGE_TEST(Queues, ACancelledCallMovesNothing) {
+  const Outcome taking = queue.async_pop(stage.capture());
   taking.cancel();
   queue.push({scalar(1)});
   queue.push({scalar(2)});
-  Call<> giving;
-  queue.async_push({scalar(3)}, giving.token());
+  const Outcome giving = queue.async_push({scalar(3)}, stage.capture());
   giving.cancel();
   EXPECT_EQ(pop(), 1);
   queue.push({scalar(4)});
   EXPECT_EQ(pop(), 2);
   EXPECT_EQ(pop(), 4);
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(taking.error(), Errc::cancelled));
   EXPECT_TRUE(is_error(giving.error(), Errc::cancelled));
 }
 
-TEST_F(Queues, ACallerThatNeverWaitsIsRefusedInTheEnd) {
+LONG_STAGE_TEST(Queues, ACallerThatNeverWaitsIsRefusedInTheEnd) {
   for (int i = 0; i < detail::Endpoint::max_unanswered; ++i) queue.async_pop([](auto&&...) {});
-  Call<Record> one_more;
-  queue.async_pop(one_more.token());
-  host->run_until_idle();
+  const Outcome one_more = queue.async_pop(stage.capture());
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(one_more.error(), Errc::overloaded));
 }
 
@@ -80,23 +77,23 @@ std::vector<double> numbers_in(const std::vector<Record>& records) {
   return as_doubles(stack(records).back());
 }
 
-TEST_F(Queues, ABatchThatTimesOutConsumesNothing) {
+STAGE_TEST(Queues, ABatchThatTimesOutConsumesNothing) {
   const Queue wide(runtime);
   wide.push_many(records_of({1, 2, 3}));
   EXPECT_FAILS(Errc::deadline_exceeded, "held 3", wide.within(10ms).pop_many(5));
-  EXPECT_EQ(host->elapsed(), 10ms);
+  EXPECT_EQ(stage.elapsed(), 10ms);
   wide.push_many(records_of({4, 5}));
   EXPECT_THAT(numbers_in(wide.within(0s).pop_many(5)), ElementsAre(1, 2, 3, 4, 5));
 }
 
-TEST_F(Queues, APushThatTimesOutAddsNothing) {
+STAGE_TEST(Queues, APushThatTimesOutAddsNothing) {
   queue.push({scalar(1)});
   EXPECT_FAILS(Errc::deadline_exceeded, "", queue.within(1s).push_many(records_of({2, 3})));
   queue.close();
   EXPECT_THAT(numbers_in(queue.pop_up_to(2)), ElementsAre(1));
 }
 
-TEST_F(Queues, AfterACloseFullBatchesComeAndThenTheRest) {
+STAGE_TEST(Queues, AfterACloseFullBatchesComeAndThenTheRest) {
   const Queue wide(runtime);
   wide.push_many(records_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
   wide.close();
@@ -107,7 +104,7 @@ TEST_F(Queues, AfterACloseFullBatchesComeAndThenTheRest) {
   EXPECT_FAILS(Errc::closed, "", wide.pop_up_to(4));
 }
 
-TEST_F(Queues, AProducersFailureReachesTheConsumerWithItsActorAndFile) {
+STAGE_TEST(Queues, AProducersFailureReachesTheConsumerWithItsActorAndFile) {
   const Scratch scratch;
   const Supervisor team(runtime);
   const auto produce = [&](Worker self) -> Task<> {
@@ -122,18 +119,18 @@ TEST_F(Queues, AProducersFailureReachesTheConsumerWithItsActorAndFile) {
   EXPECT_EQ(team.restarts(), 3);
 }
 
-TEST_F(Queues, BatchesThatEachFitNeverWaitForEachOther) {
+STAGE_TEST(Queues, BatchesThatEachFitNeverWaitForEachOther) {
   const Queue four(runtime, {.capacity = 4});
   four.push_many(records_of({1, 2}));
-  Call<> push;
-  four.async_push_many(records_of({3, 4, 5}), push.token());
+  const Outcome push = four.async_push_many(records_of({3, 4, 5}), stage.capture());
   EXPECT_THAT(numbers_in(four.pop_many(3)), ElementsAre(1, 2, 3));
+  stage.run_until_idle();
   EXPECT_TRUE(push.succeeded());
   EXPECT_FAILS(Errc::invalid_argument, "at most 4 records at once, not 5", four.pop_many(5));
   EXPECT_FAILS(Errc::invalid_argument, "not 5", four.push_many(std::vector<Record>(5)));
 }
 
-TEST_F(Queues, APriorityQueueGivesTheLowestAndThenTheOldest) {
+STAGE_TEST(Queues, APriorityQueueGivesTheLowestAndThenTheOldest) {
   const Queue urgent(runtime, {.order = QueueOrder::priority});
   int arrival = 0;
   for (const double priority : {2.0, -1.5, 2.0, 0.0, 2.0})
@@ -143,7 +140,7 @@ TEST_F(Queues, APriorityQueueGivesTheLowestAndThenTheOldest) {
   EXPECT_THAT(numbers_in(urgent.pop_many(5)), ElementsAre(1, 3, 0, 2, 4));
 }
 
-TEST_F(Queues, AShufflingQueueKeepsAReserveUntilItIsClosed) {
+STAGE_TEST(Queues, AShufflingQueueKeepsAReserveUntilItIsClosed) {
   const auto order = [&](std::uint64_t seed) {
     const Queue mixed(runtime, {.order = QueueOrder::shuffle, .min_after_pop = 5, .seed = seed});
     mixed.push_many(records_of({0, 1, 2, 3, 4, 5, 6, 7}));

@@ -5,33 +5,29 @@
 namespace troupe::test {
 namespace {
 
-using Clock = InVirtualTime;
+using Clock = OnStage;
 
-TEST_F(Clock, SleepersWakeAtTheirTimes) {
-  Call<> hour;
-  Call<> minute;
-  runtime.async_sleep(1h, hour.token());
-  runtime.async_sleep(1min, minute.token());
-  host->advance(1min - 1ns);
+STAGE_TEST(Clock, SleepersWakeAtTheirTimes) {
+  const Outcome hour = runtime.async_sleep(1h, stage.capture());
+  const Outcome minute = runtime.async_sleep(1min, stage.capture());
+  stage.advance(1min - 1ns);
   EXPECT_FALSE(minute.is_done());
-  host->advance(1ns);
+  stage.advance(1ns);
   EXPECT_TRUE(minute.succeeded());
   EXPECT_FALSE(hour.is_done());
   runtime.sleep(2h);
   EXPECT_TRUE(hour.succeeded());
-  EXPECT_EQ(host->elapsed(), 121min);
+  EXPECT_EQ(stage.elapsed(), 121min);
 }
 
-TEST_F(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
-  Call<> cancelled;
-  Call<> forever;
-  runtime.async_sleep(1h, cancelled.token());
-  runtime.async_sleep(std::chrono::nanoseconds::max(), forever.token());
+STAGE_TEST(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
+  const Outcome cancelled = runtime.async_sleep(1h, stage.capture());
+  const Outcome forever = runtime.async_sleep(std::chrono::nanoseconds::max(), stage.capture());
   cancelled.cancel();
-  host->advance(2h);
+  stage.advance(2h);
   EXPECT_TRUE(is_error(cancelled.error(), Errc::cancelled));
   EXPECT_FALSE(forever.is_done());
-  destroy_runtime();
+  stage.stop_runtime();
   EXPECT_TRUE(is_error(forever.error(), Errc::cancelled));
 }
 

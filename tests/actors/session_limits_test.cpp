@@ -5,21 +5,19 @@
 namespace troupe::test {
 namespace {
 
-class Credits : public InVirtualTime {
- protected:
-  Call<Tensor> start(const Session& session, float value) {
-    Call<Tensor> call;
-    session.async_run({{x, scalar(value)}}, held, call.token());
-    host->run_until_idle();
+struct Credits : OnStage {
+  Outcome<Tensor> start(const Session& session, float value) {
+    const Outcome call = session.async_run({{x, scalar(value)}}, held, stage.capture());
+    stage.run_until_idle();
     return call;
   }
 
   void release(std::size_t run) {
     started.at(run).second.set_value(started[run].first);
-    host->run_until_idle();
+    stage.run_until_idle();
   }
 
-  Graph graph;
+  Graph graph = Graph();
   Value x = graph.input("x", f32, {});
   std::vector<std::pair<Tensor, AsyncResult>> started;
   Value held = probe(x, {.start = [this](std::vector<Tensor> in, AsyncResult result) {
@@ -27,7 +25,7 @@ class Credits : public InVirtualTime {
                      }});
 };
 
-TEST_F(Credits, BoundTheRunsInFlightAndTheLineBehindThem) {
+STAGE_TEST(Credits, BoundTheRunsInFlightAndTheLineBehindThem) {
   const Session session(runtime, graph, {.max_in_flight = 2, .max_waiting = 1});
   const std::vector calls{start(session, 0), start(session, 1), start(session, 2),
                           start(session, 3)};
@@ -36,45 +34,45 @@ TEST_F(Credits, BoundTheRunsInFlightAndTheLineBehindThem) {
 
   release(1);
   EXPECT_FALSE(calls[0].is_done());
-  EXPECT_EQ(calls[1].value().item<float>(), 1);
+  EXPECT_EQ(calls[1].get().item<float>(), 1);
   release(2);
-  EXPECT_EQ(calls[2].value().item<float>(), 2);
+  EXPECT_EQ(calls[2].get().item<float>(), 2);
 }
 
-TEST_F(Credits, ARunCancelledInLineReachesNoKernel) {
+STAGE_TEST(Credits, ARunCancelledInLineReachesNoKernel) {
   const Session session(runtime, graph, {.max_in_flight = 1});
   std::vector calls{start(session, 0), start(session, 1), start(session, 2)};
   calls[1].cancel();
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(calls[1].error(), Errc::cancelled));
   release(0);
   release(1);
-  EXPECT_EQ(calls[2].value().item<float>(), 2);
+  EXPECT_EQ(calls[2].get().item<float>(), 2);
   EXPECT_EQ(started.size(), 2);
 }
 
-TEST_F(Credits, CancellingARunInFlightTellsItsOpAndFreesItsCredit) {
+STAGE_TEST(Credits, CancellingARunInFlightTellsItsOpAndFreesItsCredit) {
   const Session session(runtime, graph, {.max_in_flight = 1});
   std::vector calls{start(session, 0), start(session, 1)};
   calls[0].cancel();
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_TRUE(is_error(calls[0].error(), Errc::cancelled));
   EXPECT_TRUE(started.at(0).second.stop_token().stop_requested());
 
   release(0);  // Too late, and not to be taken for the next run's answer.
   EXPECT_FALSE(calls[1].is_done());
   release(1);
-  EXPECT_EQ(calls[1].value().item<float>(), 1);
+  EXPECT_EQ(calls[1].get().item<float>(), 1);
 }
 
-TEST_F(Credits, StoppingCancelsEveryRun) {
+STAGE_TEST(Credits, StoppingCancelsEveryRun) {
   const Session session(runtime, graph, {.max_in_flight = 1});
   const std::vector calls{start(session, 0), start(session, 1)};
-  destroy_runtime();
+  stage.stop_runtime();
   for (const auto& call : calls) EXPECT_TRUE(is_error(call.error(), Errc::cancelled));
 }
 
-TEST_F(Credits, ThePlanUsedLongestAgoIsDropped) {
+STAGE_TEST(Credits, ThePlanUsedLongestAgoIsDropped) {
   struct Counted final : Op {
     std::string_view name() const override { return "counted"; }
     TensorType infer(const Operands& /*in*/) const override { return {f32, {0}}; }

@@ -10,25 +10,25 @@
 namespace troupe::test {
 namespace {
 
-using Shutdown = InVirtualTime;
+using Shutdown = OnStage;
 
-TEST_F(Shutdown, StoppingOnlyTheRootWakesEveryWaiterOnce) {
+STAGE_TEST(Shutdown, StoppingOnlyTheRootWakesEveryWaiterOnce) {
   const Supervisor root(runtime, {.name = "root"});
   const Supervisor branch = root.start_supervisor({.name = "branch"});
   const Queue full(root, {.capacity = 1});
   const Queue empty(branch);
   full.push({scalar(0)});
-  std::vector<Call<>> producers(3);
-  std::vector<Call<Record>> consumers(2);
-  for (auto& producer : producers) full.async_push({scalar(1)}, producer.token());
-  for (auto& consumer : consumers) empty.async_pop(consumer.token());
-  host->run_until_idle();
+  const auto producers =
+      several(3, [&](int) { return full.async_push({scalar(1)}, stage.capture()); });
+  const auto consumers = several(2, [&](int) { return empty.async_pop(stage.capture()); });
+  stage.run_until_idle();
   EXPECT_FALSE(producers[0].is_done() || consumers[0].is_done());
 
   root.stop();
+  stage.run_until_idle();
   for (const auto& call : producers) EXPECT_TRUE(is_error(call.error(), Errc::cancelled));
   for (const auto& call : consumers) EXPECT_TRUE(is_error(call.error(), Errc::cancelled));
-  EXPECT_EQ(host->elapsed(), 0s);
+  EXPECT_EQ(stage.elapsed(), 0s);
   EXPECT_EQ(runtime.snapshot().find("root"), nullptr);
 }
 

@@ -10,13 +10,12 @@ namespace {
 using Kind = Logged::Kind;
 using testing::ElementsAre;
 
-class Summaries : public InVirtualTime {
- protected:
+struct Summaries : OnStage {
   Scratch scratch;
   SummaryWriter logs{runtime, scratch.path()};
 };
 
-TEST_F(Summaries, EveryKindReachesTheFileInOrder) {
+STAGE_TEST(Summaries, EveryKindReachesTheFileInOrder) {
   logs.mark_start(1);
   logs.scalar("s", 0.5, 2);
   logs.histogram("h", tensor({1, 2}), 3);
@@ -35,19 +34,19 @@ TEST_F(Summaries, EveryKindReachesTheFileInOrder) {
                                 {Kind::graph, 0}}));
 }
 
-TEST_F(Summaries, AreWrittenWithinASecondWithoutAFlush) {
+STAGE_TEST(Summaries, AreWrittenWithinASecondWithoutAFlush) {
   logs.scalar("n", 7, 1);
-  host->advance(1s);
+  stage.advance(1s);
   EXPECT_EQ(read_series(scratch.path(), "n"), (Series{{1, 7}}));
 }
 
-TEST_F(Summaries, AreWrittenWhenTheRuntimeGoes) {
+STAGE_TEST(Summaries, AreWrittenWhenTheRuntimeGoes) {
   logs.async_scalar("n", 7, 1, [](std::exception_ptr /*error*/) {});
-  destroy_runtime();
+  stage.stop_runtime();
   EXPECT_EQ(read_series(scratch.path(), "n"), (Series{{1, 7}}));
 }
 
-TEST_F(Summaries, ABadEventFailsAlone) {
+STAGE_TEST(Summaries, ABadEventFailsAlone) {
   logs.scalar("n", 1, 1);
   EXPECT_FAILS(Errc::invalid_argument, "tag", logs.scalar("", 2, 2));
   EXPECT_FAILS(Errc::invalid_argument, "null", logs.histogram("h", Tensor(), 2));
@@ -56,13 +55,13 @@ TEST_F(Summaries, ABadEventFailsAlone) {
   EXPECT_EQ(read_series(scratch.path(), "n"), (Series{{1, 1}, {3, 3}}));
 }
 
-TEST_F(Summaries, ARunCannotLeaveItsDirectory) {
+STAGE_TEST(Summaries, ARunCannotLeaveItsDirectory) {
   for (const char* name : {"", "..", "a/../../b", "/tmp", "."}) {
     EXPECT_FAILS(Errc::invalid_argument, "cannot be a run", logs.run(name));
   }
 }
 
-TEST_F(Summaries, AFlushReportsLossesOnceAndLaterEventsGetThrough) {
+STAGE_TEST(Summaries, AFlushReportsLossesOnceAndLaterEventsGetThrough) {
   const auto obstacle = scratch.write("blocked", "a file where the run's directory should be");
   const SummaryWriter blocked = logs.run("blocked");
   blocked.scalar("n", 1, 1);
@@ -77,7 +76,7 @@ TEST_F(Summaries, AFlushReportsLossesOnceAndLaterEventsGetThrough) {
   EXPECT_EQ(read_series(scratch / "blocked", "n"), (Series{{3, 3}}));
 }
 
-TEST_F(Summaries, OfAGraphAreOneValueForAllOrForAName) {
+STAGE_TEST(Summaries, OfAGraphAreOneValueForAllOrForAName) {
   const Graph graph;
   const Value x = graph.input("x", f32, {any_dim, 2});
   const Value none = graph.summaries();
@@ -102,7 +101,7 @@ TEST_F(Summaries, OfAGraphAreOneValueForAllOrForAName) {
   EXPECT_THAT(tags_of(none, "none"), ElementsAre());
 }
 
-TEST_F(Summaries, MistakesAreNamedWhereTheyAreMade) {
+STAGE_TEST(Summaries, MistakesAreNamedWhereTheyAreMade) {
   const Graph graph;
   const Value x = graph.input("x", f32, {3});
   summary::histogram(graph, "x", x);

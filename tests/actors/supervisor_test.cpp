@@ -8,8 +8,7 @@ namespace {
 
 using testing::ElementsAre;
 
-class Supervision : public InVirtualTime {
- protected:
+struct Supervision : OnStage {
   /// Notes its start as "+name" and its end as "-name". In its first `failures` lives it throws
   /// after a second; in the others it waits to be stopped.
   WorkerBody noted(int failures = 0) {
@@ -28,24 +27,26 @@ class Supervision : public InVirtualTime {
     team.start("a", noted());
     team.start("b", noted(1));
     team.start("c", noted());
-    host->run_until_idle();
+    stage.run_until_idle();
     history.clear();
-    host->advance(1min);
+    stage.advance(1min);
     EXPECT_EQ(team.restarts(), 1);
+    // Bodies that are started together begin in any order.
+    std::sort(std::ranges::find(history, '+', [](auto& line) { return line[0]; }), history.end());
     return history;
   }
 
   std::vector<std::string> history;
 };
 
-TEST_F(Supervision, TheStrategySaysWhoRestarts) {
+STAGE_TEST(Supervision, TheStrategySaysWhoRestarts) {
   EXPECT_THAT(after_one_failure(Strategy::one_for_one), ElementsAre("-b", "+b"));
   EXPECT_THAT(after_one_failure(Strategy::rest_for_one), ElementsAre("-b", "-c", "+b", "+c"));
   EXPECT_THAT(after_one_failure(Strategy::one_for_all),
               ElementsAre("-b", "-c", "-a", "+a", "+b", "+c"));
 }
 
-TEST_F(Supervision, TheKindSaysWhen) {
+STAGE_TEST(Supervision, TheKindSaysWhen) {
   const auto lives = [&](Restart restart, bool throws) {
     int count = 0;
     const Supervisor team(runtime, {.max_restarts = 1});
@@ -68,7 +69,7 @@ TEST_F(Supervision, TheKindSaysWhen) {
   EXPECT_EQ(lives(Restart::temporary, true), 1);
 }
 
-TEST_F(Supervision, TooManyRestartsStopEveryoneAndReportTheOriginalError) {
+STAGE_TEST(Supervision, TooManyRestartsStopEveryoneAndReportTheOriginalError) {
   const Supervisor team(runtime,
                         {.max_restarts = 3, .backoff = 100ms, .max_backoff = 300ms, .name = "rl"});
   team.start("healthy", noted());
@@ -81,40 +82,41 @@ TEST_F(Supervision, TooManyRestartsStopEveryoneAndReportTheOriginalError) {
     EXPECT_THROW(std::rethrow_exception(error.cause()), std::range_error);
   }
   EXPECT_EQ(team.restarts(), 3);
-  EXPECT_EQ(host->elapsed(), 4s + 100ms + 200ms + 300ms);
+  EXPECT_EQ(stage.elapsed(), 4s + 100ms + 200ms + 300ms);
   EXPECT_EQ(history.back(), "-healthy");
   EXPECT_FAILS(Errc::closed, "rl/late", team.start("late", noted()));
 }
 
-TEST_F(Supervision, RestartsOutsideThePeriodDoNotCount) {
+STAGE_TEST(Supervision, RestartsOutsideThePeriodDoNotCount) {
   const Supervisor team(runtime, {.max_restarts = 1, .period = 500ms});
   team.start("w", noted(10));
-  host->advance(1min);
+  stage.advance(1min);
   EXPECT_EQ(team.restarts(), 10);
   EXPECT_EQ(history.back(), "+w");
 }
 
-TEST_F(Supervision, StoppingGoesInReverseOrderAndIsNoFailure) {
+STAGE_TEST(Supervision, StoppingGoesInReverseOrderAndIsNoFailure) {
   const Supervisor team(runtime);
   for (const char* name : {"a", "b", "c"}) team.start(name, noted());
-  host->run_until_idle();
+  stage.run_until_idle();
+  history.clear();
   EXPECT_FAILS(Errc::already_exists, "team/a", team.start("a", noted()));
   team.request_stop();
   team.join();
-  EXPECT_THAT(history, ElementsAre("+a", "+b", "+c", "-c", "-b", "-a"));
+  EXPECT_THAT(history, ElementsAre("-c", "-b", "-a"));
 }
 
-TEST_F(Supervision, AStopDuringABackoffRestartsNothing) {
+STAGE_TEST(Supervision, AStopDuringABackoffRestartsNothing) {
   const Supervisor team(runtime, {.backoff = 1s});
   team.start("w", noted(1));
-  host->advance(1500ms);
+  stage.advance(1500ms);
   team.request_stop();
   team.join();
-  host->advance(1min);
+  stage.advance(1min);
   EXPECT_THAT(history, ElementsAre("+w", "-w"));
 }
 
-TEST_F(Supervision, DroppingItStopsItsWorkersAndFreesTheirCaptures) {
+STAGE_TEST(Supervision, DroppingItStopsItsWorkersAndFreesTheirCaptures) {
   auto capture = std::make_shared<int>();
   const std::weak_ptr<int> watched = capture;
   {
@@ -122,14 +124,14 @@ TEST_F(Supervision, DroppingItStopsItsWorkersAndFreesTheirCaptures) {
     team.start("w", [capture = std::move(capture)](Worker self) -> Task<> {
       co_await self.async_sleep(1h);
     });
-    host->run_until_idle();
+    stage.run_until_idle();
     EXPECT_FALSE(watched.expired());
   }
   EXPECT_TRUE(watched.expired());
-  EXPECT_EQ(host->elapsed(), 0s);
+  EXPECT_EQ(stage.elapsed(), 0s);
 }
 
-TEST_F(Supervision, AWorkerCanRaceAndNestTasksAndBeStoppedAtAnyTurn) {
+LONG_STAGE_TEST(Supervision, AWorkerCanRaceAndNestTasksAndBeStoppedAtAnyTurn) {
   using asio::experimental::awaitable_operators::operator||;
   for (int turns = 0; turns < 60; ++turns) {
     const Supervisor team(runtime);
@@ -139,19 +141,19 @@ TEST_F(Supervision, AWorkerCanRaceAndNestTasksAndBeStoppedAtAnyTurn) {
       const auto own = co_await asio::this_coro::executor;
       co_await asio::co_spawn(own, self.async_sleep(0s), asio::use_awaitable);
     });
-    host->run_turns(turns);
+    for (int turn = 0; turn < turns; ++turn) stage.step();
     team.request_stop();
     const std::exception_ptr error = thrown_by([&] { team.join(); });
     EXPECT_FALSE(error) << turns << is_error(error, Errc::failed).message();
   }
-  EXPECT_EQ(host->elapsed(), 0s);
+  EXPECT_EQ(stage.elapsed(), 0s);
 }
 
-TEST_F(Supervision, DestroyingTheRuntimeStopsEveryWorker) {
+STAGE_TEST(Supervision, DestroyingTheRuntimeStopsEveryWorker) {
   const Supervisor team(runtime);
   team.start("w", noted());
-  host->run_until_idle();
-  destroy_runtime();
+  stage.run_until_idle();
+  stage.stop_runtime();
   EXPECT_THAT(history, ElementsAre("+w", "-w"));
 }
 

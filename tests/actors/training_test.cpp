@@ -10,8 +10,7 @@ namespace {
 using testing::ElementsAre;
 
 /// Fits a line to 20 rows, in 5 steps an epoch. Each run of the loss calls `effect`.
-class Trainings : public InVirtualTime {
- protected:
+struct Trainings : OnStage {
   Training make(TrainingOptions options) {
     graph = Graph({.seed = 1});
     const Value x = graph.input("x", f32, {any_dim, 2});
@@ -39,12 +38,12 @@ class Trainings : public InVirtualTime {
   Record rows{random_tensor(random, {f32, {20, 2}}), random_tensor(random, {f32, {20, 1}})};
   Pipeline batches = Pipeline::rows(rows).shuffle(20).batch(4);
   std::function<void()> effect = [] {};
-  Graph graph;
+  Graph graph = Graph();
   TrainingStatus status;
   Scratch scratch;
 };
 
-TEST_F(Trainings, CallTheirHooksLogAndValidate) {
+STAGE_TEST(Trainings, CallTheirHooksLogAndValidate) {
   std::string calls;
   weights_after(
       {.epochs = 2,
@@ -70,7 +69,7 @@ TEST_F(Trainings, CallTheirHooksLogAndValidate) {
               ElementsAre("step-10.safetensors", "step-5.safetensors"));
 }
 
-TEST_F(Trainings, ResumeAtAnyStepToTheSameBits) {
+LONG_STAGE_TEST(Trainings, ResumeAtAnyStepToTheSameBits) {
   const NamedTensors unbroken = weights_after({.epochs = 3, .workers = 2});
   for (int step = 0; step <= 15; ++step) {
     const std::filesystem::path logdir = scratch / std::to_string(step);
@@ -81,7 +80,7 @@ TEST_F(Trainings, ResumeAtAnyStepToTheSameBits) {
   }
 }
 
-TEST_F(Trainings, RecoverFromWorkersCrashesToTheSameBits) {
+LONG_STAGE_TEST(Trainings, RecoverFromWorkersCrashesToTheSameBits) {
   const NamedTensors unbroken = weights_after({.epochs = 2, .workers = 3});
   for (const Strategy strategy : {Strategy::one_for_one, Strategy::one_for_all}) {
     for (int crash = 1; crash < 8; ++crash) {
@@ -97,7 +96,7 @@ TEST_F(Trainings, RecoverFromWorkersCrashesToTheSameBits) {
   }
 }
 
-TEST_F(Trainings, AsynchronousWorkersCommitEachShardOnceThroughCrashes) {
+LONG_STAGE_TEST(Trainings, AsynchronousWorkersCommitEachShardOnceThroughCrashes) {
   for (const Strategy strategy : {Strategy::one_for_one, Strategy::one_for_all}) {
     for (int crash = 1; crash < 12; ++crash) {
       effect = [crash, runs = 0]() mutable {
@@ -112,7 +111,7 @@ TEST_F(Trainings, AsynchronousWorkersCommitEachShardOnceThroughCrashes) {
   }
 }
 
-TEST_F(Trainings, AFaultThatStaysEndsTheRunWithItsCauseAndKeepsTheLogs) {
+STAGE_TEST(Trainings, AFaultThatStaysEndsTheRunWithItsCauseAndKeepsTheLogs) {
   effect = [runs = 0]() mutable {
     if (++runs > 7) throw std::range_error("a lasting fault");
   };
@@ -124,7 +123,7 @@ TEST_F(Trainings, AFaultThatStaysEndsTheRunWithItsCauseAndKeepsTheLogs) {
   EXPECT_THAT(names_in(scratch / "checkpoints"), ElementsAre("step-5.safetensors"));
 }
 
-TEST_F(Trainings, TheFailuresOfHooksAndInputsEndTheRun) {
+STAGE_TEST(Trainings, TheFailuresOfHooksAndInputsEndTheRun) {
   const auto refuse = [](const TrainingStatus&) { throw Error(Errc::not_found, "enough"); };
   EXPECT_FAILS(Errc::not_found, "enough", weights_after({.after_epoch = refuse}));
   batches = batches.map([](const Record&) -> Record { throw Error(Errc::io, "rows.idx"); });
@@ -135,29 +134,28 @@ TEST_F(Trainings, TheFailuresOfHooksAndInputsEndTheRun) {
   EXPECT_FAILS(Errc::failed, "the loss is inf at step 1", weights_after({}));
 }
 
-TEST_F(Trainings, AStopSavesAndACancellationDoesNot) {
+STAGE_TEST(Trainings, AStopSavesAndACancellationDoesNot) {
   for (const bool cancels : {false, true}) {
     const std::filesystem::path logdir = scratch / (cancels ? "cancelled" : "stopped");
     const auto take_a_second = [&](const TrainingStatus&) { return runtime.async_sleep(1s); };
     const Training training = make({.epochs = 9, .logdir = logdir, .after_step = take_a_second});
-    Call<TrainingStatus> call;
-    training.async_run(call.token());
-    host->advance(6500ms);
+    const Outcome call = training.async_run(stage.capture());
+    stage.advance(6500ms);
     cancels ? call.cancel() : training.request_stop();
-    host->advance(1s);
+    stage.advance(1s);
     EXPECT_EQ(static_cast<bool>(is_error(call.error(), Errc::cancelled)), cancels);
-    EXPECT_EQ(call.value().step, cancels ? 0 : 7);
+    EXPECT_TRUE(cancels || call.get().step == 7);
     EXPECT_EQ(names_in(logdir / "checkpoints").back(),
               cancels ? "step-5.safetensors" : "step-7.safetensors");
     EXPECT_FAILS(Errc::closed, "only once", training.run());
   }
 }
 
-TEST_F(Trainings, LeaveNothingBehindWhetherOrNotTheyRan) {
+STAGE_TEST(Trainings, LeaveNothingBehindWhetherOrNotTheyRan) {
   const std::string before = to_string(runtime.snapshot());
   make({.logdir = scratch.path()});
   weights_after({.workers = 2, .validation = batches, .logdir = scratch.path()});
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_EQ(to_string(runtime.snapshot()), before);
   EXPECT_EQ(runtime.memory().live_bytes(), 0);
 }

@@ -9,15 +9,15 @@ namespace {
 
 using testing::ElementsAre;
 
+using ThreeLevels = testing::TestWithParam<std::tuple<Strategy, Restart>>;
+
 /// Three levels, all with one strategy: top has a, mid and z; mid has b, low and y; and low has c,
 /// x and d. The worker x ends once, after a second.
-class ThreeLevels : public InVirtualTime,
-                    public testing::WithParamInterface<std::tuple<Strategy, Restart>> {
- protected:
+struct Levels : OnStage {
   enum class Subject : std::uint8_t { x, low, mid };
 
   /// The `subject` has the restart kind under test. Supervisors below it give up at once.
-  void run(Subject subject, bool throws) {
+  void play(Subject subject, bool throws) {
     const auto kind_of = [&](Subject one) { return one == subject ? kind : Restart::transient; };
     top.start("a", worker());
     const Supervisor mid = top.start_supervisor(
@@ -32,9 +32,9 @@ class ThreeLevels : public InVirtualTime,
     low.start("d", worker());
     mid.start("y", worker());
     top.start("z", worker());
-    host->run_until_idle();
+    stage.run_until_idle();
     started.clear();
-    host->advance(1min);
+    stage.advance(1min);
   }
 
   /// `below` end in any case. A restart also ends the siblings that the strategy names.
@@ -60,14 +60,14 @@ class ThreeLevels : public InVirtualTime,
     EXPECT_TRUE(is_error(failure, Errc::not_found, "worker \"top/mid/low/x\": rows.idx"));
   }
 
-  Strategy strategy = std::get<Strategy>(GetParam());
-  Restart kind = std::get<Restart>(GetParam());
+  ThreeLevels::ParamType setting;
+  Strategy strategy = std::get<Strategy>(setting);
+  Restart kind = std::get<Restart>(setting);
   std::string started;
   std::string ended;
   std::exception_ptr failure;
   Supervisor top{runtime, {.strategy = strategy, .name = "top"}};
 
- private:
   WorkerBody worker(std::chrono::nanoseconds first_life = 1000h, bool throws = false) {
     return [=, this](Worker self) -> Task<> {
       started += self.name();
@@ -79,14 +79,14 @@ class ThreeLevels : public InVirtualTime,
   }
 };
 
-TEST_P(ThreeLevels, AWorkerReturns) {
-  run(Subject::x, false);
+STAGE_TEST_P(ThreeLevels, Levels, AWorkerReturns) {
+  play(Subject::x, false);
   expect_restart(kind == Restart::permanent, "x", 'd', 'c');
   expect_failure_of_x(false);
 }
 
-TEST_P(ThreeLevels, AWorkerThrows) {
-  run(Subject::x, true);
+STAGE_TEST_P(ThreeLevels, Levels, AWorkerThrows) {
+  play(Subject::x, true);
   const bool restarts = kind != Restart::temporary;
   EXPECT_THAT(events.lines,
               ElementsAre(restarts ? "restarted top/mid/low/x" : "failed top/mid/low/x"));
@@ -94,15 +94,15 @@ TEST_P(ThreeLevels, AWorkerThrows) {
   expect_failure_of_x(!restarts);
 }
 
-TEST_P(ThreeLevels, ASupervisorGivesUp) {
-  run(Subject::low, true);
+STAGE_TEST_P(ThreeLevels, Levels, ASupervisorGivesUp) {
+  play(Subject::low, true);
   EXPECT_EQ(events.lines.at(0), "escalated top/mid/low");
   expect_restart(kind != Restart::temporary, "xdc", 'y', 'b');
   expect_failure_of_x(kind == Restart::temporary);
 }
 
-TEST_P(ThreeLevels, TwoSupervisorsGiveUp) {
-  run(Subject::mid, true);
+STAGE_TEST_P(ThreeLevels, Levels, TwoSupervisorsGiveUp) {
+  play(Subject::mid, true);
   EXPECT_EQ(events.lines.at(1), "escalated top/mid");
   EXPECT_TRUE(is_error(events.errors.back(), Errc::not_found, "worker \"top/mid/low/x\""));
   expect_restart(kind != Restart::temporary, "xdcyb", 'z', 'a');
@@ -131,13 +131,12 @@ Task<> be_stubborn(Worker self) {
   co_await self.async_sleep(1h);
 }
 
-class Trees : public InVirtualTime {
- protected:
+struct Trees : OnStage {
   Scratch scratch;
   Supervisor top{runtime, {.name = "top"}};
 };
 
-TEST_F(Trees, ChildrenComeAndGoWhileTheOthersRun) {
+STAGE_TEST(Trees, ChildrenComeAndGoWhileTheOthersRun) {
   top.start("stays", wait_for_ever);
   top.start("goes", wait_for_ever, {.restart = Restart::permanent});
   top.start_supervisor({.name = "branch"}).start("leaf", wait_for_ever);
@@ -145,19 +144,19 @@ TEST_F(Trees, ChildrenComeAndGoWhileTheOthersRun) {
   for (const std::string name : {"goes", "branch", "queue"}) {
     EXPECT_NE(runtime.snapshot().find("top/" + name), nullptr);
     top.remove(name);
-    host->advance(1min);
+    stage.advance(1min);
     EXPECT_EQ(runtime.snapshot().find("top/" + name), nullptr);
     EXPECT_FAILS(Errc::not_found, name, top.remove(name));
   }
   EXPECT_FAILS(Errc::cancelled, "", queue.pop());
   top.start("goes", wait_for_ever);
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_EQ(runtime.snapshot().find("top")->children.size(), 2);
   EXPECT_EQ(runtime.snapshot().find("top/stays")->restarts, 0);
   EXPECT_THAT(events.lines, ElementsAre());
 }
 
-TEST_F(Trees, StoppingASubtreeFlushesItsSinksLastAndLeavesItsSiblings) {
+STAGE_TEST(Trees, StoppingASubtreeFlushesItsSinksLastAndLeavesItsSiblings) {
   const Supervisor branch = top.start_supervisor({.name = "branch"});
   const Value one = Graph().constant(scalar(1.F));
   branch.start("first", wait_for_ever);
@@ -174,7 +173,7 @@ TEST_F(Trees, StoppingASubtreeFlushesItsSinksLastAndLeavesItsSiblings) {
   session.emplace(branch, one.graph());
   top.start("sibling", wait_for_ever);
   const Queue sibling_queue(top);
-  host->run_until_idle();
+  stage.run_until_idle();
 
   branch.stop();
   EXPECT_EQ(read_series(scratch.path(), "goodbye"), (Series{{5, 1}}));
@@ -184,7 +183,7 @@ TEST_F(Trees, StoppingASubtreeFlushesItsSinksLastAndLeavesItsSiblings) {
   EXPECT_NO_THROW(sibling_queue.push({}));
 }
 
-TEST_F(Trees, AQueueKeepsItsRecordsThroughItsSupervisorsRestart) {
+STAGE_TEST(Trees, AQueueKeepsItsRecordsThroughItsSupervisorsRestart) {
   const Supervisor branch = top.start_supervisor({.max_restarts = 0, .name = "branch"});
   const Queue queue(branch);
   branch.start("w", [&](Worker self) -> Task<> {
@@ -196,30 +195,31 @@ TEST_F(Trees, AQueueKeepsItsRecordsThroughItsSupervisorsRestart) {
   EXPECT_THAT(events.lines, ElementsAre("escalated top/branch", "restarted top/branch"));
 }
 
-TEST_F(Trees, AWorkerThatWillNotStopIsNamedAtItsDeadline) {
+STAGE_TEST(Trees, AWorkerThatWillNotStopIsNamedAtItsDeadline) {
   const Supervisor team(runtime, {.stop_deadline = 2s});
   team.start("stubborn", be_stubborn);
-  host->run_until_idle();
+  stage.run_until_idle();
   EXPECT_FAILS(Errc::deadline_exceeded,
                "worker \"team/stubborn\": it is waiting for sleep on \"clock\", 2 s after",
                team.stop());
-  EXPECT_EQ(host->elapsed(), 2s);
+  EXPECT_EQ(stage.elapsed(), 2s);
+  stage.run_until_idle();
   EXPECT_THAT(events.lines, ElementsAre("overdue team/stubborn"));
 }
 
-TEST_F(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
+STAGE_TEST(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
   const Supervisor team(runtime, {.strategy = Strategy::one_for_all, .stop_deadline = 2s});
   team.start("stubborn", be_stubborn);
   team.start("crashes", [](Worker self) -> Task<> {
     co_await self.async_sleep(1s);
     if (self.restarts() == 0) throw std::range_error("once");
   });
-  host->advance(3s);
+  stage.advance(3s);
   EXPECT_EQ(runtime.snapshot().find("team/stubborn")->restarts, 1);
   EXPECT_THAT(events.lines, ElementsAre("restarted team/crashes", "overdue team/stubborn"));
 }
 
-TEST_F(Trees, HaveALimitToTheirDepth) {
+LONG_STAGE_TEST(Trees, HaveALimitToTheirDepth) {
   const auto deepen_for_ever = [&] {
     for (Supervisor last = top;;) last = last.start_supervisor({});
   };
@@ -227,7 +227,7 @@ TEST_F(Trees, HaveALimitToTheirDepth) {
   EXPECT_NO_THROW(top.stop());
 }
 
-TEST_F(Trees, AHandlerHearsOnlyItsOwnSubtreeAndMayThrow) {
+STAGE_TEST(Trees, AHandlerHearsOnlyItsOwnSubtreeAndMayThrow) {
   std::vector<std::string> heard;
   const Supervisor branch = top.start_supervisor({.name = "branch", .on_event = [&](auto& event) {
                                                     heard.push_back(event.path);

@@ -3,18 +3,17 @@
 namespace troupe::test {
 namespace {
 
-class Variables : public InVirtualTime {
- protected:
+struct Variables : OnStage {
   float read(const Variable& variable) const { return store.read(variable).item<float>(); }
 
-  Graph graph;
+  Graph graph = Graph();
   Variable a = graph.variable("a", scalar(1.F));
   Variable b = graph.variable("b", scalar(2.F));
   VariableStore store{runtime, {.max_staleness = 1}};
   Session session{runtime, graph, {.variables = store}};
 };
 
-TEST_F(Variables, AreInitialisedReadAssignedAndReset) {
+STAGE_TEST(Variables, AreInitialisedReadAssignedAndReset) {
   EXPECT_EQ(read(a), 1);
   store.assign(a, scalar(5.F));
   EXPECT_EQ(session.run({}, a + b).item<float>(), 7);
@@ -22,7 +21,7 @@ TEST_F(Variables, AreInitialisedReadAssignedAndReset) {
   EXPECT_EQ(read(a), 1);
 }
 
-TEST_F(Variables, AreSharedByNameThroughAStore) {
+STAGE_TEST(Variables, AreSharedByNameThroughAStore) {
   const Variable twin = Graph().variable("a", scalar(0.F));
   store.assign(a, scalar(5.F));
   EXPECT_EQ(Session(runtime, twin.graph(), {.variables = store}).run({}, twin).item<float>(), 5);
@@ -30,14 +29,14 @@ TEST_F(Variables, AreSharedByNameThroughAStore) {
   EXPECT_FAILS(Errc::shape_mismatch, "\"a\"", store.read(Graph().variable("a", tensor({0.F}))));
 }
 
-TEST_F(Variables, ARunSeesThemAsTheyWereBeforeItsOwnUpdates) {
+STAGE_TEST(Variables, ARunSeesThemAsTheyWereBeforeItsOwnUpdates) {
   const std::vector<Tensor> results = session.run({}, {a, assign(a, b), assign(b, a)});
   EXPECT_EQ(results[0].item<float>(), 1);
   EXPECT_EQ(read(a), 2);
   EXPECT_EQ(read(b), 1);
 }
 
-TEST_F(Variables, AreUpdatedInPlaceUnlessASnapshotIsHeld) {
+STAGE_TEST(Variables, AreUpdatedInPlaceUnlessASnapshotIsHeld) {
   const Value increment = assign_add(a, 1);
   const NamedTensors snapshot = store.snapshot({a, b});
   session.run({}, increment);
@@ -49,7 +48,7 @@ TEST_F(Variables, AreUpdatedInPlaceUnlessASnapshotIsHeld) {
   EXPECT_EQ(read(a), 3);
 }
 
-TEST_F(Variables, DoNotChangeWhenARunOrARestoreFails) {
+STAGE_TEST(Variables, DoNotChangeWhenARunOrARestoreFails) {
   const Value failing = tap(b, [] { throw std::runtime_error("broken"); });
   EXPECT_FAILS(Errc::failed, "broken", session.run({}, {assign_add(a, 1), failing}));
   EXPECT_FAILS(Errc::invalid_argument, "twice", session.run({}, {assign_add(a, 1), assign(a, b)}));
@@ -59,17 +58,19 @@ TEST_F(Variables, DoNotChangeWhenARunOrARestoreFails) {
   EXPECT_EQ(read(a), 1);
 }
 
-TEST_F(Variables, AnUpdateFromTooOldASnapshotIsRefused) {
+STAGE_TEST(Variables, AnUpdateFromTooOldASnapshotIsRefused) {
   const Value slow = probe(
       a, {.start = [&](std::vector<Tensor> in, AsyncResult result) {
         runtime.async_sleep(1s, [=](std::exception_ptr /*error*/) { result.set_value(in[0]); });
       }});
   const Value update = assign_add(a, slow);
-  std::vector<Call<Tensor>> calls(3);
-  for (Call<Tensor>& call : calls) session.async_run({}, update, call.token());
-  host->advance(1s);
-  EXPECT_EQ(calls[0].value().item<std::int64_t>(), 1);
-  EXPECT_EQ(calls[1].value().item<std::int64_t>(), 2);
+  const auto calls = several(3, [&](int) {
+    stage.advance(1ms);
+    return session.async_run({}, update, stage.capture());
+  });
+  stage.advance(1s);
+  EXPECT_EQ(calls[0].get().item<std::int64_t>(), 1);
+  EXPECT_EQ(calls[1].get().item<std::int64_t>(), 2);
   EXPECT_TRUE(is_error(calls[2].error(), Errc::stale, "2 times"));
   EXPECT_EQ(read(a), 3);
 }

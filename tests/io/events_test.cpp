@@ -35,7 +35,7 @@ class Events : public testing::Test {
   }
 
   Scratch scratch;
-  EventFile file{scratch.path()};
+  EventFile file{real_files(), scratch.path()};
   WallTime now{std::chrono::seconds(1'700'000'000)};
   std::ptrdiff_t seen = 1;
 };
@@ -104,7 +104,7 @@ TEST_F(Events, FilesSortInOrderOfCreationWhateverTheClockDoes) {
   Series wanted;
   for (int step = 0; step < 24; ++step) {
     if (step == 12) now -= std::chrono::hours(1);
-    EventFile next(scratch.path());
+    EventFile next(real_files(), scratch.path());
     append(next, ScalarEvent{"n", 1}, step);
     wanted.emplace_back(step, 1);
   }

@@ -3,17 +3,14 @@
 #include <gmock/gmock.h>
 
 #include <array>
-#include <boost/asio/bind_cancellation_slot.hpp>
-#include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/use_future.hpp>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include <troupe/troupe.hpp>
+#include <troupe/testkit.hpp>
 
 #include "tests/support/errors.hpp"
-#include "tests/support/manual_host.hpp"
 #include "tests/support/ops.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -23,34 +20,27 @@ namespace troupe::test {
 namespace asio = boost::asio;
 using namespace std::chrono_literals;
 
-/// Records how one operation on a `ManualHost` ends, and can cancel it.
-template <class T = std::monostate>
-class Call {
- public:
-  auto token() {
-    return asio::bind_cancellation_slot(
-        state_->signal.slot(), [state = state_](std::exception_ptr error, T value = {}) {
-          EXPECT_FALSE(std::exchange(state->done, true)) << "it completed twice";
-          state->error = std::move(error);
-          state->value = std::move(value);
-        });
-  }
+using testkit::Outcome;
 
-  void cancel() { state_->signal.emit(asio::cancellation_type::terminal); }
-  bool is_done() const { return state_->done; }
-  bool succeeded() const { return state_->done && !state_->error; }
-  const std::exception_ptr& error() const { return state_->error; }
-  const T& value() const { return state_->value; }
+inline bool is_injected(const std::exception_ptr& error) {
+  return Error::blame({}, error).message().find("an injected") != std::string::npos;
+}
 
- private:
-  struct State {
-    asio::cancellation_signal signal;
-    bool done = false;
-    std::exception_ptr error;
-    T value{};
-  };
-  std::shared_ptr<State> state_ = std::make_shared<State>();
-};
+/// The results of `call(0)` to `call(count - 1)`.
+template <class Call>
+auto several(int count, Call call) {
+  std::vector<decltype(call(0))> results;
+  results.reserve(count);
+  for (int i = 0; i < count; ++i) results.push_back(call(i));
+  return results;
+}
+
+/// What the kit says of a test that must fail.
+inline std::string failure_of(const testkit::TestBody& body,
+                              const testkit::StageOptions& options = {}) {
+  const testkit::Exploration result = testkit::explore(1, body, {.stage = options});
+  return result.failure ? result.failure->message : "it passed";
+}
 
 /// The `TreeEvent`s that it is told of, as "restarted team/w".
 class EventLog {
@@ -67,25 +57,53 @@ class EventLog {
   std::vector<std::exception_ptr> errors;
 };
 
-/// A fixture with a runtime in virtual time.
-class InVirtualTime : public testing::Test {
- protected:
-  // The runtime goes before a fixture's members, which its actors may use. They send as they go.
-  void TearDown() override { destroy_runtime(); }
-  ~InVirtualTime() override { host->run_until_idle(); }
-  void destroy_runtime() { owned_.reset(); }
-
- public:
-  std::shared_ptr<ManualHost> host = std::make_shared<ManualHost>();
-  EventLog events;
-
- private:
-  // NOLINTNEXTLINE(modernize-make-unique): a runtime cannot be moved.
-  std::unique_ptr<Runtime> owned_{
-      new Runtime(detail::RuntimeAccess::hosted(host, host, {.on_event = events.handler()}))};
-
- public:
-  Runtime& runtime = *owned_;
+/// The base of a fixture that is made anew for each schedule. Files are real.
+struct OnStage {
+  testkit::Stage& stage;
+  EventLog& events;
+  Runtime& runtime = stage.runtime();
 };
 
+/// Calls `test(base)` under each of `count` schedules.
+inline void on_stages(std::int64_t count, const std::function<void(const OnStage&)>& test,
+                      std::source_location where) {
+  EventLog events;
+  const auto body = [&](testkit::Stage& stage) {
+    events = {};
+    test({stage, events});
+  };
+  testkit::for_each_schedule(
+      count, body, {.stage = {.runtime = {.on_event = events.handler()}, .real_files = true}},
+      where);
+}
+
+template <class Test, class... Parameter>
+void run_on_stages(std::int64_t count, std::source_location where, const Parameter&... parameter) {
+  const auto run = [&](const OnStage& base) {
+    Test test{base, parameter...};
+    const std::shared_ptr<void> before_the_members(nullptr,
+                                                   [&](void*) { base.stage.stop_runtime(); });
+    test.run();
+  };
+  on_stages(count, run, where);
+}
+
 }  // namespace troupe::test
+
+// NOLINTBEGIN(bugprone-macro-parentheses): they are names.
+#define TROUPE_STAGE_TEST(declare, Suite, Fixture, Name, count, ...)                               \
+  struct Suite##Name : Fixture {                                                                   \
+    void run();                                                                                    \
+  };                                                                                               \
+  declare(Suite, Name) {                                                                           \
+    run_on_stages<Suite##Name>(count, std::source_location::current() __VA_OPT__(, ) __VA_ARGS__); \
+  }                                                                                                \
+  void Suite##Name::run()
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// As `TEST_F`, for an `OnStage`, under many schedules or, if it is long, under two.
+#define STAGE_TEST(Fixture, Name) TROUPE_STAGE_TEST(TEST, Fixture, Fixture, Name, 30)
+#define LONG_STAGE_TEST(Fixture, Name) TROUPE_STAGE_TEST(TEST, Fixture, Fixture, Name, 2)
+/// As `TEST_P`. The parameter is the first member of `Fixture`.
+#define STAGE_TEST_P(Suite, Fixture, Name) \
+  TROUPE_STAGE_TEST(TEST_P, Suite, Fixture, Name, 6, GetParam())

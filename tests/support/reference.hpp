@@ -15,7 +15,8 @@ class ReferenceTest : public testing::TestWithParam<std::string> {
  protected:
   explicit ReferenceTest(const std::string& name)
       : index(nlohmann::json::parse(read_file(data_file(name + ".json")))),
-        tensors(detail::read_safetensors(data_file(name + ".safetensors")).tensors) {}
+        tensors(detail::read_safetensors(detail::real_files(), data_file(name + ".safetensors"))
+                    .tensors) {}
 
   void SetUp() override {
     if (kernels::parse_isa(GetParam()) > kernels::widest_isa()) GTEST_SKIP() << "this CPU lacks it";

@@ -107,7 +107,9 @@ class Address {
     return detail::initiate<void>(actor_, "send", sending(std::move(message)),
                                   std::forward<Token>(token));
   }
-  void send(Message message) const { detail::block<void>(*actor_, sending(std::move(message))); }
+  void send(Message message) const {
+    detail::block<void>(*actor_, "send", sending(std::move(message)));
+  }
 
   /// Sends `request`, and completes with what the worker gives to its `answer`. After `timeout` it
   /// fails with `Errc::deadline_exceeded`, and takes the request back if the worker has not seen
@@ -120,7 +122,7 @@ class Address {
   }
   template <std::convertible_to<Message> Request>
   AnswerTo<Request> ask(Request request, std::chrono::nanoseconds timeout) const {
-    return detail::block<AnswerTo<Request>>(*actor_, asking(std::move(request), timeout));
+    return detail::block<AnswerTo<Request>>(*actor_, "ask", asking(std::move(request), timeout));
   }
 
  private:

@@ -85,6 +85,8 @@ class Runtime {
   /// An executor for your own sockets. Its one thread starts on the first call.
   boost::asio::any_io_executor io_executor() const;
 
+  /// The runtime's clock: the steady clock or, in a test, a virtual one.
+  std::chrono::steady_clock::time_point now() const noexcept;
   /// Waits on the runtime's clock, which needs no thread.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {

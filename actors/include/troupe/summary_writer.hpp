@@ -102,6 +102,15 @@ class SummaryWriter {
   }
   void flush() const;
 
+  /// As `flush`, and then has the disk keep all that is written through a power cut.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_sync(Token&& token = {}) const {
+    return detail::initiate<void>(
+        actor_, "sync", [self = *this](auto& reply) { self.start_sync(reply); },
+        std::forward<Token>(token));
+  }
+  void sync() const;
+
  private:
   enum class Kind : std::uint8_t { fetched, scalar, histogram, text, image, graph, start };
 
@@ -127,6 +136,7 @@ class SummaryWriter {
   void log(Entry entry) const;
   void start_log(Entry& entry, detail::Reply<void>& reply) const;
   void start_flush(detail::Reply<void>& reply) const;
+  void start_sync(detail::Reply<void>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;
   std::string run_;

@@ -27,6 +27,8 @@ class Worker {
   /// awaits nothing needs to look here.
   bool stop_requested() const noexcept;
 
+  /// These two use the runtime's clock, which is virtual in a test.
+  std::chrono::steady_clock::time_point now() const noexcept;
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
     return detail::async_sleep(alarms(), duration, std::forward<Token>(token));

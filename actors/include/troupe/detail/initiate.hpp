@@ -104,6 +104,8 @@ class HandlerCompletion final : public Completion<T> {
     if (caller_ != nullptr) caller_->begin_waiting(request_);
   }
 
+  const Endpoint* caller() const noexcept { return caller_; }
+
   void complete(std::exception_ptr error, Stored<T> value) noexcept override {
     request_.target->close_request();
     if (caller_ != nullptr) caller_->end_waiting(request_);
@@ -151,11 +153,11 @@ auto initiate(std::shared_ptr<Endpoint> endpoint, const char* operation, Start s
         if (const auto alive = weak.lock()) alive->withdraw(id);
       });
     }
-    Reply<T> reply(new HandlerCompletion<T, Handler>(std::move(handler), {target, id, operation},
-                                                     Suspends<Token, T>),
-                   id);
+    auto* completion = new HandlerCompletion<T, Handler>(
+        std::move(handler), {target, id, operation}, Suspends<Token, T>);
+    Reply<T> reply(completion, id);
     if (target->has_room_for(id)) {
-      start_request(std::move(reply), send);
+      start_request(*target, operation, completion->caller(), std::move(reply), send);
     } else {
       reply.fail(overloaded_error());
     }

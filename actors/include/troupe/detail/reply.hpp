@@ -4,10 +4,12 @@
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <variant>
 
@@ -97,7 +99,7 @@ class Reply {
 
 /// A reply that calls `function(error, value)`, on whichever thread answers.
 template <class T, class Function>
-Reply<T> make_reply(Function function, RequestId id = 0) {
+Reply<T> make_reply(Function function, RequestId id = 0, bool caller_waits = false) {
   struct Holder final : Completion<T> {
     explicit Holder(Function&& held) : function(std::move(held)) {}
     void complete(std::exception_ptr error, Stored<T> value) noexcept override {
@@ -106,7 +108,9 @@ Reply<T> make_reply(Function function, RequestId id = 0) {
     }
     Function function;
   };
-  return Reply<T>(new Holder(std::move(function)), id);
+  auto* holder = new Holder(std::move(function));
+  holder->caller_waits = caller_waits;
+  return Reply<T>(holder, id);
 }
 
 /// Takes `reply` away, and returns one for the same request that answers with `convert(value)`.
@@ -141,16 +145,6 @@ ActionPtr answering(Reply<T>& reply, Function function) {
   });
 }
 
-/// Calls `start(reply)`, which takes the reply away, and answers with whatever it throws.
-template <class T, class Start>
-void start_request(Reply<T> reply, Start& start) noexcept {
-  try {
-    start(reply);
-  } catch (...) {
-    reply.fail(std::current_exception());
-  }
-}
-
 /// A plain thread that waits for one answer. It may be destroyed as soon as it has seen it.
 class Waiter {
  public:
@@ -181,6 +175,27 @@ struct Pending {
   const char* operation;
 };
 
+struct Node;
+
+/// The test kit's view of one actor. On any other host, actors have none.
+class Watcher {
+ public:
+  /// Answers the caller in the actor's place.
+  using Preempt = std::function<void(std::exception_ptr)>;
+  /// Is told of the actor's answer, and may change its error.
+  using OnAnswer = std::function<void(std::exception_ptr&)>;
+
+  virtual ~Watcher() = default;
+
+  virtual void note_message(const std::type_info& message) = 0;
+  /// `worker` is the one that awaits the answer, or null. A request that is preempted at once is
+  /// never sent.
+  virtual OnAnswer note_request(RequestId id, const char* operation, const Endpoint* worker,
+                                Preempt preempt) = 0;
+  /// What this throws is the op's failure.
+  virtual void before_op(const Node& op) = 0;
+};
+
 /// What a handle sends its requests to.
 class Endpoint {
  public:
@@ -204,6 +219,8 @@ class Endpoint {
   virtual void begin_waiting(const Pending& /*request*/) {}
   virtual void end_waiting(const Pending& /*request*/) noexcept {}
 
+  Watcher* watcher() const noexcept { return watcher_; }
+
   RequestId open_request() noexcept { return opened_.fetch_add(1, std::memory_order_relaxed) + 1; }
   void close_request() noexcept { closed_.fetch_add(1, std::memory_order_release); }
   std::int64_t unanswered() const noexcept {
@@ -215,19 +232,58 @@ class Endpoint {
            max_unanswered;
   }
 
+ protected:
+  void set_watcher(Watcher* watcher) noexcept { watcher_ = watcher; }
+
  private:
+  Watcher* watcher_ = nullptr;
   std::atomic<RequestId> opened_ = 0;
   std::atomic<RequestId> closed_ = 0;
 };
 
+/// Takes `reply` away, and returns one that tells `watcher`, or an empty one if that has answered.
+template <class T>
+Reply<T> watched(Watcher& watcher, const char* operation, const Endpoint* worker, Reply<T>& reply) {
+  const auto held = std::make_shared<Reply<T>>(std::move(reply));
+  Watcher::OnAnswer tell =
+      watcher.note_request(held->id(), operation, worker,
+                           [held](std::exception_ptr error) { held->fail(std::move(error)); });
+  if (!*held) return {};
+  auto answer = [held, tell = std::move(tell)](std::exception_ptr error, Stored<T> value) {
+    tell(error);
+    held->answer(std::move(error), std::move(value));
+  };
+  return make_reply<T>(std::move(answer), held->id(), held->caller_waits());
+}
+
+/// Calls `start(reply)`, which takes the reply away, and answers with whatever it throws.
+template <class T, class Start>
+void start_request(const Endpoint& target, const char* operation, const Endpoint* worker,
+                   Reply<T> reply, Start& start) noexcept {
+  try {
+    if (Watcher* watcher = target.watcher()) [[unlikely]] {
+      reply = watched(*watcher, operation, worker, reply);
+    }
+    if (reply) start(reply);
+  } catch (...) {
+    reply.fail(std::current_exception());
+  }
+}
+
+/// The operation that a destructor waits for. It cannot fail.
+inline constexpr const char* destruction = "destruction";
+
 /// Sends a request with `start(Reply<T>&)`, and returns or throws its answer.
 template <class T, class Start>
-T block(Endpoint& endpoint, Start start) {
+T block(Endpoint& endpoint, const char* operation, Start start) {
   struct Call final : Waiter, Completion<T> {
-    Call(Endpoint& endpoint, Start& function) : target(endpoint), start(function) {
+    Call(Endpoint& endpoint, const char* name, Start& function)
+        : target(endpoint), operation(name), start(function) {
       this->caller_waits = true;
     }
-    void begin() noexcept override { start_request(Reply<T>(this, target.open_request()), start); }
+    void begin() noexcept override {
+      start_request(target, operation, nullptr, Reply<T>(this, target.open_request()), start);
+    }
     void complete(std::exception_ptr failure, Stored<T> result) noexcept override {
       error = std::move(failure);
       value = std::move(result);
@@ -235,10 +291,11 @@ T block(Endpoint& endpoint, Start start) {
       wake();
     }
     Endpoint& target;
+    const char* operation;
     Start& start;
     std::exception_ptr error;
     Stored<T> value{};
-  } call(endpoint, start);
+  } call(endpoint, operation, start);
   endpoint.wait(call);
   if (call.error) std::rethrow_exception(call.error);
   if constexpr (!std::is_void_v<T>) return std::move(call.value);

@@ -1,4 +1,3 @@
-#include <random>
 #include <set>
 
 #include "tests/support/actors.hpp"
@@ -9,34 +8,32 @@ namespace {
 /// Grows, breaks and prunes a tree at random, with a few turns of the scheduler between moves.
 class TreeChaos {
  public:
-  explicit TreeChaos(int seed) : random_(seed) {}
+  explicit TreeChaos(testkit::Stage& stage) : stage_(stage) {}
 
   void run() {
-    {
-      const Runtime runtime = detail::RuntimeAccess::hosted(host_, host_);
-      supervisors_.emplace_back(runtime, options());
-      for (int move = 0; move < 60; ++move) {
-        const std::exception_ptr refusal = thrown_by([&] { make_a_move(); });
-        EXPECT_TRUE(!refusal || is_error(refusal, Errc::closed) ||
-                    is_error(refusal, Errc::already_exists));
-        host_->run_turns(below(8));
-        if (below(5) == 0) host_->advance(below(30) * 100ms);
-      }
-      supervisors_[0].request_stop();
-      host_->advance(1min);
-      EXPECT_EQ(runtime.snapshot().children.size(), 2) << to_string(runtime.snapshot());
-      for (const Call<>& call : calls_) EXPECT_TRUE(call.is_done());
-      EXPECT_THAT(running_, testing::IsEmpty());
-      EXPECT_EQ(witness_.use_count(), 1);
+    const Runtime& runtime = stage_.runtime();
+    if (below(2) == 0) {
+      stage_.faults().crash("*", testkit::by_chance(0.1));
+      stage_.faults().delay("*", 400ms, testkit::by_chance(0.03));
     }
-    supervisors_.clear();
-    queues_.clear();
-    host_->run_until_idle();
-    EXPECT_EQ(host_.use_count(), 1);
+    supervisors_.emplace_back(runtime, options());
+    for (int move = 0; move < 60; ++move) {
+      const std::exception_ptr refusal = thrown_by([&] { make_a_move(); });
+      EXPECT_TRUE(!refusal || is_error(refusal, Errc::closed) ||
+                  is_error(refusal, Errc::already_exists));
+      for (int steps = below(12); steps > 0; --steps) stage_.step();
+      if (below(5) == 0) stage_.advance(below(30) * 100ms);
+    }
+    supervisors_[0].request_stop();
+    stage_.advance(5min);
+    EXPECT_EQ(runtime.snapshot().children.size(), 2) << to_string(runtime.snapshot());
+    for (const Outcome<>& call : calls_) EXPECT_TRUE(call.is_done());
+    EXPECT_THAT(running_, testing::IsEmpty());
+    EXPECT_EQ(witness_.use_count(), 1);
   }
 
  private:
-  int below(std::size_t count) { return static_cast<int>(random_() % count); }
+  int below(std::size_t count) { return stage_.choose(static_cast<int>(count)); }
   std::string name() { return std::to_string(below(4)); }
   Restart kind() { return static_cast<Restart>(below(3)); }
 
@@ -52,14 +49,15 @@ class TreeChaos {
     switch (below(12)) {
       case 0:
       case 1: supervisors_.push_back(one.start_supervisor(options(), kind())); break;
-      case 2: one.async_remove(name(), calls_.emplace_back().token()); break;
-      case 3: one.async_join(calls_.emplace_back().token()); break;
+      case 2: calls_.push_back(one.async_remove(name(), stage_.capture())); break;
+      case 3: calls_.push_back(one.async_join(stage_.capture())); break;
       case 4:
-        if (below(4) == 0) one.async_stop(calls_.emplace_back().token());
+        if (below(4) == 0) calls_.push_back(one.async_stop(stage_.capture()));
         break;
       case 5:
         queues_.emplace_back(one, QueueOptions{.capacity = 1, .name = name()});
-        for (int i = 0; i < 2; ++i) queues_.back().async_push({}, calls_.emplace_back().token());
+        for (int i = 0; i < 2; ++i)
+          calls_.push_back(queues_.back().async_push({}, stage_.capture()));
         break;
       default: one.start(name(), worker(), {.restart = kind()});
     }
@@ -79,21 +77,17 @@ class TreeChaos {
     };
   }
 
-  std::mt19937 random_;
-  std::shared_ptr<ManualHost> host_ = std::make_shared<ManualHost>();
+  testkit::Stage& stage_;
   std::shared_ptr<int> witness_ = std::make_shared<int>();
   std::vector<Supervisor> supervisors_;
   std::vector<Queue> queues_;
-  std::vector<Call<>> calls_;
+  std::vector<Outcome<>> calls_;
   std::set<int> running_;
   int workers_ = 0;
 };
 
-TEST(RandomTrees, AnswerEveryCallAndLeaveNothingWhenTheTopStops) {
-  for (int seed = 0; seed < 1000 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    TreeChaos(seed).run();
-  }
+TEST(Soak, RandomTreesAnswerEveryCallAndLeaveNothingWhenTheTopStops) {
+  testkit::for_each_schedule(600, [](testkit::Stage& stage) { TreeChaos(stage).run(); });
 }
 
 }  // namespace

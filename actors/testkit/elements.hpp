@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include <troupe/shape.hpp>
+
+namespace troupe::detail {
+
+/// The position of an element in row-major order, as `[1, 0, 2]`.
+inline std::string index_text(const Shape& shape, std::int64_t position) {
+  std::string text;
+  for (int axis = shape.rank() - 1; axis >= 0; position /= shape[axis--])
+    text.insert(0, (axis > 0 ? ", " : "") + std::to_string(position % shape[axis]));
+  return '[' + text + ']';
+}
+
+}  // namespace troupe::detail

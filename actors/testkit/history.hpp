@@ -1,0 +1,71 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include <troupe/error.hpp>
+
+namespace troupe::detail {
+
+struct FaultRule;
+
+/// An actor as a stage knows it: by its path, through all of its lives. The names in parentheses
+/// stand for what is no actor.
+struct Name {
+  std::string text;
+  int number;
+  std::uint64_t hash;
+  bool can_be_held;  ///< By a delay or a stall.
+  const FaultRule* stalled_by = nullptr;
+};
+
+/// What a step delivers.
+struct Letter {
+  const Name* from = nullptr;
+  const std::type_info* type = nullptr;  ///< Or else `words` says what it is.
+  const char* words = nullptr;
+  bool is_answer = false;  ///< To the operation that `words` names.
+  std::optional<Errc> error{};
+};
+
+/// The last steps of a stage, and a hash of all. Nothing is formatted until it is shown.
+class History {
+ public:
+  explicit History(std::size_t kept) : kept_(kept) {}
+
+  void add(std::chrono::nanoseconds time, const Name& to, const Letter& letter);
+  // These two add to the latest step. Only the first is part of the hash.
+  void name_op(std::string name);
+  void remark(const std::string& text);
+
+  std::int64_t steps() const { return count_; }
+  std::uint64_t digest() const { return digest_; }
+  std::string text() const;
+
+ private:
+  struct Step {
+    std::chrono::nanoseconds time;
+    const Name* to;
+    Letter letter;
+    std::string op{};
+    std::string remarks{};
+  };
+
+  void mix(std::uint64_t value);
+  Step& at(std::int64_t step) { return ring_[step % kept_]; }
+
+  std::size_t kept_;
+  std::vector<Step> ring_;
+  std::int64_t count_ = 0;
+  std::uint64_t digest_ = 0;
+};
+
+std::uint64_t hash_of(std::string_view text);
+/// As `1.5 ms` or `3600 s`.
+std::string time_text(std::chrono::nanoseconds time);
+
+}  // namespace troupe::detail

@@ -1,0 +1,142 @@
+#include "actors/testkit/memory_disk.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+namespace troupe::detail {
+
+MemoryDisk::Spot MemoryDisk::find(const Path& path, bool makes_directories) {
+  std::vector<std::string_view> names;
+  for (const Path& part : path) {
+    const std::string_view name = part.native();
+    if (name == "..") {
+      if (!names.empty()) names.pop_back();
+    } else if (!name.empty() && name != "." && name[0] != '/') {
+      names.push_back(name);
+    }
+  }
+  Spot spot{.inode = root_};
+  for (const std::string_view name : names) {
+    if (!spot.inode || !spot.inode->is_directory) return {spot.inode ? ENOTDIR : ENOENT};
+    spot.directory = spot.inode.get();
+    Entries& entries = spot.directory->entries;
+    auto entry = entries.find(name);
+    if (entry == entries.end() && makes_directories)
+      entry = entries.emplace(name, std::make_shared<Inode>()).first;
+    spot.inode = entry == entries.end() ? nullptr : entry->second;
+  }
+  if (!names.empty()) spot.name = names.back();
+  return spot;
+}
+
+int MemoryDisk::open(const Path& path, int flags) {
+  Spot spot = find(path);
+  if (spot.error != 0) return -spot.error;
+  if (!spot.inode) {
+    if ((flags & O_CREAT) == 0) return -ENOENT;
+    spot.inode = spot.directory->entries[spot.name] =
+        std::make_shared<Inode>(Inode{.is_directory = false});
+  } else if ((flags & O_EXCL) != 0) {
+    return -EEXIST;
+  }
+  Inode& inode = *spot.inode;
+  if (inode.is_directory && (flags & O_ACCMODE) != O_RDONLY) return -EISDIR;
+  if (!inode.is_directory && (flags & O_DIRECTORY) != 0) return -ENOTDIR;
+  if ((flags & O_TRUNC) != 0 && !inode.bytes.empty()) {
+    inode.bytes.clear();
+    inode.was_truncated = true;
+  }
+  const int descriptor = open_files_.empty() ? 0 : open_files_.rbegin()->first + 1;
+  open_files_[descriptor] = {spot.inode};
+  return descriptor;
+}
+
+int MemoryDisk::close(int descriptor) { return open_files_.erase(descriptor) > 0 ? 0 : -EBADF; }
+
+std::int64_t MemoryDisk::size(int descriptor) {
+  const Inode& inode = *open_files_.at(descriptor).inode;
+  return inode.is_directory ? -EINVAL : std::ssize(inode.bytes);
+}
+
+std::int64_t MemoryDisk::read(int descriptor, std::span<std::byte> buffer) {
+  auto& [inode, position] = open_files_.at(descriptor);
+  const std::size_t count = inode->bytes.copy(reinterpret_cast<char*>(buffer.data()), buffer.size(),
+                                              std::min(position, inode->bytes.size()));
+  position += count;
+  return static_cast<std::int64_t>(count);
+}
+
+std::int64_t MemoryDisk::write(int descriptor, Bytes bytes) {
+  open_files_.at(descriptor)
+      .inode->bytes.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return std::ssize(bytes);
+}
+
+int MemoryDisk::sync(int descriptor) {
+  Inode& inode = *open_files_.at(descriptor).inode;
+  inode.synced_entries = inode.entries;
+  if (std::exchange(inode.was_truncated, false)) inode.synced_bytes.clear();
+  inode.synced_bytes.append(inode.bytes, inode.synced_bytes.size());
+  return 0;
+}
+
+int MemoryDisk::rename(const Path& from, const Path& to) {
+  const Spot source = find(from);
+  const Spot target = find(to);
+  if (source.error != 0 || target.error != 0)
+    return -(source.error != 0 ? source.error : target.error);
+  if (!source.inode) return -ENOENT;
+  if (source.inode->is_directory || (target.inode && target.inode->is_directory)) return -EISDIR;
+  source.directory->entries.erase(source.name);
+  target.directory->entries[target.name] = source.inode;
+  return 0;
+}
+
+int MemoryDisk::unlink(const Path& path) {
+  const Spot spot = find(path);
+  if (!spot.inode) return spot.error != 0 ? -spot.error : -ENOENT;
+  if (spot.inode->is_directory) return -EISDIR;
+  spot.directory->entries.erase(spot.name);
+  return 0;
+}
+
+int MemoryDisk::make_directories(const Path& path) {
+  const Spot spot = find(path, true);
+  return spot.inode && spot.inode->is_directory ? 0 : -ENOTDIR;
+}
+
+int MemoryDisk::list(const Path& directory, std::vector<std::string>& names) {
+  const Spot spot = find(directory);
+  if (!spot.inode) return spot.error != 0 ? -spot.error : -ENOENT;
+  if (!spot.inode->is_directory) return -ENOTDIR;
+  for (const auto& [name, inode] : spot.inode->entries) names.push_back(name);
+  return 0;
+}
+
+void MemoryDisk::lose_unsynced(const Survives& survives) { lose_unsynced(*root_, survives); }
+
+void MemoryDisk::lose_unsynced(Inode& inode, const Survives& survives) {
+  if (std::exchange(inode.was_truncated, false)) {
+    if (survives(2) == 0)
+      inode.bytes = inode.synced_bytes;
+    else
+      inode.synced_bytes.clear();
+  }
+  const std::size_t synced = inode.synced_bytes.size();
+  inode.bytes.resize(synced + survives(inode.bytes.size() - synced + 1));
+  inode.synced_bytes = inode.bytes;
+
+  Entries& kept = inode.synced_entries;
+  std::erase_if(kept, [&](const auto& entry) {
+    return !inode.entries.contains(entry.first) && survives(2) == 1;
+  });
+  for (const auto& [name, child] : inode.entries) {
+    const auto before = kept.find(name);
+    if ((before == kept.end() || before->second != child) && survives(2) == 1) kept[name] = child;
+  }
+  inode.entries = kept;
+  for (const auto& [name, child] : kept) lose_unsynced(*child, survives);
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,134 @@
+#include "actors/testkit/reports.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "actors/supervision/worker.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Actors = std::map<std::string_view, const ActorSnapshot*>;
+
+void flatten(const ActorSnapshot& tree, Actors& actors) {
+  for (const ActorSnapshot& child : tree.children) {
+    actors.emplace(child.path, &child);
+    flatten(child, actors);
+  }
+}
+
+Actors by_path(const ActorSnapshot& tree) {
+  Actors actors;
+  flatten(tree, actors);
+  return actors;
+}
+
+std::string shown(const Name& name) {
+  return name.text[0] == '(' ? name.text : '"' + name.text + '"';
+}
+
+std::string indented(const std::vector<std::string>& lines) {
+  constexpr std::size_t most = 40;
+  std::string text;
+  for (const std::string& line : lines | std::views::take(most)) text += "  " + line + '\n';
+  if (lines.size() > most) text += fmt::format("  and {} more\n", lines.size() - most);
+  return text;
+}
+
+/// The actors that wait for something which the stage does not know of.
+std::vector<std::string> waits_outside(const Cast& cast, const Actors& actors, bool is_idle) {
+  std::set<std::string_view> callers;
+  for (const auto& [serial, request] : cast.requests) callers.insert(request.caller->text);
+  std::vector<std::string> lines;
+  for (const auto& [path, actor] : actors) {
+    const bool has_ops =
+        (actor->kind == "session" && is_idle && actor->state != ActorState::idle) ||
+        (actor->kind == "arrays" && !actor->waiting_for.empty());
+    if (has_ops && !callers.contains(path) && !callers.contains(cast.handler.text)) {
+      lines.push_back(fmt::format("\"{}\" waits for an asynchronous op to answer", path));
+    } else if (std::ranges::count(actor->waiting_for, outside_the_runtime) > 0) {
+      lines.push_back(fmt::format("\"{}\" waits for {}", path, outside_the_runtime));
+    }
+  }
+  return lines;
+}
+
+/// Who might end the wait: those who have asked other things of the same actor.
+std::string other_users(const Cast& cast, const Cast::Request& request) {
+  constexpr int most = 6;
+  std::string text;
+  int count = 0;
+  for (auto known = cast.acquaintances.lower_bound({request.target_name->number, 0, ""});
+       known != cast.acquaintances.end() && std::get<0>(*known) == request.target_name->number;
+       ++known) {
+    const auto& [target, caller, operation] = *known;
+    if (operation == request.operation) continue;
+    if (++count > most) return text + " and others";
+    text += fmt::format("{} {} ({})", count == 1 ? ". It has been used by" : ",",
+                        shown(*cast.names[caller]), operation);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string why_stuck(const Cast& cast, const ActorSnapshot& tree, bool has_stalls,
+                      bool has_socket_work) {
+  if (has_stalls) return "Stalled: nothing can run but actors that a fault holds up";
+  if (has_socket_work || cast.was_used_by_another_thread ||
+      !waits_outside(cast, by_path(tree), true).empty()) {
+    return "Waiting outside the stage: only a real socket, a real timer or another thread could "
+           "end "
+           "the test's wait. Use async_sleep for time, and a Probe for a peer";
+  }
+  return "Deadlock: nothing can run, and no timer is set";
+}
+
+std::string describe_waits(const Cast& cast, const ActorSnapshot& tree,
+                           const std::vector<const Name*>& stalled) {
+  const Actors actors = by_path(tree);
+  std::vector<std::string> lines = waits_outside(cast, actors, stalled.empty());
+  for (const Name* name : stalled) lines.push_back(shown(*name) + " is stalled");
+  for (const auto& [serial, request] : cast.requests) {
+    std::string line = fmt::format("{} {} {} on {}", shown(*request.caller),
+                                   request.is_awaited ? "waits for" : "has asked for",
+                                   request.operation, shown(*request.target_name));
+    if (const auto target = actors.find(request.target_name->text);
+        target != actors.end() && !target->second->waiting_for.empty())
+      line += ", which waits for " + target->second->waiting_for[0];
+    lines.push_back(line + other_users(cast, request));
+  }
+  return indented(lines);
+}
+
+void Leaks::add_actor(std::string_view kind, const std::string& path) {
+  if (path.empty() || kind == "clock" || kind == "arrays" || kind == "caf")
+    return;  // The runtime's.
+  std::string line = fmt::format("{} \"{}\"", kind, path);
+  if (actors_.insert(line).second) lines_.push_back(std::move(line));
+}
+
+void Leaks::add_running(const Cast& cast, const ActorSnapshot& tree) {
+  for (const auto& [path, actor] : by_path(tree)) add_actor(actor->kind, actor->path);
+  for (const auto& [serial, request] : cast.requests) {
+    lines_.push_back(fmt::format("unanswered {} on {}, from {}", request.operation,
+                                 shown(*request.target_name), shown(*request.caller)));
+  }
+}
+
+void Leaks::add_remains(const Cast& cast, const std::vector<LiveTensor>& tensors) {
+  for (const auto& [serial, part] : cast.parts) add_actor(part->kind(), part->actor().path());
+  for (const LiveTensor& tensor : tensors)
+    lines_.push_back(
+        fmt::format("tensor {} from {}, in \"{}\"", tensor.type, tensor.origin, tensor.scope));
+  if (lines_.empty() && !cast.parts.empty())
+    lines_.emplace_back(
+        "a handle to the runtime's own actors: an Array, a MemoryScope or a Parent");
+}
+
+std::string Leaks::text() const {
+  return lines_.empty() ? "" : "Leaked: these have outlived the test.\n" + indented(lines_);
+}
+
+}  // namespace troupe::detail

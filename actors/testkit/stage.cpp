@@ -1,0 +1,179 @@
+#include <troupe/testkit/stage.hpp>
+
+#include <gtest/gtest.h>
+
+#include <troupe/testkit/probe.hpp>
+
+#include "actors/supervision/supervisor_actor.hpp"
+#include "actors/testkit/reports.hpp"
+#include "actors/testkit/stage_parts.hpp"
+
+namespace troupe {
+namespace detail {
+namespace {
+
+bool never() { return false; }
+
+/// Notes each event in the history too.
+RuntimeOptions with_remarks(RuntimeOptions options, Cast& cast) {
+  options.on_event = [&cast, inner = std::move(options.on_event)](const TreeEvent& event) {
+    constexpr std::array kinds{"restarted", "failed", "escalated", "overdue", "sink failed"};
+    auto lock = cast.lock();
+    cast.history.remark(
+        fmt::format("{}: {}", kinds.at(static_cast<std::size_t>(event.kind)),
+                    event.error ? Error::blame({}, event.error).message() : event.path));
+    lock.unlock();
+    if (inner) inner(event);
+  };
+  return options;
+}
+
+void guard_allocations(Ledger& memory, const std::shared_ptr<Cast>& cast) {
+  memory.set_guard([cast](const std::string& scope, const TensorType& type) {
+    const auto lock = cast->lock();
+    if (const FaultRule* rule = cast->faults.strike(FaultRule::Kind::fail_allocation, scope)) {
+      cast->history.remark("fault: " + rule->text());
+      fail(Errc::out_of_memory, "an injected fault refused {} in \"{}\"", type, scope);
+    }
+  });
+}
+
+}  // namespace
+
+StageParts::StageParts(const testkit::StageOptions& options, Schedule schedule,
+                       std::function<void(const std::string&)> report)
+    : host(std::make_shared<StageHost>(options, std::move(schedule))),
+      // NOLINTNEXTLINE(modernize-make-unique): a runtime cannot be moved.
+      runtime(new Runtime(
+          RuntimeAccess::hosted(host, host, with_remarks(options.runtime, host->cast())))),
+      checks_leaks(options.check_leaks) {
+  host->report = std::move(report);
+  host->snapshot = [root = std::weak_ptr(RuntimeAccess::parts(*runtime).root)] {
+    const auto alive = root.lock();
+    return alive ? alive->describe() : ActorSnapshot();
+  };
+  guard_allocations(*RuntimeAccess::host(*runtime)->memory, host->cast().shared_from_this());
+}
+
+void StageParts::finish(bool test_has_failed) {
+  if (!runtime) return;
+  Cast& cast = host->cast();
+  cast.faults.lift_all();
+  const std::shared_ptr<Ledger> memory = RuntimeAccess::host(*runtime)->memory;
+  Leaks leaks;
+  // After a failure, actors may refer to what the test no longer has. They are only stopped.
+  if (!test_has_failed && !host->has_failed()) {
+    host->settle();
+    const ActorSnapshot tree = runtime->snapshot();
+    const auto lock = cast.lock();
+    leaks.add_running(cast, tree);
+  }
+  runtime.reset();
+  host->settle();
+
+  if (!test_has_failed && !host->has_failed()) {
+    const std::vector<LiveTensor> tensors = memory->tensors();
+    auto lock = cast.lock();
+    leaks.add_remains(cast, tensors);
+    const bool is_repeatable = !cast.was_used_by_another_thread;
+    lock.unlock();
+    if (!is_repeatable) {
+      host->fail_test("Another thread has used the stage, so its schedule cannot be repeated.\n");
+    } else if (checks_leaks && !leaks.text().empty()) {
+      host->fail_test(leaks.text());
+    }
+  }
+  host->retire();
+}
+
+void OutcomeState::complete(std::exception_ptr failure) {
+  if (completed_at) host->fail_test("An operation has completed twice.\n");
+  completed_at = host->now().time_since_epoch();
+  error = std::move(failure);
+}
+
+void OutcomeState::await() {
+  host->run_until([this] { return completed_at.has_value(); }, std::nullopt);
+  if (error) std::rethrow_exception(error);
+}
+
+void fail_test(testkit::Stage& stage, const std::string& message) {
+  StageHost& host = *StageAccess::parts(stage).host;
+  if (!host.has_failed()) host.fail_test(message + '\n');
+}
+
+void abandon_test(testkit::Stage& stage, const std::string& message) {
+  StageHost& host = *StageAccess::parts(stage).host;
+  host.fail_test(message + '\n' + host.waits());
+  throw Error(Errc::failed, message);
+}
+
+}  // namespace detail
+
+namespace testkit {
+
+using namespace detail;
+
+Stage::Stage(std::unique_ptr<StageParts> parts)
+    : parts_(std::move(parts)), faults_(*parts_->host), disk_(*parts_->host) {}
+
+Stage::Stage(const StageOptions& options)
+    : Stage(std::make_unique<StageParts>(options, Schedule{.seed = options.seed},
+                                         [this, seed = options.seed](const std::string& message) {
+                                           ADD_FAILURE() << message << history()
+                                                         << "The stage's seed is " << seed << '.';
+                                         })) {}
+
+Stage::~Stage() {
+  if (!parts_->runtime) return;  // A search has finished it.
+  const bool is_unwinding = std::uncaught_exceptions() > 0;
+  parts_->finish(is_unwinding);
+  FaultUse use;
+  parts_->host->cast().faults.note_use(use);
+  if (const std::string unused = unused_faults(use);
+      !unused.empty() && !is_unwinding && !parts_->host->has_failed())
+    ADD_FAILURE() << unused;
+}
+
+Runtime& Stage::runtime() const noexcept { return *parts_->runtime; }
+
+bool Stage::step() { return parts_->host->step(); }
+void Stage::yield() { parts_->host->yield(); }
+void Stage::run_until_idle() { parts_->host->run_until_idle(); }
+
+void Stage::advance(std::chrono::nanoseconds duration) { std::ignore = run_until(never, duration); }
+
+void Stage::run_until(const std::function<bool()>& condition) {
+  parts_->host->run_until(condition, std::nullopt);
+}
+
+bool Stage::run_until(const std::function<bool()>& condition, std::chrono::nanoseconds timeout) {
+  if (timeout.count() < 0) fail(Errc::invalid_argument, "a stage's time cannot go back");
+  // The clock never reaches its end, which stands for never.
+  const Clock::Time deadline = parts_->host->after(timeout);
+  return parts_->host->run_until(
+      condition, deadline == Clock::Time::max() ? std::nullopt : std::optional(deadline));
+}
+
+void Stage::stop_runtime() {
+  RuntimeAccess::parts(runtime()).root->stop_and_wait();
+  parts_->host->settle();
+}
+
+Capture Stage::capture() const { return {parts_->host}; }
+
+int Stage::choose(int count) {
+  if (count < 1) fail(Errc::invalid_argument, "there is no number from 0 to below {}", count);
+  const auto lock = parts_->host->cast().lock();
+  return static_cast<int>(parts_->host->cast().chooser.below(count));
+}
+
+std::chrono::nanoseconds Stage::elapsed() const noexcept {
+  return parts_->host->now().time_since_epoch();
+}
+std::int64_t Stage::steps() const noexcept { return parts_->host->cast().history.steps(); }
+std::uint64_t Stage::digest() const noexcept { return parts_->host->cast().history.digest(); }
+std::string Stage::history() const { return parts_->host->cast().history.text(); }
+
+}  // namespace testkit
+}  // namespace troupe

@@ -1,0 +1,200 @@
+#include "actors/testkit/stage_host.hpp"
+
+#include <boost/asio/io_context.hpp>
+
+#include "actors/runtime/budget.hpp"
+#include "actors/testkit/reports.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+
+StageHost::StageHost(const testkit::StageOptions& options, Schedule schedule)
+    : cast_(std::make_shared<Cast>(std::move(schedule), options.history)),
+      stepper_(*cast_, options.step_time),
+      files_(cast_->faults, cast_->chooser, cast_->history),
+      threads_(
+          thread_budget(options.runtime.threads == 0 ? 1 : options.runtime.threads, {}).threads),
+      max_steps_(options.max_steps),
+      uses_real_files_(options.real_files) {
+  if (options.runtime.pool || options.step_time.count() < 0 || options.max_steps < 1) {
+    fail(Errc::invalid_argument,
+         "a stage takes no pool, no negative step_time, and a max_steps of at least 1");
+  }
+}
+
+StageHost::~StageHost() = default;
+
+FaultyFiles& StageHost::simulated_files() {
+  if (uses_real_files_)
+    fail(Errc::invalid_argument, "a stage with real_files has no disk of its own");
+  return files_;
+}
+
+boost::asio::io_context& StageHost::socket_context() {
+  const auto lock = cast_->lock();
+  if (!sockets_) sockets_ = std::make_unique<boost::asio::io_context>(1);
+  return *sockets_;
+}
+
+std::chrono::system_clock::time_point StageHost::wall_time() const noexcept {
+  constexpr std::chrono::seconds start(1'700'000'000);
+  return std::chrono::system_clock::time_point(start + now().time_since_epoch());
+}
+
+void StageHost::submit(Job& job, Priority /*priority*/) noexcept {
+  stepper_.add(job);
+  if (!is_retired_ || !cast_->is_on_own_thread() || stepper_.is_in_step()) return;
+  const std::shared_ptr<Scheduler> self = shared_from_this();  // The job may drop the last actor.
+  while (stepper_.step()) {
+  }
+}
+
+void StageHost::retire() {
+  is_retired_ = true;
+  report = nullptr;
+  snapshot = nullptr;
+}
+
+void StageHost::require_test_thread() const {
+  const auto lock = cast_->lock();
+  if (!cast_->is_on_own_thread())
+    fail(Errc::would_deadlock, "only the thread that made a stage can wait on it");
+  if (stepper_.is_in_step())
+    fail(Errc::would_deadlock, "a stage cannot be run from one of its own actors");
+}
+
+bool StageHost::poll_sockets() {
+  if (!sockets_) return false;
+  std::size_t handlers = 1;
+  stepper_.as_runtime([&] {
+    sockets_->restart();
+    try {
+      handlers = sockets_->poll();
+    } catch (...) {  // As on the socket thread.
+    }
+  });
+  return handlers > 0;
+}
+
+bool StageHost::step() {
+  require_test_thread();
+  return stepper_.step() || poll_sockets();
+}
+
+StageHost::End StageHost::run(const Condition& is_done, std::optional<Time> deadline) {
+  for (std::int64_t steps = 0; !is_done();) {
+    if (deadline && now() > *deadline) return End::deadline;  // Steps took the time.
+    if (stepper_.step() || poll_sockets()) {
+      if (++steps > max_steps_) return End::endless;
+      continue;
+    }
+    const Time next = stepper_.next_time();
+    if (deadline && (next > *deadline || next == Time::max())) {
+      if (now() == *deadline) return End::deadline;
+      stepper_.move_to(*deadline);
+    } else if (next == Time::max()) {
+      return End::stuck;
+    } else {
+      stepper_.move_to(next);
+    }
+  }
+  return End::done;
+}
+
+bool StageHost::run_until(const Condition& is_done, std::optional<Time> deadline) {
+  require_test_thread();
+  const End end = run(is_done, deadline);
+  if (end == End::stuck || end == End::endless) std::rethrow_exception(give_up(end));
+  return end == End::done;
+}
+
+void StageHost::run_until_idle() {
+  for (std::int64_t steps = 0; step();) {
+    if (++steps > max_steps_) std::rethrow_exception(give_up(End::endless));
+  }
+}
+
+void StageHost::settle() noexcept {
+  try {
+    run_until_idle();
+  } catch (const Error&) {  // It has been reported.
+  }
+}
+
+void StageHost::resume_test(const Letter& letter) {
+  bool is_resumed = false;
+  stepper_.add_test(letter, is_resumed);
+  while (!is_resumed) stepper_.step();  // Every kind of schedule gets to a ready step in the end.
+}
+
+void StageHost::yield() {
+  require_test_thread();
+  resume_test({.from = &cast_->test, .words = "yield"});
+}
+
+void StageHost::wait(Waiter& waiter) {
+  require_test_thread();
+  auto lock = cast_->lock();
+  cast_->test_will_block = true;
+  const std::uint64_t serial = cast_->serials + 1;
+  lock.unlock();
+  waiter.begin();
+
+  const Condition is_done = [&] { return waiter.is_done(); };
+  End end = run(is_done, std::nullopt);
+  const auto is_destructor = [&] {
+    return std::string_view(cast_->requests.at(serial).operation) == destruction;
+  };
+  while (end == End::stuck && is_destructor() && stepper_.end_stalls())
+    end = run(is_done, std::nullopt);
+  if (end != End::done) break_off(serial, end, is_done);
+
+  // Others may run before the caller's thread wakes.
+  lock.lock();
+  const std::optional<Letter> answer = std::exchange(cast_->answer_to_test, std::nullopt);
+  lock.unlock();
+  if (answer) resume_test(*answer);
+}
+
+void StageHost::break_off(std::uint64_t serial, End end, const Condition& is_done) {
+  const std::exception_ptr error = give_up(end);
+  auto lock = cast_->lock();
+  const auto open = cast_->requests.find(serial);
+  if (open == cast_->requests.end()) return;
+  Cast::Request& request = open->second;
+  if (std::string_view(request.operation) != destruction) request.excuse = error;
+  const Cast::Request copy = request;
+  lock.unlock();
+  // A withdrawal lets the call keep its promises, such as that no hook is running when it returns.
+  copy.target->actor().withdraw(copy.id);
+  if (run(is_done, std::nullopt) != End::done) copy.preempt(copy.excuse);
+}
+
+std::string StageHost::waits() {
+  const ActorSnapshot tree = snapshot ? snapshot() : ActorSnapshot();
+  const auto lock = cast_->lock();
+  return describe_waits(*cast_, tree, stepper_.stalled());
+}
+
+std::exception_ptr StageHost::give_up(End end) {
+  std::string headline =
+      fmt::format("Livelock: {} steps have not ended the test's wait", max_steps_);
+  if (end == End::stuck) {
+    const ActorSnapshot tree = snapshot ? snapshot() : ActorSnapshot();
+    const auto lock = cast_->lock();
+    headline =
+        why_stuck(*cast_, tree, !stepper_.stalled().empty(), sockets_ && !sockets_->stopped());
+  }
+  if (!has_failed_) fail_test(fmt::format("{}.\n{}", headline, waits()));
+  return std::make_exception_ptr(Error(Errc::would_deadlock, headline));
+}
+
+void StageHost::fail_test(const std::string& message) {
+  has_failed_ = true;
+  if (report) report(message);
+  const auto lock = cast_->lock();
+  cast_->faults.lift_all();
+  stepper_.keep_time_moving();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include <troupe/testkit/stage.hpp>
+
+#include "actors/testkit/faulty_files.hpp"
+#include "actors/testkit/stepper.hpp"
+
+namespace troupe::detail {
+
+/// The scheduler and the clock of a stage. It runs steps while the test waits, and tells when that
+/// wait can never end.
+class StageHost final : public Scheduler, public Clock {
+ public:
+  using Condition = std::function<bool()>;
+
+  StageHost(const testkit::StageOptions& options, Schedule schedule);
+  ~StageHost() override;
+
+  Cast& cast() const { return *cast_; }
+  /// Throws if the stage uses the machine's disk.
+  FaultyFiles& simulated_files();
+
+  // These throw in a step, and on another thread.
+  bool step();
+  void yield();
+  void run_until_idle();
+  /// Returns false when `deadline` has come and nothing can run.
+  bool run_until(const Condition& is_done, std::optional<Time> deadline);
+
+  /// As `run_until_idle`, for a destructor.
+  void settle() noexcept;
+
+  /// Fails the test. Faults end, so that what is left can stop.
+  void fail_test(const std::string& message);
+  bool has_failed() const { return has_failed_; }
+  /// Who waits for whom.
+  std::string waits();
+  /// From now on a job runs when it is submitted, so a handle that is left still gets its refusal.
+  void retire();
+
+  // Set by the stage.
+  std::function<void(const std::string&)> report;
+  std::function<ActorSnapshot()> snapshot;
+
+  int concurrency() const noexcept override { return threads_; }
+  void submit(Job& job, Priority priority) noexcept override;
+  int current_thread() const noexcept override { return owns_current_thread() ? 0 : -1; }
+  bool owns_current_thread() const noexcept override {
+    return cast_->is_on_own_thread() && stepper_.is_in_step();
+  }
+  void wait(Waiter& waiter) override;
+  void run_blocking(ActionPtr action) override { stepper_.add_disk_job(std::move(action)); }
+  FileSystem& files() override { return uses_real_files_ ? real_files() : files_; }
+  boost::asio::io_context& socket_context() override;
+  bool is_stepped() const noexcept override { return true; }
+  std::unique_ptr<Watcher> watch(Endpoint& actor, const char* kind) override {
+    return std::make_unique<Cast::Part>(cast_, actor, kind);
+  }
+
+  Time now() const noexcept override { return stepper_.now(); }
+  std::chrono::system_clock::time_point wall_time() const noexcept override;
+  Timer set_timer(Time time, ActionPtr action) override {
+    return stepper_.timers().add(time, std::move(action));
+  }
+  void cancel_timer(Timer timer) override { stepper_.timers().remove(timer); }
+
+ private:
+  enum class End : std::uint8_t { done, deadline, stuck, endless };
+
+  void require_test_thread() const;
+  End run(const Condition& is_done, std::optional<Time> deadline);
+  /// Runs the handlers of real sockets and timers that are ready. Returns whether there were any.
+  bool poll_sockets();
+  /// Fails the test, and returns the error to end the wait with.
+  std::exception_ptr give_up(End end);
+  /// Ends the blocking call `serial`, which cannot end of itself.
+  void break_off(std::uint64_t serial, End end, const Condition& is_done);
+  void resume_test(const Letter& letter);
+
+  std::shared_ptr<Cast> cast_;
+  Stepper stepper_;
+  FaultyFiles files_;
+  int threads_;
+  std::int64_t max_steps_;
+  bool uses_real_files_;
+  bool has_failed_ = false;
+  bool is_retired_ = false;
+  std::unique_ptr<boost::asio::io_context> sockets_;
+};
+
+}  // namespace troupe::detail

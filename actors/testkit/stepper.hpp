@@ -1,0 +1,82 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "actors/runtime/timer_queue.hpp"
+#include "actors/testkit/cast.hpp"
+
+namespace troupe::detail {
+
+/// The jobs of a stage and its virtual time. It runs one job when it is told to.
+class Stepper {
+ public:
+  using Time = Clock::Time;
+
+  Stepper(Cast& cast, std::chrono::nanoseconds step_time) : cast_(cast), step_time_(step_time) {}
+
+  // From any thread.
+  void add(Job& job);
+  /// It is ready when the one before it has run.
+  void add_disk_job(ActionPtr action);
+  TimerQueue& timers() { return timers_; }
+  Time now() const { return now_; }
+
+  /// Puts the test itself in line, as a step that sets `resumed`.
+  void add_test(const Letter& letter, bool& resumed);
+  /// Runs a job that is ready now. Returns false if there is none.
+  bool step();
+  bool is_in_step() const { return is_in_step_; }
+  /// Calls `work`, which must not throw, as if it were a step.
+  template <class Work>
+  void as_runtime(Work work) {
+    is_in_step_ = true;
+    work();
+    is_in_step_ = false;
+  }
+
+  /// When a job next becomes ready, or `Time::max()`.
+  Time next_time() const;
+  void move_to(Time time) { now_ = std::max(time, now()); }
+  /// So that deadlines pass even while some actor never rests.
+  void keep_time_moving();
+
+  std::vector<const Name*> stalled() const;
+  /// Lets the stalled actors go on. Returns whether there were any.
+  bool end_stalls();
+
+ private:
+  struct Entry {
+    Name* actor;
+    Letter letter;
+    Job* job = nullptr;
+    Cast::Part* mailbox = nullptr;  // Which has the letter instead.
+    ActionPtr action{};
+    bool was_held = false;
+  };
+  struct Held {
+    Entry entry;
+    const FaultRule* rule;
+    Time until;
+  };
+
+  void make_ready(Entry entry);
+  Entry take_ready();
+  /// Makes ready what is due.
+  void collect();
+  /// Takes the entry away if a fault holds it up.
+  bool hold(Entry& entry);
+
+  Cast& cast_;
+  std::chrono::nanoseconds step_time_;
+  std::atomic<Time> now_{};
+  bool is_in_step_ = false;
+  std::deque<std::deque<Entry>> ready_;  // By actor, oldest first.
+  std::vector<int> ready_actors_;        // The longest waiting first.
+  std::vector<Held> held_;
+  TimerQueue timers_;
+  std::deque<Entry> disk_line_;
+  bool is_disk_busy_ = false;
+};
+
+}  // namespace troupe::detail

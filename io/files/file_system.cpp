@@ -1,0 +1,67 @@
+#include "io/files/file_system.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+namespace troupe::detail {
+namespace {
+
+template <class T>
+T or_errno(T result) {
+  return result < 0 ? -errno : result;
+}
+
+class RealFiles final : public FileSystem {
+ public:
+  int open(const Path& path, int flags) override {
+    constexpr mode_t permissions = 0666;  // Less the umask.
+    return or_errno(::open(path.c_str(), flags | O_CLOEXEC, permissions));
+  }
+  int close(int descriptor) override { return or_errno(::close(descriptor)); }
+
+  std::int64_t size(int descriptor) override {
+    struct stat status{};
+    if (::fstat(descriptor, &status) != 0) return -errno;
+    return S_ISREG(status.st_mode) ? status.st_size : -EINVAL;
+  }
+
+  std::int64_t read(int descriptor, std::span<std::byte> buffer) override {
+    return or_errno(::read(descriptor, buffer.data(), buffer.size()));
+  }
+  std::int64_t write(int descriptor, Bytes bytes) override {
+    return or_errno(::write(descriptor, bytes.data(), bytes.size()));
+  }
+  int sync(int descriptor) override { return or_errno(::fsync(descriptor)); }
+  int rename(const Path& from, const Path& to) override {
+    return or_errno(::rename(from.c_str(), to.c_str()));
+  }
+  int unlink(const Path& path) override { return or_errno(::unlink(path.c_str())); }
+
+  int make_directories(const Path& path) override {
+    std::error_code error;
+    std::filesystem::create_directories(path, error);
+    return -error.value();
+  }
+
+  int list(const Path& directory, std::vector<std::string>& names) override {
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    return -error.value();
+  }
+};
+
+}  // namespace
+
+FileSystem& real_files() {
+  static auto& files = *new RealFiles;  // Never destroyed: a static runtime writes as it goes.
+  return files;
+}
+
+}  // namespace troupe::detail
