@@ -48,24 +48,24 @@ class CafActor final : public caf::event_based_actor {
  public:
   explicit CafActor(caf::actor_config& config) : event_based_actor(config) {}
 
+  /// An actor without a behavior would end.
   caf::behavior make_behavior() override {
-    return {[this](Envelope& envelope) {
-      runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
-      try {
-        const ActionPtr action = std::move(envelope.action);
-        if (!discards) action->run();
-      } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
-      }
-      runner.store({}, std::memory_order_relaxed);
-      depth.fetch_sub(1, std::memory_order_relaxed);
-    }};
+    return {[](Envelope& /*envelope*/) {}};
   }
 
+  /// Nobody else has the actor's address, so every message is an envelope, and needs no matching.
   caf::invoke_message_result consume(caf::mailbox_element& element) override {
     announce_acquire(this);
-    const caf::invoke_message_result result = event_based_actor::consume(element);
+    runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    try {
+      const ActionPtr action = std::move(element.content().get_mutable_as<Envelope>(0).action);
+      if (!discards) action->run();
+    } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
+    }
+    runner.store({}, std::memory_order_relaxed);
+    depth.fetch_sub(1, std::memory_order_relaxed);
     announce_release(this);
-    return result;
+    return caf::invoke_message_result::consumed;
   }
 
   std::atomic<int> depth = 0;

@@ -8,7 +8,7 @@ namespace troupe::detail {
 Cast::Cast(Schedule schedule, std::size_t kept_steps)
     : chooser(std::move(schedule)), history(kept_steps) {}
 
-std::unique_lock<std::recursive_mutex> Cast::lock() {
+std::unique_lock<StageMutex> Cast::lock() {
   std::unique_lock held(mutex_);
   was_used_by_another_thread = was_used_by_another_thread || !is_on_own_thread();
   return held;

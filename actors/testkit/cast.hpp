@@ -10,6 +10,7 @@
 
 #include "actors/testkit/fault_list.hpp"
 #include "actors/testkit/history.hpp"
+#include "actors/testkit/stage_mutex.hpp"
 
 namespace troupe::detail {
 
@@ -35,7 +36,7 @@ class Cast : public std::enable_shared_from_this<Cast> {
 
   Cast(Schedule schedule, std::size_t kept_steps);
 
-  std::unique_lock<std::recursive_mutex> lock();
+  std::unique_lock<StageMutex> lock();
   bool is_on_own_thread() const { return std::this_thread::get_id() == thread_; }
   Name& name(std::string text, bool can_be_held = false);
   /// What is being sent right now: the answer that is being given, if any, or else `letter`.
@@ -55,7 +56,7 @@ class Cast : public std::enable_shared_from_this<Cast> {
 
  private:
   std::map<std::string, Name, std::less<>> names_;
-  std::recursive_mutex mutex_;
+  StageMutex mutex_;
   std::thread::id thread_ = std::this_thread::get_id();
 
  public:

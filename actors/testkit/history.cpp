@@ -21,27 +21,36 @@ void History::mix(std::uint64_t value) {
   digest_ ^= digest_ >> 32U;
 }
 
+std::uint64_t History::hash_of_literal(const char* text) {
+  auto& [known, hash] = hashes_[std::hash<const char*>()(text) % hashes_.size()];
+  if (std::exchange(known, text) != text) hash = hash_of(text);
+  return hash;
+}
+
 void History::add(std::chrono::nanoseconds time, const Name& to, const Letter& letter) {
   mix(time.count());
   mix(to.hash);
   mix(letter.from->hash);
-  mix(hash_of(letter.type != nullptr ? letter.type->name() : letter.words));
+  mix(hash_of_literal(letter.type != nullptr ? letter.type->name() : letter.words));
   mix(letter.error ? 1 + static_cast<std::uint64_t>(*letter.error) : 0);
-  if (ring_.size() < kept_) {
-    ring_.push_back({time, &to, letter});
-  } else if (kept_ > 0) {
-    at(count_) = {time, &to, letter};
-  }
   ++count_;
+  if (kept_ == 0) return;
+  latest_ = ring_.empty() || latest_ + 1 == kept_ ? 0 : latest_ + 1;
+  Step& step = latest_ < ring_.size() ? ring_[latest_] : ring_.emplace_back();
+  step.time = time;
+  step.to = &to;
+  step.letter = letter;
+  step.op.clear();
+  step.remarks.clear();
 }
 
 void History::name_op(std::string name) {
   mix(hash_of(name));
-  if (!ring_.empty()) at(count_ - 1).op = std::move(name);
+  if (!ring_.empty()) ring_[latest_].op = std::move(name);
 }
 
 void History::remark(const std::string& text) {
-  if (!ring_.empty()) at(count_ - 1).remarks += fmt::format("{:>8}{}\n", "! ", text);
+  if (!ring_.empty()) ring_[latest_].remarks += fmt::format("{:>8}{}\n", "! ", text);
 }
 
 std::string History::text() const {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <typeinfo>
+#include <utility>
 #include <vector>
 
 #include <troupe/error.hpp>
@@ -56,10 +58,12 @@ class History {
   };
 
   void mix(std::uint64_t value);
-  Step& at(std::int64_t step) { return ring_[step % kept_]; }
+  std::uint64_t hash_of_literal(const char* text);
 
   std::size_t kept_;
   std::vector<Step> ring_;
+  std::size_t latest_ = 0;
+  std::array<std::pair<const char*, std::uint64_t>, 127> hashes_{};  // A cache, by address.
   std::int64_t count_ = 0;
   std::uint64_t digest_ = 0;
 };

@@ -14,8 +14,9 @@ Clock::Time later(Clock::Time time, std::chrono::nanoseconds duration) {
 void Stepper::make_ready(Entry entry) {
   const int actor = entry.actor->number;
   if (actor >= std::ssize(ready_)) ready_.resize(actor + 1);
-  if (ready_[actor].empty()) ready_actors_.push_back(actor);
-  ready_[actor].push_back(std::move(entry));
+  std::vector<Entry>& entries = ready_[actor].entries;
+  if (entries.empty()) ready_actors_.push_back(actor);
+  entries.push_back(std::move(entry));
 }
 
 Stepper::Entry Stepper::take_ready() {
@@ -23,12 +24,14 @@ Stepper::Entry Stepper::take_ready() {
       ready_actors_.begin() + static_cast<std::ptrdiff_t>(cast_.chooser.pick_actor(ready_actors_));
   const int actor = *place;
   ready_actors_.erase(place);
-  std::deque<Entry>& jobs = ready_[actor];
-  if (const std::size_t chosen = cast_.chooser.pick_job(jobs.size()))
-    std::swap(jobs[chosen], jobs.front());
-  Entry entry = std::move(jobs.front());
-  jobs.pop_front();
-  if (!jobs.empty()) ready_actors_.push_back(actor);
+  auto& [entries, taken] = ready_[actor];
+  if (const std::size_t chosen = cast_.chooser.pick_job(entries.size() - taken))
+    std::swap(entries[taken + chosen], entries[taken]);
+  Entry entry = std::move(entries[taken++]);
+  if (2 * taken >= entries.size())
+    entries.erase(entries.begin(),
+                  entries.begin() + static_cast<std::ptrdiff_t>(std::exchange(taken, 0)));
+  if (!entries.empty()) ready_actors_.push_back(actor);
   return entry;
 }
 
@@ -114,7 +117,7 @@ bool Stepper::step() {
   cast_.running = &cast_.test;
   cast_.answer.reset();
   if (entry.actor == &cast_.disk) is_disk_busy_ = false;
-  now_ = later(now(), step_time_);
+  if (step_time_.count() > 0) now_ = later(now(), step_time_);
   return true;
 }
 

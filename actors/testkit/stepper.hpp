@@ -54,6 +54,11 @@ class Stepper {
     ActionPtr action{};
     bool was_held = false;
   };
+  /// One actor's. It nearly always has one, for which a deque is slow.
+  struct Jobs {
+    std::vector<Entry> entries;
+    std::size_t taken = 0;
+  };
   struct Held {
     Entry entry;
     const FaultRule* rule;
@@ -71,8 +76,8 @@ class Stepper {
   std::chrono::nanoseconds step_time_;
   std::atomic<Time> now_{};
   bool is_in_step_ = false;
-  std::deque<std::deque<Entry>> ready_;  // By actor, oldest first.
-  std::vector<int> ready_actors_;        // The longest waiting first.
+  std::vector<Jobs> ready_;        // By actor, oldest first.
+  std::vector<int> ready_actors_;  // The longest waiting first.
   std::vector<Held> held_;
   TimerQueue timers_;
   std::deque<Entry> disk_line_;

@@ -38,8 +38,11 @@ std::string_view Node::kind_name() const {
 
 std::string Node::name() const {
   if (!label.empty()) return label;
+  std::string text = *prefix;
+  text += kind_name();
   // A node that failed to join its graph has no number.
-  return fmt::format("{}{}{}", *prefix, kind_name(), id > 0 ? fmt::format("_{}", id) : "");
+  if (id > 0) text.append(1, '_').append(std::to_string(id));
+  return text;
 }
 
 Error Node::blame(std::exception_ptr cause) const {
