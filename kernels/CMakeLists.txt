@@ -17,7 +17,7 @@ function(troupe_add_real_kernels name real)
   target_link_libraries(${target} PRIVATE troupe_build_options Eigen3::Eigen)
   target_compile_definitions(${target} PRIVATE TROUPE_REAL=${real} TROUPE_KERNEL_ENTRY=${target})
   # g++ 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.
-  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno
+  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>
     $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-uninitialized -Wno-maybe-uninitialized>)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
   add_custom_command(OUTPUT ${object}

@@ -239,7 +239,8 @@ void Frame::finish(Agenda& agenda, OpActor& op) noexcept {
   return_permit(op);
   for (const int index : op.step->successors) {
     OpActor& successor = ops_[index];
-    if (successor.step->dependencies == 1 ||
+    // The last operand to arrive has nobody to race with, and so needs no locked instruction.
+    if (successor.missing.load(std::memory_order_acquire) == 1 ||
         successor.missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       add(agenda, successor);
     }

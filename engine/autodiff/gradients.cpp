@@ -14,8 +14,9 @@ namespace {
 /// The gradient so far of each node that depends on a value of interest. Null stands for zero.
 using Totals = std::unordered_map<const Node*, Value>;
 
+/// Those that a gradient can flow back to.
 std::span<const Node* const> data_inputs(const Node& node) {
-  if (node.kind != Node::Kind::op) return {};
+  if (node.kind != Node::Kind::op || is_stop_gradient(*node.op)) return {};
   return std::span(node.inputs).first(data_operands(*node.op, node.inputs.size()));
 }
 

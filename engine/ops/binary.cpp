@@ -78,6 +78,7 @@ class BinaryOp final : public Builtin {
         return first ? dy * other * pow(self, where(equal(other, 0), 1, other - 1))
                      : dy * backward.out * log(where(equal(other, 0), 1, other));
       case Binary::relu_gate: return first ? relu_gate(dy, other) : Value();
+      case Binary::tanh_gate: return first ? tanh_gate(dy, other) : dy * other * (-2 * self);
     }
     return {};
   }
@@ -137,6 +138,10 @@ Value compare(std::string_view name, Comparison kind, const Operand& a, const Op
 
 Value relu_gate(const Arg& x, const Arg& gate) {
   return binary("relu_gate", Binary::relu_gate, x, gate);
+}
+
+Value tanh_gate(const Arg& x, const Arg& gate) {
+  return binary("tanh_gate", Binary::tanh_gate, x, gate);
 }
 
 bool is_binary(const Op& op, Binary kind) {

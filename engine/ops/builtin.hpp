@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -24,6 +25,8 @@ struct Fusion {
   int bias = -1;  ///< The operand's number, if there is one.
   bool relu = false;
   int gate = -1;
+  bool is_tanh_gate = false;
+  std::optional<kernels::Unary> map;
 };
 
 struct KernelContext {
@@ -39,7 +42,8 @@ class Builtin : public Op {
   /// Which later ops the kernel can do on the way.
   enum class Epilogue : std::uint8_t {
     none,
-    product,     ///< Any `Fusion`.
+    any,
+    product,     ///< A bias, a relu and a `relu_gate`.
     input_gate,  ///< A `relu_gate` whose gate is the op's own first operand.
   };
 

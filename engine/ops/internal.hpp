@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,9 @@ std::vector<Arg> as_values(const Operand& a, const Operand& b);
 
 /// `x` where `gate` is positive, else 0.
 Value relu_gate(const Arg& x, const Arg& gate);
-bool is_unary(const Op& op, kernels::Unary kind);
+/// `x * (1 - gate^2)`.
+Value tanh_gate(const Arg& x, const Arg& gate);
+std::optional<kernels::Unary> as_unary(const Op& op);
 bool is_binary(const Op& op, kernels::Binary kind);
 
 /// `x` broadcast to the run-time shape of `like`.

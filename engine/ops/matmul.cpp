@@ -62,7 +62,7 @@ class Matmul final : public Builtin {
     return {in[0].dtype, Shape(dims)};
   }
 
-  Epilogue epilogue() const override { return Epilogue::product; }
+  Epilogue epilogue() const override { return Epilogue::any; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     Matrices a = matrices(setup.in[0].shape, options_.transpose_a);
@@ -78,13 +78,17 @@ class Matmul final : public Builtin {
     const Index k = a.columns;
     const Index n = b.columns;
     const Fusion fusion = setup.context->fusion;
-    const kernels::Product whole{.depth = k,
-                                 .a_rows = {.stride = options_.transpose_a ? 1 : k},
-                                 .a_depth = {.stride = options_.transpose_a ? m : 1},
-                                 .b_depth_stride = options_.transpose_b ? 1 : n,
-                                 .b_column_stride = options_.transpose_b ? k : 1,
-                                 .c_row_stride = n,
-                                 .relu = fusion.relu};
+    const kernels::Arithmetic& table = arithmetic(setup);
+    const kernels::Product whole{
+        .depth = k,
+        .a_rows = {.stride = options_.transpose_a ? 1 : k},
+        .a_depth = {.stride = options_.transpose_a ? m : 1},
+        .b_depth_stride = options_.transpose_b ? 1 : n,
+        .b_column_stride = options_.transpose_b ? k : 1,
+        .c_row_stride = n,
+        .relu = fusion.relu,
+        .gate_kernel = fusion.is_tanh_gate ? table.binary(kernels::Binary::tanh_gate) : nullptr,
+        .map = fusion.map ? table.unary(*fusion.map) : nullptr};
     const double cost =
         product_cost(setup, static_cast<double>(batch.size() * m) * static_cast<double>(k + 4) *
                                 static_cast<double>(kernels::round_up(n, 16)));
@@ -92,7 +96,7 @@ class Matmul final : public Builtin {
     const Index batch_parts = std::min(wanted, batch.size());
     const Tiling tiling(m, n, wanted / batch_parts, setup.threads);
 
-    const auto compute = [=, batches = batch.size(), multiply = arithmetic(setup).multiply,
+    const auto compute = [=, batches = batch.size(), multiply = table.multiply,
                           bytes = size_of(setup.out.dtype)](const KernelCall& call) {
       const Index tile = call.piece() % tiling.pieces();
       const Range rows = share(m, tiling.row_parts, tile / tiling.column_parts, Tiling::row_grain);

@@ -57,7 +57,7 @@ class UnaryOp final : public Builtin {
       case Unary::reciprocal: return -dy * square(y);
       case Unary::sin: return dy * cos(x);
       case Unary::cos: return -dy * sin(x);
-      case Unary::tanh: return dy * (1 - square(y));
+      case Unary::tanh: return tanh_gate(dy, y);
       case Unary::sigmoid: return dy * (y * (1 - y));
       case Unary::erf: return dy * (2 * std::numbers::inv_sqrtpi * exp(-square(x)));
       case Unary::softplus: return dy * sigmoid(x);
@@ -87,9 +87,9 @@ class Cast final : public Builtin {
 
 }  // namespace
 
-bool is_unary(const Op& op, Unary kind) {
+std::optional<Unary> as_unary(const Op& op) {
   const auto* unary = dynamic_cast<const UnaryOp*>(&op);
-  return unary != nullptr && unary->kind() == kind;
+  return unary != nullptr ? std::optional(unary->kind()) : std::nullopt;
 }
 
 }  // namespace detail

@@ -37,9 +37,6 @@ struct Identity final : View {
 
 struct StopGradient final : View {
   StopGradient() : View("stop_gradient", same_shape) {}
-  Value gradient(const Backward& /*backward*/, std::size_t /*operand*/) const override {
-    return {};
-  }
 };
 
 Shape reshaped(const TensorType& from, const Shape& to) {
@@ -78,6 +75,8 @@ Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like
     return in[0].shape;
   });
 }
+
+bool is_stop_gradient(const Op& op) { return dynamic_cast<const StopGradient*>(&op) != nullptr; }
 
 }  // namespace detail
 

@@ -15,4 +15,6 @@ Value reshape_like(const Arg& x, const Arg& like);
 /// `x`, checked at graph time and at run time to have the shape of `like`.
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like);
 
+bool is_stop_gradient(const Op& op);
+
 }  // namespace troupe::detail

@@ -14,13 +14,14 @@ Epilogue epilogue_of(const Definition& definition) {
 }
 
 /// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
-/// A kernel's epilogue has a fixed order (bias, relu, gate), so no stage may join after a later
-/// one.
+/// A kernel's epilogue has a fixed order (bias, relu, gate, map), so no stage may join after a
+/// later one.
 bool absorb(Definition& producer, const Definition& consumer, std::size_t operand) {
   const Epilogue epilogue = epilogue_of(producer);
   Fusion& fusion = producer.fusion;
   const Index size = producer.type.shape.size();
-  if (epilogue == Epilogue::none || fusion.gate >= 0 || consumer.type.shape.size() != size)
+  if (epilogue == Epilogue::none || fusion.gate >= 0 || fusion.map ||
+      consumer.type.shape.size() != size)
     return false;
   const Op& op = *consumer.origin->op;
   const auto append = [&](const Use& use) {
@@ -28,17 +29,20 @@ bool absorb(Definition& producer, const Definition& consumer, std::size_t operan
     return static_cast<int>(producer.reads.size()) - 1;
   };
 
-  if (is_binary(op, kernels::Binary::relu_gate)) {
+  const bool is_tanh_gate = epilogue == Epilogue::any && is_binary(op, kernels::Binary::tanh_gate);
+  if (is_tanh_gate || is_binary(op, kernels::Binary::relu_gate)) {
     const Use& gate = consumer.reads[1];
     if (operand != 0 || gate.type.shape.size() != size) return false;
     if (epilogue == Epilogue::input_gate && gate.slot != producer.reads[0].slot) return false;
     fusion.gate = append(gate);
+    fusion.is_tanh_gate = is_tanh_gate;
     return true;
   }
-  if (epilogue != Epilogue::product || fusion.relu) return false;
-  if (is_unary(op, kernels::Unary::relu)) {
-    fusion.relu = true;
-    return true;
+  if (epilogue == Epilogue::input_gate || fusion.relu) return false;
+  if (const std::optional<kernels::Unary> unary = as_unary(op)) {
+    fusion.relu = unary == kernels::Unary::relu;
+    if (!fusion.relu && epilogue == Epilogue::any) fusion.map = unary;
+    return fusion.relu || fusion.map;
   }
   if (!is_binary(op, kernels::Binary::add) || fusion.bias >= 0) return false;
   const Use& bias = consumer.reads[1 - operand];

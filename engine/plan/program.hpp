@@ -39,7 +39,8 @@ Program specialize(const PlanRequest& request, const PlanOptions& options);
 /// Sets `live` on just the definitions that the fetches need.
 void mark_live(Program& program);
 
-/// Folds bias, relu and relu's gradient into the ops that can do them on the way.
+/// Folds a bias, an activation and an activation's gradient into the ops that can do them on the
+/// way.
 void fuse(Program& program);
 
 /// The kernel and the binding of the op in `slot`.

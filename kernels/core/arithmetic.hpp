@@ -15,8 +15,19 @@ enum class Unary : std::uint8_t {
 };
 // clang-format on
 
-/// `relu_gate(a, b)` is `b > 0 ? a : 0`. It and `pow` need floating point.
-enum class Binary : std::uint8_t { add, sub, mul, div, maximum, minimum, pow, relu_gate };
+/// `relu_gate(a, b)` is `b > 0 ? a : 0`, and `tanh_gate(a, b)` is `a * (1 - b * b)`. They and `pow`
+/// need floating point.
+enum class Binary : std::uint8_t {
+  add,
+  sub,
+  mul,
+  div,
+  maximum,
+  minimum,
+  pow,
+  relu_gate,
+  tanh_gate
+};
 
 enum class Reducer : std::uint8_t { sum, max, min };
 
@@ -56,6 +67,9 @@ struct Product {
   const void* bias = nullptr;  ///< One value per column, added.
   bool relu = false;
   const void* gate = nullptr;  ///< Laid out like `c`, which becomes 0 where this is not positive.
+  /// Takes the place of that rule, with `c` and `gate` as its operands.
+  BinaryKernel gate_kernel = nullptr;
+  UnaryKernel map = nullptr;
 };
 
 /// How a window moves along one axis of an image.

@@ -11,12 +11,14 @@
 namespace troupe::kernels {
 namespace {
 
+[[noreturn]] void refuse_index(Index index, Index length) {
+  throw BadOperand("index " + std::to_string(index) + " is outside an axis of length " +
+                   std::to_string(length));
+}
+
 Index checked(const Lookup& lookup, Index index) {
   const Index length = lookup.source.length;
-  if (index >= length || index < (lookup.allow_negative ? -length : 0)) {
-    throw BadOperand("index " + std::to_string(index) + " is outside an axis of length " +
-                     std::to_string(length));
-  }
+  if (index >= length || index < (lookup.allow_negative ? -length : 0)) refuse_index(index, length);
   return index < 0 ? index + length : index;
 }
 
@@ -24,10 +26,19 @@ Index checked(const Lookup& lookup, Index index) {
 template <class Visit>
 void for_each_picked(const Lookup& lookup, const Index* indices, Range rows, Visit visit) {
   const Index inner = lookup.source.inner;
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    const Index base = row / lookup.count * lookup.source.length;
+  if (rows.size() <= 0) return;
+  Index base = rows.begin / lookup.count * lookup.source.length;
+  for (Index row = rows.begin, place = row % lookup.count; row < rows.end; ++row, ++place) {
+    if (place == lookup.count) {
+      place = 0;
+      base += lookup.source.length;
+    }
     if (!lookup.per_element) {
-      visit((base + checked(lookup, indices[row % lookup.count])) * inner, row * inner, inner);
+      visit((base + checked(lookup, indices[place])) * inner, row * inner, inner);
+      continue;
+    }
+    if (inner == 1) {
+      visit(base + checked(lookup, indices[row]), row, 1);
       continue;
     }
     for (Index i = 0; i < inner; ++i) {

@@ -71,6 +71,12 @@ TEST(Gradients, StopAtStopGradientAndAreZeroWhereNothingDepends) {
   EXPECT_THAT(as_doubles(evaluate(slopes[1])), ElementsAre(0));
 }
 
+TEST(Gradients, AreNotAskedOfAnOpWhoseOperandsAreAllStopped) {
+  const Value x = Graph().constant(tensor({2.F, 3.F}));
+  const Value slope = gradients(sum(x * tap(stop_gradient(x), [] {})), {x})[0];
+  EXPECT_THAT(as_doubles(evaluate(slope)), ElementsAre(2, 3));
+}
+
 TEST(Gradients, FollowABroadcastThatOnlyTheRunReveals) {
   const Graph graph;
   const Value a = graph.input("a", f32, {any_dim});

@@ -54,6 +54,14 @@ TEST_F(Plan, FusesBiasAndReluIntoAProductUnlessSomethingElseReadsIt) {
   EXPECT_THAT(steps_for(relu(layer) * layer), ElementsAre("matmul", "relu", "mul"));
 }
 
+TEST_F(Plan, FusesAnyActivationAndTheGradientOfTanhIntoAProduct) {
+  const Value hidden = tanh(nn::Dense(graph, 256, 256)(x));
+  EXPECT_THAT(steps_for(exp(hidden)), ElementsAre("matmul", "exp"));
+  const Value weights = graph.constant(Tensor::full(x.type(), 1));
+  EXPECT_THAT(steps_for(gradients(matmul(hidden, weights), std::vector{x}, x)[0]),
+              ElementsAre("matmul", "matmul", "matmul"));
+}
+
 TEST_F(Plan, AChainTakesTurnsWithTwoBuffers) {
   Value y = x;
   for (int i = 0; i < 1000; ++i) y = tanh(y);

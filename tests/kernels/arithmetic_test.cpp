@@ -23,9 +23,10 @@ class Arithmetic : public testing::TestWithParam<kernels::Isa> {
 };
 
 TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
-  for (int trial = 0; trial < 150; ++trial) {
-    const Index m = between(1, 20);
-    const Index n = between(1, 140);
+  for (int trial = 0; trial < 250; ++trial) {
+    const bool is_narrow = trial % 3 == 0;
+    const Index m = between(1, is_narrow ? 300 : 20);
+    const Index n = between(1, is_narrow ? 5 : 140);
     const Index k = trial % 10 == 0 ? between(300, 700) : between(0, 40);
     const Index stride = n + between(0, 3);
     const bool transpose_a = between(0, 1) == 1;
@@ -36,21 +37,24 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
     const std::vector<float> gate = random_floats(m * stride);
     const std::vector<float> before = random_floats(m * stride);
     std::vector<float> c = before;
-    const kernels::Product product{.rows = m,
-                                   .columns = n,
-                                   .depth = k,
-                                   .a = a.data(),
-                                   .a_rows = {.stride = transpose_a ? 1 : k},
-                                   .a_depth = {.stride = transpose_a ? m : 1},
-                                   .b = b.data(),
-                                   .b_depth_stride = transpose_b ? 1 : n,
-                                   .b_column_stride = transpose_b ? k : 1,
-                                   .c = c.data(),
-                                   .c_row_stride = stride,
-                                   .accumulate = between(0, 1) == 1,
-                                   .bias = between(0, 1) == 1 ? bias.data() : nullptr,
-                                   .relu = between(0, 1) == 1,
-                                   .gate = between(0, 1) == 1 ? gate.data() : nullptr};
+    kernels::Product product{.rows = m,
+                             .columns = n,
+                             .depth = k,
+                             .a = a.data(),
+                             .a_rows = {.stride = transpose_a ? 1 : k},
+                             .a_depth = {.stride = transpose_a ? m : 1},
+                             .b = b.data(),
+                             .b_depth_stride = transpose_b ? 1 : n,
+                             .b_column_stride = transpose_b ? k : 1,
+                             .c = c.data(),
+                             .c_row_stride = stride,
+                             .accumulate = between(0, 1) == 1,
+                             .bias = between(0, 1) == 1 ? bias.data() : nullptr,
+                             .relu = between(0, 1) == 1,
+                             .gate = between(0, 1) == 1 ? gate.data() : nullptr};
+    if (product.gate != nullptr && between(0, 1) == 1)
+      product.gate_kernel = table.binary(kernels::Binary::mul);
+    if (between(0, 1) == 1) product.map = table.unary(kernels::Unary::neg);
     table.multiply(product);
 
     std::vector<float> wanted = before;
@@ -63,8 +67,13 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
                    b[(d * product.b_depth_stride) + (j * product.b_column_stride)];
         }
         if (product.bias != nullptr) total += bias[j];
-        if ((product.relu && total < 0) || (product.gate != nullptr && gate[at] <= 0)) total = 0;
-        wanted[at] = static_cast<float>(total);
+        if (product.relu && total < 0) total = 0;
+        if (product.gate_kernel != nullptr) {
+          total *= gate[at];
+        } else if (product.gate != nullptr && gate[at] <= 0) {
+          total = 0;
+        }
+        wanted[at] = static_cast<float>(product.map != nullptr ? -total : total);
       }
     }
     ASSERT_TRUE(is_near(tensor(c, {m, stride}), tensor(wanted, {m, stride}), {1e-5, 5e-5}))
@@ -82,6 +91,48 @@ TEST_P(Arithmetic, AnElementsBitsDoNotDependOnItsPlaceInTheCall) {
     kernel(x.data(), whole.data(), size);
     for (Index i = 0; i < size; ++i) kernel(&x[i], &singly[i], 1);
     EXPECT_EQ(whole, singly) << "kind " << kind;
+  }
+}
+
+TEST_P(Arithmetic, ARowsBitsDoNotDependOnHowManyRowsAreInTheCall) {
+  constexpr Index rows = 37;
+  constexpr Index depth = 21;
+  const std::vector<float> x = random_floats(rows * depth);
+  for (Index length = 1; length < 10; ++length) {
+    const auto by = [&](Index count) {
+      std::vector<float> y(2 * rows * length);
+      for (Index row = 0; row < rows; row += count) {
+        table.softmax(&x[row * length], &y[row * length], count, length, true);
+        table.multiply({.rows = count,
+                        .columns = length,
+                        .depth = depth,
+                        .a = &x[row * depth],
+                        .a_rows = {.stride = depth},
+                        .a_depth = {.stride = 1},
+                        .b = x.data(),
+                        .b_depth_stride = length,
+                        .c = &y[(rows + row) * length],
+                        .c_row_stride = length});
+      }
+      return y;
+    };
+    EXPECT_EQ(by(rows), by(1)) << "length " << length;
+  }
+}
+
+TEST_P(Arithmetic, TanhIsCloseOddAndNeverPastOne) {
+  std::vector<float> x{0, std::numeric_limits<float>::infinity()};
+  for (x.push_back(1e-20F); x.back() < 20;)
+    x.push_back(x.back() * (x.back() < 4 ? 1.001F : 1.00001F));
+  for (const float sign : {1.F, -1.F}) {
+    for (float& one : x) one = std::copysign(one, sign);
+    std::vector<float> y(x.size());
+    table.unary(kernels::Unary::tanh)(x.data(), y.data(), std::ssize(x));
+    EXPECT_EQ(y[1], sign);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      ASSERT_NEAR(y[i], std::tanh(double{x[i]}), 5e-7 * std::abs(y[i])) << x[i];
+      ASSERT_TRUE(std::abs(y[i]) <= 1 && std::signbit(y[i]) == (sign < 0)) << x[i];
+    }
   }
 }
 

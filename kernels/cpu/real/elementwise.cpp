@@ -13,6 +13,7 @@ Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 Vec softplus(Vec x) { return relu(x) + log1p(exp(-abs(x))); }
 Vec sub(Vec a, Vec b) { return a - b; }
 Vec mul(Vec a, Vec b) { return a * b; }
+Vec tanh_gate(Vec a, Vec b) { return a * (1 - (b * b)); }
 Vec div(Vec a, Vec b) { return a / b; }
 
 // The C library, for its many special cases of sign, zero and infinity.
@@ -94,6 +95,7 @@ BinaryKernel binary(Binary kind) {
     case Binary::minimum: return zip<minimum>;
     case Binary::pow: return zip<pow>;
     case Binary::relu_gate: return zip<relu_gate>;
+    case Binary::tanh_gate: return zip<tanh_gate>;
   }
   return nullptr;
 }

@@ -105,9 +105,13 @@ void pack_columns(const Real* b, Index stride, Index depth, Index columns, Real*
   for (Index j = 0; j < columns; j += lanes) {
     for_each_vector(depth, [&](Index k, Index count) {
       Vec square[lanes];
+      const Real* from = b + (j * stride) + k;
+      if (j + lanes <= columns) {
 #pragma GCC unroll 16
-      for (Index i = 0; i < lanes; ++i) {
-        square[i] = j + i < columns ? load(b + ((j + i) * stride) + k, count) : Vec{};
+        for (Index i = 0; i < lanes; ++i) square[i] = load(from + (i * stride), count);
+      } else {
+        for (Index i = 0; i < lanes; ++i)
+          square[i] = j + i < columns ? load(from + (i * stride), count) : Vec{};
       }
       transpose(square, std::make_index_sequence<lanes>{});
 #pragma GCC unroll 16
@@ -136,27 +140,46 @@ constexpr auto make_tile_kernels(std::integer_sequence<int, I...>) {
 constexpr auto tile_kernels =
     make_tile_kernels(std::make_integer_sequence<int, panel_vectors * tallest_tile>{});
 
+/// The parts of the epilogue that are kernels of their own, on `count` adjacent elements of `c`.
+void finish_run(const Product& product, Real* c, Index count) {
+  if (product.gate_kernel != nullptr)
+    product.gate_kernel({c}, {reals(product.gate) + (c - reals(product.c))}, c, count);
+  if (product.map != nullptr) product.map(c, c, count);
+}
+
+/// The same on a block of `c`, best while that is still in the nearest cache.
+void finish_block(const Product& product, Real* c, Index rows, Index columns) {
+  if (product.gate_kernel == nullptr && product.map == nullptr) return;
+  if (columns == product.c_row_stride) columns *= std::exchange(rows, 1);
+  for (Index row = 0; row < rows; ++row)
+    finish_run(product, c + (row * product.c_row_stride), columns);
+}
+
 /// Runs `tile`, which starts at the first row, down all rows in tiles of near-equal height.
-void multiply_rows(const Product& product, Tile tile, Index vectors) {
+void multiply_rows(const Product& product, Tile tile, Index vectors, bool is_last) {
   const Index tiles = ceil_div(product.rows, tile_height(vectors));
   const Index least = product.rows / tiles;
   const Index taller = product.rows % tiles;
   const Offsets rows = product.a_rows;
   for (Index t = 0, row = 0; t < tiles; ++t) {
     const Index height = least + (t < taller ? 1 : 0);
-    for (Index i = 0; i < height; ++i, ++row) {
-      tile.a[i] = reals(product.a) + (rows.table != nullptr ? rows.table[row] : row * rows.stride);
+    if (rows.table != nullptr) {
+      for (Index i = 0; i < height; ++i) tile.a[i] = reals(product.a) + rows.table[row + i];
+    } else {  // All of them, without a loop's branches. Those past the height are never read.
+      const Real* first = reals(product.a) + (row * rows.stride);
+#pragma GCC unroll 8
+      for (Index i = 0; i < tallest_tile; ++i)
+        tile.a[i] = first + (std::min(i, height - 1) * rows.stride);
     }
+    row += height;
     tile_kernels[((vectors - 1) * tallest_tile) + height - 1](tile);
+    if (is_last) finish_block(product, tile.c, height, ((vectors - 1) * lanes) + tile.last_lanes);
     tile.c += height * tile.c_stride;
     if (tile.gate != nullptr) tile.gate += height * tile.c_stride;
   }
 }
 
-}  // namespace
-
-void multiply(const Product& product) {
-  if (product.rows == 0) return;
+void multiply_panels(const Product& product) {
   alignas(vector_bytes) std::array<Real, depth_block * panel_width> packed;
   std::array<Index, depth_block> depth_offsets;
   const Index blocks = std::max<Index>(1, ceil_div(product.depth, depth_block));
@@ -197,10 +220,62 @@ void multiply(const Product& product) {
       tile.c = reals(product.c) + column;
       tile.last_lanes = columns - (width - lanes);
       if (last && product.bias != nullptr) tile.bias = reals(product.bias) + column;
-      if (last && product.gate != nullptr) tile.gate = reals(product.gate) + column;
-      multiply_rows(product, tile, width / lanes);
+      if (last && product.gate != nullptr && product.gate_kernel == nullptr)
+        tile.gate = reals(product.gate) + column;
+      multiply_rows(product, tile, width / lanes, last);
     }
   }
+}
+
+/// With few columns, most lanes would be empty. The transposed product fills them with rows.
+bool is_narrow(const Product& product) {
+  return product.columns <= lanes / 4 && product.rows >= lanes && product.a_rows.table == nullptr &&
+         product.a_depth.table == nullptr &&
+         (product.a_rows.stride == 1 || product.a_depth.stride == 1);
+}
+
+void multiply_narrow(const Product& product) {
+  constexpr Index block = 256;
+  alignas(vector_bytes) std::array<Real, block * lanes / 4> columns;
+  const Index stride = product.c_row_stride;
+  for (Index first = 0; first < product.rows; first += block) {
+    const Index rows = std::min(block, product.rows - first);
+    Real* c = reals(product.c) + (first * stride);
+    for (Index j = 0; product.accumulate && j < product.columns; ++j) {
+      for (Index i = 0; i < rows; ++i) columns[(j * block) + i] = c[(i * stride) + j];
+    }
+    multiply_panels({.rows = product.columns,
+                     .columns = rows,
+                     .depth = product.depth,
+                     .a = product.b,
+                     .a_rows = {.stride = product.b_column_stride},
+                     .a_depth = {.stride = product.b_depth_stride},
+                     .b = reals(product.a) + (first * product.a_rows.stride),
+                     .b_depth_stride = product.a_depth.stride,
+                     .b_column_stride = product.a_rows.stride,
+                     .c = columns.data(),
+                     .c_row_stride = block,
+                     .accumulate = product.accumulate});
+    for (Index j = 0; j < product.columns; ++j) {
+      Real* column = &columns[j * block];
+      for_each_vector(rows, [&](Index at, Index count) {
+        Vec sum = load(column + at, count);
+        if (product.bias != nullptr) sum += reals(product.bias)[j];
+        store(column + at, product.relu ? relu(sum) : sum, count);
+      });
+      for (Index i = 0; i < rows; ++i) c[(i * stride) + j] = column[i];
+    }
+    Product rest = product;
+    if (rest.gate != nullptr && rest.gate_kernel == nullptr)
+      rest.gate_kernel = binary(Binary::relu_gate);
+    finish_block(rest, c, rows, product.columns);
+  }
+}
+
+}  // namespace
+
+void multiply(const Product& product) {
+  if (product.rows > 0) is_narrow(product) ? multiply_narrow(product) : multiply_panels(product);
 }
 
 }  // namespace troupe::kernels::real

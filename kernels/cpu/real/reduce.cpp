@@ -36,6 +36,23 @@ template <auto Combine>
 void fold_columns(const Real* x, Real* y, Index length, Index stride, Index columns,
                   Real identity) {
   if (length <= leaf_length) {
+    // Four chains at a time hide each one's latency.
+    for (; columns >= 4 * lanes; columns -= 4 * lanes, x += 4 * lanes, y += 4 * lanes) {
+      Vec a = splat(identity);
+      Vec b = a;
+      Vec c = a;
+      Vec d = a;
+      for (Index at = 0; at < length * stride; at += stride) {
+        a = Combine(a, load(x + at));
+        b = Combine(b, load(x + at + lanes));
+        c = Combine(c, load(x + at + (2 * lanes)));
+        d = Combine(d, load(x + at + (3 * lanes)));
+      }
+      store(y, a);
+      store(y + lanes, b);
+      store(y + (2 * lanes), c);
+      store(y + (3 * lanes), d);
+    }
     for_each_vector(columns, [=](Index at, Index count) {
       Vec total = splat(identity);
       for (Index i = 0; i < length; ++i) total = Combine(total, load(x + (i * stride) + at, count));
@@ -52,9 +69,26 @@ void fold_columns(const Real* x, Real* y, Index length, Index stride, Index colu
   });
 }
 
+/// Element `j` of each of `count` rows.
+Vec column_of(const Real* rows, Index length, Index j, Index count) {
+  Vec column{};
+  for (Index i = 0; i < count; ++i) column[i] = rows[(i * length) + j];
+  return column;
+}
+
 template <auto Combine, int IdentitySign>
 void fold(const void* x, void* y, Around shape, Index columns) {
   constexpr Real identity = IdentitySign == 0 ? 0 : (IdentitySign > 0 ? infinity : -infinity);
+  if (shape.inner == 1 && shape.length <= lanes / 4) {  // One row in each lane.
+    for_each_vector(shape.outer, [=](Index first, Index count) {
+      Vec total = splat(identity);
+      for (Index j = 0; j < shape.length; ++j)
+        total =
+            Combine(total, column_of(reals(x) + (first * shape.length), shape.length, j, count));
+      store(reals(y) + first, total, count);
+    });
+    return;
+  }
   for (Index outer = 0; outer < shape.outer; ++outer) {
     const Real* from = reals(x) + (outer * shape.length * shape.inner);
     Real* to = reals(y) + (outer * shape.inner);
@@ -69,6 +103,32 @@ void fold(const void* x, void* y, Around shape, Index columns) {
   }
 }
 
+/// Rows that would leave most of a vector empty, with one row in each lane.
+void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logarithm) {
+  for_each_vector(rows, [=](Index first, Index count) {
+    alignas(vector_bytes) std::array<std::array<Real, lanes>, lanes> columns;
+    Vec top = splat(-infinity);
+    for (Index j = 0; j < length; ++j) {
+      const Vec column = column_of(x + (first * length), length, j, count);
+      store(columns[j].data(), column);
+      top = maximum(top, column);
+    }
+    Vec total{};
+    for (Index j = 0; j < length; ++j) {
+      const Vec shifted = load(columns[j].data()) - top;
+      const Vec weight = exp(shifted);
+      total += weight;
+      store(columns[j].data(), logarithm ? shifted : weight);
+    }
+    const Vec normaliser = logarithm ? log(total) : 1 / total;
+    for (Index j = 0; j < length; ++j) {
+      const Vec column = load(columns[j].data());
+      const Vec result = logarithm ? column - normaliser : column * normaliser;
+      for (Index i = 0; i < count; ++i) y[((first + i) * length) + j] = result[i];
+    }
+  });
+}
+
 }  // namespace
 
 ReduceKernel reduce(Reducer kind) {
@@ -78,6 +138,10 @@ ReduceKernel reduce(Reducer kind) {
 }
 
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
+  if (length <= lanes / 2) {
+    short_softmax(reals(x), reals(y), rows, length, logarithm);
+    return;
+  }
   for (Index row = 0; row < rows; ++row) {
     const Real* from = reals(x) + (row * length);
     Real* to = reals(y) + (row * length);
