@@ -99,14 +99,14 @@ int affinity_count() {
   return ::sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
 }
 
+std::string variable_of_process(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 }  // namespace
 
-Machine Machine::current() {
-  return {affinity_count(), "/", [](const char* name) -> std::string {
-            const char* value = std::getenv(name);
-            return value != nullptr ? value : "";
-          }};
-}
+Machine Machine::current() { return {affinity_count(), "/", variable_of_process}; }
 
 ThreadBudget thread_budget(int requested, const Machine& machine) {
   if (requested < 0 || requested > max_threads) {
@@ -136,8 +136,8 @@ ThreadBudget thread_budget(int requested, const Machine& machine) {
   return budget;
 }
 
-kernels::Isa choose_isa(const Machine& machine) {
-  const std::string name = machine.environment("TROUPE_ISA");
+kernels::Isa choose_isa() {
+  const std::string name = variable_of_process("TROUPE_ISA");
   if (name.empty()) return kernels::widest_isa();
   const std::optional<kernels::Isa> cap = kernels::parse_isa(name);
   if (!cap)

@@ -30,6 +30,6 @@ struct Machine {
 ThreadBudget thread_budget(int requested, const Machine& machine);
 
 /// The widest supported set that `TROUPE_ISA` allows.
-kernels::Isa choose_isa(const Machine& machine);
+kernels::Isa choose_isa();
 
 }  // namespace troupe::detail

@@ -33,8 +33,7 @@ std::unique_ptr<RuntimeParts> assemble(std::shared_ptr<Scheduler> scheduler,
   if (options.max_array_ops < 1) fail(Errc::invalid_argument, "max_array_ops must be at least 1");
   auto parts = std::make_unique<RuntimeParts>();
   parts->threads_source = "host";
-  parts->host = std::make_shared<Host>(std::move(scheduler), std::move(clock),
-                                       choose_isa(Machine::current()));
+  parts->host = std::make_shared<Host>(std::move(scheduler), std::move(clock), choose_isa());
   parts->root = std::make_shared<SupervisorActor>(
       Place(parts->host), SupervisorOptions{.on_event = options.on_event}, true);
   parts->host->alarms = parts->alarms = adopt<Alarms>(Place(parts->root, "clock"));

@@ -43,8 +43,9 @@ void WorkerActor::on(Begin& message) {
 void WorkerActor::on(Cancel& /*message*/) { cancellation_.emit(asio::cancellation_type::terminal); }
 
 void WorkerActor::on(Abandon& /*message*/) {
-  never_resume();
-  ended_.fail(cancelled_error());
+  // The next life must not begin before this one's locals are destroyed, if that is sure to come.
+  if (!crash_) crash_ = cancelled_error();
+  if (!never_resume()) ended_.fail(crash_);
 }
 
 void WorkerActor::on(Crash& /*message*/) {
@@ -57,7 +58,7 @@ void WorkerActor::crash(std::exception_ptr error) {
   send(*this, Crash{});
 }
 
-void WorkerActor::never_resume() {
+bool WorkerActor::never_resume() {
   mailbox().discard_from_now_on();
   std::vector<Pending> requests;
   {
@@ -65,6 +66,7 @@ void WorkerActor::never_resume() {
     for (const Pending* request : requests_) requests.push_back(*request);
   }
   for (const Pending& request : requests) request.target->withdraw(request.id);
+  return !requests.empty();
 }
 
 void WorkerActor::request_stop() {

@@ -59,7 +59,8 @@ class WorkerActor final : public Actor {
   friend Worker;
   struct Ending;
   static Task<> live(const WorkerBody* body, Worker self);
-  void never_resume();
+  /// Returns whether it awaits a request, which is always answered in the end.
+  bool never_resume();
 
   std::shared_ptr<Endpoint> alarms_;
   std::shared_ptr<InboxActor> inbox_;

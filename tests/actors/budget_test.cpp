@@ -2,6 +2,7 @@
 
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/process.hpp"
 
 namespace troupe::test {
 namespace {
@@ -82,9 +83,10 @@ TEST_F(Budget, AnOptionOrTheVariableOverridesIt) {
 
 TEST_F(Budget, BadSettingsAreNamed) {
   EXPECT_FAILS(Errc::invalid_argument, "-1", budget(-1));
-  environment = {{"TROUPE_THREADS", "2x"}, {"TROUPE_ISA", "neon"}};
+  environment = {{"TROUPE_THREADS", "2x"}};
   EXPECT_FAILS(Errc::invalid_argument, "TROUPE_THREADS", budget());
-  EXPECT_FAILS(Errc::invalid_argument, "TROUPE_ISA", detail::choose_isa(machine));
+  const ScopedEnvironment isa("TROUPE_ISA", "neon");
+  EXPECT_FAILS(Errc::invalid_argument, "TROUPE_ISA", detail::choose_isa());
 }
 
 }  // namespace

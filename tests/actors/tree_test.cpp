@@ -219,6 +219,26 @@ STAGE_TEST(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
   EXPECT_THAT(events.lines, ElementsAre("restarted team/crashes", "overdue team/stubborn"));
 }
 
+STAGE_TEST(Trees, AnOverdueWorkersLocalsAreDestroyedBeforeItsNextLife) {
+  const Supervisor team(runtime, {.strategy = Strategy::one_for_all, .stop_deadline = 2s});
+  const Queue slow(runtime, {.name = "slow"});
+  const auto lives = std::make_shared<int>();
+  std::vector<std::int64_t> counts;
+  team.start("waits", [&](Worker /*self*/) -> Task<> {
+    const std::shared_ptr<int> local(lives, nullptr);
+    counts.push_back(lives.use_count());
+    co_await slow.async_pop();
+  });
+  team.start("crashes", [](Worker self) -> Task<> {
+    co_await self.async_sleep(1s);
+    if (self.restarts() == 0) throw std::range_error("once");
+  });
+  stage.faults().delay("slow", 10s);
+  stage.advance(1min);
+  EXPECT_THAT(counts, ElementsAre(2, 2));
+  stage.stop_runtime();
+}
+
 LONG_STAGE_TEST(Trees, HaveALimitToTheirDepth) {
   const auto deepen_for_ever = [&] {
     for (Supervisor last = top;;) last = last.start_supervisor({});

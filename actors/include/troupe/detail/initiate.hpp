@@ -104,11 +104,17 @@ class HandlerCompletion final : public Completion<T> {
     if (caller_ != nullptr) caller_->begin_waiting(request_);
   }
 
+  HandlerCompletion(const HandlerCompletion&) = delete;
+  HandlerCompletion& operator=(const HandlerCompletion&) = delete;
+  /// A worker waits until it has the answer, or has dropped it.
+  ~HandlerCompletion() {
+    if (caller_ != nullptr) caller_->end_waiting(request_);
+  }
+
   const Endpoint* caller() const noexcept { return caller_; }
 
   void complete(std::exception_ptr error, Stored<T> value) noexcept override {
     request_.target->close_request();
-    if (caller_ != nullptr) caller_->end_waiting(request_);
     // The handler may run, and free this object, before `post` has returned.
     const auto work = work_;
     auto call = [self = std::unique_ptr<HandlerCompletion>(this), error = std::move(error),

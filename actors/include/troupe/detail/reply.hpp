@@ -180,7 +180,7 @@ struct Node;
 /// The test kit's view of one actor. On any other host, actors have none.
 class Watcher {
  public:
-  /// Answers the caller in the actor's place.
+  /// Answers the caller in the actor's place. It is valid until the actor has answered.
   using Preempt = std::function<void(std::exception_ptr)>;
   /// Is told of the actor's answer, and may change its error.
   using OnAnswer = std::function<void(std::exception_ptr&)>;
@@ -244,16 +244,23 @@ class Endpoint {
 /// Takes `reply` away, and returns one that tells `watcher`, or an empty one if that has answered.
 template <class T>
 Reply<T> watched(Watcher& watcher, const char* operation, const Endpoint* worker, Reply<T>& reply) {
-  const auto held = std::make_shared<Reply<T>>(std::move(reply));
-  Watcher::OnAnswer tell =
-      watcher.note_request(held->id(), operation, worker,
-                           [held](std::exception_ptr error) { held->fail(std::move(error)); });
-  if (!*held) return {};
-  auto answer = [held, tell = std::move(tell)](std::exception_ptr error, Stored<T> value) {
-    tell(error);
-    held->answer(std::move(error), std::move(value));
+  struct Watched final : Completion<T> {
+    void complete(std::exception_ptr error, Stored<T> value) noexcept override {
+      const std::unique_ptr<Watched> self(this);
+      tell(error);
+      inner.answer(std::move(error), std::move(value));
+    }
+    Reply<T> inner;
+    Watcher::OnAnswer tell;
   };
-  return make_reply<T>(std::move(answer), held->id(), held->caller_waits());
+  auto made = std::make_unique<Watched>();
+  const RequestId id = reply.id();
+  made->caller_waits = reply.caller_waits();
+  made->inner = std::move(reply);
+  made->tell = watcher.note_request(
+      id, operation, worker,
+      [inner = &made->inner](std::exception_ptr error) { inner->fail(std::move(error)); });
+  return made->inner ? Reply<T>(made.release(), id) : Reply<T>();
 }
 
 /// Calls `start(reply)`, which takes the reply away, and answers with whatever it throws.
