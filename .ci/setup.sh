@@ -33,6 +33,18 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Installs the named versions from PyPI into build/python-tools, unless they are there.
+install_python_tools() {
+  local tools=$root/build/python-tools package
+  install_missing python3 python3-venv
+  [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
+  for package in "$@"; do
+    [[ -d $(echo "$tools"/lib/*/site-packages/"${package/==/-}".dist-info) ]] && continue
+    echo "Installing with pip, into $tools: $package" >&2
+    "$tools/bin/pip" install --quiet --disable-pip-version-check "$package" >&2
+  done
+}
+
 # One compiler for each CPU, as far as a gigabyte of memory for each allows.
 build_jobs() {
   local cpus gigabytes

@@ -8,15 +8,20 @@ troupe_add_layer(actors
   imperative/memory_scope.cpp imperative/scope_graph.cpp
   queues/input_stage.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
   queues/records.cpp queues/step.cpp
+  rl/actor_critic.cpp rl/agent.cpp rl/builtin.cpp rl/child_process.cpp rl/collector.cpp
+  rl/course.cpp rl/gymnasium.cpp rl/in_turn.cpp rl/learner.cpp rl/method.cpp rl/model.cpp
+  rl/players.cpp rl/ppo.cpp rl/replay_buffer.cpp rl/spaces.cpp rl/weight_publisher.cpp
   runtime/actor.cpp runtime/alarms.cpp runtime/budget.cpp runtime/caf_adapter.cpp
   runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/pool.cpp runtime/reply.cpp
   runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp
   session/frame.cpp session/plan_cache.cpp session/run.cpp session/session.cpp
   session/session_actor.cpp
   summary/sink.cpp summary/summary_writer.cpp
+  supervision/blocking_pool.cpp supervision/blocking_service.cpp
   supervision/inbox.cpp supervision/roster.cpp supervision/service.cpp supervision/snapshot.cpp
   supervision/supervisor.cpp supervision/supervisor_actor.cpp supervision/worker.cpp
-  training/checkpoint_directory.cpp training/crew.cpp training/loop.cpp training/training.cpp
+  training/checkpoint_directory.cpp training/crew.cpp training/loop.cpp
+  training/supervised_job.cpp training/training.cpp
   variables/store_actor.cpp variables/variable_store.cpp)
 # Each folder is one translation unit, so that Asio's templates are instantiated once for it.
 set_target_properties(troupe_actors PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -27,6 +32,10 @@ foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
+file(READ rl/gym_adapter.py gym_adapter)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS rl/gym_adapter.py)
+configure_file(rl/gym_adapter.hpp.in generated/actors/rl/gym_adapter.hpp @ONLY)
+target_include_directories(troupe_actors PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR})
 target_link_libraries(troupe_actors
   PUBLIC troupe_io Boost::headers Threads::Threads

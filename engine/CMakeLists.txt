@@ -9,6 +9,7 @@ troupe_add_layer(engine
   optim/optimizer.cpp optim/schedule.cpp
   plan/compile.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp plan/specialize.cpp
   plan/variable_table.cpp plan/workspace.cpp
+  rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp
   tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
 target_link_libraries(troupe_engine PUBLIC troupe_kernels PRIVATE Boost::headers fmt::fmt)
 target_precompile_headers(troupe_engine PRIVATE

@@ -20,6 +20,7 @@ troupe_add_example(dot-workers dot_workers.cpp "" runs/dot-workers)
 troupe_add_example(thread-budget thread_budget.cpp "")
 troupe_add_example(stages stages.cpp "")
 troupe_add_example(memory-scopes memory_scopes.cpp "")
+troupe_add_example(dqn dqn.cpp "")
 troupe_add_example(replay replay.cpp "[0-9]+ messages, [1-9][0-9]* restarts, loss 0.0[0-9]*\n[0-9a-f]+" 5)
 target_link_libraries(example-replay PRIVATE troupe::testkit)
 

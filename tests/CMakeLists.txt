@@ -28,7 +28,7 @@ function(troupe_add_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
   # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT}
     ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
 endfunction()
@@ -43,7 +43,7 @@ target_link_libraries(troupe-test-engine PRIVATE PNG::PNG)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
 
 troupe_add_tests(troupe-test-actors
-  actors/array_test.cpp actors/budget_test.cpp actors/caf_test.cpp
+  actors/array_test.cpp actors/blocking_pool_test.cpp actors/budget_test.cpp actors/caf_test.cpp
   actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
   actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
   actors/queue_test.cpp actors/random_graph_test.cpp
@@ -52,20 +52,23 @@ troupe_add_tests(troupe-test-actors
   actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
   actors/supervisor_test.cpp actors/threads_test.cpp actors/training_test.cpp actors/tree_test.cpp
   actors/variables_test.cpp
-  cli/info_test.cpp cli/train_input_test.cpp cli/train_test.cpp
+  cli/info_test.cpp cli/rl_test.cpp cli/train_input_test.cpp cli/train_test.cpp
+  rl/agent_test.cpp rl/collector_test.cpp rl/gymnasium_test.cpp rl/pieces_test.cpp
+  rl/reference_rl_test.cpp
   support/faults.cpp)
 target_link_libraries(troupe-test-actors PRIVATE troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
-target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
+target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
+  TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
 target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
 add_dependencies(troupe-test-actors troupe)
 set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 troupe_add_tests(troupe-test-kit
-  soak/compute_soak_test.cpp soak/files_soak_test.cpp soak/messages_soak_test.cpp
-  soak/tree_soak_test.cpp
+  soak/agent_soak_test.cpp soak/compute_soak_test.cpp soak/files_soak_test.cpp
+  soak/messages_soak_test.cpp soak/tree_soak_test.cpp
   testkit/explore_test.cpp testkit/faults_test.cpp testkit/matchers_test.cpp
   testkit/planted_bugs_test.cpp testkit/stage_test.cpp)
 set_target_properties(troupe-test-kit PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -6,9 +6,11 @@ add_library(troupe_classifier STATIC classifier.cpp dataset.cpp)
 target_include_directories(troupe_classifier INTERFACE .)
 target_link_libraries(troupe_classifier PUBLIC troupe::troupe PRIVATE troupe_warnings fmt::fmt)
 
-add_executable(troupe commands.cpp job.cpp main.cpp progress.cpp trainer.cpp)
+add_executable(troupe
+  commands.cpp console.cpp job.cpp main.cpp progress.cpp reinforce.cpp rl_settings.cpp trainer.cpp)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(troupe PRIVATE
   troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # Parsing flags and printing a result take long to optimise, and no time to run.
-set_source_files_properties(main.cpp commands.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(troupe PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+set_target_properties(troupe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

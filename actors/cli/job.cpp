@@ -27,14 +27,6 @@ T number(const Checkpoint& checkpoint, const char* key, T least = 0) {
   return value;
 }
 
-template <class T>
-void require_same(const char* what, const T& saved, const T& given) {
-  if (saved == given) return;
-  throw UsageError(fmt::format(
-      "the log directory has a run whose {} is {}, not {}. Use another --logdir to start afresh",
-      what, saved, given));
-}
-
 }  // namespace
 
 Job Job::from(const TrainOptions& options, const Dataset& dataset,
@@ -51,7 +43,7 @@ Job Job::from(const TrainOptions& options, const Dataset& dataset,
           options.batch.value_or(number<std::int64_t>(*resumed, "batch", 1)),
           options.workers.value_or(number<int>(*resumed, "workers", 1))};
   require_same("model", job.model, options.model.value_or(job.model));
-  require_same("seed", job.seed, options.seed.value_or(job.seed));
+  require_same("seed", std::to_string(job.seed), std::to_string(options.seed.value_or(job.seed)));
   require_same("data", job.data, data);
   return job;
 }

@@ -11,6 +11,8 @@ namespace {
 
 using namespace troupe::cli;
 
+constexpr std::uint64_t many = 1'000'000'000;
+
 /// A whole number in decimal. CLI11 alone would take -1 for an unsigned, and 010 for eight.
 CLI::Validator count(std::uint64_t least, std::uint64_t most) {
   const auto check = [=](std::string& text) -> std::string {
@@ -32,14 +34,25 @@ void add_count(CLI::App& command, const char* name, T& value, std::uint64_t leas
   command.add_option(name, value, help)->transform(count(least, most))->type_name("N");
 }
 
-void add_common(CLI::App& command, int& threads, bool& json) {
-  add_count(command, "--threads", threads, 1, 4096,
+void add_common(CLI::App& command, InfoOptions& options) {
+  add_count(command, "--threads", options.threads, 1, 4096,
             "Compute threads (default: as many as were granted)");
-  command.add_flag("--json", json, "Print the result as one JSON object");
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
+void add_run(CLI::App& command, RunOptions& options) {
+  command.add_option("--device", options.device, "Where to compute (default: cpu)")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command
+      .add_option_function<std::string>(
+          "--logdir", [&](const std::string& path) { options.logdir = path; },
+          "For logs and checkpoints. A run resumes from one that has some (default: new, under "
+          "runs/)")
+      ->type_name("DIR");
+  add_common(command, options);
 }
 
 CLI::App& add_train(CLI::App& app, TrainOptions& options) {
-  constexpr std::uint64_t many = 1'000'000'000;
   CLI::App& command = *app.add_subcommand("train", "Train a classifier with supervised workers");
   command
       .add_option_function<std::string>(
@@ -58,15 +71,43 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
             "Steps between checkpoints, besides one after each epoch");
   add_count(command, "--seed", options.seed, 0, std::numeric_limits<std::uint64_t>::max(),
             "For the first weights and the order of rows (default: 0)");
-  command.add_option("--device", options.device, "Where to compute (default: cpu)")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
+  add_run(command, options);
+  return command;
+}
+
+CLI::App& add_rl(CLI::App& app, RlOptions& options) {
+  CLI::App& command = *app.add_subcommand("rl", "Train an agent by reinforcement learning");
+  for (const SettingFlag& flag : rl_setting_flags()) {
+    constexpr std::array types{"TEXT", "N", "X"};
+    const auto keep = [&options, name = flag.name](const std::string& text) {
+      options.settings[name] = text;
+    };
+    command.add_option_function<std::string>(std::string("--") + flag.name, keep, flag.help)
+        ->type_name(types.at(static_cast<std::size_t>(flag.kind)));
+  }
+  add_count(command, "--steps", options.steps, 1, many * many,
+            "Environment steps, over all resumes (default: 2000000)");
   command
-      .add_option_function<std::string>(
-          "--logdir", [&](const std::string& path) { options.logdir = path; },
-          "For logs and checkpoints. A run resumes from one that has some (default: new, under "
-          "runs/)")
-      ->type_name("DIR");
-  add_common(command, options.threads, options.json);
+      .add_option("--target-return", options.target_return,
+                  "Stop when the last 100 episodes average this (default: the task's own, unless "
+                  "--steps is given)")
+      ->type_name("X");
+  add_count(command, "--checkpoint-every", options.checkpoint_every, 1, many * many,
+            "Steps between checkpoints, besides one at the end (default: 100000)");
+  add_count(command, "--step-deadline", options.step_deadline, 1, many,
+            "Seconds that an environment may take over a reset or a step (default: 300)");
+  command.add_option("--python", options.python, "For gym:ID (default: TROUPE_PYTHON, or python3)")
+      ->type_name("PATH");
+  CLI::Option* eval =
+      command
+          .add_option_function<std::string>(
+              "--eval", [&](const std::string& path) { options.eval = path; },
+              "Play a checkpoint, or the newest in a log directory, and do not train")
+          ->type_name("CHECKPOINT");
+  add_count(command, "--episodes", options.episodes, 1, many, "For --eval (default: 100)");
+  command.get_option("--episodes")->needs(eval);
+  add_run(command, options);
+  command.footer("Other defaults depend on the task and the algorithm: see docs/commands.md.");
   return command;
 }
 
@@ -76,10 +117,12 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   InfoOptions info_options;
   TrainOptions train_options;
+  RlOptions rl_options;
   CLI::App& info_command =
       *app.add_subcommand("info", "Show the threads and kernels that troupe would use");
-  add_common(info_command, info_options.threads, info_options.json);
+  add_common(info_command, info_options);
   const CLI::App& train_command = add_train(app, train_options);
+  const CLI::App& rl_command = add_rl(app, rl_options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -87,6 +130,7 @@ int run(int argc, char** argv) {
   }
   if (info_command.parsed()) return info(info_options);
   if (train_command.parsed()) return train(train_options);
+  if (rl_command.parsed()) return reinforce(rl_options);
   std::cerr << app.help();
   return bad_usage;
 }

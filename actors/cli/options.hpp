@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace troupe::cli {
 
@@ -20,8 +23,17 @@ struct InfoOptions {
   bool json = false;
 };
 
+/// Throws unless a resumed run keeps that setting.
+void require_same(std::string_view what, const std::string& saved, const std::string& given);
+
+/// Of every command that trains.
+struct RunOptions : InfoOptions {
+  std::string device = "cpu";
+  std::filesystem::path logdir;
+};
+
 /// What is left unset comes from the checkpoint when a run resumes.
-struct TrainOptions {
+struct TrainOptions : RunOptions {
   std::optional<std::filesystem::path> data;
   std::optional<std::string> model;
   std::optional<std::int64_t> batch;
@@ -30,14 +42,37 @@ struct TrainOptions {
   std::int64_t epochs = 5;
   std::int64_t checkpoint_every = 0;
   bool async = false;
-  int threads = 0;
-  std::string device = "cpu";
-  std::filesystem::path logdir;
-  bool json = false;
+};
+
+/// A flag of `troupe rl` that its checkpoints keep. A resumed run cannot change one that is text.
+struct SettingFlag {
+  enum class Kind : std::uint8_t { text, count, number };
+
+  const char* name;
+  Kind kind;
+  const char* help;
+  double least = 0;
+  double most = 0;
+};
+
+std::span<const SettingFlag> rl_setting_flags();
+using Settings = std::map<std::string, std::string, std::less<>>;
+inline constexpr std::string_view gym_prefix = "gym:";
+
+struct RlOptions : RunOptions {
+  Settings settings;  ///< Those that were given.
+  std::optional<std::int64_t> steps;
+  std::optional<double> target_return;
+  std::int64_t checkpoint_every = 100'000;
+  std::int64_t step_deadline = 300;  ///< In seconds.
+  std::optional<std::filesystem::path> eval;
+  std::int64_t episodes = 100;
+  std::string python;
 };
 
 // Each returns the exit status.
 int info(const InfoOptions& options);
 int train(const TrainOptions& options);
+int reinforce(const RlOptions& options);
 
 }  // namespace troupe::cli

@@ -32,17 +32,15 @@ std::size_t terminal_width() {
 
 Progress::Progress() : terminal_(is_terminal()) {}
 
-void Progress::show(std::int64_t epoch, std::int64_t epochs, double fraction, double loss,
-                    double rows_per_second) {
+void Progress::show(std::string_view before, double fraction, std::string_view after) {
   const auto now = std::chrono::steady_clock::now();
   if (now - last_shown_ < (terminal_ ? 100ms : 5s)) return;
   last_shown_ = now;
   constexpr std::size_t width = 20;
   const std::string filled(static_cast<std::size_t>(fraction * width), '=');
   const std::string line =
-      fmt::format("epoch {}/{}  {}{:3.0f}%  loss {:.4f}  {:.0f} samples/s", epoch, epochs,
-                  terminal_ ? fmt::format("[{:<{}}] ", filled, width) : "", 100 * fraction, loss,
-                  rows_per_second);
+      fmt::format("{}  {}{:3.0f}%  {}", before,
+                  terminal_ ? fmt::format("[{:<{}}] ", filled, width) : "", 100 * fraction, after);
   // A line that wraps could not be erased.
   write(terminal_ ? std::string(erase_line) + line.substr(0, terminal_width() - 1) : line + '\n');
   bar_shown_ = terminal_;

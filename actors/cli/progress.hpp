@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 #include <string_view>
 
 namespace troupe::cli {
@@ -14,9 +13,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase_bar(); }
 
-  /// Cheap enough for every step: it draws only now and then.
-  void show(std::int64_t epoch, std::int64_t epochs, double fraction, double loss,
-            double rows_per_second);
+  /// Cheap enough for every step: it draws only now and then. The bar is between the two texts.
+  void show(std::string_view before, double fraction, std::string_view after);
   /// A line that stays.
   void say(std::string_view line);
 

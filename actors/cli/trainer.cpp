@@ -63,7 +63,9 @@ TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& opti
   const auto after_step = [&](const TrainingStatus& status) {
     const double fraction =
         static_cast<double>(status.row) / static_cast<double>(data.train.rows());
-    progress.show(status.epoch + 1, options.epochs, fraction, status.loss, status.rows_per_second);
+    progress.show(
+        fmt::format("epoch {}/{}", status.epoch + 1, options.epochs), fraction,
+        fmt::format("loss {:.4f}  {:.0f} samples/s", status.loss, status.rows_per_second));
     if (stop != 0) training->request_stop();
   };
   const auto after_epoch = [&](const TrainingStatus& status) {

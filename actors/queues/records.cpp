@@ -54,10 +54,8 @@ Record stack_rows(std::span<const Record> records, Ledger* ledger) {
   Record batch;
   for (std::size_t field = 0; field < records[0].size(); ++field) {
     const TensorType& type = records[0][field].type();
-    Dims dims = dims_of(type.shape);
-    dims.insert(dims.begin(), std::ssize(records));
-    const Tensor& result =
-        batch.emplace_back(TensorAccess::allocate({type.dtype, Shape(dims)}, ledger, {"batch"}));
+    const Tensor& result = batch.emplace_back(TensorAccess::allocate(
+        {type.dtype, with_rows(std::ssize(records), type.shape)}, ledger, {"batch"}));
     auto* out = static_cast<std::byte*>(TensorAccess::data(result));
     for (const Record& record : records) {
       if (record[field].type() != type) {

@@ -26,6 +26,9 @@ struct RuntimeParts {
 struct RuntimeAccess {
   static RuntimeParts& parts(const Runtime& runtime) { return *runtime.parts_; }
   static const std::shared_ptr<Host>& host(const Runtime& runtime) { return runtime.parts_->host; }
+  static std::shared_ptr<Host> host(const Worker& worker) {
+    return static_cast<Actor&>(*worker.endpoint()).host();
+  }
   static std::shared_ptr<SupervisorActor> actor(const Parent& parent) { return parent.actor_; }
 
   /// A runtime with no threads of its own.

@@ -113,7 +113,7 @@ class Pool final : public Scheduler, public Clock {
   std::atomic<std::thread::id> drainer_;  // Who runs jobs, once there are no workers.
 
   std::vector<std::thread> threads_;
-  FileThread file_thread_;
+  BlockingThread file_thread_{"troupe-file"};
   SocketThread socket_thread_;
 };
 

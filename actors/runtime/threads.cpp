@@ -36,7 +36,7 @@ void finish_thread(std::thread& thread) {
   if (thread.joinable()) thread.join();
 }
 
-void FileThread::run(ActionPtr action) {
+void BlockingThread::run(ActionPtr action) {
   std::unique_lock lock(state_->mutex);
   if (state_->retired) {
     lock.unlock();
@@ -44,7 +44,7 @@ void FileThread::run(ActionPtr action) {
     return;
   }
   if (!thread_.joinable()) {
-    thread_ = start_thread("troupe-file", [state = state_] {
+    thread_ = start_thread(name_, [state = state_] {
       while (true) {
         std::unique_lock inner(state->mutex);
         state->changed.wait(inner, [&] { return state->retired || !state->actions.empty(); });
@@ -61,7 +61,7 @@ void FileThread::run(ActionPtr action) {
   state_->changed.notify_one();
 }
 
-void FileThread::retire() {
+void BlockingThread::retire() {
   {
     const std::lock_guard lock(state_->mutex);
     state_->retired = true;

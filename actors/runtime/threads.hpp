@@ -19,9 +19,11 @@ std::thread start_thread(const std::string& name, std::function<void()> body);
 /// Joins `thread`, or lets it go if it is the caller.
 void finish_thread(std::thread& thread);
 
-/// The thread for blocking file I/O. It starts on first use.
-class FileThread {
+/// A thread for actions that block, which it runs in order. It starts on first use.
+class BlockingThread {
  public:
+  explicit BlockingThread(const char* name) : name_(name) {}
+
   /// After `retire`, the caller runs the action.
   void run(ActionPtr action);
   bool is_current() const noexcept { return id_.load() == std::this_thread::get_id(); }
@@ -36,6 +38,7 @@ class FileThread {
     bool retired = false;
   };
 
+  const char* name_;
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::thread thread_;
   std::atomic<std::thread::id> id_;

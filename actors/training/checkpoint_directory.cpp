@@ -1,8 +1,6 @@
 #include <troupe/checkpoint_directory.hpp>
 
-#include <deque>
-
-#include "actors/supervision/service.hpp"
+#include "actors/supervision/blocking_service.hpp"
 #include "engine/tensor/access.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
@@ -11,18 +9,10 @@ namespace {
 
 using namespace detail;
 
-// Requests go to the file thread one at a time, in order of arrival, and can be withdrawn until
-// then. A Stop lets the earlier ones finish.
-struct Request {
-  RequestId id;
-  ActionPtr work;  // It holds the reply.
-};
-struct Done {};
-
-class CheckpointActor final : public Service {
+class CheckpointActor final : public BlockingService {
  public:
   CheckpointActor(Place place, Path directory, const CheckpointDirectoryOptions& options)
-      : Service(std::move(place), "checkpoints", Role::sink),
+      : BlockingService(std::move(place), "checkpoints", Role::sink, 1),
         directory_(std::move(directory)),
         keep_(options.keep) {
     if (directory_.empty() || keep_ < 1) {
@@ -59,66 +49,23 @@ class CheckpointActor final : public Service {
     });
   }
 
-  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
-  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
-
-  void on(Request& message) {
-    if (!stopped_) waiting_.push_back(std::move(message));
-    advance();
-  }
-
-  void on(Done& /*message*/) {
-    busy_ = false;
-    advance();
-  }
-
-  void on(Withdraw& message) {
-    std::erase_if(waiting_, [&](const Request& request) { return request.id == message.id; });
-  }
-
-  void on(Stop& message) {
-    stopped_ = true;
-    stop_replies_.push_back(std::move(message.reply));
-    advance();
-  }
-
  private:
   template <class T, class Work>
   void request(Reply<T>& reply, Work work) {
     const RequestId id = reply.id();
-    send(*this, Request{id, answering(reply, std::move(work))});
+    send<BlockingService>(*this, Request{id, answering(reply, std::move(work))});
   }
 
   void add_details(ActorSnapshot& snapshot) const override {
     snapshot.bytes = held_bytes_;
-    if (busy_) snapshot.waiting_for.emplace_back("the disk");
+    if (is_busy()) snapshot.waiting_for.emplace_back("the disk");
   }
 
-  void advance() {
-    while (!busy_ && !waiting_.empty()) {
-      const ActionPtr work = std::move(waiting_.front().work);
-      waiting_.pop_front();
-      try {
-        scheduler().run_blocking(make_action([self = shared(*this), work] {
-          work->run();
-          send(*self, Done{});
-        }));
-        busy_ = true;
-      } catch (...) {  // The file thread could not start. A late checkpoint beats a lost one.
-        work->run();
-      }
-    }
-    if (busy_) return;
-    for (Reply<void>& reply : std::exchange(stop_replies_, {})) reply.succeed();
-  }
+  void start(int /*lane*/, ActionPtr work) override { scheduler().run_blocking(std::move(work)); }
 
   Path directory_;
   int keep_;
-  std::deque<Request> waiting_;
-  std::vector<Reply<void>> stop_replies_;
   std::atomic<std::int64_t> held_bytes_ = 0;
-  std::atomic<bool> busy_ = false;
-  bool stopped_ = false;
 };
 
 }  // namespace

@@ -1,11 +1,10 @@
 #include "actors/training/loop.hpp"
 
-#include <charconv>
 #include <cmath>
 
 #include "actors/queues/records.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
 #include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -22,32 +21,6 @@ TrainingOptions checked(TrainingOptions options, const Objective& objective) {
     fail(Errc::invalid_argument, R"(the metadata keys "epoch" and "row" are reserved)");
   }
   return options;
-}
-
-/// The job's own supervisor has the user's name and event handler.
-SupervisorOptions renamed(SupervisorOptions options, const char* name) {
-  options.name = name;
-  options.on_event = nullptr;
-  return options;
-}
-
-/// The workers' strategy must not reach the coordinator, and their giving up must end it.
-SupervisorOptions team_options(const SupervisorOptions& options) {
-  return {.max_restarts = 0, .stop_deadline = options.stop_deadline, .name = "team"};
-}
-
-std::int64_t position_in(const Checkpoint& checkpoint, const char* key) {
-  const auto found = checkpoint.metadata.find(key);
-  const std::string text = found == checkpoint.metadata.end() ? "" : found->second;
-  std::int64_t value = -1;
-  if (std::from_chars(text.data(), text.data() + text.size(), value).ptr !=
-          text.data() + text.size() ||
-      value < 0) {
-    fail(Errc::bad_format,
-         "the checkpoint of step {} is not of a training loop: it has no number as its \"{}\"",
-         checkpoint.step, key);
-  }
-  return value;
 }
 
 /// The stage's next batch that has rows, or nothing at its end.
@@ -67,51 +40,31 @@ Task<std::optional<Record>> next_batch(const InputStage& stage) {
 
 TrainingLoop::TrainingLoop(const Supervisor& home, const Graph& graph, Objective objective,
                            const Pipeline& batches, TrainingOptions options)
-    : graph_(graph),
+    : SupervisedJob(home, options.supervisor, options.logdir, options.keep_checkpoints),
+      graph_(graph),
       objective_(std::move(objective)),
       options_(checked(std::move(options), objective_)),
-      team_(home.start_supervisor(team_options(options_.supervisor), Restart::temporary)),
-      workers_(team_.start_supervisor(renamed(options_.supervisor, "workers"))),
-      clock_(RuntimeAccess::actor(home)->host()->clock),
-      logs_(options_.logdir.empty() ? std::nullopt
-                                    : std::optional(SummaryWriter(home, options_.logdir))),
       crew_(home, graph, objective_, options_, logs_),
       variables_(graph.variables()),
       weights_(graph.trainable_variables()),
       batches_(team_, "train", batches) {
-  if (logs_)
-    checkpoints_ = CheckpointDirectory(home, options_.logdir / "checkpoints",
-                                       {.keep = options_.keep_checkpoints});
   if (options_.validation) validation_.emplace(team_, "validate", *options_.validation);
 }
 
-void TrainingLoop::start() {
-  if (started_.exchange(true)) fail(Errc::closed, "a training can be run only once");
-
-  team_.start("coordinator",
-              [self = shared_from_this()](const Worker&) { return self->coordinate(); },
-              {.restart = Restart::temporary});
-}
-
-Task<> TrainingLoop::coordinate() {
-  struct StopTeam {
-    const Supervisor& team;
-    ~StopTeam() { team.request_stop(); }
-  };
-  const StopTeam however_it_ends{team_};
+Task<> TrainingLoop::lead() {
   co_await restore();
   co_await log_start();
   co_await call(options_.on_start);
   while (status_.epoch < options_.epochs && !should_stop()) {
-    if (co_await train_epoch()) co_await finish_epoch();
+    const bool is_whole = co_await train_epoch();
+    if (is_whole) co_await finish_epoch();
   }
   co_await crew_.settle();
-  if (!is_saved_) co_await begin_saving();
+  if (!is_saved_) co_await save();
   co_await finish_saving();
   if (!is_validated_) co_await validate();
   if (logs_) co_await logs_->async_flush();
   status_.restarts = workers_.restarts();
-  is_finished_ = true;
 }
 
 Task<> TrainingLoop::restore() {
@@ -120,8 +73,8 @@ Task<> TrainingLoop::restore() {
   status_.skipped_checkpoints = std::move(latest.skipped);
   if (!latest.checkpoint) co_return;
   status_.step = status_.resumed_from_step = latest.checkpoint->step;
-  status_.epoch = position_in(*latest.checkpoint, "epoch");
-  status_.row = position_in(*latest.checkpoint, "row");
+  status_.epoch = count_in(*latest.checkpoint, "epoch", "a training loop");
+  status_.row = count_in(*latest.checkpoint, "row", "a training loop");
   co_await session().variables().async_restore(variables_, std::move(latest.checkpoint->tensors));
   is_saved_ = true;
 }
@@ -135,7 +88,7 @@ Task<> TrainingLoop::log_start() {
 }
 
 bool TrainingLoop::should_stop() const {
-  return stop_requested_ || (options_.max_steps && status_.step >= *options_.max_steps);
+  return is_asked_to_stop() || (options_.max_steps && status_.step >= *options_.max_steps);
 }
 
 Task<bool> TrainingLoop::train_epoch() {
@@ -159,7 +112,7 @@ Task<bool> TrainingLoop::train_epoch() {
       status_.rows_per_second = static_cast<double>(rows_trained_) / time_training_.count();
     co_await call(options_.after_step);
     if (options_.checkpoint_every > 0 && status_.step % options_.checkpoint_every == 0)
-      co_await begin_saving();
+      co_await save();
   }
   co_return false;
 }
@@ -198,7 +151,7 @@ Task<> TrainingLoop::finish_epoch() {
     for (const auto& weight : weights)
       co_await logs_->async_histogram(weight.first, weight.second, status_.step);
   }
-  co_await begin_saving();
+  co_await save();
   co_await call(options_.after_epoch);
 }
 
@@ -224,33 +177,15 @@ Task<> TrainingLoop::validate() {
   for (const auto& metric : objective_.metrics) status_.metrics[metric.first] = *total++ / rows;
 }
 
-// Training goes on while the file is written: the snapshot is immutable.
-Task<> TrainingLoop::begin_saving() {
+Task<> TrainingLoop::save() {
   if (!checkpoints_) co_return;
   co_await crew_.settle();
   require_finite_loss();
-  co_await finish_saving();
-  // Otherwise a power cut could leave a checkpoint ahead of the logs, and a gap in the curves.
-  co_await logs_->async_sync();
   Checkpoint checkpoint{status_.step, {}, options_.metadata};
-  checkpoint.tensors = co_await session().variables().async_snapshot(variables_);
   checkpoint.metadata["epoch"] = std::to_string(status_.epoch);
   checkpoint.metadata["row"] = std::to_string(status_.row);
+  co_await begin_saving(std::move(checkpoint), session().variables(), variables_);
   is_saved_ = true;
-  saving_ = Queue(team_, {.name = "saving"});
-  checkpoints_->async_save(std::move(checkpoint), [ended = *saving_](std::exception_ptr error) {
-    ended.close(std::move(error));
-  });
-}
-
-Task<> TrainingLoop::finish_saving() {
-  if (!saving_) co_return;
-  try {
-    co_await saving_->async_pop();
-  } catch (const Error& error) {
-    if (error.code() != Errc::closed) throw;
-  }
-  saving_.reset();
 }
 
 Task<> TrainingLoop::call(const TrainingHook& hook) {

@@ -1,6 +1,7 @@
 #include <troupe/init.hpp>
 
 #include <cmath>
+#include <numeric>
 
 #include "engine/ops/builtin.hpp"
 #include "kernels/cpu/random.hpp"
@@ -25,6 +26,23 @@ Tensor sample(Distribution distribution, const TensorType& type, std::uint64_t s
 double fan(const Shape& shape, int axis) {
   const std::int64_t along = shape.rank() >= 2 ? std::max<std::int64_t>(1, shape[axis]) : 1;
   return std::max(1.0, static_cast<double>(shape.size()) / static_cast<double>(along));
+}
+
+/// Gram-Schmidt on each `length` numbers of `vectors`. Normal ones are never near dependent enough
+/// for its rounding to show in f32.
+void orthonormalize(std::span<double> vectors, std::size_t length) {
+  for (std::size_t at = 0; at < vectors.size(); at += length) {
+    const std::span<double> vector = vectors.subspan(at, length);
+    const auto dot = [&](std::size_t other) {
+      return std::inner_product(vector.begin(), vector.end(), &vectors[other], 0.0);
+    };
+    for (std::size_t earlier = 0; earlier < at; earlier += length) {
+      const double overlap = dot(earlier);
+      for (std::size_t i = 0; i < length; ++i) vector[i] -= overlap * vectors[earlier + i];
+    }
+    const double norm = std::sqrt(dot(at));
+    for (double& value : vector) value /= norm;
+  }
 }
 
 }  // namespace
@@ -55,6 +73,25 @@ Initializer glorot_uniform() {
 Initializer he_normal() {
   return [](const TensorType& type, std::uint64_t seed) {
     return normal(0, std::sqrt(2 / fan(type.shape, -1)))(type, seed);
+  };
+}
+
+Initializer orthogonal(double gain) {
+  return [=](const TensorType& type, std::uint64_t seed) {
+    detail::require_floating(type);
+    std::vector<double> vectors(type.shape.size());
+    kernels::fill_random(Distribution::normal, {seed, 0}, f64, vectors.data(),
+                         {0, std::ssize(vectors)});
+    const auto rows = static_cast<std::size_t>(fan(type.shape, -1));
+    const std::size_t columns = vectors.size() / rows;
+    orthonormalize(vectors, std::max(rows, columns));
+    const auto fill = [&]<class T>(std::span<T> out) {
+      for (std::size_t i = 0; i < out.size(); ++i)
+        out[i] = static_cast<T>(gain *
+                                vectors[rows < columns ? i : (i % columns * rows) + (i / columns)]);
+    };
+    return type.dtype == f32 ? Tensor::generate<float>(type.shape, fill)
+                             : Tensor::generate<double>(type.shape, fill);
   };
 }
 

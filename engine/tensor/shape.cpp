@@ -59,6 +59,12 @@ Shape sub_shape(const Shape& shape, int begin, int end) {
   return Shape(shape.dims().subspan(begin, end - begin));
 }
 
+Shape with_rows(Index rows, const Shape& shape) {
+  std::array<Index, Shape::max_rank + 1> dims{rows};
+  std::ranges::copy(shape.dims(), dims.begin() + 1);
+  return Shape(std::span(dims).first(shape.rank() + 1));
+}
+
 Shape with_dim(const Shape& shape, int axis, Index length) {
   Dims dims = dims_of(shape);
   dims[resolve_axis(axis, shape.rank())] = length;

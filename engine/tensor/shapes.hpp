@@ -23,6 +23,8 @@ inline bool dims_agree(Index a, Index b) { return a == b || a == any_dim || b ==
 /// Axes `[begin, end)` of `shape`.
 Shape sub_shape(const Shape& shape, int begin, int end);
 Shape with_dim(const Shape& shape, int axis, Index length);
+/// `shape` behind a new first axis.
+Shape with_rows(Index rows, const Shape& shape);
 
 /// NumPy's rule. Throws if the shapes cannot broadcast.
 Shape broadcast(const Shape& a, const Shape& b);

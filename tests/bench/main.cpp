@@ -16,8 +16,11 @@
 namespace troupe::bench {
 namespace {
 
-const std::map<std::string, Result (*)(const Job&)> workloads{
-    {"cnn", train_classifier}, {"mlp", train_classifier}, {"schedules", explore_schedules}};
+const std::map<std::string, Result (*)(const Job&)> workloads{{"cnn", train_classifier},
+                                                              {"mlp", train_classifier},
+                                                              {"ppo", train_ppo},
+                                                              {"ppo-solve", train_ppo},
+                                                              {"schedules", explore_schedules}};
 
 struct UsageError : std::runtime_error {
   UsageError() : std::runtime_error(usage()) {}

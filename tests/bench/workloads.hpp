@@ -34,6 +34,7 @@ struct Result {
 };
 
 Result train_classifier(const Job& job);
+Result train_ppo(const Job& job);
 Result explore_schedules(const Job& job);
 
 }  // namespace troupe::bench

@@ -2,6 +2,7 @@
 
 #include <troupe/array.hpp>
 #include <troupe/autodiff.hpp>
+#include <troupe/blocking_pool.hpp>
 #include <troupe/checkpoint_directory.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>

@@ -49,6 +49,7 @@ class Worker {
 
  private:
   friend detail::WorkerActor;
+  friend detail::RuntimeAccess;
   friend Supervisor;
   explicit Worker(std::shared_ptr<detail::WorkerActor> actor) : actor_(std::move(actor)) {}
   const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;

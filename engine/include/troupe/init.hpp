@@ -13,4 +13,8 @@ Initializer normal(double mean, double deviation);
 Initializer glorot_uniform();
 Initializer he_normal();
 
+/// As a matrix with a column for each of the last axis, it has orthogonal columns of length `gain`,
+/// or such rows if it is wide (Saxe et al., 2014).
+Initializer orthogonal(double gain = 1);
+
 }  // namespace troupe::init

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <nlohmann/json_fwd.hpp>
+
+#include <troupe/runtime.hpp>
+
+#include "options.hpp"
+#include "progress.hpp"
+
+// What the commands share: signals, the log directory, and printing.
+namespace troupe::cli {
+
+inline std::string cause_of(const Error& error) {
+  return error.subject().empty() ? error.message() : error.subject() + ": " + error.message();
+}
+
+/// Returns `prepare()`. What goes wrong in it is the fault of the user's input.
+template <class Prepare>
+auto from_input(Prepare prepare) {
+  try {
+    return prepare();
+  } catch (const Error& error) {
+    if (error.code() == Errc::out_of_memory) throw;
+    throw UsageError(cause_of(error));
+  }
+}
+
+/// Refuses a device that it does not have.
+Runtime make_runtime(const RunOptions& options);
+
+/// From now on, SIGINT and SIGTERM only set the number that this returns.
+const std::atomic<int>& catch_stop_signals();
+
+/// `chosen`, or a new folder under runs/ for `command`, with a writable folder for checkpoints.
+std::filesystem::path prepare_log_directory(const std::filesystem::path& chosen,
+                                            const char* command);
+/// The absolute path, as a shell would take it.
+std::string shell_path(const std::filesystem::path& path);
+/// Says how to go on, and returns the exit status.
+int say_goodbye(Progress& progress, const std::filesystem::path& logdir, std::int64_t step,
+                int signal);
+
+void print_result(const std::string& text);
+void print_json(const nlohmann::ordered_json& object);
+
+}  // namespace troupe::cli

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <troupe/callback.hpp>
+#include <troupe/checkpoint.hpp>
+#include <troupe/optim.hpp>
+#include <troupe/rl/model.hpp>
+#include <troupe/session.hpp>
+#include <troupe/summary_writer.hpp>
+#include <troupe/supervisor.hpp>
+
+namespace troupe {
+namespace detail {
+class Learner;
+}
+
+namespace rl {
+
+/// Each update takes one rollout from every worker, all of the newest weights. So the weights do
+/// not depend on timing or on the number of threads.
+struct Ppo {
+  int epochs = 10;              ///< Passes over those rollouts.
+  std::int64_t minibatch = 64;  ///< In rows. Those left over are shared out.
+  double clip = 0.2;
+  std::optional<double> value_clip;
+  bool normalize_advantages = true;
+};
+
+/// Workers play on without waiting, and the learner corrects for their lag with V-trace.
+struct Impala {
+  std::optional<int> batch;  ///< Rollouts in an update. By default, as many as there are workers.
+  double rho_bar = 1;
+  double c_bar = 1;
+};
+
+/// Each worker computes its own rollout's gradient, and the learner applies each as it comes.
+struct A3c {};
+
+using Algorithm = std::variant<Ppo, Impala, A3c>;
+
+/// Counts are over all resumes.
+struct AgentStatus {
+  std::int64_t steps = 0;    ///< Of environments, in the rollouts that have reached the learner.
+  std::int64_t version = 0;  ///< Of the weights: how many batches they have learnt from.
+  std::int64_t episodes = 0;
+  std::optional<double> mean_return;  ///< Of the last 100 episodes, or of all if there are fewer.
+  bool solved = false;                ///< There are 100, and they reach `target_return`.
+  std::map<std::string, double>
+      losses;  ///< Of the latest update, by the tags that they are logged under.
+
+  // These are since it started.
+  std::int64_t max_lag = 0;  ///< The most versions by which a rollout that was used was behind.
+  std::int64_t dropped = 0;  ///< Rollouts that were too far behind.
+  std::int64_t restarts = 0;
+  double steps_per_second = 0;
+
+  std::int64_t resumed_from_step = 0;
+  std::vector<Error> skipped_checkpoints;  ///< Why each newer one could not be used.
+};
+
+/// The learner waits for a hook. What one throws ends the run.
+using AgentHook = Callback<void(const AgentStatus&)>;
+
+/// Steps are those of single environments.
+struct AgentOptions {
+  Algorithm algorithm;
+  optim::Rule optimizer = optim::Adam{.rate = 3e-4, .epsilon = 1e-5};
+  double gamma = 0.99;
+  double lambda = 0.95;  ///< Of GAE, or of V-trace.
+  double value_weight = 0.5;
+  double entropy_weight = 0;
+  std::optional<double> max_gradient_norm = 0.5;
+  double reward_scale = 1;  ///< For learning. Returns are reported as they were earned.
+
+  int workers = 4;                   ///< At most 4,096.
+  std::int64_t environments = 1;     ///< For each worker.
+  std::int64_t rollout_steps = 128;  ///< For each environment.
+  /// A rollout that is more versions behind is dropped. By default, twice the lag that workers of
+  /// one speed can have.
+  std::optional<std::int64_t> max_lag;
+  std::uint64_t seed =
+      0;  ///< For environments, actions and minibatches. The weights' is the graph's.
+
+  // It ends after the update that reaches either.
+  std::int64_t max_steps = 1'000'000;
+  std::optional<double> target_return;
+
+  /// For event files, and for `checkpoints/`. If it is empty, nothing is written.
+  std::filesystem::path logdir;
+  std::int64_t log_every = 1000;
+  std::int64_t checkpoint_every = 0;  ///< Besides one at the end.
+  int keep_checkpoints = 3;
+  Metadata metadata;  ///< Saved in each checkpoint. Keys that start with "agent." are reserved.
+
+  AgentHook on_start;  ///< After restoring.
+  AgentHook after_update;
+
+  /// The run fails, with the worker's name, if its environments take longer over a reset or a step,
+  std::chrono::nanoseconds step_deadline = std::chrono::minutes(5);
+  /// or if it has been restarted more often than this since it last finished a rollout.
+  int max_failed_rollouts = 20;
+  /// The name, the limit on all workers' restarts, and so on. A restarted worker makes new
+  /// environments, and its unfinished rollout and episodes are lost.
+  SupervisorOptions supervisor{.max_restarts = 100,
+                               .backoff = std::chrono::milliseconds(1),
+                               .max_backoff = std::chrono::milliseconds(20),
+                               .name = "agent"};
+};
+
+/// Rollout workers, a queue of their trajectories, a learner, a weight publisher and a writer, as
+/// one supervision tree. It restores the newest checkpoint, or else initialises. Copies refer to
+/// the same job and may be used from any thread. Dropping the last stops it, as it does a
+/// supervisor.
+class Agent {
+ public:
+  /// Trains the trainable variables of `graph`, saves all of them, and adds its own values in the
+  /// scopes "agent" and "optimizer".
+  Agent(const Parent& parent, const Graph& graph, Model model, EnvironmentSpec environment,
+        AgentOptions options = {});
+
+  /// Completes with the last checkpoint written and the logs flushed. It can be called once.
+  /// Cancelling it stops the workers at once, with no further checkpoint.
+  template <CompletionFor<AgentStatus> Token = DefaultToken>
+  auto async_run(Token&& token = {}) const {
+    return detail::initiate<AgentStatus>(
+        endpoint(), "run", [self = *this](auto& reply) { self.start_run(reply); },
+        std::forward<Token>(token));
+  }
+  AgentStatus run() const;
+
+  /// Makes `run` end normally after this update, without waiting for rollouts.
+  void request_stop() const noexcept;
+
+  /// For hooks, and for using the model afterwards.
+  const Session& session() const noexcept;
+  /// Throws if there is no `logdir`.
+  const SummaryWriter& logs() const;
+
+ private:
+  std::shared_ptr<detail::Endpoint> endpoint() const;
+  void start_run(detail::Reply<AgentStatus>& reply) const;
+
+  std::shared_ptr<detail::Learner> learner_;
+  Supervisor home_;  // Goes first, so that the workers stop before what they use.
+};
+
+}  // namespace rl
+}  // namespace troupe

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <troupe/tensor.hpp>
+#include <troupe/worker.hpp>
+
+// Environments, with Gymnasium's meaning. One worker makes an environment, and is the only one to
+// call it. A call may await anything, but must not block: see `BlockingPool`.
+namespace troupe::rl {
+
+/// An action is an i64 scalar, from 0 to below `count`.
+struct Discrete {
+  std::int64_t count = 0;
+};
+
+/// An action is an f32 vector within these bounds, which may be infinite.
+struct Box {
+  std::vector<float> low;
+  std::vector<float> high;
+};
+
+using ActionSpace = std::variant<Discrete, Box>;
+
+struct Step {
+  Tensor observation;
+  double reward = 0;
+  bool terminated = false;  ///< The task has ended, and nothing more can be earned.
+  bool truncated = false;   ///< The episode is cut short, as by a time limit.
+};
+
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  /// Starts an episode, and gives its first observation. The first call has a seed. Later ones
+  /// have none, and go on with the same random numbers.
+  virtual Task<Tensor> reset(std::optional<std::uint64_t> seed) = 0;
+  virtual Task<Step> step(Tensor action) = 0;
+};
+
+/// Each tensor has a row for each environment.
+struct VectorStep {
+  Tensor observations;  ///< Where an episode has ended, the first of the next.
+  Tensor rewards;       ///< f32.
+  Tensor terminated;    ///< Booleans.
+  Tensor truncated;     ///< Booleans.
+  /// Those that the actions led to, before any reset. It may be null if no episode has ended.
+  Tensor final_observations;
+};
+
+/// Several environments that step together. One whose episode ends is reset within that step.
+class VectorEnvironment {
+ public:
+  virtual ~VectorEnvironment() = default;
+
+  /// Environment `i` gets `seed + i`.
+  virtual Task<Tensor> reset(std::uint64_t seed) = 0;
+  virtual Task<VectorStep> step(Tensor actions) = 0;
+};
+
+/// A kind of environment, and how to make it. Set `make` or `make_vector`. Workers call it at each
+/// of their starts, from several threads at once.
+struct EnvironmentSpec {
+  std::string name;
+  TensorType observation;  ///< Of one environment.
+  ActionSpace actions;
+  std::optional<std::int64_t> max_episode_steps;  ///< Truncates the episodes of `make`.
+  std::optional<double> reward_threshold;         ///< The mean return that counts as solving it.
+  /// A worker's environments of this kind take their steps in turn.
+  std::function<std::unique_ptr<Environment>(const Worker&)> make;
+  std::function<std::unique_ptr<VectorEnvironment>(const Worker&, std::int64_t count)> make_vector;
+};
+
+}  // namespace troupe::rl

@@ -1,0 +1,177 @@
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/write.hpp>
+#include <cmath>
+#include <cstdlib>
+
+#include <troupe/rl/tasks.hpp>
+
+#include "actors/rl/child_process.hpp"
+#include "actors/rl/gym_adapter.hpp"
+#include "actors/runtime/parts.hpp"
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
+
+// gym_adapter.py describes the protocol.
+namespace troupe::rl {
+
+using namespace detail;
+
+namespace {
+
+/// The adapter in a child process.
+class Adapter {
+ public:
+  Adapter(const Worker& self, const std::string& python, const std::string& id, std::int64_t count)
+      : self_(self),
+        id_(id),
+        python_(python),
+        child_(std::make_shared<ChildProcess>(
+            RuntimeAccess::host(self)->scheduler,
+            std::vector<std::string>{python, "-c", gym_adapter, id, std::to_string(count)})) {}
+
+  /// Sends `request`, which may be empty, and gives an answer of at most `limit` bytes.
+  Task<std::string> exchange(std::string request, std::size_t limit) {
+    co_await check(co_await asio::async_write(child_->socket(), asio::buffer(request), quietly));
+    std::array<std::uint64_t, 2> header{};
+    co_await check(co_await asio::async_read(child_->socket(), asio::buffer(header), quietly));
+    const auto [has_failed, size] = header;
+    if (size > std::max(limit, longest_text)) refuse_size(size);
+    std::string answer(size, '\0');
+    co_await check(co_await asio::async_read(child_->socket(), asio::buffer(answer), quietly));
+    if (has_failed != 0) fail(Errc::failed, "Gymnasium's \"{}\", in {}: {}", id_, python_, answer);
+    co_return answer;
+  }
+
+  [[noreturn]] void refuse_size(std::size_t size) const {
+    fail(Errc::bad_format, "Gymnasium's \"{}\" sent {} bytes, which does not fit its spaces", id_,
+         size);
+  }
+
+ private:
+  static constexpr std::size_t longest_text = std::size_t{16} << 20U;
+  static constexpr auto quietly = asio::as_tuple(asio::use_awaitable);
+
+  Task<> check(std::tuple<boost::system::error_code, std::size_t> transfer) {
+    const boost::system::error_code error = std::get<0>(transfer);
+    if (!error) co_return;
+    if (error == asio::error::operation_aborted) std::rethrow_exception(cancelled_error());
+    const auto ask = [child = child_] { return child->fate(); };
+    const std::string fate = co_await self_.async_run_blocking(ask);
+    fail(Errc::failed, "the process of Gymnasium's \"{}\", {}, {}", id_, python_, fate);
+  }
+
+  Worker self_;
+  std::string id_;
+  std::string python_;
+  std::shared_ptr<ChildProcess> child_;
+};
+
+class GymEnvironments final : public VectorEnvironment {
+ public:
+  GymEnvironments(Adapter adapter, std::string description, const TensorType& observations)
+      : adapter_(std::move(adapter)),
+        description_(std::move(description)),
+        observations_(observations) {}
+
+  Task<Tensor> reset(std::uint64_t seed) override {
+    if (!description_.empty()) {
+      const std::string own = co_await adapter_.exchange(std::string(), 0);
+      if (own != description_)
+        fail(Errc::failed, "the environment's spaces differ in each process");
+      description_.clear();
+    }
+    const std::string answer = co_await ask('R', std::as_bytes(std::span(&seed, 1)));
+    std::string_view rest = answer;
+    Tensor observations = take(rest, observations_);
+    if (!rest.empty()) adapter_.refuse_size(answer.size());
+    co_return observations;
+  }
+
+  Task<VectorStep> step(Tensor actions) override {
+    const std::string answer = co_await ask('S', actions.bytes());
+    std::string_view rest = answer;
+    const Shape each{observations_.shape[0]};
+    VectorStep step;
+    step.rewards = take(rest, {f32, each});
+    step.terminated = take(rest, {boolean, each});
+    step.truncated = take(rest, {boolean, each});
+    step.observations = take(rest, observations_);
+    if (!rest.empty()) step.final_observations = take(rest, observations_);
+    if (!rest.empty()) adapter_.refuse_size(answer.size());
+    co_return step;
+  }
+
+ private:
+  Task<std::string> ask(char kind, std::span<const std::byte> body) {
+    return adapter_.exchange(
+        kind + std::string(reinterpret_cast<const char*>(body.data()), body.size()),
+        (6 * observations_.shape[0]) + (2 * observations_.bytes()));
+  }
+
+  Tensor take(std::string_view& rest, const TensorType& type) const {
+    if (std::ssize(rest) < type.bytes()) adapter_.refuse_size(rest.size());
+    Tensor taken = TensorAccess::copy_of(type, rest.data(), nullptr, {});
+    rest.remove_prefix(type.bytes());
+    return taken;
+  }
+
+  Adapter adapter_;
+  std::string description_;  // What the child must say first. Empty once it has.
+  TensorType observations_;
+};
+
+EnvironmentSpec described_by(const std::string& description) {
+  std::vector<double> numbers(description.size() / sizeof(double));
+  std::ranges::copy(std::as_bytes(std::span(description)).first(numbers.size() * sizeof(double)),
+                    reinterpret_cast<std::byte*>(numbers.data()));
+  if (numbers.size() < 4 || !(numbers[3] >= 0) ||
+      4 + numbers[3] > static_cast<double>(numbers.size()))
+    fail(Errc::bad_format, "the adapter's first answer is not a description of spaces");
+  const auto low = numbers.begin() + 4 + static_cast<std::ptrdiff_t>(numbers[3]);
+  const auto high = low + ((numbers.end() - low) / 2);
+  EnvironmentSpec spec{
+      .observation = {numbers[0] != 0 ? u8 : f32, Shape(Dims(numbers.begin() + 4, low))},
+      .actions = Discrete{static_cast<std::int64_t>(numbers[2])}};
+  if (numbers[2] == 0) spec.actions = Box{{low, high}, {high, numbers.end()}};
+  if (!std::isnan(numbers[1])) spec.reward_threshold = numbers[1];
+  return spec;
+}
+
+std::string interpreter(const GymnasiumOptions& options) {
+  if (!options.python.empty()) return options.python;
+  const char* chosen = std::getenv("TROUPE_PYTHON");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+}
+
+}  // namespace
+
+EnvironmentSpec gymnasium(const Runtime& runtime, const std::string& id,
+                          const GymnasiumOptions& options) {
+  if (RuntimeAccess::host(runtime)->scheduler->owns_current_thread())
+    fail(Errc::would_deadlock, "rl::gymnasium blocks, so it needs a thread of your own");
+  const std::string python = interpreter(options);
+  std::string description;
+  const Supervisor team(runtime, {.name = "gymnasium"});
+  const auto probe = [&](Worker self) -> Task<> {
+    Adapter adapter(self, python, id, 1);
+    description = co_await adapter.exchange(std::string(), 0);
+  };
+  team.start("probe", probe, {.restart = Restart::temporary});
+  try {
+    team.join();
+  } catch (const Error& error) {
+    throw Error(error.code(), error.message());  // The probe is no concern of the caller's.
+  }
+
+  EnvironmentSpec spec = described_by(description);
+  spec.name = id;
+  spec.make_vector = [=, one = spec.observation](const Worker& self, std::int64_t count) {
+    return std::make_unique<GymEnvironments>(Adapter(self, python, id, count), description,
+                                             TensorType{one.dtype, with_rows(count, one.shape)});
+  };
+  return spec;
+}
+
+}  // namespace troupe::rl

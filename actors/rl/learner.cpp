@@ -1,0 +1,180 @@
+#include "actors/rl/learner.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+constexpr std::size_t return_window = 100;
+
+// What a checkpoint holds besides the variables. docs/files.md describes it.
+constexpr std::int64_t agent_format = 1;
+constexpr const char* returns_name = "agent/returns";
+
+}  // namespace
+
+Learner::Learner(const Supervisor& home, Course course)
+    : SupervisedJob(home, course.options.supervisor, course.options.logdir,
+                    course.options.keep_checkpoints),
+      course_(std::move(course)),
+      players_(home, course_, *method_, logs_),
+      // A rollout waits for one from each other worker, for a full queue, and for an update.
+      max_lag_(options_.max_lag.value_or(
+          2 * (kernels::ceil_div(options_.workers, method_->traits().batch) + 2))) {}
+
+void Learner::stop_collecting() noexcept {
+  request_stop();
+  players_.deliveries().close();
+}
+
+Task<> Learner::lead() {
+  co_await restore();
+  if (logs_) {
+    co_await logs_->async_mark_start(status_.steps + 1);
+    co_await logs_->async_graph(course_.graph);
+    co_await logs_->async_flush();  // A directory that cannot be written is better found now.
+  }
+  co_await call(options_.on_start);
+  const auto goes_on = [this] {
+    return !status_.solved && status_.steps < options_.max_steps && !is_asked_to_stop();
+  };
+  started_at_ = clock_->now();
+  if (goes_on()) co_await players_.start(team_, workers_, shared_from_this(), status_.steps);
+  while (goes_on()) {
+    co_await publish();
+    const std::int64_t before = status_.steps;
+    std::vector<Record> batch = co_await gather();
+    if (batch.empty()) break;
+    status_.losses = co_await method_->learn(std::move(batch), status_.version);
+    ++status_.version;
+    for (const auto& [tag, loss] : status_.losses) {
+      if (std::isfinite(loss)) continue;
+      fail(Errc::failed,
+           "{} is {} at step {}. Scale the rewards or the observations down, or lower the rate",
+           tag, loss, status_.steps);
+    }
+    const auto has_passed = [&](std::int64_t every) {
+      return every > 0 && status_.steps / every > before / every;
+    };
+    if (has_passed(options_.log_every)) co_await log();
+    co_await call(options_.after_update);
+    if (has_passed(options_.checkpoint_every)) co_await save();
+  }
+  players_.deliveries().close();
+  co_await save();
+  co_await finish_saving();
+  status_.restarts = workers_.restarts();
+}
+
+Task<> Learner::restore() {
+  if (!checkpoints_) co_return;
+  LatestCheckpoint latest = co_await checkpoints_->async_load_latest();
+  status_.skipped_checkpoints = std::move(latest.skipped);
+  if (!latest.checkpoint) co_return;
+  Checkpoint& checkpoint = *latest.checkpoint;
+  if (const std::int64_t format = count_in(checkpoint, "agent.format", "an agent");
+      format != agent_format) {
+    fail(Errc::invalid_argument, "the agent's checkpoint is of format {}, and this troupe reads {}",
+         format, agent_format);
+  }
+  const auto returns = checkpoint.tensors.find(returns_name);
+  if (returns == checkpoint.tensors.end())
+    fail(Errc::bad_format, "the agent's checkpoint has no \"{}\"", returns_name);
+  note_returns(returns->second.values<double>());
+  status_.episodes = count_in(checkpoint, "agent.episodes", "an agent");
+  status_.version = count_in(checkpoint, "agent.version", "an agent");
+  saved_step_ = logged_step_ = status_.steps = status_.resumed_from_step = checkpoint.step;
+  co_await session().variables().async_restore(saved_, std::move(checkpoint.tensors));
+}
+
+Task<> Learner::publish() {
+  rl::Weights weights{status_.version};
+  weights.tensors = co_await session().variables().async_snapshot(published_);
+  co_await players_.publisher().async_publish(std::move(weights));
+}
+
+Task<std::vector<Record>> Learner::gather() {
+  std::vector<Record> batch;
+  try {
+    while (const std::size_t missing = method_->traits().batch - batch.size()) {
+      std::vector<Record> records = co_await players_.deliveries().async_pop_many(missing);
+      std::vector<Delivery> arrived;
+      arrived.reserve(records.size());
+      for (Record& record : records) arrived.push_back(Delivery::unpack(std::move(record)));
+      std::ranges::stable_sort(arrived, {}, &Delivery::worker);
+      for (Delivery& delivery : arrived) {
+        if (admit(delivery)) batch.push_back(std::move(delivery.prepared));
+      }
+    }
+  } catch (const Error& error) {
+    if (error.code() != Errc::closed || !is_asked_to_stop()) throw;
+    batch.clear();
+  }
+  co_return batch;
+}
+
+bool Learner::admit(const Delivery& delivery) {
+  status_.steps += options_.environments * options_.rollout_steps;
+  const std::chrono::duration<double> elapsed = clock_->now() - started_at_;
+  if (elapsed.count() > 0) {
+    status_.steps_per_second =
+        static_cast<double>(status_.steps - status_.resumed_from_step) / elapsed.count();
+  }
+  note_returns(delivery.returns);
+  const std::int64_t lag = status_.version - delivery.version;
+  if (lag > max_lag_) {
+    ++status_.dropped;
+    return false;
+  }
+  status_.max_lag = std::max(status_.max_lag, lag);
+  lag_sum_ += static_cast<double>(lag);
+  ++lag_count_;
+  return true;
+}
+
+void Learner::note_returns(std::span<const double> returns) {
+  if (returns.empty()) return;
+  status_.episodes += std::ssize(returns);
+  returns_.insert(returns_.end(), returns.begin(), returns.end());
+  while (returns_.size() > return_window) returns_.pop_front();
+  status_.mean_return =
+      std::accumulate(returns_.begin(), returns_.end(), 0.0) / static_cast<double>(returns_.size());
+  status_.solved = options_.target_return && returns_.size() == return_window &&
+                   status_.mean_return >= options_.target_return;
+}
+
+Task<> Learner::log() {
+  if (!logs_ || std::exchange(logged_step_, status_.steps) == status_.steps) co_return;
+  std::map<std::string, double> scalars = status_.losses;
+  if (status_.mean_return) scalars["return/mean"] = *status_.mean_return;
+  if (lag_count_ > 0)
+    scalars["lag/mean"] =
+        std::exchange(lag_sum_, 0) / static_cast<double>(std::exchange(lag_count_, 0));
+  scalars["lag/max"] = static_cast<double>(status_.max_lag);
+  scalars["lag/dropped"] = static_cast<double>(status_.dropped);
+  scalars["speed/steps_per_second"] = status_.steps_per_second;
+  scalars["restarts"] = static_cast<double>(workers_.restarts());
+  for (const auto& scalar : scalars)
+    co_await logs_->async_scalar(scalar.first, scalar.second, status_.steps);
+}
+
+Task<> Learner::save() {
+  if (!checkpoints_ || std::exchange(saved_step_, status_.steps) == status_.steps) co_return;
+  co_await log();
+  Checkpoint checkpoint{status_.steps, {}, options_.metadata};
+  checkpoint.tensors[returns_name] = tensor(returns_, {std::ssize(returns_)});
+  checkpoint.metadata["agent.format"] = std::to_string(agent_format);
+  checkpoint.metadata["agent.version"] = std::to_string(status_.version);
+  checkpoint.metadata["agent.episodes"] = std::to_string(status_.episodes);
+  co_await begin_saving(std::move(checkpoint), session().variables(), saved_);
+}
+
+Task<> Learner::call(const rl::AgentHook& hook) {
+  status_.restarts = workers_.restarts();
+  if (hook) co_await hook(status_);
+}
+
+}  // namespace troupe::detail

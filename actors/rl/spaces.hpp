@@ -1,0 +1,19 @@
+#pragma once
+
+#include <troupe/rl/environment.hpp>
+
+namespace troupe::detail {
+
+/// Throws unless environments can be made from it.
+void require_valid(const rl::EnvironmentSpec& spec);
+
+/// The type of that many actions.
+TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows);
+
+/// Throws unless `value`, which is `what` the user's code gave, is finite and of that type.
+void require_usable(std::string_view what, const Tensor& value, const TensorType& type);
+
+/// `actions` as the environments take them: checked, and clipped to a box.
+Tensor fit_actions(const rl::ActionSpace& space, const Tensor& actions, std::int64_t rows);
+
+}  // namespace troupe::detail

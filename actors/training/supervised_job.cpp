@@ -1,0 +1,113 @@
+#include "actors/training/supervised_job.hpp"
+
+#include <charconv>
+
+#include "actors/supervision/supervisor_actor.hpp"
+
+namespace troupe::detail {
+namespace {
+
+/// The job's own supervisor has the user's name and event handler.
+SupervisorOptions renamed(SupervisorOptions options, const char* name) {
+  options.name = name;
+  options.on_event = nullptr;
+  return options;
+}
+
+/// The workers' strategy must not reach the leader, and their giving up must end it.
+SupervisorOptions team_options(const SupervisorOptions& options) {
+  return {.max_restarts = 0, .stop_deadline = options.stop_deadline, .name = "team"};
+}
+
+}  // namespace
+
+SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& options,
+                             const std::filesystem::path& logdir, int keep_checkpoints)
+    : team_(home.start_supervisor(team_options(options), Restart::temporary)),
+      workers_(team_.start_supervisor(renamed(options, "workers"))),
+      clock_(RuntimeAccess::actor(home)->host()->clock) {
+  if (logdir.empty()) return;
+  logs_.emplace(home, logdir);
+  checkpoints_ = CheckpointDirectory(home, logdir / "checkpoints", {.keep = keep_checkpoints});
+}
+
+std::shared_ptr<Endpoint> SupervisedJob::endpoint() const { return RuntimeAccess::actor(team_); }
+
+const SummaryWriter& SupervisedJob::logs() const {
+  if (!logs_) fail(Errc::invalid_argument, "the training has no logdir");
+  return *logs_;
+}
+
+void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) {
+  const std::shared_ptr<SupervisedJob> self = shared_from_this();
+  try {
+    if (started_.exchange(true)) fail(Errc::closed, "a training can be run only once");
+    team_.start(leader, [self](const Worker&) { return self->lead_and_stop(); },
+                {.restart = Restart::temporary});
+  } catch (...) {
+    reply.fail(std::current_exception());
+    return;
+  }
+  const RequestId id = reply.id();
+  // However the wait ends, a withdrawal included, no hook may be running when the caller hears.
+  auto joined = [self, home = std::optional(std::move(home)), reply = std::move(reply)](
+                    std::exception_ptr error, std::monostate) mutable {
+    auto stopped = [self, home = std::move(home), reply = std::move(reply),
+                    error = error ? error : cancelled_error()](auto&&...) mutable {
+      home.reset();  // Or the caller's own handle might not be the last, which waits as it goes.
+      // A worker that crashes as it stops undoes nothing.
+      reply.answer(self->is_finished_ ? nullptr : error, {});
+    };
+    RuntimeAccess::actor(self->team_)->stop(make_reply<void>(std::move(stopped)));
+  };
+  send(*RuntimeAccess::actor(team_),
+       SupervisorActor::Join{make_reply<void>(std::move(joined), id)});
+}
+
+Task<> SupervisedJob::lead_and_stop() {
+  struct StopTeam {
+    const Supervisor& team;
+    ~StopTeam() { team.request_stop(); }
+  };
+  const StopTeam however_it_ends{team_};
+  co_await lead();
+  is_finished_ = true;
+}
+
+Task<> SupervisedJob::begin_saving(Checkpoint checkpoint, VariableStore store,
+                                   std::vector<Variable> variables) {
+  co_await finish_saving();
+  // Otherwise a power cut could leave a checkpoint ahead of the logs, and a gap in the curves.
+  co_await logs_->async_sync();
+  NamedTensors snapshot = co_await store.async_snapshot(std::move(variables));
+  checkpoint.tensors.merge(snapshot);
+  saving_ = Queue(team_, {.name = "saving"});
+  checkpoints_->async_save(std::move(checkpoint), [ended = *saving_](std::exception_ptr error) {
+    ended.close(std::move(error));
+  });
+}
+
+Task<> SupervisedJob::finish_saving() {
+  if (!saving_) co_return;
+  try {
+    co_await saving_->async_pop();
+  } catch (const Error& error) {
+    if (error.code() != Errc::closed) throw;
+  }
+  saving_.reset();
+}
+
+std::int64_t count_in(const Checkpoint& checkpoint, const char* key, const char* job) {
+  const auto found = checkpoint.metadata.find(key);
+  const std::string text = found == checkpoint.metadata.end() ? "" : found->second;
+  std::int64_t value = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ptr !=
+          text.data() + text.size() ||
+      value < 0) {
+    fail(Errc::bad_format, "the checkpoint of step {} is not of {}: it has no number as its \"{}\"",
+         checkpoint.step, job, key);
+  }
+  return value;
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include <troupe/checkpoint_directory.hpp>
+#include <troupe/session.hpp>
+#include <troupe/summary_writer.hpp>
+
+#include "actors/runtime/parts.hpp"
+
+namespace troupe::detail {
+
+/// The frame of a job that trains: a leader, which ends the job however it ends itself, workers
+/// that are restarted, and logs and checkpoints.
+class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
+ public:
+  /// With no `logdir`, nothing is written.
+  SupervisedJob(const Supervisor& home, const SupervisorOptions& options,
+                const std::filesystem::path& logdir, int keep_checkpoints);
+  virtual ~SupervisedJob() = default;
+
+  // From any thread.
+
+  /// Starts the leader, once. Keeps `home` until the team has stopped, and then answers.
+  void run(const char* leader, Supervisor home, Reply<void> reply);
+  void request_stop() noexcept { stop_requested_ = true; }
+  std::shared_ptr<Endpoint> endpoint() const;
+  /// Throws if there is no `logdir`.
+  const SummaryWriter& logs() const;
+
+ protected:
+  /// Has the logs outlast a power cut, and then starts to save `checkpoint` with `variables`. The
+  /// job goes on meanwhile: a snapshot is immutable.
+  Task<> begin_saving(Checkpoint checkpoint, VariableStore store, std::vector<Variable> variables);
+  /// Waits for the save in progress, if there is one, and throws its error.
+  Task<> finish_saving();
+  bool is_asked_to_stop() const noexcept { return stop_requested_; }
+
+  Supervisor team_;  ///< The leader, and `workers_`.
+  Supervisor workers_;
+  std::shared_ptr<Clock> clock_;
+  std::optional<SummaryWriter> logs_;
+  std::optional<CheckpointDirectory> checkpoints_;
+
+ private:
+  virtual Task<> lead() = 0;
+  Task<> lead_and_stop();
+
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> stop_requested_ = false;
+  bool is_finished_ = false;
+  std::optional<Queue> saving_;  // Closed, with its error if any, when the save in progress ends.
+};
+
+/// The number, at least 0, that the metadata of `job`'s checkpoints have as `key`.
+std::int64_t count_in(const Checkpoint& checkpoint, const char* key, const char* job);
+
+}  // namespace troupe::detail

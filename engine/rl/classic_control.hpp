@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <numbers>
+
+// The dynamics of Gymnasium's classic control tasks. Each episode starts with every number of the
+// state drawn evenly from within `start_bounds` of 0.
+namespace troupe::detail {
+
+struct Payoff {
+  double reward;
+  bool terminated;
+};
+
+/// Barto, Sutton and Anderson (1983). Action 0 pushes left, and 1 right.
+struct CartPole {
+  static constexpr std::array start_bounds{0.05, 0.05, 0.05, 0.05};
+
+  Payoff step(std::int64_t action);
+  std::array<float, 4> observe() const;
+
+  std::array<double, 4> state{};  // The cart's place and speed, and the pole's angle and speed.
+};
+
+struct Pendulum {
+  static constexpr std::array start_bounds{std::numbers::pi, 1.0};
+  static constexpr float max_torque = 2;
+
+  Payoff step(float action);
+  std::array<float, 3> observe() const;
+
+  std::array<double, 2> state{};  // The angle from upright, and its speed.
+};
+
+/// Sutton (1996). Actions 0, 1 and 2 are torques of -1, 0 and 1 at the elbow.
+struct Acrobot {
+  static constexpr std::array start_bounds{0.1, 0.1, 0.1, 0.1};
+
+  Payoff step(std::int64_t action);
+  std::array<float, 6> observe() const;
+
+  std::array<double, 4> state{};  // The angles of the shoulder and the elbow, and their speeds.
+};
+
+}  // namespace troupe::detail

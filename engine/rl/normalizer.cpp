@@ -1,0 +1,48 @@
+#include <troupe/rl/normalizer.hpp>
+
+#include <troupe/init.hpp>
+#include <troupe/ops.hpp>
+
+#include "engine/rl/checks.hpp"
+#include "engine/tensor/shapes.hpp"
+
+namespace troupe::rl {
+
+using namespace detail;
+
+namespace {
+
+/// As f64, in the scope of `sums`.
+Value rows_for(const Variable& sums, const Arg& observations) {
+  if (!with_dim(sums.shape(), 0, any_dim).is_compatible(observations.shape())) {
+    fail(Errc::shape_mismatch, "\"{}\" takes rows of {}, not {}", sums.name(),
+         sub_shape(sums.shape(), 1, sums.rank()), observations.type());
+  }
+  return cast(sums.graph().enter(observations), f64);
+}
+
+}  // namespace
+
+Normalizer::Normalizer(const Graph& scope, const Shape& shape, double clip_at)
+    : sums(scope.variable("sums", {f64, with_rows(3, shape)}, init::constant(0),
+                          {.trainable = false})),
+      limit(clip_at) {
+  require_positive("a normalizer's limit", limit);
+}
+
+Value Normalizer::operator()(const Arg& observations) const {
+  const auto row = [](const Value& of, int i) { return slice(of, {{.begin = i, .end = i + 1}}); };
+  const Value count = row(sums, 0);
+  const Value means = sums / maximum(count, 1);
+  const Value spread = where(greater(count, 0), relu(row(means, 2) - square(row(means, 1))), 1);
+  const Value scaled = (rows_for(sums, observations) - row(means, 1)) * rsqrt(spread + 1e-8);
+  return clip(cast(scaled, f32), -limit, limit);
+}
+
+Value Normalizer::update(const Arg& observations) const {
+  const Value x = rows_for(sums, observations);
+  const auto total = [](const Value& rows) { return sum(rows, 0, {.keep_dims = true}); };
+  return assign_add(sums, concat({total(full_like(x, 1)), total(x), total(square(x))}, 0));
+}
+
+}  // namespace troupe::rl

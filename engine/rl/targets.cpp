@@ -1,0 +1,86 @@
+#include <troupe/rl/targets.hpp>
+
+#include <troupe/autodiff.hpp>
+
+#include "engine/ops/builtin.hpp"
+#include "engine/rl/checks.hpp"
+
+namespace troupe::rl {
+namespace {
+
+using namespace detail;
+
+/// `y[t] = x[t] + decay[t] * y[t + 1]` along the first axis, with 0 past its end.
+struct DiscountedSum final : Builtin {
+  DiscountedSum() : Builtin("discounted_sum") {}
+
+  TensorType infer(const Operands& in) const override {
+    require_floating(in[0]);
+    if (!in[0].shape.is_compatible(in[1].shape))
+      fail(Errc::shape_mismatch, "{} and {} differ in shape", in[0], in[1]);
+    return {in.common_dtype(), in[0].shape};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const Index size = setup.out.shape.size();
+    const Index row = size / setup.out.shape[0];
+    const auto scan = [=]<class T>(const KernelCall& call, T zero) {
+      const std::span<const T> x = call.input<T>(0);
+      const std::span<const T> decay = call.input<T>(1);
+      const std::span<T> y = call.output<T>();
+      for (Index i = size; i-- > 0;) y[i] = x[i] + (i + row < size ? decay[i] * y[i + row] : zero);
+    };
+    return {
+        .compute = [=, is_single = setup.out.dtype == f32](
+                       const KernelCall& call) { is_single ? scan(call, 0.F) : scan(call, 0.0); },
+        .cost = static_cast<double>(size)};
+  }
+};
+
+/// The parts that GAE and V-trace share.
+struct Differences {
+  Differences(std::string_view name, const Outcomes& outcomes, double gamma, double lambda) {
+    require_fraction("gamma", gamma);
+    require_fraction("lambda", lambda);
+    require_same_shape(name, {outcomes.reward, outcomes.value, outcomes.next_value,
+                              outcomes.terminated, outcomes.truncated});
+    if (outcomes.reward.rank() == 0) fail(Errc::shape_mismatch, "{} needs an axis of time", name);
+    value = stop_gradient(outcomes.value);
+    error = stop_gradient(outcomes.reward - value +
+                          where(outcomes.terminated, 0, gamma * outcomes.next_value));
+    discount = where(maximum(outcomes.terminated, outcomes.truncated), 0, full_like(value, gamma));
+  }
+
+  Value value;
+  Value error;     // The temporal difference.
+  Value discount;  // Of the next step, which is 0 if that is of another episode.
+};
+
+}  // namespace
+
+Targets gae(const Outcomes& outcomes, const GaeOptions& options) {
+  const Differences steps("gae", outcomes, options.gamma, options.lambda);
+  const Value advantage = make<DiscountedSum>({steps.error, steps.discount * options.lambda});
+  return {advantage, advantage + steps.value};
+}
+
+Targets vtrace(const Outcomes& outcomes, const Arg& log_ratio, const VtraceOptions& options) {
+  const Differences steps("vtrace", outcomes, options.gamma, options.lambda);
+  require_same_shape("vtrace", {outcomes.reward, log_ratio});
+  for (const double cap : {options.rho_bar, options.c_bar, options.pg_rho_bar})
+    require_positive("a cap on the importance ratio", cap);
+  const Value ratio = exp(stop_gradient(log_ratio));
+  const Value correction =
+      make<DiscountedSum>({minimum(ratio, options.rho_bar) * steps.error,
+                           steps.discount * options.lambda * minimum(ratio, options.c_bar)});
+
+  // Within an episode, the next step's target takes the place of `next_value`.
+  const Value target = steps.value + correction;
+  const Value next_value = stop_gradient(outcomes.next_value);
+  const Value next_target =
+      concat({slice(target, {{.begin = 1}}), slice(next_value, {{.begin = -1}})}, 0);
+  const Value advantage = steps.error + steps.discount * (next_target - next_value);
+  return {minimum(ratio, options.pg_rho_bar) * advantage, target};
+}
+
+}  // namespace troupe::rl

@@ -1,0 +1,219 @@
+#include "tests/support/environments.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/process.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::ElementsAre;
+
+struct Agents : OnStage {
+  /// Episodes of 6 steps. "w2" alone calls `trouble` before each step.
+  static rl::EnvironmentSpec troubled(BeforeStep trouble) {
+    return with_hook(
+        Counting::spec(6),
+        [trouble = std::move(trouble)](const Worker& self, std::int64_t step) -> Task<> {
+          co_await self.async_sleep(1ms);
+          if (self.name() == "w2") co_await trouble(self, step);
+        });
+  }
+  testkit::Series<float> logged(const std::string& run, const std::string& tag) const {
+    return testkit::read_summaries(scratch / run).scalars[tag];
+  }
+
+  Scratch scratch;
+  rl::AgentOptions options{.algorithm = rl::Ppo{.epochs = 1},
+                           .rollout_steps = 8,
+                           .logdir = scratch.path(),
+                           .log_every = 1};
+};
+
+Task<> throw_at_17(const Worker& /*self*/, std::int64_t step) {
+  if (step == 17) throw std::range_error("step 17 went wrong");
+  co_return;
+}
+
+LONG_STAGE_TEST(Agents, AnEnvironmentThatAlwaysThrowsIsRestartedThriceAndThenEndsTheRun) {
+  options.supervisor = {.max_restarts = 3, .period = 5s, .name = "agent"};
+  EXPECT_FAILS(Errc::failed, "worker \"agent/team/workers/w2\": step 17 went wrong",
+               SmallAgent(runtime, troubled(throw_at_17), options).agent.run());
+  stage.run_until_idle();
+  const std::string restarted = "restarted agent/team/workers/w2";
+  ASSERT_GE(events.lines.size(), 4);
+  EXPECT_THAT(std::span(events.lines).first(4),
+              ElementsAre(restarted, restarted, restarted, "escalated agent/team/workers"));
+  EXPECT_TRUE(is_error(events.errors[0], Errc::failed, "w2\": step 17 went wrong"));
+  // Each life finishes two episodes, and is five steps into its third.
+  EXPECT_THAT(logged("workers/w2", "episode/return"),
+              testing::AllOf(testing::SizeIs(8), testing::Each(testing::Pair(testing::_, 6))));
+  EXPECT_THAT(logged("", "return/mean"),
+              testing::AllOf(testing::SizeIs(8), testing::Each(testing::Pair(testing::_, 6))));
+}
+
+LONG_STAGE_TEST(Agents, AStalledWorkerIsNamedAtItsDeadline) {
+  std::chrono::nanoseconds stalled_at{};
+  const auto stall = [&](const Worker& self, std::int64_t step) -> Task<> {
+    if (step != 17) co_return;
+    stalled_at = stage.elapsed() - 1ms;
+    co_await self.async_sleep(std::chrono::nanoseconds::max());
+  };
+  options.step_deadline = 30s;
+  EXPECT_FAILS(Errc::deadline_exceeded, "workers/w2\": its environment has not answered for 30 s",
+               SmallAgent(runtime, troubled(stall), options).agent.run());
+  EXPECT_EQ(stage.elapsed(), stalled_at + 30s);
+  EXPECT_EQ(logged("", "loss/policy").size(), 2);
+}
+
+LONG_STAGE_TEST(Agents, AWorkerThatFailsTooSlowlyForItsSupervisorStillEndsTheRun) {
+  const auto fail_slowly = [](const Worker& self, std::int64_t /*step*/) -> Task<> {
+    co_await self.async_sleep(1min);
+    throw std::range_error("no licence");
+  };
+  options.max_failed_rollouts = 2;
+  EXPECT_FAILS(Errc::failed, "workers/w2\": no licence",
+               SmallAgent(runtime, troubled(fail_slowly), options).agent.run());
+  EXPECT_EQ(std::ranges::count(events.lines, "restarted agent/team/workers/w2"), 2);
+}
+
+LONG_STAGE_TEST(Agents, ARolloutThatIsTooFarBehindIsDroppedAndCountedAndItsWorkerCatchesUp) {
+  const auto doze = [](const Worker& self, std::int64_t step) -> Task<> {
+    if (step == 0) co_await self.async_sleep(80ms);  // Ten of the other's rollouts.
+  };
+  for (const rl::Algorithm& algorithm :
+       {rl::Algorithm(rl::Impala{.batch = 2}), rl::Algorithm(rl::A3c{})}) {
+    options.algorithm = algorithm;
+    options.workers = 3;
+    options.max_lag = std::holds_alternative<rl::A3c>(algorithm) ? 3 : 2;
+    options.max_steps = 320;
+    options.logdir = scratch / std::to_string(algorithm.index());
+    // So that no two rollouts end at one instant.
+    const auto stagger = [](const Worker& self, std::int64_t step) -> Task<> {
+      if (step == 0) co_await self.async_sleep((self.name()[1] - '0') * 2500us);
+    };
+    const rl::AgentStatus status =
+        SmallAgent(runtime, with_hook(troubled(doze), stagger), options).agent.run();
+    EXPECT_EQ(status.dropped, 1);
+    EXPECT_THAT(status.max_lag, testing::AllOf(testing::Gt(0), testing::Le(options.max_lag)));
+    EXPECT_EQ(logged(std::to_string(algorithm.index()), "lag/dropped").back().second, 1);
+  }
+}
+
+LONG_STAGE_TEST(Agents, TheFirstRolloutAfterARestoreUsesTheRestoredWeights) {
+  std::vector<double> acted_with;
+  const auto run_to = [&](std::int64_t version) {
+    const Graph graph;
+    const rl::EnvironmentSpec spec = Counting::spec(6);
+    rl::Model model = rl::mlp(graph, spec, {.hidden = {}});
+    const Variable count = graph.variable("version", scalar(0.F), {.trainable = false});
+    model.updates = {assign_add(count, 1)};
+    const Value noted =
+        probe(count, {.compute = [&](const KernelCall& call) {
+                acted_with.push_back(call.output<float>()[0] = call.input<float>(0)[0]);
+              }});
+    model.policy = rl::Distribution::categorical(
+        nn::Dense(graph.scope("own"), 1, 2)(model.observations) + noted);
+    options.workers = 1;
+    options.max_steps = 8 * version;
+    acted_with.clear();
+    return rl::Agent(runtime, graph, model, spec, options).run();
+  };
+  options.checkpoint_every = 8;
+  options.keep_checkpoints = 10;
+  EXPECT_EQ(run_to(10).version, 10);
+  for (const char* step : {"64", "72", "80"})
+    std::filesystem::remove(scratch / "checkpoints" /
+                            ("step-" + std::string(step) + ".safetensors"));
+  const rl::AgentStatus status = run_to(8);
+  EXPECT_EQ(status.resumed_from_step, 56);
+  EXPECT_EQ(status.version, 8);
+  EXPECT_EQ(status.episodes, 10);
+  EXPECT_THAT(acted_with, testing::AllOf(testing::SizeIs(testing::Ge(8)), testing::Each(7)));
+  EXPECT_EQ(logged("", "loss/value").size(), 8);
+}
+
+LONG_STAGE_TEST(Agents, AStopSavesWithoutWaitingForASlowEnvironment) {
+  const auto linger = [](const Worker& self, std::int64_t step) -> Task<> {
+    if (step == 17) co_await self.async_sleep(1min);
+  };
+  const SmallAgent small(runtime, troubled(linger), options);
+  const Outcome run = small.agent.async_run(stage.capture());
+  stage.advance(1s);
+  small.agent.request_stop();
+  EXPECT_EQ(run.get().steps, 64);
+  EXPECT_EQ(stage.elapsed(), 1s);
+  EXPECT_THAT(names_in(scratch / "checkpoints"), ElementsAre("step-64.safetensors"));
+  EXPECT_FAILS(Errc::closed, "only once", small.agent.run());
+}
+
+LONG_STAGE_TEST(Agents, ALossThatIsNotFiniteEndsTheRunWithNoCheckpoint) {
+  options.reward_scale = 1e30;
+  EXPECT_FAILS(Errc::failed, "at step 32. Scale the rewards",
+               SmallAgent(runtime, Counting::spec(6), options).agent.run());
+  EXPECT_FALSE(std::filesystem::exists(scratch / "checkpoints"));
+}
+
+LONG_STAGE_TEST(Agents, RefuseAModelOrSettingsThatCannotWork) {
+  const Graph graph;
+  EXPECT_FAILS(
+      Errc::shape_mismatch, "observations to be f32[?, 4], not f32[?, 1]",
+      rl::Agent(runtime, graph, rl::mlp(graph, Counting::spec(6)), rl::builtin("CartPole-v1")));
+  EXPECT_FAILS(Errc::invalid_argument, "workers",
+               SmallAgent(runtime, Counting::spec(6), {.workers = 0}));
+  EXPECT_FAILS(Errc::invalid_argument, "gamma",
+               SmallAgent(runtime, Counting::spec(6), {.gamma = 1.5}));
+  EXPECT_FAILS(Errc::invalid_argument, "2 rows",
+               SmallAgent(runtime, Counting::spec(6), {.algorithm = rl::Ppo{.minibatch = 1}}));
+}
+
+TEST(SynchronousPpo, GivesTheSameBitsAtAnyThreadCount) {
+  for (const char* task : {"CartPole-v1", "Pendulum-v1"}) {
+    const auto trained = [&](int threads, std::uint64_t seed) {
+      const Runtime runtime({.threads = threads});
+      const Graph graph;
+      const rl::Agent agent(runtime, graph, rl::mlp(graph, rl::builtin(task), {.normalize = true}),
+                            rl::builtin(task),
+                            {.algorithm = rl::Ppo{.epochs = 2, .minibatch = 300},
+                             .workers = 5,
+                             .environments = 3,
+                             .rollout_steps = 43,
+                             .seed = seed,
+                             .max_steps = 1900});
+      agent.run();
+      return agent.session().variables().snapshot(graph.variables());
+    };
+    const NamedTensors alone = trained(1, 1);
+    EXPECT_TRUE(is_same(trained(2, 1), alone));
+    EXPECT_TRUE(is_same(trained(5, 1), alone));
+    EXPECT_FALSE(is_same(trained(1, 2), alone));
+  }
+}
+
+TEST(Solving, With256WorkersOnTwoThreadsWhileOneStepIn10000Throws) {
+  std::atomic<std::int64_t> steps = 0;
+  const rl::EnvironmentSpec spec =
+      with_hook(rl::builtin("CartPole-v1"), [&](const Worker&, std::int64_t) -> Task<> {
+        if (++steps % 10'000 == 0) throw std::range_error("a glitch");
+        co_return;
+      });
+  const Runtime runtime({.threads = 2});
+  const std::size_t threads = live_threads().size();
+  const Graph graph;
+  const rl::AgentStatus status =
+      rl::Agent(runtime, graph, rl::mlp(graph, spec), spec,
+                {.algorithm = rl::Ppo{.epochs = 4, .minibatch = 256},
+                 .optimizer = optim::Adam{.rate = 1e-3},
+                 .gamma = 0.98,
+                 .lambda = 0.8,
+                 .workers = 256,
+                 .rollout_steps = 16,
+                 .max_steps = 2'000'000,
+                 .target_return = 475,
+                 .after_update =
+                     [&](const rl::AgentStatus&) { EXPECT_EQ(live_threads().size(), threads); }})
+          .run();
+  EXPECT_TRUE(status.solved) << *status.mean_return;
+  EXPECT_GE(status.restarts, status.steps / 10'000);
+}
+
+}  // namespace
+}  // namespace troupe::test

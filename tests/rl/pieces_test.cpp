@@ -1,0 +1,171 @@
+#include <set>
+
+#include "tests/support/environments.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::DoubleNear;
+using testing::ElementsAre;
+
+TEST(ValueTargets, BootstrapFromTheFinalObservationOnlyIfTheEpisodeWasCutShort) {
+  const auto target = [](bool terminated, bool truncated, bool corrects) {
+    const Graph graph;
+    const rl::Outcomes outcomes{
+        graph.constant(tensor({1.F, 100.F})), graph.constant(tensor({0.5F, 7.F})),
+        graph.constant(tensor({2.F, 3.F})), graph.constant(tensor({terminated, false})),
+        graph.constant(tensor({truncated, false}))};
+    const rl::Targets targets =
+        corrects ? rl::vtrace(outcomes, graph.constant(tensor({0.F, 0.F})), {.gamma = 0.9})
+                 : rl::gae(outcomes, {.gamma = 0.9});
+    EXPECT_NEAR(as_doubles(evaluate(targets.value - targets.advantage))[0], 0.5, 1e-6);
+    return as_doubles(evaluate(targets.value))[0];
+  };
+  for (const bool corrects : {false, true}) {
+    EXPECT_NEAR(target(false, true, corrects), 2.8, 1e-6);
+    EXPECT_NEAR(target(true, false, corrects), 1, 1e-6);
+    EXPECT_NEAR(target(true, true, corrects), 1, 1e-6);
+  }
+}
+
+TEST(ValueTargets, PassNoGradientAndRefuseABroadcast) {
+  const Graph graph;
+  const Value x = graph.constant(tensor({1.F, 2.F}));
+  const Value ends = graph.constant(tensor({false, false}));
+  for (const rl::Targets& targets :
+       {rl::gae({x, x, x, ends, ends}), rl::vtrace({x, x, x, ends, ends}, x)})
+    EXPECT_THAT(as_doubles(evaluate(gradients(sum(targets.value + targets.advantage), {x})[0])),
+                ElementsAre(0, 0));
+  EXPECT_FAILS(Errc::shape_mismatch, "f32[2] and f32[2, 1]",
+               rl::gae({x, unsqueeze(x, 1), x, ends, ends}));
+  EXPECT_FAILS(Errc::invalid_argument, "gamma", rl::gae({x, x, x, ends, ends}, {.gamma = 99}));
+}
+
+TEST(Distributions, ACategoricalOneDrawsInProportionAndNeverWhatIsRuledOut) {
+  const Graph graph;
+  const Value logits = log(graph.constant(tensor({0.1F, 0.F, 0.6F, 0.3F})));
+  const rl::Distribution many = rl::Distribution::categorical(broadcast_to(logits, {20'000, 4}));
+  const Value drawn = many.sample({1, graph.constant(scalar(std::int64_t{0}))});
+  EXPECT_THAT(as_doubles(evaluate(mean(one_hot(drawn, 4), 0))),
+              ElementsAre(DoubleNear(0.1, 0.01), 0, DoubleNear(0.6, 0.01), DoubleNear(0.3, 0.01)));
+
+  const rl::Distribution one = rl::Distribution::categorical(logits);
+  EXPECT_EQ(evaluate(one.mode()).item<std::int64_t>(), 2);
+  EXPECT_NEAR(evaluate(one.entropy()).item<float>(), 0.897946, 1e-5);
+  EXPECT_EQ(as_doubles(evaluate(gradients(one.entropy(), {logits})[0]))[1], 0);
+}
+
+TEST(Distributions, AGaussianOneDrawsWithItsMeanAndDeviation) {
+  const Graph graph;
+  const rl::Distribution many =
+      rl::Distribution::gaussian(broadcast_to(graph.constant(tensor({3.F, -1.F})), {20'000, 2}),
+                                 log(graph.constant(tensor({0.5F, 2.F}))));
+  const Value drawn = many.sample({1, graph.constant(scalar(std::int64_t{0}))});
+  EXPECT_TRUE(is_near(evaluate(mean(drawn, 0)), tensor({3.F, -1.F}), {0, 0.05}));
+  EXPECT_TRUE(is_near(evaluate(variance(drawn, 0)), tensor({0.25F, 4.F}), {0.04, 0}));
+  EXPECT_FAILS(Errc::shape_mismatch, "the actions are f32[20000]", many.log_prob(sum(drawn, 1)));
+}
+
+TEST(Normalizers, UseAllThatTheyHaveBeenShown) {
+  const Graph graph;
+  const rl::Normalizer normalizer(graph, {2}, 5);
+  const Value x = graph.input("x", f32, {any_dim, 2});
+  const Runtime runtime({.threads = 1});
+  const Session session(runtime, graph);
+  EXPECT_TRUE(is_near(session.run({{x, tensor({3.F, 9.F}, {1, 2})}}, normalizer(x)),
+                      tensor({3.F, 5.F}, {1, 2})));
+  session.run({{x, tensor({1001.F, 7.F}, {1, 2})}}, normalizer.update(x));
+  session.run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
+  EXPECT_TRUE(is_near(session.run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
+                      tensor({2.F, 0.F, -5.F, 5.F}, {2, 2})));
+  EXPECT_FAILS(Errc::shape_mismatch, "rows of [2]", normalizer(sum(x, 0)));
+}
+
+TEST(OrthogonalWeights, HaveOrthogonalColumnsOrRowsOfTheGain) {
+  for (const Shape& shape : {Shape{9, 3}, Shape{3, 9}, Shape{3, 3}}) {
+    const Value w = Graph().constant(init::orthogonal(2)({f32, shape}, 1));
+    EXPECT_TRUE(is_near(evaluate(matmul(w, w, {shape[0] > 3, shape[0] == 3})),
+                        tensor({4.F, 0.F, 0.F, 0.F, 4.F, 0.F, 0.F, 0.F, 4.F}, {3, 3})));
+  }
+}
+
+using Publishers = OnStage;
+
+STAGE_TEST(Publishers, AStalledReaderSkipsToTheNewestAndNeverSeesAMixture) {
+  const Graph graph;
+  const std::vector<Variable> variables{graph.variable("a", tensor({0.F, 0.F})),
+                                        graph.variable("b", scalar(0.F))};
+  const Value step = assign({{variables[0], variables[0] + 1}, {variables[1], variables[1] + 1}});
+  const Session session(runtime, graph);
+  const rl::WeightPublisher publisher(runtime);
+  std::map<std::string, std::vector<std::int64_t>> seen;
+  const Supervisor team(runtime);
+  const testkit::Fault stall = stage.faults().stall("team/stalled");
+  for (const char* name : {"stalled", "running"}) {
+    team.start(name, [&](Worker self) -> Task<> {
+      for (std::optional<std::int64_t> last;;) {
+        const rl::Weights weights = co_await publisher.async_latest(last);
+        seen[self.name()].push_back(*(last = weights.version));
+        const Feeds feeds = weights.feeds(variables);
+        const Tensor both = co_await session.async_run(feeds, variables[0] + variables[1]);
+        EXPECT_THAT(as_doubles(both), testing::Each(2 * weights.version));
+      }
+    });
+  }
+  std::map<std::int64_t, rl::Weights> published;
+  for (std::int64_t version = 1; version <= 10; ++version) {
+    session.run({}, step);
+    publisher.publish(published[version] = {version, session.variables().snapshot(variables)});
+  }
+  stage.run_until_idle();
+  stall.lift();
+  stage.run_until_idle();
+  publisher.publish(published[7]);
+  stage.run_until_idle();
+  EXPECT_THAT(seen["stalled"], ElementsAre(10, 7));
+  EXPECT_EQ(seen["running"].back(), 7);
+  EXPECT_EQ(publisher.latest().tensors.at("a").bytes().data(),
+            published[7].tensors.at("a").bytes().data());
+}
+
+STAGE_TEST(Publishers, AWaitEndsWithACancelOrAStop) {
+  const rl::WeightPublisher publisher(runtime);
+  const auto waits = several(2, [&](int) { return publisher.async_latest({}, stage.capture()); });
+  waits[0].cancel();
+  stage.run_until_idle();
+  EXPECT_EQ(waits[0].error_code(), Errc::cancelled);
+  EXPECT_FALSE(waits[1].is_done());
+  stage.stop_runtime();
+  EXPECT_EQ(waits[1].error_code(), Errc::cancelled);
+  EXPECT_FAILS(Errc::not_found, "has no \"w\"",
+               rl::Weights().feeds({Graph().variable("w", scalar(0))}));
+}
+
+using ReplayBuffers = OnStage;
+
+STAGE_TEST(ReplayBuffers, KeepTheNewestRowsTogetherAndWaitForEnough) {
+  const rl::ReplayBuffer buffer(runtime, {.capacity = 4, .min_rows = 3});
+  const Outcome early = buffer.async_sample(100, stage.capture());
+  buffer.add({tensor({1, 2}), tensor({-1.F, -2.F}, {2, 1})});
+  stage.run_until_idle();
+  EXPECT_FALSE(early.is_done());
+  buffer.add({tensor({3}), tensor({-3.F}, {1, 1})});
+  const auto drawn = [](const Record& rows) {
+    const std::vector<double> numbers = as_doubles(rows.at(0));
+    for (std::size_t i = 0; i < numbers.size(); ++i)
+      EXPECT_EQ(rows.at(1).values<float>()[i], -numbers[i]);
+    return std::set(numbers.begin(), numbers.end());
+  };
+  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
+
+  buffer.add({tensor({4, 5, 6, 7, 8, 9}), tensor({-4.F, -5.F, -6.F, -7.F, -8.F, -9.F}, {6, 1})});
+  EXPECT_FAILS(Errc::shape_mismatch, "cannot take f32[1]",
+               buffer.add({tensor({1}), tensor({1.F})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "2 columns, not 1", buffer.add({tensor({1})}));
+  EXPECT_FAILS(Errc::invalid_argument, "at least 1 row", buffer.sample(0));
+  EXPECT_THAT(drawn(buffer.sample(100)), ElementsAre(6, 7, 8, 9));
+  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,40 @@
+#include "tests/support/environments.hpp"
+
+namespace troupe::test {
+namespace {
+
+TEST(Soak, AnAgentCountsOnlyWholeEpisodesThroughCrashesAndPowerCuts) {
+  const std::array<rl::Algorithm, 3> algorithms{rl::Ppo{.epochs = 1}, rl::Impala{}, rl::A3c{}};
+  testkit::for_each_schedule(30, [&](testkit::Stage& stage) {
+    rl::AgentOptions options{.algorithm = algorithms.at(stage.choose(3)),
+                             .workers = 2,
+                             .rollout_steps = 2,
+                             .max_lag = stage.choose(2),
+                             .max_steps = 16,
+                             .logdir = "job",
+                             .checkpoint_every = 4,
+                             .max_failed_rollouts = 1000};
+    options.supervisor.strategy = static_cast<Strategy>(stage.choose(3));
+    options.supervisor.max_restarts = 10'000;
+    stage.faults().crash("*/workers/*", testkit::by_chance(0.03));
+    stage.faults().delay("*", 5ms, testkit::by_chance(0.01));
+    const testkit::Fault power = stage.faults().cut_power(testkit::nth(1 + stage.choose(40)));
+    const std::exception_ptr error =
+        thrown_by([&] { SmallAgent(stage.runtime(), Counting::spec(3), options).agent.run(); });
+    EXPECT_TRUE(!error || (power.hits() > 0 && is_error(error, Errc::io)))
+        << is_error(error, Errc::io).message();
+    stage.advance(1s);
+    power.lift();
+
+    options.max_steps = 24;
+    const rl::AgentStatus status =
+        SmallAgent(stage.runtime(), Counting::spec(3), options).agent.run();
+    EXPECT_GE(status.steps, 24);
+    EXPECT_EQ(status.mean_return.value_or(3), 3);
+    EXPECT_LE(status.max_lag, options.max_lag);
+    stage.advance(1s);
+  });
+}
+
+}  // namespace
+}  // namespace troupe::test
