@@ -47,7 +47,9 @@ int evaluate(const Runtime& runtime, const RlOptions& options) {
   });
   // Unlike a resume, this may be on other episodes, or in another environment of the same spaces.
   for (const auto& [name, value] : options.settings) {
-    if (name == "env" || name == "seed") checkpoint.metadata[name] = value;
+    if (name != "env" && name != "seed")
+      throw UsageError("--" + name + " does not apply to --eval");
+    checkpoint.metadata[name] = value;
   }
   const RlSettings settings(options.settings, checkpoint);
   const rl::EnvironmentSpec spec = find_environment(runtime, settings.text("env"), options);

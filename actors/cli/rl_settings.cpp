@@ -32,7 +32,7 @@ constexpr std::array flags{
     SettingFlag{"epochs", Kind::count, "PPO: passes over each batch", 1, 1e6},
     SettingFlag{"minibatch", Kind::count, "PPO: rows in a gradient step", 2, huge},
     SettingFlag{"clip", Kind::number, "PPO: how far a probability ratio may move", 1e-9, huge},
-    SettingFlag{"batch", Kind::count, "IMPALA: rollouts in an update", 1, 4096},
+    SettingFlag{"batch", Kind::count, "IMPALA and A3C: rollouts in an update", 1, 4096},
     SettingFlag{"max-lag", Kind::count, "Rollouts that are more versions behind are dropped", 0, huge}};
 
 struct Defaults {
@@ -41,13 +41,13 @@ struct Defaults {
   std::string_view settings;
 };
 
-// Later rows win. docs/rl.md gives the results.
+// Later rows win. The workers share out "all-envs". docs/performance.md gives the results.
 constexpr std::array defaults{
     Defaults{"", "", "seed=0 hidden=64,64 normalize=yes workers=4 gamma=0.99 lambda=0.95 "
                      "entropy-weight=0 value-weight=0.5 max-gradient-norm=0.5 reward-scale=1"},
-    Defaults{"", "ppo", "envs=2 rollout=256 rate=3e-4 epochs=10 minibatch=64 clip=0.2"},
-    Defaults{"", "impala", "envs=2 rollout=16 batch=4 rate=1e-3 entropy-weight=0.001 reward-scale=0.1"},
-    Defaults{"", "a3c", "envs=8 rollout=16 rate=5e-4 entropy-weight=0.001 reward-scale=0.1"},
+    Defaults{"", "ppo", "all-envs=8 rollout=256 rate=3e-4 epochs=10 minibatch=64 clip=0.2"},
+    Defaults{"", "impala", "all-envs=8 rollout=16 rate=1e-3 entropy-weight=0.001 reward-scale=0.1"},
+    Defaults{"", "a3c", "all-envs=32 rollout=16 rate=5e-4 entropy-weight=0.001 reward-scale=0.1"},
     Defaults{"CartPole-v1", "", "normalize=no"},
     Defaults{"CartPole-v1", "ppo", "rollout=32 rate=1e-3 gamma=0.98 lambda=0.8 epochs=20 minibatch=256"},
     Defaults{"Pendulum-v1", "", "gamma=0.95 reward-scale=0.1"},
@@ -113,13 +113,16 @@ RlSettings::RlSettings(const Settings& given, const std::optional<Checkpoint>& s
     refuse("algo", algorithm, "ppo, impala or a3c");
   Settings usual = defaults_for(text("env"), algorithm);
   for (const auto& [name, value] : given) {
-    if (name == "env" || name == "algo" || name == "max-lag" || usual.contains(name)) continue;
+    const bool is_for_all = name == "env" || name == "algo" || name == "envs" || name == "max-lag";
+    if (is_for_all || usual.contains(name) || (name == "batch" && algorithm != "ppo")) continue;
     throw UsageError(fmt::format("--{} does not apply to --algo {}", name, algorithm));
   }
+  const int all_envs = std::stoi(usual.extract("all-envs").mapped());
   all_.merge(usual);
   for (const SettingFlag& flag : flags) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
+  all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, all_envs / count("workers"))));
   seed();
   network();
 }
@@ -147,8 +150,7 @@ rl::MlpOptions RlSettings::network() const {
 }
 
 rl::AgentOptions RlSettings::agent() const {
-  rl::AgentOptions options{.algorithm = rl::A3c{},
-                           .optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
+  rl::AgentOptions options{.optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
                            .gamma = number("gamma"),
                            .lambda = number("lambda"),
                            .value_weight = number("value-weight"),
@@ -162,8 +164,10 @@ rl::AgentOptions RlSettings::agent() const {
                            .metadata = all_};
   if (options.max_gradient_norm == 0) options.max_gradient_norm.reset();
   if (all_.contains("max-lag")) options.max_lag = count("max-lag");
-  if (text("algo") == "impala")
-    options.algorithm = rl::Impala{.batch = static_cast<int>(count("batch"))};
+  std::optional<int> batch;
+  if (all_.contains("batch")) batch = count("batch");
+  if (text("algo") == "impala") options.algorithm = rl::Impala{batch};
+  if (text("algo") == "a3c") options.algorithm = rl::A3c{batch};
   if (text("algo") == "ppo")
     options.algorithm =
         rl::Ppo{static_cast<int>(count("epochs")), count("minibatch"), number("clip")};

@@ -1,7 +1,7 @@
 #include <troupe/ops.hpp>
 
 #include "actors/rl/method.hpp"
-#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
 
 // IMPALA and A3C, which differ in their targets and in who computes the gradient.
 namespace troupe::detail {
@@ -31,10 +31,10 @@ class ActorCritic : public Method {
 class ImpalaMethod final : public ActorCritic {
  public:
   ImpalaMethod(const Course& course, const rl::Impala& impala)
-      : ActorCritic(course, {.batch = impala.batch.value_or(course.options.workers),
+      : ActorCritic(course, {.batch = impala.batch.value_or(std::max(
+                                 std::min(course.options.workers, 4), course.options.workers / 4)),
                              .needs_log_prob = true}),
         played_(course.scope.input("played_log_prob", f32, {any_dim})) {
-    if (traits().batch < 1) fail(Errc::invalid_argument, "IMPALA needs a batch of at least 1");
     const rl::Targets targets = rl::vtrace(outcomes_, log_prob_ - by_time(played_),
                                            {course.options.gamma, course.options.lambda,
                                             impala.rho_bar, impala.c_bar, impala.rho_bar});
@@ -58,14 +58,19 @@ class ImpalaMethod final : public ActorCritic {
 /// A worker sends its losses, its gradients, and then its observations.
 class A3cMethod final : public ActorCritic {
  public:
-  explicit A3cMethod(const Course& course) : ActorCritic(course, {}) {
+  A3cMethod(const Course& course, const rl::A3c& a3c)
+      : ActorCritic(course, {.batch = a3c.batch.value_or((course.options.workers + 15) / 16)}) {
     const rl::Targets targets = rl::gae(outcomes_, {course.options.gamma, course.options.lambda});
     for (const Value& gradient : gradients_for(targets)) report_.fetches.push_back(gradient);
     read_ = course.variables_behind(report_.fetches);
     const Graph scope = course.scope.scope("gradient");
-    for (const Variable& parameter : parameters_)
-      arriving_.push_back(scope.input(parameter.name(), parameter.dtype(), parameter.shape()));
-    update_ = optimizer_.apply(arriving_);
+    std::vector<Value> means;
+    for (const Variable& parameter : parameters_) {
+      arriving_.push_back(scope.input(parameter.name(), parameter.dtype(),
+                                      with_rows(traits().batch, parameter.shape())));
+      means.push_back(mean(arriving_.back(), 0));
+    }
+    update_ = optimizer_.apply(means);
   }
 
   Task<Record> prepare(const rl::Trajectory& trajectory,
@@ -80,13 +85,14 @@ class A3cMethod final : public ActorCritic {
   }
 
   Task<Losses> learn(std::vector<Record> batch, std::int64_t /*version*/) const override {
-    const Record& result = batch[0];
+    const Record result = stack(batch);
     Feeds feeds;
     for (std::size_t i = 0; i < arriving_.size(); ++i)
       feeds.push_back({arriving_[i], result[report_.tags.size() + i]});
     co_await course_.session.async_run(std::move(feeds), update_);
-    co_await show(result.back());
-    co_return report_.read(result);
+    Tensor rows = as_rows(std::vector<Record>{{result.back()}})[0];
+    co_await show(std::move(rows));
+    co_return report_.read(batch.back());
   }
 
  private:
@@ -101,8 +107,8 @@ std::unique_ptr<Method> make_method(const Course& course, const rl::Impala& opti
   return std::make_unique<ImpalaMethod>(course, options);
 }
 
-std::unique_ptr<Method> make_method(const Course& course, const rl::A3c& /*options*/) {
-  return std::make_unique<A3cMethod>(course);
+std::unique_ptr<Method> make_method(const Course& course, const rl::A3c& options) {
+  return std::make_unique<A3cMethod>(course, options);
 }
 
 }  // namespace troupe::detail

@@ -5,6 +5,7 @@
 
 #include "actors/rl/spaces.hpp"
 #include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
 
 namespace troupe::detail {
@@ -19,6 +20,7 @@ Method::Method(const Course& course, Traits traits)
       parameters_(course.graph.trainable_variables()),
       optimizer_(course.graph.scope("optimizer"), parameters_, course.options.optimizer),
       traits_(traits) {
+  if (traits.batch < 1) fail(Errc::invalid_argument, "an agent needs a batch of at least 1");
   const TensorType type = actions_type(course.environment.actions, any_dim);
   actions_ = inputs_[actions] = course.scope.input("actions", type.dtype, type.shape);
   const auto input = [&](Column column, const char* name, DType dtype) {

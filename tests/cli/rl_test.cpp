@@ -27,6 +27,9 @@ TEST_F(RlCommand, SolvingCartPoleWithPpoGivesAPolicyThatBalances) {
 }
 TEST_F(RlCommand, SolvingCartPoleWithImpala) { expect_solved({"--algo", "impala"}, 475); }
 TEST_F(RlCommand, SolvingCartPoleWithA3c) { expect_solved({"--algo", "a3c"}, 475); }
+TEST_F(RlCommand, SolvingCartPoleWith32AsynchronousWorkers) {
+  expect_solved({"--algo", "a3c", "--workers", "32"}, 475);
+}
 TEST_F(RlCommand, SolvingPendulum) { expect_solved({"--env", "Pendulum-v1"}, -200); }
 TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
 

@@ -4,7 +4,8 @@ namespace troupe::test {
 namespace {
 
 TEST(Soak, AnAgentCountsOnlyWholeEpisodesThroughCrashesAndPowerCuts) {
-  const std::array<rl::Algorithm, 3> algorithms{rl::Ppo{.epochs = 1}, rl::Impala{}, rl::A3c{}};
+  const std::array<rl::Algorithm, 3> algorithms{rl::Ppo{.epochs = 1}, rl::Impala{},
+                                                rl::A3c{.batch = 2}};
   testkit::for_each_schedule(30, [&](testkit::Stage& stage) {
     rl::AgentOptions options{.algorithm = algorithms.at(stage.choose(3)),
                              .workers = 2,

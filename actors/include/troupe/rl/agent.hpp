@@ -37,13 +37,18 @@ struct Ppo {
 
 /// Workers play on without waiting, and the learner corrects for their lag with V-trace.
 struct Impala {
-  std::optional<int> batch;  ///< Rollouts in an update. By default, as many as there are workers.
+  /// Rollouts in an update. By default, one for each of up to 4 workers, or for every 4 if that is
+  /// more. The lag is about `workers / batch`.
+  std::optional<int> batch;
   double rho_bar = 1;
   double c_bar = 1;
 };
 
-/// Each worker computes its own rollout's gradient, and the learner applies each as it comes.
-struct A3c {};
+/// Each worker computes its own rollout's gradient, and the learner applies them as they come.
+struct A3c {
+  /// Gradients that are averaged in an update. By default, one for each 16 workers or part of that.
+  std::optional<int> batch;
+};
 
 using Algorithm = std::variant<Ppo, Impala, A3c>;
 
