@@ -62,8 +62,9 @@ std::optional<LoggedValue> read_value(pbf_reader message) {
         kind = Kind::histogram;
         logged.numbers.assign(5, 0);  // Its first five fields.
         for (pbf_reader fields = message.get_message(); fields.next();) {
-          if (fields.wire_type() == Wire::fixed64 && fields.tag() <= logged.numbers.size()) {
-            logged.numbers[fields.tag() - 1] = fields.get_double();
+          const std::size_t field = fields.tag();  // Reading its value clears it.
+          if (fields.wire_type() == Wire::fixed64 && field <= logged.numbers.size()) {
+            logged.numbers[field - 1] = fields.get_double();
           } else {
             fields.skip();
           }
