@@ -52,6 +52,7 @@ int main(int argc, char** argv) {
   const optim::Adam rule{.rate = optim::linear_decay(3e-3, 1e-4, 30'000)};
   const Value update = optim::Optimizer(graph.scope("adam"), online.variables, rule).minimize(loss);
   std::vector<Assignment> copies;
+  copies.reserve(online.variables.size());
   for (std::size_t i = 0; i < online.variables.size(); ++i)
     copies.push_back({target.variables[i], online.variables[i]});
   const Value refresh_target = assign(copies);

@@ -22,8 +22,8 @@ rl::AgentOptions checked(rl::AgentOptions options) {
           "environments, rollout_steps and log_every of at least 1");
   require(options.rollout_steps <= most_steps_in_a_round / options.workers / options.environments,
           "workers * environments * rollout_steps of at most 2^31");
-  require(std::min<Index>({options.max_steps, options.checkpoint_every, options.max_lag.value_or(0),
-                           options.max_failed_rollouts}) >= 0,
+  require(options.max_steps >= 0 && options.checkpoint_every >= 0 &&
+              options.max_lag.value_or(0) >= 0 && options.max_failed_rollouts >= 0,
           "counts that are not negative");
   require(options.step_deadline.count() > 0, "a step_deadline above 0");
   require(!std::isnan(options.target_return.value_or(0)), "a target_return that is a number");
@@ -43,9 +43,9 @@ void require_type(const char* what, const Value& value, const TensorType& type) 
 
 }  // namespace
 
-Course::Course(const Supervisor& home, const Graph& given_graph, rl::Model given_model,
+Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
                rl::EnvironmentSpec given_environment, rl::AgentOptions given_options)
-    : graph(given_graph),
+    : graph(std::move(given_graph)),
       model(std::move(given_model)),
       environment(std::move(given_environment)),
       options(checked(std::move(given_options))),

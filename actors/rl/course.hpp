@@ -6,7 +6,7 @@ namespace troupe::detail {
 
 /// What an agent was given, checked, and the session that all of its parts share.
 struct Course {
-  Course(const Supervisor& home, const Graph& given_graph, rl::Model given_model,
+  Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
          rl::EnvironmentSpec given_environment, rl::AgentOptions given_options);
 
   /// The model's variables that `values` depend on.

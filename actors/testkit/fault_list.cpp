@@ -32,7 +32,7 @@ FaultRule* FaultList::strike(FaultRule::Kind kind, const std::string& name,
       return text == rule->pattern || ::fnmatch(rule->pattern.c_str(), text.c_str(), 0) == 0;
     };
     if (rule->kind != kind || rule->is_lifted ||
-        !(matches(name) || (!other_name.empty() && matches(other_name))))
+        (!matches(name) && (other_name.empty() || !matches(other_name))))
       continue;
     ++rule->occasions;
     if (first == nullptr && rule->occasions == rule->when.only.value_or(rule->occasions) &&

@@ -124,7 +124,8 @@ void StageHost::settle() noexcept {
 void StageHost::resume_test(const Letter& letter) {
   bool is_resumed = false;
   stepper_.add_test(letter, is_resumed);
-  while (!is_resumed) stepper_.step();  // Every kind of schedule gets to a ready step in the end.
+  // Every kind of schedule gets to a ready step in the end.
+  while (!is_resumed) stepper_.step();  // NOLINT(bugprone-infinite-loop): a step sets it.
 }
 
 void StageHost::yield() {

@@ -15,7 +15,7 @@ using namespace detail;
 
 double half_log_two_pi() { return std::log(2 * std::numbers::pi) / 2; }
 
-const Arg& checked_head(std::string_view name, const Arg& head) {
+Value checked_head(std::string_view name, const Arg& head) {
   if (!is_floating(head.dtype()) || head.rank() == 0) {
     reject(name, head,
            make_error(Errc::invalid_argument, "it needs floating point with a last axis, not {}",

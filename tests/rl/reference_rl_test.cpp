@@ -104,7 +104,7 @@ TEST_P(ReferenceRl, PpoLossAndItsGradients) {
     const std::string prefix = one["name"].get<std::string>() + '/';
     std::map<std::string, Value> watched;
     const auto parameter = [&](const std::string& name) {
-      return watched[name] = given(prefix + "param/" + name);
+      return watched[name] = given((prefix + "param/").append(name));
     };
     const Value observations = given(prefix + "obs");
     const auto tower = [&](const std::string& name) {

@@ -12,7 +12,7 @@ const SupervisorOptions patient{.max_restarts = 10'000, .stop_deadline = 1h};
 
 TEST(Soak, AQueueDeliversEachAcceptedRecordOnceAndNoOther) {
   for_each_schedule(500, [](Stage& stage) {
-    const auto capacity = static_cast<std::size_t>(2 + stage.choose(3));
+    const auto capacity = 2 + static_cast<std::size_t>(stage.choose(3));
     const Queue queue(stage.runtime(),
                       {.capacity = capacity, .order = static_cast<QueueOrder>(stage.choose(3))});
     std::multiset<int> accepted;

@@ -83,7 +83,7 @@ class boost::asio::async_result<troupe::detail::Capture, void(std::exception_ptr
   template <class Initiation, class... Arguments>
   static auto initiate(Initiation&& initiation, const troupe::detail::Capture& token,
                        Arguments&&... arguments) {
-    const troupe::testkit::Outcome<Values...> outcome(token);
+    troupe::testkit::Outcome<Values...> outcome(token);
     auto handler = [state = outcome.state_](std::exception_ptr error, Values... values) {
       ((state->value = std::move(values)), ...);
       state->complete(std::move(error));
