@@ -12,8 +12,10 @@ troupe_add_layer(actors
   rl/course.cpp rl/gymnasium.cpp rl/in_turn.cpp rl/learner.cpp rl/method.cpp rl/model.cpp
   rl/players.cpp rl/ppo.cpp rl/replay_buffer.cpp rl/spaces.cpp rl/weight_publisher.cpp
   runtime/actor.cpp runtime/alarms.cpp runtime/budget.cpp runtime/caf_adapter.cpp
-  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/pool.cpp runtime/reply.cpp
-  runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp
+  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/guest_scheduler.cpp runtime/pool.cpp
+  runtime/reply.cpp runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp
+  serving/batcher.cpp serving/batcher_actor.cpp serving/latency.cpp serving/predictor.cpp
+  serving/predictor_actor.cpp serving/version.cpp
   session/frame.cpp session/plan_cache.cpp session/run.cpp session/session.cpp
   session/session_actor.cpp
   summary/sink.cpp summary/summary_writer.cpp
@@ -23,37 +25,32 @@ troupe_add_layer(actors
   training/checkpoint_directory.cpp training/crew.cpp training/loop.cpp
   training/supervised_job.cpp training/training.cpp
   variables/store_actor.cpp variables/variable_store.cpp)
-# Each folder is one translation unit, so that Asio's templates are instantiated once for it.
-set_target_properties(troupe_actors PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-# g++ takes the files of a unit for headers.
-target_compile_options(troupe_actors PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-get_target_property(sources troupe_actors SOURCES)
-foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH folder)
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
+troupe_compile_by_folder(troupe_actors)
 file(READ rl/gym_adapter.py gym_adapter)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS rl/gym_adapter.py)
 configure_file(rl/gym_adapter.hpp.in generated/actors/rl/gym_adapter.hpp @ONLY)
 target_include_directories(troupe_actors PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR})
-target_link_libraries(troupe_actors
-  PUBLIC troupe_io Boost::headers Threads::Threads
-  PRIVATE fmt::fmt ${CAF_CORE_LIBRARY})
-set_source_files_properties(runtime/runtime.cpp PROPERTIES
-  COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(troupe_actors PUBLIC troupe_io Boost::headers Threads::Threads)
+troupe_use_privately(troupe_actors fmt::fmt ${CAF_CORE_LIBRARY})
 target_precompile_headers(troupe_actors PRIVATE
   <utility> <boost/asio/awaitable.hpp> <boost/asio/io_context.hpp> <boost/asio/use_awaitable.hpp>
   <boost/intrusive/list.hpp> <deque> <filesystem> <map> <ranges> <fmt/core.h>)
+if(TROUPE_INSTALL)
+  target_compile_definitions(troupe_actors INTERFACE
+    $<INSTALL_INTERFACE:TROUPE_BOOST_MINOR=${Boost_VERSION_MINOR}>)
+endif()
 add_library(troupe::troupe ALIAS troupe_actors)
 
 # For programs that include troupe/caf.hpp.
 add_library(troupe_caf INTERFACE)
-target_include_directories(troupe_caf SYSTEM INTERFACE ${CAF_INCLUDE_DIR})
-target_link_libraries(troupe_caf INTERFACE troupe_actors ${CAF_CORE_LIBRARY})
+target_include_directories(troupe_caf SYSTEM INTERFACE $<BUILD_INTERFACE:${CAF_INCLUDE_DIR}>)
+target_link_libraries(troupe_caf INTERFACE troupe_actors $<BUILD_INTERFACE:${CAF_CORE_LIBRARY}>)
 add_library(troupe::caf ALIAS troupe_caf)
 
-add_subdirectory(cli)
+if(TROUPE_BUILD_COMMAND OR TROUPE_BUILD_TESTS)
+  add_subdirectory(cli)
+endif()
 if(TARGET GTest::gmock)
   add_subdirectory(testkit)
 endif()

@@ -1,17 +1,21 @@
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
 troupe_add_layer(engine
   autodiff/gradients.cpp
-  graph/graph.cpp graph/node.cpp graph/op.cpp
+  graph/graph.cpp graph/node.cpp graph/op.cpp graph/routine.cpp graph/signature.cpp
   memory/ledger.cpp
   nn/init.cpp nn/layers.cpp
   ops/binary.cpp ops/builtin.cpp ops/convolution.cpp ops/gather.cpp ops/loss.cpp ops/matmul.cpp
   ops/normalize.cpp ops/operand.cpp ops/pool.cpp ops/random.cpp ops/reduce.cpp ops/region.cpp
   ops/scan.cpp ops/strided.cpp ops/summary.cpp ops/unary.cpp ops/update.cpp ops/view.cpp
   optim/optimizer.cpp optim/schedule.cpp
-  plan/compile.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp plan/specialize.cpp
-  plan/variable_table.cpp plan/workspace.cpp
+  plan/compile.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
+  plan/specialize.cpp plan/variable_table.cpp plan/workspace.cpp
   rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp
-  tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
-target_link_libraries(troupe_engine PUBLIC troupe_kernels PRIVATE Boost::headers fmt::fmt)
+  tensor/dlpack.cpp tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
+target_include_directories(troupe_engine SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_link_libraries(troupe_engine PUBLIC troupe_kernels)
+troupe_use_privately(troupe_engine Boost::headers fmt::fmt)
 target_precompile_headers(troupe_engine PRIVATE
   <algorithm> <functional> <map> <memory> <mutex> <ranges> <stop_token> <string> <unordered_map>
   <variant> <vector> <boost/intrusive/list.hpp> <fmt/core.h>)

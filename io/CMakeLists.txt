@@ -1,18 +1,32 @@
-find_package(nlohmann_json 3.11 REQUIRED)
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.11 REQUIRED)
+endif()
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
+find_library(MINIZIP_LIBRARY minizip REQUIRED)
+find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 troupe_add_layer(io
+  arrays/elements.cpp arrays/npy.cpp arrays/npz.cpp
   datasets/idx.cpp
   events/event.cpp events/event_file.cpp events/event_reader.cpp events/graph.cpp
   events/histogram.cpp events/image.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/unpacker.cpp
+  onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
+  onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp
+  onnx/tensor_reader.cpp onnx/tracer.cpp
+  onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
+  onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
+  onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
+  onnx/ops/shaping.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/safetensors.cpp
   trace/trace_file.cpp)
-target_include_directories(troupe_io SYSTEM PRIVATE ${ISAL_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(troupe_io
-  PUBLIC troupe_engine
-  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json PNG::PNG ZLIB::ZLIB ${ISAL_LIBRARY})
+troupe_compile_by_folder(troupe_io)
+target_include_directories(troupe_io SYSTEM PRIVATE
+  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(troupe_io PUBLIC troupe_engine)
+troupe_use_privately(troupe_io Boost::headers fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
+  ZLIB::ZLIB ${ISAL_LIBRARY} ${MINIZIP_LIBRARY})

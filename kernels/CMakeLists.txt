@@ -1,10 +1,15 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+endif()
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+
+# Also in a parent project that has chosen no build type.
+set(optimised $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O3>)
 
 troupe_add_layer(kernels
   cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp cpu/random.cpp)
 target_include_directories(troupe_kernels SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
-target_compile_options(troupe_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
+target_compile_options(troupe_kernels PRIVATE ${optimised})
 
 # Builds cpu/real for one type and instruction set. Inline functions are weak symbols, and the
 # linker would be free to give an old CPU the AVX-512 copy of one. So each build is linked into a
@@ -12,12 +17,12 @@ target_compile_options(troupe_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
 function(troupe_add_real_kernels name real)
   set(target troupe_kernels_${name})
   add_library(${target} OBJECT
-    cpu/real/descend.cpp cpu/real/elementwise.cpp cpu/real/pool.cpp cpu/real/product.cpp
-    cpu/real/reduce.cpp cpu/real/table.cpp)
+    cpu/real/depthwise.cpp cpu/real/descend.cpp cpu/real/elementwise.cpp cpu/real/pool.cpp
+    cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
   target_link_libraries(${target} PRIVATE troupe_build_options Eigen3::Eigen)
   target_compile_definitions(${target} PRIVATE TROUPE_REAL=${real} TROUPE_KERNEL_ENTRY=${target})
   # g++ 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.
-  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>
+  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno ${optimised}
     $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-uninitialized -Wno-maybe-uninitialized>)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
   add_custom_command(OUTPUT ${object}

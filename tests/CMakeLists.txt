@@ -21,14 +21,14 @@ target_link_libraries(troupe_tsan_exceptions PRIVATE troupe_build_options)
 target_link_options(troupe_tsan_exceptions INTERFACE
   LINKER:--wrap=__cxa_end_catch,--wrap=_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv)
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
-  target_link_libraries(troupe_actors INTERFACE troupe_tsan_exceptions)
+  target_link_libraries(troupe_actors INTERFACE $<BUILD_INTERFACE:troupe_tsan_exceptions>)
 endif()
 
 function(troupe_add_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
   # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT}
     ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
 endfunction()
@@ -37,9 +37,9 @@ troupe_add_tests(troupe-test-engine
   kernels/arithmetic_test.cpp
   engine/autodiff_test.cpp engine/graph_test.cpp engine/image_ops_test.cpp engine/nn_test.cpp
   engine/ops_test.cpp engine/optim_test.cpp engine/plan_test.cpp engine/random_test.cpp
-  engine/tensor_test.cpp
-  io/checkpoint_test.cpp io/events_test.cpp io/idx_test.cpp)
-target_link_libraries(troupe-test-engine PRIVATE PNG::PNG)
+  engine/sharing_test.cpp engine/tensor_test.cpp
+  io/arrays_test.cpp io/checkpoint_test.cpp io/events_test.cpp io/idx_test.cpp)
+target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
 
 troupe_add_tests(troupe-test-actors
@@ -52,18 +52,21 @@ troupe_add_tests(troupe-test-actors
   actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
   actors/supervisor_test.cpp actors/threads_test.cpp actors/training_test.cpp actors/tree_test.cpp
   actors/variables_test.cpp
-  cli/info_test.cpp cli/rl_test.cpp cli/train_input_test.cpp cli/train_test.cpp
+  cli/info_test.cpp cli/model_test.cpp cli/rl_test.cpp cli/train_input_test.cpp cli/train_test.cpp
   rl/agent_test.cpp rl/collector_test.cpp rl/gymnasium_test.cpp rl/pieces_test.cpp
   rl/reference_rl_test.cpp
+  serving/batcher_test.cpp serving/hosting_test.cpp serving/onnx_export_test.cpp
+  serving/onnx_import_test.cpp serving/onnx_nodes_test.cpp serving/service_test.cpp
   support/faults.cpp)
 target_link_libraries(troupe-test-actors PRIVATE troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
 target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
+  TROUPE_SERVICE="$<TARGET_FILE:example-service>"
   TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
 target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
-add_dependencies(troupe-test-actors troupe)
+add_dependencies(troupe-test-actors troupe example-service)
 set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 troupe_add_tests(troupe-test-kit
@@ -76,6 +79,11 @@ target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
 target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
+
+# .ci/package builds these outside. This target only gives clang-tidy their flags.
+add_library(troupe_package_sources OBJECT EXCLUDE_FROM_ALL
+  package/host.cpp package/scorer.cpp package/staged.cpp)
+target_link_libraries(troupe_package_sources PRIVATE troupe::testkit troupe_warnings)
 
 # The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.
 find_program(QEMU_PROGRAM qemu-x86_64)

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include <troupe/onnx.hpp>
+
 namespace troupe::cli {
 
 namespace fs = std::filesystem;
@@ -18,7 +20,7 @@ void require_same(std::string_view what, const std::string& saved, const std::st
       what, saved, given));
 }
 
-Runtime make_runtime(const RunOptions& options) {
+Runtime make_runtime(const LearnOptions& options) {
   if (options.device != "cpu")
     throw UsageError("--device " + options.device + ": this troupe computes only on the CPU");
   return from_input([&] { return Runtime({.threads = options.threads}); });
@@ -58,6 +60,11 @@ fs::path prepare_log_directory(const fs::path& chosen, const char* command) {
   return directory;
 }
 
+void export_model(const fs::path& logdir, const Graph& graph, const Session& session,
+                  const Signature& signature) {
+  write_onnx(logdir / "model.onnx", signature, session.variables().snapshot(graph.variables()));
+}
+
 std::string shell_path(const fs::path& path) {
   std::string text = fs::absolute(path).lexically_normal();
   const auto is_plain = [](unsigned char c) {
@@ -78,6 +85,16 @@ int say_goodbye(Progress& progress, const fs::path& logdir, std::int64_t step, i
                   "tensorboard --logdir {}",
                   shell_path(logdir)));
   return signal != 0 ? after_signal + signal : done;
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return text;
+}
+
+nlohmann::ordered_json json_of(const TensorType& type) {
+  return {{"dtype", to_string(type.dtype)},
+          {"shape", std::vector(type.shape.dims().begin(), type.shape.dims().end())}};
 }
 
 void print_result(const std::string& text) {

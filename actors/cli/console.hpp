@@ -3,7 +3,8 @@
 #include <atomic>
 #include <nlohmann/json_fwd.hpp>
 
-#include <troupe/runtime.hpp>
+#include <troupe/session.hpp>
+#include <troupe/signature.hpp>
 
 #include "options.hpp"
 #include "progress.hpp"
@@ -27,7 +28,7 @@ auto from_input(Prepare prepare) {
 }
 
 /// Refuses a device that it does not have.
-Runtime make_runtime(const RunOptions& options);
+Runtime make_runtime(const LearnOptions& options);
 
 /// From now on, SIGINT and SIGTERM only set the number that this returns.
 const std::atomic<int>& catch_stop_signals();
@@ -35,12 +36,18 @@ const std::atomic<int>& catch_stop_signals();
 /// `chosen`, or a new folder under runs/ for `command`, with a writable folder for checkpoints.
 std::filesystem::path prepare_log_directory(const std::filesystem::path& chosen,
                                             const char* command);
+/// Writes `model.onnx` there, with the weights that `session` has now.
+void export_model(const std::filesystem::path& logdir, const Graph& graph, const Session& session,
+                  const Signature& signature);
 /// The absolute path, as a shell would take it.
 std::string shell_path(const std::filesystem::path& path);
 /// Says how to go on, and returns the exit status.
 int say_goodbye(Progress& progress, const std::filesystem::path& logdir, std::int64_t step,
                 int signal);
 
+/// `text`, with a question mark for each character that a terminal would act on.
+std::string printable(std::string text);
+nlohmann::ordered_json json_of(const TensorType& type);
 void print_result(const std::string& text);
 void print_json(const nlohmann::ordered_json& object);
 

@@ -18,12 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t most_classes = 100'000;
 
-std::string lower_case_name(const fs::path& path) {
-  std::string name = path.filename();
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return name;
-}
-
 /// The file whose name has `content` and one of `splits` in it. Of a file and its gzipped twin,
 /// which is what unpacking a download leaves, it takes the plain one.
 fs::path find_file(const fs::path& directory, const std::vector<std::string>& splits,
@@ -105,6 +99,12 @@ Split load_split(const fs::path& directory, const std::vector<std::string>& name
 }
 
 }  // namespace
+
+std::string lower_case_name(const fs::path& path) {
+  std::string name = path.filename();
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return name;
+}
 
 fs::path fashion_mnist_directory() {
   const char* chosen = std::getenv("FASHION_MNIST_DIR");

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 #include <troupe/tensor.hpp>
 
@@ -19,6 +20,9 @@ struct Dataset {
   Split test;
   std::int64_t classes = 0;
 };
+
+/// The last part of `path`.
+std::string lower_case_name(const std::filesystem::path& path);
 
 /// `FASHION_MNIST_DIR`, or else where Debian's dataset-fashion-mnist puts it.
 std::filesystem::path fashion_mnist_directory();

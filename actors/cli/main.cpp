@@ -5,7 +5,7 @@
 #include <iostream>
 #include <limits>
 
-#include "options.hpp"
+#include "console.hpp"
 
 namespace {
 
@@ -34,20 +34,30 @@ void add_count(CLI::App& command, const char* name, T& value, std::uint64_t leas
   command.add_option(name, value, help)->transform(count(least, most))->type_name("N");
 }
 
+CLI::Option* add_path(CLI::App& command, const char* name, std::filesystem::path& path,
+                      const char* help) {
+  return command
+      .add_option_function<std::string>(
+          name, [&](const std::string& text) { path = text; }, help)
+      ->type_name("PATH");
+}
+
+void add_json(CLI::App& command, bool& json) {
+  command.add_flag("--json", json, "Print the result as one JSON object");
+}
+
 void add_common(CLI::App& command, InfoOptions& options) {
   add_count(command, "--threads", options.threads, 1, 4096,
             "Compute threads (default: as many as were granted)");
-  command.add_flag("--json", options.json, "Print the result as one JSON object");
+  add_json(command, options.json);
 }
 
-void add_run(CLI::App& command, RunOptions& options) {
+void add_learning(CLI::App& command, LearnOptions& options) {
   command.add_option("--device", options.device, "Where to compute (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  command
-      .add_option_function<std::string>(
-          "--logdir", [&](const std::string& path) { options.logdir = path; },
-          "For logs and checkpoints. A run resumes from one that has some (default: new, under "
-          "runs/)")
+  add_path(command, "--logdir", options.logdir,
+           "For logs and checkpoints. A run resumes from one that has some (default: new, under "
+           "runs/)")
       ->type_name("DIR");
   add_common(command, options);
 }
@@ -71,7 +81,7 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
             "Steps between checkpoints, besides one after each epoch");
   add_count(command, "--seed", options.seed, 0, std::numeric_limits<std::uint64_t>::max(),
             "For the first weights and the order of rows (default: 0)");
-  add_run(command, options);
+  add_learning(command, options);
   return command;
 }
 
@@ -106,8 +116,31 @@ CLI::App& add_rl(CLI::App& app, RlOptions& options) {
           ->type_name("CHECKPOINT");
   add_count(command, "--episodes", options.episodes, 1, many, "For --eval (default: 100)");
   command.get_option("--episodes")->needs(eval);
-  add_run(command, options);
+  add_learning(command, options);
   command.footer("Other defaults depend on the task and the algorithm: see docs/commands.md.");
+  return command;
+}
+
+CLI::App& add_run(CLI::App& app, RunOptions& options) {
+  CLI::App& command = *app.add_subcommand("run", "Run an ONNX model on arrays");
+  add_path(command, "model", options.model, "An ONNX file")->required();
+  command
+      .add_option("--input", options.inputs,
+                  "An array for an input, or a .npz file with arrays for several")
+      ->type_name("NAME=FILE.npy");
+  add_path(command, "--output-dir", options.output_directory, "Gets NAME.npy for each output")
+      ->type_name("DIR")
+      ->required();
+  add_count(command, "--repeat", options.repeat, 1, 10'000'000, "Runs to time (default: 1)");
+  add_common(command, options);
+  return command;
+}
+
+CLI::App& add_inspect(CLI::App& app, InspectOptions& options) {
+  CLI::App& command = *app.add_subcommand(
+      "inspect", "Describe a checkpoint, model, array, data set or log directory");
+  add_path(command, "path", options.path, "A file or a folder")->required();
+  add_json(command, options.json);
   return command;
 }
 
@@ -118,11 +151,15 @@ int run(int argc, char** argv) {
   InfoOptions info_options;
   TrainOptions train_options;
   RlOptions rl_options;
+  RunOptions run_options;
+  InspectOptions inspect_options;
   CLI::App& info_command =
       *app.add_subcommand("info", "Show the threads and kernels that troupe would use");
   add_common(info_command, info_options);
   const CLI::App& train_command = add_train(app, train_options);
   const CLI::App& rl_command = add_rl(app, rl_options);
+  const CLI::App& run_command = add_run(app, run_options);
+  const CLI::App& inspect_command = add_inspect(app, inspect_options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -131,6 +168,8 @@ int run(int argc, char** argv) {
   if (info_command.parsed()) return info(info_options);
   if (train_command.parsed()) return train(train_options);
   if (rl_command.parsed()) return reinforce(rl_options);
+  if (run_command.parsed()) return run_model(run_options);
+  if (inspect_command.parsed()) return inspect(inspect_options);
   std::cerr << app.help();
   return bad_usage;
 }
@@ -141,7 +180,7 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "troupe: " << error.what() << '\n';
+    std::cerr << "troupe: " << printable(error.what()) << '\n';
     return dynamic_cast<const UsageError*>(&error) != nullptr ? bad_usage : run_failed;
   }
 }

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace troupe::cli {
 
@@ -27,13 +28,13 @@ struct InfoOptions {
 void require_same(std::string_view what, const std::string& saved, const std::string& given);
 
 /// Of every command that trains.
-struct RunOptions : InfoOptions {
+struct LearnOptions : InfoOptions {
   std::string device = "cpu";
   std::filesystem::path logdir;
 };
 
 /// What is left unset comes from the checkpoint when a run resumes.
-struct TrainOptions : RunOptions {
+struct TrainOptions : LearnOptions {
   std::optional<std::filesystem::path> data;
   std::optional<std::string> model;
   std::optional<std::int64_t> batch;
@@ -59,7 +60,7 @@ std::span<const SettingFlag> rl_setting_flags();
 using Settings = std::map<std::string, std::string, std::less<>>;
 inline constexpr std::string_view gym_prefix = "gym:";
 
-struct RlOptions : RunOptions {
+struct RlOptions : LearnOptions {
   Settings settings;  ///< Those that were given.
   std::optional<std::int64_t> steps;
   std::optional<double> target_return;
@@ -70,9 +71,23 @@ struct RlOptions : RunOptions {
   std::string python;
 };
 
+struct RunOptions : InfoOptions {
+  std::filesystem::path model;
+  std::vector<std::string> inputs;
+  std::filesystem::path output_directory;
+  std::int64_t repeat = 1;
+};
+
+struct InspectOptions {
+  std::filesystem::path path;
+  bool json = false;
+};
+
 // Each returns the exit status.
 int info(const InfoOptions& options);
 int train(const TrainOptions& options);
 int reinforce(const RlOptions& options);
+int run_model(const RunOptions& options);
+int inspect(const InspectOptions& options);
 
 }  // namespace troupe::cli

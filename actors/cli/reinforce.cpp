@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include <troupe/checkpoint_directory.hpp>
+#include <troupe/ops.hpp>
 #include <troupe/rl/collector.hpp>
 #include <troupe/rl/tasks.hpp>
 
@@ -99,6 +100,17 @@ int evaluate(const Runtime& runtime, const RlOptions& options) {
   return done;
 }
 
+/// The most likely action, as the environment takes it, and the value.
+Signature signature_of(const Graph& graph, const rl::Model& model, const rl::ActionSpace& actions) {
+  Value action = model.policy.mode();
+  if (const auto* box = std::get_if<rl::Box>(&actions)) {
+    const Shape shape{std::ssize(box->low)};
+    action = minimum(maximum(action, graph.constant(tensor(box->low, shape))),
+                     graph.constant(tensor(box->high, shape)));
+  }
+  return {{{"observations", model.observations}}, {{"action", action}, {"value", model.value}}};
+}
+
 /// Runs to the end or, once `signal` is not 0, to the end of the update. Whatever goes wrong before
 /// the first rollout is a `UsageError`.
 rl::AgentStatus run_agent(const Runtime& runtime, const RlSettings& settings,
@@ -133,13 +145,15 @@ rl::AgentStatus run_agent(const Runtime& runtime, const RlSettings& settings,
 
   try {
     const Graph graph({.seed = options.seed});
-    const rl::Agent agent(runtime, graph, rl::mlp(graph, spec, settings.network()), spec,
-                          std::move(options));
+    const rl::Model model = rl::mlp(graph, spec, settings.network());
+    const rl::Agent agent(runtime, graph, model, spec, options);
     std::future<rl::AgentStatus> result = agent.async_run(boost::asio::use_future);
     while (result.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
       if (signal != 0) agent.request_stop();
     }
-    return result.get();
+    rl::AgentStatus status = result.get();
+    export_model(options.logdir, graph, agent.session(), signature_of(graph, model, spec.actions));
+    return status;
   } catch (const Error& error) {
     if (has_started || error.code() == Errc::out_of_memory) throw;
     throw UsageError(error.message());

@@ -5,6 +5,7 @@
 #include <troupe/ops.hpp>
 
 #include "classifier.hpp"
+#include "console.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -81,8 +82,9 @@ TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& opti
                                .batch(job.batch)
                                .prefetch(4);
   try {
+    const Classifier classifier(graph, job.model, data);
     training.emplace(
-        runtime, graph, objective_of(graph, Classifier(graph, job.model, data)), batches,
+        runtime, graph, objective_of(graph, classifier), batches,
         TrainingOptions{
             .epochs = options.epochs,
             .workers = job.workers,
@@ -94,7 +96,10 @@ TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& opti
             .on_start = on_start,
             .after_step = after_step,
             .after_epoch = after_epoch});
-    return training->run();
+    TrainingStatus status = training->run();
+    export_model(options.logdir, graph, training->session(),
+                 {{{"features", classifier.features}}, {{"logits", classifier.logits}}});
+    return status;
   } catch (const Error& error) {
     if (has_started || error.code() == Errc::out_of_memory) throw;
     throw UsageError(error.message());

@@ -65,7 +65,7 @@ void reap(pid_t id, RealClock::time_point deadline) {
 
 ChildProcess::ChildProcess(const std::shared_ptr<Scheduler>& scheduler,
                            std::vector<std::string> command)
-    : scheduler_(scheduler), socket_(scheduler->socket_context()) {
+    : scheduler_(scheduler), socket_(scheduler->socket_executor()) {
   std::array<int, 2> ends{};
   int error = ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
   if (error == 0) {

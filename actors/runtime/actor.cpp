@@ -1,6 +1,6 @@
 #include "actors/runtime/actor.hpp"
 
-#include <boost/asio/io_context.hpp>
+#include <boost/asio/any_io_executor.hpp>
 
 #include "engine/tensor/fail.hpp"
 
@@ -49,6 +49,8 @@ void Actor::wait(Waiter& waiter) {
   scheduler().wait(waiter);
 }
 
-boost::asio::execution_context& Actor::socket_context() { return scheduler().socket_context(); }
+boost::asio::execution_context& Actor::socket_context() {
+  return boost::asio::query(scheduler().socket_executor(), boost::asio::execution::context);
+}
 
 }  // namespace troupe::detail

@@ -14,7 +14,7 @@ namespace troupe::detail {
 class ScopeGraph;
 
 struct RuntimeParts {
-  std::shared_ptr<PoolOwner> pool;  ///< Null on another host.
+  std::shared_ptr<void> threads;  ///< Letting go of it retires the scheduler. Null on a stage.
   std::string threads_source;
   std::shared_ptr<Host> host;
   std::shared_ptr<SupervisorActor> root;

@@ -1,6 +1,8 @@
 #include "actors/runtime/pool.hpp"
 
 #include <algorithm>
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/io_context.hpp>
 
 namespace troupe::detail {
 namespace {
@@ -69,6 +71,10 @@ void Pool::retire() {
   for (std::thread& thread : threads_) finish_thread(thread);
   file_thread_.retire();
   socket_thread_.retire();
+}
+
+boost::asio::any_io_executor Pool::socket_executor() {
+  return socket_thread_.context().get_executor();
 }
 
 int Pool::current_thread() const noexcept {

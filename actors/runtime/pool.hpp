@@ -31,7 +31,7 @@ class Pool final : public Scheduler, public Clock {
   bool owns_current_thread() const noexcept override;
   void wait(Waiter& waiter) override;
   void run_blocking(ActionPtr action) override { file_thread_.run(std::move(action)); }
-  boost::asio::io_context& socket_context() override { return socket_thread_.context(); }
+  boost::asio::any_io_executor socket_executor() override;
 
   Time now() const noexcept override { return std::chrono::steady_clock::now(); }
   std::chrono::system_clock::time_point wall_time() const noexcept override {

@@ -1,9 +1,8 @@
 #include <troupe/runtime.hpp>
 
-#include <boost/asio/io_context.hpp>
-
 #include "actors/imperative/scope_graph.hpp"
 #include "actors/runtime/alarms.hpp"
+#include "actors/runtime/guest_scheduler.hpp"
 #include "actors/runtime/parts.hpp"
 #include "actors/runtime/pool.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
@@ -66,13 +65,22 @@ ThreadPool::ThreadPool(int threads)
 Runtime::Runtime(std::unique_ptr<RuntimeParts> parts) : parts_(std::move(parts)) {}
 
 Runtime::Runtime(RuntimeOptions options) {
-  if (options.pool && options.threads != 0) {
-    fail(Errc::invalid_argument, "give a runtime either a pool or a number of threads, not both");
+  if (options.pool && (options.threads != 0 || options.executor)) {
+    fail(Errc::invalid_argument, "give a runtime either a pool or {}, not both",
+         options.executor ? "an executor" : "a number of threads");
+  }
+  if (options.executor) {
+    const auto guest =
+        GuestScheduler::start(options.executor, options.threads, options.file_thread);
+    std::shared_ptr<void> owner = lease(guest, [](GuestScheduler& ended) { ended.retire(); });
+    parts_ = assemble(guest, guest, options);
+    parts_->threads = std::move(owner);
+    return;
   }
   const std::shared_ptr<PoolOwner> owner =
       (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
   parts_ = assemble(owner->pool, owner->pool, options);
-  parts_->pool = owner;
+  parts_->threads = owner;
   parts_->threads_source = owner->budget.source;
 }
 
@@ -80,11 +88,22 @@ Runtime::~Runtime() {
   SupervisorActor& root = *parts_->root;
   if (root.scheduler().owns_current_thread()) {
     // The reply keeps the threads until the tree has stopped.
-    root.stop(make_reply<void>([pool = std::move(parts_->pool)](auto&&...) {}));
+    root.scheduler().note_unattended_stop();
+    root.stop(make_reply<void>([threads = std::move(parts_->threads)](auto&&...) {}));
   } else {
     root.stop_and_wait();
   }
   parts_->host->system.release_thread();
+}
+
+std::shared_ptr<Endpoint> Runtime::root() const { return parts_->root; }
+
+void Runtime::start_stop(Endpoint& root, Reply<void>& reply) {
+  static_cast<SupervisorActor&>(root).stop(std::move(reply));
+}
+
+void Runtime::stop() const {
+  block<void>(*root(), "stop", [&](auto& reply) { start_stop(*root(), reply); });
 }
 
 Parent::Parent(const Runtime& runtime) : actor_(RuntimeAccess::parts(runtime).root) {}
@@ -97,7 +116,7 @@ std::string_view Runtime::isa() const noexcept { return kernels::to_string(parts
 const std::shared_ptr<Endpoint>& Runtime::alarms() const noexcept { return parts_->alarms; }
 
 boost::asio::any_io_executor Runtime::io_executor() const {
-  return parts_->host->scheduler->socket_context().get_executor();
+  return parts_->host->scheduler->socket_executor();
 }
 
 std::chrono::steady_clock::time_point Runtime::now() const noexcept {

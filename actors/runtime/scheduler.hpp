@@ -10,7 +10,7 @@
 #include "io/files/file_system.hpp"
 
 namespace boost::asio {
-class io_context;
+class any_io_executor;
 }
 
 // The two seams between actors and the machine. Nothing above them starts a thread, blocks or
@@ -80,7 +80,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// Runs `action`, which may block on files and must not throw, after those given before it.
   virtual void run_blocking(ActionPtr action) = 0;
   virtual FileSystem& files() { return real_files(); }
-  virtual boost::asio::io_context& socket_context() = 0;
+  virtual boost::asio::any_io_executor socket_executor() = 0;
+  /// The runtime is stopping, and nobody waits for that.
+  virtual void note_unattended_stop() {}
 
   /// Whether each message, op and piece must be a job of its own, so that the host can put any
   /// other job between two of them.

@@ -11,6 +11,10 @@
 
 #include "actors/runtime/scheduler.hpp"
 
+namespace boost::asio {
+class io_context;
+}
+
 // Every thread that troupe has is started here.
 namespace troupe::detail {
 

@@ -45,6 +45,8 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
       }
     }
     lock.unlock();
+    entry.reset();
+    folds_.drop_unused();
   }
   if (!lease.frame) lease.frame = std::make_unique<Frame>(lease.entry->plan, owner_, gate_);
   return lease;
@@ -61,9 +63,11 @@ void PlanCache::drop_idle_frames() {
 }
 
 void PlanCache::clear() {
-  std::vector<std::shared_ptr<Entry>> dropped;
-  const std::lock_guard lock(mutex_);
-  dropped.swap(entries_);
+  std::unique_lock lock(mutex_);
+  std::vector<std::shared_ptr<Entry>> dropped = std::exchange(entries_, {});
+  lock.unlock();
+  dropped.clear();
+  folds_.drop_unused();
 }
 
 }  // namespace troupe::detail

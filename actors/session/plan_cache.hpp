@@ -29,7 +29,9 @@ class PlanCache {
   };
 
   PlanCache(std::size_t capacity, const PlanOptions& options, const Actor& owner, OpGate* gate)
-      : capacity_(capacity), options_(options), owner_(owner), gate_(gate) {}
+      : capacity_(capacity), options_(options), owner_(owner), gate_(gate) {
+    options_.folds = &folds_;
+  }
 
   /// Compiles the plan if need be, with no lock held.
   Lease acquire(const PlanRequest& request);
@@ -42,6 +44,7 @@ class PlanCache {
   Lease find(const PlanRequest& request);
 
   std::size_t capacity_;
+  FoldCache folds_;
   PlanOptions options_;
   const Actor& owner_;
   OpGate* gate_;

@@ -6,19 +6,12 @@
 namespace troupe::detail {
 
 void Run::load(const Feeds& feeds, std::span<const Value> fetches) {
-  const auto own_node = [&](const Value& value) {
-    const Node& node = node_of(value);
-    if (node.graph != &session_.graph()) {
-      fail(Errc::invalid_argument, "\"{}\" is not of this session's graph", node.name());
-    }
-    return &node;
-  };
   for (const auto& [value, tensor] : feeds) {
-    feeds_.push_back(own_node(value));
+    feeds_.push_back(&node_of(value));
     if (!tensor) fail(Errc::invalid_argument, "\"{}\" was fed a null tensor", value.name());
     feed_values_.push_back(tensor);
   }
-  for (const Value& fetch : fetches) fetches_.push_back(own_node(fetch));
+  for (const Value& fetch : fetches) fetches_.push_back(&node_of(fetch));
 }
 
 void Run::unload() noexcept {

@@ -28,7 +28,7 @@ class Run final : public Job, private Completion<void> {
  public:
   explicit Run(SessionActor& session) : session_(session) {}
 
-  /// Throws for a null value, or one of another graph.
+  /// Throws for a null value or tensor.
   void load(const Feeds& feeds, std::span<const Value> fetches);
   void unload() noexcept;
   void run() noexcept override;

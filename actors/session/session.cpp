@@ -17,12 +17,16 @@ Session::Session(const Parent& parent, const Graph& graph, const SessionOptions&
 }
 
 void Session::start_run(const Feeds& feeds, const Value& fetch, Reply<Tensor>& reply) const {
-  static_cast<SessionActor&>(*actor_).start(feeds, std::span(&fetch, 1), {.one = std::move(reply)});
+  auto& session = static_cast<SessionActor&>(*actor_);
+  session.require_own(feeds, {&fetch, 1});
+  session.start(feeds, {&fetch, 1}, {.one = std::move(reply)});
 }
 
 void Session::start_run(const Feeds& feeds, const std::vector<Value>& fetches,
                         Reply<std::vector<Tensor>>& reply) const {
-  static_cast<SessionActor&>(*actor_).start(feeds, fetches, {.all = std::move(reply)});
+  auto& session = static_cast<SessionActor&>(*actor_);
+  session.require_own(feeds, fetches);
+  session.start(feeds, fetches, {.all = std::move(reply)});
 }
 
 Tensor Session::run(const Feeds& feeds, const Value& fetch) const {

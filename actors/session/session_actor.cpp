@@ -66,6 +66,15 @@ void SessionActor::require_room(std::int64_t bytes) const {
   }
 }
 
+void SessionActor::require_own(const Feeds& feeds, std::span<const Value> fetches) const {
+  const auto check = [&](const Value& value) {
+    if (node_of(value).graph != graph_.get())
+      fail(Errc::invalid_argument, "\"{}\" is not of this session's graph", value.name());
+  };
+  for (const Feed& feed : feeds) check(feed.value);
+  for (const Value& fetch : fetches) check(fetch);
+}
+
 void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
                          RunReply reply) noexcept {
   try {

@@ -23,12 +23,14 @@ class SessionActor final : public Service {
   /// Lets `MemoryScope::trim` free the memory that is kept for later runs.
   void offer_cache();
 
+  /// Throws for a value of another graph than the session's.
+  void require_own(const Feeds& feeds, std::span<const Value> fetches) const;
+  /// The values may be of any one graph, which must last until the answer.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
 
   // For runs.
-  const GraphData& graph() const { return *graph_; }
   StoreActor& store() const { return *store_; }
   PlanCache& plans() { return plans_; }
   /// Gives the run's credit to the next in line.

@@ -16,9 +16,10 @@ StageHost::StageHost(const testkit::StageOptions& options, Schedule schedule)
           thread_budget(options.runtime.threads == 0 ? 1 : options.runtime.threads, {}).threads),
       max_steps_(options.max_steps),
       uses_real_files_(options.real_files) {
-  if (options.runtime.pool || options.step_time.count() < 0 || options.max_steps < 1) {
+  if (options.runtime.pool || options.runtime.executor || options.step_time.count() < 0 ||
+      options.max_steps < 1) {
     fail(Errc::invalid_argument,
-         "a stage takes no pool, no negative step_time, and a max_steps of at least 1");
+         "a stage takes no pool or executor, no negative step_time, and a max_steps of at least 1");
   }
 }
 
@@ -30,10 +31,10 @@ FaultyFiles& StageHost::simulated_files() {
   return files_;
 }
 
-boost::asio::io_context& StageHost::socket_context() {
+boost::asio::any_io_executor StageHost::socket_executor() {
   const auto lock = cast_->lock();
   if (!sockets_) sockets_ = std::make_unique<boost::asio::io_context>(1);
-  return *sockets_;
+  return sockets_->get_executor();
 }
 
 std::chrono::system_clock::time_point StageHost::wall_time() const noexcept {

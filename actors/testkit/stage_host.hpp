@@ -54,7 +54,7 @@ class StageHost final : public Scheduler, public Clock {
   void wait(Waiter& waiter) override;
   void run_blocking(ActionPtr action) override { stepper_.add_disk_job(std::move(action)); }
   FileSystem& files() override { return uses_real_files_ ? real_files() : files_; }
-  boost::asio::io_context& socket_context() override;
+  boost::asio::any_io_executor socket_executor() override;
   bool is_stepped() const noexcept override { return true; }
   std::unique_ptr<Watcher> watch(Endpoint& actor, const char* kind) override {
     return std::make_unique<Cast::Part>(cast_, actor, kind);

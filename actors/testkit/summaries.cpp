@@ -6,25 +6,6 @@
 namespace troupe::testkit {
 namespace {
 
-Summaries by_tag(detail::LoggedRun run) {
-  using Kind = detail::LoggedValue::Kind;
-  Summaries summaries{.damage = std::move(run.damage)};
-  for (auto& [kind, tag, step, numbers, bytes] : run.values) {
-    switch (kind) {
-      case Kind::scalar:
-        summaries.scalars[tag].emplace_back(step, static_cast<float>(numbers[0]));
-        break;
-      case Kind::histogram:
-        summaries.histograms[tag].emplace_back(
-            step, Histogram{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]});
-        break;
-      case Kind::text: summaries.texts[tag].emplace_back(step, std::move(bytes)); break;
-      case Kind::image: summaries.images[tag].emplace_back(step, std::move(bytes));
-    }
-  }
-  return summaries;
-}
-
 class HasScalars final : public testing::MatcherInterface<const Summaries&> {
  public:
   HasScalars(std::string tag, testing::Matcher<const Series<float>&> series)
@@ -51,12 +32,12 @@ class HasScalars final : public testing::MatcherInterface<const Summaries&> {
 }  // namespace
 
 Summaries read_summaries(const Disk& disk, const std::filesystem::path& directory) {
-  return by_tag(
-      detail::read_logged_run(detail::StageAccess::host(disk).simulated_files().disk(), directory));
+  return detail::read_logged_run(detail::StageAccess::host(disk).simulated_files().disk(),
+                                 directory);
 }
 
 Summaries read_summaries(const std::filesystem::path& directory) {
-  return by_tag(detail::read_logged_run(detail::real_files(), directory));
+  return read_logged_run(directory);
 }
 
 testing::Matcher<const Summaries&> has_scalars(
@@ -64,9 +45,9 @@ testing::Matcher<const Summaries&> has_scalars(
   return testing::MakeMatcher(new HasScalars(tag, series));
 }
 
-void PrintTo(const Summaries& summaries, std::ostream* out) {
+}  // namespace troupe::testkit
+
+void troupe::PrintTo(const LoggedRun& summaries, std::ostream* out) {
   *out << "scalars " << testing::PrintToString(summaries.scalars);
   for (const std::string& place : summaries.damage) *out << ", damage in " << place;
 }
-
-}  // namespace troupe::testkit

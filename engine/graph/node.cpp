@@ -8,11 +8,15 @@
 namespace troupe::detail {
 namespace {
 
-/// Whether a line is the engine's own, inside an op that is built from other ops.
+/// Whether a line is troupe's own, inside an op that is built from other ops or read from a model.
 bool is_internal(const std::source_location& where) {
   static constexpr std::string_view here = __FILE__;
-  static constexpr std::string_view engine = here.substr(0, here.rfind("graph/node.cpp"));
-  return where.line() == 0 || std::string_view(where.file_name()).starts_with(engine);
+  static constexpr std::string_view top = here.substr(0, here.rfind("engine/graph/node.cpp"));
+  std::string_view file = where.file_name();
+  if (where.line() == 0) return true;
+  if (!file.starts_with(top)) return false;
+  file.remove_prefix(top.size());
+  return file.starts_with("engine/") || file.starts_with("io/onnx/");
 }
 
 /// FNV-1a, which unlike std::hash is the same everywhere.
@@ -171,12 +175,11 @@ Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
 }
 
 std::vector<const Node*> ancestry(std::span<const Node* const> roots,
-                                  std::span<const Node* const> cuts) {
-  const std::unordered_set<const Node*> cut(cuts.begin(), cuts.end());
+                                  const std::function<bool(const Node*)>& is_cut) {
   std::unordered_set<const Node*> seen(roots.begin(), roots.end());
   std::vector<const Node*> found(seen.begin(), seen.end());
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (cut.contains(found[i])) continue;
+    if (is_cut && is_cut(found[i])) continue;
     for (const Node* input : found[i]->inputs) {
       if (seen.insert(input).second) found.push_back(input);
     }

@@ -121,8 +121,9 @@ void require_result(const TensorType& type, const Tensor& answer);
 /// A node for `op` on `operands`, checked and typed, but not yet in their graph.
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);
 
-/// `roots` and all that they depend on, in order of id. Inputs of `cuts` are not followed.
+/// `roots` and all that they depend on, in order of id. The inputs of a node that `is_cut` are not
+/// followed.
 std::vector<const Node*> ancestry(std::span<const Node* const> roots,
-                                  std::span<const Node* const> cuts = {});
+                                  const std::function<bool(const Node*)>& is_cut = {});
 
 }  // namespace troupe::detail

@@ -77,6 +77,7 @@ class BinaryOp final : public Builtin {
         // A zero exponent or base has a zero gradient, where the formulas give 0 * infinity.
         return first ? dy * other * pow(self, where(equal(other, 0), 1, other - 1))
                      : dy * backward.out * log(where(equal(other, 0), 1, other));
+      case Binary::fmod: return first ? dy : dy * ((backward.out - other) / self);
       case Binary::relu_gate: return first ? relu_gate(dy, other) : Value();
       case Binary::tanh_gate: return first ? tanh_gate(dy, other) : dy * other * (-2 * self);
     }
@@ -143,6 +144,8 @@ Value relu_gate(const Arg& x, const Arg& gate) {
 Value tanh_gate(const Arg& x, const Arg& gate) {
   return binary("tanh_gate", Binary::tanh_gate, x, gate);
 }
+
+Value float_remainder(const Arg& a, const Arg& b) { return binary("fmod", Binary::fmod, a, b); }
 
 bool is_binary(const Op& op, Binary kind) {
   const auto* binary_op = dynamic_cast<const BinaryOp*>(&op);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -34,6 +35,26 @@ struct KernelContext {
   Fusion fusion;
 };
 
+/// An op's settings. Each op's constructor shows their order, on which the ONNX writer relies.
+using Attributes = std::vector<Index>;
+
+/// Numbers and lists of numbers, end to end. Floating point is kept as its bits.
+template <class... Parts>
+Attributes listed(const Parts&... parts) {
+  Attributes numbers;
+  const auto add = [&]<class Part>(const Part& part) {
+    if constexpr (std::ranges::range<Part>) {
+      numbers.insert(numbers.end(), part.begin(), part.end());
+    } else if constexpr (std::floating_point<Part>) {
+      numbers.push_back(std::bit_cast<Index>(part));
+    } else {
+      numbers.push_back(static_cast<Index>(part));
+    }
+  };
+  (add(parts), ...);
+  return numbers;
+}
+
 /// An op that the planner understands: it is pure, so it may be merged, folded or skipped.
 class Builtin : public Op {
  public:
@@ -49,12 +70,12 @@ class Builtin : public Op {
 
   /// Ops with equal `name`, `attributes` and operands give equal results. Operands after the
   /// first `data_operands` lend only their shapes: they need not be computed, and get no gradient.
-  explicit Builtin(std::string_view name, std::string attributes = {},
+  explicit Builtin(std::string_view name, Attributes attributes = {},
                    std::size_t data_operands = all_operands)
       : name_(name), attributes_(std::move(attributes)), data_operands_(data_operands) {}
 
   std::string_view name() const final { return name_; }
-  const std::string& attributes() const { return attributes_; }
+  const Attributes& attributes() const { return attributes_; }
   std::size_t data_operands() const { return data_operands_; }
 
   /// Whether, for these known shapes, the result has just the bytes of the first operand.
@@ -63,7 +84,7 @@ class Builtin : public Op {
 
  private:
   std::string_view name_;
-  std::string attributes_;
+  Attributes attributes_;
   std::size_t data_operands_;
 };
 
@@ -73,14 +94,6 @@ std::size_t data_operands(const Op& op, std::size_t operands);
 template <class O, class... Parameters>
 Value make(const std::vector<Arg>& operands, Parameters&&... parameters) {
   return apply_op(std::make_shared<const O>(std::forward<Parameters>(parameters)...), operands);
-}
-
-/// A list of numbers as text, for `Builtin::attributes`.
-template <class Numbers>
-std::string listed(const Numbers& numbers) {
-  std::string text;
-  for (const auto number : numbers) text += fmt::format("{},", number);
-  return text;
 }
 
 inline const kernels::Arithmetic& arithmetic(const KernelSetup& setup) {

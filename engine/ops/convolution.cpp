@@ -10,9 +10,8 @@ using kernels::ceil_div;
 using kernels::Convolution;
 using kernels::ConvolutionShape;
 
-std::string options_text(const ConvOptions& o) {
-  return fmt::format("{};{};{};{}", listed(o.stride), listed(o.padding), listed(o.dilation),
-                     o.groups);
+Attributes attributes_of(const ConvOptions& options) {
+  return listed(options.stride, options.padding, options.dilation, options.groups);
 }
 
 ConvolutionShape convolution_shape(const Shape& x, const Shape& filter,
@@ -30,7 +29,10 @@ ConvolutionShape convolution_shape(const Shape& x, const Shape& filter,
 double cost_of(const KernelSetup& setup, const ConvolutionShape& shape, Index images) {
   const Index pixels = images * shape.height.output * shape.width.output;
   const Index patch = shape.height.size * shape.width.size * shape.channels / shape.groups;
-  const Index columns = shape.groups * kernels::round_up(shape.filters / shape.groups, 16);
+  const bool is_depthwise = shape.groups == shape.filters && shape.groups == shape.channels;
+  const Index columns = is_depthwise
+                            ? 4 * kernels::round_up(shape.filters, 16)
+                            : shape.groups * kernels::round_up(shape.filters / shape.groups, 16);
   return product_cost(setup,
                       static_cast<double>(pixels) * static_cast<double>((patch + 4) * columns));
 }
@@ -70,7 +72,7 @@ Kernel convolve_kernel(const KernelSetup& setup, const ConvolutionShape& shape) 
 class InputGradient final : public Builtin {
  public:
   explicit InputGradient(const ConvOptions& options)
-      : Builtin("conv2d_input_gradient", options_text(options), 2), options_(options) {}
+      : Builtin("conv2d_input_gradient", attributes_of(options), 2), options_(options) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
   Epilogue epilogue() const override { return Epilogue::product; }
@@ -98,7 +100,7 @@ class InputGradient final : public Builtin {
 class FilterGradients final : public Builtin {
  public:
   explicit FilterGradients(const ConvOptions& options)
-      : Builtin("conv2d_filter_gradients", options_text(options), 2), options_(options) {}
+      : Builtin("conv2d_filter_gradients", attributes_of(options), 2), options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     const Index images = in[0].shape[0];
@@ -143,7 +145,7 @@ class FilterGradients final : public Builtin {
 class Conv2d final : public Builtin {
  public:
   explicit Conv2d(const ConvOptions& options)
-      : Builtin("conv2d", options_text(options)), options_(options) {}
+      : Builtin("conv2d", attributes_of(options)), options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& x = in[0].shape;

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <numeric>
 
 #include "engine/graph/node.hpp"
@@ -14,7 +15,8 @@ struct Picking {
   bool per_element = false;
   bool allow_negative = true;
 
-  std::string text() const { return fmt::format("{},{},{}", axis, per_element, allow_negative); }
+  std::string_view name() const { return per_element ? "gather_elements" : "gather"; }
+  Attributes attributes() const { return listed(axis, per_element, allow_negative); }
 
   kernels::Lookup lookup(const TensorType& source, const Shape& indices) const {
     return {source.dtype, around(source.shape, axis, axis + 1),
@@ -29,7 +31,7 @@ const Index* indices_of(const KernelCall& call) {
 class Gather final : public Builtin {
  public:
   Gather(std::string_view name, Picking picking)
-      : Builtin(name, picking.text()), picking_(picking) {}
+      : Builtin(name, picking.attributes()), picking_(picking) {}
 
   TensorType infer(const Operands& in) const override {
     const int axis = picking_.axis;
@@ -65,7 +67,7 @@ class Gather final : public Builtin {
 class ScatterAdd final : public Builtin {
  public:
   explicit ScatterAdd(Picking picking)
-      : Builtin("scatter_add", picking.text(), 2), picking_(picking) {}
+      : Builtin("scatter_add", picking.attributes(), 2), picking_(picking) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
 
@@ -79,7 +81,7 @@ class ScatterAdd final : public Builtin {
   }
 
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
-    return make<Gather>({backward.gradient, backward.in[1]}, "gather", picking_);
+    return make<Gather>({backward.gradient, backward.in[1]}, picking_.name(), picking_);
   }
 
  private:
@@ -89,6 +91,46 @@ class ScatterAdd final : public Builtin {
 Value Gather::gradient(const Backward& backward, std::size_t /*operand*/) const {
   return make<ScatterAdd>({backward.gradient, backward.in[1], backward.in[0]}, picking_);
 }
+
+/// Of (the source, indices, what goes where a gather with those would read).
+class Scatter final : public Builtin {
+ public:
+  Scatter(Picking picking, std::optional<kernels::Binary> merge)
+      : Builtin("scatter", listed(picking.attributes(), merge ? static_cast<int>(*merge) : -1)),
+        picking_(picking),
+        merge_(merge) {}
+
+  TensorType infer(const Operands& in) const override {
+    const TensorType picked = Gather("gather", picking_).infer(in);
+    if (picked.dtype != in[2].dtype || !picked.shape.is_compatible(in[2].shape))
+      fail(Errc::shape_mismatch, "its indices pick {}, but it was given {}", picked, in[2]);
+    if (merge_ && any_arithmetic(in[0].dtype).binary(*merge_) == nullptr) refuse_dtype(in[0]);
+    return in[0];
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto compute = [lookup = picking_.lookup(setup.out, setup.in[1].shape),
+                          merge = merge_ ? arithmetic(setup).binary(*merge_) : nullptr,
+                          bytes = setup.out.bytes()](const KernelCall& call) {
+      std::memcpy(call.output_data(), call.input_data(0), bytes);
+      kernels::scatter(lookup, call.input_data(2), indices_of(call), call.output_data(), merge);
+    };
+    return {.compute = compute,
+            .cost = memory_cost((2 * setup.out.bytes()) + (8 * setup.in[2].bytes()))};
+  }
+
+  Value gradient(const Backward& backward, std::size_t operand) const override {
+    if (merge_ && merge_ != kernels::Binary::add) return Op::gradient(backward, operand);
+    const Value& dy = backward.gradient;
+    if (operand == 2) return make<Gather>({dy, backward.in[1]}, picking_.name(), picking_);
+    if (merge_) return dy;
+    return make<Scatter>({dy, backward.in[1], full_like(backward.in[2], 0)}, picking_, merge_);
+  }
+
+ private:
+  Picking picking_;
+  std::optional<kernels::Binary> merge_;
+};
 
 Value as_indices(std::string_view name, const Arg& indices) {
   if (is_floating(indices.dtype()) || indices.dtype() == boolean) {
@@ -104,6 +146,12 @@ Value pick(std::string_view name, const Arg& x, const Arg& indices, Picking pick
 }
 
 }  // namespace
+
+Value scatter(const Arg& x, const Arg& indices, const Arg& updates, const ScatterOptions& options) {
+  return make<Scatter>({x, as_indices("scatter", indices), updates},
+                       Picking{axis_of("scatter", x, options.axis), options.per_element},
+                       options.merge);
+}
 
 Value pick_classes(const Arg& x, const Arg& classes) {
   const Picking picking{.axis = -1, .per_element = true, .allow_negative = false};

@@ -20,6 +20,10 @@ std::vector<Arg> as_values(const Operand& a, const Operand& b);
 Value relu_gate(const Arg& x, const Arg& gate);
 /// `x * (1 - gate^2)`.
 Value tanh_gate(const Arg& x, const Arg& gate);
+/// For the functions that have no public form.
+Value apply_unary(kernels::Unary kind, const Arg& x);
+/// The remainder of floating point, with the sign of `a`.
+Value float_remainder(const Arg& a, const Arg& b);
 std::optional<kernels::Unary> as_unary(const Op& op);
 bool is_binary(const Op& op, kernels::Binary kind);
 
@@ -30,6 +34,19 @@ Value sum_like(const Arg& x, const Arg& like);
 
 /// The number of elements along `axes` of `x`, less `minus`, as a scalar of its type.
 Value count_along(const Arg& x, std::vector<int> axes, kernels::Index minus = 0);
+
+struct ScatterOptions {
+  int axis = 0;
+  bool per_element = false;  ///< As `gather_elements`, or else as `gather`.
+  /// What to make of an element and its update. Without one, the last update wins.
+  std::optional<kernels::Binary> merge;
+};
+
+/// `x`, with `updates` in the places that a gather with `indices` would read.
+Value scatter(const Arg& x, const Arg& indices, const Arg& updates, const ScatterOptions& options);
+
+/// The i64 positions of the `count` largest, or smallest, elements along `axis`, in that order.
+Value top_positions(const Arg& x, int axis, kernels::Index count, bool largest);
 
 /// For each row of `x`, the element at its class. Negative classes are refused.
 Value pick_classes(const Arg& x, const Arg& classes);

@@ -41,8 +41,7 @@ struct Tiling {
 class Matmul final : public Builtin {
  public:
   explicit Matmul(MatmulOptions options)
-      : Builtin("matmul", fmt::format("{},{}", options.transpose_a, options.transpose_b)),
-        options_(options) {}
+      : Builtin("matmul", listed(options.transpose_a, options.transpose_b)), options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in.common_dtype()).multiply == nullptr) refuse_dtype(in[0]);

@@ -8,9 +8,8 @@ class PoolBase : public Builtin {
  public:
   PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
       : Builtin(name,
-                fmt::format("{};{};{};{},{}", listed(options.window),
-                            listed(options.stride.value_or(options.window)),
-                            listed(options.padding), options.ceil_mode, options.count_padding),
+                listed(options.window, options.stride.value_or(options.window), options.padding,
+                       options.ceil_mode, options.count_padding),
                 data_operands),
         options_(options) {}
 

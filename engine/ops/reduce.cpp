@@ -36,7 +36,7 @@ Kernel reduce_kernel(const KernelSetup& setup, Reducer kind, Around shape) {
 class Reduce final : public Builtin {
  public:
   Reduce(std::string_view name, Reducer kind, int begin, int end)
-      : Builtin(name, fmt::format("{}:{}", begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
+      : Builtin(name, listed(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in[0].dtype).reduce(kind_) == nullptr) refuse_dtype(in[0]);
@@ -72,9 +72,7 @@ class Reduce final : public Builtin {
 class Count final : public Builtin {
  public:
   Count(std::vector<int> axes, Index minus)
-      : Builtin("count", fmt::format("{}-{}", listed(axes), minus), 0),
-        axes_(std::move(axes)),
-        minus_(minus) {}
+      : Builtin("count", listed(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
 
   TensorType infer(const Operands& in) const override { return {in[0].dtype, {}}; }
 

@@ -33,17 +33,17 @@ Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
   return {Shape(dims), placement};
 }
 
-std::string slices_text(const std::vector<Slice>& slices) {
-  std::string text;
-  for (const Slice& s : slices) text += fmt::format("{}={}:{}:{},", s.axis, s.begin, s.end, s.step);
-  return text;
+Attributes attributes_of(const std::vector<Slice>& slices) {
+  Attributes all;
+  for (const Slice& s : slices) all = listed(all, s.axis, s.begin, s.end, s.step);
+  return all;
 }
 
 /// Zeros shaped like the second operand, with the first operand at the slices.
 class Unslice final : public Builtin {
  public:
   explicit Unslice(std::vector<Slice> slices)
-      : Builtin("unslice", slices_text(slices), 1), slices_(std::move(slices)) {}
+      : Builtin("unslice", attributes_of(slices), 1), slices_(std::move(slices)) {}
 
   TensorType infer(const Operands& in) const override { return in[1]; }
   Kernel prepare(const KernelSetup& setup) const override {
@@ -60,7 +60,7 @@ class Unslice final : public Builtin {
 class SliceOp final : public Builtin {
  public:
   explicit SliceOp(std::vector<Slice> slices)
-      : Builtin("slice", slices_text(slices)), slices_(std::move(slices)) {}
+      : Builtin("slice", attributes_of(slices)), slices_(std::move(slices)) {}
 
   TensorType infer(const Operands& in) const override {
     for (const Slice& slice : slices_) {
@@ -70,6 +70,9 @@ class SliceOp final : public Builtin {
       }
     }
     return {in[0].dtype, region_of(in[0].shape, slices_).shape};
+  }
+  bool is_view(const Operands& in, const TensorType& out) const override {
+    return in[0] == out && std::ranges::all_of(slices_, [](const Slice& s) { return s.step > 0; });
   }
   Kernel prepare(const KernelSetup& setup) const override {
     return extract_kernel(setup, region_of(setup.in[0].shape, slices_).placement);
@@ -85,7 +88,7 @@ class SliceOp final : public Builtin {
 class Pad final : public Builtin {
  public:
   Pad(Dims before, Dims after, double value)
-      : Builtin("pad", fmt::format("{};{};{}", listed(before), listed(after), value)),
+      : Builtin("pad", listed(before, after, value)),
         before_(std::move(before)),
         after_(std::move(after)),
         value_(value) {}
@@ -101,6 +104,7 @@ class Pad final : public Builtin {
     }
     return {in[0].dtype, Shape(dims)};
   }
+  bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
   Kernel prepare(const KernelSetup& setup) const override {
     return embed_kernel(setup, region_of(setup.out.shape, interior()).placement, value_);
   }
@@ -127,7 +131,7 @@ class Pad final : public Builtin {
 class ConcatPart final : public Builtin {
  public:
   ConcatPart(int axis, std::size_t part)
-      : Builtin("concat_part", fmt::format("{},{}", axis, part), 1), axis_(axis), part_(part) {}
+      : Builtin("concat_part", listed(axis, part), 1), axis_(axis), part_(part) {}
 
   TensorType infer(const Operands& in) const override { return in[1 + part_]; }
 
@@ -152,7 +156,7 @@ class ConcatPart final : public Builtin {
 
 class Concat final : public Builtin {
  public:
-  explicit Concat(int axis) : Builtin("concat", std::to_string(axis)), axis_(axis) {}
+  explicit Concat(int axis) : Builtin("concat", listed(axis)), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape rest = with_dim(in[0].shape, axis_, any_dim);
@@ -166,6 +170,8 @@ class Concat final : public Builtin {
     }
     return {in.common_dtype(), with_dim(rest, axis_, length)};
   }
+
+  bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const Index rows = around(setup.out.shape, axis_, axis_ + 1).outer;

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
 #include "kernels/cpu/indexing.hpp"
 
 // Ops that pass along one axis.
@@ -10,7 +11,7 @@ namespace {
 
 class Argmax final : public Builtin {
  public:
-  explicit Argmax(int axis) : Builtin("argmax", std::to_string(axis)), axis_(axis) {}
+  explicit Argmax(int axis) : Builtin("argmax", listed(axis)), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].shape[axis_] == 0) fail(Errc::shape_mismatch, "axis {} of {} is empty", axis_, in[0]);
@@ -31,10 +32,45 @@ class Argmax final : public Builtin {
   int axis_;
 };
 
+class TopPositions final : public Builtin {
+ public:
+  TopPositions(int axis, Index count, bool largest)
+      : Builtin("top_positions", listed(axis, count, largest)),
+        axis_(axis),
+        count_(count),
+        largest_(largest) {}
+
+  TensorType infer(const Operands& in) const override {
+    const Index length = in[0].shape[axis_];
+    if (count_ < 0 || (length != any_dim && count_ > length))
+      fail(Errc::shape_mismatch, "axis {} of {} has no {} elements", axis_, in[0], count_);
+    return {i64, with_dim(in[0].shape, axis_, count_)};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const TensorType& x = setup.in[0];
+    const kernels::Around shape = around(x.shape, axis_, axis_ + 1);
+    Kernel kernel =
+        split(setup, shape.outer * shape.inner, 10 * static_cast<double>(x.shape.size()),
+              [this, shape, dtype = x.dtype](const KernelCall& call, Range lines) {
+                kernels::top_positions(dtype, call.input_data(0),
+                                       static_cast<Index*>(call.output_data()), shape, count_,
+                                       largest_, lines, static_cast<Index*>(call.scratch()));
+              });
+    kernel.scratch_bytes = shape.length * size_of(i64);
+    return kernel;
+  }
+
+ private:
+  int axis_;
+  Index count_;
+  bool largest_;
+};
+
 class CumulativeSum final : public Builtin {
  public:
   CumulativeSum(int axis, bool reverse)
-      : Builtin("cumsum", fmt::format("{},{}", axis, reverse)), axis_(axis), reverse_(reverse) {}
+      : Builtin("cumsum", listed(axis, reverse)), axis_(axis), reverse_(reverse) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].dtype == boolean) refuse_dtype(in[0]);
@@ -107,6 +143,11 @@ Value softmax_along(const Arg& x, int axis, bool logarithm) {
 }
 
 }  // namespace
+
+Value top_positions(const Arg& x, int axis, Index count, bool largest) {
+  return make<TopPositions>({x}, axis_of("top_positions", x, axis), count, largest);
+}
+
 }  // namespace detail
 
 using namespace detail;

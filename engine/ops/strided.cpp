@@ -87,7 +87,7 @@ class Transpose final : public Builtin {
 class Broadcast final : public Builtin {
  public:
   explicit Broadcast(const Shape& shape = {})
-      : Builtin("broadcast_to", to_string(shape), 1), shape_(shape) {}
+      : Builtin("broadcast_to", listed(shape.dims()), 1), shape_(shape) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& from = in[0].shape;

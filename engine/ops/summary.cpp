@@ -28,7 +28,7 @@ struct Header {
 
 class Pack final : public Builtin {
  public:
-  Pack(Kind kind, const std::string& tag) : Builtin("summary", tag), kind_(kind) {}
+  Pack(Kind kind, const std::string& tag) : Builtin("summary", listed(tag)), kind_(kind) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& shape = in[0].shape;

@@ -10,6 +10,14 @@ namespace {
 
 using kernels::Unary;
 
+// In the order of `Unary`.
+// clang-format off
+constexpr std::array unary_names{
+    "neg", "abs", "sign", "square", "relu", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt",
+    "reciprocal", "sin", "cos", "tanh", "sigmoid", "erf", "softplus", "floor", "ceil", "round",
+    "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"};
+// clang-format on
+
 Kernel map_kernel(const KernelSetup& setup, kernels::UnaryKernel kernel, double passes) {
   const Index from = size_of(setup.in[0].dtype);
   const Index to = size_of(setup.out.dtype);
@@ -25,7 +33,8 @@ Kernel map_kernel(const KernelSetup& setup, kernels::UnaryKernel kernel, double 
 
 class UnaryOp final : public Builtin {
  public:
-  UnaryOp(std::string_view name, Unary kind) : Builtin(name), kind_(kind) {}
+  explicit UnaryOp(Unary kind)
+      : Builtin(unary_names.at(static_cast<std::size_t>(kind))), kind_(kind) {}
 
   Unary kind() const { return kind_; }
 
@@ -35,7 +44,8 @@ class UnaryOp final : public Builtin {
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    return map_kernel(setup, arithmetic(setup).unary(kind_), kind_ < Unary::exp ? 1 : 2);
+    return map_kernel(setup, arithmetic(setup).unary(kind_),
+                      kind_ < Unary::exp ? 1 : (kind_ < Unary::floor ? 2 : 30));
   }
 
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
@@ -45,7 +55,10 @@ class UnaryOp final : public Builtin {
     switch (kind_) {
       case Unary::neg: return -dy;
       case Unary::abs: return dy * sign(x);
-      case Unary::sign: break;
+      case Unary::sign:
+      case Unary::floor:
+      case Unary::ceil:
+      case Unary::round: break;
       case Unary::square: return dy * (2 * x);
       case Unary::relu: return relu_gate(dy, y);
       case Unary::exp: return dy * y;
@@ -61,6 +74,15 @@ class UnaryOp final : public Builtin {
       case Unary::sigmoid: return dy * (y * (1 - y));
       case Unary::erf: return dy * (2 * std::numbers::inv_sqrtpi * exp(-square(x)));
       case Unary::softplus: return dy * sigmoid(x);
+      case Unary::tan: return dy * (1 + square(y));
+      case Unary::asin: return dy * rsqrt(1 - square(x));
+      case Unary::acos: return -dy * rsqrt(1 - square(x));
+      case Unary::atan: return dy / (1 + square(x));
+      case Unary::sinh: return dy * apply_unary(Unary::cosh, x);
+      case Unary::cosh: return dy * apply_unary(Unary::sinh, x);
+      case Unary::asinh: return dy * rsqrt(square(x) + 1);
+      case Unary::acosh: return dy * rsqrt(square(x) - 1);
+      case Unary::atanh: return dy / (1 - square(x));
     }
     return {};
   }
@@ -71,7 +93,7 @@ class UnaryOp final : public Builtin {
 
 class Cast final : public Builtin {
  public:
-  explicit Cast(DType dtype) : Builtin("cast", std::string(to_string(dtype))), dtype_(dtype) {}
+  explicit Cast(DType dtype) : Builtin("cast", listed(dtype)), dtype_(dtype) {}
 
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {
@@ -87,6 +109,8 @@ class Cast final : public Builtin {
 
 }  // namespace
 
+Value apply_unary(Unary kind, const Arg& x) { return make<UnaryOp>({x}, kind); }
+
 std::optional<Unary> as_unary(const Op& op) {
   const auto* unary = dynamic_cast<const UnaryOp*>(&op);
   return unary != nullptr ? std::optional(unary->kind()) : std::nullopt;
@@ -96,24 +120,24 @@ std::optional<Unary> as_unary(const Op& op) {
 
 using namespace detail;
 
-Value operator-(const Arg& x) { return make<UnaryOp>({x}, "neg", Unary::neg); }
-Value abs(const Arg& x) { return make<UnaryOp>({x}, "abs", Unary::abs); }
-Value sign(const Arg& x) { return make<UnaryOp>({x}, "sign", Unary::sign); }
-Value square(const Arg& x) { return make<UnaryOp>({x}, "square", Unary::square); }
-Value relu(const Arg& x) { return make<UnaryOp>({x}, "relu", Unary::relu); }
-Value exp(const Arg& x) { return make<UnaryOp>({x}, "exp", Unary::exp); }
-Value expm1(const Arg& x) { return make<UnaryOp>({x}, "expm1", Unary::expm1); }
-Value log(const Arg& x) { return make<UnaryOp>({x}, "log", Unary::log); }
-Value log1p(const Arg& x) { return make<UnaryOp>({x}, "log1p", Unary::log1p); }
-Value sqrt(const Arg& x) { return make<UnaryOp>({x}, "sqrt", Unary::sqrt); }
-Value rsqrt(const Arg& x) { return make<UnaryOp>({x}, "rsqrt", Unary::rsqrt); }
-Value reciprocal(const Arg& x) { return make<UnaryOp>({x}, "reciprocal", Unary::reciprocal); }
-Value sin(const Arg& x) { return make<UnaryOp>({x}, "sin", Unary::sin); }
-Value cos(const Arg& x) { return make<UnaryOp>({x}, "cos", Unary::cos); }
-Value tanh(const Arg& x) { return make<UnaryOp>({x}, "tanh", Unary::tanh); }
-Value erf(const Arg& x) { return make<UnaryOp>({x}, "erf", Unary::erf); }
-Value sigmoid(const Arg& x) { return make<UnaryOp>({x}, "sigmoid", Unary::sigmoid); }
-Value softplus(const Arg& x) { return make<UnaryOp>({x}, "softplus", Unary::softplus); }
+Value operator-(const Arg& x) { return apply_unary(Unary::neg, x); }
+Value abs(const Arg& x) { return apply_unary(Unary::abs, x); }
+Value sign(const Arg& x) { return apply_unary(Unary::sign, x); }
+Value square(const Arg& x) { return apply_unary(Unary::square, x); }
+Value relu(const Arg& x) { return apply_unary(Unary::relu, x); }
+Value exp(const Arg& x) { return apply_unary(Unary::exp, x); }
+Value expm1(const Arg& x) { return apply_unary(Unary::expm1, x); }
+Value log(const Arg& x) { return apply_unary(Unary::log, x); }
+Value log1p(const Arg& x) { return apply_unary(Unary::log1p, x); }
+Value sqrt(const Arg& x) { return apply_unary(Unary::sqrt, x); }
+Value rsqrt(const Arg& x) { return apply_unary(Unary::rsqrt, x); }
+Value reciprocal(const Arg& x) { return apply_unary(Unary::reciprocal, x); }
+Value sin(const Arg& x) { return apply_unary(Unary::sin, x); }
+Value cos(const Arg& x) { return apply_unary(Unary::cos, x); }
+Value tanh(const Arg& x) { return apply_unary(Unary::tanh, x); }
+Value erf(const Arg& x) { return apply_unary(Unary::erf, x); }
+Value sigmoid(const Arg& x) { return apply_unary(Unary::sigmoid, x); }
+Value softplus(const Arg& x) { return apply_unary(Unary::softplus, x); }
 
 Value cast(const Arg& x, DType dtype) {
   if (x.dtype() == dtype) return x;

@@ -13,7 +13,8 @@ class View : public Builtin {
  public:
   using ShapeRule = std::function<Shape(const Operands&)>;
 
-  View(std::string_view name, ShapeRule rule) : Builtin(name, {}, 1), rule_(std::move(rule)) {}
+  View(std::string_view name, Attributes attributes, ShapeRule rule)
+      : Builtin(name, std::move(attributes), 1), rule_(std::move(rule)) {}
 
   TensorType infer(const Operands& in) const final { return {in[0].dtype, rule_(in)}; }
   bool is_view(const Operands& /*in*/, const TensorType& /*out*/) const final { return true; }
@@ -26,17 +27,26 @@ class View : public Builtin {
   ShapeRule rule_;
 };
 
-Shape same_shape(const Operands& in) { return in[0].shape; }
+/// Its first operand as it is, which must have the shape of the second if there is one.
+struct Unchanged : View {
+  explicit Unchanged(std::string_view name) : View(name, {}, same_shape) {}
 
-struct Identity final : View {
-  Identity() : View("identity", same_shape) {}
+  static Shape same_shape(const Operands& in) {
+    if (in.size() == 2 && !in[0].shape.is_compatible(in[1].shape))
+      fail(Errc::shape_mismatch, "{} and {} must have the same shape", in[1], in[0]);
+    return in[0].shape;
+  }
+};
+
+struct Identity final : Unchanged {
+  Identity() : Unchanged("identity") {}
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     return backward.gradient;
   }
 };
 
-struct StopGradient final : View {
-  StopGradient() : View("stop_gradient", same_shape) {}
+struct StopGradient final : Unchanged {
+  StopGradient() : Unchanged("stop_gradient") {}
 };
 
 Shape reshaped(const TensorType& from, const Shape& to) {
@@ -62,19 +72,16 @@ std::shared_ptr<const Op> identity_op() { return std::make_shared<const Identity
 bool is_identity(const Op& op) { return dynamic_cast<const Identity*>(&op) != nullptr; }
 
 Value reshape_like(const Arg& x, const Arg& like) {
-  return make<View>({x, like}, "reshape", [](const Operands& in) {
+  return make<View>({x, like}, "reshape", Attributes(), [](const Operands& in) {
     return in[1].shape.is_known() ? reshaped(in[0], in[1].shape) : in[1].shape;
   });
 }
 
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like) {
-  return make<View>({x, like}, op_name, [](const Operands& in) {
-    if (!in[0].shape.is_compatible(in[1].shape)) {
-      fail(Errc::shape_mismatch, "{} and {} must have the same shape", in[1], in[0]);
-    }
-    return in[0].shape;
-  });
+  return make<Unchanged>({x, like}, op_name);
 }
+
+bool changes_nothing(const Op& op) { return dynamic_cast<const Unchanged*>(&op) != nullptr; }
 
 bool is_stop_gradient(const Op& op) { return dynamic_cast<const StopGradient*>(&op) != nullptr; }
 
@@ -85,11 +92,12 @@ using namespace detail;
 Value stop_gradient(const Arg& x) { return make<StopGradient>({x}); }
 
 Value reshape(const Arg& x, const Shape& shape) {
-  return make<View>({x}, "reshape", [shape](const Operands& in) { return reshaped(in[0], shape); });
+  return make<View>({x}, "reshape", listed(shape.dims()),
+                    [shape](const Operands& in) { return reshaped(in[0], shape); });
 }
 
 Value flatten(const Arg& x, int axis) {
-  return make<View>({x}, "flatten", [axis](const Operands& in) {
+  return make<View>({x}, "flatten", listed(axis), [axis](const Operands& in) {
     const Shape& shape = in[0].shape;
     const int cut = axis == shape.rank() ? axis : resolve_axis(axis, shape.rank());
     return Shape{sub_shape(shape, 0, cut).size(), sub_shape(shape, cut, shape.rank()).size()};
@@ -97,7 +105,7 @@ Value flatten(const Arg& x, int axis) {
 }
 
 Value squeeze(const Arg& x, int axis) {
-  return make<View>({x}, "squeeze", [axis](const Operands& in) {
+  return make<View>({x}, "squeeze", listed(axis), [axis](const Operands& in) {
     if (!dims_agree(in[0].shape[axis], 1)) {
       fail(Errc::shape_mismatch, "axis {} of {} does not have length 1", axis, in[0]);
     }
@@ -108,7 +116,7 @@ Value squeeze(const Arg& x, int axis) {
 }
 
 Value unsqueeze(const Arg& x, int axis) {
-  return make<View>({x}, "unsqueeze", [axis](const Operands& in) {
+  return make<View>({x}, "unsqueeze", listed(axis), [axis](const Operands& in) {
     Dims dims = dims_of(in[0].shape);
     dims.insert(dims.begin() + resolve_axis(axis, in[0].shape.rank() + 1), 1);
     return Shape(dims);

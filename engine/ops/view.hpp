@@ -15,6 +15,8 @@ Value reshape_like(const Arg& x, const Arg& like);
 /// `x`, checked at graph time and at run time to have the shape of `like`.
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like);
 
+/// Whether the op gives its first operand, in the same shape.
+bool changes_nothing(const Op& op);
 bool is_stop_gradient(const Op& op);
 
 }  // namespace troupe::detail

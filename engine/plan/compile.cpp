@@ -71,7 +71,9 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
   mark_live(program);
   if (options.optimize) fuse(program);
 
-  Plan plan{.ledger = options.ledger, .slots = static_cast<int>(program.definitions.size())};
+  Plan plan{.graphs = std::move(program.graphs),
+            .ledger = options.ledger,
+            .slots = static_cast<int>(program.definitions.size())};
   std::vector<bool> needed_late(plan.slots);
   std::vector<bool> fetched(plan.slots);
   for (const Use& fetch : program.fetches) {

@@ -5,6 +5,7 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/update.hpp"
+#include "engine/plan/fold_cache.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {
@@ -33,7 +34,7 @@ struct UpdateStep {
 };
 
 /// What to do for one set of feeds, feed shapes and fetches. It is immutable, is shared by all runs
-/// of that kind, and points into its graph, which must outlive it.
+/// of that kind.
 ///
 /// Every tensor of a run has a slot: its place in the run's table of addresses.
 struct Plan {
@@ -61,6 +62,7 @@ struct Plan {
     Shape shape;
   };
 
+  std::vector<std::shared_ptr<const GraphData>> graphs;  ///< Those that it points into.
   Ledger* ledger = nullptr;
   int slots = 0;  ///< The first are the feeds, in order.
   std::vector<Constant> constants;
@@ -89,6 +91,7 @@ struct PlanOptions {
   /// Folds constants, merges duplicates, fuses ops and reuses buffers.
   bool optimize = true;
   Ledger* ledger = nullptr;  ///< For the plan and its workspaces, which it must outlive.
+  FoldCache* folds = nullptr;
 };
 
 Plan compile(const PlanRequest& request, const PlanOptions& options);

@@ -30,10 +30,11 @@ struct Definition {
 struct Program {
   std::vector<Definition> definitions;
   std::vector<Use> fetches;
+  std::vector<std::shared_ptr<const GraphData>> graphs;  ///< Of the definitions' origins.
 };
 
-/// Gives every needed node its known shape. Views become uses of their operand's slot. With
-/// `options.optimize`, it also folds constants and merges duplicates.
+/// Gives every needed node its known shape. Routines become their ops, and views become uses of
+/// their operand's slot. With `options.optimize`, it also folds constants and merges duplicates.
 Program specialize(const PlanRequest& request, const PlanOptions& options);
 
 /// Sets `live` on just the definitions that the fetches need.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "engine/graph/routine.hpp"
 #include "engine/plan/program.hpp"
 #include "engine/tensor/access.hpp"
 
@@ -11,6 +12,30 @@ namespace {
 constexpr Index folded_bytes_allowance = 64 * Index{1024};
 constexpr Index merged_constant_bytes = 64;
 
+/// Adds plain values to a text that stands for a computation.
+template <class... Parts>
+void add_to_key(std::string& key, const Parts&... parts) {
+  const auto add = [&]<class Part>(const Part& part) {
+    if constexpr (std::ranges::range<Part>) {
+      add_to_key(key, part.size());
+      key.append(reinterpret_cast<const char*>(part.data()), std::span(part).size_bytes());
+    } else {
+      key.append(reinterpret_cast<const char*>(&part), sizeof part);
+    }
+  };
+  (add(parts), ...);
+}
+
+/// Small constants are known by their elements, and large ones by their address.
+void add_constant_to_key(std::string& key, const Tensor& value) {
+  add_to_key(key, value.dtype(), value.shape().dims());
+  if (value.type().bytes() <= merged_constant_bytes) {
+    add_to_key(key, value.bytes());
+  } else {
+    add_to_key(key, reinterpret_cast<std::uintptr_t>(value.bytes().data()));
+  }
+}
+
 class Specializer {
  public:
   explicit Specializer(const PlanOptions& options) : options_(options) {}
@@ -18,19 +43,29 @@ class Specializer {
   Program run(const PlanRequest& request) {
     for (std::size_t i = 0; i < request.feeds.size(); ++i)
       feed(*request.feeds[i], request.feed_values[i]);
-    for (const Node* node : ancestry(request.fetches, request.feeds)) {
-      if (uses_.contains(node)) continue;
-      try {
-        uses_.emplace(node, visit(*node));
-      } catch (...) {
-        throw node->blame(std::current_exception());
-      }
+    for (const auto nodes : {request.feeds, request.fetches}) {
+      if (!nodes.empty()) program_.graphs.push_back(nodes[0]->graph->shared_from_this());
     }
+    visit_all(request.fetches);
     for (const Node* fetch : request.fetches) program_.fetches.push_back(uses_.at(fetch));
     return std::move(program_);
   }
 
  private:
+  /// The results of one call of a routine, whose ops are visited as each result is needed.
+  using Expansion = std::vector<Value>;
+
+  /// A node that has a use is not entered again, so many calls stay linear together.
+  void visit_all(std::span<const Node* const> roots) {
+    for (const Node* node : ancestry(roots, [&](const Node* at) { return uses_.contains(at); })) {
+      try {
+        if (!uses_.contains(node)) uses_.emplace(node, visit(*node));
+      } catch (...) {
+        throw node->blame(std::current_exception());
+      }
+    }
+  }
+
   void feed(const Node& node, const Tensor& value) {
     try {
       const TensorType& type = value.type();
@@ -56,7 +91,41 @@ class Specializer {
     }
   }
 
+  static void require_promised(const Node& node, const TensorType& type) {
+    if (!type.shape.is_known() || type.dtype != node.type.dtype ||
+        !type.shape.is_compatible(node.type.shape)) {
+      fail(Errc::shape_mismatch, "its result is {} in the graph, but {} in this run", node.type,
+           type);
+    }
+  }
+
+  Use visit_routine(const Node& node, const RoutineResult& op) {
+    std::string key;
+    add_to_key(key, reinterpret_cast<std::uintptr_t>(&op.routine()));
+    for (const Node* input : node.inputs)
+      add_to_key(key, uses_.at(input).slot, uses_.at(input).type.shape.dims());
+    Expansion& results = expansions_[key];
+    if (results.empty()) {
+      const Graph graph;
+      program_.graphs.push_back(GraphAccess::data(graph));
+      std::vector<Value> operands;
+      for (const Node* input : node.inputs) {
+        const Use use = uses_.at(input);
+        operands.push_back(
+            graph.input(std::to_string(operands.size()), use.type.dtype, use.type.shape));
+        uses_.emplace(&node_of(operands.back()), use);
+      }
+      results = op.routine().build(graph, operands);
+    }
+    const Node* result = &node_of(results.at(op.index()));
+    visit_all({&result, 1});
+    require_promised(node, result->type);
+    return uses_.at(result);
+  }
+
   Use visit_op(const Node& node) {
+    if (const auto* result = dynamic_cast<const RoutineResult*>(node.op.get()))
+      return visit_routine(node, *result);
     Definition definition{.kind = node.kind, .origin = &node};
     const std::size_t read = data_operands(*node.op, node.inputs.size());
     for (const Node* input : node.inputs) {
@@ -66,21 +135,19 @@ class Specializer {
     }
     const Operands operands(definition.operand_types);
     const TensorType type = definition.type = node.op->infer(operands);
-    if (!type.shape.is_known() || type.dtype != node.type.dtype ||
-        !type.shape.is_compatible(node.type.shape)) {
-      fail(Errc::shape_mismatch, "its result is {} in the graph, but {} in this run", node.type,
-           type);
-    }
+    require_promised(node, type);
 
     const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
     if (builtin == nullptr) return define(std::move(definition));
     if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
     if (type.shape.size() == 0) return constant(node, TensorAccess::allocate(type));
     if (!options_.optimize) return define(std::move(definition));
-    if (is_foldable(definition)) return constant(node, fold(definition));
-    std::string key = fmt::format("{}({})", builtin->name(), builtin->attributes());
-    for (const Use& use : definition.reads) key += fmt::format("#{}", use.slot);
-    for (const TensorType& operand : definition.operand_types) key += to_string(operand);
+    std::string key;
+    add_to_key(key, builtin->name(), builtin->attributes(), definition.operand_types.size());
+    for (const TensorType& operand : definition.operand_types)
+      add_to_key(key, operand.dtype, operand.shape.dims());
+    if (is_foldable(definition)) return constant(node, fold_once(std::move(key), definition));
+    for (const Use& use : definition.reads) add_to_key(key, use.slot);
     return define_once(std::move(key), std::move(definition));
   }
 
@@ -91,6 +158,15 @@ class Specializer {
       allowance += use.type.bytes();
     }
     return definition.type.bytes() <= allowance;
+  }
+
+  Tensor fold_once(std::string key, const Definition& definition) const {
+    if (options_.folds == nullptr || definition.type.bytes() <= merged_constant_bytes)
+      return fold(definition);
+    std::vector<Tensor> operands;
+    for (const Use& use : definition.reads)
+      add_constant_to_key(key, operands.emplace_back(program_.definitions[use.slot].constant));
+    return options_.folds->find_or_fold(key, std::move(operands), [&] { return fold(definition); });
   }
 
   Tensor fold(const Definition& definition) const {
@@ -115,10 +191,10 @@ class Specializer {
   Use constant(const Node& node, const Tensor& value) {
     Definition definition{
         .kind = Node::Kind::constant, .origin = &node, .type = value.type(), .constant = value};
-    if (!options_.optimize || value.type().bytes() > merged_constant_bytes)
-      return define(std::move(definition));
-    std::string key = to_string(value.type());
-    for (const std::byte byte : value.bytes()) key += static_cast<char>(byte);
+    if (!options_.optimize) return define(std::move(definition));
+    std::string key;
+    add_to_key(key, std::string_view("constant"));
+    add_constant_to_key(key, value);
     return define_once(std::move(key), std::move(definition));
   }
 
@@ -136,6 +212,7 @@ class Specializer {
   Program program_;
   std::unordered_map<const Node*, Use> uses_;
   std::unordered_map<std::string, int> slots_by_key_;
+  std::unordered_map<std::string, Expansion> expansions_;
 };
 
 }  // namespace

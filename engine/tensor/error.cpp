@@ -47,6 +47,7 @@ std::string_view to_string(Errc code) {
     case Errc::out_of_memory: return "out_of_memory";
     case Errc::io: return "io";
     case Errc::bad_format: return "bad_format";
+    case Errc::unsupported: return "unsupported";
     case Errc::failed: break;
   }
   return "failed";

@@ -15,13 +15,14 @@
 namespace troupe {
 namespace detail {
 
-/// Followed by the elements in the same allocation, unless `owner` has them.
+/// Followed by the elements in the same allocation, unless `owner` or `lender` has them.
 struct TensorData {
   TensorType type;
   void* elements = nullptr;
   Tensor owner;
   std::atomic<std::int64_t> handles = 1;
   std::unique_ptr<Charge> charge{};
+  std::optional<std::shared_ptr<const void>> lender{};
 };
 
 void require_dtype(const TensorType& type, DType wanted) {
@@ -37,6 +38,16 @@ void require_size(const Shape& shape, std::size_t count) {
 double as_number(const Tensor& value) {
   return visit_dtype(value.dtype(),
                      [&]<class T>(T) { return static_cast<double>(value.item<T>()); });
+}
+
+Tensor join_rows(std::span<const Tensor> parts) {
+  if (parts.size() == 1) return parts[0];
+  std::int64_t rows = 0;
+  for (const Tensor& part : parts) rows += part.shape()[0];
+  Tensor whole = TensorAccess::allocate({parts[0].dtype(), with_dim(parts[0].shape(), 0, rows)});
+  auto* to = static_cast<std::byte*>(TensorAccess::data(whole));
+  for (const Tensor& part : parts) to = std::ranges::copy(part.bytes(), to).out;
+  return whole;
 }
 
 std::int64_t total_bytes(std::span<const Tensor> tensors) {
@@ -75,7 +86,8 @@ Tensor TensorAccess::copy_of(const TensorType& type, const void* elements, Ledge
 
 bool TensorAccess::is_exclusive(const Tensor& tensor) noexcept {
   const TensorData* data = tensor.data_;
-  return data != nullptr && !data->owner && data->handles.load(std::memory_order_acquire) == 1;
+  return data != nullptr && !data->owner && !data->lender &&
+         data->handles.load(std::memory_order_acquire) == 1;
 }
 
 }  // namespace detail
@@ -109,6 +121,17 @@ void Tensor::release() noexcept {
     data_->~TensorData();
     ::operator delete(data_);
   }
+}
+
+Tensor Tensor::borrow(const TensorType& type, const void* elements,
+                      std::shared_ptr<const void> owner) {
+  if (type.shape.size() <= 0) return Tensor(type);
+  if (elements == nullptr || reinterpret_cast<std::uintptr_t>(elements) % size_of(type.dtype) != 0)
+    fail(Errc::invalid_argument, "the elements of {} are null, or are not aligned", type);
+  Tensor borrowed;
+  borrowed.data_ = new (::operator new(sizeof(TensorData)))
+      TensorData{.type = type, .elements = const_cast<void*>(elements), .lender = std::move(owner)};
+  return borrowed;
 }
 
 Tensor Tensor::full(const TensorType& type, double value) {

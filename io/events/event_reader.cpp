@@ -10,6 +10,18 @@
 namespace troupe::detail {
 namespace {
 
+/// One value of a summary, of the kinds that troupe writes.
+struct LoggedValue {
+  enum class Kind : std::uint8_t { scalar, histogram, text, image };
+
+  Kind kind = Kind::scalar;
+  std::string tag;
+  std::int64_t step = 0;
+  /// A scalar, or a histogram's min, max, count, sum and sum of squares.
+  std::vector<double> numbers;
+  std::string bytes;  ///< The text, or the PNG.
+};
+
 using namespace event_format;
 using protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
@@ -110,12 +122,26 @@ void read_event(pbf_reader message, std::vector<LoggedValue>& values, bool& has_
   }
 }
 
+void add_by_tag(LoggedRun& run, LoggedValue value) {
+  auto& [kind, tag, step, numbers, bytes] = value;
+  switch (kind) {
+    case Kind::scalar: run.scalars[tag].emplace_back(step, static_cast<float>(numbers[0])); break;
+    case Kind::histogram:
+      run.histograms[tag].emplace_back(
+          step, LoggedRun::Histogram{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]});
+      break;
+    case Kind::text: run.texts[tag].emplace_back(step, std::move(bytes)); break;
+    case Kind::image: run.images[tag].emplace_back(step, std::move(bytes));
+  }
+}
+
 }  // namespace
 
 LoggedRun read_logged_run(FileSystem& files, const Path& directory) {
   std::vector<std::string> names = list_directory(files, directory);
   std::ranges::sort(names);
   LoggedRun run;
+  std::vector<LoggedValue> values;
   bool has_started = false;
   for (const std::string& name : names) {
     if (!name.starts_with(file_prefix)) continue;
@@ -129,13 +155,18 @@ LoggedRun read_logged_run(FileSystem& files, const Path& directory) {
         break;
       }
       try {
-        read_event({record->data(), record->size()}, run.values, has_started);
+        read_event({record->data(), record->size()}, values, has_started);
       } catch (const protozero::exception&) {
         bad_file(path, "the record at byte {} is not an event", offset);
       }
     }
   }
+  for (LoggedValue& value : values) add_by_tag(run, std::move(value));
   return run;
 }
 
 }  // namespace troupe::detail
+
+troupe::LoggedRun troupe::read_logged_run(const std::filesystem::path& directory) {
+  return detail::read_logged_run(detail::real_files(), directory);
+}

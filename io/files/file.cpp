@@ -81,10 +81,16 @@ std::string read_whole_file(FileSystem& files, const Path& path) {
 }
 
 void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts) {
+  replace_file(files, path, [&](File& file) {
+    for (const Bytes part : parts) file.write(part);
+  });
+}
+
+void replace_file(FileSystem& files, const Path& path, const std::function<void(File&)>& write) {
   const Path partial = path.string() + std::string(partial_suffix);
   File file = File::open(files, partial, O_WRONLY | O_CREAT | O_TRUNC, "create");
   try {
-    for (const Bytes part : parts) file.write(part);
+    write(file);
     file.sync();
     file.close();
     checked(files.rename(partial, path), "replace", path);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +34,7 @@ class File {
   File& operator=(File&&) = delete;
   ~File();
 
+  const Path& path() const { return path_; }
   std::int64_t size() const;
   /// Fills `buffer`, or as much of it as the file has left.
   std::size_t read(std::span<std::byte> buffer);
@@ -44,7 +46,8 @@ class File {
   void close();
 
  private:
-  friend void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts);
+  friend void replace_file(FileSystem& files, const Path& path,
+                           const std::function<void(File&)>& write);
   friend void sync_directories_above(FileSystem& files, const Path& path);
   File(FileSystem& files, int descriptor, Path path)
       : files_(files), descriptor_(descriptor), path_(std::move(path)) {}
@@ -58,6 +61,8 @@ class File {
 std::string read_whole_file(FileSystem& files, const Path& path);
 /// Writes `parts` to the disk, and only then gives them the name `path`.
 void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts);
+/// The same, for what `write` puts in an empty file.
+void replace_file(FileSystem& files, const Path& path, const std::function<void(File&)>& write);
 /// What `replace_file` adds to a name while it writes.
 inline constexpr std::string_view partial_suffix = ".partial";
 
@@ -73,6 +78,19 @@ template <class... Args>
                            const Args&... args) {
   fail(Errc::bad_format, "{}: {}", path.string(),
        fmt::vformat(format, fmt::make_format_args(args...)));
+}
+
+/// Calls `parse`, and blames the file for what that finds wrong, such as an impossible shape.
+template <class Parse>
+auto naming_file(const Path& path, Parse parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    if (error.message().find(path.string() + ':') != std::string::npos) throw;
+    const bool is_content = error.code() <= Errc::type_mismatch;
+    fail(is_content ? Errc::bad_format : error.code(), "{}: {}{}{}", path.string(), error.subject(),
+         error.subject().empty() ? "" : ": ", error.message());
+  }
 }
 
 }  // namespace troupe::detail

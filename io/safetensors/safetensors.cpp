@@ -5,10 +5,11 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
-#include "engine/tensor/access.hpp"
+#include "io/arrays/elements.hpp"
 
 // The format: a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
-namespace troupe::detail {
+namespace troupe {
+namespace detail {
 namespace {
 
 using nlohmann::json;
@@ -17,12 +18,14 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 
 constexpr std::uint64_t largest_header = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
-// In the order of `DType`.
-constexpr std::array<std::string_view, 6> dtype_names{"F32", "F64", "I32", "I64", "U8", "BOOL"};
+// In the order of `FileType`.
+constexpr std::array<std::string_view, 12> dtype_names{"F32", "F64",  "I32", "I64", "U8",  "BOOL",
+                                                       "F16", "BF16", "I8",  "I16", "U16", "U32"};
 
 struct Entry {
   std::string name;
-  TensorType type;
+  FileType type;
+  Shape shape;
   std::int64_t begin;
   std::int64_t end;
 };
@@ -43,13 +46,13 @@ Entry parse_entry(const std::string& name, const json& fields) {
   const auto* known = std::ranges::find(dtype_names, dtype);
   if (known == dtype_names.end())
     fail(Errc::bad_format, "\"{}\" has the unsupported type {}", name, dtype);
-  const TensorType type{static_cast<DType>(known - dtype_names.begin()),
-                        Shape(counts(fields.at("shape")))};
+  const auto type = static_cast<FileType>(known - dtype_names.begin());
+  const Shape shape(counts(fields.at("shape")));
   const std::vector<std::int64_t> range = counts(fields.at("data_offsets"));
-  if (range.size() != 2 || range[1] - range[0] != type.bytes()) {
-    fail(Errc::bad_format, "the byte range of \"{}\" does not fit {}", name, type);
+  if (range.size() != 2 || range[1] - range[0] != shape.size() * width_of(type)) {
+    fail(Errc::bad_format, "the byte range of \"{}\" does not fit {}{}", name, dtype, shape);
   }
-  return {name, type, range[0], range[1]};
+  return {name, type, shape, range[0], range[1]};
 }
 
 std::vector<Entry> parse_header(const Path& path, const std::string& text, Metadata& metadata) {
@@ -106,13 +109,9 @@ Safetensors read_safetensors(FileSystem& files, const Path& path) {
              rest - std::ssize(header), end);
   }
   for (const Entry& entry : entries) {
-    const Tensor tensor = TensorAccess::allocate(entry.type);
-    read_all(TensorAccess::data(tensor), entry.type.bytes());
-    const auto is_boolean = [](std::byte byte) { return byte <= std::byte{1}; };
-    if (entry.type.dtype == boolean && !std::ranges::all_of(tensor.bytes(), is_boolean)) {
-      bad_file(path, "\"{}\" has a boolean that is neither 0 nor 1", entry.name);
-    }
-    contents.tensors.emplace(entry.name, tensor);
+    const auto fill = [&](std::span<std::byte> bytes) { read_all(bytes.data(), bytes.size()); };
+    contents.tensors[entry.name] =
+        naming_file(path, [&] { return decode_elements(entry.type, entry.shape, fill); });
   }
   return contents;
 }
@@ -150,4 +149,14 @@ void write_safetensors(FileSystem& files, const Path& path, const Safetensors& c
   replace_file(files, path, parts);
 }
 
-}  // namespace troupe::detail
+}  // namespace detail
+
+Safetensors read_safetensors(const std::filesystem::path& path) {
+  return detail::read_safetensors(detail::real_files(), path);
+}
+
+void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {
+  detail::write_safetensors(detail::real_files(), path, contents);
+}
+
+}  // namespace troupe

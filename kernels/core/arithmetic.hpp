@@ -11,12 +11,13 @@ namespace troupe::kernels {
 // clang-format off
 enum class Unary : std::uint8_t {
   neg, abs, sign, square, relu,  // For every numeric type; the rest need floating point.
-  exp, expm1, log, log1p, sqrt, rsqrt, reciprocal, sin, cos, tanh, sigmoid, erf, softplus
+  exp, expm1, log, log1p, sqrt, rsqrt, reciprocal, sin, cos, tanh, sigmoid, erf, softplus,
+  floor, ceil, round, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh
 };
 // clang-format on
 
-/// `relu_gate(a, b)` is `b > 0 ? a : 0`, and `tanh_gate(a, b)` is `a * (1 - b * b)`. They and `pow`
-/// need floating point.
+/// `relu_gate(a, b)` is `b > 0 ? a : 0`, and `tanh_gate(a, b)` is `a * (1 - b * b)`. They, `pow`
+/// and `fmod` need floating point.
 enum class Binary : std::uint8_t {
   add,
   sub,
@@ -25,6 +26,7 @@ enum class Binary : std::uint8_t {
   maximum,
   minimum,
   pow,
+  fmod,
   relu_gate,
   tanh_gate
 };
@@ -121,6 +123,9 @@ struct Arithmetic {
   BinaryKernel (*binary)(Binary) = nullptr;
   ReduceKernel (*reduce)(Reducer) = nullptr;
   void (*multiply)(const Product&) = nullptr;
+  /// A product in which each column has its own `a`: that of column `j` starts at `a + j`. It takes
+  /// offset tables, and a bias, a relu and a plain gate.
+  void (*multiply_depthwise)(const Product&) = nullptr;
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
   void (*max_pool)(const Pooling&, const void* x, void* y) = nullptr;
   void (*max_pool_gradient)(const Pooling&, const void* x, const void* y, const void* dy,

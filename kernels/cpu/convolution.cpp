@@ -95,24 +95,28 @@ void Convolution::convolve(const void* input, const void* filter, void* output,
   const Range rows = rows_of(band);
   const void* patches = padded(input, image, rows, scratch);
   const Index first_output = output_offset_bytes(image, rows);
-  const Index filters = shape_.filters / shape_.groups;
-  for (Index group = 0; group < shape_.groups; ++group) {
+  // One channel for each filter would leave all lanes but one empty, so the groups fill them.
+  const bool is_depthwise =
+      shape_.groups > 1 && shape_.groups == shape_.channels && shape_.groups == shape_.filters;
+  const auto multiply = is_depthwise ? arithmetic_->multiply_depthwise : arithmetic_->multiply;
+  const Index products = is_depthwise ? 1 : shape_.groups;
+  const Index filters = shape_.filters / products;
+  for (Index group = 0; group < products; ++group) {
     const Index column = group * filters * element_bytes_;
-    arithmetic_->multiply(
-        {.rows = rows.size() * shape_.width.output,
-         .columns = filters,
-         .depth = patch_size(),
-         .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
-         .a_rows = {.table = pixels_.data()},
-         .a_depth = {.table = taps_.data()},
-         .b = advance(filter, column),
-         .b_depth_stride = shape_.filters,
-         .c = advance(output, first_output + column),
-         .c_row_stride = shape_.filters,
-         .bias = epilogue.bias != nullptr ? advance(epilogue.bias, column) : nullptr,
-         .relu = epilogue.relu,
-         .gate =
-             epilogue.gate != nullptr ? advance(epilogue.gate, first_output + column) : nullptr});
+    multiply({.rows = rows.size() * shape_.width.output,
+              .columns = filters,
+              .depth = patch_size(),
+              .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
+              .a_rows = {.table = pixels_.data()},
+              .a_depth = {.table = taps_.data()},
+              .b = advance(filter, column),
+              .b_depth_stride = shape_.filters,
+              .c = advance(output, first_output + column),
+              .c_row_stride = shape_.filters,
+              .bias = epilogue.bias != nullptr ? advance(epilogue.bias, column) : nullptr,
+              .relu = epilogue.relu,
+              .gate = epilogue.gate != nullptr ? advance(epilogue.gate, first_output + column)
+                                               : nullptr});
   }
 }
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <string>
 
 #include "kernels/cpu/integer.hpp"
 
 #include "kernels/core/bad_operand.hpp"
+#include "kernels/core/bytes.hpp"
 
 namespace troupe::kernels {
 namespace {
@@ -87,6 +90,44 @@ void scatter_add(const Lookup& lookup, const void* result, const Index* indices,
       const T* terms = static_cast<const T*>(result) + from;
       for (Index i = 0; i < count; ++i) sums[to + i] = wrapping_add(sums[to + i], terms[i]);
     });
+  });
+}
+
+void scatter(const Lookup& lookup, const void* result, const Index* indices, void* source,
+             BinaryKernel merge) {
+  const Index bytes = size_of(lookup.dtype);
+  const Range rows{0, lookup.source.outer * lookup.count};
+  for_each_picked(lookup, indices, rows, [=](Index to, Index from, Index count) {
+    void* old = advance(source, to * bytes);
+    const void* fresh = advance(result, from * bytes);
+    if (merge != nullptr) {
+      merge({old}, {fresh}, old, count);
+    } else {
+      std::memcpy(old, fresh, count * bytes);
+    }
+  });
+}
+
+void top_positions(DType dtype, const void* x, Index* y, Around shape, Index count, bool largest,
+                   Range lines, Index* scratch) {
+  visit_dtype(dtype, [&]<class T>(T) {
+    for (Index at = lines.begin; at < lines.end; ++at) {
+      const auto first = [&](Index length) {
+        return (at / shape.inner * length * shape.inner) + (at % shape.inner);
+      };
+      const T* line = static_cast<const T*>(x) + first(shape.length);
+      const auto is_below = [&](Index i, Index j) {
+        const T a = line[i * shape.inner];
+        const T b = line[j * shape.inner];
+        return a < b || (std::isnan(b) && !std::isnan(a));
+      };
+      std::iota(scratch, scratch + shape.length, 0);
+      std::partial_sort(scratch, scratch + count, scratch + shape.length, [&](Index i, Index j) {
+        if (is_below(i, j)) return !largest;
+        return is_below(j, i) ? largest : i < j;
+      });
+      for (Index i = 0; i < count; ++i) y[first(count) + (i * shape.inner)] = scratch[i];
+    }
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <troupe/dtype.hpp>
 
-#include "kernels/core/index.hpp"
+#include "kernels/core/arithmetic.hpp"
 #include "kernels/core/walk.hpp"
 
 // Kernels that move elements, or scan along an axis.
@@ -12,7 +12,7 @@ namespace troupe::kernels {
 void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range);
 
 /// Picks positions along the middle axis of `source`, giving `[outer, count, inner]`.
-/// The kernels throw `std::out_of_range` for an index outside that axis.
+/// The kernels throw `BadOperand` for an index outside that axis.
 struct Lookup {
   DType dtype = f32;
   Around source;
@@ -28,8 +28,19 @@ void gather(const Lookup& lookup, const void* source, const Index* indices, void
 /// The transpose of `gather`: each element of `source` becomes the sum of those that came from it.
 void scatter_add(const Lookup& lookup, const void* result, const Index* indices, void* source);
 
+/// Writes `result` over the elements of `source` that `gather` would have taken it from, in order.
+/// With `merge`, it writes what that makes of the old elements and the new.
+void scatter(const Lookup& lookup, const void* result, const Index* indices, void* source,
+             BinaryKernel merge);
+
 /// Writes elements `range` of `[outer, inner]`. The first maximum wins, and NaN beats any number.
 void argmax(DType dtype, const void* x, Index* y, Around shape, Range range);
+
+/// Writes the positions of the `count` largest, or smallest, elements of each of `lines`, which
+/// number `[outer, inner]`. Equal ones keep their order, and NaN is above any number. `scratch` has
+/// room for `shape.length` positions.
+void top_positions(DType dtype, const void* x, Index* y, Around shape, Index count, bool largest,
+                   Range lines, Index* scratch);
 
 void cumulative_sum(DType dtype, const void* x, void* y, Around shape, bool reverse);
 

@@ -84,13 +84,13 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
 TEST_P(Arithmetic, AnElementsBitsDoNotDependOnItsPlaceInTheCall) {
   constexpr Index size = 53;
   const std::vector<float> x = random_floats(size, 0.01F, 9);
-  for (int kind = 0; kind <= static_cast<int>(kernels::Unary::softplus); ++kind) {
+  for (int kind = 0; kind <= static_cast<int>(kernels::Unary::atanh); ++kind) {
     const kernels::UnaryKernel kernel = table.unary(static_cast<kernels::Unary>(kind));
     std::vector<float> whole(size);
     std::vector<float> singly(size);
     kernel(x.data(), whole.data(), size);
     for (Index i = 0; i < size; ++i) kernel(&x[i], &singly[i], 1);
-    EXPECT_EQ(whole, singly) << "kind " << kind;
+    EXPECT_TRUE(is_same(tensor(whole, {size}), tensor(singly, {size}))) << "kind " << kind;
   }
 }
 

@@ -4,8 +4,14 @@
 
 #include <boost/asio/awaitable.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <boost/version.hpp>
 
 #include <troupe/detail/initiate.hpp>
+
+#ifdef TROUPE_BOOST_MINOR
+static_assert(BOOST_VERSION / 100 % 1000 == TROUPE_BOOST_MINOR,
+              "this troupe was built with another Boost. Use that one, or build troupe with yours");
+#endif
 
 /// Everything that can wait comes in two forms.
 ///

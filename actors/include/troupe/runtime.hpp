@@ -51,8 +51,15 @@ class ThreadPool {
 };
 
 struct RuntimeOptions {
-  int threads = 0;                 ///< For a pool of its own: see `ThreadPool`.
+  /// For a pool of its own: see `ThreadPool`. With `executor`, how many of your threads it may use
+  /// at once: by default all of an Asio `thread_pool`, and one of any other context.
+  int threads = 0;
   std::optional<ThreadPool> pool;  ///< A pool to share instead.
+  /// Your own executor, to run on instead. The runtime then starts no thread, and works in turns of
+  /// under a millisecond, between your handlers. It should end before the executor's context does.
+  boost::asio::any_io_executor executor;
+  /// With `executor`: gives files a thread of their own, so that a slow disk never holds up yours.
+  bool file_thread = false;
   /// Ops on arrays that have been called, and have not finished. See `Array`.
   int max_array_ops = 1024;
   TreeEventHandler on_event;  ///< Told of the whole tree.
@@ -69,10 +76,19 @@ class Runtime {
   /// checkpoints. On one of the runtime's own threads it does so without waiting.
   ~Runtime();
 
+  /// Does what the destructor does, and completes when that is done. Safe to repeat.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_stop(Token&& token = {}) const {
+    return detail::initiate<void>(
+        root(), "stop", [target = root().get()](auto& reply) { start_stop(*target, reply); },
+        std::forward<Token>(token));
+  }
+  void stop() const;
+
   /// How many threads run actors and kernels.
   int threads() const noexcept;
-  /// What set that number: "option", "affinity", "cgroup v1", "cgroup v2", or the name of an
-  /// environment variable.
+  /// What set that number: "option", "host", "affinity", "cgroup v1", "cgroup v2", or the name of
+  /// an environment variable.
   const std::string& threads_source() const noexcept;
   /// The kernels in use: "avx512", "avx2" or "baseline". `TROUPE_ISA` caps the choice.
   std::string_view isa() const noexcept;
@@ -82,7 +98,8 @@ class Runtime {
   /// The live tree. It sends no message, so it works from any thread even when all are busy.
   ActorSnapshot snapshot() const;
 
-  /// An executor for your own sockets. Its one thread starts on the first call.
+  /// An executor for your own sockets: the one that the runtime was given, or else one whose thread
+  /// starts on the first call.
   boost::asio::any_io_executor io_executor() const;
 
   /// The runtime's clock: the steady clock or, in a test, a virtual one.
@@ -98,6 +115,8 @@ class Runtime {
   friend detail::RuntimeAccess;
   explicit Runtime(std::unique_ptr<detail::RuntimeParts> parts);
   const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;
+  std::shared_ptr<detail::Endpoint> root() const;
+  static void start_stop(detail::Endpoint& root, detail::Reply<void>& reply);
 
   std::unique_ptr<detail::RuntimeParts> parts_;
 };

@@ -68,6 +68,7 @@ class Session {
   const VariableStore& variables() const noexcept { return variables_; }
 
  private:
+  friend class Predictor;
   void start_run(const Feeds& feeds, const Value& fetch, detail::Reply<Tensor>& reply) const;
   void start_run(const Feeds& feeds, const std::vector<Value>& fetches,
                  detail::Reply<std::vector<Tensor>>& reply) const;

@@ -2,18 +2,25 @@
 
 #include <troupe/array.hpp>
 #include <troupe/autodiff.hpp>
+#include <troupe/batcher.hpp>
 #include <troupe/blocking_pool.hpp>
 #include <troupe/checkpoint_directory.hpp>
+#include <troupe/dlpack.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>
+#include <troupe/logged_run.hpp>
 #include <troupe/memory_scope.hpp>
 #include <troupe/nn.hpp>
+#include <troupe/npy.hpp>
+#include <troupe/onnx.hpp>
 #include <troupe/op.hpp>
 #include <troupe/ops.hpp>
 #include <troupe/optim.hpp>
 #include <troupe/pipeline.hpp>
+#include <troupe/predictor.hpp>
 #include <troupe/queue.hpp>
 #include <troupe/runtime.hpp>
+#include <troupe/safetensors.hpp>
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>

@@ -24,9 +24,10 @@ enum class Errc : std::uint8_t {
   stale,           ///< An update came from a snapshot that is too old. Nothing was changed.
   would_deadlock,  ///< A blocking call was made on a scheduler thread.
   out_of_memory,
-  io,          ///< The operating system refused a file operation.
-  bad_format,  ///< A file is damaged, or is not what was asked for.
-  failed,      ///< An op or a worker threw something else: see `Error::cause`.
+  io,           ///< The operating system refused a file operation.
+  bad_format,   ///< A file is damaged, or is not what was asked for.
+  unsupported,  ///< A model needs an op, a setting or a type that troupe does not have.
+  failed,       ///< An op or a worker threw something else: see `Error::cause`.
 };
 
 std::string_view to_string(Errc code);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <string>
@@ -46,6 +47,11 @@ class Tensor {
     fill(std::span(static_cast<T*>(result.data()), static_cast<std::size_t>(shape.size())));
     return result;
   }
+
+  /// Your own elements, with no copy. troupe never writes to them, and holds `owner` for as long as
+  /// it may read them: until then they must not change. They must be aligned for their type.
+  static Tensor borrow(const TensorType& type, const void* elements,
+                       std::shared_ptr<const void> owner);
 
   explicit operator bool() const noexcept { return data_ != nullptr; }
   const TensorType& type() const;

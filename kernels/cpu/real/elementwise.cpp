@@ -22,6 +22,17 @@ Vec pow(Vec a, Vec b) {
   return a;
 }
 
+Vec fmod(Vec a, Vec b) {
+  for (Index i = 0; i < lanes; ++i) a[i] = std::fmod(a[i], b[i]);
+  return a;
+}
+
+/// For functions that are too rare to earn a vector form.
+template <Real (*Function)(Real)>
+void map_singly(const void* x, void* y, Index size) {
+  for (Index i = 0; i < size; ++i) reals(y)[i] = Function(reals(x)[i]);
+}
+
 template <auto Function>
 void map(const void* x, void* y, Index size) {
   for_each_vector(size, [=](Index at, Index count) {
@@ -81,6 +92,18 @@ UnaryKernel unary(Unary kind) {
     case Unary::sigmoid: return map<sigmoid>;
     case Unary::erf: return map<erf>;
     case Unary::softplus: return map<softplus>;
+    case Unary::floor: return map_singly<std::floor>;
+    case Unary::ceil: return map_singly<std::ceil>;
+    case Unary::round: return map_singly<std::nearbyint>;
+    case Unary::tan: return map_singly<std::tan>;
+    case Unary::asin: return map_singly<std::asin>;
+    case Unary::acos: return map_singly<std::acos>;
+    case Unary::atan: return map_singly<std::atan>;
+    case Unary::sinh: return map_singly<std::sinh>;
+    case Unary::cosh: return map_singly<std::cosh>;
+    case Unary::asinh: return map_singly<std::asinh>;
+    case Unary::acosh: return map_singly<std::acosh>;
+    case Unary::atanh: return map_singly<std::atanh>;
   }
   return nullptr;
 }
@@ -94,6 +117,7 @@ BinaryKernel binary(Binary kind) {
     case Binary::maximum: return zip<maximum>;
     case Binary::minimum: return zip<minimum>;
     case Binary::pow: return zip<pow>;
+    case Binary::fmod: return zip<fmod>;
     case Binary::relu_gate: return zip<relu_gate>;
     case Binary::tanh_gate: return zip<tanh_gate>;
   }

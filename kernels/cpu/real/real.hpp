@@ -9,6 +9,7 @@ UnaryKernel unary(Unary kind);
 BinaryKernel binary(Binary kind);
 ReduceKernel reduce(Reducer kind);
 void multiply(const Product& product);
+void multiply_depthwise(const Product& product);
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm);
 void max_pool(const Pooling& pooling, const void* x, void* y);
 void max_pool_gradient(const Pooling& pooling, const void* x, const void* y, const void* dy,

@@ -6,6 +6,7 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
                                     .binary = real::binary,
                                     .reduce = real::reduce,
                                     .multiply = real::multiply,
+                                    .multiply_depthwise = real::multiply_depthwise,
                                     .softmax = real::softmax,
                                     .max_pool = real::max_pool,
                                     .max_pool_gradient = real::max_pool_gradient,

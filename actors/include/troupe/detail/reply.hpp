@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -117,6 +118,7 @@ Reply<T> make_reply(Function function, RequestId id = 0, bool caller_waits = fal
 template <class From, class T, class Convert>
 Reply<From> converting(Reply<T>& reply, Convert convert) {
   const RequestId id = reply.id();
+  const bool caller_waits = reply.caller_waits();
   auto answer = [reply = std::move(reply), convert = std::move(convert)](
                     std::exception_ptr error, Stored<From> value) mutable {
     try {
@@ -125,7 +127,7 @@ Reply<From> converting(Reply<T>& reply, Convert convert) {
       reply.fail(std::current_exception());
     }
   };
-  return make_reply<From>(std::move(answer), id);
+  return make_reply<From>(std::move(answer), id, caller_waits);
 }
 
 /// The action of answering `reply` with what `function` returns or throws.
@@ -151,10 +153,16 @@ class Waiter {
   /// Sends the request.
   virtual void begin() noexcept = 0;
   bool is_done() const noexcept { return state_.load(std::memory_order_acquire) == State::done; }
-  void sleep();
+  /// Returns true once it is done. It returns false at `until`, or after a `nudge`.
+  bool sleep(
+      std::chrono::steady_clock::time_point until = std::chrono::steady_clock::time_point::max());
+  void nudge() noexcept;
   void wake() noexcept;
 
+  const char* const operation;
+
  protected:
+  explicit Waiter(const char* name) : operation(name) {}
   ~Waiter() = default;
 
  private:
@@ -163,7 +171,9 @@ class Waiter {
   std::atomic<State> state_ = State::pending;
   std::mutex mutex_;
   std::condition_variable woken_;
+  bool has_slept_ = false;
   bool was_woken_ = false;
+  bool was_nudged_ = false;
 };
 
 class Endpoint;
@@ -285,11 +295,11 @@ template <class T, class Start>
 T block(Endpoint& endpoint, const char* operation, Start start) {
   struct Call final : Waiter, Completion<T> {
     Call(Endpoint& endpoint, const char* name, Start& function)
-        : target(endpoint), operation(name), start(function) {
+        : Waiter(name), target(endpoint), start(function) {
       this->caller_waits = true;
     }
     void begin() noexcept override {
-      start_request(target, operation, nullptr, Reply<T>(this, target.open_request()), start);
+      start_request(target, this->operation, nullptr, Reply<T>(this, target.open_request()), start);
     }
     void complete(std::exception_ptr failure, Stored<T> result) noexcept override {
       error = std::move(failure);
@@ -298,7 +308,6 @@ T block(Endpoint& endpoint, const char* operation, Start start) {
       wake();
     }
     Endpoint& target;
-    const char* operation;
     Start& start;
     std::exception_ptr error;
     Stored<T> value{};

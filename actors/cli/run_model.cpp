@@ -1,0 +1,108 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include <troupe/npy.hpp>
+#include <troupe/predictor.hpp>
+
+#include "console.hpp"
+#include "dataset.hpp"
+
+namespace troupe::cli {
+namespace {
+
+std::string inputs_of(const OnnxModel& model) {
+  std::string list;
+  for (const Port& port : model.inputs()) list += (list.empty() ? "" : "; ") + to_string(port);
+  return list.empty() ? "no input" : list;
+}
+
+/// The arrays that one `--input` gives. Names and paths may both have an equals sign in them.
+NamedTensors arrays_in(const std::string& argument, const OnnxModel& model) {
+  for (const Port& port : model.inputs()) {
+    if (argument.starts_with(port.name + '='))
+      return {{port.name, read_npy(argument.substr(port.name.size() + 1))}};
+  }
+  std::error_code ignored;
+  if (std::filesystem::exists(argument, ignored) || argument.find('=') == std::string::npos) {
+    if (lower_case_name(argument).ends_with(".npz")) return read_npz(argument);
+    if (model.inputs().size() == 1) return {{model.inputs()[0].name, read_npy(argument)}};
+  }
+  throw UsageError(
+      fmt::format("--input {} does not start with an input's name and =. The model takes {}",
+                  argument, inputs_of(model)));
+}
+
+NamedTensors read_inputs(const RunOptions& options, const OnnxModel& model) {
+  NamedTensors inputs;
+  for (const std::string& argument : options.inputs) {
+    NamedTensors more = arrays_in(argument, model);
+    inputs.merge(more);
+    if (!more.empty()) throw UsageError("the input \"" + more.begin()->first + "\" is given twice");
+  }
+  return inputs;
+}
+
+/// A name that stays in its folder, is not hidden, and is not among `taken` in any letter case.
+std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
+  constexpr std::size_t longest = 200;
+  std::string stem = output.substr(0, longest);
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
+  if (stem.empty() || stem[0] == '.' || stem[0] == '-') stem.replace(0, 1, 1, '_');
+  std::string name = stem + ".npy";
+  for (int twin = 2; !taken.insert(lower_case_name(name)).second; ++twin)
+    name = fmt::format("{}_{}.npy", stem, twin);
+  return name;
+}
+
+}  // namespace
+
+int run_model(const RunOptions& options) {
+  const Runtime runtime = from_input([&] { return Runtime({.threads = options.threads}); });
+  const OnnxModel model = from_input([&] { return read_onnx(options.model); });
+  const NamedTensors inputs = from_input([&] { return read_inputs(options, model); });
+  std::error_code error;
+  if (std::filesystem::create_directories(options.output_directory, error); error)
+    throw UsageError(fmt::format("cannot make the folder {}: {}", options.output_directory.string(),
+                                 error.message()));
+
+  const Predictor predictor(runtime, model);
+  NamedTensors outputs;
+  std::vector<double> times(options.repeat);
+  for (double& milliseconds : times) {
+    const auto start = runtime.now();
+    outputs = from_input([&] { return predictor.run(inputs); });
+    milliseconds = std::chrono::duration<double, std::milli>(runtime.now() - start).count();
+  }
+  const double first = times[0];
+  std::ranges::sort(times);
+  const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+
+  nlohmann::ordered_json files = nlohmann::ordered_json::object();
+  std::string text;
+  std::set<std::string> taken;
+  for (const Port& port : model.outputs()) {
+    const Tensor& output = outputs.at(port.name);
+    const std::filesystem::path path = options.output_directory / file_name_for(port.name, taken);
+    write_npy(path, output);
+    (files[port.name] = json_of(output.type()))["file"] = path.string();
+    text +=
+        printable(fmt::format("{}: {} in {}", port.name, to_string(output.type()), path.string())) +
+        '\n';
+  }
+  if (options.json) {
+    print_json({{"median_ms", median},
+                {"first_ms", first},
+                {"repeat", options.repeat},
+                {"threads", runtime.threads()},
+                {"outputs", files}});
+  } else {
+    print_result(fmt::format("{}median {:.3f} ms over {} run{}", text, median, options.repeat,
+                             options.repeat == 1 ? ", which also planned" : "s"));
+  }
+  return done;
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,97 @@
+#include <troupe/dlpack.hpp>
+
+#include <dlpack/dlpack.h>
+
+#include <cstring>
+
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace detail;
+
+constexpr std::uint8_t bool_code = 6;  // kDLBool, which is newer than Debian 12's header.
+
+DLDataType data_type_of(DType dtype) {
+  std::uint8_t code = is_floating(dtype) ? kDLFloat : kDLInt;
+  if (dtype == u8) code = kDLUInt;
+  if (dtype == boolean) code = bool_code;
+  return {code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_for(DLDataType type) {
+  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+    const DLDataType ours = data_type_of(dtype);
+    if (ours.code == type.code && ours.bits == type.bits && type.lanes == 1) return dtype;
+  }
+  fail(Errc::unsupported, "troupe has no DLPack type with code {}, {} bits and {} lanes", type.code,
+       type.bits, type.lanes);
+}
+
+struct Export {
+  Tensor tensor;
+  Dims dims;
+  Dims steps;
+  DLManagedTensor managed;
+};
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  auto held = std::make_unique<Export>(Export{tensor, dims_of(shape), Dims(shape.rank())});
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    held->steps[axis] = around(shape, axis, axis + 1).inner;
+  held->managed = {
+      .dl_tensor = {TensorAccess::data(tensor),
+                    {kDLCPU, 0},
+                    shape.rank(),
+                    data_type_of(tensor.dtype()),
+                    held->dims.data(),
+                    held->steps.data(),
+                    0},
+      .manager_ctx = held.get(),
+      .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  return &held.release()->managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr || managed->dl_tensor.ndim < 0)
+    fail(Errc::invalid_argument, "the DLPack tensor is null, or has a negative rank");
+  const DLTensor& theirs = managed->dl_tensor;
+  if (theirs.device.device_type != kDLCPU)
+    fail(Errc::unsupported, "the DLPack tensor is not in CPU memory");
+  const TensorType type{dtype_for(theirs.dtype), Shape(std::span(theirs.shape, theirs.ndim))};
+  if (!type.shape.is_known() || (theirs.data == nullptr && type.shape.size() > 0))
+    fail(Errc::invalid_argument, "the DLPack tensor {} has no elements", type);
+
+  const kernels::Strides dense = strides(type.shape);
+  kernels::Strides given = dense;
+  for (int axis = 0; theirs.strides != nullptr && axis < theirs.ndim; ++axis) {
+    if (type.shape[axis] != 1) given[axis] = theirs.strides[axis];
+  }
+  const Index bytes = size_of(type.dtype);
+  const void* first = kernels::advance(theirs.data, static_cast<Index>(theirs.byte_offset));
+  const auto give_back = [](DLManagedTensor* self) {
+    if (self->deleter != nullptr) self->deleter(self);
+  };
+  if (given == dense && reinterpret_cast<std::uintptr_t>(first) % bytes == 0)
+    return Tensor::borrow(type, first, std::shared_ptr<DLManagedTensor>(managed, give_back));
+
+  Tensor copy = TensorAccess::allocate(type);
+  const kernels::Walk<2> walk(type.shape.dims(), {given, dense});
+  walk.for_each_run({0, type.shape.size()}, [&](const auto& at, Index count) {
+    for (Index i = 0; i < count; ++i) {
+      std::memcpy(kernels::advance(TensorAccess::data(copy), (at[1] + i) * bytes),
+                  kernels::advance(first, (at[0] + (i * walk.step(0))) * bytes), bytes);
+    }
+  });
+  give_back(managed);
+  return copy;
+}
+
+}  // namespace troupe

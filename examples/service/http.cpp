@@ -1,0 +1,160 @@
+#include "http.hpp"
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/write.hpp>
+
+#include "protocol.hpp"
+
+namespace service {
+namespace {
+
+using namespace std::chrono_literals;
+using boost::system::error_code;
+
+// After a stop, a request that is already on its way has this long to arrive, and be refused.
+constexpr auto grace_time = 200ms;
+// To close a socket with unread data resets it, which can destroy the response.
+constexpr auto linger_time = 500ms;
+constexpr auto accept_pause = 50ms;
+
+auto into(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
+
+Response last_response(http::status status, const std::string& message) {
+  Response response = error_response(status, message);
+  response.keep_alive(false);
+  return response;
+}
+
+}  // namespace
+
+Response json_response(http::status status, std::string body) {
+  Response response(status, 11, std::move(body));
+  response.set(http::field::content_type, "application/json");
+  return response;
+}
+
+Response error_response(http::status status, const std::string& message) {
+  return json_response(status, error_body(message));
+}
+
+struct HttpServer::Connection {
+  Connection(tcp::socket socket, bool surplus) : stream(std::move(socket)), is_surplus(surplus) {}
+
+  boost::beast::tcp_stream stream;
+  bool is_surplus;
+  boost::beast::flat_buffer buffer;
+  std::optional<http::request_parser<http::string_body>> parser;
+
+  bool is_between_requests() const { return !parser || !parser->got_some(); }
+};
+
+HttpServer::HttpServer(const asio::any_io_executor& executor, const tcp::endpoint& place,
+                       HttpLimits limits, Handler handler)
+    : acceptor_(executor, place), limits_(limits), handler_(std::move(handler)), pause_(executor) {}
+
+Task<> HttpServer::run() {
+  co_await accept_all();
+  error_code ended_early;
+  pause_.expires_after(grace_time);
+  if (!connections_.empty()) co_await pause_.async_wait(into(ended_early));
+  for (const std::shared_ptr<Connection>& connection : connections_) {
+    if (connection->is_between_requests()) connection->stream.close();
+  }
+  pause_.expires_at(asio::steady_timer::time_point::max());
+  while (!connections_.empty()) co_await pause_.async_wait(into(ended_early));
+}
+
+Task<> HttpServer::accept_all() {
+  while (!is_stopping_) {
+    error_code error;
+    tcp::socket socket = co_await acceptor_.async_accept(into(error));
+    if (!error) {
+      admit(std::move(socket));
+    } else if (!is_stopping_) {  // Such as a lack of descriptors, which may pass.
+      pause_.expires_after(accept_pause);
+      co_await pause_.async_wait(into(error));
+    }
+  }
+}
+
+void HttpServer::stop() {
+  if (std::exchange(is_stopping_, true)) return;
+  // Those that the kernel has already taken get an answer too.
+  error_code error;
+  for (acceptor_.non_blocking(true); !error;) {
+    tcp::socket socket = acceptor_.accept(error);
+    if (!error) admit(std::move(socket));
+  }
+  acceptor_.close();
+}
+
+void HttpServer::admit(tcp::socket socket) {
+  error_code ignored;
+  std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+  const auto connection = std::make_shared<Connection>(
+      std::move(socket), std::ssize(connections_) >= limits_.connections);
+  connections_.insert(connection);
+  // Whatever ends a conversation, such as a timeout or a reset, concerns that client alone.
+  asio::co_spawn(acceptor_.get_executor(), converse(connection),
+                 [this, connection](const std::exception_ptr& /*end*/) {
+                   connections_.erase(connection);
+                   if (is_stopping_ && connections_.empty()) pause_.cancel();
+                 });
+}
+
+Task<> HttpServer::converse(std::shared_ptr<Connection> connection) {
+  boost::beast::tcp_stream& stream = connection->stream;
+  for (bool goes_on = true; goes_on;) {
+    Response response = co_await next_response(*connection);
+    goes_on = response.keep_alive() && !is_stopping_;
+    response.keep_alive(goes_on);
+    response.prepare_payload();
+    stream.expires_after(limits_.idle_time);
+    co_await http::async_write(stream, response, asio::use_awaitable);
+  }
+  stream.socket().shutdown(tcp::socket::shutdown_send);
+  stream.expires_after(linger_time);
+  for (error_code end; !end;)
+    co_await stream.async_read_some(connection->buffer.prepare(1 << 16), into(end));
+}
+
+Task<Response> HttpServer::next_response(Connection& connection) {
+  if (connection.is_surplus)
+    co_return last_response(http::status::service_unavailable,
+                            "the server has too many connections");
+  auto& parser = connection.parser.emplace();
+  parser.body_limit(limits_.body_bytes);
+  connection.stream.expires_after(limits_.idle_time);
+  error_code error;
+  co_await http::async_read_header(connection.stream, connection.buffer, parser, into(error));
+  if (!error && boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
+    Response go_on(http::status::continue_, 11);
+    co_await http::async_write(connection.stream, go_on, asio::use_awaitable);
+  }
+  if (!error && !parser.is_done()) {
+    connection.buffer.reserve(1 << 16);  // Beast reads no more at once than there is room for.
+    co_await http::async_read(connection.stream, connection.buffer, parser, into(error));
+  }
+  if (error == http::error::body_limit)
+    co_return last_response(
+        http::status::payload_too_large,
+        "the body is over the limit of " + std::to_string(limits_.body_bytes) + " bytes");
+  if (error && parser.got_some() &&
+      error.category() == make_error_code(http::error::bad_method).category())
+    co_return last_response(http::status::bad_request,
+                            "the request is not HTTP: " + error.message());
+  if (error) throw boost::system::system_error(error);
+
+  const unsigned version = parser.get().version();
+  const bool keeps_alive = parser.get().keep_alive();
+  Response response = co_await handler_(parser.release());
+  response.version(version);
+  response.keep_alive(keeps_alive);
+  co_return response;
+}
+
+}  // namespace service

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+
+#include <troupe/batcher.hpp>
+
+#include "http.hpp"
+
+namespace service {
+
+struct ModelOptions {
+  std::filesystem::path path;
+  std::string name;
+  std::chrono::milliseconds deadline{5000};
+  troupe::BatcherOptions batching;
+};
+
+/// One model behind the routes of the Open Inference Protocol.
+class Routes {
+ public:
+  Routes(const troupe::Runtime& runtime, const troupe::Predictor& first, ModelOptions options)
+      : runtime_(runtime),
+        options_(std::move(options)),
+        batcher_(runtime, first, options_.batching) {}
+
+  Task<Response> answer(Request request);
+  /// Reads the model's file again, and swaps it in. If that throws, the old version serves on.
+  Task<> reload();
+  /// Refuses later requests, and finishes the others.
+  Task<> drain();
+  troupe::BatcherStats stats() const { return batcher_.stats(); }
+
+ private:
+  Task<Response> route(Request request);
+  Task<Response> infer(Request request) const;
+  Response readiness() const;
+
+  const troupe::Runtime& runtime_;
+  ModelOptions options_;
+  troupe::Batcher batcher_;
+  bool is_reloading_ = false;
+  bool is_draining_ = false;
+};
+
+}  // namespace service

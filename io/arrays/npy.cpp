@@ -1,0 +1,145 @@
+#include "io/arrays/npy.hpp"
+
+#include <array>
+#include <charconv>
+
+#include <troupe/npy.hpp>
+
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/shapes.hpp"
+#include "io/arrays/elements.hpp"
+#include "io/files/unpacker.hpp"
+#include "kernels/cpu/indexing.hpp"
+
+// The format: a magic string, a version, the length of a header, the header as a Python dict with
+// the keys descr, fortran_order and shape, and then the elements.
+namespace troupe {
+namespace detail {
+namespace {
+
+constexpr std::string_view npy_magic = "\x93NUMPY";
+constexpr std::uint32_t longest_npy_header = 65'535;
+// In the order of `FileType`. NumPy has no bf16.
+constexpr std::array<std::string_view, 12> npy_codes{"f4", "f8", "i4", "i8", "u1", "b1",
+                                                     "f2", "",   "i1", "i2", "u2", "u4"};
+
+/// The header's text from the value of `key` on.
+std::string_view value_of(std::string_view header, std::string_view key) {
+  std::size_t at = header.find(key);
+  if (at != std::string_view::npos) at = header.find(':', at);
+  if (at != std::string_view::npos) at = header.find_first_not_of(' ', at + 1);
+  if (at == std::string_view::npos) fail(Errc::bad_format, "its header has no {}", key);
+  return header.substr(at);
+}
+
+/// As `<f4`.
+std::string_view description_in(std::string_view header) {
+  const std::string_view text = value_of(header, "descr");
+  if (text[0] == '[') fail(Errc::bad_format, "it holds records with fields, which are no tensor");
+  return text.substr(1, text.find(text[0], 1) - 1);
+}
+
+FileType type_described(std::string_view description) {
+  const std::string_view code = description.substr(std::min<std::size_t>(1, description.size()));
+  if (code == "O") fail(Errc::bad_format, "it holds pickled Python objects");
+  const auto* known = std::ranges::find(npy_codes, code);
+  if (code.empty() || known == npy_codes.end())
+    fail(Errc::bad_format, "its type {:.20} is not one that troupe reads", description);
+  return static_cast<FileType>(known - npy_codes.begin());
+}
+
+Dims dims_in(std::string_view header) {
+  std::string_view text = value_of(header, "shape");
+  if (text[0] != '(') fail(Errc::bad_format, "its shape is not a tuple");
+  text.remove_prefix(1);
+  for (Dims dims;;) {
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of(" ,L")));  // Python 2 wrote 3L.
+    if (text.starts_with(')')) return dims;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), dims.emplace_back());
+    if (error != std::errc() || dims.back() < 0) fail(Errc::bad_format, "its shape is damaged");
+    text.remove_prefix(end - text.begin());
+  }
+}
+
+std::string read_npy_header(const ByteSource& source) {
+  const auto next = [&](std::size_t count) {
+    std::string text(count, '\0');
+    if (source(std::as_writable_bytes(std::span(text))) < count)
+      fail(Errc::bad_format, "it ends inside the header");
+    return text;
+  };
+  if (next(npy_magic.size()) != npy_magic) fail(Errc::bad_format, "it is not a .npy file");
+  const int version = static_cast<unsigned char>(next(2)[0]);
+  if (version < 1 || version > 3) fail(Errc::bad_format, "it has the unknown version {}", version);
+  std::uint32_t length = 0;
+  next(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof length);
+  if (length > longest_npy_header) fail(Errc::bad_format, "its header is over 64 KiB");
+  return next(length);
+}
+
+Tensor with_axes_reversed(const Tensor& stored, const Shape& shape) {
+  kernels::Strides from = strides(stored.shape());
+  std::reverse(from.begin(), from.begin() + shape.rank());
+  Tensor result = TensorAccess::allocate({stored.dtype(), shape});
+  kernels::copy_strided(stored.dtype(), kernels::Walk<2>(shape.dims(), {from, strides(shape)}),
+                        stored.bytes().data(), TensorAccess::data(result), {0, shape.size()});
+  return result;
+}
+
+}  // namespace
+
+Tensor parse_npy(const ByteSource& source, std::int64_t size_bound) {
+  const std::string header = read_npy_header(source);
+  const std::string_view description = description_in(header);
+  const FileType type = type_described(description);
+  const bool is_fortran = value_of(header, "fortran_order").starts_with("True");
+  Dims dims = dims_in(header);
+  const Shape shape(dims);
+  const Index width = width_of(type);
+  if (shape.size() * width > largest_array_bytes)
+    fail(Errc::bad_format, "its header describes more than the limit of 16 GiB");
+  if (shape.size() * width > size_bound)
+    fail(Errc::bad_format, "it is cut short: it is too small for the {} of its header", shape);
+
+  if (is_fortran) std::ranges::reverse(dims);
+  Tensor stored = decode_elements(type, Shape(dims), [&](std::span<std::byte> bytes) {
+    if (const std::size_t got = source(bytes); got < bytes.size())
+      fail(Errc::bad_format, "it is cut short by {} bytes", bytes.size() - got);
+    if (description[0] != '>') return;
+    for (auto at = bytes.begin(); at != bytes.end(); at += width) std::reverse(at, at + width);
+  });
+  if (std::byte extra{}; source({&extra, 1}) > 0)
+    fail(Errc::bad_format, "it has more data than the {} of its header", shape);
+  return is_fortran ? with_axes_reversed(stored, shape) : stored;
+}
+
+std::string npy_header(const TensorType& type) {
+  std::string dims;
+  for (const Index dim : type.shape.dims()) dims += fmt::format("{}, ", dim);
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 size_of(type.dtype) == 1 ? '|' : '<',
+                                 npy_codes.at(static_cast<std::size_t>(type.dtype)), dims);
+  constexpr std::size_t prelude = npy_magic.size() + 4;
+  text.append(63 - ((prelude + text.size()) % 64), ' ').push_back('\n');
+  return std::string(npy_magic) + '\1' + '\0' + static_cast<char>(text.size() % 256) +
+         static_cast<char>(text.size() / 256) + text;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor read_npy(const std::filesystem::path& path) {
+  Unpacker input(path);
+  return naming_file(path, [&] {
+    return parse_npy([&](std::span<std::byte> buffer) { return input.read(buffer); },
+                     input.size_bound());
+  });
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  const std::string header = npy_header(tensor.type());
+  replace_file(real_files(), path, std::array{bytes_of(header), tensor.bytes()});
+}
+
+}  // namespace troupe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace troupe {
+
+/// What one run's event files hold, by tag. What a later `mark_start` makes TensorBoard forget is
+/// left out. A step that was logged twice is there twice.
+struct LoggedRun {
+  /// Steps and their values, in the order that they were logged.
+  template <class T>
+  using Series = std::vector<std::pair<std::int64_t, T>>;
+
+  /// Of the finite values.
+  struct Histogram {
+    double min = 0;
+    double max = 0;
+    double count = 0;
+    double sum = 0;
+    double sum_of_squares = 0;
+  };
+
+  std::map<std::string, Series<float>> scalars;
+  std::map<std::string, Series<Histogram>> histograms;
+  std::map<std::string, Series<std::string>> texts;
+  std::map<std::string, Series<std::string>> images;  ///< As PNG.
+  /// Where each file that ends in a torn or damaged record does so.
+  std::vector<std::string> damage;
+};
+
+/// Reads the kinds of summaries that troupe writes. A directory that does not exist holds nothing.
+/// It blocks, so call it from a plain thread.
+LoggedRun read_logged_run(const std::filesystem::path& directory);
+
+}  // namespace troupe

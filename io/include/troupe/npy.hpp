@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include <troupe/tensor.hpp>
+
+// NumPy's files. These block, so call them from a plain thread. A write is atomic.
+//
+// Either byte order and either axis order is read. f16 is widened to f32, int8, int16 and uint16 to
+// i32, and uint32 to i64. Reading throws `Errc::not_found`, `Errc::io`, or `Errc::bad_format` for a
+// file that is damaged, holds another type, or is over 16 GiB when unpacked.
+namespace troupe {
+
+/// The file may be gzipped.
+Tensor read_npy(const std::filesystem::path& path);
+void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+/// Of `numpy.savez` or `numpy.savez_compressed`.
+NamedTensors read_npz(const std::filesystem::path& path);
+void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
+
+}  // namespace troupe

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <troupe/checkpoint.hpp>
+#include <troupe/signature.hpp>
+
+namespace troupe {
+namespace detail::onnx {
+struct Model;
+}
+
+/// A model that troupe can run: on a `Predictor` or a `Batcher`, or as part of a graph through
+/// `import_onnx`. It is immutable. Copies share the weights, and may be used from any thread.
+class OnnxModel {
+ public:
+  const std::vector<Port>& inputs() const noexcept;
+  const std::vector<Port>& outputs() const noexcept;
+  /// The version of ONNX's operators that it was written for.
+  std::int64_t opset() const noexcept;
+  const std::string& producer() const noexcept;
+  const Metadata& metadata() const noexcept;
+  /// The initializers of its main graph.
+  const NamedTensors& weights() const noexcept;
+  /// How often each op occurs.
+  const std::map<std::string, std::int64_t>& ops() const noexcept;
+
+ private:
+  friend detail::onnx::Model;
+  explicit OnnxModel(std::shared_ptr<const detail::onnx::Model> model) : model_(std::move(model)) {}
+
+  std::shared_ptr<const detail::onnx::Model> model_;
+};
+
+/// Reads a model, and any external data in its folder. f16 and bf16 become f32. It blocks, so call
+/// it from a plain thread.
+///
+/// Throws `Errc::unsupported` with a list of every op, attribute and type that troupe lacks,
+/// `Errc::bad_format` for a damaged file, `Errc::not_found` or `Errc::io`.
+OnnxModel read_onnx(const std::filesystem::path& path);
+/// The same for the contents of a file, which cannot have external data.
+OnnxModel parse_onnx(std::span<const std::byte> bytes);
+
+struct ImportOptions {
+  /// Values for some of the model's inputs. The others become inputs of the graph.
+  std::vector<NamedValue> inputs;
+  /// Which weights become variables, by their names in the model. By default all do. The rest are
+  /// constants, as are scalars and what an op takes as a setting, such as running statistics.
+  std::function<bool(std::string_view)> is_trainable;
+};
+
+/// Adds the model's ops to `scope`, where they have gradients as any others do. Variables that the
+/// scope already has are shared, so a model can be applied twice.
+///
+/// A graph's ops are chosen from shapes alone. Where a branch, a loop or a shape depends on the
+/// values of an input, this or the first run fails with `Errc::unsupported`: use a `Predictor`.
+Signature import_onnx(const Graph& scope, const OnnxModel& model,
+                      const ImportOptions& options = {});
+
+/// Writes the ops between the inputs and outputs of `signature`, for opset 17, atomically. Each
+/// variable among them is taken from `variables`, such as a store's snapshot. It blocks.
+///
+/// Throws `Errc::unsupported` with a list of the ops that ONNX has no form for.
+void write_onnx(const std::filesystem::path& path, const Signature& signature,
+                const NamedTensors& variables = {}, const Metadata& metadata = {});
+
+}  // namespace troupe

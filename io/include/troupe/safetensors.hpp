@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include <troupe/checkpoint.hpp>
+
+// Safetensors files of any program. These block, so call them from a plain thread.
+namespace troupe {
+
+struct Safetensors {
+  NamedTensors tensors;
+  Metadata metadata;  ///< UTF-8, as the names must be.
+};
+
+/// F16 and BF16 are widened to f32, I8, I16 and U16 to i32, and U32 to i64. Throws
+/// `Errc::not_found`, `Errc::io`, or `Errc::bad_format` for a file that is damaged, holds another
+/// type, or has a header of over 100 MB.
+Safetensors read_safetensors(const std::filesystem::path& path);
+/// After a crash, `path` holds either what it held before or all of `contents`.
+void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);
+
+}  // namespace troupe

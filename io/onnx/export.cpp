@@ -1,0 +1,261 @@
+#include <fmt/format.h>
+
+#include <numeric>
+#include <unordered_map>
+
+#include <troupe/onnx.hpp>
+
+#include "engine/graph/node.hpp"
+#include "engine/graph/ports.hpp"
+#include "engine/ops/builtin.hpp"
+#include "engine/ops/view.hpp"
+#include "io/files/checks.hpp"
+#include "io/files/file.hpp"
+#include "io/onnx/format.hpp"
+#include "io/onnx/graph_writer.hpp"
+
+namespace troupe {
+namespace detail::onnx {
+namespace {
+
+/// One of troupe's ops, on its way to the writer.
+struct Export {
+  GraphWriter& writer;
+  const Node& node;
+  const Attributes& settings;
+  GraphWriter::Names in;
+
+  std::string op(std::string_view name, const GraphWriter::Names& inputs,
+                 const std::vector<GraphWriter::Setting>& more = {}) const {
+    return writer.add_node(name, inputs, more);
+  }
+  std::string list(const Dims& numbers) const { return writer.add_list(numbers); }
+  std::string number(double value) const {
+    return writer.add_tensor(Tensor::full({node.type.dtype, {}}, value));
+  }
+  std::string converted(const std::string& x, DType dtype) const {
+    return op("Cast", {x}, {{"to", type_numbers.at(static_cast<std::size_t>(dtype))}});
+  }
+  std::string moved(const std::string& x, const Dims& order) const {
+    return op("Transpose", {x}, {{"perm", order}});
+  }
+  const TensorType& operand(std::size_t i) const { return node.inputs[i]->type; }
+  Dims some(Index begin, Index end) const {
+    return {settings.begin() + begin, settings.begin() + end};
+  }
+  /// The shape that a second operand lends, or that the settings are.
+  std::string target_shape() const {
+    return in.size() == 2 ? op("Shape", {in[1]}) : list(settings);
+  }
+};
+
+using Form = std::function<std::string(const Export&)>;
+
+Dims counted_from(Index begin, Index end) {
+  Dims numbers(end - begin);
+  std::iota(numbers.begin(), numbers.end(), begin);
+  return numbers;
+}
+
+std::string matmul_form(const Export& e) {
+  GraphWriter::Names sides = e.in;
+  for (std::size_t i = 0; i < 2; ++i) {
+    Dims order = counted_from(0, e.operand(i).shape.rank());
+    std::swap(order.back(), order.end()[-2]);
+    if (e.settings[i] != 0) sides[i] = e.moved(sides[i], order);
+  }
+  return e.op("MatMul", sides);
+}
+
+Dims on_both_sides(const Dims& padding) { return {padding[0], padding[1], padding[0], padding[1]}; }
+
+std::string conv_form(const Export& e) {
+  const std::string y =
+      e.op("Conv", {e.moved(e.in[0], {0, 3, 1, 2}), e.moved(e.in[1], {3, 2, 0, 1})},
+           {{"kernel_shape", dims_of(sub_shape(e.operand(1).shape, 0, 2))},
+            {"strides", e.some(0, 2)},
+            {"pads", on_both_sides(e.some(2, 4))},
+            {"dilations", e.some(4, 6)},
+            {"group", e.settings[6]}});
+  return e.moved(y, {0, 2, 3, 1});
+}
+
+std::string pool_form(const Export& e) {
+  std::vector<GraphWriter::Setting> settings{{"kernel_shape", e.some(0, 2)},
+                                             {"strides", e.some(2, 4)},
+                                             {"pads", on_both_sides(e.some(4, 6))},
+                                             {"ceil_mode", e.settings[6]}};
+  const bool averages = e.node.op->name() == "avg_pool2d";
+  if (averages) settings.emplace_back("count_include_pad", e.settings[7]);
+  return e.moved(
+      e.op(averages ? "AveragePool" : "MaxPool", {e.moved(e.in[0], {0, 3, 1, 2})}, settings),
+      {0, 2, 3, 1});
+}
+
+std::string slice_form(const Export& e) {
+  if (e.settings.empty()) return e.in[0];
+  std::array<Dims, 4> columns;  // Axes, begins, ends and steps.
+  for (std::size_t i = 0; i < e.settings.size(); ++i) columns.at(i % 4).push_back(e.settings[i]);
+  return e.op("Slice", {e.in[0], e.list(columns[1]), e.list(columns[2]), e.list(columns[0]),
+                        e.list(columns[3])});
+}
+
+std::string count_form(const Export& e) {
+  const std::string lengths =
+      e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(e.some(0, std::ssize(e.settings) - 1))});
+  const std::string count =
+      e.converted(e.op("ReduceProd", {lengths}, {{"keepdims", 0}}), e.node.type.dtype);
+  if (e.settings.back() == 0) return count;
+  return e.op(
+      "Max", {e.op("Sub", {count, e.number(static_cast<double>(e.settings.back()))}), e.number(0)});
+}
+
+/// ONNX has no largest or smallest of booleans before opset 20.
+Form extreme_form(const char* name) {
+  return [name](const Export& e) {
+    const bool is_boolean = e.node.type.dtype == boolean;
+    const std::string y = e.op(name, {is_boolean ? e.converted(e.in[0], i32) : e.in[0]},
+                               {{"axes", counted_from(e.settings[0], e.settings[1])}});
+    return is_boolean ? e.converted(y, boolean) : y;
+  };
+}
+
+Form along_axis_form(const char* name) {
+  return [name](const Export& e) { return e.op(name, e.in, {{"axis", e.settings[0]}}); };
+}
+
+std::map<std::string_view, Form> all_forms() {
+  // clang-format off
+  std::map<std::string_view, Form> forms{
+      {"argmax", along_axis_form("ArgMax")}, {"concat", along_axis_form("Concat")},
+      {"flatten", along_axis_form("Flatten")}, {"gather", along_axis_form("Gather")},
+      {"gather_elements", along_axis_form("GatherElements")},
+      {"cross_entropy", along_axis_form("GatherElements")},
+      {"avg_pool2d", pool_form}, {"max_pool2d", pool_form}, {"conv2d", conv_form},
+      {"count", count_form}, {"matmul", matmul_form}, {"slice", slice_form},
+      {"max", extreme_form("ReduceMax")}, {"min", extreme_form("ReduceMin")}};
+  const std::initializer_list<std::pair<const char*, const char*>> namesakes{
+      {"abs", "Abs"}, {"acos", "Acos"}, {"acosh", "Acosh"}, {"add", "Add"}, {"asin", "Asin"},
+      {"asinh", "Asinh"}, {"atan", "Atan"}, {"atanh", "Atanh"}, {"ceil", "Ceil"}, {"cos", "Cos"},
+      {"cosh", "Cosh"}, {"div", "Div"}, {"equal", "Equal"}, {"erf", "Erf"}, {"exp", "Exp"},
+      {"floor", "Floor"}, {"less", "Less"}, {"less_equal", "LessOrEqual"}, {"log", "Log"},
+      {"log_softmax", "LogSoftmax"}, {"mul", "Mul"}, {"neg", "Neg"}, {"pow", "Pow"},
+      {"reciprocal", "Reciprocal"}, {"relu", "Relu"}, {"round", "Round"}, {"sigmoid", "Sigmoid"},
+      {"sign", "Sign"}, {"sin", "Sin"}, {"sinh", "Sinh"}, {"softmax", "Softmax"},
+      {"softplus", "Softplus"}, {"sqrt", "Sqrt"}, {"sub", "Sub"}, {"tan", "Tan"}, {"tanh", "Tanh"},
+      {"where", "Where"}};
+  // clang-format on
+  for (const auto& [ours, theirs] : namesakes)
+    forms[ours] = [name = theirs](const Export& e) { return e.op(name, e.in); };
+  using E = const Export&;
+  forms["broadcast_to"] = [](E e) { return e.op("Expand", {e.in[0], e.target_shape()}); };
+  forms["cast"] = [](E e) { return e.converted(e.in[0], e.node.type.dtype); };
+  forms["cumsum"] = [](E e) {
+    return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(e.settings[0]))},
+                {{"reverse", e.settings[1]}});
+  };
+  forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
+  forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
+  forms["log1p"] = [](E e) { return e.op("Log", {e.op("Add", {e.in[0], e.number(1)})}); };
+  forms["maximum"] = [](E e) { return e.op(e.node.type.dtype == boolean ? "Or" : "Max", e.in); };
+  forms["minimum"] = [](E e) { return e.op(e.node.type.dtype == boolean ? "And" : "Min", e.in); };
+  forms["not_equal"] = [](E e) { return e.op("Not", {e.op("Equal", e.in)}); };
+  forms["pad"] = [](E e) {
+    return e.op("Pad", {e.in[0], e.list(e.some(0, std::ssize(e.settings) - 1)),
+                        e.number(std::bit_cast<double>(e.settings.back()))});
+  };
+  forms["reshape"] = [](E e) {
+    return e.op("Reshape", {e.in[0], e.target_shape()},
+                {{"allowzero", e.node.type.shape.size() == 0 ? 1 : 0}});
+  };
+  forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };
+  forms["square"] = [](E e) { return e.op("Mul", {e.in[0], e.in[0]}); };
+  forms["squeeze"] = [](E e) { return e.op("Squeeze", {e.in[0], e.list(e.settings)}); };
+  forms["sum"] = [](E e) {
+    return e.op("ReduceSum", {e.in[0], e.list(counted_from(e.settings[0], e.settings[1]))});
+  };
+  forms["transpose"] = [](E e) {
+    return e.settings.empty() ? e.in[0] : e.moved(e.in[0], e.settings);
+  };
+  forms["unsqueeze"] = [](E e) { return e.op("Unsqueeze", {e.in[0], e.list(e.settings)}); };
+  return forms;
+}
+
+class Exporter {
+ public:
+  explicit Exporter(const NamedTensors& variables) : variables_(variables) {}
+
+  std::string run(const Signature& signature, const Metadata& metadata) {
+    const std::vector<Port> inputs = claimed(ports_of(signature.inputs));
+    const std::vector<Port> outputs = claimed(ports_of(signature.outputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      writer_.add_input(inputs[i]);
+      names_[&node_of(signature.inputs[i].value)] = inputs[i].name;
+    }
+    std::vector<const Node*> roots;
+    for (const NamedValue& output : signature.outputs) roots.push_back(&node_of(output.value));
+    if (roots.empty() || roots[0]->graph->is_imperative())
+      fail(Errc::invalid_argument, "a model needs an output, which is a value of a graph");
+    for (const Node* node : ancestry(roots, [&](const Node* at) { return names_.contains(at); })) {
+      if (!names_.contains(node)) names_.emplace(node, write(*node));
+    }
+    if (!lacks_.empty()) {
+      fail(Errc::unsupported, "troupe has no ONNX form for {}{}",
+           fmt::format("{}", fmt::join(lacks_, ", ")),
+           lacks_.contains("onnx") ? ". Import the model again, with inputs of known shapes" : "");
+    }
+    for (std::size_t i = 0; i < roots.size(); ++i)
+      writer_.add_output(outputs[i], names_.at(roots[i]));
+    return writer_.finish(metadata);
+  }
+
+ private:
+  std::vector<Port> claimed(std::vector<Port> ports) {
+    for (const Port& port : ports) {
+      if (!is_utf8(port.name) || writer_.claim(port.name) != port.name)
+        fail(Errc::invalid_argument, "\"{}\" is not UTF-8, or is both an input and an output",
+             port.name);
+    }
+    return ports;
+  }
+
+  std::string write(const Node& node) {
+    if (node.kind == Node::Kind::constant) return writer_.add_tensor(node.constant);
+    if (node.kind == Node::Kind::input)
+      fail(Errc::invalid_argument, "the outputs need \"{}\", which is not among the inputs",
+           node.label);
+    if (node.kind == Node::Kind::variable) {
+      const auto found = variables_.find(node.label);
+      if (found == variables_.end() || found->second.type() != node.type)
+        fail(Errc::not_found, "the variable \"{}\" ({}) is not among those given", node.label,
+             node.type);
+      return writer_.add_tensor(found->second, node.label);
+    }
+    GraphWriter::Names inputs;
+    for (const Node* input : node.inputs) inputs.push_back(names_.at(input));
+    if (changes_nothing(*node.op)) return inputs[0];
+    const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
+    const auto form = forms_.find(node.op->name());
+    if (builtin != nullptr && form != forms_.end())
+      return form->second({writer_, node, builtin->attributes(), std::move(inputs)});
+    lacks_.emplace(node.op->name());
+    return {};
+  }
+
+  const NamedTensors& variables_;
+  std::map<std::string_view, Form> forms_ = all_forms();
+  GraphWriter writer_;
+  std::unordered_map<const Node*, std::string> names_;
+  std::set<std::string> lacks_;
+};
+
+}  // namespace
+}  // namespace detail::onnx
+
+void write_onnx(const std::filesystem::path& path, const Signature& signature,
+                const NamedTensors& variables, const Metadata& metadata) {
+  const std::string bytes = detail::onnx::Exporter(variables).run(signature, metadata);
+  detail::replace_file(detail::real_files(), path, std::array{detail::bytes_of(bytes)});
+}
+
+}  // namespace troupe

@@ -1,0 +1,189 @@
+#include "io/onnx/import.hpp"
+
+#include "engine/graph/ports.hpp"
+#include "engine/graph/routine.hpp"
+#include "io/onnx/tracer.hpp"
+
+namespace troupe {
+namespace detail::onnx {
+namespace {
+
+constexpr int most_unrolled_steps = 2'000'000;
+constexpr int trial_steps = 20'000;
+// Lengths for open axes. Most models take one of them.
+constexpr std::array<Index, 2> trial_lengths{1, 64};
+
+/// Traces a model on values that a graph already has.
+class InlineTracer final : public Tracer {
+ public:
+  InlineTracer(const Code& code, const Graph& graph, const std::vector<Register>& registers,
+               const Values& values)
+      : Tracer(code, graph, 0) {
+    for (std::size_t i = 0; i < registers.size(); ++i) given_[registers[i]] = values[i];
+  }
+
+  bool reaches_end(int steps) {
+    while (position() < code().end() && steps-- > 0 && step()) {
+    }
+    return position() == code().end();
+  }
+
+  Values trace() {
+    if (!reaches_end(most_unrolled_steps + code().end())) {
+      const NodeProto& node = code().instructions[position()].node;
+      fail(Errc::unsupported,
+           "the model cannot be part of a graph: at the {} \"{}\", what it does depends on the "
+           "values of its inputs, or it loops for too long. A Predictor can run it",
+           node.op, node.name);
+    }
+    Values outputs;
+    for (const Register output : code().outputs) {
+      const Item& item = read(output);
+      require(!item.is_sequence && !item.values.empty(), "an output of the model is not a tensor");
+      outputs.push_back(item.values[0]);
+    }
+    return outputs;
+  }
+
+ private:
+  Item load(Register where) override {
+    if (const auto found = given_.find(where); found != given_.end()) return found->second;
+    require(static_cast<bool>(code().registers[where].constant),
+            "it reads a value that nothing gives");
+    return graph().constant(code().registers[where].constant);
+  }
+
+  std::unordered_map<Register, Value> given_;
+};
+
+Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, Index open_length) {
+  Values inputs;
+  for (const TensorType& type : types) {
+    Dims dims = dims_of(type.shape);
+    std::ranges::replace(dims, any_dim, open_length);
+    inputs.push_back(graph.input(std::to_string(inputs.size()), type.dtype, Shape(dims)));
+  }
+  return inputs;
+}
+
+/// A name that a graph accepts.
+std::string_view trimmed(std::string_view name) {
+  const std::size_t first = name.find_first_not_of('/');
+  if (first == std::string_view::npos) return "unnamed";
+  return name.substr(first, name.find_last_not_of('/') + 1 - first);
+}
+
+Value variable_for(const Graph& scope, const RegisterFacts& facts) {
+  try {
+    const Variable known = scope.find_variable(trimmed(facts.weight));
+    if (known.type() == facts.constant.type()) return known;
+  } catch (const Error&) {  // It is new.
+  }
+  return scope.variable(trimmed(facts.weight), facts.constant);
+}
+
+Values inputs_for(const Graph& scope, const Model& model, const std::vector<NamedValue>& given) {
+  Values inputs(model.inputs.size());
+  for (const auto& [name, value] : given) {
+    const Port& port = find_port(model.inputs, name);
+    require_fit(port, value.type());
+    inputs[&port - model.inputs.data()] = value;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = model.inputs[i];
+    if (inputs[i]) continue;
+    if (!port.shape)
+      fail(Errc::invalid_argument, "the input \"{}\" has no rank. Give a value for it", port.name);
+    inputs[i] = scope.input(trimmed(port.name), port.dtype, *port.shape);
+  }
+  return inputs;
+}
+
+/// The declared types of the outputs. Where a rank is not declared, a trial finds it.
+std::vector<TensorType> result_types(const Model& model, const Routine& routine,
+                                     const Values& operands) {
+  std::vector<TensorType> types;
+  for (const Value& operand : operands) types.push_back(operand.type());
+  Values tried;
+  for (const Index length : trial_lengths) {
+    try {
+      const Graph graph;
+      tried = routine.build(graph, trial_inputs(graph, types, length));
+      break;
+    } catch (const Error& error) {
+      const bool are_declared = std::ranges::all_of(
+          model.outputs, [](const Port& port) { return port.shape.has_value(); });
+      if (error.code() == Errc::unsupported || (length == trial_lengths.back() && !are_declared))
+        throw;
+    }
+  }
+  std::vector<TensorType> results;
+  for (const Port& port : model.outputs) {
+    results.push_back({port.dtype, port.shape
+                                       ? *port.shape
+                                       : Shape(Dims(tried[results.size()].rank(), any_dim))});
+  }
+  return results;
+}
+
+}  // namespace
+
+void try_out(const Model& model) {
+  std::vector<TensorType> types;
+  bool are_known = true;
+  for (const Port& port : model.inputs) {
+    if (!port.shape) return;
+    types.push_back({port.dtype, *port.shape});
+    are_known = are_known && port.shape->is_known();
+  }
+  for (const Index length : trial_lengths) {
+    try {
+      const Graph graph;
+      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length))
+          .reaches_end(trial_steps + model.code.end());
+      return;
+    } catch (const Error& error) {
+      if (error.code() == Errc::unsupported || are_known) throw;
+    }
+  }
+}
+
+}  // namespace detail::onnx
+
+Signature import_onnx(const Graph& scope, const OnnxModel& model, const ImportOptions& options) {
+  using namespace detail;
+  using namespace detail::onnx;
+  const Model& parts = Model::of(model);
+  const Values inputs = inputs_for(scope, parts, options.inputs);
+  Signature signature;
+  std::vector<Register> registers = parts.code.inputs;
+  Values operands;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    signature.inputs.push_back({parts.inputs[i].name, inputs[i]});
+    operands.push_back(scope.enter(inputs[i]));
+  }
+  for (Register where = 0; where < std::ssize(parts.code.registers); ++where) {
+    const RegisterFacts& facts = parts.code.registers[where];
+    if (facts.weight.empty() || facts.last_use < 0) continue;
+    if (options.is_trainable && !options.is_trainable(facts.weight)) continue;
+    registers.push_back(where);
+    operands.push_back(variable_for(scope, facts));
+  }
+
+  Routine routine{.name = "onnx",
+                  .build = [model, registers](const Graph& graph, const Values& values) {
+                    return InlineTracer(Model::of(model).code, graph, registers, values).trace();
+                  }};
+  Values outputs;
+  if (std::ranges::all_of(inputs, [](const Value& x) { return x.shape().is_known(); })) {
+    outputs = routine.build(scope, operands);
+  } else {
+    routine.results = result_types(parts, routine, operands);
+    outputs = call_routine(std::move(routine), std::vector<Arg>(operands.begin(), operands.end()));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    signature.outputs.push_back({parts.outputs[i].name, outputs[i]});
+  return signature;
+}
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include "io/onnx/import.hpp"
+
+namespace troupe {
+namespace detail::onnx {
+namespace {
+
+constexpr Index largest_file = Index{2} << 30;  // Protobuf's own limit.
+
+OnnxModel load(std::string_view bytes, const std::optional<Path>& path) {
+  Lacks lacks;
+  Model model = lower(parse_model(bytes, path, lacks), lacks);
+  if (!lacks.empty())
+    fail(Errc::unsupported, "the model needs what troupe lacks: {}",
+         fmt::format("{}", fmt::join(lacks, "; ")));
+  if (model.code.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
+  try_out(model);
+  return Model::handle(std::move(model));
+}
+
+}  // namespace
+}  // namespace detail::onnx
+
+const std::vector<Port>& OnnxModel::inputs() const noexcept { return model_->inputs; }
+const std::vector<Port>& OnnxModel::outputs() const noexcept { return model_->outputs; }
+std::int64_t OnnxModel::opset() const noexcept { return model_->code.opset; }
+const std::string& OnnxModel::producer() const noexcept { return model_->producer; }
+const Metadata& OnnxModel::metadata() const noexcept { return model_->metadata; }
+const NamedTensors& OnnxModel::weights() const noexcept { return model_->weights; }
+const std::map<std::string, std::int64_t>& OnnxModel::ops() const noexcept { return model_->ops; }
+
+OnnxModel read_onnx(const std::filesystem::path& path) {
+  using namespace detail;
+  if (File::open_to_read(real_files(), path).size() > onnx::largest_file)
+    bad_file(path, "it is over 2 GiB, which no ONNX file can be");
+  const std::string bytes = read_whole_file(real_files(), path);
+  return naming_file(path, [&] { return onnx::load(bytes, path); });
+}
+
+OnnxModel parse_onnx(std::span<const std::byte> bytes) {
+  return detail::naming_file("the model's bytes", [&] {
+    return detail::onnx::load({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                              std::nullopt);
+  });
+}
+
+}  // namespace troupe

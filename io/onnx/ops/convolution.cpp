@@ -1,0 +1,283 @@
+#include "io/onnx/ops/convolution.hpp"
+
+#include "io/onnx/layout.hpp"
+
+// Windows that slide over one, two or three axes. Here images are channels-last.
+
+namespace troupe::detail::onnx {
+namespace {
+
+/// How a window slides along one axis.
+struct Sweep {
+  Index input = 1;
+  Index size = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index before = 0;
+  Index after = 0;
+
+  Index span() const { return ((size - 1) * dilation) + 1; }
+
+  Index output(bool rounds_up = false) const {
+    const Index room = input + before + after - span();
+    require(room >= 0 || (rounds_up && room > -stride), "its window does not fit in its input");
+    const Index count = ((room + (rounds_up ? stride - 1 : 0)) / stride) + 1;
+    return rounds_up && (count - 1) * stride >= input + before ? count - 1 : count;
+  }
+
+  /// The positions that tap number `tap` of the window sees.
+  Slice under(int axis, Index tap, Index count) const {
+    return {axis, tap * dilation, (tap * dilation) + ((count - 1) * stride) + 1, stride};
+  }
+
+  void share_padding(Index total, bool more_after) {
+    before = more_after ? total / 2 : total - (total / 2);
+    after = total - before;
+  }
+};
+
+using Sweeps = std::vector<Sweep>;
+
+std::string_view padding_rule(const Call& call) {
+  return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+}
+
+/// One number for each axis, or `count` of them.
+Dims per_axis(const Call& call, const char* name, std::size_t count, Index least) {
+  Dims numbers = call.integers(name);
+  if (numbers.empty()) numbers.assign(count, least);
+  if (numbers.size() != count || std::ranges::min(numbers) < least ||
+      std::ranges::max(numbers) > 1 << 20)
+    fail(Errc::shape_mismatch, "its {} must be {} numbers from {} to 2^20", name, count, least);
+  return numbers;
+}
+
+Sweeps sweeps_of(const Call& call, const Value& x, const Dims& window) {
+  const std::size_t axes = window.size();
+  if (axes > 3) fail(Errc::unsupported, "troupe slides windows over at most 3 axes");
+  require(axes > 0 && x.rank() == std::ssize(window) + 2 && std::ranges::min(window) > 0 &&
+              std::ranges::max(window) <= 1 << 20,
+          "its window does not match its input");
+  const Dims strides = per_axis(call, "strides", axes, 1);
+  const Dims dilations = per_axis(call, "dilations", axes, 1);
+  const Dims pads = per_axis(call, "pads", 2 * axes, 0);
+  const std::string_view rule = padding_rule(call);
+  Sweeps sweeps;
+  for (std::size_t i = 0; i < axes; ++i) {
+    Sweep sweep{x.shape().dims()[2 + i], window[i], strides[i], dilations[i], pads[i],
+                pads[axes + i]};
+    const Index needed = ((kernels::ceil_div(sweep.input, sweep.stride) - 1) * sweep.stride) +
+                         sweep.span() - sweep.input;
+    if (rule != "NOTSET")
+      sweep.share_padding(rule == "VALID" ? 0 : std::max<Index>(0, needed), rule == "SAME_UPPER");
+    sweeps.push_back(sweep);
+  }
+  return sweeps;
+}
+
+Dims window_of(const Value& filter) {
+  require(filter.rank() > 2, "its filter has too few axes");
+  return dims_of(sub_shape(filter.shape(), 2, filter.rank()));
+}
+
+/// `filter` is `[window..., channels / groups, filters]`.
+Value slide_filter(Value x, const Value& filter, Sweeps sweeps, Index groups) {
+  if (sweeps.size() == 1)
+    return squeeze(
+        slide_filter(unsqueeze(x, 1), unsqueeze(filter, 0), {Sweep(), sweeps[0]}, groups), 1);
+  // The kernel pads the last two axes, by as much on either side.
+  Dims before(x.rank());
+  Dims after(x.rank());
+  for (std::size_t i = 0; i < sweeps.size(); ++i) {
+    const Index even = i + 2 < sweeps.size() ? 0 : std::min(sweeps[i].before, sweeps[i].after);
+    before[i + 1] = sweeps[i].before - even;
+    after[i + 1] = sweeps[i].after - even;
+  }
+  x = pad(x, before, after);
+  const Sweep& height = sweeps.end()[-2];
+  const Sweep& width = sweeps.back();
+  const ConvOptions options{
+      {height.stride, width.stride},
+      {std::min(height.before, height.after), std::min(width.before, width.after)},
+      {height.dilation, width.dilation},
+      groups};
+  if (sweeps.size() == 2) return conv2d(x, filter, options);
+
+  const Index depth = sweeps[0].output();
+  Value total;
+  for (Index tap = 0; tap < sweeps[0].size; ++tap) {
+    const Value planes = reshape(slice(x, {sweeps[0].under(1, tap, depth)}),
+                                 with_rows(x.shape()[0] * depth, sub_shape(x.shape(), 2, 5)));
+    const Value part = conv2d(planes, squeeze(slice(filter, {{0, tap, tap + 1}}), 0), options);
+    total = total ? total + part : part;
+  }
+  return reshape(total, with_rows(x.shape()[0], with_dim(total.shape(), 0, depth)));
+}
+
+Value with_bias(const Value& y, const Value& bias) { return move_axis(bias ? y + bias : y, -1, 1); }
+
+/// Output position `stride * i + phase` is a plain convolution of the input up to `i`, with every
+/// stride-th tap of the filter. So each phase becomes more filters, and no zeros are multiplied.
+/// This gives those as `[taps..., channels / groups, groups * phases * filters]`.
+Value phase_filters(const Call& call, const Sweeps& sweeps, const Sweeps& plain, Index groups) {
+  const Value filter = call[1];
+  const Index window = Shape(window_of(filter)).size();
+  Dims taps;
+  Dims phases;
+  for (std::size_t i = 0; i < sweeps.size(); ++i) {
+    taps.push_back(plain[i].size);
+    phases.push_back(sweeps[i].stride);
+  }
+  const Shape table{Shape(taps).size(), Shape(phases).size()};
+  const Value sources = call.table(table, [&](Index at) {
+    Index tap = at / table[1];
+    Index phase = at % table[1];
+    Index source = 0;
+    for (Index i = std::ssize(sweeps) - 1, step = 1; i >= 0; step *= sweeps[i--].size) {
+      const Index offset = ((taps[i] - 1 - (tap % taps[i])) * phases[i]) + (phase % phases[i]);
+      if (offset % sweeps[i].dilation != 0 || offset >= sweeps[i].span()) return window;
+      source += offset / sweeps[i].dilation * step;
+      tap /= taps[i];
+      phase /= phases[i];
+    }
+    return source;
+  });
+  const Index channels = filter.shape()[0] / groups;
+  const Value flat =
+      pad(reshape(filter, {groups, channels, filter.shape()[1], window}), Dims(4), {0, 0, 0, 1});
+  taps.insert(taps.end(), {channels, any_dim});
+  return reshape(transpose(gather(flat, sources, 3), {3, 1, 0, 4, 2}), Shape(taps));
+}
+
+/// Moves the phases out of the channels, and in between the positions.
+Value interleaved(const Value& y, const Sweeps& sweeps, Index groups, Index filters) {
+  const auto axes = static_cast<int>(sweeps.size());
+  Dims split = dims_of(sub_shape(y.shape(), 1, 1 + axes));
+  split[0] *= y.shape()[0];
+  split.push_back(groups);
+  Dims whole{y.shape()[0]};
+  Order order;
+  for (int i = 0; i < axes; ++i) {
+    split.push_back(sweeps[i].stride);
+    order.insert(order.end(), {i, axes + 1 + i});
+    whole.push_back(y.shape()[1 + i] * sweeps[i].stride);
+  }
+  split.push_back(filters);
+  order.insert(order.end(), {axes, (2 * axes) + 1});
+  whole.push_back(groups * filters);
+  return reshape(permute(reshape(y, Shape(split)), order), Shape(whole));
+}
+
+Results transposed_convolution(const Call& call) {
+  Sweeps sweeps = sweeps_of(call, call[0], window_of(call[1]));
+  const Index groups = call.integer("group", 1);
+  require(groups > 0 && call[1].shape()[0] % groups == 0, "its groups must divide the channels");
+  Sweeps plain;
+  for (const Sweep& sweep : sweeps) {
+    const Index taps = kernels::ceil_div(sweep.span(), sweep.stride);
+    plain.push_back({.input = sweep.input, .size = taps, .before = taps - 1, .after = taps - 1});
+  }
+  const Value phases = slide_filter(move_axis(call[0], 1, -1),
+                                    phase_filters(call, sweeps, plain, groups), plain, groups);
+  const Value whole = interleaved(phases, sweeps, groups, call[1].shape()[1]);
+
+  const Dims extra = per_axis(call, "output_padding", sweeps.size(), 0);
+  const Dims wanted = call.integers("output_shape");
+  const std::string_view rule = padding_rule(call);
+  Dims before(whole.rank());
+  Dims after(whole.rank());
+  for (std::size_t i = 0; i < sweeps.size(); ++i) {
+    Sweep& sweep = sweeps[i];
+    const Index full = ((sweep.input - 1) * sweep.stride) + sweep.span() + extra[i];
+    Index length = full - sweep.before - sweep.after;
+    if (wanted.size() >= sweeps.size() || rule.starts_with("SAME")) {
+      length = wanted.size() >= sweeps.size() ? checked_shape(wanted).dims().last(sweeps.size())[i]
+                                              : sweep.input * sweep.stride;
+      sweep.share_padding(std::max<Index>(0, full - length), rule == "SAME_UPPER");
+    }
+    before[i + 1] = -sweep.before;
+    after[i + 1] = length + sweep.before - whole.shape().dims()[i + 1];
+  }
+  return {with_bias(pad_or_crop(whole, before, after), call.has(2) ? call[2] : Value())};
+}
+
+/// Pools one axis after another, for the windows that the kernels do not take.
+Value pool_by_axes(const Call& call, Value x, const Sweeps& sweeps, const PoolOptions& options,
+                   bool averages) {
+  for (int axis = 1; axis <= std::ssize(sweeps); ++axis) {
+    const Sweep& sweep = sweeps[axis - 1];
+    const Index count = sweep.output(options.ceil_mode);
+    Dims before(x.rank());
+    Dims after(x.rank());
+    before[axis] = sweep.before;
+    after[axis] = sweep.after + sweep.stride;
+    const Value wide =
+        pad(x, before, after, averages ? 0 : -std::numeric_limits<double>::infinity());
+    x = slice(wide, {sweep.under(axis, 0, count)});
+    for (Index tap = 1; tap < sweep.size; ++tap) {
+      const Value next = slice(wide, {sweep.under(axis, tap, count)});
+      x = averages ? x + next : maximum(x, next);
+    }
+    if (!averages) continue;
+    const Index low = options.count_padding ? 0 : sweep.before;
+    const Index high = sweep.before + sweep.input + (options.count_padding ? sweep.after : 0);
+    const Value counted = call.table({count}, [&](Index i) {
+      const auto taps_below = [&](Index limit) {
+        return std::min(
+            sweep.size,
+            kernels::ceil_div(std::max<Index>(0, limit - (i * sweep.stride)), sweep.dilation));
+      };
+      return std::max<Index>(1, taps_below(high) - taps_below(low));
+    });
+    x = x / along_axis(cast(counted, x.dtype()), axis, x.rank());
+  }
+  return x;
+}
+
+Results pooled(const Call& call) {
+  const Sweeps sweeps = sweeps_of(call, call[0], call.integers("kernel_shape"));
+  const Value x = move_axis(call[0], 1, -1);
+  const bool averages = call.node.op == "AveragePool";
+  const Sweep height = sweeps.size() > 1 ? sweeps[0] : Sweep();
+  const Sweep& width = sweeps.back();
+  const PoolOptions options{{height.size, width.size},
+                            Size2d{height.stride, width.stride},
+                            {height.before, width.before},
+                            call.integer("ceil_mode", 0) != 0 && padding_rule(call) == "NOTSET",
+                            call.integer("count_include_pad", 0) != 0};
+  const auto is_plain = [](const Sweep& sweep) {
+    return sweep.dilation == 1 && sweep.before == sweep.after && sweep.before <= sweep.size / 2 &&
+           sweep.size <= sweep.input + (2 * sweep.before);
+  };
+  if (sweeps.size() > 2 || !is_floating(x.dtype()) || !std::ranges::all_of(sweeps, is_plain))
+    return {move_axis(pool_by_axes(call, x, sweeps, options, averages), -1, 1)};
+  const auto pool = averages ? avg_pool2d : max_pool2d;
+  return {move_axis(
+      sweeps.size() == 2 ? pool(x, options) : squeeze(pool(unsqueeze(x, 1), options), 1), -1, 1)};
+}
+
+}  // namespace
+
+Value convolved(const Call& call, const Value& x, const Value& filter, const Value& bias) {
+  const Sweeps sweeps = sweeps_of(call, x, window_of(filter));
+  const Index groups = call.integer("group", 1);
+  require(groups > 0 && groups <= x.shape()[1], "its groups must divide the channels");
+  return with_bias(
+      slide_filter(move_axis(x, 1, -1), move_axis(move_axis(filter, 1, -1), 0, -1), sweeps, groups),
+      bias);
+}
+
+void add_convolution(Converters& all) {
+  all["AveragePool"] = {pooled,
+                        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"};
+  all["Conv"] = {[](const Call& call) -> Results {
+                   return {convolved(call, call[0], call[1], call.has(2) ? call[2] : Value())};
+                 },
+                 convolution_attributes};
+  all["ConvTranspose"] = {
+      transposed_convolution,
+      "auto_pad dilations group kernel_shape output_padding output_shape pads strides"};
+  all["MaxPool"] = {pooled, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"};
+}
+
+}  // namespace troupe::detail::onnx

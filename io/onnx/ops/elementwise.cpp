@@ -1,0 +1,146 @@
+#include "engine/ops/internal.hpp"
+#include "io/onnx/call.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+using kernels::Unary;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Value bounded(const Value& x, const Operand& low, const Operand& high) {
+  return minimum(maximum(x, low), high);
+}
+
+Value power(const Call& call) {
+  const Value x = call[0];
+  if (call[1].rank() == 0 && call.is_fixed(call[1])) {
+    const double exponent = call.real(1);
+    if (exponent == 2) return square(x);
+    if (exponent == 3) return square(x) * x;
+    if (exponent == 0.5 && is_floating(x.dtype())) return sqrt(x);
+  }
+  if (is_floating(x.dtype())) return pow(x, cast(call[1], x.dtype()));
+  // A whole result may come out just below itself, and must not be cut off there.
+  const Value real = pow(cast(x, f64), cast(call[1], f64));
+  const Value whole = apply_unary(Unary::round, real);
+  return cast(where(less(abs(real - whole), abs(real) * 1e-14), whole, real), x.dtype());
+}
+
+Value modulo(const Call& call) {
+  const Value a = call[0];
+  const Value b = call[1];
+  const Value rest = is_floating(a.dtype()) ? float_remainder(a, b) : a - a / b * b;
+  if (call.integer("fmod", 0) != 0) return rest;
+  return where(minimum(not_equal(rest, 0), not_equal(less(rest, 0), less(b, 0))), rest + b, rest);
+}
+
+Value clipped(const Call& call) {
+  Value x = call[0];
+  if (call.find("min") != nullptr) x = maximum(x, call.real("min", 0));
+  if (call.find("max") != nullptr) x = minimum(x, call.real("max", 0));
+  if (call.has(1)) x = maximum(x, call[1]);
+  return call.has(2) ? minimum(x, call[2]) : x;
+}
+
+Value is_infinite(const Call& call) {
+  Value found = call.full({boolean, call[0].shape()}, 0);
+  if (call.integer("detect_positive", 1) != 0) found = maximum(found, equal(call[0], infinity));
+  if (call.integer("detect_negative", 1) != 0) found = maximum(found, equal(call[0], -infinity));
+  return found;
+}
+
+Value shrunk(const Call& call) {
+  const Value x = call[0];
+  const double limit = call.real("lambd", 0.5);
+  const double bias = call.real("bias", 0);
+  return where(less(x, -limit), x + bias, where(greater(x, limit), x - bias, 0));
+}
+
+Value combined(const Call& call, Value (*combine)(const Operand&, const Operand&)) {
+  Value total;
+  for (const Value& x : call.all()) total = total ? combine(total, x) : x;
+  return total;
+}
+
+Results drop_out(const Call& call) {
+  if (call.has(2) && call.integer(2) != 0 && (!call.has(1) || call.real(1) != 0))
+    fail(Errc::unsupported, "troupe lacks its training mode. Export the model for inference");
+  return {call[0], call.full({call.opset < 10 ? call[0].dtype() : boolean, call[0].shape()}, 1)};
+}
+
+using Formula = Value (*)(const Call&);
+
+Converter each(std::function<Value(const Call&)> formula, std::string_view attributes = "",
+               std::size_t first_setting = Converter::no_settings) {
+  return {[formula = std::move(formula)](const Call& call) -> Results { return {formula(call)}; },
+          attributes, first_setting, true};
+}
+
+void add_activations(Converters& all) {
+  // clang-format off
+  const std::initializer_list<std::tuple<std::string_view, std::string_view, Formula>> formulas{
+      {"Celu", "alpha", [](const Call& c) { return c.real("alpha", 1) * elu(c[0] / c.real("alpha", 1)); }},
+      {"Elu", "alpha", [](const Call& c) { return elu(c[0], c.real("alpha", 1)); }},
+      {"Gelu", "approximate", [](const Call& c) {
+         return c.choice("approximate", {"none", "tanh"}) == "none" ? gelu(c[0]) : gelu_tanh(c[0]); }},
+      {"HardSigmoid", "alpha beta", [](const Call& c) {
+         return bounded(c[0] * c.real("alpha", 0.2) + c.real("beta", 0.5), 0, 1); }},
+      {"HardSwish", "", [](const Call& c) { return c[0] * bounded(c[0] / 6 + 0.5, 0, 1); }},
+      {"LeakyRelu", "alpha", [](const Call& c) { return leaky_relu(c[0], c.real("alpha", 0.01)); }},
+      {"Mish", "", [](const Call& c) { return c[0] * tanh(softplus(c[0])); }},
+      {"PRelu", "", [](const Call& c) { return where(less(c[0], 0), c[0] * c[1], c[0]); }},
+      {"Selu", "alpha gamma", [](const Call& c) {
+         return c.real("gamma", 1.0507009873554805) * elu(c[0], c.real("alpha", 1.6732632423543772)); }},
+      {"Shrink", "bias lambd", shrunk},
+      {"Softsign", "", [](const Call& c) { return c[0] / (abs(c[0]) + 1); }},
+      {"ThresholdedRelu", "alpha", [](const Call& c) {
+         return where(greater(c[0], c.real("alpha", 1)), c[0], 0); }}};
+  // clang-format on
+  for (const auto& [name, attributes, formula] : formulas) all[name] = each(formula, attributes);
+}
+
+}  // namespace
+
+void add_elementwise(Converters& all) {
+  // clang-format off
+  const std::initializer_list<std::pair<std::string_view, Unary>> unaries{
+      {"Abs", Unary::abs}, {"Acos", Unary::acos}, {"Acosh", Unary::acosh}, {"Asin", Unary::asin},
+      {"Asinh", Unary::asinh}, {"Atan", Unary::atan}, {"Atanh", Unary::atanh},
+      {"Ceil", Unary::ceil}, {"Cos", Unary::cos}, {"Cosh", Unary::cosh}, {"Erf", Unary::erf},
+      {"Exp", Unary::exp}, {"Floor", Unary::floor}, {"Log", Unary::log}, {"Neg", Unary::neg},
+      {"Reciprocal", Unary::reciprocal}, {"Relu", Unary::relu}, {"Round", Unary::round},
+      {"Sigmoid", Unary::sigmoid}, {"Sign", Unary::sign}, {"Sin", Unary::sin},
+      {"Sinh", Unary::sinh}, {"Softplus", Unary::softplus}, {"Sqrt", Unary::sqrt},
+      {"Tan", Unary::tan}, {"Tanh", Unary::tanh}};
+  using Combine = Value (*)(const Operand&, const Operand&);
+  const std::initializer_list<std::pair<std::string_view, Combine>> binaries{
+      {"Add", operator+}, {"Sub", operator-}, {"Mul", operator*}, {"Div", operator/},
+      {"Sum", operator+}, {"Max", maximum}, {"Min", minimum}, {"And", minimum}, {"Or", maximum},
+      {"Xor", not_equal}, {"Equal", equal}, {"Less", less}, {"LessOrEqual", less_equal},
+      {"Greater", greater}, {"GreaterOrEqual", greater_equal}};
+  // clang-format on
+  for (const auto& [name, kind] : unaries)
+    all[name] = each([kind = kind](const Call& call) { return apply_unary(kind, call[0]); });
+  for (const auto& [name, combine] : binaries)
+    all[name] = each([combine = combine](const Call& call) { return combined(call, combine); });
+  add_activations(all);
+
+  all["Cast"] =
+      each([](const Call& call) { return cast(call[0], checked_dtype(call.integer("to", 0))); },
+           "saturate to");
+  all["CastLike"] = {[](const Call& call) -> Results { return {cast(call[0], call[1].dtype())}; },
+                     "saturate"};
+  all["Clip"] = each(clipped, "max min", 1);
+  all["Dropout"] = {drop_out, "ratio seed", 1};
+  all["IsInf"] = each(is_infinite, "detect_negative detect_positive");
+  all["IsNaN"] = each([](const Call& call) { return not_equal(call[0], call[0]); });
+  all["Mean"] =
+      each([](const Call& call) { return combined(call, operator+) / call.operands.size(); });
+  all["Mod"] = each(modulo, "fmod");
+  all["Not"] = each([](const Call& call) { return equal(call[0], 0); });
+  all["Pow"] = each(power, "", 1);
+  all["Where"] = each([](const Call& call) { return where(call[0], call[1], call[2]); });
+}
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,133 @@
+#include "engine/ops/internal.hpp"
+#include "io/onnx/layout.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+std::optional<kernels::Binary> merge_of(const Call& call) {
+  const std::string_view name = call.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (name == "none") return std::nullopt;
+  if (name == "add") return kernels::Binary::add;
+  if (name == "mul") return kernels::Binary::mul;
+  return name == "max" ? kernels::Binary::maximum : kernels::Binary::minimum;
+}
+
+/// The part of `x` that `indices` covers, which may be less than all of it on the other axes.
+Value covered(const Value& x, const Value& indices, int axis) {
+  require(indices.rank() == x.rank(), "its indices must have the rank of its data");
+  std::vector<Slice> slices;
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != axis) slices.push_back({other, 0, indices.shape()[other]});
+  }
+  return slice(x, slices);
+}
+
+Results gathered_elements(const Call& call) {
+  const int axis = call.axis(0, call[0].rank());
+  return {gather_elements(covered(call[0], call[1], axis), call[1], axis)};
+}
+
+Results scattered_elements(const Call& call) {
+  const Value x = call[0];
+  const int axis = call.axis(0, x.rank());
+  Value part = scatter(covered(x, call[1], axis), call[1], call[2], {axis, true, merge_of(call)});
+  if (part.shape() == x.shape()) return {part};
+  Dims rest;
+  for (int i = 0; i < x.rank(); ++i) rest.push_back(x.shape()[i] - part.shape()[i]);
+  const Dims none(rest.size());
+  return {where(pad(call.full({boolean, part.shape()}, 1), none, rest), pad(part, none, rest), x)};
+}
+
+struct Rows {
+  Value table;  ///< The data, with all the axes that are indexed as one.
+  Value indices;
+};
+
+/// Turns tuples of indices into single ones. Each goes through a gather, which checks its range.
+Rows as_rows(const Call& call, int batch_axes) {
+  const Shape shape = call[0].shape();
+  const Value tuples = call[1];
+  require(batch_axes < tuples.rank() && tuples.shape()[-1] <= shape.rank() - batch_axes,
+          "its indices do not fit its data");
+  const auto length = static_cast<int>(tuples.shape()[-1]);
+  Dims batch = dims_of(sub_shape(shape, 0, batch_axes));
+  batch.resize(tuples.rank() - 1, 1);
+  Value index = call.positions(Shape(batch));
+  for (int i = 0; i < length; ++i) {
+    const Index size = shape[batch_axes + i];
+    index = index * size +
+            gather(call.positions({size}), gather(tuples, call.constant(scalar(Index{i})), -1));
+  }
+  const int end = batch_axes + length;
+  return {reshape(call[0],
+                  with_rows(sub_shape(shape, 0, end).size(), sub_shape(shape, end, shape.rank()))),
+          index};
+}
+
+Results gathered_by_tuples(const Call& call) {
+  const Rows rows = as_rows(call, checked_axis(call.integer("batch_dims", 0), call[0].rank()));
+  return {gather(rows.table, rows.indices)};
+}
+
+Results scattered_by_tuples(const Call& call) {
+  const Rows rows = as_rows(call, 0);
+  return {reshape(scatter(rows.table, rows.indices, call[2], {.merge = merge_of(call)}),
+                  call[0].shape())};
+}
+
+Results one_hot_of(const Call& call) {
+  const Index depth = checked_shape({call.integer(1)})[0];
+  const Value indices = cast(call[0], i64);
+  const int axis = call.axis(-1, indices.rank() + 1);
+  const Value classes = along_axis(call.positions({depth}), axis, indices.rank() + 1);
+  const Value hot =
+      equal(unsqueeze(where(less(indices, 0), indices + depth, indices), axis), classes);
+  return {gather(call[2], cast(hot, i64))};
+}
+
+Results top(const Call& call) {
+  const int axis = call.axis(-1, call[0].rank());
+  const Value positions =
+      top_positions(call[0], axis, call.has(1) ? call.integer(1) : call.integer("k", 0),
+                    call.integer("largest", 1) != 0);
+  return {gather_elements(call[0], positions, axis), positions};
+}
+
+Results extreme_position(const Call& call) {
+  const int axis = call.axis(0, call[0].rank());
+  const bool takes_last = call.integer("select_last_index", 0) != 0;
+  const Value x =
+      takes_last ? slice(call[0], {{axis, -1, std::numeric_limits<Index>::min(), -1}}) : call[0];
+  Value at = call.node.op == "ArgMax" ? argmax(x, axis, {true}) : top_positions(x, axis, 1, false);
+  if (takes_last) at = x.shape()[axis] - 1 - at;
+  return {call.integer("keepdims", 1) != 0 ? at : squeeze(at, axis)};
+}
+
+Results reversed_sequences(const Call& call) {
+  const Value x = call[0];
+  const int time = checked_axis(call.integer("time_axis", 0), x.rank());
+  const Value lengths =
+      along_axis(call[1], checked_axis(call.integer("batch_axis", 1), x.rank()), x.rank());
+  const Value steps = along_axis(call.positions({x.shape()[time]}), time, x.rank());
+  const Value sources = where(less(steps, lengths), lengths - 1 - steps, steps);
+  return {gather_elements(x, broadcast_to(sources, x.shape()), time)};
+}
+
+}  // namespace
+
+void add_indexing(Converters& all) {
+  all["ArgMax"] = all["ArgMin"] = {extreme_position, "axis keepdims select_last_index"};
+  all["Gather"] = {[](const Call& call) -> Results {
+                     return {gather(call[0], call[1], call.axis(0, call[0].rank()))};
+                   },
+                   "axis"};
+  all["GatherElements"] = {gathered_elements, "axis"};
+  all["GatherND"] = {gathered_by_tuples, "batch_dims"};
+  all["OneHot"] = {one_hot_of, "axis", 0};
+  all["ReverseSequence"] = {reversed_sequences, "batch_axis time_axis"};
+  all["Scatter"] = all["ScatterElements"] = {scattered_elements, "axis reduction"};
+  all["ScatterND"] = {scattered_by_tuples, "reduction"};
+  all["TopK"] = {top, "axis k largest sorted"};
+}
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,134 @@
+#include "io/onnx/layout.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+struct Standardized {
+  Standardized(const Value& x, const std::vector<int>& axes, double epsilon) {
+    const Laid laid(x);
+    const std::vector<int> own = laid.axes_of(axes);
+    const Value middle = mean(laid.base, own, {true});
+    const Value centred = laid.base - middle;
+    const Value spread = mean(square(centred), own, {true});
+    const Value inverse = rsqrt(spread + epsilon);
+    result = laid.restore(centred * inverse);
+    centre = laid.restore(middle);
+    variance = laid.restore(spread);
+    factor = laid.restore(inverse);
+  }
+
+  Value result;
+  Value centre;
+  Value variance;
+  Value factor;
+};
+
+Value scaled_and_shifted(const Value& x, const Value& scale, const Value& shift) {
+  return in_common_layout({x, scale, shift}, [](const Values& v) { return v[0] * v[1] + v[2]; });
+}
+
+Value by_channel(const Value& x, const Value& scale, const Value& shift) {
+  return scaled_and_shifted(x, along_axis(scale, 1, x.rank()), along_axis(shift, 1, x.rank()));
+}
+
+double epsilon_of(const Call& call) { return call.real("epsilon", 1e-5); }
+
+Results batch_normalized(const Call& call) {
+  const Value x = call[0];
+  if (call.integer("spatial", 1) == 0) fail(Errc::unsupported, "troupe lacks spatial=0");
+  if (call.integer("training_mode", 0) == 0) {
+    const Value scale = call[1] * rsqrt(call[4] + epsilon_of(call));
+    return {by_channel(x, scale, call[2] - call[3] * scale)};
+  }
+  std::vector<int> axes = axes_between(0, x.rank());
+  std::erase(axes, 1);
+  const Standardized batch(x, axes, epsilon_of(call));
+  const auto blend = [momentum = call.real("momentum", 0.9)](const Value& running,
+                                                             const Value& now) {
+    return running * momentum + reshape(now, running.shape()) * (1 - momentum);
+  };
+  return {by_channel(batch.result, call[1], call[2]), blend(call[3], batch.centre),
+          blend(call[4], batch.variance)};
+}
+
+Results instance_normalized(const Call& call) {
+  const Standardized each(call[0], axes_between(2, call[0].rank()), epsilon_of(call));
+  return {by_channel(each.result, call[1], call[2])};
+}
+
+Results group_normalized(const Call& call) {
+  const Shape shape = call[0].shape();
+  const Index groups = call.integer("num_groups", 0);
+  require(shape.rank() >= 2 && groups > 0 && shape[1] % groups == 0,
+          "its groups must divide the channels");
+  const Value grouped =
+      reshape(call[0], {shape[0], groups, sub_shape(shape, 1, shape.rank()).size() / groups});
+  const Value y = Standardized(grouped, {2}, epsilon_of(call)).result;
+  // Opset 18 has a scale for each group, and opset 21 one for each channel.
+  if (call[1].shape().size() == groups) return {reshape(by_channel(y, call[1], call[2]), shape)};
+  return {by_channel(reshape(y, shape), call[1], call[2])};
+}
+
+std::vector<int> trailing_axes(const Call& call) {
+  return axes_between(call.axis(-1, call[0].rank()), call[0].rank());
+}
+
+Results layer_normalized(const Call& call) {
+  const Standardized layer(call[0], trailing_axes(call), epsilon_of(call));
+  return {call.has(2) ? scaled_and_shifted(layer.result, call[1], call[2]) : layer.result * call[1],
+          layer.centre, layer.factor};
+}
+
+Results rms_normalized(const Call& call) {
+  return {call[0] * rsqrt(mean(square(call[0]), trailing_axes(call), {true}) + epsilon_of(call)) *
+          call[1]};
+}
+
+Results mean_variance_normalized(const Call& call) {
+  const Standardized all(call[0],
+                         checked_axes(call.integers("axes", Dims{0, 2, 3}), call[0].rank()), 0);
+  return {(call[0] - all.centre) / (sqrt(all.variance) + 1e-9)};
+}
+
+Results length_normalized(const Call& call) {
+  const Value x = call[0];
+  const int axis = call.axis(-1, x.rank());
+  const Value length =
+      call.integer("p", 2) == 1 ? sum(abs(x), axis, {true}) : sqrt(sum(square(x), axis, {true}));
+  return {x / where(equal(length, 0), 1, length)};
+}
+
+Results response_normalized(const Call& call) {
+  const Laid laid(call[0]);
+  const int axis = laid.order[checked_axis(1, laid.base.rank())];
+  const Index size = call.integer("size", 0);
+  require(size > 0 && size < 1 << 16, "its size must be from 1 to 65,535");
+  Dims before(laid.base.rank());
+  Dims after = before;
+  before[axis] = (size - 1) / 2;
+  after[axis] = size / 2;
+  const Value squares = pad(square(laid.base), before, after);
+  Value total;
+  for (Index i = 0; i < size; ++i) {
+    const Value shifted = slice(squares, {{axis, i, i + laid.base.shape()[axis]}});
+    total = total ? total + shifted : shifted;
+  }
+  const Value divisor =
+      total * (call.real("alpha", 1e-4) / static_cast<double>(size)) + call.real("bias", 1);
+  return {laid.restore(laid.base * pow(divisor, -call.real("beta", 0.75)))};
+}
+
+}  // namespace
+
+void add_normalization(Converters& all) {
+  all["BatchNormalization"] = {batch_normalized, "epsilon momentum spatial training_mode", 3};
+  all["GroupNormalization"] = {group_normalized, "epsilon num_groups stash_type"};
+  all["InstanceNormalization"] = {instance_normalized, "epsilon"};
+  all["LayerNormalization"] = {layer_normalized, "axis epsilon stash_type"};
+  all["LpNormalization"] = {length_normalized, "axis p"};
+  all["LRN"] = {response_normalized, "alpha beta bias size"};
+  all["MeanVarianceNormalization"] = {mean_variance_normalized, "axes"};
+  all["RMSNormalization"] = {rms_normalized, "axis epsilon stash_type"};
+}
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,87 @@
+#include "engine/ops/internal.hpp"
+#include "io/onnx/layout.hpp"
+#include "io/onnx/ops/convolution.hpp"
+
+// Quantized models give their own results, but are computed in floating point. int8 is held as i32.
+
+namespace troupe::detail::onnx {
+namespace {
+
+/// A scale or a zero point of `x`, shaped to broadcast.
+Value spread_over(const Call& call, const Value& x, const Value& setting) {
+  if (setting.shape().size() == 1) return reshape(setting, {});
+  const int axis = call.axis(1, x.rank());
+  const Index block = call.integer("block_size", 0);
+  if (block <= 0) return along_axis(setting, axis, x.rank());
+  return gather(setting, call.positions({x.shape()[axis]}) / block, axis);
+}
+
+Value saturated(const Value& steps, const Value& zero) {
+  const Value y = apply_unary(kernels::Unary::round, steps) + cast(zero, steps.dtype());
+  return cast(zero.dtype() == u8 ? y : minimum(maximum(y, -128), 127), zero.dtype());
+}
+
+Results quantized(const Call& call) {
+  const Value x = cast(call[0], call[1].dtype());
+  const Value zero = call.has(2) ? spread_over(call, x, call[2]) : call.full({u8, {}}, 0);
+  return {saturated(x / spread_over(call, x, call[1]), zero)};
+}
+
+Results dequantized(const Call& call) {
+  Value x = cast(call[0], i32);
+  if (call.has(2)) x = x - cast(spread_over(call, x, call[2]), i32);
+  return {cast(x, call[1].dtype()) * spread_over(call, x, call[1])};
+}
+
+Results quantized_by_range(const Call& call) {
+  const Value low = minimum(min(call[0]), 0);
+  const Value width = maximum(max(call[0]), 0) - low;
+  const Value scale = where(equal(width, 0), 1, width / 255);
+  const Value zero = cast(apply_unary(kernels::Unary::round, -low / scale), u8);
+  return {saturated(call[0] / scale, zero), scale, zero};
+}
+
+/// A setting that is one number, one for each position of `axis`, or already shaped.
+Value setting_along(const Value& setting, int axis, int rank) {
+  if (setting.shape().size() == 1) return reshape(setting, {});
+  return setting.rank() == 1 ? along_axis(setting, axis, rank) : setting;
+}
+
+/// An operand less its zero point, in f64, in which sums of products of bytes are exact.
+Value centred(const Call& call, std::size_t operand, std::size_t zero, int axis) {
+  const Value x = cast(call[operand], f64);
+  return call.has(zero) ? x - cast(setting_along(call[zero], axis, x.rank()), f64) : x;
+}
+
+Results quantized_product(const Call& call) {
+  const Value total = matmul(centred(call, 0, 2, -2), centred(call, 3, 5, -1));
+  const Value scale = setting_along(call[1], -2, 2) * setting_along(call[4], -1, 2) / call[6];
+  return {saturated(cast(total, scale.dtype()) * scale, call[7])};
+}
+
+Results quantized_convolution(const Call& call) {
+  const Value total = convolved(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0),
+                                call.has(8) ? cast(call[8], f64) : Value());
+  const Value scale = call[1] * setting_along(call[4], 1, total.rank()) / call[6];
+  return {saturated(cast(total, scale.dtype()) * scale, call[7])};
+}
+
+}  // namespace
+
+void add_quantization(Converters& all) {
+  all["ConvInteger"] = {
+      [](const Call& call) -> Results {
+        return {cast(convolved(call, centred(call, 0, 2, 1), centred(call, 1, 3, 0), {}), i32)};
+      },
+      convolution_attributes};
+  all["DequantizeLinear"] = {dequantized, "axis block_size", 1};
+  all["DynamicQuantizeLinear"] = {quantized_by_range};
+  all["MatMulInteger"] = {[](const Call& call) -> Results {
+    return {cast(matmul(centred(call, 0, 2, -2), centred(call, 1, 3, -1)), i32)};
+  }};
+  all["QLinearConv"] = {quantized_convolution, convolution_attributes, 0};
+  all["QLinearMatMul"] = {quantized_product, "", 0};
+  all["QuantizeLinear"] = {quantized, "axis block_size saturate", 1};
+}
+
+}  // namespace troupe::detail::onnx

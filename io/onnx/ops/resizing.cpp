@@ -1,0 +1,186 @@
+#include <cmath>
+
+#include "io/onnx/layout.hpp"
+
+// Each axis is resized in turn, by gathering from tables of positions and weights.
+
+namespace troupe::detail::onnx {
+namespace {
+
+/// The resizing of one axis.
+struct Stretch {
+  Index from;
+  Index to;
+  float scale = 1;
+  float begin = 0;  // Of the region of interest, as shares of the axis.
+  float end = 1;
+
+  /// In f32, as in other runtimes: a tie between two nearest pixels must go the same way.
+  float source(std::string_view mode, Index position) const {
+    const auto at = static_cast<float>(position);
+    const auto last = static_cast<float>(from - 1);
+    const auto steps = static_cast<float>(to - 1);
+    if (mode == "asymmetric") return at / scale;
+    if (mode == "align_corners") return to == 1 ? 0 : at * last / steps;
+    if (mode == "tf_half_pixel_for_nn") return (at + 0.5F) / scale;
+    if (mode == "pytorch_half_pixel" && to == 1) return 0;
+    if (mode == "tf_crop_and_resize")
+      return to == 1 ? (begin + end) * last / 2
+                     : (begin * last) + (at * (end - begin) * last / steps);
+    const auto length = static_cast<float>(from);
+    const float shift =
+        mode == "half_pixel_symmetric" ? length / 2 * (1 - ((steps + 1) / (scale * length))) : 0;
+    return shift + ((at + 0.5F) / scale) - 0.5F;
+  }
+};
+
+std::string_view coordinate_mode(const Call& call) {
+  if (call.opset < 11) return "asymmetric";
+  return call.choice("coordinate_transformation_mode",
+                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+}
+
+Index whole_part(double at) {
+  return static_cast<Index>(std::floor(std::fmin(std::fmax(at, -0x1p40), 0x1p40)));
+}
+
+Value nearest_along(const Call& call, const Value& x, int axis, const Stretch& stretch) {
+  std::string_view rule =
+      call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (call.opset < 11) rule = stretch.scale < 1 ? "ceil" : "floor";
+  const std::string_view mode = coordinate_mode(call);
+  const bool rounds = rule.starts_with("round");
+  const bool goes_up = rule == "ceil" || rule == "round_prefer_floor";
+  const auto source = [&](Index i) {
+    const double at = stretch.source(mode, i);
+    const double half = rounds ? 0.5 : 0;
+    return std::clamp<Index>(goes_up ? -whole_part(half - at) : whole_part(at + half), 0,
+                             stretch.from - 1);
+  };
+  return gather(x, call.table({stretch.to}, source), axis);
+}
+
+double cubic_weight(double distance, double a) {
+  if (distance <= 1) return ((((a + 2) * distance) - (a + 3)) * distance * distance) + 1;
+  return distance < 2 ? a * (((((distance - 5) * distance) + 8) * distance) - 4) : 0;
+}
+
+Value interpolated_along(const Call& call, const Value& x, int axis, const Stretch& stretch,
+                         bool is_cubic) {
+  const std::string_view mode = coordinate_mode(call);
+  const double squeezing = call.integer("antialias", 0) != 0 ? std::min(1.F, stretch.scale) : 1;
+  const Index reach = -whole_part((is_cubic ? -2 : -1) / squeezing);
+  require(reach < 1 << 16, "it shrinks its input too far");
+  const bool excludes_outside = call.integer("exclude_outside", 0) != 0;
+  const double a = call.real("cubic_coeff_a", -0.75);
+  Value total;
+  Value weight_sum;
+  for (Index tap = 1 - reach; tap <= reach; ++tap) {
+    const auto source = [&](Index i) { return whole_part(stretch.source(mode, i)) + tap; };
+    const auto inside = [&](Index i) { return std::clamp<Index>(source(i), 0, stretch.from - 1); };
+    const Value weights = call.table({stretch.to}, [&](Index i) {
+      const double distance =
+          std::abs(static_cast<double>(source(i)) - stretch.source(mode, i)) * squeezing;
+      if (excludes_outside && source(i) != inside(i)) return 0.;
+      return is_cubic ? cubic_weight(distance, a) : std::max(0., 1 - distance);
+    });
+    const Value part = gather(x, call.table({stretch.to}, inside), axis) *
+                       along_axis(cast(weights, x.dtype()), axis, x.rank());
+    total = total ? total + part : part;
+    weight_sum = weight_sum ? weight_sum + weights : weights;
+  }
+  if (squeezing == 1 && !excludes_outside) return total;
+  return total / along_axis(cast(weight_sum, x.dtype()), axis, x.rank());
+}
+
+/// Sizes that keep the aspect ratio scale every axis by as much.
+void keep_aspect(const Call& call, std::vector<Stretch>& stretches) {
+  const std::string_view policy =
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy == "stretch" || stretches.empty()) return;
+  const auto [least, most] = std::ranges::minmax(stretches, {}, &Stretch::scale);
+  const float scale = policy == "not_larger" ? least.scale : most.scale;
+  for (Stretch& stretch : stretches) {
+    stretch.scale = scale;
+    stretch.to = whole_part((scale * static_cast<float>(stretch.from)) + 0.5);
+  }
+}
+
+std::vector<Stretch> stretches_of(const Call& call, const std::vector<int>& axes) {
+  const Attribute* listed = call.find("scales");
+  const std::vector<double> scales =
+      listed != nullptr ? listed->reals : call.reals(call.opset < 11 ? 1 : 2);
+  const Dims sizes = call.integers(3);
+  require((sizes.empty() ? scales.size() : sizes.size()) == axes.size(),
+          "it needs a scale or a size for each axis");
+  const bool crops = coordinate_mode(call) == "tf_crop_and_resize";
+  const std::vector<double> region = crops ? call.reals(1) : std::vector<double>();
+  require(!crops || region.size() == 2 * axes.size(), "its region needs two numbers for each axis");
+  std::vector<Stretch> stretches;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    Stretch stretch{call[0].shape()[axes[i]], 0};
+    const auto length = static_cast<float>(stretch.from);
+    stretch.scale =
+        sizes.empty() ? static_cast<float>(scales[i]) : static_cast<float>(sizes[i]) / length;
+    stretch.to = sizes.empty() ? whole_part(stretch.scale * length) : sizes[i];
+    require(stretch.to == stretch.from || (stretch.to >= 0 && stretch.from > 0),
+            "a size is negative, or its axis is empty");
+    // The standard's tests then divide by the unrounded length, and ONNX Runtime by the rounded
+    // one.
+    if (coordinate_mode(call) == "align_corners" && sizes.empty() &&
+        std::min(stretch.from, stretch.to) > 1 &&
+        stretch.scale * length != static_cast<float>(stretch.to)) {
+      fail(Errc::unsupported,
+           "align_corners is ambiguous where a scale gives no whole length. Export it with sizes");
+    }
+    if (crops) {
+      stretch.begin = static_cast<float>(region[i]);
+      stretch.end = static_cast<float>(region[axes.size() + i]);
+    }
+    stretches.push_back(stretch);
+  }
+  if (!sizes.empty()) keep_aspect(call, stretches);
+  return stretches;
+}
+
+Results resized(const Call& call) {
+  const Laid laid(call[0]);
+  const int rank = laid.base.rank();
+  const std::string_view method = call.choice("mode", {"nearest", "linear", "cubic"});
+  const std::vector<int> axes = call.find("axes") != nullptr
+                                    ? checked_axes(call.integers("axes"), rank)
+                                    : axes_between(0, rank);
+  const std::vector<Stretch> stretches = stretches_of(call, axes);
+  const std::string_view mode = coordinate_mode(call);
+  Value y =
+      method == "nearest" || is_floating(laid.base.dtype()) ? laid.base : cast(laid.base, f32);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Stretch& stretch = stretches[i];
+    const int axis = laid.order[axes[i]];
+    if (stretch.from == 0 || (stretch.scale == 1 && stretch.begin == 0 && stretch.end == 1))
+      continue;
+    y = method == "nearest" ? nearest_along(call, y, axis, stretch)
+                            : interpolated_along(call, y, axis, stretch, method == "cubic");
+    if (mode != "tf_crop_and_resize") continue;
+    const Value is_inside = call.table({stretch.to}, [&](Index at) {
+      return stretch.source(mode, at) >= 0 &&
+             stretch.source(mode, at) <= static_cast<float>(stretch.from - 1);
+    });
+    y = where(along_axis(is_inside, axis, rank), y,
+              call.full({y.dtype(), {}}, call.real("extrapolation_value", 0)));
+  }
+  return {laid.restore(cast(y, laid.base.dtype()))};
+}
+
+}  // namespace
+
+void add_resizing(Converters& all) {
+  all["Resize"] = {resized,
+                   "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+                   "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+                   1};
+  all["Upsample"] = {resized, "mode scales", 1};
+}
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,76 @@
+#include "io/onnx/call.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+/// The place that an operand names, or `fallback`. With `past_end` 1, it may be the end.
+Index place_in(const Call& call, std::size_t operand, Index fallback, Index past_end) {
+  const auto size = std::ssize(call.sequence(0));
+  const Index at = call.has(operand) ? call.integer(operand) : fallback;
+  require(at >= -size && at < size + past_end, "its position is outside the sequence");
+  return at < 0 ? at + size : at;
+}
+
+Results inserted(const Call& call) {
+  Values values = call.sequence(0);
+  values.insert(values.begin() + place_in(call, 2, std::ssize(values), 1), call[1]);
+  return {Item::sequence(std::move(values))};
+}
+
+Results erased(const Call& call) {
+  Values values = call.sequence(0);
+  values.erase(values.begin() + place_in(call, 1, -1, 0));
+  return {Item::sequence(std::move(values))};
+}
+
+Results joined_sequence(const Call& call) {
+  Values parts = call.sequence(0);
+  const Attribute* if_empty = call.find("if_empty");  // For a loop that made no turn.
+  if (parts.empty() && if_empty != nullptr) return {call.constant(if_empty->tensor)};
+  require(!parts.empty(), "its sequence is empty");
+  const bool stacks = call.integer("new_axis", 0) != 0;
+  const int axis = call.axis(0, parts[0].rank() + (stacks ? 1 : 0));
+  for (Value& part : parts) part = stacks ? unsqueeze(part, axis) : part;
+  return {concat(parts, axis)};
+}
+
+Results split_to_sequence(const Call& call) {
+  const Value x = call[0];
+  const int axis = call.axis(0, x.rank());
+  const Index length = x.shape()[axis];
+  Dims sizes = call.integers(1);
+  if (!call.has(1) || call[1].rank() == 0) {
+    const Index size = call.has(1) ? call.integer(1) : 1;
+    require(size > 0 && length / size < 1 << 20, "its parts must have a length, and be under 2^20");
+    sizes.assign(length / size, size);
+    if (length % size != 0) sizes.push_back(length % size);
+  }
+  Values parts;
+  Index begin = 0;
+  for (const Index size : sizes) {
+    require(size >= 0 && size <= length - begin, "its parts do not fit in the axis");
+    const Value part = slice(x, {{axis, begin, begin + size}});
+    parts.push_back(call.has(1) || call.integer("keepdims", 1) != 0 ? part : squeeze(part, axis));
+    begin += size;
+  }
+  return {Item::sequence(std::move(parts))};
+}
+
+}  // namespace
+
+void add_sequences(Converters& all) {
+  all["ConcatFromSequence"] = {joined_sequence, "axis new_axis"};
+  all["SequenceAt"] = {
+      [](const Call& call) -> Results { return {call.sequence(0)[place_in(call, 1, 0, 0)]}; }};
+  all["SequenceConstruct"] = {
+      [](const Call& call) -> Results { return {Item::sequence(call.all())}; }};
+  all["SequenceEmpty"] = {[](const Call&) -> Results { return {Item::sequence({})}; }, "dtype"};
+  all["SequenceErase"] = {erased};
+  all["SequenceInsert"] = {inserted};
+  all["SequenceLength"] = {[](const Call& call) -> Results {
+    return {call.constant(scalar<Index>(std::ssize(call.sequence(0))))};
+  }};
+  all["SplitToSequence"] = {split_to_sequence, "axis keepdims"};
+}
+
+}  // namespace troupe::detail::onnx

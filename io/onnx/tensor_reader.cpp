@@ -1,0 +1,139 @@
+#include "io/onnx/tensor_reader.hpp"
+
+#include <charconv>
+#include <cstring>
+#include <fstream>
+
+#include "io/onnx/format.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+// Tensors may share bytes of a file, but not so often that a small model could fill the memory.
+constexpr Index most_readings = 8;
+
+struct TensorFields {
+  std::string name;
+  Dims dims;
+  Index type = 0;
+  std::string_view raw;
+  Metadata external;
+};
+
+TensorFields read_fields(Reader message) {
+  TensorFields fields;
+  while (message.next()) {
+    switch (message.tag()) {
+      case tensor_field::name: fields.name = read_text(message); break;
+      case tensor_field::type: fields.type = read_integer(message); break;
+      case tensor_field::raw: fields.raw = read_text(message); break;
+      case tensor_field::external: fields.external.insert(read_entry(read_message(message))); break;
+      case tensor_field::dims:
+        read_integers(message, [&](Index dim) { fields.dims.push_back(dim); });
+        break;
+      default: message.skip();
+    }
+  }
+  return fields;
+}
+
+/// The elements that are listed as numbers, as raw bytes. Halves are listed by their bits.
+std::string listed_elements(Reader message, FileType type) {
+  std::string bytes;
+  const auto add = [&](auto number) {
+    bytes.append(reinterpret_cast<const char*>(&number),
+                 std::min<std::size_t>(sizeof number, width_of(type)));
+  };
+  while (message.next()) {
+    switch (message.tag()) {
+      case tensor_field::floats: read_reals<float>(message, add); break;
+      case tensor_field::doubles: read_reals<double>(message, add); break;
+      case tensor_field::int32s:
+      case tensor_field::int64s: read_integers(message, add); break;
+      default: message.skip();
+    }
+  }
+  return bytes;
+}
+
+Index count_in(const Metadata& place, const char* key, Index fallback) {
+  const auto found = place.find(key);
+  if (found == place.end()) return fallback;
+  const std::string& text = found->second;
+  Index count = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), count).ptr !=
+          text.data() + text.size() ||
+      count < 0) {
+    fail(Errc::bad_format, "the {} of some external data is not a count", key);
+  }
+  return count;
+}
+
+bool is_within(const Path& path, const Path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+}  // namespace
+
+std::pair<std::string, Tensor> TensorReader::read(Reader message) {
+  const TensorFields fields = read_fields(message);
+  const std::optional<FileType> type = file_type_numbered(fields.type);
+  if (!type || std::ssize(fields.dims) > Shape::max_rank) {
+    lacks_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
+    return {fields.name, {}};
+  }
+  const Shape shape(fields.dims);
+  if (!shape.is_known()) fail(Errc::bad_format, "\"{}\" has a negative dimension", fields.name);
+  if (fields.raw.empty() && fields.external.contains("location"))
+    return {fields.name, read_external(fields.name, *type, shape, fields.external)};
+
+  const std::string listed = fields.raw.empty() ? listed_elements(message, *type) : "";
+  const std::string_view bytes = fields.raw.empty() ? listed : fields.raw;
+  if (std::ssize(bytes) != shape.size() * width_of(*type)) {
+    fail(Errc::bad_format, "\"{}\" is {}{}, but has {} bytes", fields.name, type_name(fields.type),
+         shape, bytes.size());
+  }
+  return {fields.name, decode_elements(*type, shape, [&](std::span<std::byte> to) {
+            std::ranges::copy(bytes_of(bytes), to.begin());
+          })};
+}
+
+Path TensorReader::locate(const std::string& location) const {
+  if (!model_) fail(Errc::unsupported, "a model with external data must be read from its file");
+  const Path folder = std::filesystem::absolute(*model_).parent_path();
+  const Path relative = Path(location).lexically_normal();
+  std::error_code error;
+  const auto resolved = [&](const Path& path) {
+    return std::filesystem::weakly_canonical(path, error);
+  };
+  Path found = resolved(folder / relative);
+  // A download cache links both the model and its data into one folder of blobs.
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      !(is_within(found, resolved(folder)) ||
+        is_within(found, resolved(folder / model_->filename()).parent_path())) ||
+      error) {
+    fail(Errc::bad_format, "its external data \"{}\" is outside its folder", location);
+  }
+  return found;
+}
+
+Tensor TensorReader::read_external(const std::string& name, FileType type, const Shape& shape,
+                                   const Metadata& place) {
+  const Path path = locate(place.at("location"));
+  const Index size = File::open_to_read(real_files(), path).size();
+  const Index bytes = shape.size() * width_of(type);
+  const Index offset = count_in(place, "offset", 0);
+  if (count_in(place, "length", bytes) != bytes || bytes > size - offset) {
+    fail(Errc::bad_format, "{} does not hold the {} bytes of \"{}\" at offset {}", path.string(),
+         bytes, name, offset);
+  }
+  if ((bytes_taken_[path] += bytes) > most_readings * size)
+    fail(Errc::bad_format, "its tensors take {} more than {} times", path.string(), most_readings);
+  return decode_elements(type, shape, [&](std::span<std::byte> to) {
+    std::ifstream file(path, std::ios::binary);
+    if (!file.seekg(offset).read(reinterpret_cast<char*>(to.data()), bytes))
+      fail(Errc::io, "cannot read {}", path.string());
+  });
+}
+
+}  // namespace troupe::detail::onnx

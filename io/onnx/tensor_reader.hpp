@@ -1,0 +1,27 @@
+#pragma once
+
+#include "io/arrays/elements.hpp"
+#include "io/onnx/proto.hpp"
+#include "io/onnx/wire.hpp"
+
+namespace troupe::detail::onnx {
+
+/// Reads the tensors of one model, wherever their elements are kept.
+class TensorReader {
+ public:
+  TensorReader(std::optional<Path> model, Lacks& lacks) : model_(std::move(model)), lacks_(lacks) {}
+
+  /// The name and the tensor, which is null if troupe lacks its type.
+  std::pair<std::string, Tensor> read(Reader message);
+
+ private:
+  Tensor read_external(const std::string& name, FileType type, const Shape& shape,
+                       const Metadata& place);
+  Path locate(const std::string& location) const;
+
+  std::optional<Path> model_;
+  Lacks& lacks_;
+  std::map<Path, Index> bytes_taken_;
+};
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,77 @@
+#include <dlpack/dlpack.h>
+#include <gmock/gmock.h>
+
+#include <troupe/dlpack.hpp>
+#include <troupe/ops.hpp>
+
+#include "engine/plan/interpreter.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/tensors.hpp"
+
+namespace troupe::test {
+namespace {
+
+TEST(BorrowedTensor, SharesItsElementsAndHoldsTheirOwner) {
+  auto buffer = std::make_shared<std::vector<float>>(std::vector{1.F, 2.F, 3.F, 4.F});
+  const std::weak_ptr watched = buffer;
+  Tensor rows = Tensor::borrow({f32, {2, 2}}, buffer->data(), buffer).rows(1, 2);
+  EXPECT_EQ(rows.values<float>().data(), buffer->data() + 2);
+  EXPECT_FAILS(Errc::invalid_argument, "aligned",
+               Tensor::borrow({f32, {1}}, &rows.bytes()[1], buffer));
+  buffer.reset();
+  EXPECT_FALSE(watched.expired());
+  rows = {};
+  EXPECT_TRUE(watched.expired());
+}
+
+TEST(BorrowedTensor, IsNeverWrittenTo) {
+  std::vector<float> mine{1, 2};
+  const Graph graph;
+  const Variable v = graph.variable("v", {f32, {2}}, [&](const TensorType& type, std::uint64_t) {
+    return Tensor::borrow(type, mine.data(), nullptr);
+  });
+  detail::VariableTable table;
+  detail::interpret({}, {assign_add(v, 1)}, table, {});
+  EXPECT_TRUE(is_same(detail::interpret({}, {v}, table, {})[0], tensor({2.F, 3.F})));
+  EXPECT_THAT(mine, testing::ElementsAre(1, 2));
+}
+
+TEST(DlPack, SharesEveryTypeBothWays) {
+  std::mt19937 random(2);
+  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+    const Tensor ours = random_tensor(random, {dtype, {2, 3}}, 0, 9);
+    DLManagedTensor* managed = to_dlpack(ours);
+    EXPECT_EQ(managed->dl_tensor.dtype.bits, 8 * size_of(dtype));
+    EXPECT_THAT(std::span(managed->dl_tensor.strides, 2), testing::ElementsAre(3, 1));
+    const Tensor back = from_dlpack(managed);
+    EXPECT_EQ(back.type(), ours.type());
+    EXPECT_EQ(back.bytes().data(), ours.bytes().data());
+  }
+}
+
+TEST(DlPack, CopiesAStridedTensorAndGivesEachBackOnce) {
+  std::array<float, 7> elements{0, 1, 2, 3, 4, 5, 6};
+  std::array<std::int64_t, 2> shape{3, 2};
+  std::array<std::int64_t, 2> strides{1, 3};
+  int given_back = 0;
+  DLManagedTensor theirs{
+      {elements.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), strides.data(), 4},
+      &given_back,
+      [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
+  EXPECT_TRUE(is_same(from_dlpack(&theirs), tensor({1.F, 4.F, 2.F, 5.F, 3.F, 6.F}, {3, 2})));
+  EXPECT_EQ(given_back, 1);
+
+  theirs.dl_tensor.strides = nullptr;
+  Tensor shared = from_dlpack(&theirs);
+  EXPECT_EQ(shared.values<float>().data(), &elements[1]);
+  EXPECT_EQ(given_back, 1);
+  shared = {};
+  EXPECT_EQ(given_back, 2);
+
+  theirs.dl_tensor.dtype.bits = 16;
+  EXPECT_FAILS(Errc::unsupported, "16 bits", from_dlpack(&theirs));
+  EXPECT_EQ(given_back, 2);
+}
+
+}  // namespace
+}  // namespace troupe::test
