@@ -8,7 +8,7 @@ namespace troupe::detail {
 namespace {
 
 // A request is taken only if the work ahead of it could be this much slower than of late.
-constexpr double admission_margin = 1.5;
+constexpr double admission_margin = 2;
 constexpr std::int64_t largest_sample_bytes = 4 << 20;
 
 template <class ToMessage>

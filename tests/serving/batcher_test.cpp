@@ -159,8 +159,8 @@ STAGE_TEST(Batching, RefusesAtOnceWhatItHasNoRoomOrTimeFor) {
       {.max_batch = 1, .max_in_flight = 1, .max_waiting = 3, .max_waiting_bytes = 100});
   for (int i = 0; i < 4; ++i) ask(batcher, 0).get();
   auto first = occupy(batcher);
-  auto taken = ask(batcher.within(3s), 1);
-  EXPECT_FAILS(Errc::overloaded, "too much for the deadline", ask(batcher.within(3s), 2).get());
+  auto taken = ask(batcher.within(5s), 1);
+  EXPECT_FAILS(Errc::overloaded, "too much for the deadline", ask(batcher.within(5s), 2).get());
   EXPECT_FAILS(Errc::overloaded, "16 bytes", ask(batcher, 2, {6, 4}).get());
   auto others = several(2, [&](int i) { return ask(batcher.within(1min), i); });
   EXPECT_FAILS(Errc::overloaded, "3 requests waiting", ask(batcher, 2).get());
