@@ -32,6 +32,7 @@ Value RoutineResult::gradient(const Backward& backward, std::size_t operand) con
     backward_ = std::make_shared<const Routine>(backward_of(routine_, index_, backward.in));
   });
   std::vector<Arg> operands;
+  operands.reserve(backward.in.size() + 1);
   for (const Value& value : backward.in) operands.emplace_back(value, std::source_location());
   operands.emplace_back(backward.gradient, std::source_location());
   return apply_op(std::make_shared<const RoutineResult>(backward_, operand), operands);

@@ -156,7 +156,7 @@ void Execution::end_stage(std::vector<Tensor> results) {
     held.is_sequence = write.is_sequence;
     held.is_pinned = write.is_pinned;
     for (const Stage::Part& part : write.parts)
-      held.tensors.push_back(part.elements ? part.elements : std::move(*next++));
+      held.tensors.push_back(part.elements ? Tensor(part.elements) : std::move(*next++));
   }
 }
 

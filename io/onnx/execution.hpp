@@ -49,7 +49,8 @@ struct Stage {
 /// The stages of one model. The one that was used longest ago goes first.
 class StageCache {
  public:
-  StageCache(const OnnxModel& model, std::size_t capacity) : model_(model), capacity_(capacity) {}
+  StageCache(OnnxModel model, std::size_t capacity)
+      : model_(std::move(model)), capacity_(capacity) {}
 
   const Model& model() const { return Model::of(model_); }
   /// Traces it if need be.

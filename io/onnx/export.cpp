@@ -103,7 +103,7 @@ std::string slice_form(const Export& e) {
 std::string count_form(const Export& e) {
   const std::string lengths =
       e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(e.some(0, std::ssize(e.settings) - 1))});
-  const std::string count =
+  std::string count =
       e.converted(e.op("ReduceProd", {lengths}, {{"keepdims", 0}}), e.node.type.dtype);
   if (e.settings.back() == 0) return count;
   return e.op(
@@ -193,6 +193,7 @@ class Exporter {
       names_[&node_of(signature.inputs[i].value)] = inputs[i].name;
     }
     std::vector<const Node*> roots;
+    roots.reserve(signature.outputs.size());
     for (const NamedValue& output : signature.outputs) roots.push_back(&node_of(output.value));
     if (roots.empty() || roots[0]->graph->is_imperative())
       fail(Errc::invalid_argument, "a model needs an output, which is a value of a graph");

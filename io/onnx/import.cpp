@@ -75,7 +75,7 @@ std::string_view trimmed(std::string_view name) {
 
 Value variable_for(const Graph& scope, const RegisterFacts& facts) {
   try {
-    const Variable known = scope.find_variable(trimmed(facts.weight));
+    Variable known = scope.find_variable(trimmed(facts.weight));
     if (known.type() == facts.constant.type()) return known;
   } catch (const Error&) {  // It is new.
   }
@@ -118,6 +118,7 @@ std::vector<TensorType> result_types(const Model& model, const Routine& routine,
     }
   }
   std::vector<TensorType> results;
+  results.reserve(model.outputs.size());
   for (const Port& port : model.outputs) {
     results.push_back({port.dtype, port.shape
                                        ? *port.shape

@@ -127,7 +127,8 @@ Tensor TensorReader::read_external(const std::string& name, FileType type, const
     fail(Errc::bad_format, "{} does not hold the {} bytes of \"{}\" at offset {}", path.string(),
          bytes, name, offset);
   }
-  if ((bytes_taken_[path] += bytes) > most_readings * size)
+  bytes_taken_[path] += bytes;
+  if (bytes_taken_[path] > most_readings * size)
     fail(Errc::bad_format, "its tensors take {} more than {} times", path.string(), most_readings);
   return decode_elements(type, shape, [&](std::span<std::byte> to) {
     std::ifstream file(path, std::ios::binary);

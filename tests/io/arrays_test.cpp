@@ -21,7 +21,7 @@ void expect_listed(const Tensor& got, const nlohmann::json& wanted) {
       const nlohmann::json& value = wanted.at("values").at(i);
       if (value.is_string()) {
         const auto real = static_cast<double>(got.values<T>()[i]);
-        EXPECT_EQ(std::isnan(real) ? "nan" : std::to_string(real), value);
+        EXPECT_EQ(std::isnan(real) ? "nan" : std::to_string(real), value.get<std::string>());
       } else {
         EXPECT_EQ(got.values<T>()[i], value.get<T>()) << i;
       }

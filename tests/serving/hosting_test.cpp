@@ -1,3 +1,6 @@
+#include <utility>
+
+#include <boost/asio.hpp>
 #include <boost/asio/experimental/awaitable_operators.hpp>
 
 #include "tests/serving/models.hpp"

@@ -30,7 +30,7 @@ Value power(const Call& call) {
 Value modulo(const Call& call) {
   const Value a = call[0];
   const Value b = call[1];
-  const Value rest = is_floating(a.dtype()) ? float_remainder(a, b) : a - a / b * b;
+  Value rest = is_floating(a.dtype()) ? float_remainder(a, b) : a - a / b * b;
   if (call.integer("fmod", 0) != 0) return rest;
   return where(minimum(not_equal(rest, 0), not_equal(less(rest, 0), less(b, 0))), rest + b, rest);
 }
