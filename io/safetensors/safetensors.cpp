@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "io/arrays/elements.hpp"
 
@@ -58,10 +59,12 @@ Entry parse_entry(const std::string& name, const json& fields) {
 std::vector<Entry> parse_header(const Path& path, const std::string& text, Metadata& metadata) {
   std::vector<Entry> entries;
   try {
-    const json header = json::parse(text, [](int depth, json::parse_event_t, json&) {
+    // The first pass keeps nothing: with a callback, keeping n members takes n squared steps.
+    std::ignore = json::parse(text, [](int depth, json::parse_event_t, json&) {
       if (depth > 4) fail(Errc::bad_format, "it is nested too deeply");
-      return true;
+      return false;
     });
+    const json header = json::parse(text);
     for (const auto& [name, fields] : header.get_ref<const json::object_t&>()) {
       if (name != metadata_key) {
         entries.push_back(parse_entry(name, fields));
