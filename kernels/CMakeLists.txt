@@ -11,6 +11,10 @@ troupe_add_layer(kernels
 target_include_directories(troupe_kernels SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_compile_options(troupe_kernels PRIVATE ${optimised})
 
+# Not CMAKE_LINKER: with clang that is lld, and lld 14 cannot dissolve section groups.
+find_program(TROUPE_GNU_LINKER NAMES ld.bfd ld REQUIRED)
+mark_as_advanced(TROUPE_GNU_LINKER)
+
 # Builds cpu/real for one type and instruction set. Inline functions are weak symbols, and the
 # linker would be free to give an old CPU the AVX-512 copy of one. So each build is linked into a
 # single object in which every symbol but the entry point is local.
@@ -24,9 +28,11 @@ function(troupe_add_real_kernels name real)
   # g++ 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno ${optimised}
     $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-uninitialized -Wno-maybe-uninitialized>)
+  # The step below needs machine code, whatever a parent project asks for.
+  target_compile_options(${target} PRIVATE -fno-lto)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
   add_custom_command(OUTPUT ${object}
-    COMMAND ${CMAKE_LINKER} -r --force-group-allocation $<TARGET_OBJECTS:${target}> -o ${object}
+    COMMAND ${TROUPE_GNU_LINKER} -r --force-group-allocation $<TARGET_OBJECTS:${target}> -o ${object}
     COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${target} ${object}
     DEPENDS ${target} $<TARGET_OBJECTS:${target}>
     COMMAND_EXPAND_LISTS VERBATIM)

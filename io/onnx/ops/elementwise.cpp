@@ -121,9 +121,9 @@ void add_elementwise(Converters& all) {
       {"Greater", greater}, {"GreaterOrEqual", greater_equal}};
   // clang-format on
   for (const auto& [name, kind] : unaries)
-    all[name] = each([kind = kind](const Call& call) { return apply_unary(kind, call[0]); });
+    all[name] = each([op = kind](const Call& call) { return apply_unary(op, call[0]); });
   for (const auto& [name, combine] : binaries)
-    all[name] = each([combine = combine](const Call& call) { return combined(call, combine); });
+    all[name] = each([op = combine](const Call& call) { return combined(call, op); });
   add_activations(all);
 
   all["Cast"] =

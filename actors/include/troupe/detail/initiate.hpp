@@ -123,6 +123,7 @@ class HandlerCompletion final : public Completion<T> {
       asio::get_associated_cancellation_slot(handler).clear();
       self.reset();
       if constexpr (std::is_void_v<T>) {
+        static_cast<void>(value);  // Or clang warns of the capture in users' builds.
         std::move(handler)(std::move(error));
       } else {
         std::move(handler)(std::move(error), std::move(value));
