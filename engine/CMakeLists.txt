@@ -14,6 +14,7 @@ troupe_add_layer(engine
   rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp
   tensor/dlpack.cpp tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
 target_include_directories(troupe_engine SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+troupe_compile_by_folder(troupe_engine)
 target_link_libraries(troupe_engine PUBLIC troupe_kernels)
 troupe_use_privately(troupe_engine Boost::headers fmt::fmt)
 target_precompile_headers(troupe_engine PRIVATE

@@ -124,7 +124,7 @@ std::vector<int> first_axes(int count) {
   return axes;
 }
 
-void require_floating(std::string_view name, const Arg& x) {
+void check_floating_input(std::string_view name, const Arg& x) {
   try {
     detail::require_floating(x.type());
   } catch (const Error& error) {
@@ -174,20 +174,20 @@ Value min(const Arg& x, const Axes& axes, ReduceOptions options) {
 }
 
 Value mean(const Arg& x, const Axes& axes, ReduceOptions options) {
-  require_floating("mean", x);
+  check_floating_input("mean", x);
   const Value total = sum(x, axes, options);
   return total / count_along(x, axes.list);
 }
 
 Value variance(const Arg& x, const Axes& axes, VarianceOptions options) {
-  require_floating("variance", x);
+  check_floating_input("variance", x);
   const Value total =
       sum(square(x - mean(x, axes, {.keep_dims = true})), axes, {options.keep_dims});
   return total / count_along(x, axes.list, options.correction);
 }
 
 Value logsumexp(const Arg& x, const Axes& axes, ReduceOptions options) {
-  require_floating("logsumexp", x);
+  check_floating_input("logsumexp", x);
   const Value top = stop_gradient(max(x, axes, {.keep_dims = true}));
   const Value shift = where(equal(abs(top), std::numeric_limits<double>::infinity()), 0, top);
   const Value result = log(sum(exp(x - shift), axes, {.keep_dims = true})) + shift;
