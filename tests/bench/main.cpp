@@ -1,4 +1,4 @@
-// troupe-bench WORKLOAD [--threads N] [--trial K]
+// troupe-bench WORKLOAD [--threads N] [--trial K] [--brief]
 //
 // Runs one workload through the public API, checks its result, and prints one line of JSON.
 #include <fmt/core.h>
@@ -16,11 +16,30 @@
 namespace troupe::bench {
 namespace {
 
-const std::map<std::string, Result (*)(const Job&)> workloads{{"cnn", train_classifier},
-                                                              {"mlp", train_classifier},
-                                                              {"ppo", train_ppo},
-                                                              {"ppo-solve", train_ppo},
-                                                              {"schedules", explore_schedules}};
+const std::map<std::string, Result (*)(const Job&)> workloads{
+    {"call", call_dot_product},
+    {"chain", run_chain},
+    {"cnn", train_classifier},
+    {"cnn-accuracy", test_classifier},
+    {"cnn-odd", train_classifier},
+    {"fairness", serve_beside_training},
+    {"growth-ops", grow_graph},
+    {"growth-workers", grow_team},
+    {"mlp", train_classifier},
+    {"mlp-accuracy", test_classifier},
+    {"mlp-odd", train_classifier},
+    {"peak", measure_peak},
+    {"ppo", train_ppo},
+    {"ppo-solve", train_ppo},
+    {"queue", move_through_queue},
+    {"schedules", explore_schedules},
+    {"serve", serve_classifier},
+    {"serve-batch", serve_classifier},
+    {"serve-batch-odd", serve_classifier},
+    {"startup", start_process},
+    {"summaries", log_summaries},
+    {"writers", open_writers},
+    {"writers-open", open_writers}};
 
 struct UsageError : std::runtime_error {
   UsageError() : std::runtime_error(usage()) {}
@@ -28,16 +47,21 @@ struct UsageError : std::runtime_error {
   static std::string usage() {
     std::string names;
     for (const auto& workload : workloads) names += (names.empty() ? "" : "|") + workload.first;
-    return "usage: troupe-bench " + names + " [--threads N] [--trial K]";
+    return "usage: troupe-bench " + names + " [--threads N] [--trial K] [--brief]";
   }
 };
 
 Job parse(std::span<char*> arguments) {
-  if (arguments.size() % 2 != 1) throw UsageError();
+  if (arguments.empty()) throw UsageError();
   Job job{arguments[0]};
-  for (std::size_t i = 1; i < arguments.size(); i += 2) {
+  for (std::size_t i = 1; i < arguments.size(); ++i) {
     const std::string_view flag = arguments[i];
-    const std::string_view text = arguments[i + 1];
+    if (flag == "--brief") {
+      job.is_brief = true;
+      continue;
+    }
+    if (++i == arguments.size()) throw UsageError();
+    const std::string_view text = arguments[i];
     int& value = flag == "--threads" ? job.threads : job.trial;
     const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
     if ((flag != "--threads" && flag != "--trial") || error != std::errc() || end != text.end())
@@ -55,11 +79,16 @@ void report(const Job& job, Result result) {
       R"("unit": "{}", "peak_threads": {}, "peak_rss_mb": {:.1f}, "min": {:.6g}, "max": {:.6g})",
       job.workload, version(), job.threads, values[values.size() / 2], result.unit, result.threads,
       static_cast<double>(process_status("VmHWM:")) / 1024, values.front(), values.back());
-  for (const auto& [name, count] : result.counts) fmt::print(R"(, "{}": {})", name, count);
+  for (const auto& [name, value] : result.extras) fmt::print(R"(, "{}": {:.6g})", name, value);
   std::puts("}");
 }
 
 }  // namespace
+
+double quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  return values[static_cast<std::size_t>(share * static_cast<double>(values.size()))];
+}
 
 std::int64_t process_status(std::string_view field) {
   std::ifstream status("/proc/self/status");
@@ -75,6 +104,7 @@ std::int64_t process_status(std::string_view field) {
 int main(int argc, char** argv) {
   using namespace troupe::bench;
   try {
+    if (argc == 2 && std::string_view(argv[1]) == "--first-result") return compute_first_result();
     const Job job = parse(std::span(argv, argc).subspan(1));
     report(job, workloads.at(job.workload)(job));
     return 0;

@@ -5,8 +5,9 @@
 namespace troupe::bench {
 
 Result train_ppo(const Job& job) {
+  constexpr std::int64_t steps_to_learn = 10'000;
   Runtime runtime({.threads = job.threads});
-  const auto seed = static_cast<std::uint64_t>(job.trial);
+  const auto seed = job.seed();
   const bool solves = job.workload == "ppo-solve";
   const rl::EnvironmentSpec task = rl::builtin("CartPole-v1");
   rl::AgentOptions options{
@@ -27,10 +28,10 @@ Result train_ppo(const Job& job) {
   std::int64_t steps_before = 0;
   options.after_update = [&](const rl::AgentStatus& status) {
     const std::chrono::duration<double> elapsed = Stopwatch::now() - start;
-    if (solves || elapsed < window) return;
+    if (solves || elapsed < job.window(0.5)) return;
     rates.push_back(static_cast<double>(status.steps - std::exchange(steps_before, status.steps)) /
                     elapsed.count());
-    if (std::ssize(rates) > windows) agent->request_stop();
+    if (std::ssize(rates) > job.windows() && status.steps > steps_to_learn) agent->request_stop();
     start = Stopwatch::now();
   };
   const Graph graph({.seed = seed});
@@ -39,8 +40,8 @@ Result train_ppo(const Job& job) {
   const rl::AgentStatus status = agent->run();
   const std::chrono::duration<double> elapsed = Stopwatch::now() - start;
 
-  if (solves && !status.solved) throw std::runtime_error("it was not solved in 150000 steps");
-  if (status.mean_return < 40) throw std::runtime_error("it plays no better than chance");
+  check(!solves || status.solved, "it was not solved in 150000 steps");
+  check(status.mean_return >= 40, "it plays no better than chance");
   if (solves) return {"s", {elapsed.count()}, {{"env_steps", status.steps}}};
   return {"steps/s", {rates.begin() + 1, rates.end()}};
 }

@@ -36,20 +36,20 @@ void four_workers_take_ten_steps(testkit::Stage& stage) {
 }  // namespace
 
 Result explore_schedules(const Job& job) {
-  constexpr std::int64_t count = 1000;
+  const std::int64_t count = job.count(1000);
   std::int64_t stage_steps = 0;
   const auto body = [&](testkit::Stage& stage) {
     four_workers_take_ten_steps(stage);
     stage_steps = stage.steps();
   };
   std::vector<double> rates;
-  for (int i = 0; i <= windows; ++i) {
-    const auto seed = static_cast<std::uint64_t>(count * ((job.trial * (windows + 1)) + i));
+  for (int i = 0; i <= job.windows(); ++i) {
+    const auto seed = static_cast<std::uint64_t>(count * ((job.trial * (job.windows() + 1)) + i));
     const Stopwatch::time_point start = Stopwatch::now();
     const testkit::Exploration found = testkit::explore(count, body, {.stage = {.seed = seed}});
     const std::chrono::duration<double> elapsed = Stopwatch::now() - start;
     if (found.failure) throw std::runtime_error(found.failure->message);
-    if (i > 0) rates.push_back(count / elapsed.count());
+    if (i > 0) rates.push_back(static_cast<double>(count) / elapsed.count());
   }
   return {"schedules/s", rates, {{"steps", stage_steps}}};
 }

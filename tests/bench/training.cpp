@@ -1,0 +1,138 @@
+#include <atomic>
+#include <thread>
+
+#include "dataset.hpp"
+#include "dot_product.hpp"
+#include "network.hpp"
+#include "workloads.hpp"
+
+namespace troupe::bench {
+namespace {
+
+Value logits_of(const Value& images, const Network& network) {
+  const Graph graph = images.graph();
+  Value x = slice(images, {{1, 0, network.side}, {2, 0, network.side}});
+  x = unsqueeze(cast(x, f32) * (1.0 / 255), -1);
+  int layers = 0;
+  const auto next_scope = [&] { return graph.scope("layer" + std::to_string(layers++)); };
+  for (const std::int64_t filters : network.filters) {
+    const nn::Conv2d layer(next_scope(), x.shape()[-1], filters, {3, 3}, {.padding = {1, 1}});
+    x = max_pool2d(relu(layer(x)));
+  }
+  x = flatten(x);
+  for (const std::int64_t width : network.widths)
+    x = relu(nn::Dense(next_scope(), x.shape()[-1], width)(x));
+  return nn::Dense(next_scope(), x.shape()[-1], Network::classes)(x);
+}
+
+/// A classifier of Fashion-MNIST, and the stage that brings its shuffled batches.
+struct Lesson {
+  explicit Lesson(const Job& job)
+      : runtime({.threads = job.threads}),
+        network(Network::of(job.workload)),
+        graph({.seed = job.seed()}),
+        batches(team, "train",
+                Pipeline::rows({data.train.features, data.train.labels})
+                    .shuffle(data.train.rows(), job.seed())
+                    .batch(network.batch, {.drop_remainder = true})
+                    .repeat()
+                    .prefetch(4)) {
+    batches.start();
+  }
+
+  /// Gives the loss.
+  Task<float> step() const {
+    const Record batch = co_await batches.async_pop();
+    Feeds feeds{{images, batch[0]}, {labels, batch[1]}};
+    const std::vector<Tensor> results = co_await session.async_run(std::move(feeds), fetches);
+    co_return results[0].item<float>();
+  }
+
+  double test_accuracy() const {
+    constexpr std::int64_t rows = 100;
+    const Value hits = sum(cast(equal(argmax(logits, 1), cast(labels, i64)), f32));
+    double total = 0;
+    for (std::int64_t row = 0; row < data.test.rows(); row += rows) {
+      const Feeds feeds{{images, data.test.features.rows(row, row + rows)},
+                        {labels, data.test.labels.rows(row, row + rows)}};
+      total += session.run(feeds, hits).item<float>();
+    }
+    return total / static_cast<double>(data.test.rows());
+  }
+
+  Runtime runtime;
+  Network network;
+  cli::Dataset data = cli::load_dataset(cli::fashion_mnist_directory());
+  Graph graph;
+  Value images = graph.input("images", u8, {any_dim, 28, 28});
+  Value labels = graph.input("labels", data.train.labels.dtype(), {any_dim});
+  Value logits = logits_of(images, network);
+  Value loss = cross_entropy(logits, labels);
+  optim::Optimizer adam{graph.scope("adam"), graph.trainable_variables(),
+                        optim::Adam{.rate = 1e-3}};
+  std::vector<Value> fetches{loss, adam.minimize(loss)};
+  Session session{runtime, graph};
+  Supervisor team{runtime, {.max_restarts = 0}};
+  InputStage batches;
+};
+
+}  // namespace
+
+Result train_classifier(const Job& job) {
+  constexpr int steps_to_learn = 30;
+  const Lesson lesson(job);
+  std::vector<double> rates;
+  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+    float loss = 0;
+    for (int i = 0; i < steps_to_learn; ++i) loss = co_await lesson.step();
+    for (int i = 0; i <= job.windows(); ++i) {
+      const Stopwatch::time_point start = Stopwatch::now();
+      std::int64_t samples = 0;
+      for (; Stopwatch::now() - start < job.window(0.5); samples += lesson.network.batch)
+        loss = co_await lesson.step();
+      if (i > 0) rates.push_back(static_cast<double>(samples) / seconds_since(start));
+    }
+    check(loss < 1.5F, "the loss did not fall");
+  });
+  lesson.team.join();
+  return with_share_of_peak(job, {"samples/s", rates}, lesson.network.multiply_adds(true));
+}
+
+Result test_classifier(const Job& job) {
+  const Lesson lesson(job);
+  const std::int64_t epochs = lesson.network.filters.empty() ? 5 : 1;
+  const std::int64_t steps = job.count(epochs * (lesson.data.train.rows() / lesson.network.batch));
+  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+    for (std::int64_t i = 0; i < steps; ++i) co_await lesson.step();
+  });
+  lesson.team.join();
+  const double accuracy = lesson.test_accuracy();
+  check(accuracy > (job.is_brief ? 0.6 : 0.85), "it has not learned");
+  return {"accuracy", {accuracy}};
+}
+
+Result serve_beside_training(const Job& job) {
+  using namespace std::chrono_literals;
+  const Lesson lesson({"cnn", job.threads, job.trial});
+  const DotProduct model;
+  const Session session(lesson.runtime, model.graph);
+  std::atomic<bool> is_done = false;
+  std::int64_t steps = 0;
+  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+    for (; !is_done; ++steps) co_await lesson.step();
+  });
+  std::vector<double> waits(job.count(2000));
+  bool is_right = true;
+  for (double& milliseconds : waits) {
+    std::this_thread::sleep_for(1ms);  // So that requests come at any point of a step.
+    const Stopwatch::time_point start = Stopwatch::now();
+    is_right &= session.run(model.feeds(), model.dot).item<float>() == DotProduct::answer;
+    milliseconds = seconds_since(start) * 1e3;
+  }
+  is_done = true;
+  lesson.team.join();
+  check(is_right && steps > 0, "the requests or the training did not get through");
+  return {"ms", waits, {{"p99", quantile(waits, 0.99)}, {"steps", steps}}};
+}
+
+}  // namespace troupe::bench
