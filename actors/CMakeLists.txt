@@ -17,7 +17,7 @@ troupe_add_layer(actors
   serving/batcher.cpp serving/batcher_actor.cpp serving/latency.cpp serving/predictor.cpp
   serving/predictor_actor.cpp serving/version.cpp
   session/frame.cpp session/plan_cache.cpp session/run.cpp session/session.cpp
-  session/session_actor.cpp
+  session/session_actor.cpp session/shortcuts.cpp
   summary/sink.cpp summary/summary_writer.cpp
   supervision/blocking_pool.cpp supervision/blocking_service.cpp
   supervision/inbox.cpp supervision/roster.cpp supervision/service.cpp supervision/snapshot.cpp

@@ -5,12 +5,14 @@ troupe_add_layer(engine
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/routine.cpp graph/signature.cpp
   memory/ledger.cpp
   nn/init.cpp nn/layers.cpp
-  ops/binary.cpp ops/builtin.cpp ops/convolution.cpp ops/gather.cpp ops/loss.cpp ops/matmul.cpp
-  ops/normalize.cpp ops/operand.cpp ops/pool.cpp ops/random.cpp ops/reduce.cpp ops/region.cpp
-  ops/scan.cpp ops/strided.cpp ops/summary.cpp ops/unary.cpp ops/update.cpp ops/view.cpp
+  ops/binary.cpp ops/builtin.cpp ops/convolution.cpp ops/convolution_kernels.cpp ops/gather.cpp
+  ops/loss.cpp ops/matmul.cpp ops/normalize.cpp ops/operand.cpp ops/packing.cpp ops/pool.cpp
+  ops/random.cpp ops/reduce.cpp ops/region.cpp ops/scan.cpp ops/strided.cpp ops/summary.cpp
+  ops/unary.cpp ops/update.cpp ops/view.cpp
   optim/optimizer.cpp optim/schedule.cpp
   plan/compile.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
-  plan/specialize.cpp plan/variable_table.cpp plan/workspace.cpp
+  plan/row_group.cpp plan/schedule.cpp plan/specialize.cpp plan/variable_table.cpp
+  plan/workspace.cpp
   rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp
   tensor/dlpack.cpp tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
 target_include_directories(troupe_engine SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})

@@ -7,7 +7,8 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 set(optimised $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O3>)
 
 troupe_add_layer(kernels
-  cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp cpu/random.cpp)
+  cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp cpu/random.cpp
+  cpu/winograd.cpp)
 target_include_directories(troupe_kernels SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_compile_options(troupe_kernels PRIVATE ${optimised})
 
@@ -21,8 +22,11 @@ mark_as_advanced(TROUPE_GNU_LINKER)
 function(troupe_add_real_kernels name real)
   set(target troupe_kernels_${name})
   add_library(${target} OBJECT
-    cpu/real/depthwise.cpp cpu/real/descend.cpp cpu/real/elementwise.cpp cpu/real/pool.cpp
-    cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
+    cpu/real/depthwise.cpp cpu/real/descend.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
+    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
+  if(ARGN)
+    target_sources(${target} PRIVATE cpu/real/winograd.cpp)
+  endif()
   target_link_libraries(${target} PRIVATE troupe_build_options Eigen3::Eigen)
   target_compile_definitions(${target} PRIVATE TROUPE_REAL=${real} TROUPE_KERNEL_ENTRY=${target})
   # g++ 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.

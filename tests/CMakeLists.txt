@@ -36,8 +36,8 @@ endfunction()
 troupe_add_tests(troupe-test-engine
   kernels/arithmetic_test.cpp
   engine/autodiff_test.cpp engine/graph_test.cpp engine/image_ops_test.cpp engine/nn_test.cpp
-  engine/ops_test.cpp engine/optim_test.cpp engine/plan_test.cpp engine/random_test.cpp
-  engine/sharing_test.cpp engine/tensor_test.cpp
+  engine/ops_test.cpp engine/optim_test.cpp engine/optimizing_test.cpp engine/plan_test.cpp
+  engine/random_test.cpp engine/sharing_test.cpp engine/tensor_test.cpp
   io/arrays_test.cpp io/checkpoint_test.cpp io/events_test.cpp io/idx_test.cpp)
 target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
@@ -45,6 +45,7 @@ target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem
 troupe_add_tests(troupe-test-actors
   actors/array_test.cpp actors/blocking_pool_test.cpp actors/budget_test.cpp actors/caf_test.cpp
   actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
+  actors/fast_paths_test.cpp
   actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
   actors/queue_test.cpp actors/random_graph_test.cpp
   actors/reference_ops_test.cpp
@@ -79,6 +80,21 @@ target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
 target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
+
+# A sanitizer has its own malloc, and would make the workloads take minutes.
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  troupe_add_tests(troupe-test-costs costs/allocations.cpp costs/costs_test.cpp)
+  set_source_files_properties(costs/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(troupe-test-costs PRIVATE troupe::troupe)
+endif()
+if(TARGET troupe-bench)
+  foreach(workload IN ITEMS call chain cnn cnn-accuracy cnn-odd fairness growth-ops growth-workers
+      mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue schedules serve serve-batch serve-batch-odd
+      startup summaries writers writers-open)
+    add_test(NAME Workload.${workload} COMMAND troupe-bench ${workload} --threads 2 --brief)
+    set_tests_properties(Workload.${workload} PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})
+  endforeach()
+endif()
 
 # .ci/package builds these outside. This target only gives clang-tidy their flags.
 add_library(troupe_package_sources OBJECT EXCLUDE_FROM_ALL

@@ -14,21 +14,36 @@ using namespace detail;
 // Each request is answered once, in order of arrival in its direction. Stopping drops the records,
 // and cancels every waiter and every later request.
 struct Push {  // Answered when there is room for all.
-  std::vector<Record> records;
+  std::variant<Record, std::vector<Record>> load;
   Clock::Time deadline;
   Reply<void> reply;
 
-  std::int64_t bytes() const {
+  std::span<Record> records() {
+    Record* one = std::get_if<Record>(&load);
+    return one != nullptr ? std::span(one, 1) : std::span(std::get<1>(load));
+  }
+
+  std::int64_t bytes() {
     std::int64_t total = 0;
-    for (const Record& record : records) total += total_bytes(record);
+    for (const Record& record : records()) total += total_bytes(record);
     return total;
+  }
+};
+struct PopReply {  // One of the two is set.
+  Reply<Record> one;
+  Reply<std::vector<Record>> many;
+
+  RequestId id() const { return one ? one.id() : many.id(); }
+  void fail(const std::exception_ptr& error) {
+    one.fail(error);
+    many.fail(error);
   }
 };
 struct Pop {  // Answered with `most` records or, after the close, with at least `least`.
   std::size_t least;
   std::size_t most;
   Clock::Time deadline;
-  Reply<std::vector<Record>> reply;
+  PopReply reply;
 };
 struct Close {
   std::exception_ptr error;
@@ -53,21 +68,31 @@ class QueueActor final : public Service {
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
   void on(Push& push) {
-    require_fit(push.records.size());
-    for (const Record& record : push.records) store_.check(record);
+    require_fit(push.records().size());
+    for (const Record& record : push.records()) store_.check(record);
+    if (pushes_.is_empty() && can_serve(push)) {
+      serve(push);
+      serve_all();
+      return;
+    }
     const Clock::Time deadline = push.deadline;
     waiting_bytes_ += push.bytes();
     pushes_.add(std::move(push));
-    serve();
+    serve_all();
     pushes_.expire_newest_at(*this, deadline);
   }
 
   void on(Pop& pop) {
     if (pop.most == 0) fail(Errc::invalid_argument, "a pop must ask for at least one record");
     require_fit(pop.most);
+    if (pops_.is_empty() && can_serve(pop)) {
+      serve(pop);
+      serve_all();
+      return;
+    }
     const Clock::Time deadline = pop.deadline;
     pops_.add(std::move(pop));
-    serve();
+    serve_all();
     pops_.expire_newest_at(*this, deadline);
   }
 
@@ -76,12 +101,12 @@ class QueueActor final : public Service {
     push_error_ =
         std::make_exception_ptr(make_error(Errc::closed, "the queue \"{}\" is closed", path()));
     pop_error_ = close.error ? close.error : push_error_;
-    serve();
+    serve_all();
   }
 
   void on(Hold& hold) {
     held_ = hold.held && !stopped_;
-    serve();
+    serve_all();
   }
 
   void on(Withdraw& message) { give_up(message.id, cancelled_error()); }
@@ -102,7 +127,7 @@ class QueueActor final : public Service {
     stopped_ = true;
     held_ = false;
     store_.clear();
-    serve();
+    serve_all();
     message.reply.succeed();
   }
 
@@ -125,11 +150,21 @@ class QueueActor final : public Service {
       waiting_bytes_ -= push->bytes();
       push->reply.fail(error);
     }
-    serve();
+    serve_all();
   }
 
-  void serve() {
-    while (serve_push() || serve_pop()) {
+  void serve_all() {
+    while (true) {
+      if (!pushes_.is_empty() && can_serve(pushes_.front())) {
+        Push push = pushes_.take_front();
+        waiting_bytes_ -= push.bytes();
+        serve(push);
+      } else if (!pops_.is_empty() && can_serve(pops_.front())) {
+        Pop pop = pops_.take_front();
+        serve(pop);
+      } else {
+        break;
+      }
     }
     publish();
   }
@@ -144,36 +179,37 @@ class QueueActor final : public Service {
     return pushes_.is_empty() ? nullptr : "room";
   }
 
-  /// Whether the first pop must wait for more records.
-  bool is_starved() {
-    return !pops_.is_empty() && !held_ && store_.size() < pops_.front().most + reserve_;
-  }
+  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + reserve_; }
 
-  bool serve_push() {
-    if (pushes_.is_empty()) return false;
+  bool can_serve(Push& push) {
     // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
     // goes in, and the pop at once brings the queue back within its capacity.
-    if (!push_error_ && store_.size() + pushes_.front().records.size() > capacity_ && !is_starved())
-      return false;
-    Push push = pushes_.take_front();
-    waiting_bytes_ -= push.bytes();
+    return push_error_ || store_.size() + push.records().size() <= capacity_ ||
+           (!pops_.is_empty() && !held_ && is_starved(pops_.front()));
+  }
+
+  bool can_serve(const Pop& pop) const { return !held_ && (pop_error_ || !is_starved(pop)); }
+
+  void serve(Push& push) {
     if (!push_error_) {
-      for (Record& record : push.records) store_.put(std::move(record));
+      for (Record& record : push.records()) store_.put(std::move(record));
     }
     publish();
     push.reply.answer(push_error_, {});
-    return true;
   }
 
-  bool serve_pop() {
-    if (pops_.is_empty() || held_ || (!pop_error_ && is_starved())) return false;
-    Pop pop = pops_.take_front();
-    const bool has_enough = store_.size() >= pop.least;
-    std::vector<Record> records(has_enough ? std::min(pop.most, store_.size()) : 0);
+  void serve(Pop& pop) {
+    if (store_.size() < pop.least) {
+      publish();
+      pop.reply.fail(pop_error_);
+      return;
+    }
+    std::vector<Record> records(pop.reply.many ? std::min(pop.most, store_.size()) : 0);
     for (Record& record : records) record = store_.take();
+    Record record = pop.reply.one ? store_.take() : Record();
     publish();
-    pop.reply.answer(has_enough ? nullptr : pop_error_, std::move(records));
-    return true;
+    pop.reply.one.succeed(std::move(record));
+    pop.reply.many.succeed(std::move(records));
   }
 
   std::size_t capacity_;
@@ -213,33 +249,40 @@ Queue Queue::within(std::chrono::nanoseconds timeout) const {
   return hurried;
 }
 
-std::vector<Record> Queue::alone(Record record) {
-  std::vector<Record> records(1);
-  records[0] = std::move(record);
-  return records;
+void Queue::start_push(Endpoint& actor, std::chrono::nanoseconds timeout, Record record,
+                       Reply<void>& reply) {
+  auto& target = static_cast<QueueActor&>(actor);
+  hand_over(target, Push{std::move(record), target.clock().after(timeout), std::move(reply)});
 }
 
-void Queue::start_push(std::vector<Record> records, Reply<void>& reply) const {
+void Queue::start_push_many(std::vector<Record> records, Reply<void>& reply) const {
   send(queue(actor_),
        Push{std::move(records), queue(actor_).clock().after(timeout_), std::move(reply)});
 }
 
-void Queue::start_take(std::size_t least, std::size_t most,
-                       Reply<std::vector<Record>>& reply) const {
-  send(queue(actor_), Pop{least, most, queue(actor_).clock().after(timeout_), std::move(reply)});
+void Queue::start_pop(Endpoint& actor, std::chrono::nanoseconds timeout, Reply<Record>& reply) {
+  auto& target = static_cast<QueueActor&>(actor);
+  hand_over(target, Pop{1, 1, target.clock().after(timeout), {.one = std::move(reply)}});
 }
 
-void Queue::start_pop(Reply<Record>& reply) const {
-  auto first = converting<std::vector<Record>>(
-      reply, [](std::vector<Record> one) { return std::move(one[0]); });
-  start_take(1, 1, first);
+void Queue::start_take(std::size_t least, std::size_t most,
+                       Reply<std::vector<Record>>& reply) const {
+  send(queue(actor_),
+       Pop{least, most, queue(actor_).clock().after(timeout_), {.many = std::move(reply)}});
+}
+
+void Queue::push(Record record) const {
+  block<void>(*actor_, "push",
+              [&](auto& reply) { start_push(*actor_, timeout_, std::move(record), reply); });
 }
 
 void Queue::push_many(std::vector<Record> records) const {
-  block<void>(*actor_, "push", [&](auto& reply) { start_push(std::move(records), reply); });
+  block<void>(*actor_, "push", [&](auto& reply) { start_push_many(std::move(records), reply); });
 }
 
-Record Queue::pop() const { return std::move(take(1, 1)[0]); }
+Record Queue::pop() const {
+  return block<Record>(*actor_, "pop", [&](auto& reply) { start_pop(*actor_, timeout_, reply); });
+}
 
 std::vector<Record> Queue::take(std::size_t least, std::size_t most) const {
   return block<std::vector<Record>>(*actor_, "pop",

@@ -46,6 +46,16 @@ class Actor : public Endpoint, public Mailbox::Owner {
 
   void post(ActionPtr action, const std::type_info& message);
 
+  /// Calls `handle()` as the actor's next action, on this thread, if it is idle.
+  template <class Handle>
+  bool try_now(Handle handle) {
+    if (host_->tracer.is_on() || !mailbox_.try_enter()) return false;
+    const std::unique_ptr<Mailbox, decltype([](Mailbox* entered) { entered->leave(); })> visit(
+        &mailbox_);
+    handle();
+    return true;
+  }
+
   void execute(ActionPtr handler) override;
   void wait(Waiter& waiter) final;
   boost::asio::execution_context& socket_context() final;
@@ -65,21 +75,33 @@ std::shared_ptr<A> shared(A& actor) {
   return {actor.shared_from_this(), &actor};
 }
 
-/// The action of `actor` handling `message`. If that throws, the message's `reply` gets the error.
+/// If handling `message` throws, its `reply` gets the error.
+template <class A, class Message>
+void deliver(A& actor, Message& message) noexcept {
+  try {
+    actor.on(message);
+  } catch (...) {
+    if constexpr (requires { message.reply; }) message.reply.fail(std::current_exception());
+  }
+}
+
+/// The action of `actor` handling `message`.
 template <class A, class Message>
 ActionPtr delivery(A& actor, Message message) {
-  return make_action([&actor, message = std::move(message)]() mutable {
-    try {
-      actor.on(message);
-    } catch (...) {
-      if constexpr (requires { message.reply; }) message.reply.fail(std::current_exception());
-    }
-  });
+  return make_action([&actor, message = std::move(message)]() mutable { deliver(actor, message); });
 }
 
 template <class A, class Message>
 void send(A& actor, Message message) {
   actor.post(delivery(actor, std::move(message)), typeid(Message));
+}
+
+/// As `send`, but an idle actor handles the message at once, on this thread, which saves three
+/// trips through the scheduler. It is for messages that are quick to handle, from a caller that
+/// holds no lock, and that keeps `actor` alive whatever the answer leads to.
+template <class A, class Message>
+void hand_over(A& actor, Message message) {
+  if (!actor.try_now([&] { deliver(actor, message); })) send(actor, std::move(message));
 }
 
 /// Sends `message` at `time`, if the actor is still there.

@@ -3,8 +3,10 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
+#include <optional>
 #include <thread>
 
+#include "actors/runtime/brief_mutex.hpp"
 #include "actors/runtime/caf_coordinator.hpp"
 
 #ifdef __SANITIZE_THREAD__
@@ -35,6 +37,13 @@ void announce_acquire(void* /*address*/) {}
 // Messages in a turn. A user's code gets one, so that the request it has just sent is served next.
 constexpr std::size_t library_turn = 32;
 constexpr std::size_t user_turn = 1;
+// For this long, a user's code that is answered at once goes on without leaving its turn.
+constexpr std::chrono::microseconds longest_stretch{50};
+
+// A mailbox's state: two flags, and above them a count of its messages and of turns not yet ended.
+constexpr int entered = 1;        // A sender is running the actor's code itself.
+constexpr int turn_deferred = 2;  // That sender submits the turn as it leaves.
+constexpr int one_pending = 4;
 
 struct Config final : caf::actor_system_config {
   Config(Scheduler& scheduler, Clock& clock) {
@@ -57,32 +66,43 @@ class CafActor final : public caf::event_based_actor {
   caf::invoke_message_result consume(caf::mailbox_element& element) override {
     announce_acquire(this);
     runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
-    try {
-      const ActionPtr action = std::move(element.content().get_mutable_as<Envelope>(0).action);
-      if (!discards) action->run();
-    } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
+    stretch_end.reset();
+    sequel = std::move(element.content().get_mutable_as<Envelope>(0).action);
+    while (const ActionPtr action = std::move(sequel)) {
+      try {
+        if (!discards) action->run();
+      } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
+      }
     }
     runner.store({}, std::memory_order_relaxed);
-    depth.fetch_sub(1, std::memory_order_relaxed);
+    state.fetch_sub(one_pending, std::memory_order_relaxed);
     announce_release(this);
     return caf::invoke_message_result::consumed;
   }
 
-  std::atomic<int> depth = 0;
+  bool is_running_here() const noexcept {
+    return runner.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+
+  std::atomic<int> state = 0;
   std::atomic<std::thread::id> runner;
   bool discards = false;
+  ActionPtr sequel;  // Runs right after the current action.
+  std::optional<Clock::Time> stretch_end;
 };
 
 }  // namespace
 
 struct ActorSystem::Parts {
-  Parts(Scheduler& host, Clock& clock) : scheduler(host), config(host, clock), system(config) {
+  Parts(Scheduler& host, Clock& time)
+      : scheduler(host), clock(time), config(host, time), system(config) {
     system.await_actors_before_shutdown(false);
   }
 
   CafCoordinator& coordinator() { return static_cast<CafCoordinator&>(system.scheduler()); }
 
   Scheduler& scheduler;
+  Clock& clock;
   Config config;
   caf::actor_system system;
 };
@@ -120,8 +140,10 @@ class Mailbox::Turn final : public Job {
  public:
   Turn(ActorSystem::Parts& parts, const Endpoint& endpoint, bool is_users)
       : scheduler_(parts.scheduler),
+        clock_(parts.clock),
         endpoint_(endpoint),
-        messages_(is_users || scheduler_.is_stepped() ? user_turn : library_turn),
+        is_stepped_(scheduler_.is_stepped()),
+        messages_(is_users || is_stepped_ ? user_turn : library_turn),
         handle_(parts.system.spawn<CafActor, caf::hidden + caf::lazy_init>()),
         actor_(static_cast<CafActor&>(*caf::actor_cast<caf::abstract_actor*>(handle_))),
         unit_(parts.system) {
@@ -131,16 +153,47 @@ class Mailbox::Turn final : public Job {
   CafActor& actor() const { return actor_; }
 
   void post(ActionPtr action, Owner& owner) {
+    if (takes_sequel()) {
+      actor_.sequel = std::move(action);
+      return;
+    }
     auto element =
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Envelope{std::move(action)});
     Unit sender(unit_.system());
-    actor_.depth.fetch_add(1, std::memory_order_relaxed);
+    actor_.state.fetch_add(one_pending, std::memory_order_relaxed);
     announce_release(&actor_);
     actor_.enqueue(std::move(element), &sender);
     if (!sender.made_ready) return;
     announce_acquire(&actor_);
     owner_ = owner.shared_from_this();
-    scheduler_.submit(*this, Scheduler::Priority::next);
+    int state = actor_.state.load(std::memory_order_relaxed);
+    const auto with_turn = [&] {
+      return state + one_pending + ((state & entered) * turn_deferred);
+    };
+    while (!actor_.state.compare_exchange_weak(state, with_turn(), std::memory_order_acq_rel)) {
+    }
+    if ((state & entered) == 0) scheduler_.submit(*this, Scheduler::Priority::next);
+  }
+
+  bool try_enter() noexcept {
+    constexpr int patience = 32;  // Another sender is soon done.
+    int state = 0;
+    for (int tries = 0; !is_stepped_ && tries < patience; ++tries) {
+      if (state == 0 &&
+          actor_.state.compare_exchange_strong(state, entered, std::memory_order_acquire))
+        return true;
+      if ((state & ~entered) != 0 || (tries == 0 && scheduler_.note_collision())) break;
+      relax();
+      state = actor_.state.load(std::memory_order_relaxed);
+    }
+    return false;
+  }
+
+  void leave() noexcept {
+    int state = entered;
+    if (actor_.state.compare_exchange_strong(state, 0, std::memory_order_release)) return;
+    state = actor_.state.fetch_and(~(entered | turn_deferred), std::memory_order_acq_rel);
+    if ((state & turn_deferred) != 0) scheduler_.submit(*this, Scheduler::Priority::next);
   }
 
   void run() noexcept override {
@@ -151,6 +204,7 @@ class Mailbox::Turn final : public Job {
       owner_ = std::move(owner);
       scheduler_.submit(*this, Scheduler::Priority::last);
     } else {
+      actor_.state.fetch_sub(one_pending, std::memory_order_release);
       actor_.intrusive_ptr_release_impl();  // The reference that CAF took for its scheduler.
     }
   }
@@ -164,8 +218,21 @@ class Mailbox::Turn final : public Job {
     bool made_ready = false;
   };
 
+  /// Whether an action that the actor's own code posts may skip the mailbox and the scheduler.
+  bool takes_sequel() {
+    if (!runs_user_code || is_stepped_ || !actor_.is_running_here() || actor_.sequel ||
+        actor_.state.load(std::memory_order_relaxed) != 2 * one_pending) {
+      return false;
+    }
+    const Clock::Time now = clock_.now();
+    if (!actor_.stretch_end) actor_.stretch_end = now + longest_stretch;
+    return now < *actor_.stretch_end;
+  }
+
   Scheduler& scheduler_;
+  Clock& clock_;
   const Endpoint& endpoint_;
+  bool is_stepped_;
   std::size_t messages_;
   caf::actor handle_;
   CafActor& actor_;
@@ -181,11 +248,12 @@ Mailbox::Mailbox(ActorSystem& system, const Endpoint& actor, bool runs_user_code
 Mailbox::~Mailbox() = default;
 
 bool Mailbox::is_busy() const noexcept {
-  return turn_->actor().depth.load(std::memory_order_relaxed) > 0;
+  return turn_->actor().state.load(std::memory_order_relaxed) != 0;
 }
-bool Mailbox::is_running_here() const noexcept {
-  return turn_->actor().runner.load(std::memory_order_relaxed) == std::this_thread::get_id();
-}
+bool Mailbox::is_running_here() const noexcept { return turn_->actor().is_running_here(); }
+
+bool Mailbox::try_enter() noexcept { return turn_->try_enter(); }
+void Mailbox::leave() noexcept { turn_->leave(); }
 
 void Mailbox::discard_from_now_on() noexcept { turn_->actor().discards = true; }
 

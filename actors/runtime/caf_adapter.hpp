@@ -45,6 +45,10 @@ class Mailbox {
   /// From any thread. While it has mail, the mailbox holds `owner`, which must keep it alive.
   /// What an action throws is dropped.
   void post(ActionPtr action, Owner& owner);
+  /// From any thread. If no action is running or waiting, the caller's own code takes the place of
+  /// one until it calls `leave`. Meanwhile it must keep the mailbox alive.
+  bool try_enter() noexcept;
+  void leave() noexcept;
   /// From any thread: whether an action is running or waiting.
   bool is_busy() const noexcept;
   /// From any thread: whether that thread is in one of the actions.

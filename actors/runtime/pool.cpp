@@ -15,12 +15,12 @@ constexpr auto spin_time = 80us;
 constexpr auto offer_time = 4us;
 // A chain of jobs that each make the next one ready yields to the queues after this many.
 constexpr int longest_streak = 16;
-
-void relax() noexcept {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-}
+// Workers that do little but call one actor are twice as fast on one core as on two, between which
+// its memory would move for each call. A thread that collides this often leaves them alone a while.
+constexpr int telling_collisions = 3;
+constexpr auto collision_time = 25us;
+constexpr auto aloof_time = 500us;
+constexpr auto aloof_pause = 5us;
 
 }  // namespace
 
@@ -30,15 +30,11 @@ void Pool::SharedQueue::push(Job& job) noexcept {
   ++size_;
 }
 
-Job* Pool::SharedQueue::pop(bool for_guest) noexcept {
+Job* Pool::SharedQueue::pop(bool shuns_user_code) noexcept {
   if (is_empty()) return nullptr;
-  // Waiting for the lock would put the thread to sleep, for far longer than anyone holds it.
-  while (!mutex_.try_lock()) {
-    if (is_empty()) return nullptr;
-    std::this_thread::yield();
-  }
-  const std::lock_guard lock(mutex_, std::adopt_lock);
-  if (jobs_.front() == nullptr || (for_guest && jobs_.front()->runs_user_code)) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (jobs_.front() == nullptr || (shuns_user_code && jobs_.front()->runs_user_code))
+    return nullptr;
   --size_;
   return jobs_.pop();
 }
@@ -83,6 +79,19 @@ int Pool::current_thread() const noexcept {
     if (occupants_[i].load(std::memory_order_relaxed) == self) return i;
   }
   return -1;
+}
+
+bool Pool::note_collision() noexcept {
+  const int index = current_thread();
+  if (index < 0) return false;
+  Seat& seat = seats_[index];
+  const Time time = now();
+  if (time - seat.first_collision > collision_time) {
+    seat.first_collision = time;
+    seat.collisions = 0;
+  }
+  if (++seat.collisions >= telling_collisions) seat.aloof_until = time + aloof_time;
+  return time < seat.aloof_until;
 }
 
 bool Pool::owns_current_thread() const noexcept {
@@ -168,6 +177,15 @@ void Pool::run(Seat& seat, Job& job) noexcept {
 }
 
 Job* Pool::take_own(Seat& seat) noexcept {
+  // Work from outside takes every other turn. So it waits for at most one job, and starves nothing.
+  if (!std::exchange(seat.took_from_outside, false)) {
+    if (Job* arrived = outside_.pop(seat.has_guest)) {
+      if (seat.next != nullptr) submit(*std::exchange(seat.next, nullptr), Priority::parallel);
+      seat.took_from_outside = true;
+      seat.streak = 0;
+      return arrived;
+    }
+  }
   Job* job = std::exchange(seat.next, nullptr);
   if (seat.offered.load(std::memory_order_relaxed) != nullptr) {
     if (Job* offered = seat.offered.exchange(nullptr)) {
@@ -176,25 +194,21 @@ Job* Pool::take_own(Seat& seat) noexcept {
     }
   }
   if (job != nullptr) {
-    if (++seat.streak < longest_streak || (seat.queue.is_empty() && outside_.is_empty()))
-      return job;
+    if (++seat.streak < longest_streak || seat.queue.is_empty()) return job;
     submit(*job, Priority::parallel);
   }
   seat.streak = 0;
-  // Work from outside joins the back of the seat's queue, so that neither can starve the other.
-  if (Job* arrived = outside_.pop(seat.has_guest)) {
-    if (seat.queue.is_empty()) return arrived;
-    submit(*arrived, Priority::parallel);
-  }
-  return seat.queue.pop(seat.has_guest);
+  job = seat.queue.pop(seat.has_guest);
+  return job != nullptr ? job : outside_.pop(seat.has_guest);
 }
 
 Job* Pool::steal(Seat& thief) noexcept {
   const auto first = static_cast<std::size_t>(&thief - seats_.data());
+  const bool shuns_user_code = thief.has_guest || now() < thief.aloof_until;
   for (std::size_t i = 1; i < seats_.size(); ++i) {
     Seat& victim = seats_[(first + i) % seats_.size()];
-    if (Job* job = victim.queue.pop(thief.has_guest)) return job;
-    if (thief.has_guest || victim.offered.load() == nullptr) continue;
+    if (Job* job = victim.queue.pop(shuns_user_code)) return job;
+    if (shuns_user_code || victim.offered.load() == nullptr) continue;
     const std::uint32_t turns = victim.turns.load();
     for (const Time until = now() + offer_time; now() < until;) relax();
     if (victim.turns.load() != turns) continue;
@@ -210,6 +224,9 @@ Job* Pool::search(Seat& seat, const Waiter* guest) noexcept {
     job = take_own(seat);
     if (job == nullptr) job = steal(seat);
     if (job != nullptr || now() >= until) break;
+    // Each look takes lines of memory from the threads that are working.
+    for (const Time pause = std::min(seat.aloof_until, now() + aloof_pause); now() < pause;)
+      relax();
     if (guest == nullptr) {
       if (seat_wanted_.load() && seat_wanted_.exchange(false)) break;
     } else if (guest->is_done() || (had_work && has_work()) || sleeping_ + 1 == concurrency()) {
@@ -278,7 +295,7 @@ Pool::Seat* Pool::borrow_seat() {
   if (sleeping_ == 0 && searching_ > 0) {
     seat_wanted_ = true;
     const Time until = now() + spin_time;
-    while (sleeping_ == 0 && now() < until) std::this_thread::yield();
+    while (sleeping_ == 0 && now() < until) relax();
     seat_wanted_ = false;
   }
   const std::lock_guard lock(mutex_);

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "actors/runtime/brief_mutex.hpp"
 #include "actors/runtime/scheduler.hpp"
 #include "actors/runtime/threads.hpp"
 #include "actors/runtime/timer_queue.hpp"
@@ -28,6 +29,7 @@ class Pool final : public Scheduler, public Clock {
   int concurrency() const noexcept override { return static_cast<int>(seats_.size()); }
   void submit(Job& job, Priority priority) noexcept override;
   int current_thread() const noexcept override;
+  bool note_collision() noexcept override;
   bool owns_current_thread() const noexcept override;
   void wait(Waiter& waiter) override;
   void run_blocking(ActionPtr action) override { file_thread_.run(std::move(action)); }
@@ -45,11 +47,11 @@ class Pool final : public Scheduler, public Clock {
    public:
     bool is_empty() const noexcept { return size_.load() == 0; }
     void push(Job& job) noexcept;
-    /// The oldest job. A guest gets nothing if that one runs a user's code.
-    Job* pop(bool for_guest) noexcept;
+    /// The oldest job, or nothing if that runs a user's code and the caller shuns such jobs.
+    Job* pop(bool shuns_user_code) noexcept;
 
    private:
-    std::mutex mutex_;
+    BriefMutex mutex_;
     JobQueue jobs_;
     std::atomic<int> size_ = 0;
   };
@@ -66,8 +68,12 @@ class Pool final : public Scheduler, public Clock {
     // For the thread in the seat.
     alignas(64) Job* next = nullptr;
     int streak = 0;  // Turns taken ahead of the queues.
+    bool took_from_outside = false;
     bool in_user_code = false;
     bool has_guest = false;
+    int collisions = 0;  // Since `first_collision`.
+    Time first_collision;
+    Time aloof_until;  // Until then it takes no user's code from other seats.
 
     // Under `mutex_`.
     State state = State::awake;

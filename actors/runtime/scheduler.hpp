@@ -71,6 +71,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   virtual void submit(Job& job, Priority priority) noexcept = 0;
   /// Which of the `concurrency()` threads this is, or -1. It only guides data to the same cache.
   virtual int current_thread() const noexcept = 0;
+  /// The calling thread has found another in an actor that it wanted to enter. Returns true if it
+  /// should leave that actor's callers to the other thread, by sending a message.
+  virtual bool note_collision() noexcept { return false; }
 
   /// Whether the calling thread is one that waiting would take from the runtime.
   virtual bool owns_current_thread() const noexcept = 0;

@@ -10,7 +10,7 @@ using Priority = Scheduler::Priority;
 // In a kernel's rough nanoseconds.
 constexpr double cheap_cost = 5'000;  // Less than it costs to hand a step to another core.
 constexpr double step_overhead = 20;
-constexpr double turn_budget = 400'000;
+constexpr double turn_budget = 200'000;
 
 }  // namespace
 
@@ -33,11 +33,26 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate)
       is_stepped_(scheduler_.is_stepped()),
       workspace_(plan),
       ops_(plan.steps.size()) {
+  for (const Step& step : plan.steps) {
+    for (const int index : step.successors) successors_.push_back(&ops_[index]);
+  }
+  std::span<OpActor* const> later_successors = successors_;
   for (std::size_t i = 0; i < ops_.size(); ++i) {
     const Step& step = plan.steps[i];
     OpActor& op = ops_[i];
     op.frame = this;
     op.step = &step;
+    op.successors = later_successors.first(step.successors.size());
+    later_successors = later_successors.subspan(step.successors.size());
+    op.cost = static_cast<float>(step.kernel.cost);
+    if (step.plain.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
+        op.cost < cheap_cost) {
+      op.plain = step.plain;
+      op.plain_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
+      op.plain_count = static_cast<int>(step.binding.output_type.shape.size());
+    }
+    op.is_join = step.dependencies > 1;
+    if (op.is_join) joins_.push_back(&op);
     if (step.kernel.compute && step.kernel.pieces > 1) {
       op.split = std::make_unique<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost);
     }
@@ -59,11 +74,8 @@ void Frame::take_turn(Begin begin) noexcept {
   {
     const kernels::FlushDenormals flush;
     begin(agenda);
-    while (agenda.budget > 0 && (agenda.cheap != nullptr || agenda.heavy != nullptr)) {
-      OpActor* op = agenda.cheap != nullptr ? std::exchange(agenda.cheap, agenda.cheap->next_ready)
-                                            : std::exchange(agenda.heavy, nullptr);
-      fire(agenda, *op);
-    }
+    while (agenda.budget > 0 && (agenda.cheap != nullptr || agenda.heavy != nullptr))
+      fire_next(agenda);
   }
   if (agenda.cheap != nullptr) submit(*agenda.cheap, Priority::last);  // The stack goes with it.
   if (agenda.heavy != nullptr) submit(*agenda.heavy, Priority::last);
@@ -74,7 +86,7 @@ void Frame::run_steps(RunControl& control, Job& then) noexcept {
   control_ = &control;
   then_ = &then;
   jobs_.store(1, std::memory_order_relaxed);
-  for (OpActor& op : ops_) op.missing.store(op.step->dependencies, std::memory_order_relaxed);
+  for (OpActor* op : joins_) op->missing.store(op->step->dependencies, std::memory_order_relaxed);
   take_turn([this](Agenda& agenda) {
     for (OpActor* op : sources_) add(agenda, *op);
   });
@@ -106,8 +118,8 @@ void Frame::submit(Job& job, Priority priority) noexcept {
   scheduler_.submit(job, priority);
 }
 
-void Frame::add(Agenda& agenda, OpActor& op) noexcept {
-  if (op.step->kernel.cost < cheap_cost && !is_stepped_) {
+[[gnu::always_inline]] inline void Frame::add(Agenda& agenda, OpActor& op) noexcept {
+  if (op.cost < cheap_cost && !is_stepped_) {
     op.next_ready = std::exchange(agenda.cheap, &op);
     return;
   }
@@ -117,6 +129,32 @@ void Frame::add(Agenda& agenda, OpActor& op) noexcept {
   } else {
     submit(op, Priority::parallel);
   }
+}
+
+[[gnu::always_inline]] inline void Frame::notify_successors(Agenda& agenda,
+                                                            const OpActor& op) noexcept {
+  for (OpActor* successor : op.successors) {
+    // The last operand to arrive has nobody to race with, and so needs no locked instruction.
+    if (!successor->is_join || successor->missing.load(std::memory_order_acquire) == 1 ||
+        successor->missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      add(agenda, *successor);
+    }
+  }
+}
+
+[[gnu::always_inline]] inline void Frame::fire_next(Agenda& agenda) noexcept {
+  OpActor& op = agenda.cheap != nullptr ? *std::exchange(agenda.cheap, agenda.cheap->next_ready)
+                                        : *std::exchange(agenda.heavy, nullptr);
+  if (op.plain.kernel == nullptr || control_->is_stopped() || tracer_.is_on()) {
+    fire(agenda, op);
+    return;
+  }
+  const auto [first, second, result] = op.plain_slots;
+  op.plain.kernel({workspace_.address(first), op.plain.first_repeats},
+                  {workspace_.address(second), op.plain.second_repeats}, workspace_.address(result),
+                  op.plain_count);
+  agenda.budget -= op.cost + step_overhead;
+  notify_successors(agenda, op);
 }
 
 void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
@@ -145,17 +183,19 @@ void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
 }
 
 bool Frame::may_start(const Step& step) noexcept {
+  const Node* node = step.origin;
   try {
-    watcher_->before_op(*step.origin);
+    watcher_->before_op(*node);
+    for (const Node* follower : step.followers) watcher_->before_op(*(node = follower));
     return true;
   } catch (...) {
-    fail_run(step);
+    fail_run(*node);
     return false;
   }
 }
 
-void Frame::fail_run(const Step& step) noexcept {
-  control_->fail(std::make_exception_ptr(step.origin->blame(std::current_exception())));
+void Frame::fail_run(const Node& node) noexcept {
+  control_->fail(std::make_exception_ptr(node.blame(std::current_exception())));
 }
 
 void Frame::start_lanes(Agenda& agenda, OpActor& op) noexcept {
@@ -206,7 +246,7 @@ void Frame::start_async(OpActor& op) noexcept {
       step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
-    fail_run(step);
+    fail_run(*step.origin);
   }
   if (has_permit) gate_->leave();
 }
@@ -217,7 +257,7 @@ void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
     if (error) std::rethrow_exception(error);
     workspace_.set_output(*op.step, value);
   } catch (...) {
-    if (!control_->is_stopped()) fail_run(*op.step);
+    if (!control_->is_stopped()) fail_run(*op.step->origin);
   }
   op.has_answer = true;
   op.next_ready = nullptr;
@@ -228,23 +268,16 @@ void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
 void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept {
   try {
     tracer_.time_op(
-        owner_, [&] { return op.step->origin->name(); },
+        owner_, [&] { return op.step->name(); },
         [&] { workspace_.compute(*op.step, piece, lane); });
   } catch (...) {
-    fail_run(*op.step);
+    fail_run(*op.step->origin);
   }
 }
 
 void Frame::finish(Agenda& agenda, OpActor& op) noexcept {
   return_permit(op);
-  for (const int index : op.step->successors) {
-    OpActor& successor = ops_[index];
-    // The last operand to arrive has nobody to race with, and so needs no locked instruction.
-    if (successor.missing.load(std::memory_order_acquire) == 1 ||
-        successor.missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      add(agenda, successor);
-    }
-  }
+  notify_successors(agenda, op);
 }
 
 void Frame::return_permit(OpActor& op) noexcept {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "actors/runtime/actor.hpp"
@@ -46,6 +48,13 @@ class Frame {
     const Step* step = nullptr;  // Null for the commit.
     std::unique_ptr<Split> split;
     OpActor* next_ready = nullptr;
+    // All that a cheap op needs of its step is copied here, where it takes a tenth of the cache.
+    std::span<OpActor* const> successors;
+    PlainCall plain;
+    std::array<int, 3> plain_slots{};  // Its operands', and its result's.
+    int plain_count = 0;
+    float cost = 0;
+    bool is_join = false;  // It depends on several steps, and so must count.
     std::atomic<int> missing = 0;
     bool has_permit = false;
     bool has_answer = false;  // Of an asynchronous op.
@@ -77,11 +86,13 @@ class Frame {
   template <class Begin>
   void take_turn(Begin begin) noexcept;
   void add(Agenda& agenda, OpActor& op) noexcept;
+  /// Takes the next op from the agenda, and runs it.
+  void fire_next(Agenda& agenda) noexcept;
   void fire(Agenda& agenda, OpActor& op) noexcept;
   /// Fails the run if the test kit fails the op.
   bool may_start(const Step& step) noexcept;
   /// With the exception that is being handled.
-  void fail_run(const Step& step) noexcept;
+  void fail_run(const Node& node) noexcept;
   void start_lanes(Agenda& agenda, OpActor& op) noexcept;
   void work_lane(Agenda& agenda, Lane& lane) noexcept;
   void start_async(OpActor& op) noexcept;
@@ -89,6 +100,7 @@ class Frame {
   void take_answer(OpActor& op, const std::exception_ptr& error, const Tensor& value) noexcept;
   void compute(const OpActor& op, kernels::Index piece, int lane) noexcept;
   void finish(Agenda& agenda, OpActor& op) noexcept;
+  void notify_successors(Agenda& agenda, const OpActor& op) noexcept;
   void return_permit(OpActor& op) noexcept;
   void submit(Job& job, Scheduler::Priority priority) noexcept;
 
@@ -101,6 +113,8 @@ class Frame {
   Workspace workspace_;
   std::vector<OpActor> ops_;
   std::vector<OpActor*> sources_;  // The steps that depend on no other.
+  std::vector<OpActor*> joins_;
+  std::vector<OpActor*> successors_;  // Of all the steps.
   OpActor commit_;
   RunControl* control_ = nullptr;
   Job* then_ = nullptr;

@@ -58,8 +58,12 @@ void PlanCache::release(Lease lease) {
 }
 
 void PlanCache::drop_idle_frames() {
+  std::vector<Lease> dropped;  // They are freed after the lock.
   const std::lock_guard lock(mutex_);
-  for (const std::shared_ptr<Entry>& entry : entries_) entry->idle_frames.clear();
+  for (const std::shared_ptr<Entry>& entry : entries_) {
+    for (std::unique_ptr<Frame>& frame : std::exchange(entry->idle_frames, {}))
+      dropped.push_back({entry, std::move(frame)});
+  }
 }
 
 void PlanCache::clear() {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "actors/runtime/brief_mutex.hpp"
 #include "actors/session/frame.hpp"
 
 namespace troupe::detail {
@@ -48,7 +49,7 @@ class PlanCache {
   PlanOptions options_;
   const Actor& owner_;
   OpGate* gate_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_;
   std::uint64_t uses_ = 0;
 };

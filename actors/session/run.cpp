@@ -45,6 +45,14 @@ void Run::run() noexcept {
   finish(std::move(error));
 }
 
+template <class Message>
+void Run::ask_store(Stage stage, Message message) {
+  stage_ = stage;
+  // Once it has answered, the run may end and the session let go of the store.
+  const std::shared_ptr<StoreActor> store = session_.store();
+  hand_over(*store, std::move(message));
+}
+
 // Each case ends by passing the run on, after which this thread must not touch it.
 void Run::proceed() {
   if (stage_ == Stage::admission) {
@@ -53,13 +61,11 @@ void Run::proceed() {
   }
   const Plan& plan = lease_.entry->plan;
   Workspace* workspace = &lease_.frame->workspace();
-  StoreActor& store = session_.store();
 
   switch (stage_) {
     case Stage::admission:
       if (!plan.variables.empty()) {
-        stage_ = Stage::binding;
-        send(store, StoreActor::Bind{workspace, Reply<void>(this)});
+        ask_store(Stage::binding, StoreActor::Bind{workspace, Reply<void>(this)});
         return;
       }
       [[fallthrough]];
@@ -70,16 +76,15 @@ void Run::proceed() {
     case Stage::steps:
       if (plan.updates.empty()) break;
       workspace->finish_steps();
-      stage_ = Stage::commit_start;
-      send(store, StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
+      ask_store(Stage::commit_start,
+                StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
       return;
     case Stage::commit_start:
       stage_ = Stage::commit_writes;
       lease_.frame->write_commit(*this);
       return;
     case Stage::commit_writes:
-      stage_ = Stage::commit;
-      send(store, StoreActor::FinishCommit{workspace, Reply<void>(this)});
+      ask_store(Stage::commit, StoreActor::FinishCommit{workspace, Reply<void>(this)});
       return;
     case Stage::commit: break;
   }
@@ -97,7 +102,7 @@ void Run::finish(std::exception_ptr error) noexcept {
       if (!error && answer.all) all.resize(fetches_.size());
       for (std::size_t i = 0; i < all.size(); ++i) all[i] = workspace.fetch(i);
       workspace.release();
-      session_.plans().release(std::move(lease_));
+      session_.keep(asking_thread, std::move(lease_));
     } catch (...) {
       error = std::current_exception();
     }

@@ -39,6 +39,7 @@ class Run final : public Job, private Completion<void> {
   RunReply reply;
   RequestId id = 0;
   std::int64_t fed_bytes = 0;
+  int asking_thread = -1;
   RunControl control;
 
  private:
@@ -54,6 +55,8 @@ class Run final : public Job, private Completion<void> {
 
   /// The store's answer.
   void complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept override;
+  template <class Message>
+  void ask_store(Stage stage, Message message);
   void proceed();
   void finish(std::exception_ptr error) noexcept;
 

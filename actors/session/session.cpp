@@ -16,26 +16,28 @@ Session::Session(const Parent& parent, const Graph& graph, const SessionOptions&
   actor_ = session;
 }
 
-void Session::start_run(const Feeds& feeds, const Value& fetch, Reply<Tensor>& reply) const {
-  auto& session = static_cast<SessionActor&>(*actor_);
+void Session::start_run(Endpoint& actor, const Feeds& feeds, const Value& fetch,
+                        Reply<Tensor>& reply) {
+  auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, {&fetch, 1});
   session.start(feeds, {&fetch, 1}, {.one = std::move(reply)});
 }
 
-void Session::start_run(const Feeds& feeds, const std::vector<Value>& fetches,
-                        Reply<std::vector<Tensor>>& reply) const {
-  auto& session = static_cast<SessionActor&>(*actor_);
+void Session::start_run(Endpoint& actor, const Feeds& feeds, const std::vector<Value>& fetches,
+                        Reply<std::vector<Tensor>>& reply) {
+  auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, fetches);
   session.start(feeds, fetches, {.all = std::move(reply)});
 }
 
 Tensor Session::run(const Feeds& feeds, const Value& fetch) const {
-  return block<Tensor>(*actor_, "run", [&](auto& reply) { start_run(feeds, fetch, reply); });
+  return block<Tensor>(*actor_, "run",
+                       [&](auto& reply) { start_run(*actor_, feeds, fetch, reply); });
 }
 
 std::vector<Tensor> Session::run(const Feeds& feeds, const std::vector<Value>& fetches) const {
-  return block<std::vector<Tensor>>(*actor_, "run",
-                                    [&](auto& reply) { start_run(feeds, fetches, reply); });
+  return block<std::vector<Tensor>>(
+      *actor_, "run", [&](auto& reply) { start_run(*actor_, feeds, fetches, reply); });
 }
 
 }  // namespace troupe

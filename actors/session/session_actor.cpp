@@ -35,7 +35,9 @@ SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<Stor
       plans_(options.max_plans, plan_options(*host(), options, ledger_.get()), *this,
              options.max_concurrent_ops > 0
                  ? &gate_.emplace(scheduler(), options.max_concurrent_ops)
-                 : nullptr) {
+                 : nullptr),
+      has_shortcuts_(!gate_ && !scheduler().is_stepped()),
+      shortcuts_(scheduler().concurrency()) {
   if (store_->host() != host())
     fail(Errc::invalid_argument, "a session and its variable store must be of one runtime");
   if (graph_->is_imperative()) fail(Errc::invalid_argument, "arrays need no session: read them");
@@ -43,7 +45,10 @@ SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<Stor
 
 void SessionActor::offer_cache() {
   ledger_->on_trim([weak = std::weak_ptr(shared(*this))] {
-    if (const auto self = weak.lock()) self->plans_.drop_idle_frames();
+    const auto self = weak.lock();
+    if (!self) return;
+    self->shortcuts_.trim();
+    self->plans_.drop_idle_frames();
   });
 }
 
@@ -78,6 +83,8 @@ void SessionActor::require_own(const Feeds& feeds, std::span<const Value> fetche
 void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
                          RunReply reply) noexcept {
   try {
+    const int thread = scheduler().current_thread();
+    if (!host()->tracer.is_on() && shortcuts_.try_run(thread, feeds, fetches, reply)) return;
     std::int64_t bytes = 0;
     for (const Feed& feed : feeds) bytes += total_bytes({&feed.tensor, 1});
     std::unique_lock lock(mutex_);
@@ -101,6 +108,7 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
     run.id = reply.id();
     run.reply = std::move(reply);
     run.fed_bytes = bytes;
+    run.asking_thread = thread;
     if (!has_credit) {
       waiting_bytes_ += run.unawaited_bytes();
       return;
@@ -111,6 +119,12 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
   } catch (...) {
     reply.fail(std::current_exception());  // NOLINT(bugprone-use-after-move): nothing throws after.
   }
+}
+
+void SessionActor::keep(int thread, PlanCache::Lease lease) {
+  if (has_shortcuts_ && lease.entry->plan.is_trivial)
+    lease = shortcuts_.keep(thread, std::move(lease));
+  if (lease.frame) plans_.release(std::move(lease));
 }
 
 void SessionActor::recycle(Run& run) noexcept {
@@ -159,6 +173,7 @@ void SessionActor::withdraw(RequestId id) {
 }
 
 void SessionActor::stop(Reply<void> reply) {
+  shortcuts_.close();
   std::unique_lock lock(mutex_);
   stopping_ = true;
   lock.unlock();
@@ -168,7 +183,7 @@ void SessionActor::stop(Reply<void> reply) {
   finish_stopping(lock);
 }
 
-void SessionActor::finish_stopping(std::unique_lock<std::mutex>& lock) noexcept {
+void SessionActor::finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept {
   if (stop_replies_.empty() || unanswered_ > 0) return;
   std::vector<Reply<void>> replies = std::exchange(stop_replies_, {});
   const std::shared_ptr<StoreActor> store = std::move(store_);

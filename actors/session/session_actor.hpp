@@ -7,7 +7,8 @@
 
 #include <troupe/session.hpp>
 
-#include "actors/session/run.hpp"
+#include "actors/runtime/brief_mutex.hpp"
+#include "actors/session/shortcuts.hpp"
 #include "actors/supervision/service.hpp"
 #include "actors/variables/store_actor.hpp"
 
@@ -25,14 +26,17 @@ class SessionActor final : public Service {
 
   /// Throws for a value of another graph than the session's.
   void require_own(const Feeds& feeds, std::span<const Value> fetches) const;
-  /// The values may be of any one graph, which must last until the answer.
+  /// The values may be of any one graph, which must last until the answer. That may come before
+  /// this returns, so the caller holds no lock, and keeps the session alive.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
 
   // For runs.
-  StoreActor& store() const { return *store_; }
+  const std::shared_ptr<StoreActor>& store() const { return store_; }
   PlanCache& plans() { return plans_; }
+  /// Takes back a frame that `thread` has asked for.
+  void keep(int thread, PlanCache::Lease lease);
   /// Gives the run's credit to the next in line.
   void recycle(Run& run) noexcept;
   /// The last use that a run makes of the session.
@@ -44,7 +48,7 @@ class SessionActor final : public Service {
   void require_room(std::int64_t bytes) const;
   template <class Match>
   void cancel_runs(Match match);
-  void finish_stopping(std::unique_lock<std::mutex>& lock) noexcept;
+  void finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept;
 
   std::shared_ptr<GraphData> graph_;
   std::shared_ptr<StoreActor> store_;
@@ -54,8 +58,10 @@ class SessionActor final : public Service {
   std::shared_ptr<Ledger> ledger_;
   std::optional<OpGate> gate_;
   PlanCache plans_;
+  bool has_shortcuts_;
+  Shortcuts shortcuts_;
 
-  mutable std::mutex mutex_;
+  alignas(64) mutable BriefMutex mutex_;
   std::vector<std::unique_ptr<Run>> in_flight_;
   std::deque<std::unique_ptr<Run>> waiting_;
   std::int64_t waiting_bytes_ = 0;  // Of those whose callers have gone on.

@@ -47,6 +47,33 @@ void Sink::on(Log& message) {
   advance();
 }
 
+bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step) {
+  constexpr std::size_t usual_bytes = 128;
+  std::string record;
+  record.reserve(usual_bytes);
+  try {
+    append_record(record, event, step, clock().wall_time());
+  } catch (const Error&) {
+    return false;  // As a message, it gets the refusal that names this writer.
+  }
+  bool is_taken = false;
+  try_now([&] {
+    if (stopped_ || !held_.empty() || buffered_bytes_ >= most_buffered_bytes) return;
+    keep(run, record);
+    is_taken = true;
+    advance();
+  });
+  return is_taken;
+}
+
+void Sink::keep(const std::string& run, const std::string& record) {
+  Buffer& buffer = buffers_[run];
+  buffer.records += record;
+  buffer.ends.push_back(buffer.records.size());
+  buffered_bytes_ += record.size();
+  unwritten_bytes_.store(buffered_bytes_ + writing_bytes_, std::memory_order_release);
+}
+
 void Sink::on(Flush& message) {
   if (!buffers_.empty()) {
     after_next_write_.push_back(std::move(message));
@@ -91,13 +118,7 @@ void Sink::buffer(Log& message) {
     for (std::size_t i = 0; i < records.size(); ++i) {
       append_record(records[i], message.events[i], message.step, clock().wall_time());
     }
-    for (const std::string& record : records) {
-      Buffer& buffer = buffers_[message.run];
-      buffer.records += record;
-      buffer.ends.push_back(buffer.records.size());
-      buffered_bytes_ += record.size();
-      unwritten_bytes_ += record.size();
-    }
+    for (const std::string& record : records) keep(message.run, record);
     message.reply.succeed();
   } catch (...) {
     message.reply.fail(

@@ -41,6 +41,10 @@ class Sink final : public Service {
   void on(Withdraw& message);
   void on(Stop& message);
 
+  /// Buffers one event on the calling thread, if the sink is idle and has room. The encoding comes
+  /// first, so that many threads can do it at once.
+  bool try_log(const std::string& run, const Event& event, std::int64_t step);
+
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
   void drain(Reply<void> reply) override;
@@ -56,6 +60,7 @@ class Sink final : public Service {
 
   void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
+  void keep(const std::string& run, const std::string& record);
   void advance();
   void start_writing();
   Written write(const Batch& batch, WallTime now);

@@ -48,7 +48,6 @@ void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
     case Kind::fetched:
       for (Summary& summary : unpack_summaries(entry.tensor)) events.push_back(event_of(summary));
       break;
-    case Kind::scalar: events.emplace_back(ScalarEvent{std::move(entry.tag), entry.number}); break;
     case Kind::histogram:
       events.emplace_back(HistogramEvent{std::move(entry.tag), std::move(entry.tensor)});
       break;
@@ -63,6 +62,16 @@ void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
   }
   send(static_cast<Sink&>(*actor_),
        Sink::Log{run_, std::move(events), entry.step, std::move(reply)});
+}
+
+void SummaryWriter::start_scalar(Endpoint& actor, Scalar& scalar, Reply<void>& reply) {
+  auto& sink = static_cast<Sink&>(actor);
+  const Event event = ScalarEvent{std::move(scalar.tag), scalar.value};
+  if (sink.try_log(scalar.run, event, scalar.step)) {
+    reply.succeed();
+  } else {
+    send(sink, Sink::Log{std::move(scalar.run), {event}, scalar.step, std::move(reply)});
+  }
 }
 
 void SummaryWriter::start_flush(Reply<void>& reply) const {
@@ -86,7 +95,8 @@ void SummaryWriter::write(const Tensor& summaries, std::int64_t step) const {
 }
 
 void SummaryWriter::scalar(std::string_view tag, double value, std::int64_t step) const {
-  log({.kind = Kind::scalar, .tag = std::string(tag), .step = step, .number = value});
+  Scalar entry{run_, std::string(tag), value, step};
+  block<void>(*actor_, "log", [&](auto& reply) { start_scalar(*actor_, entry, reply); });
 }
 
 void SummaryWriter::histogram(std::string_view tag, const Tensor& values, std::int64_t step) const {

@@ -7,6 +7,7 @@
 
 #include <boost/asio/cancellation_signal.hpp>
 
+#include "actors/runtime/brief_mutex.hpp"
 #include "actors/supervision/inbox.hpp"
 #include "actors/supervision/service.hpp"
 
@@ -72,7 +73,7 @@ class WorkerActor final : public Actor {
   bool has_ended_ = false;
   std::atomic<bool> stop_requested_ = false;
   boost::asio::cancellation_signal cancellation_;
-  mutable std::mutex requests_mutex_;
+  mutable BriefMutex requests_mutex_;
   std::vector<const Pending*> requests_;
 };
 

@@ -4,6 +4,7 @@
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
 #include "kernels/cpu/convert.hpp"
+#include "kernels/cpu/indexing.hpp"
 
 namespace troupe {
 namespace detail {
@@ -12,9 +13,40 @@ namespace {
 using kernels::Binary;
 using kernels::Comparison;
 
+constexpr Index short_run = 6;  // A call for so few elements costs more than copying them.
+
+/// Writes out a block of each operand's broadcast, and then calls `kernel` once for it.
+template <class Function, std::size_t... I>
+Kernel expanding_kernel(const KernelSetup& setup, Function kernel, double cost,
+                        std::index_sequence<I...>) {
+  constexpr Index block = 512;
+  constexpr Index block_bytes = block * size_of(f64);
+  const Shape& shape = setup.out.shape;
+  const std::array walks{kernels::Walk<2>(
+      shape.dims(), {broadcast_strides(setup.in[I].shape, shape.rank()), strides(shape)})...};
+  const std::array dtypes{setup.in[I].dtype...};
+  const std::array is_whole{(setup.in[I].shape.size() == shape.size())...};
+  const auto blocks = [=, bytes = size_of(setup.out.dtype)](const KernelCall& call, Range range) {
+    for (Index first = range.begin; first < range.end; first += block) {
+      const Range part{first, std::min(first + block, range.end)};
+      const auto expanded = [&](std::size_t i) -> const void* {
+        if (is_whole[i]) return advance(call.input_data(i), first * size_of(dtypes[i]));
+        void* room = advance(call.scratch(), static_cast<Index>(i) * block_bytes);
+        kernels::copy_strided(dtypes[i], walks[i], call.input_data(i), room, part, first);
+        return room;
+      };
+      kernel(kernels::Run{expanded(I)}..., advance(call.output_data(), first * bytes), part.size());
+    }
+  };
+  Kernel whole = split(setup, shape.size(), 4 * cost, blocks, element_grain);
+  whole.scratch_bytes = sizeof...(I) * block_bytes;
+  return whole;
+}
+
 /// A kernel that calls `kernel(runs..., output, count)` along the broadcast of its operands.
 template <class Function, std::size_t... I>
-Kernel broadcast_kernel(const KernelSetup& setup, Function kernel, std::index_sequence<I...>) {
+Kernel broadcast_kernel(const KernelSetup& setup, Function kernel,
+                        std::index_sequence<I...> operands) {
   constexpr std::size_t count = sizeof...(I);
   const Shape& shape = setup.out.shape;
   const Index size = shape.size();
@@ -33,15 +65,16 @@ Kernel broadcast_kernel(const KernelSetup& setup, Function kernel, std::index_se
     };
     return split(setup, size, cost, one_run, element_grain);
   }
+  if (walk.run_length() <= short_run) return expanding_kernel(setup, kernel, cost, operands);
   const auto many_runs = [=](const KernelCall& call, Range range) {
     walk.for_each_run(range, [&](const auto& at, Index n) { run(call, at, n); });
   };
   return split(setup, size, cost, many_runs, element_grain);
 }
 
-class BinaryOp final : public Builtin {
+class BinaryOp final : public Elementwise {
  public:
-  BinaryOp(std::string_view name, Binary kind) : Builtin(name), kind_(kind) {}
+  BinaryOp(std::string_view name, Binary kind) : Elementwise(name), kind_(kind) {}
 
   Binary kind() const { return kind_; }
 
@@ -52,6 +85,15 @@ class BinaryOp final : public Builtin {
 
   Kernel prepare(const KernelSetup& setup) const override {
     return broadcast_kernel(setup, arithmetic(setup).binary(kind_), std::make_index_sequence<2>{});
+  }
+
+  PlainCall plain_call(const KernelSetup& setup) const override {
+    const Index size = setup.out.shape.size();
+    const Index first = setup.in[0].shape.size();
+    const Index second = setup.in[1].shape.size();
+    if (!is_floating(setup.out.dtype)) return {};  // Dividing integers can fail.
+    if ((first != size && first != 1) || (second != size && second != 1)) return {};
+    return {arithmetic(setup).binary(kind_), first == 1, second == 1};
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override {
@@ -87,9 +129,9 @@ class BinaryOp final : public Builtin {
   Binary kind_;
 };
 
-class Compare final : public Builtin {
+class Compare final : public Elementwise {
  public:
-  Compare(std::string_view name, Comparison kind) : Builtin(name), kind_(kind) {}
+  Compare(std::string_view name, Comparison kind) : Elementwise(name), kind_(kind) {}
 
   TensorType infer(const Operands& in) const override {
     in.common_dtype();
@@ -105,8 +147,8 @@ class Compare final : public Builtin {
   Comparison kind_;
 };
 
-struct Where final : Builtin {
-  Where() : Builtin("where") {}
+struct Where final : Elementwise {
+  Where() : Elementwise("where") {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].dtype != boolean) fail(Errc::type_mismatch, "the condition is {}, not bool", in[0]);

@@ -11,6 +11,29 @@ std::size_t data_operands(const Op& op, std::size_t operands) {
   return builtin != nullptr ? std::min(builtin->data_operands(), operands) : operands;
 }
 
+RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes) {
+  for (; axes > 0; --axes) {
+    const Index rows = sub_shape(out.shape, 0, axes).size();
+    RowCut cut{axes};
+    for (std::size_t i = 0; i < in.size(); ++i) {
+      const int own = std::max(0, axes - (out.shape.rank() - in[i].shape.rank()));
+      const Index own_rows = sub_shape(in[i].shape, 0, own).size();
+      if (own_rows == rows || own_rows == 1) cut.operand_axes.push_back(own_rows == 1 ? 0 : own);
+    }
+    if (cut.operand_axes.size() == in.size()) return cut;
+  }
+  return {};
+}
+
+EpilogueMaker::EpilogueMaker(const KernelSetup& setup) {
+  const Fusion& fusion = setup.context->fusion;
+  for (const auto [kind, operand] : fusion.stages) {
+    operands_.at(unbound_.count) = operand;
+    unbound_.stages.at(unbound_.count++).kind = kind;
+  }
+  if (fusion.map) unbound_.map = arithmetic(setup).unary(*fusion.map);
+}
+
 void refuse_dtype(const TensorType& type) {
   fail(Errc::type_mismatch, "it is not defined for {}. Cast it to f32 or f64 first", type);
 }

@@ -23,16 +23,39 @@ using kernels::share;
 
 /// The later ops that the planner has folded into a step. Their operands follow the op's own.
 struct Fusion {
-  int bias = -1;  ///< The operand's number, if there is one.
-  bool relu = false;
-  int gate = -1;
-  bool is_tanh_gate = false;
+  struct Stage {
+    kernels::Epilogue::Kind kind;
+    int operand = -1;  ///< Its number, if there is one.
+  };
+  std::vector<Stage> stages;
   std::optional<kernels::Unary> map;
 };
 
 struct KernelContext {
   kernels::Isa isa = kernels::Isa::baseline;
   Fusion fusion;
+  bool is_packed = false;  ///< The second operand comes from the op's `packer`.
+  bool may_round_differently = false;
+};
+
+/// How an op's result can be made some rows at a time, by kernels that are prepared for fewer.
+struct RowCut {
+  /// The result's first `axes` axes together number the rows. 0 means that it cannot be cut.
+  int axes = 0;
+  /// The same for each operand, of which a part of the result needs the same share. 0 is all of it.
+  std::vector<int> operand_axes{};
+  Index least_rows = 1;  ///< With fewer, a call is wasteful.
+};
+
+/// Cuts as many as it can of the first `axes` axes of `out`, to which the operands broadcast.
+RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes);
+
+/// An elementwise op that is one call of a function that cannot fail. An executor may make it
+/// itself.
+struct PlainCall {
+  kernels::BinaryKernel kernel = nullptr;
+  bool first_repeats = false;
+  bool second_repeats = false;
 };
 
 /// An op's settings. Each op's constructor shows their order, on which the ONNX writer relies.
@@ -64,8 +87,8 @@ class Builtin : public Op {
   enum class Epilogue : std::uint8_t {
     none,
     any,
-    product,     ///< A bias, a relu and a `relu_gate`.
-    input_gate,  ///< A `relu_gate` whose gate is the op's own first operand.
+    /// A `relu_gate` by what the first operand was made from, for which the third stands in.
+    pooled_gate,
   };
 
   /// Ops with equal `name`, `attributes` and operands give equal results. Operands after the
@@ -81,11 +104,28 @@ class Builtin : public Op {
   /// Whether, for these known shapes, the result has just the bytes of the first operand.
   virtual bool is_view(const Operands& /*in*/, const TensorType& /*out*/) const { return false; }
   virtual Epilogue epilogue() const { return Epilogue::none; }
+  virtual RowCut row_cut(const KernelSetup& /*setup*/) const { return {}; }
+  virtual PlainCall plain_call(const KernelSetup& /*setup*/) const { return {}; }
+  /// An op that puts the second operand in the form that the kernel reads fastest, or null. On a
+  /// constant it runs once, when the plan is made.
+  virtual std::shared_ptr<const Builtin> packer(const Operands& /*in*/, kernels::Isa /*isa*/,
+                                                bool /*is_constant*/) const {
+    return nullptr;
+  }
 
  private:
   std::string_view name_;
   Attributes attributes_;
   std::size_t data_operands_;
+};
+
+/// An op whose operands broadcast to its result.
+struct Elementwise : Builtin {
+  using Builtin::Builtin;
+
+  RowCut row_cut(const KernelSetup& setup) const override {
+    return broadcast_cut(setup.in, setup.out, setup.out.shape.rank());
+  }
 };
 
 /// How many of an op's operands are read, rather than only measured.
@@ -99,6 +139,27 @@ Value make(const std::vector<Arg>& operands, Parameters&&... parameters) {
 inline const kernels::Arithmetic& arithmetic(const KernelSetup& setup) {
   return kernels::arithmetic(setup.context->isa, setup.out.dtype);
 }
+
+/// A step's fused ops, as a kernel takes them.
+class EpilogueMaker {
+ public:
+  explicit EpilogueMaker(const KernelSetup& setup);
+
+  kernels::Epilogue operator()(const KernelCall& call) const {
+    kernels::Epilogue epilogue = unbound_;
+    for (int i = 0; i < epilogue.count; ++i) {
+      if (operands_[i] >= 0) epilogue.stages[i].operand = call.input_data(operands_[i]);
+    }
+    return epilogue;
+  }
+
+ private:
+  kernels::Epilogue unbound_;
+  std::array<int, kernels::Epilogue::most_stages> operands_{};
+};
+
+/// Weights of up to this size stay in a core's second-level cache from one part to the next.
+inline constexpr Index cached_weight_bytes = Index{1} << 20;
 
 /// For checking, when a graph is built, that a type has a kernel.
 inline const kernels::Arithmetic& any_arithmetic(DType dtype) {

@@ -1,13 +1,10 @@
-#include "kernels/cpu/convolution.hpp"
-
+#include "engine/ops/convolution_kernels.hpp"
 #include "engine/ops/image.hpp"
 
 namespace troupe {
 namespace detail {
 namespace {
 
-using kernels::ceil_div;
-using kernels::Convolution;
 using kernels::ConvolutionShape;
 
 Attributes attributes_of(const ConvOptions& options) {
@@ -26,69 +23,51 @@ ConvolutionShape convolution_shape(const Shape& x, const Shape& filter,
   return {slide(0), slide(1), filter[2] * options.groups, filter[3], options.groups};
 }
 
-double cost_of(const KernelSetup& setup, const ConvolutionShape& shape, Index images) {
-  const Index pixels = images * shape.height.output * shape.width.output;
-  const Index patch = shape.height.size * shape.width.size * shape.channels / shape.groups;
-  const bool is_depthwise = shape.groups == shape.filters && shape.groups == shape.channels;
-  const Index columns = is_depthwise
-                            ? 4 * kernels::round_up(shape.filters, 16)
-                            : shape.groups * kernels::round_up(shape.filters / shape.groups, 16);
-  return product_cost(setup,
-                      static_cast<double>(pixels) * static_cast<double>((patch + 4) * columns));
-}
+/// Slides its second operand over its first.
+struct Sliding : Builtin {
+  using Builtin::Builtin;
 
-/// The most output rows whose padded input still fits in a core's second-level cache.
-Index cached_rows(const ConvolutionShape& shape) {
-  constexpr Index cached_elements = 32 * Index{1024};
-  const Index row = std::max<Index>(1, shape.width.output * shape.width.stride * shape.channels);
-  return std::clamp<Index>(cached_elements / row / shape.height.stride, 1, shape.height.output);
-}
+  virtual ConvolutionShape shape_of(const Operands& in) const = 0;
 
-Kernel convolve_kernel(const KernelSetup& setup, const ConvolutionShape& shape) {
-  const Index images = setup.out.shape[0];
-  const Index height = shape.height.output;
-  const double cost = cost_of(setup, shape, images);
-  const Index bands = std::max(ceil_div(piece_count(setup, cost, images * height), images),
-                               ceil_div(height, cached_rows(shape)));
-  const auto convolution = std::make_shared<const Convolution>(
-      arithmetic(setup), size_of(setup.out.dtype), shape, ceil_div(height, bands));
-  const Fusion fusion = setup.context->fusion;
-  Kernel kernel =
-      split(setup, images * convolution->bands(), cost, [=](const KernelCall& call, Range range) {
-        const kernels::Epilogue epilogue{fusion.bias >= 0 ? call.input_data(fusion.bias) : nullptr,
-                                         fusion.relu,
-                                         fusion.gate >= 0 ? call.input_data(fusion.gate) : nullptr};
-        for (Index i = range.begin; i < range.end; ++i) {
-          convolution->convolve(call.input_data(0), call.input_data(1), call.output_data(),
-                                epilogue, i / convolution->bands(), i % convolution->bands(),
-                                call.scratch());
-        }
-      });
-  kernel.scratch_bytes = convolution->scratch_bytes();
-  return kernel;
-}
+  Epilogue epilogue() const final { return Epilogue::any; }
+
+  std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa isa,
+                                        bool is_constant) const final {
+    return filter_packer(shape_of(in), kernels::arithmetic(isa, in[0].dtype), is_constant);
+  }
+
+  RowCut row_cut(const KernelSetup& setup) const final {
+    RowCut cut{1, std::vector(setup.in.size(), 1), least_images(setup, shape_of(setup.in))};
+    cut.operand_axes[1] = 0;
+    return cut;
+  }
+
+  Kernel prepare(const KernelSetup& setup) const final {
+    return convolve_kernel(setup, shape_of(setup.in));
+  }
+};
 
 /// Of (the output's gradient, the filter with its channel axes swapped, like the input).
-class InputGradient final : public Builtin {
+class InputGradient final : public Sliding {
  public:
   explicit InputGradient(const ConvOptions& options)
-      : Builtin("conv2d_input_gradient", attributes_of(options), 2), options_(options) {}
+      : Sliding("conv2d_input_gradient", attributes_of(options), 2), options_(options) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
-  Epilogue epilogue() const override { return Epilogue::product; }
 
-  Kernel prepare(const KernelSetup& setup) const override {
-    const Shape& dy = setup.in[0].shape;
+  ConvolutionShape shape_of(const Operands& in) const override {
+    const Shape& dy = in[0].shape;
+    const Shape& x = in[2].shape;
     const auto slide = [&](int i) {
-      const Index size = setup.in[1].shape[i];
+      const Index size = in[1].shape[i];
       return kernels::Slide{.input = dy[1 + i],
-                            .output = setup.out.shape[1 + i],
+                            .output = x[1 + i],
                             .size = size,
                             .dilation = options_.dilation[i],
                             .padding = ((size - 1) * options_.dilation[i]) - options_.padding[i]};
     };
-    return convolve_kernel(setup, {slide(0), slide(1), dy[3], setup.out.shape[3], options_.groups,
-                                   options_.stride[0], options_.stride[1], true});
+    return {slide(0),           slide(1),           dy[3], x[3], options_.groups,
+            options_.stride[0], options_.stride[1], true};
   }
 
  private:
@@ -107,45 +86,31 @@ class FilterGradients final : public Builtin {
     // Summing the parts should cost less than reading the output's gradient once.
     const Index affordable = in[1].shape.size() / std::max<Index>(1, in[2].shape.size());
     const bool known = in[0].shape.is_known() && in[1].shape.is_known();
-    Dims dims = dims_of(in[2].shape);
-    dims.insert(dims.begin(),
-                known ? std::clamp<Index>(std::min(images, affordable), 1, 16) : any_dim);
-    return {in[0].dtype, Shape(dims)};
+    Index groups = std::clamp<Index>(std::min(images, affordable), 1, 16);
+    // Equal groups can be computed along with the ops before and after them.
+    for (Index fewer = groups; 2 * fewer > groups; --fewer) {
+      if (images % fewer == 0) groups = std::exchange(fewer, 0);
+    }
+    return {in[0].dtype, with_rows(known ? groups : any_dim, in[2].shape)};
+  }
+
+  RowCut row_cut(const KernelSetup& setup) const override {
+    return setup.in[0].shape[0] % setup.out.shape[0] == 0 ? RowCut{1, {1, 1, 0}} : RowCut{};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    const ConvolutionShape shape =
-        convolution_shape(setup.in[0].shape, setup.in[2].shape, options_);
-    const auto convolution = std::make_shared<const Convolution>(
-        arithmetic(setup), size_of(setup.out.dtype), shape, cached_rows(shape));
-    const Index images = setup.in[0].shape[0];
-    const Index parts = setup.out.shape[0];
-    const Index taps = convolution->patch_size();
-    const double cost = cost_of(setup, shape, images);
-    constexpr Index tap_grain = 96;  // Enough rows to pay for padding each image again.
-    const Index tap_parts =
-        ceil_div(piece_count(setup, cost, parts * ceil_div(taps, tap_grain)), parts);
-    const auto compute = [=, part_bytes = setup.in[2].bytes()](const KernelCall& call) {
-      const Index part = call.piece() / tap_parts;
-      convolution->filter_gradient(
-          call.input_data(0), call.input_data(1), advance(call.output_data(), part * part_bytes),
-          share(images, parts, part), share(taps, tap_parts, call.piece() % tap_parts, 6),
-          call.scratch());
-    };
-    return {.compute = compute,
-            .pieces = parts * tap_parts,
-            .cost = cost,
-            .scratch_bytes = convolution->scratch_bytes()};
+    return filter_gradients_kernel(
+        setup, convolution_shape(setup.in[0].shape, setup.in[2].shape, options_));
   }
 
  private:
   ConvOptions options_;
 };
 
-class Conv2d final : public Builtin {
+class Conv2d final : public Sliding {
  public:
   explicit Conv2d(const ConvOptions& options)
-      : Builtin("conv2d", attributes_of(options)), options_(options) {}
+      : Sliding("conv2d", attributes_of(options)), options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& x = in[0].shape;
@@ -165,11 +130,8 @@ class Conv2d final : public Builtin {
     return {in.common_dtype(), {x[0], shape.height.output, shape.width.output, shape.filters}};
   }
 
-  Epilogue epilogue() const override { return Epilogue::product; }
-
-  Kernel prepare(const KernelSetup& setup) const override {
-    return convolve_kernel(setup,
-                           convolution_shape(setup.in[0].shape, setup.in[1].shape, options_));
+  ConvolutionShape shape_of(const Operands& in) const override {
+    return convolution_shape(in[0].shape, in[1].shape, options_);
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override {

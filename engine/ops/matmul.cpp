@@ -1,5 +1,7 @@
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/packing.hpp"
+#include "kernels/core/strips.hpp"
 
 namespace troupe {
 namespace detail {
@@ -20,18 +22,20 @@ Matrices matrices(const Shape& shape, bool transposed) {
 
 /// How one product is cut into pieces.
 struct Tiling {
-  static constexpr Index column_grain = 64;  // The widest panel of any kernel.
-  static constexpr Index row_grain = 6;      // The height of a full-width tile.
+  static constexpr Index row_grain = 6;  // The height of a full-width tile.
 
   Index row_parts = 1;
   Index column_parts = 1;
 
-  /// Each cut of the rows packs `b` again, while cuts between panels repeat no work.
-  Tiling(Index rows, Index columns, Index wanted, int threads)
-      : column_parts(std::min(wanted, ceil_div(columns, column_grain))) {
+  Tiling(Index rows, kernels::Strips strips, Index wanted, int threads, bool is_packed) {
+    // A thread that keeps its rows from op to op finds them in its own cache.
+    if (is_packed && rows >= 48 * threads && wanted >= threads) row_parts = threads;
+    column_parts = std::min(wanted / row_parts, strips.count());
+    // Each cut of the rows fetches or packs `b` again, while cuts between strips repeat no work.
     const Index worth_packing = std::max<Index>(1, rows / 96);
     const Index to_occupy = std::min(ceil_div(threads, column_parts), ceil_div(rows, 24));
-    row_parts = std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy));
+    row_parts = std::max(
+        row_parts, std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy)));
   }
 
   Index pieces() const { return row_parts * column_parts; }
@@ -39,6 +43,8 @@ struct Tiling {
 
 /// Both operands have at least two dimensions.
 class Matmul final : public Builtin {
+  static constexpr Index narrow_columns = 4;  // These have a kernel of their own.
+
  public:
   explicit Matmul(MatmulOptions options)
       : Builtin("matmul", listed(options.transpose_a, options.transpose_b)), options_(options) {}
@@ -63,6 +69,31 @@ class Matmul final : public Builtin {
 
   Epilogue epilogue() const override { return Epilogue::any; }
 
+  std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa /*isa*/,
+                                        bool is_constant) const override {
+    const Matrices b = matrices(in[1].shape, options_.transpose_b);
+    const bool pays = is_constant && is_floating(in[1].dtype) && b.batch.size() == 1 &&
+                      b.columns > narrow_columns && b.rows > 0;
+    return pays ? matrix_packer(options_.transpose_b) : nullptr;
+  }
+
+  RowCut row_cut(const KernelSetup& setup) const override {
+    const int rank = setup.out.shape.rank();
+    const TensorType& b = setup.in[1];
+    const bool is_shared = matrices(b.shape, false).batch.size() == 1;
+    if (!is_shared) return broadcast_cut(setup.in, setup.out, rank - 2);
+    const Index columns = setup.out.shape[-1];
+    const bool is_read_in_place =
+        !options_.transpose_b && columns <= kernels::Strips::width &&
+        (columns % kernels::Strips::grain == 0 || columns <= narrow_columns);
+    if (options_.transpose_a || b.bytes() > cached_weight_bytes ||
+        !(setup.context->is_packed || is_read_in_place)) {
+      return {};
+    }
+    const Index each_thread = setup.out.shape.size() / columns / setup.threads;
+    return {rank - 1, {setup.in[0].shape.rank() - 1, 0}, std::clamp<Index>(each_thread, 16, 64)};
+  }
+
   Kernel prepare(const KernelSetup& setup) const override {
     Matrices a = matrices(setup.in[0].shape, options_.transpose_a);
     Matrices b = matrices(setup.in[1].shape, options_.transpose_b);
@@ -76,37 +107,34 @@ class Matmul final : public Builtin {
     const Index m = a.rows;
     const Index k = a.columns;
     const Index n = b.columns;
-    const Fusion fusion = setup.context->fusion;
+    const bool is_packed = setup.context->is_packed;
     const kernels::Arithmetic& table = arithmetic(setup);
-    const kernels::Product whole{
-        .depth = k,
-        .a_rows = {.stride = options_.transpose_a ? 1 : k},
-        .a_depth = {.stride = options_.transpose_a ? m : 1},
-        .b_depth_stride = options_.transpose_b ? 1 : n,
-        .b_column_stride = options_.transpose_b ? k : 1,
-        .c_row_stride = n,
-        .relu = fusion.relu,
-        .gate_kernel = fusion.is_tanh_gate ? table.binary(kernels::Binary::tanh_gate) : nullptr,
-        .map = fusion.map ? table.unary(*fusion.map) : nullptr};
+    const kernels::Product whole{.depth = k,
+                                 .a_rows = {.stride = options_.transpose_a ? 1 : k},
+                                 .a_depth = {.stride = options_.transpose_a ? m : 1},
+                                 .b_depth_stride = options_.transpose_b ? 1 : n,
+                                 .b_column_stride = options_.transpose_b || is_packed ? k : 1,
+                                 .c_row_stride = n,
+                                 .b_is_packed = is_packed};
     const double cost =
         product_cost(setup, static_cast<double>(batch.size() * m) * static_cast<double>(k + 4) *
                                 static_cast<double>(kernels::round_up(n, 16)));
     const Index wanted = piece_count(setup, cost, setup.out.shape.size());
     const Index batch_parts = std::min(wanted, batch.size());
-    const Tiling tiling(m, n, wanted / batch_parts, setup.threads);
+    const kernels::Strips strips{n};
+    const Tiling tiling(m, strips, wanted / batch_parts, setup.threads, is_packed);
 
     const auto compute = [=, batches = batch.size(), multiply = table.multiply,
+                          epilogue_of = EpilogueMaker(setup),
                           bytes = size_of(setup.out.dtype)](const KernelCall& call) {
       const Index tile = call.piece() % tiling.pieces();
       const Range rows = share(m, tiling.row_parts, tile / tiling.column_parts, Tiling::row_grain);
-      const Range columns =
-          share(n, tiling.column_parts, tile % tiling.column_parts, Tiling::column_grain);
+      const Range columns = strips.part(tiling.column_parts, tile % tiling.column_parts);
       const Range items = share(batches, batch_parts, call.piece() / tiling.pieces());
       kernels::Product product = whole;
       product.rows = rows.size();
       product.columns = columns.size();
-      if (fusion.bias >= 0)
-        product.bias = advance(call.input_data(fusion.bias), columns.begin * bytes);
+      const kernels::Epilogue epilogue = epilogue_of(call);
       for (Index item = items.begin; item < items.end; ++item) {
         walk.for_each_run({item, item + 1}, [&](const auto& at, Index) {
           product.a = advance(call.input_data(0),
@@ -116,7 +144,7 @@ class Matmul final : public Builtin {
         });
         const Index first = ((((item * m) + rows.begin) * n) + columns.begin) * bytes;
         product.c = advance(call.output_data(), first);
-        if (fusion.gate >= 0) product.gate = advance(call.input_data(fusion.gate), first);
+        product.epilogue = epilogue.from(columns.begin * bytes, first);
         multiply(product);
       }
     };

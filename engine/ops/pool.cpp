@@ -13,6 +13,10 @@ class PoolBase : public Builtin {
                 data_operands),
         options_(options) {}
 
+  RowCut row_cut(const KernelSetup& setup) const final {
+    return {1, std::vector(setup.in.size(), 1)};
+  }
+
  protected:
   const PoolOptions& options() const { return options_; }
 
@@ -31,11 +35,15 @@ class PoolBase : public Builtin {
     return {slide(0), slide(1), x[3], options_.count_padding};
   }
 
+  TensorType pooled(DType dtype, const Shape& x) const {
+    const kernels::Pooling shape = pooling(x);
+    return {dtype, {x[0], shape.height.output, shape.width.output, shape.channels}};
+  }
+
   /// Calls `body(pooling, call, input offset, output offset)` for each image of `x`, in bytes.
   template <class Body>
   Kernel for_each_image(const KernelSetup& setup, const TensorType& x, Body body) const {
-    kernels::Pooling shape = pooling(x.shape);
-    shape.relu_gate = setup.context->fusion.gate >= 0;
+    const kernels::Pooling shape = pooling(x.shape);
     const Index images = x.shape[0];
     const Index large = x.bytes() / images;
     const Index small =
@@ -51,20 +59,40 @@ class PoolBase : public Builtin {
   PoolOptions options_;
 };
 
-/// Of (input, output, the output's gradient).
+/// Where each maximum came from. With these, the backward pass need not keep the larger input.
+struct MaxPoolChoices final : PoolBase {
+  explicit MaxPoolChoices(const PoolOptions& options)
+      : PoolBase("max_pool2d_choices", options, all_operands) {}
+
+  TensorType infer(const Operands& in) const override {
+    return pooled(in[0].dtype == f32 ? i32 : i64, in[0].shape);
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto kernel = kernels::arithmetic(setup.context->isa, setup.in[0].dtype).max_pool_choices;
+    return for_each_image(
+        setup, setup.in[0], [=](const auto& shape, const KernelCall& call, Index x, Index y) {
+          kernel(shape, advance(call.input_data(0), x), advance(call.output_data(), y));
+        });
+  }
+};
+
+/// Of (the choices, the output's gradient, the output, like the input).
 struct MaxPoolGradient final : PoolBase {
   explicit MaxPoolGradient(const PoolOptions& options)
-      : PoolBase("max_pool2d_gradient", options, all_operands) {}
+      : PoolBase("max_pool2d_gradient", options, 3) {}
 
-  TensorType infer(const Operands& in) const override { return in[0]; }
-  Epilogue epilogue() const override { return Epilogue::input_gate; }
+  TensorType infer(const Operands& in) const override { return in[3]; }
+  Epilogue epilogue() const override { return Epilogue::pooled_gate; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;
+    const bool is_gated = !setup.context->fusion.stages.empty();
     return for_each_image(
         setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
-          kernel(shape, advance(call.input_data(0), x), advance(call.input_data(1), y),
-                 advance(call.input_data(2), y), advance(call.output_data(), x));
+          kernel(shape, advance(call.input_data(0), y), advance(call.input_data(1), y),
+                 is_gated ? advance(call.input_data(2), y) : nullptr,
+                 advance(call.output_data(), x));
         });
   }
 };
@@ -90,10 +118,7 @@ class Pool final : public PoolBase {
   Pool(std::string_view name, const PoolOptions& options, bool average)
       : PoolBase(name, options, all_operands), average_(average) {}
 
-  TensorType infer(const Operands& in) const override {
-    const kernels::Pooling shape = pooling(in[0].shape);
-    return {in[0].dtype, {in[0].shape[0], shape.height.output, shape.width.output, shape.channels}};
-  }
+  TensorType infer(const Operands& in) const override { return pooled(in[0].dtype, in[0].shape); }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = average_ ? arithmetic(setup).average_pool : arithmetic(setup).max_pool;
@@ -105,7 +130,9 @@ class Pool final : public PoolBase {
 
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     if (average_) return make<AveragePoolGradient>({backward.gradient, backward.in[0]}, options());
-    return make<MaxPoolGradient>({backward.in[0], backward.out, backward.gradient}, options());
+    const Value& x = backward.in[0];
+    const Value choices = make<MaxPoolChoices>({backward.gradient.graph().enter(x)}, options());
+    return make<MaxPoolGradient>({choices, backward.gradient, backward.out, x}, options());
   }
 
  private:

@@ -52,6 +52,10 @@ class Reduce final : public Builtin {
 
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
 
+  RowCut row_cut(const KernelSetup& setup) const override {
+    return setup.in.size() == 1 ? RowCut{begin_, {begin_}} : RowCut{};
+  }
+
   Kernel prepare(const KernelSetup& setup) const override {
     return reduce_kernel(setup, kind_, around(setup.in[0].shape, begin_, end_));
   }
@@ -144,7 +148,10 @@ Value sum_like(const Arg& x, const Arg& like) {
   for (int axis = extra; axis < x.rank(); ++axis) {
     if (like.shape()[axis - extra] == 1 && x.shape()[axis] != 1) axes.push_back(axis);
   }
-  Value result = drop_axes(sum(x, axes, {.keep_dims = true}), first_axes(extra));
+  // A batch of images is summed image by image first, which can be done while each is in cache.
+  const bool by_image = x.rank() == 4 && extra == 3;
+  const Arg summed = by_image ? Arg(sum(x, Axes{1, 2}, {.keep_dims = true}), x.where()) : x;
+  Value result = drop_axes(sum(summed, axes, {.keep_dims = true}), first_axes(extra));
   for (int axis = 0; axis < like.rank(); ++axis) {
     if (like.shape()[axis] != any_dim) continue;
     result = make<Reduce>({result, like}, "sum_like", Reducer::sum, axis, axis + 1);

@@ -109,6 +109,10 @@ class Softmax final : public Builtin {
     return in[0];
   }
 
+  RowCut row_cut(const KernelSetup& setup) const override {
+    return broadcast_cut(setup.in, setup.out, setup.out.shape.rank() - 1);
+  }
+
   Kernel prepare(const KernelSetup& setup) const override {
     const Index length = setup.out.shape[-1];
     const Index rows = setup.out.shape.size() / length;

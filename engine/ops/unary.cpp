@@ -31,10 +31,10 @@ Kernel map_kernel(const KernelSetup& setup, kernels::UnaryKernel kernel, double 
       element_grain);
 }
 
-class UnaryOp final : public Builtin {
+class UnaryOp final : public Elementwise {
  public:
   explicit UnaryOp(Unary kind)
-      : Builtin(unary_names.at(static_cast<std::size_t>(kind))), kind_(kind) {}
+      : Elementwise(unary_names.at(static_cast<std::size_t>(kind))), kind_(kind) {}
 
   Unary kind() const { return kind_; }
 
@@ -91,13 +91,16 @@ class UnaryOp final : public Builtin {
   Unary kind_;
 };
 
-class Cast final : public Builtin {
+class Cast final : public Elementwise {
  public:
-  explicit Cast(DType dtype) : Builtin("cast", listed(dtype)), dtype_(dtype) {}
+  explicit Cast(DType dtype) : Elementwise("cast", listed(dtype)), dtype_(dtype) {}
 
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {
-    return map_kernel(setup, kernels::cast(setup.in[0].dtype, dtype_), 1);
+    const DType from = setup.in[0].dtype;
+    const bool is_image = from == u8 && is_floating(dtype_);
+    return map_kernel(setup, is_image ? arithmetic(setup).from_bytes : kernels::cast(from, dtype_),
+                      1);
   }
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     return cast(backward.gradient, backward.in[0].dtype());

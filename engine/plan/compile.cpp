@@ -1,18 +1,11 @@
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "engine/plan/program.hpp"
 
 namespace troupe::detail {
 namespace {
-
-/// Calls `prepare(setup)` for an op or an update.
-template <class Prepare>
-auto with_setup(const Definition& definition, const PlanOptions& options, Prepare prepare) {
-  const KernelContext context{options.isa, definition.fusion};
-  return prepare(KernelSetup{Operands(definition.operand_types), definition.type,
-                             options.threads_per_op, &context});
-}
 
 int lanes_for(Index pieces, const PlanOptions& options) {
   return static_cast<int>(std::min<Index>(pieces, options.threads_per_op));
@@ -25,8 +18,8 @@ UpdateStep prepare_update(const Definition& definition, const PlanOptions& optio
     if (updated.insert(target).second) continue;
     fail(Errc::invalid_argument, "one run updates the variable \"{}\" twice", target->label);
   }
-  UpdateStep step{with_setup(definition, options,
-                             [&](const auto& setup) { return update.prepare_update(setup); }),
+  UpdateStep step{definition.with_setup(
+                      options, [&](const auto& setup) { return update.prepare_update(setup); }),
                   definition.origin};
   for (const Use& use : definition.reads) step.inputs.push_back(use.slot);
   return step;
@@ -36,29 +29,67 @@ void link_steps(Plan& plan) {
   std::vector<int> writers(plan.slots, -1);
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     Step& step = plan.steps[index];
-    for (const int slot : step.binding.inputs) {
+    for (const int slot : step.reads()) {
       if (writers[slot] < 0) continue;
       std::vector<int>& successors = plan.steps[writers[slot]].successors;
       if (!successors.empty() && successors.back() == index) continue;
       successors.push_back(index);
       ++step.dependencies;
     }
-    writers[step.binding.output] = index;
+    step.for_each_result([&](int slot, const TensorType& /*type*/) { writers[slot] = index; });
     if (step.kernel.scratch_bytes > 0) step.scratch = plan.slots++;
+  }
+}
+
+bool is_trivial(const Plan& plan, std::size_t feeds) {
+  constexpr double most_cost = 2'000;
+  constexpr double step_cost = 20;
+  double cost = 0;
+  for (const Step& step : plan.steps) {
+    cost += step.kernel.cost + step_cost;
+    if (cost > most_cost || dynamic_cast<const Builtin*>(step.origin->op.get()) == nullptr)
+      return false;
+  }
+  const auto is_fed = [&](const Plan::Fetch& fetch) { return std::cmp_less(fetch.slot, feeds); };
+  return plan.variables.empty() && plan.updates.empty() &&
+         std::ranges::none_of(plan.fetches, is_fed);
+}
+
+void add_steps(Plan& plan, const Program& program, const PlanOptions& options) {
+  const Schedule order = schedule(program, options);
+  plan.steps.reserve(order.entries.size());
+  for (const auto [slot, group] : order.entries) {
+    const Definition& definition = program.definitions[slot];
+    try {
+      Step step = group < 0 ? prepare_step(definition, slot, options)
+                            : prepare_group(program, order.groups[group], options);
+      if (step.kernel.compute) step.lanes = lanes_for(step.kernel.pieces, options);
+      plan.steps.push_back(std::move(step));
+    } catch (...) {
+      throw definition.origin->blame(std::current_exception());
+    }
   }
 }
 
 }  // namespace
 
+std::string Step::name() const {
+  std::string names = origin->name();
+  for (const Node* follower : followers) names += " + " + follower->name();
+  return names;
+}
+
 Step prepare_step(const Definition& definition, int slot, const PlanOptions& options) {
-  Step step{.kernel = with_setup(
-                definition, options,
-                [&](const auto& setup) { return definition.origin->op->prepare(setup); }),
-            .binding = {.output = slot, .output_type = definition.type},
+  Step step{.binding = {.output = slot, .output_type = definition.type},
             .origin = definition.origin};
-  const Kernel& kernel = step.kernel;
-  require_valid(kernel);
-  if (kernel.compute) step.lanes = lanes_for(kernel.pieces, options);
+  definition.with_setup(options, [&](const KernelSetup& setup) {
+    step.kernel = definition.op().prepare(setup);
+    const Builtin* builtin = definition.builtin();
+    if (builtin != nullptr && step.kernel.pieces == 1) step.plain = builtin->plain_call(setup);
+  });
+  require_valid(step.kernel);
+  step.binding.inputs.reserve(definition.reads.size());
+  step.binding.input_types.reserve(definition.reads.size());
   for (const Use& use : definition.reads) {
     step.binding.inputs.push_back(use.slot);
     step.binding.input_types.push_back(use.type);
@@ -68,19 +99,19 @@ Step prepare_step(const Definition& definition, int slot, const PlanOptions& opt
 
 Plan compile(const PlanRequest& request, const PlanOptions& options) {
   Program program = specialize(request, options);
-  mark_live(program);
   if (options.optimize) fuse(program);
 
   Plan plan{.graphs = std::move(program.graphs),
             .ledger = options.ledger,
             .slots = static_cast<int>(program.definitions.size())};
   std::vector<bool> needed_late(plan.slots);
-  std::vector<bool> fetched(plan.slots);
+  std::unordered_map<int, TensorType> fetched;  // A result is made in the shape that is asked for.
   for (const Use& fetch : program.fetches) {
     const Definition& definition = program.definitions[fetch.slot];
     const bool is_update = definition.kind == Node::Kind::update;
     plan.fetches.push_back({is_update ? -1 : fetch.slot, fetch.type.shape});
-    fetched[fetch.slot] = needed_late[fetch.slot] = true;
+    fetched.emplace(fetch.slot, fetch.type);
+    needed_late[fetch.slot] = true;
     if (!is_update) continue;
     for (const Use& use : definition.reads) needed_late[use.slot] = true;
   }
@@ -100,9 +131,8 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
           plan.updates.push_back(prepare_update(definition, options, updated));
           break;
         case Node::Kind::op:
-          plan.steps.push_back(prepare_step(definition, slot, options));
-          if (fetched[slot])
-            plan.outputs.push_back({slot, definition.type, definition.origin->as_origin()});
+          if (fetched.contains(slot))
+            plan.outputs.push_back({slot, fetched[slot], definition.origin->as_origin()});
       }
     } catch (...) {
       throw definition.origin->blame(std::current_exception());
@@ -113,7 +143,9 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
     plan.commit_lanes = std::max(plan.commit_lanes, lanes_for(update.kernel.pieces, options));
     plan.commit_cost += update.kernel.cost;
   }
+  add_steps(plan, program, options);
   link_steps(plan);
+  plan.is_trivial = is_trivial(plan, request.feeds.size());
   lay_out_memory(plan, options.optimize);
   return plan;
 }

@@ -5,51 +5,64 @@ namespace troupe::detail {
 namespace {
 
 using Epilogue = Builtin::Epilogue;
+using StageKind = kernels::Epilogue::Kind;
+using kernels::Binary;
 
 Epilogue epilogue_of(const Definition& definition) {
-  if (definition.kind != Node::Kind::op || !is_floating(definition.type.dtype))
-    return Epilogue::none;
-  const auto* builtin = dynamic_cast<const Builtin*>(definition.origin->op.get());
+  const Builtin* builtin = is_floating(definition.type.dtype) ? definition.builtin() : nullptr;
   return builtin != nullptr ? builtin->epilogue() : Epilogue::none;
 }
 
+/// The stage that does `op` on results of type `own` and on `other`.
+std::optional<StageKind> stage_for(const Op& op, const Shape& own, bool is_first,
+                                   const Shape& other) {
+  if (other.rank() > 0 && other[-1] == own[-1] && other.size() == own[-1]) {
+    if (is_binary(op, Binary::add)) return StageKind::add_columns;
+    if (is_binary(op, Binary::mul)) return StageKind::multiply_columns;
+    if (is_binary(op, Binary::sub) && is_first) return StageKind::subtract_columns;
+  }
+  if (other.size() != own.size()) return std::nullopt;
+  if (is_binary(op, Binary::add)) return StageKind::add;
+  if (is_binary(op, Binary::relu_gate) && is_first) return StageKind::relu_gate;
+  if (is_binary(op, Binary::tanh_gate) && is_first) return StageKind::tanh_gate;
+  return std::nullopt;
+}
+
 /// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
-/// A kernel's epilogue has a fixed order (bias, relu, gate, map), so no stage may join after a
-/// later one.
-bool absorb(Definition& producer, const Definition& consumer, std::size_t operand) {
+bool absorb(const Program& program, Definition& producer, const Definition& consumer,
+            std::size_t operand) {
   const Epilogue epilogue = epilogue_of(producer);
   Fusion& fusion = producer.fusion;
-  const Index size = producer.type.shape.size();
-  if (epilogue == Epilogue::none || fusion.gate >= 0 || fusion.map ||
-      consumer.type.shape.size() != size)
+  if (epilogue == Epilogue::none || fusion.map ||
+      fusion.stages.size() == kernels::Epilogue::most_stages ||
+      consumer.type.shape.size() != producer.type.shape.size())
     return false;
-  const Op& op = *consumer.origin->op;
-  const auto append = [&](const Use& use) {
-    producer.reads.push_back(use);
-    return static_cast<int>(producer.reads.size()) - 1;
-  };
 
-  const bool is_tanh_gate = epilogue == Epilogue::any && is_binary(op, kernels::Binary::tanh_gate);
-  if (is_tanh_gate || is_binary(op, kernels::Binary::relu_gate)) {
-    const Use& gate = consumer.reads[1];
-    if (operand != 0 || gate.type.shape.size() != size) return false;
-    if (epilogue == Epilogue::input_gate && gate.slot != producer.reads[0].slot) return false;
-    fusion.gate = append(gate);
-    fusion.is_tanh_gate = is_tanh_gate;
+  const Op& op = consumer.op();
+  if (epilogue == Epilogue::pooled_gate) {
+    const std::vector<Use>& pooled = program.definitions[producer.reads[0].slot].reads;
+    if (!is_binary(op, Binary::relu_gate) || pooled.size() != 1 ||
+        consumer.reads[1].slot != pooled[0].slot ||
+        program.definitions[producer.reads[0].slot].op().name() != "max_pool2d_choices")
+      return false;
+    fusion.stages.push_back({StageKind::relu_gate, 2});
     return true;
   }
-  if (epilogue == Epilogue::input_gate || fusion.relu) return false;
   if (const std::optional<kernels::Unary> unary = as_unary(op)) {
-    fusion.relu = unary == kernels::Unary::relu;
-    if (!fusion.relu && epilogue == Epilogue::any) fusion.map = unary;
-    return fusion.relu || fusion.map;
+    if (unary == kernels::Unary::relu) {
+      fusion.stages.push_back({StageKind::relu});
+    } else {
+      fusion.map = unary;
+    }
+    return true;
   }
-  if (!is_binary(op, kernels::Binary::add) || fusion.bias >= 0) return false;
-  const Use& bias = consumer.reads[1 - operand];
-  const Shape& shape = bias.type.shape;
-  const Index columns = producer.type.shape[-1];
-  if (shape.rank() == 0 || shape[-1] != columns || shape.size() != columns) return false;
-  fusion.bias = append(bias);
+  if (consumer.reads.size() != 2) return false;
+  const Use& other = consumer.reads[1 - operand];
+  const std::optional<StageKind> kind =
+      stage_for(op, producer.type.shape, operand == 0, other.type.shape);
+  if (!kind) return false;
+  fusion.stages.push_back({*kind, static_cast<int>(producer.reads.size())});
+  producer.reads.push_back(other);
   return true;
 }
 
@@ -69,7 +82,7 @@ void fuse(Program& program) {
     for (std::size_t operand = 0; operand < consumer.reads.size(); ++operand) {
       const int slot = consumer.reads[operand].slot;
       Definition& producer = definitions[slot];
-      if (readers[slot] != 1 || !absorb(producer, consumer, operand)) continue;
+      if (readers[slot] != 1 || !absorb(program, producer, consumer, operand)) continue;
       // The fused op takes the consumer's slot, where all of its operands come earlier.
       consumer = std::exchange(producer, {});
       break;

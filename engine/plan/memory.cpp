@@ -72,6 +72,11 @@ void lay_out_memory(Plan& plan, bool reuse) {
     for (const int slot : update.inputs) kept[slot] = true;
   }
 
+  std::vector<std::vector<int>> readers(plan.slots);
+  for (int index = 0; index < std::ssize(plan.steps); ++index) {
+    for (const int slot : plan.steps[index].reads()) readers[slot].push_back(index);
+  }
+
   Allocator allocator;
   std::vector<int> buffers(plan.slots, -1);
   std::vector<int> writers(plan.slots, -1);
@@ -79,28 +84,27 @@ void lay_out_memory(Plan& plan, bool reuse) {
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     const Step& step = plan.steps[index];
     Earlier mine;
-    for (const int slot : step.binding.inputs) {
+    for (const int slot : step.reads()) {
       const int writer = writers[slot];
       if (writer < 0 || index - writer >= window) continue;
       mine |= Earlier(ancestors[writer % window]).set(0) << (index - writer);
     }
     ancestors[index % window] = mine;
-    writers[step.binding.output] = index;
 
     const auto place = [&](int slot, Index bytes) {
       buffers[slot] = allocator.take(kernels::round_up(std::max<Index>(bytes, 1), 64), index, mine);
     };
-    if (!is_output[step.binding.output])
-      place(step.binding.output, step.binding.output_type.bytes());
+    step.for_each_result([&](int slot, const TensorType& type) {
+      writers[slot] = index;
+      if (!is_output[slot]) place(slot, type.bytes());
+    });
     if (step.scratch >= 0) {
       place(step.scratch, step.lanes * step.lane_scratch_bytes());
       if (reuse) allocator.release(buffers[step.scratch], std::span(&index, 1));
     }
-    for (const int slot : step.binding.inputs) {
-      if (buffers[slot] < 0 || kept[slot]) continue;
-      const std::vector<int>& readers = plan.steps[writers[slot]].successors;
-      if (readers.back() != index) continue;
-      allocator.release(buffers[slot], readers);
+    for (const int slot : step.reads()) {
+      if (buffers[slot] < 0 || kept[slot] || readers[slot].back() != index) continue;
+      allocator.release(buffers[slot], readers[slot]);
       kept[slot] = true;  // A step may read a slot twice.
     }
   }

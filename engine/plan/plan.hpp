@@ -4,23 +4,39 @@
 #include <vector>
 
 #include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
 #include "engine/ops/update.hpp"
 #include "engine/plan/fold_cache.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {
 
-/// One op of a plan.
+/// One op of a plan, or several that are computed together.
 struct Step {
   Kernel kernel;
+  PlainCall plain;  ///< If it has a kernel, calling that does all that `kernel` would.
   Binding binding;
   const Node* origin = nullptr;
-  int lanes = 1;     ///< How many threads may work on its pieces at once.
+  std::vector<const Node*> followers;  ///< The ops after the first.
+  int further_results = 0;             ///< That many of the binding's last inputs are outputs.
+  int lanes = 1;                       ///< How many threads may work on its pieces at once.
   int scratch = -1;  ///< The slot of its scratch memory, which has a share for each lane.
   int dependencies = 0;
   std::vector<int> successors;
 
   std::int64_t lane_scratch_bytes() const { return kernels::round_up(kernel.scratch_bytes, 64); }
+  std::span<const int> reads() const {
+    return std::span(binding.inputs).first(binding.inputs.size() - further_results);
+  }
+  /// Calls `visit(slot, type)` for each result.
+  template <class Visit>
+  void for_each_result(Visit visit) const {
+    visit(binding.output, binding.output_type);
+    for (std::size_t i = reads().size(); i < binding.inputs.size(); ++i)
+      visit(binding.inputs[i], binding.input_types[i]);
+  }
+  /// The names of its ops.
+  std::string name() const;
 };
 
 struct UpdateStep {
@@ -77,6 +93,9 @@ struct Plan {
   int commit_lanes = 1;
   double commit_cost = 0;
   std::vector<Fetch> fetches;
+  /// It takes a few microseconds at most, runs none of a user's code, uses no variable, and
+  /// fetches no feed.
+  bool is_trivial = false;
 };
 
 struct PlanRequest {
@@ -88,7 +107,7 @@ struct PlanRequest {
 struct PlanOptions {
   kernels::Isa isa = kernels::Isa::baseline;
   int threads_per_op = 1;
-  /// Folds constants, merges duplicates, fuses ops and reuses buffers.
+  /// As `SessionOptions::optimize`.
   bool optimize = true;
   Ledger* ledger = nullptr;  ///< For the plan and its workspaces, which it must outlive.
   FoldCache* folds = nullptr;

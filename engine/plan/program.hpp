@@ -23,7 +23,21 @@ struct Definition {
   std::vector<TensorType> operand_types;  ///< Of all the op's own operands, read or not.
   std::vector<Use> reads;
   Fusion fusion;
-  bool live = false;
+  std::shared_ptr<const Builtin> packer;  ///< Takes the place of the origin's op.
+  bool is_packed = false;                 ///< Its second read is a packer's result.
+  bool live = false;                      ///< The fetches need it.
+
+  const Op& op() const { return packer ? *packer : *origin->op; }
+  /// Null for a user's op, and for what is no op.
+  const Builtin* builtin() const {
+    return kind == Node::Kind::op ? dynamic_cast<const Builtin*>(&op()) : nullptr;
+  }
+  /// Gives `use(setup)`.
+  template <class UseSetup>
+  auto with_setup(const PlanOptions& options, UseSetup use) const {
+    const KernelContext context{options.isa, fusion, is_packed, options.optimize};
+    return use(KernelSetup{Operands(operand_types), type, options.threads_per_op, &context});
+  }
 };
 
 /// Definitions by slot. Each reads only earlier ones.
@@ -34,15 +48,47 @@ struct Program {
 };
 
 /// Gives every needed node its known shape. Routines become their ops, and views become uses of
-/// their operand's slot. With `options.optimize`, it also folds constants and merges duplicates.
+/// their operand's slot. With `options.optimize`, it also folds constants, packs weights
+/// and merges duplicates.
 Program specialize(const PlanRequest& request, const PlanOptions& options);
 
-/// Sets `live` on just the definitions that the fetches need.
-void mark_live(Program& program);
-
-/// Folds a bias, an activation and an activation's gradient into the ops that can do them on the
-/// way.
+/// Folds biases, scales, residuals, activations and their gradients into the ops that can do them
+/// on the way.
 void fuse(Program& program);
+
+/// Ops that go through their rows together, a chunk at a time, so that each finds its operands in
+/// cache and no thread waits between them. All their tensors divide into the same `units`.
+struct RowGroup {
+  struct Member {
+    int slot;
+    RowCut cut;
+    bool is_read_outside = false;
+  };
+
+  std::vector<Member> members;
+  Index units = 0;
+  Index least_chunk = 1;  ///< In units.
+  double cost = 0;
+  Index weight_bytes = 0;  ///< Of the operands that each chunk reads whole.
+};
+
+/// The live ops, each after all that it depends on.
+struct Schedule {
+  struct Entry {
+    int slot;
+    int group;  ///< Negative for an op on its own.
+  };
+
+  std::vector<Entry> entries;
+  std::vector<RowGroup> groups;
+};
+
+Schedule schedule(const Program& program, const PlanOptions& options);
+
+/// Whether a member needs just its share of that read.
+bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read);
+
+Step prepare_group(const Program& program, const RowGroup& group, const PlanOptions& options);
 
 /// The kernel and the binding of the op in `slot`.
 Step prepare_step(const Definition& definition, int slot, const PlanOptions& options);

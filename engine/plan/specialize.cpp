@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <numeric>
 #include <unordered_map>
 
 #include "engine/graph/routine.hpp"
@@ -36,6 +38,15 @@ void add_constant_to_key(std::string& key, const Tensor& value) {
   }
 }
 
+void mark_live(Program& program) {
+  std::vector<Definition>& definitions = program.definitions;
+  for (const Use& fetch : program.fetches) definitions[fetch.slot].live = true;
+  for (const Definition& definition : std::views::reverse(definitions)) {
+    if (!definition.live) continue;
+    for (const Use& use : definition.reads) definitions[use.slot].live = true;
+  }
+}
+
 class Specializer {
  public:
   explicit Specializer(const PlanOptions& options) : options_(options) {}
@@ -48,12 +59,27 @@ class Specializer {
     }
     visit_all(request.fetches);
     for (const Node* fetch : request.fetches) program_.fetches.push_back(uses_.at(fetch));
+    mark_live(program_);
+    for (const auto& [slot, folding] : deferred_) {
+      try {
+        if (program_.definitions[slot].live) value_of(slot);
+      } catch (...) {
+        throw program_.definitions[slot].origin->blame(std::current_exception());
+      }
+    }
     return std::move(program_);
   }
 
  private:
   /// The results of one call of a routine, whose ops are visited as each result is needed.
   using Expansion = std::vector<Value>;
+
+  /// Ops on constants, of which each after the first takes the result of the one before.
+  struct Folding {
+    std::string key;
+    std::vector<Tensor> operands;
+    std::vector<Definition> ops;
+  };
 
   /// A node that has a use is not entered again, so many calls stay linear together.
   void visit_all(std::span<const Node* const> roots) {
@@ -142,44 +168,95 @@ class Specializer {
     if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
     if (type.shape.size() == 0) return constant(node, TensorAccess::allocate(type));
     if (!options_.optimize) return define(std::move(definition));
+    if (!is_foldable(definition)) pack_second_operand(*builtin, definition);
+    return simplify(std::move(definition));
+  }
+
+  void pack_second_operand(const Builtin& builtin, Definition& definition) {
+    if (definition.reads.size() < 2) return;
+    const Use plain = definition.reads[1];
+    Definition packed{.origin = definition.origin,
+                      .packer = builtin.packer(Operands(definition.operand_types), options_.isa,
+                                               is_constant(plain))};
+    if (!packed.packer) return;
+    packed.operand_types = {plain.type};
+    packed.reads = {plain};
+    packed.type = packed.packer->infer(Operands(packed.operand_types));
+    definition.reads[1] = simplify(std::move(packed));
+    definition.is_packed = true;
+  }
+
+  /// Folds a built-in op, or merges it with an earlier one that is the same.
+  Use simplify(Definition definition) {
+    const Builtin& builtin = *definition.builtin();
     std::string key;
-    add_to_key(key, builtin->name(), builtin->attributes(), definition.operand_types.size());
+    add_to_key(key, builtin.name(), builtin.attributes(), definition.operand_types.size());
     for (const TensorType& operand : definition.operand_types)
       add_to_key(key, operand.dtype, operand.shape.dims());
-    if (is_foldable(definition)) return constant(node, fold_once(std::move(key), definition));
-    for (const Use& use : definition.reads) add_to_key(key, use.slot);
-    return define_once(std::move(key), std::move(definition));
+    if (!is_foldable(definition)) {
+      for (const Use& use : definition.reads) add_to_key(key, use.slot);
+      return define_once(std::move(key), std::move(definition));
+    }
+
+    const auto source =
+        definition.packer ? deferred_.find(definition.reads[0].slot) : deferred_.end();
+    if (source != deferred_.end()) {
+      Folding folding = source->second;
+      folding.key += key;
+      folding.ops.push_back(definition);
+      return constant(*definition.origin, fold_once(folding));
+    }
+    Folding folding{std::move(key), {}, {definition}};
+    for (const Use& use : definition.reads)
+      add_constant_to_key(folding.key, folding.operands.emplace_back(value_of(use.slot)));
+    if (definition.packer || definition.type.bytes() <= folded_bytes_allowance)
+      return constant(*definition.origin, fold_once(folding));
+    const Use use = define_once(
+        folding.key,
+        {.kind = Node::Kind::constant, .origin = definition.origin, .type = definition.type});
+    deferred_.emplace(use.slot, std::move(folding));
+    return use;
+  }
+
+  bool is_constant(const Use& use) const {
+    return program_.definitions[use.slot].kind == Node::Kind::constant;
   }
 
   bool is_foldable(const Definition& definition) const {
     Index allowance = folded_bytes_allowance;
     for (const Use& use : definition.reads) {
-      if (!program_.definitions[use.slot].constant) return false;
+      if (!is_constant(use)) return false;
       allowance += use.type.bytes();
     }
-    return definition.type.bytes() <= allowance;
+    return definition.packer || definition.type.bytes() <= allowance;
   }
 
-  Tensor fold_once(std::string key, const Definition& definition) const {
-    if (options_.folds == nullptr || definition.type.bytes() <= merged_constant_bytes)
-      return fold(definition);
-    std::vector<Tensor> operands;
-    for (const Use& use : definition.reads)
-      add_constant_to_key(key, operands.emplace_back(program_.definitions[use.slot].constant));
-    return options_.folds->find_or_fold(key, std::move(operands), [&] { return fold(definition); });
+  const Tensor& value_of(int slot) {
+    Tensor& value = program_.definitions[slot].constant;
+    if (!value) value = fold_once(deferred_.at(slot));
+    return value;
   }
 
-  Tensor fold(const Definition& definition) const {
-    Step step =
-        prepare_step(definition, static_cast<int>(definition.reads.size()), {.isa = options_.isa});
+  Tensor fold_once(const Folding& folding) const {
+    const auto fold_all = [&] {
+      std::vector<Tensor> operands = folding.operands;
+      for (const Definition& op : folding.ops) operands = {fold(op, operands)};
+      return operands[0];
+    };
+    if (options_.folds == nullptr || folding.ops.back().type.bytes() <= merged_constant_bytes)
+      return fold_all();
+    return options_.folds->find_or_fold(folding.key, folding.operands, fold_all);
+  }
+
+  Tensor fold(const Definition& definition, const std::vector<Tensor>& operands) const {
+    Step step = prepare_step(definition, static_cast<int>(operands.size()),
+                             {.isa = options_.isa, .optimize = definition.is_packed});
+    std::iota(step.binding.inputs.begin(), step.binding.inputs.end(), 0);
     Tensor result =
         TensorAccess::allocate(definition.type, options_.ledger, definition.origin->as_origin());
     const Tensor scratch = TensorAccess::allocate({u8, {step.kernel.scratch_bytes}});
-    std::vector<void*> addresses;
-    for (int& input : step.binding.inputs) {
-      addresses.push_back(TensorAccess::data(program_.definitions[input].constant));
-      input = static_cast<int>(addresses.size()) - 1;
-    }
+    std::vector<void*> addresses(operands.size());
+    std::ranges::transform(operands, addresses.begin(), TensorAccess::data);
     addresses.push_back(TensorAccess::data(result));
     const kernels::FlushDenormals as_in_a_run;
     for (Index piece = 0; piece < step.kernel.pieces; ++piece) {
@@ -213,22 +290,15 @@ class Specializer {
   std::unordered_map<const Node*, Use> uses_;
   std::unordered_map<std::string, int> slots_by_key_;
   std::unordered_map<std::string, Expansion> expansions_;
+  /// Large constants that are folded only if they are read as they are. Weights that are transposed
+  /// and then packed are thus kept in one form, which all plans share.
+  std::map<int, Folding> deferred_;
 };
 
 }  // namespace
 
 Program specialize(const PlanRequest& request, const PlanOptions& options) {
   return Specializer(options).run(request);
-}
-
-void mark_live(Program& program) {
-  std::vector<Definition>& definitions = program.definitions;
-  for (Definition& definition : definitions) definition.live = false;
-  for (const Use& fetch : program.fetches) definitions[fetch.slot].live = true;
-  for (const Definition& definition : std::views::reverse(definitions)) {
-    if (!definition.live) continue;
-    for (const Use& use : definition.reads) definitions[use.slot].live = true;
-  }
 }
 
 }  // namespace troupe::detail

@@ -14,7 +14,10 @@ Workspace::Workspace(const Plan& plan)
           TensorAccess::allocate({u8, {plan.arena_bytes}}, plan.ledger, {"intermediate results"})),
       addresses_(plan.slots),
       held_(plan.slots),
-      update_calls_(plan.updates.size()) {
+      update_calls_(plan.updates.size()),
+      read_places_(plan.variables.size()) {
+  for (const UpdateStep& update : plan.updates)
+    written_places_.resize(written_places_.size() + update.targets().size());
   for (const auto& [slot, value] : plan.constants) hold(slot, value);
   for (const auto& [slot, offset] : plan.temporaries) {
     addresses_[slot] = kernels::advance(TensorAccess::data(arena_), offset);
@@ -29,14 +32,35 @@ void Workspace::hold(int slot, Tensor value) {
 void Workspace::bind_feeds(std::span<Tensor> feeds) {
   feeds_ = feeds.size();
   for (int slot = 0; slot < std::ssize(feeds); ++slot) hold(slot, std::move(feeds[slot]));
+  renew_outputs();
+}
+
+void Workspace::run_trivial_plan(const Feeds& feeds) {
+  for (std::size_t slot = 0; slot < feeds.size(); ++slot)
+    addresses_[slot] = TensorAccess::data(feeds[slot].tensor);
+  renew_outputs();
+  const kernels::FlushDenormals flush;
+  for (const Step& step : plan_->steps) {
+    for (std::int64_t piece = 0; piece < step.kernel.pieces; ++piece) compute(step, piece, 0);
+  }
+}
+
+void Workspace::renew_outputs() {
   for (const auto& [slot, type, origin] : plan_->outputs) {
     if (TensorAccess::is_exclusive(held_[slot])) continue;
     hold(slot, TensorAccess::allocate(type, plan_->ledger, origin));
   }
 }
 
+Tensor& Workspace::look_up(VariableTable& table, const Node& variable, Tensor*& place) {
+  if (place == nullptr) place = &table.at(variable);
+  return *place;
+}
+
 void Workspace::bind_variables(VariableTable& table) {
-  for (const Plan::VariableRead& read : plan_->variables) hold(read.slot, table.at(*read.node));
+  auto place = read_places_.begin();
+  for (const Plan::VariableRead& read : plan_->variables)
+    hold(read.slot, look_up(table, *read.node, *place++));
   version_ = table.version();
 }
 
@@ -64,6 +88,7 @@ void Workspace::finish_steps() {
 }
 
 void Workspace::begin_commit(VariableTable& table) {
+  auto place = written_places_.begin();
   for (std::size_t i = 0; i < update_calls_.size(); ++i) {
     const UpdateStep& update = plan_->updates[i];
     UpdateCall& call = update_calls_[i];
@@ -72,7 +97,7 @@ void Workspace::begin_commit(VariableTable& table) {
     try {
       for (const int slot : update.inputs) call.operands.push_back(addresses_[slot]);
       for (const Node* target : update.targets()) {
-        Tensor& variable = table.at(*target);
+        Tensor& variable = look_up(table, *target, *place++);
         void* after = TensorAccess::data(variable);
         if (!TensorAccess::is_exclusive(variable)) {
           replacements_.push_back({&variable, TensorAccess::allocate(target->type, table.ledger(),
@@ -100,9 +125,12 @@ void Workspace::finish_commit(VariableTable& table) {
   version_ = table.version();
 }
 
-Tensor Workspace::fetch(std::size_t index) const {
+Tensor Workspace::fetch(std::size_t index) {
   const auto& [slot, shape] = plan_->fetches[index];
-  return slot < 0 ? scalar(version_) : held_[slot].reshape(shape);
+  if (slot >= 0) return held_[slot].reshape(shape);
+  if (!TensorAccess::is_exclusive(version_result_)) return version_result_ = scalar(version_);
+  *static_cast<std::int64_t*>(TensorAccess::data(version_result_)) = version_;
+  return version_result_;
 }
 
 void Workspace::release() {

@@ -9,7 +9,8 @@
 namespace troupe::detail {
 
 /// The memory of one run of a plan at a time. It knows nothing of threads: an executor calls the
-/// stages below in order, and decides who runs which piece.
+/// stages below in order, and decides who runs which piece. All of its runs use one table of
+/// variables, and none follows that table's `clear`.
 class Workspace {
  public:
   explicit Workspace(const Plan& plan);
@@ -27,9 +28,13 @@ class Workspace {
     }
     step.kernel.compute({step.binding, addresses_.data(), piece, scratch});
   }
+  void* address(int slot) const { return addresses_[slot]; }
   /// An asynchronous step gets copies, since it may outlive the run.
   std::vector<Tensor> copy_inputs(const Step& step) const;
   void set_output(const Step& step, const Tensor& value) const;
+
+  /// All the stages at once, for a plan that `is_trivial`. It does not hold the feeds.
+  void run_trivial_plan(const Feeds& feeds);
 
   /// Lets go of the variables that only the steps needed.
   void finish_steps();
@@ -40,7 +45,7 @@ class Workspace {
   void write_commit(std::int64_t piece) const;
   void finish_commit(VariableTable& table);
 
-  Tensor fetch(std::size_t index) const;
+  Tensor fetch(std::size_t index);
   /// Lets go of the feeds and the variables, after a run that ended in any way.
   void release();
 
@@ -54,6 +59,9 @@ class Workspace {
   };
 
   void hold(int slot, Tensor value);
+  void renew_outputs();
+  /// `table.at(variable)`, which is remembered in `place`.
+  static Tensor& look_up(VariableTable& table, const Node& variable, Tensor*& place);
 
   const Plan* plan_;
   Tensor arena_;
@@ -62,6 +70,10 @@ class Workspace {
   std::size_t feeds_ = 0;
   std::vector<UpdateCall> update_calls_;
   std::vector<Replacement> replacements_;
+  // Where the table has the variables that are read, and those that are written.
+  std::vector<Tensor*> read_places_;
+  std::vector<Tensor*> written_places_;
+  Tensor version_result_;
   std::int64_t version_ = 0;
 };
 

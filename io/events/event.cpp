@@ -1,6 +1,7 @@
 #include "io/events/event.hpp"
 
 #include <bit>
+#include <cstring>
 #include <protozero/pbf_writer.hpp>
 
 #include "io/events/format.hpp"
@@ -78,9 +79,9 @@ struct Encoder {
 };
 
 template <class T>
-void append_number(std::string& records, T number) {
+void write_number(std::string& records, std::size_t at, T number) {
   static_assert(std::endian::native == std::endian::little);
-  records.append(reinterpret_cast<const char*>(&number), sizeof number);
+  std::memcpy(&records[at], &number, sizeof number);
 }
 
 }  // namespace
@@ -91,18 +92,29 @@ void append_record(std::string& records, const Event& event, std::int64_t step, 
       text != nullptr && text->text.size() > largest_text) {
     fail(Errc::invalid_argument, "the text is over the limit of 64 MiB");
   }
-  std::string payload;
-  pbf_writer writer(payload);
-  writer.add_double(event::wall_time,
-                    std::chrono::duration<double>(time.time_since_epoch()).count());
-  writer.add_int64(event::step, step);
-  std::visit(Encoder{writer}, event);
+  constexpr std::size_t length_bytes = 8;
+  constexpr std::size_t checksum_bytes = 4;
+  const std::size_t header = records.size();
+  const std::size_t payload = header + length_bytes + checksum_bytes;
+  try {
+    records.resize(payload);
+    pbf_writer writer(records);
+    writer.add_double(event::wall_time,
+                      std::chrono::duration<double>(time.time_since_epoch()).count());
+    writer.add_int64(event::step, step);
+    std::visit(Encoder{writer}, event);
+    records.append(checksum_bytes, '\0');
+  } catch (...) {
+    records.resize(header);
+    throw;
+  }
 
-  const std::uint64_t length = payload.size();
-  append_number(records, length);
-  append_number(records, masked_checksum(std::as_bytes(std::span(&length, 1))));
-  records += payload;
-  append_number(records, masked_checksum(bytes_of(payload)));
+  const std::uint64_t length = records.size() - payload - checksum_bytes;
+  write_number(records, header, length);
+  write_number(records, header + length_bytes,
+               masked_checksum(std::as_bytes(std::span(&length, 1))));
+  write_number(records, payload + length,
+               masked_checksum(bytes_of(records).subspan(payload, length)));
 }
 
 }  // namespace troupe::detail

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/epilogue.hpp"
 #include "kernels/core/index.hpp"
 
 // The kernels that have one build per element type and instruction set. All are plain functions
@@ -39,7 +40,6 @@ struct Run {
   bool repeats = false;
 };
 
-using UnaryKernel = void (*)(const void* x, void* y, Index count);
 using BinaryKernel = void (*)(Run a, Run b, void* y, Index count);
 /// Reduces the middle axis of `x`, for the first `columns` of each `shape.inner`.
 using ReduceKernel = void (*)(const void* x, void* y, Around shape, Index columns);
@@ -48,6 +48,7 @@ using ReduceKernel = void (*)(const void* x, void* y, Around shape, Index column
 struct Offsets {
   const Index* table = nullptr;
   Index stride = 0;
+  Index run = 1;  ///< The table is made of runs of this many adjacent offsets.
 };
 
 /// `c = a * b`, where `a(i, k)` is at `a + a_rows[i] + a_depth[k]`. Offset tables make a
@@ -65,13 +66,9 @@ struct Product {
   void* c = nullptr;
   Index c_row_stride = 0;
   bool accumulate = false;  ///< Adds to `c` instead of replacing it.
-  // The epilogue, in this order. Floating point only.
-  const void* bias = nullptr;  ///< One value per column, added.
-  bool relu = false;
-  const void* gate = nullptr;  ///< Laid out like `c`, which becomes 0 where this is not positive.
-  /// Takes the place of that rule, with `c` and `gate` as its operands.
-  BinaryKernel gate_kernel = nullptr;
-  UnaryKernel map = nullptr;
+  /// `b` is from `Arithmetic::pack`, and its strides are not used.
+  bool b_is_packed = false;
+  Epilogue epilogue{};
 };
 
 /// How a window moves along one axis of an image.
@@ -90,7 +87,42 @@ struct Pooling {
   Slide width;
   Index channels = 0;
   bool count_padding = false;  ///< Averages divide by the padded window.
-  bool relu_gate = false;      ///< The gradient of a maximum is 0 unless it is positive.
+};
+
+/// Some tiles of a batch of channels-last images, for Winograd's 3x3 convolution. Each tile is a
+/// square of outputs. Transformed, it is one row in each of `(side + 2)^2` matrices: the planes.
+struct TileBlock {
+  Index side = 2;  ///< 2 or 4.
+  Slide height;
+  Slide width;
+  Range tiles;         ///< Numbered through all images, row by row.
+  Index pixel_stride;  ///< In the images.
+  Index channels;      ///< How many of each pixel's to take.
+  Index row_stride;    ///< In a plane. It has room for whole vectors.
+  Index plane_stride;
+};
+
+/// Some rows of the nine matrices of a 3x3 filter, and the same of its planes.
+struct FilterBlock {
+  Index side = 2;
+  Index depth;  ///< All the rows of a matrix.
+  Range rows;
+  Index columns;
+  Index filter_stride;    ///< From one row of the filter to the next.
+  bool mirrored = false;  ///< Takes the nine in reverse.
+};
+
+/// The transforms of Winograd's convolution, and their transposes, which give a filter's gradient.
+struct WinogradKernels {
+  void (*spread_input)(const TileBlock&, const void* images, void* planes) = nullptr;
+  /// Each plane is packed, as by `Arithmetic::pack`.
+  void (*spread_filter)(const FilterBlock&, const void* filter, void* planes) = nullptr;
+  void (*gather_output)(const TileBlock&, const void* planes, void* images,
+                        const Epilogue&) = nullptr;
+  void (*spread_gradient)(const TileBlock&, const void* images, void* planes) = nullptr;
+  /// From planes that are not packed, with `Strips::padded` elements in a row.
+  void (*gather_filter)(const FilterBlock&, const void* planes, Index plane_stride,
+                        void* filter) = nullptr;
 };
 
 /// One optimizer step. `kind` says which fields and moments are used.
@@ -122,13 +154,21 @@ struct Arithmetic {
   UnaryKernel (*unary)(Unary) = nullptr;
   BinaryKernel (*binary)(Binary) = nullptr;
   ReduceKernel (*reduce)(Reducer) = nullptr;
+  UnaryKernel from_bytes = nullptr;  ///< Converts u8, which is how images come.
   void (*multiply)(const Product&) = nullptr;
+  /// Copies a product's `b` in the order that `multiply` reads it. `Strips` gives the size.
+  void (*pack)(const Product&, void* packed) = nullptr;
   /// A product in which each column has its own `a`: that of column `j` starts at `a + j`. It takes
-  /// offset tables, and a bias, a relu and a plain gate.
+  /// offset tables.
   void (*multiply_depthwise)(const Product&) = nullptr;
+  WinogradKernels winograd{};  ///< Only for f32, from AVX2 on.
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
   void (*max_pool)(const Pooling&, const void* x, void* y) = nullptr;
-  void (*max_pool_gradient)(const Pooling&, const void* x, const void* y, const void* dy,
+  /// Where in its window each maximum is, as integers of an element's size. The first of equal ones
+  /// wins, and NaN beats any number.
+  void (*max_pool_choices)(const Pooling&, const void* x, void* choices) = nullptr;
+  /// With `gate`, which is laid out like `dy`, that counts as 0 where the gate is not positive.
+  void (*max_pool_gradient)(const Pooling&, const void* choices, const void* dy, const void* gate,
                             void* dx) = nullptr;
   void (*average_pool)(const Pooling&, const void* x, void* y) = nullptr;
   void (*average_pool_gradient)(const Pooling&, const void* dy, void* dx) = nullptr;

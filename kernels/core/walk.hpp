@@ -35,6 +35,16 @@ class Walk {
   /// How far array `i` moves from one element of a run to the next.
   Index step(std::size_t i) const { return axes_[0].step[i]; }
 
+  Index run_length() const { return axes_[0].length; }
+  /// The walk over the first element of each run.
+  Walk run_starts() const {
+    Walk outer = *this;
+    std::shift_left(outer.axes_.begin(), outer.axes_.end(), 1);
+    outer.axes_.back() = {};
+    outer.rank_ -= rank_ > 0 ? 1 : 0;
+    return outer;
+  }
+
   /// Calls `visit(position, count)` for each run among the elements numbered `range`.
   template <class Visit>
   void for_each_run(Range range, Visit visit) const {

@@ -91,7 +91,8 @@ const void* Convolution::padded(const void* input, Index image, Range rows, void
 }
 
 void Convolution::convolve(const void* input, const void* filter, void* output,
-                           const Epilogue& epilogue, Index image, Index band, void* scratch) const {
+                           const Epilogue& epilogue, Index image, Index band, Range filters,
+                           void* scratch) const {
   const Range rows = rows_of(band);
   const void* patches = padded(input, image, rows, scratch);
   const Index first_output = output_offset_bytes(image, rows);
@@ -100,23 +101,21 @@ void Convolution::convolve(const void* input, const void* filter, void* output,
       shape_.groups > 1 && shape_.groups == shape_.channels && shape_.groups == shape_.filters;
   const auto multiply = is_depthwise ? arithmetic_->multiply_depthwise : arithmetic_->multiply;
   const Index products = is_depthwise ? 1 : shape_.groups;
-  const Index filters = shape_.filters / products;
+  const Index columns = filters.size() / products;
   for (Index group = 0; group < products; ++group) {
-    const Index column = group * filters * element_bytes_;
+    const Index column = (filters.begin + (group * columns)) * element_bytes_;
     multiply({.rows = rows.size() * shape_.width.output,
-              .columns = filters,
+              .columns = columns,
               .depth = patch_size(),
               .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
               .a_rows = {.table = pixels_.data()},
-              .a_depth = {.table = taps_.data()},
-              .b = advance(filter, column),
+              .a_depth = {.table = taps_.data(), .run = shape_.channels / shape_.groups},
+              .b = advance(filter, shape_.filter_is_packed ? column * patch_size() : column),
               .b_depth_stride = shape_.filters,
               .c = advance(output, first_output + column),
               .c_row_stride = shape_.filters,
-              .bias = epilogue.bias != nullptr ? advance(epilogue.bias, column) : nullptr,
-              .relu = epilogue.relu,
-              .gate = epilogue.gate != nullptr ? advance(epilogue.gate, first_output + column)
-                                               : nullptr});
+              .b_is_packed = shape_.filter_is_packed,
+              .epilogue = epilogue.from(column, first_output + column)});
   }
 }
 

@@ -19,13 +19,7 @@ struct ConvolutionShape {
   Index spread_height = 1;
   Index spread_width = 1;
   bool mirrored = false;
-};
-
-/// What to do to each output while it is still in a register: see `Product`.
-struct Epilogue {
-  const void* bias = nullptr;
-  bool relu = false;
-  const void* gate = nullptr;
+  bool filter_is_packed = false;  ///< As one matrix, by `Arithmetic::pack`.
 };
 
 /// Runs a convolution as products over the patches of a padded image, which are never copied out.
@@ -40,9 +34,10 @@ class Convolution {
   Index patch_size() const { return static_cast<Index>(taps_.size()); }
   Index scratch_bytes() const;
 
-  /// Writes one band of one image of `output`.
+  /// Writes some `filters` of one band of one image of `output`. With groups it must be all of
+  /// them, and with a packed filter whole strips.
   void convolve(const void* input, const void* filter, void* output, const Epilogue& epilogue,
-                Index image, Index band, void* scratch) const;
+                Index image, Index band, Range filters, void* scratch) const;
 
   /// Writes rows `taps` of the filter's gradient, summed over `images`.
   void filter_gradient(const void* input, const void* output_gradient, void* result, Range images,

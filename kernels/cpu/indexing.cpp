@@ -51,23 +51,57 @@ void for_each_picked(const Lookup& lookup, const Index* indices, Range rows, Vis
   }
 }
 
+template <class T>
+void copy_run(const T* from, Index from_step, T* to, Index to_step, Index count) {
+  if (to_step == 1 && from_step == 1) {
+    std::copy_n(from, count, to);
+  } else if (to_step == 1 && from_step == 0) {
+    std::fill_n(to, count, *from);
+  } else {
+#pragma GCC unroll 4
+    for (Index i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
+  }
+}
+
+template <class T>
+void copy_along_runs(const Walk<2>& walk, const T* from, T* to, Index to_first, Range range) {
+  walk.for_each_run(range, [=, from_step = walk.step(0), to_step = walk.step(1)](
+                               Walk<2>::Position at, Index count) {
+    copy_run(from + at[0], from_step, to + (at[1] - to_first), to_step, count);
+  });
+}
+
+// Starting a run of so few, such as a pixel's colours, costs more than copying it.
+constexpr Index short_run = 6;
+
+template <class T>
+void copy_across_runs(const Walk<2>& walk, const T* from, T* to, Index to_first, Range runs) {
+  constexpr Index cached_runs = 512;
+  const Walk<2> starts = walk.run_starts();
+  for (Index first = runs.begin; first < runs.end; first += cached_runs) {
+    for (Index i = 0; i < walk.run_length(); ++i) {
+      copy_along_runs(starts, from + (i * walk.step(0)), to, to_first - (i * walk.step(1)),
+                      {first, std::min(first + cached_runs, runs.end)});
+    }
+  }
+}
+
 }  // namespace
 
-void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range) {
+void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range,
+                  Index to_first) {
   visit_dtype(dtype, [&]<class T>(T) {
-    const Index from_step = walk.step(0);
-    const Index to_step = walk.step(1);
-    walk.for_each_run(range, [=](Walk<2>::Position at, Index count) {
-      const T* source = static_cast<const T*>(from) + at[0];
-      T* target = static_cast<T*>(to) + at[1];
-      if (to_step == 1 && from_step == 1) {
-        std::copy_n(source, count, target);
-      } else if (to_step == 1 && from_step == 0) {
-        std::fill_n(target, count, *source);
-      } else {
-        for (Index i = 0; i < count; ++i) target[i * to_step] = source[i * from_step];
-      }
-    });
+    const T* source = static_cast<const T*>(from);
+    T* target = static_cast<T*>(to);
+    const Index length = std::max<Index>(1, walk.run_length());
+    const Range whole_runs{ceil_div(range.begin, length), range.end / length};
+    if (length > short_run || whole_runs.size() < short_run) {
+      copy_along_runs(walk, source, target, to_first, range);
+      return;
+    }
+    copy_along_runs(walk, source, target, to_first, {range.begin, whole_runs.begin * length});
+    copy_across_runs(walk, source, target, to_first, whole_runs);
+    copy_along_runs(walk, source, target, to_first, {whole_runs.end * length, range.end});
   });
 }
 

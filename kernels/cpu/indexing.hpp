@@ -8,8 +8,10 @@
 // Kernels that move elements, or scan along an axis.
 namespace troupe::kernels {
 
-/// Copies elements `range` of a walk over (source, destination).
-void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range);
+/// Copies elements `range` of a walk over (source, destination). `to` is the place of the
+/// destination's element `to_first`.
+void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range,
+                  Index to_first = 0);
 
 /// Picks positions along the middle axis of `source`, giving `[outer, count, inner]`.
 /// The kernels throw `BadOperand` for an index outside that axis.

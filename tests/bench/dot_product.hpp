@@ -8,7 +8,6 @@ namespace troupe::bench {
 struct DotProduct {
   static constexpr float answer = -14;
 
-  /// New tensors each time, as a request would bring.
   Feeds feeds() const { return {{x, tensor({1.F, -2.F, 3.F})}, {y, tensor({-1.F, 2.F, -3.F})}}; }
 
   Graph graph;

@@ -48,8 +48,9 @@ Result log_summaries(const Job& job) {
     const Stopwatch::time_point start = Stopwatch::now();
     for (int worker = 0; worker < workers; ++worker) {
       team.start(std::to_string(worker), [&](Worker /*self*/) -> Task<> {
+        const Feeds feeds = model.feeds();
         for (std::int64_t step = 1; step <= events; ++step) {
-          const Tensor dot = co_await session.async_run(model.feeds(), model.dot);
+          const Tensor dot = co_await session.async_run(feeds, model.dot);
           co_await writer.async_scalar(tag, dot.item<float>(), step);
         }
       });

@@ -1,8 +1,9 @@
 #include <atomic>
 #include <thread>
 
+#include <troupe/troupe.hpp>
+
 #include "dataset.hpp"
-#include "dot_product.hpp"
 #include "network.hpp"
 #include "workloads.hpp"
 
@@ -112,27 +113,51 @@ Result test_classifier(const Job& job) {
 }
 
 Result serve_beside_training(const Job& job) {
-  using namespace std::chrono_literals;
-  const Lesson lesson({"cnn", job.threads, job.trial});
-  const DotProduct model;
-  const Session session(lesson.runtime, model.graph);
+  constexpr std::chrono::milliseconds pause{1};  // So that requests come at any point of a step.
   std::atomic<bool> is_done = false;
   std::int64_t steps = 0;
+  const Lesson lesson({"cnn", job.threads, job.trial});
+  const Graph graph;
+  const Value image = graph.input("image", u8, {1, 28, 28});
+  const Value logits = logits_of(image, Network::of("serve"));
+  const Session session(lesson.runtime, graph);
+  const Feeds feeds{{image, lesson.data.test.features.rows(0, 1)}};
+  const Tensor expected = session.run(feeds, logits);
+  const auto is_right = [&](const Tensor& got) {
+    return std::ranges::equal(got.bytes(), expected.bytes());
+  };
+
   lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
     for (; !is_done; ++steps) co_await lesson.step();
   });
-  std::vector<double> waits(job.count(2000));
-  bool is_right = true;
-  for (double& milliseconds : waits) {
-    std::this_thread::sleep_for(1ms);  // So that requests come at any point of a step.
+  // A worker's time runs from when its request was due, so it includes waiting for a thread.
+  std::vector<double> awaited(job.count(2000));
+  const Supervisor clients(lesson.runtime, {.max_restarts = 0});
+  clients.start("client", [&](Worker self) -> Task<> {
+    for (double& milliseconds : awaited) {
+      const Stopwatch::time_point due = self.now() + pause;
+      co_await self.async_sleep(pause);
+      const Tensor answer = co_await session.async_run(feeds, logits);
+      milliseconds = seconds_since(due) * 1e3;
+      check(is_right(answer), "a request got a wrong answer");
+    }
+  });
+  clients.join();
+  std::vector<double> blocked(awaited.size());
+  for (double& milliseconds : blocked) {
+    std::this_thread::sleep_for(pause);
     const Stopwatch::time_point start = Stopwatch::now();
-    is_right &= session.run(model.feeds(), model.dot).item<float>() == DotProduct::answer;
+    check(is_right(session.run(feeds, logits)), "a request got a wrong answer");
     milliseconds = seconds_since(start) * 1e3;
   }
   is_done = true;
   lesson.team.join();
-  check(is_right && steps > 0, "the requests or the training did not get through");
-  return {"ms", waits, {{"p99", quantile(waits, 0.99)}, {"steps", steps}}};
+  check(steps > 0, "the training did not get through");
+  return {"ms",
+          awaited,
+          {{"p99", quantile(awaited, 0.99)},
+           {"blocking_median", quantile(blocked, 0.5)},
+           {"blocking_p99", quantile(blocked, 0.99)}}};
 }
 
 }  // namespace troupe::bench

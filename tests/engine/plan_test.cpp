@@ -20,13 +20,17 @@ class Plan : public testing::Test {
                            options);
   }
 
-  std::vector<std::string_view> steps_for(const Value& fetch,
-                                          detail::PlanOptions options = {}) const {
-    std::vector<std::string_view> names;
-    for (const detail::Step& step : plan_for(fetch, options).steps)
-      names.push_back(step.origin->kind_name());
+  /// The ops of a group are joined by spaces.
+  std::vector<std::string> steps_for(const Value& fetch, detail::PlanOptions options = {}) const {
+    std::vector<std::string> names;
+    for (const detail::Step& step : plan_for(fetch, options).steps) {
+      std::string& name = names.emplace_back(step.origin->kind_name());
+      for (const detail::Node* op : step.followers) name.append(" ").append(op->kind_name());
+    }
     return names;
   }
+
+  Value ones(const Shape& shape) const { return graph.constant(Tensor::full({f32, shape}, 1)); }
 
   Graph graph;
   Value x = graph.input("x", f32, {256, 256});
@@ -35,7 +39,7 @@ class Plan : public testing::Test {
 TEST_F(Plan, PrunesFoldsAndMerges) {
   const Value unfetched = log(x);
   const Value y = (exp(x) + exp(x)) * sqrt(graph.constant(scalar(4.F)));
-  EXPECT_THAT(steps_for(y), ElementsAre("exp", "add", "mul"));
+  EXPECT_THAT(steps_for(y), ElementsAre("exp add mul"));
   EXPECT_EQ(steps_for(y, {.optimize = false}).size(), 5);
 }
 
@@ -62,15 +66,50 @@ TEST_F(Plan, FusesAnyActivationAndTheGradientOfTanhIntoAProduct) {
               ElementsAre("matmul", "matmul", "matmul"));
 }
 
+TEST_F(Plan, FoldsBatchNormAResidualAndAReluIntoAConvolution) {
+  const Value images = reshape(x, {1, 64, 64, 16});
+  const Value each = ones({16});
+  const Value maps = conv2d(images, ones({3, 3, 16, 16}), each, {.padding = {1, 1}});
+  EXPECT_THAT(steps_for(relu(batch_norm(maps, each, each, each, each).output + images)),
+              ElementsAre("conv2d"));
+}
+
+TEST_F(Plan, AttentionLayerNormAndGeluAreOneStepEach) {
+  const Value heads = reshape(x, {8, 256, 32});
+  EXPECT_THAT(steps_for(matmul(softmax(matmul(heads, heads, {false, true}) / 6), heads)),
+              ElementsAre("matmul div softmax matmul"));
+  EXPECT_EQ(steps_for(layer_norm(x, ones({256}), ones({256})), {.threads_per_op = 2}).size(), 1);
+  EXPECT_EQ(steps_for(gelu(x)).size(), 1);
+}
+
+TEST_F(Plan, TheLargeMapsOfAPooledConvolutionNeverLeaveTheCache) {
+  const Value filter = graph.variable("filter", Tensor::full({f32, {3, 3, 1, 32}}, 1));
+  const Value maps = relu(conv2d(reshape(x, {64, 32, 32, 1}), filter, {.padding = {1, 1}}));
+  const Value loss = square(sum(max_pool2d(maps)));
+  EXPECT_LT(plan_for(gradients(loss, std::vector{filter})[0]).arena_bytes, maps.type().bytes());
+}
+
+TEST_F(Plan, PlansShareOnePackedCopyOfTransposedWeights) {
+  const auto ledger = std::make_shared<detail::Ledger>(nullptr, "test");
+  detail::FoldCache folds;
+  const detail::PlanOptions options{.ledger = ledger.get(), .folds = &folds};
+  const Value weights = transpose(ones({256, 256}), {1, 0});
+  const detail::Plan first = plan_for(matmul(x, weights), options);
+  const std::int64_t peak = ledger->peak_bytes();
+  const detail::Plan second = plan_for(matmul(slice(x, {{0, 0, 3}}), weights), options);
+  EXPECT_EQ(ledger->live_bytes(), weights.type().bytes());
+  EXPECT_EQ(ledger->peak_bytes(), peak);
+}
+
 TEST_F(Plan, AChainTakesTurnsWithTwoBuffers) {
   Value y = x;
-  for (int i = 0; i < 1000; ++i) y = tanh(y);
+  for (int i = 0; i < 1000; ++i) y = cumsum(y, 0);
   EXPECT_EQ(plan_for(y).arena_bytes, 2 * x.type().bytes());
 }
 
 TEST_F(Plan, BranchesThatCanRunTogetherShareNoBuffer) {
-  const Value left = exp(sin(x));
-  const Value right = exp(cos(x));
+  const Value left = cumsum(cumsum(x, 0), 0);
+  const Value right = cumsum(cumsum(x, 1), 1);
   EXPECT_EQ(plan_for(left + right).arena_bytes, 4 * x.type().bytes());
 }
 

@@ -2,12 +2,27 @@
 
 #include <cmath>
 
+#include "kernels/core/strips.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace troupe::test {
 namespace {
 
 using kernels::Index;
+using Kind = kernels::Epilogue::Kind;
+
+double after_stage(Kind kind, double x, double of_column, double of_element) {
+  switch (kind) {
+    case Kind::relu: return std::max(x, 0.0);
+    case Kind::add_columns: return x + of_column;
+    case Kind::subtract_columns: return x - of_column;
+    case Kind::multiply_columns: return x * of_column;
+    case Kind::add: return x + of_element;
+    case Kind::relu_gate: return of_element > 0 ? x : 0;
+    case Kind::tanh_gate: break;
+  }
+  return x * (1 - (of_element * of_element));
+}
 
 class Arithmetic : public testing::TestWithParam<kernels::Isa> {
  protected:
@@ -48,14 +63,22 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
                              .b_column_stride = transpose_b ? k : 1,
                              .c = c.data(),
                              .c_row_stride = stride,
-                             .accumulate = between(0, 1) == 1,
-                             .bias = between(0, 1) == 1 ? bias.data() : nullptr,
-                             .relu = between(0, 1) == 1,
-                             .gate = between(0, 1) == 1 ? gate.data() : nullptr};
-    if (product.gate != nullptr && between(0, 1) == 1)
-      product.gate_kernel = table.binary(kernels::Binary::mul);
-    if (between(0, 1) == 1) product.map = table.unary(kernels::Unary::neg);
-    table.multiply(product);
+                             .accumulate = between(0, 1) == 1};
+    std::vector<float> packed(k * kernels::Strips{n}.padded());
+    kernels::Epilogue& epilogue = product.epilogue;
+    epilogue.count = static_cast<int>(between(0, 3));
+    for (auto& [kind, operand] : epilogue.stages) {
+      kind = static_cast<Kind>(between(0, static_cast<Index>(Kind::tanh_gate)));
+      operand = kind < Kind::add ? bias.data() : gate.data();
+    }
+    if (between(0, 1) == 1) epilogue.map = table.unary(kernels::Unary::neg);
+    kernels::Product used = product;
+    if (between(0, 1) == 1) {
+      table.pack(product, packed.data());
+      used.b = packed.data();
+      used.b_is_packed = true;
+    }
+    table.multiply(used);
 
     std::vector<float> wanted = before;
     for (Index i = 0; i < m; ++i) {
@@ -66,14 +89,9 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
           total += double{a[(i * product.a_rows.stride) + (d * product.a_depth.stride)]} *
                    b[(d * product.b_depth_stride) + (j * product.b_column_stride)];
         }
-        if (product.bias != nullptr) total += bias[j];
-        if (product.relu && total < 0) total = 0;
-        if (product.gate_kernel != nullptr) {
-          total *= gate[at];
-        } else if (product.gate != nullptr && gate[at] <= 0) {
-          total = 0;
-        }
-        wanted[at] = static_cast<float>(product.map != nullptr ? -total : total);
+        for (int stage = 0; stage < epilogue.count; ++stage)
+          total = after_stage(epilogue.stages[stage].kind, total, bias[j], gate[at]);
+        wanted[at] = static_cast<float>(epilogue.map != nullptr ? -total : total);
       }
     }
     ASSERT_TRUE(is_near(tensor(c, {m, stride}), tensor(wanted, {m, stride}), {1e-5, 5e-5}))

@@ -55,16 +55,20 @@ class Queue {
   /// Completes once there is room.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_push(Record record, Token&& token = {}) const {
-    return async_push_many(alone(std::move(record)), std::forward<Token>(token));
+    return detail::initiate<void>(
+        actor_, "push",
+        [actor = actor_.get(), timeout = timeout_, record = std::move(record)](
+            auto& reply) mutable { start_push(*actor, timeout, std::move(record), reply); },
+        std::forward<Token>(token));
   }
-  void push(Record record) const { push_many(alone(std::move(record))); }
+  void push(Record record) const;
 
   template <CompletionFor<void> Token = DefaultToken>
   auto async_push_many(std::vector<Record> records, Token&& token = {}) const {
     return detail::initiate<void>(
         actor_, "push",
         [self = *this, records = std::move(records)](auto& reply) mutable {
-          self.start_push(std::move(records), reply);
+          self.start_push_many(std::move(records), reply);
         },
         std::forward<Token>(token));
   }
@@ -73,7 +77,10 @@ class Queue {
   template <CompletionFor<Record> Token = DefaultToken>
   auto async_pop(Token&& token = {}) const {
     return detail::initiate<Record>(
-        actor_, "pop", [self = *this](auto& reply) { self.start_pop(reply); },
+        actor_, "pop",
+        [actor = actor_.get(), timeout = timeout_](auto& reply) {
+          start_pop(*actor, timeout, reply);
+        },
         std::forward<Token>(token));
   }
   Record pop() const;
@@ -97,7 +104,6 @@ class Queue {
 
  private:
   friend detail::QueueAccess;
-  static std::vector<Record> alone(Record record);
 
   template <class Token>
   auto async_take(std::size_t least, std::size_t most, Token&& token) const {
@@ -107,8 +113,11 @@ class Queue {
         std::forward<Token>(token));
   }
   std::vector<Record> take(std::size_t least, std::size_t most) const;
-  void start_push(std::vector<Record> records, detail::Reply<void>& reply) const;
-  void start_pop(detail::Reply<Record>& reply) const;
+  static void start_push(detail::Endpoint& actor, std::chrono::nanoseconds timeout, Record record,
+                         detail::Reply<void>& reply);
+  void start_push_many(std::vector<Record> records, detail::Reply<void>& reply) const;
+  static void start_pop(detail::Endpoint& actor, std::chrono::nanoseconds timeout,
+                        detail::Reply<Record>& reply);
   void start_take(std::size_t least, std::size_t most,
                   detail::Reply<std::vector<Record>>& reply) const;
 

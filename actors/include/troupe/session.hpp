@@ -46,8 +46,8 @@ class Session {
   auto async_run(Feeds feeds, const Value& fetch, Token&& token = {}) const {
     return detail::initiate<Tensor>(
         actor_, "run",
-        [self = *this, feeds = std::move(feeds), fetch](auto& reply) {
-          self.start_run(feeds, fetch, reply);
+        [session = actor_.get(), feeds = std::move(feeds), fetch](auto& reply) {
+          start_run(*session, feeds, fetch, reply);
         },
         std::forward<Token>(token));
   }
@@ -58,9 +58,8 @@ class Session {
   auto async_run(Feeds feeds, std::vector<Value> fetches, Token&& token = {}) const {
     return detail::initiate<std::vector<Tensor>>(
         actor_, "run",
-        [self = *this, feeds = std::move(feeds), fetches = std::move(fetches)](auto& reply) {
-          self.start_run(feeds, fetches, reply);
-        },
+        [session = actor_.get(), feeds = std::move(feeds),
+         fetches = std::move(fetches)](auto& reply) { start_run(*session, feeds, fetches, reply); },
         std::forward<Token>(token));
   }
   std::vector<Tensor> run(const Feeds& feeds, const std::vector<Value>& fetches) const;
@@ -69,9 +68,11 @@ class Session {
 
  private:
   friend class Predictor;
-  void start_run(const Feeds& feeds, const Value& fetch, detail::Reply<Tensor>& reply) const;
-  void start_run(const Feeds& feeds, const std::vector<Value>& fetches,
-                 detail::Reply<std::vector<Tensor>>& reply) const;
+  static void start_run(detail::Endpoint& actor, const Feeds& feeds, const Value& fetch,
+                        detail::Reply<Tensor>& reply);
+  static void start_run(detail::Endpoint& actor, const Feeds& feeds,
+                        const std::vector<Value>& fetches,
+                        detail::Reply<std::vector<Tensor>>& reply);
 
   VariableStore variables_;
   std::shared_ptr<detail::Endpoint> actor_;

@@ -43,8 +43,11 @@ class SummaryWriter {
   template <CompletionFor<void> Token = DefaultToken>
   auto async_scalar(std::string_view tag, double value, std::int64_t step,
                     Token&& token = {}) const {
-    return async_log({.kind = Kind::scalar, .tag = std::string(tag), .step = step, .number = value},
-                     std::forward<Token>(token));
+    return detail::initiate<void>(
+        actor_, "log",
+        [sink = actor_.get(), entry = Scalar{run_, std::string(tag), value, step}](
+            auto& reply) mutable { start_scalar(*sink, entry, reply); },
+        std::forward<Token>(token));
   }
   void scalar(std::string_view tag, double value, std::int64_t step) const;
 
@@ -112,13 +115,19 @@ class SummaryWriter {
   void sync() const;
 
  private:
-  enum class Kind : std::uint8_t { fetched, scalar, histogram, text, image, graph, start };
+  enum class Kind : std::uint8_t { fetched, histogram, text, image, graph, start };
+
+  struct Scalar {
+    std::string run;
+    std::string tag;
+    double value;
+    std::int64_t step;
+  };
 
   struct Entry {
     Kind kind;
     std::string tag{};
     std::int64_t step = 0;
-    double number = 0;
     Tensor tensor{};
     std::string text{};
     std::optional<Graph> graph{};
@@ -135,6 +144,7 @@ class SummaryWriter {
   }
   void log(Entry entry) const;
   void start_log(Entry& entry, detail::Reply<void>& reply) const;
+  static void start_scalar(detail::Endpoint& actor, Scalar& scalar, detail::Reply<void>& reply);
   void start_flush(detail::Reply<void>& reply) const;
   void start_sync(detail::Reply<void>& reply) const;
 

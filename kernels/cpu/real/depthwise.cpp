@@ -1,3 +1,4 @@
+#include "kernels/cpu/real/finish.hpp"
 #include "kernels/cpu/real/real.hpp"
 
 namespace troupe::kernels::real {
@@ -17,16 +18,13 @@ void multiply_rows(const Product& product, Index first) {
       for (int i = 0; i < Rows; ++i)
         sums[i] = multiply_add(load(a + product.a_rows.table[first + i], count), b, sums[i]);
     }
+    finish(&product.epilogue, reals(product.c), [&](auto visit) __attribute__((always_inline)) {
 #pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) {
-      const Index place = ((first + i) * product.c_row_stride) + at;
-      Vec sum = sums[i];
-      if (product.bias != nullptr) sum += load(reals(product.bias) + at, count);
-      if (product.relu) sum = relu(sum);
-      if (product.gate != nullptr) sum = relu_gate(sum, load(reals(product.gate) + place, count));
-      store(reals(product.c) + place, sum, count);
-    }
+      for (int i = 0; i < Rows; ++i) visit(sums[i], (first + i) * product.c_row_stride, at, count);
+    });
   });
+  map_block(product.epilogue, reals(product.c) + (first * product.c_row_stride), Rows,
+            product.columns, product.c_row_stride);
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 

@@ -13,7 +13,6 @@ Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 Vec softplus(Vec x) { return relu(x) + log1p(exp(-abs(x))); }
 Vec sub(Vec a, Vec b) { return a - b; }
 Vec mul(Vec a, Vec b) { return a * b; }
-Vec tanh_gate(Vec a, Vec b) { return a * (1 - (b * b)); }
 Vec div(Vec a, Vec b) { return a / b; }
 
 // The C library, for its many special cases of sign, zero and infinity.
@@ -71,6 +70,10 @@ void zip(Run a, Run b, void* y, Index size) {
 }
 
 }  // namespace
+
+void from_bytes(const void* x, void* y, Index count) {
+  std::copy_n(static_cast<const std::uint8_t*>(x), count, reals(y));
+}
 
 UnaryKernel unary(Unary kind) {
   switch (kind) {

@@ -49,6 +49,19 @@ inline Mask first_lanes(Index count) {
   return numbers < static_cast<Real>(count);
 }
 
+#ifndef __AVX2__
+// Inlined, these loops would make up most of the kernels' code.
+[[gnu::noinline]] inline Vec load_singly(const Real* from, Index count) {
+  Vec value{};
+  for (Index i = 0; i < count; ++i) value[i] = from[i];
+  return value;
+}
+
+[[gnu::noinline]] inline void store_singly(Real* to, Vec value, Index count) {
+  for (Index i = 0; i < count; ++i) to[i] = value[i];
+}
+#endif
+
 /// Loads up to `count` elements and touches no memory past them. Other lanes are zero.
 inline Vec load(const Real* from, Index count) {
   if (count >= lanes) return load(from);
@@ -57,9 +70,7 @@ inline Vec load(const Real* from, Index count) {
 #elif defined(__AVX2__)
   return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(first_lanes(count)));
 #else
-  Vec value{};
-  for (Index i = 0; i < count; ++i) value[i] = from[i];
-  return value;
+  return load_singly(from, count);
 #endif
 }
 
@@ -73,7 +84,7 @@ inline void store(Real* to, Vec value, Index count) {
 #elif defined(__AVX2__)
   _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(first_lanes(count)), value);
 #else
-  for (Index i = 0; i < count; ++i) to[i] = value[i];
+  store_singly(to, value, count);
 #endif
 }
 
@@ -95,6 +106,7 @@ inline Vec maximum(Vec a, Vec b) { return is_nan(a) ? a : (a > b ? a : b); }
 inline Vec minimum(Vec a, Vec b) { return is_nan(a) ? a : (a < b ? a : b); }
 inline Vec relu(Vec x) { return x < 0 ? Vec{} : x; }
 inline Vec relu_gate(Vec x, Vec gate) { return gate > 0 ? x : Vec{}; }
+inline Vec tanh_gate(Vec x, Vec gate) { return x * (1 - (gate * gate)); }
 inline Vec add(Vec a, Vec b) { return a + b; }
 
 /// `a * b + c`, fused where the CPU can. Spelled out so that every tile rounds the same way.
@@ -105,6 +117,18 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
   return _mm256_fmadd_ps(a, b, c);
 #else
   return (a * b) + c;
+#endif
+}
+
+/// `sum += a * b`, as `multiply_add`. In a long unrolled loop g++ would reorder those, and move
+/// sums between registers and to the stack.
+[[gnu::always_inline]] inline void accumulate(Vec& sum, Vec a, Vec b) {
+#ifdef __AVX2__
+  Vec held = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+  sum = held;
+#else
+  sum = multiply_add(a, b, sum);
 #endif
 }
 

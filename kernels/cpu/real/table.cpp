@@ -2,16 +2,25 @@
 
 extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
   using namespace troupe::kernels;
-  static constexpr Arithmetic table{.unary = real::unary,
-                                    .binary = real::binary,
-                                    .reduce = real::reduce,
-                                    .multiply = real::multiply,
-                                    .multiply_depthwise = real::multiply_depthwise,
-                                    .softmax = real::softmax,
-                                    .max_pool = real::max_pool,
-                                    .max_pool_gradient = real::max_pool_gradient,
-                                    .average_pool = real::average_pool,
-                                    .average_pool_gradient = real::average_pool_gradient,
-                                    .descend = real::descend};
+  static constexpr Arithmetic table{
+      .unary = real::unary,
+      .binary = real::binary,
+      .reduce = real::reduce,
+      .from_bytes = real::from_bytes,
+      .multiply = real::multiply,
+      .pack = real::pack,
+      .multiply_depthwise = real::multiply_depthwise,
+
+#ifdef __AVX2__
+      .winograd = {real::spread_input, real::spread_filter, real::gather_output,
+                   real::spread_gradient, real::gather_filter},
+#endif
+      .softmax = real::softmax,
+      .max_pool = real::max_pool,
+      .max_pool_choices = real::max_pool_choices,
+      .max_pool_gradient = real::max_pool_gradient,
+      .average_pool = real::average_pool,
+      .average_pool_gradient = real::average_pool_gradient,
+      .descend = real::descend};
   return &table;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <boost/asio/any_io_executor.hpp>
@@ -92,82 +93,145 @@ concept Suspends = requires {
                               typename SignatureOf<T>::Type>::return_type::executor_type;
 };
 
+std::exception_ptr overloaded_error() noexcept;
+
+/// Holds a handler until its answer comes, and is then the action that calls it.
 template <class T, class Handler>
-class HandlerCompletion final : public Completion<T> {
+class HandlerCompletion final : public Completion<T>, public Action {
  public:
-  HandlerCompletion(Handler handler, Pending request, bool is_awaited)
+  /// The result owns itself until it is completed.
+  static HandlerCompletion& make(Handler handler, Pending request, bool is_awaited) {
+    auto made = std::make_shared<HandlerCompletion>(std::move(handler), std::move(request));
+    HandlerCompletion& completion = *made;
+    completion.caller_waits = is_awaited;
+    completion.self_ = std::move(made);
+    return completion;
+  }
+
+  HandlerCompletion(Handler handler, Pending request)
       : handler_(std::move(handler)),
-        work_(asio::get_associated_executor(handler_, EndpointExecutor(request.target))),
+        executor_(executor_for(*handler_, request.target)),
         request_(std::move(request)),
-        caller_(actor_behind(work_.get_executor())) {
-    this->caller_waits = is_awaited;
-    if (caller_ != nullptr) caller_->begin_waiting(request_);
+        caller_(actor_behind(executor_)) {
+    if (caller_ != nullptr) {
+      caller_->begin_waiting(request_);
+    } else {
+      work_.emplace(executor_);
+    }
   }
 
   HandlerCompletion(const HandlerCompletion&) = delete;
   HandlerCompletion& operator=(const HandlerCompletion&) = delete;
   /// A worker waits until it has the answer, or has dropped it.
-  ~HandlerCompletion() {
-    if (caller_ != nullptr) caller_->end_waiting(request_);
+  ~HandlerCompletion() override {
+    if (caller_ == nullptr) return;
+    if (has_bare_slot_) asio::get_associated_cancellation_slot(*handler_).clear();
+    caller_->end_waiting(request_);
   }
 
-  const Endpoint* caller() const noexcept { return caller_; }
+  /// Sends the request with `start(Reply<T>&)`.
+  template <class Start>
+  void send(Start& start) {
+    Endpoint& target = *request_.target;
+    const RequestId id = request_.id;
+    // A worker gets no answer and no cancellation before it suspends, and none after this object is
+    // gone. So it need not count more holders of the target, which all of its callers contend for.
+    const bool is_in_turn = is_awaited_by_worker() && caller_->is_running_here();
+    const std::shared_ptr<Endpoint> held = is_in_turn ? nullptr : request_.target;
+    Reply<T> reply(this, id);
+    auto slot = asio::get_associated_cancellation_slot(*handler_);
+    if (slot.is_connected() && is_in_turn) {
+      slot.assign([&target, id](asio::cancellation_type /*kind*/) { target.withdraw(id); });
+      has_bare_slot_ = true;
+    } else if (slot.is_connected()) {
+      slot.assign([weak = std::weak_ptr(held), id](asio::cancellation_type /*kind*/) {
+        if (const auto alive = weak.lock()) alive->withdraw(id);
+      });
+    }
+    if (target.has_room_for(id)) {
+      start_request(target, request_.operation, caller_, std::move(reply), start);
+    } else {
+      reply.fail(overloaded_error());
+    }
+  }
 
   void complete(std::exception_ptr error, Stored<T> value) noexcept override {
     request_.target->close_request();
-    // The handler may run, and free this object, before `post` has returned.
+    error_ = std::move(error);
+    value_ = std::move(value);
+    if (caller_ != nullptr && caller_->is_running_here()) {
+      caller_->execute(std::move(self_));
+      return;
+    }
+    // The handler may run, and free this object, before it has been handed over in full.
+    const Executor executor = executor_;
+    if (caller_ != nullptr) {
+      caller_->execute(std::move(self_));
+      return;
+    }
     const auto work = work_;
-    auto call = [self = std::unique_ptr<HandlerCompletion>(this), error = std::move(error),
-                 value = std::move(value)]() mutable {
-      Handler handler = std::move(self->handler_);
-      asio::get_associated_cancellation_slot(handler).clear();
-      self.reset();
-      if constexpr (std::is_void_v<T>) {
-        static_cast<void>(value);  // Or clang warns of the capture in users' builds.
-        std::move(handler)(std::move(error));
-      } else {
-        std::move(handler)(std::move(error), std::move(value));
-      }
-    };
-    if constexpr (HasOwnThreads<decltype(work.get_executor())>) {
-      asio::post(work.get_executor(), std::move(call));
+    auto call = [self = std::move(self_)] { self->run(); };
+    if constexpr (HasOwnThreads<Executor>) {
+      asio::post(executor, std::move(call));
     } else {
       EndpointExecutor(request_.target, false).execute([work, call = std::move(call)]() mutable {
-        asio::dispatch(work.get_executor(), std::move(call));
+        asio::dispatch(work->get_executor(), std::move(call));
       });
     }
   }
 
+  void run() override {
+    Handler handler = std::move(*handler_);
+    handler_.reset();
+    asio::get_associated_cancellation_slot(handler).clear();
+    if (caller_ != nullptr) std::exchange(caller_, nullptr)->end_waiting(request_);
+    request_.target.reset();
+    work_.reset();
+    if constexpr (std::is_void_v<T>) {
+      std::move(handler)(std::exchange(error_, nullptr));
+    } else {
+      std::move(handler)(std::exchange(error_, nullptr), T(std::move(value_)));
+    }
+  }
+
  private:
-  Handler handler_;
-  asio::executor_work_guard<asio::associated_executor_t<Handler, EndpointExecutor>> work_;
+  using Executor = asio::associated_executor_t<Handler, EndpointExecutor>;
+
+  bool is_awaited_by_worker() const { return caller_ != nullptr && this->caller_waits; }
+
+  /// Every copy of `target` is a write to memory that all of its callers share.
+  static Executor executor_for(const Handler& handler, const std::shared_ptr<Endpoint>& target) {
+    constexpr bool has_own = std::same_as<Executor, asio::associated_executor_t<Handler>>;
+    if constexpr (has_own) {
+      return asio::get_associated_executor(handler);
+    } else {
+      return asio::get_associated_executor(handler, EndpointExecutor(target));
+    }
+  }
+
+  std::optional<Handler> handler_;
+  Executor executor_;
+  std::optional<asio::executor_work_guard<Executor>> work_;  // A worker needs none.
   Pending request_;
-  Endpoint* caller_;  // Kept alive by `work_`.
+  Endpoint* caller_;  // Kept alive by `executor_`.
+  ActionPtr self_;
+  bool has_bare_slot_ = false;
+  std::exception_ptr error_;
+  Stored<T> value_{};
 };
 
-std::exception_ptr overloaded_error() noexcept;
-
 /// Sends a request with `start(Reply<T>&)`, and gives its answer to `token`. Some tokens start
-/// late, so `start` must own all that it uses. Snapshots name the request by `operation`.
+/// late, so `start` must own all that it uses but `endpoint`. Snapshots name the request by
+/// `operation`.
 template <class T, class Start, class Token>
 auto initiate(std::shared_ptr<Endpoint> endpoint, const char* operation, Start start,
               Token&& token) {
   const auto initiation = [operation]<class Handler>(Handler handler,
                                                      std::shared_ptr<Endpoint> target, Start send) {
     const RequestId id = target->open_request();
-    if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
-      slot.assign([weak = std::weak_ptr(target), id](asio::cancellation_type /*kind*/) {
-        if (const auto alive = weak.lock()) alive->withdraw(id);
-      });
-    }
-    auto* completion = new HandlerCompletion<T, Handler>(
-        std::move(handler), {target, id, operation}, Suspends<Token, T>);
-    Reply<T> reply(completion, id);
-    if (target->has_room_for(id)) {
-      start_request(*target, operation, completion->caller(), std::move(reply), send);
-    } else {
-      reply.fail(overloaded_error());
-    }
+    HandlerCompletion<T, Handler>::make(std::move(handler), {std::move(target), id, operation},
+                                        Suspends<Token, T>)
+        .send(send);
   };
   return asio::async_initiate<Token, typename SignatureOf<T>::Type>(
       initiation, token, std::move(endpoint), std::move(start));

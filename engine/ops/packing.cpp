@@ -1,0 +1,80 @@
+#include "engine/ops/packing.hpp"
+
+#include "kernels/cpu/winograd.hpp"
+
+namespace troupe::detail {
+namespace {
+
+class PackMatrix final : public Builtin {
+ public:
+  explicit PackMatrix(bool transposed)
+      : Builtin("pack", listed(transposed)), transposed_(transposed) {}
+
+  TensorType infer(const Operands& in) const override {
+    const kernels::Product product = product_with(in[0].shape);
+    return {in[0].dtype, {product.depth, kernels::Strips{product.columns}.padded()}};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    return {.compute =
+                [whole = product_with(setup.in[0].shape),
+                 pack = arithmetic(setup).pack](const KernelCall& call) {
+                  kernels::Product product = whole;
+                  product.b = call.input_data(0);
+                  pack(product, call.output_data());
+                },
+            .cost = memory_cost(2 * setup.out.bytes())};
+  }
+
+ private:
+  kernels::Product product_with(const Shape& b) const {
+    const Index last = b[-1];
+    const Index others = b.size() / last;
+    if (transposed_)
+      return {.columns = others, .depth = last, .b_depth_stride = 1, .b_column_stride = last};
+    return {.columns = last, .depth = others, .b_depth_stride = last};
+  }
+
+  bool transposed_;
+};
+
+class TransformFilter final : public Builtin {
+ public:
+  TransformFilter(Index side, bool mirrored)
+      : Builtin("winograd_filter", listed(side, mirrored)), side_(side), mirrored_(mirrored) {}
+
+  TensorType infer(const Operands& in) const override {
+    return {in[0].dtype, {kernels::Winograd::filter_size(side_, in[0].shape[2], in[0].shape[3])}};
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override {
+    const Index channels = setup.in[0].shape[2];
+    const Index filters = setup.in[0].shape[3];
+    // A plan keeps the kernel, and not this op.
+    const auto transform = [=, side = side_, mirrored = mirrored_, table = &arithmetic(setup),
+                            bytes = size_of(setup.out.dtype)](const KernelCall& call, Range rows) {
+      for (Index strip = 0; strip < kernels::Strips{filters}.count(); ++strip) {
+        kernels::Winograd::transform_filter(*table, bytes,
+                                            {side, channels, rows, filters, filters, mirrored},
+                                            strip, call.input_data(0), call.output_data());
+      }
+    };
+    return split(setup, channels, memory_cost(2 * setup.out.bytes()), transform);
+  }
+
+ private:
+  Index side_;
+  bool mirrored_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Builtin> matrix_packer(bool transposed) {
+  return std::make_shared<const PackMatrix>(transposed);
+}
+
+std::shared_ptr<const Builtin> winograd_packer(Index side, bool mirrored) {
+  return std::make_shared<const TransformFilter>(side, mirrored);
+}
+
+}  // namespace troupe::detail

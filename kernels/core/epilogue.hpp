@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/core/bytes.hpp"
+
+namespace troupe::kernels {
+
+using UnaryKernel = void (*)(const void* x, void* y, Index count);
+
+/// Elementwise work on a matrix of results, done while they are still in registers. It gives the
+/// bits that kernels of their own would. Floating point only.
+struct Epilogue {
+  enum class Kind : std::uint8_t {
+    relu,
+    // With an operand that has one value for each column.
+    add_columns,
+    subtract_columns,
+    multiply_columns,
+    // With an operand that is laid out like the results. `Binary` describes the gates.
+    add,
+    relu_gate,
+    tanh_gate
+  };
+  struct Stage {
+    Kind kind = Kind::relu;
+    const void* operand = nullptr;
+  };
+  static constexpr int most_stages = 6;  // A bias, a batch norm, a residual and a ReLU.
+
+  /// For the part of the results that starts that far into a row, and into the whole.
+  Epilogue from(Index column_bytes, Index element_bytes) const {
+    Epilogue part = *this;
+    for (int i = 0; i < count; ++i) {
+      Stage& stage = part.stages[i];
+      if (stage.kind == Kind::relu) continue;
+      stage.operand = advance(stage.operand, stage.kind < Kind::add ? column_bytes : element_bytes);
+    }
+    return part;
+  }
+
+  std::array<Stage, most_stages> stages{};
+  int count = 0;
+  UnaryKernel map = nullptr;  ///< Comes last, from the nearest cache.
+};
+
+}  // namespace troupe::kernels

@@ -1,0 +1,330 @@
+#include <utility>
+
+#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/panels.hpp"
+#include "kernels/cpu/real/real.hpp"
+
+// Winograd's F(2, 3) and F(4, 3): a filter and a line of pixels are polynomials, which are
+// multiplied at a few points. A tile applies each transform along its columns, and then its rows.
+namespace troupe::kernels::real {
+namespace {
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
+template <int Count>
+struct Line {
+  Vec at[Count];
+};
+
+/// `x + factor * y`.
+Vec plus(Vec x, double factor, Vec y) {
+  return multiply_add(splat(static_cast<Real>(factor)), y, x);
+}
+Vec times(double factor, Vec x) { return static_cast<Real>(factor) * x; }
+
+/// At 0, 1, -1 and infinity.
+struct TwoOutputs {
+  static constexpr int side = 2;
+
+  static Line<4> input(const Line<4>& line) {
+    const auto& d = line.at;
+    return {d[0] - d[2], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
+  }
+  static Line<4> filter(const Line<3>& line) {
+    const auto& g = line.at;
+    const Vec even = times(0.5, g[0] + g[2]);
+    return {g[0], plus(even, 0.5, g[1]), plus(even, -0.5, g[1]), g[2]};
+  }
+  static Line<2> output(const Line<4>& line) {
+    const auto& m = line.at;
+    return {m[0] + (m[1] + m[2]), (m[1] - m[2]) + m[3]};
+  }
+  static Line<4> output_transposed(const Line<2>& line) {
+    const auto& y = line.at;
+    return {y[0], y[0] + y[1], y[0] - y[1], y[1]};
+  }
+  static Line<3> filter_transposed(const Line<4>& line) {
+    const auto& u = line.at;
+    const Vec even = times(0.5, u[1] + u[2]);
+    return {u[0] + even, times(0.5, u[1] - u[2]), even + u[3]};
+  }
+};
+
+/// At 0, a, -a, b, -b and infinity. Points on both sides of 1 lose less than 1 and 2 would.
+struct FourOutputs {
+  static constexpr int side = 4;
+  static constexpr double a = 0.625;
+  static constexpr double b = 1.5;
+  static constexpr double aa = a * a;
+  static constexpr double bb = b * b;
+  // One over the product of a point's distances from the others.
+  static constexpr double weight_0 = 1 / (aa * bb);
+  static constexpr double weight_a = 1 / (2 * aa * (aa - bb));
+  static constexpr double weight_b = 1 / (2 * bb * (bb - aa));
+
+  static Line<6> input(const Line<6>& line) {
+    const auto& d = line.at;
+    const Vec even_a = plus(d[4], -bb, d[2]);
+    const Vec odd_a = plus(d[3], -bb, d[1]);
+    const Vec even_b = plus(d[4], -aa, d[2]);
+    const Vec odd_b = plus(d[3], -aa, d[1]);
+    return {plus(plus(d[4], -(aa + bb), d[2]), aa * bb, d[0]),
+            plus(even_a, a, odd_a),
+            plus(even_a, -a, odd_a),
+            plus(even_b, b, odd_b),
+            plus(even_b, -b, odd_b),
+            plus(plus(d[5], -(aa + bb), d[3]), aa * bb, d[1])};
+  }
+  static Line<6> filter(const Line<3>& line) {
+    const auto& g = line.at;
+    const Vec even_a = times(weight_a, plus(g[0], aa, g[2]));
+    const Vec even_b = times(weight_b, plus(g[0], bb, g[2]));
+    return {times(weight_0, g[0]),
+            plus(even_a, weight_a * a, g[1]),
+            plus(even_a, -weight_a * a, g[1]),
+            plus(even_b, weight_b * b, g[1]),
+            plus(even_b, -weight_b * b, g[1]),
+            g[2]};
+  }
+  static Line<4> output(const Line<6>& line) {
+    const auto& m = line.at;
+    const Vec even_a = m[1] + m[2];
+    const Vec odd_a = m[1] - m[2];
+    const Vec even_b = m[3] + m[4];
+    const Vec odd_b = m[3] - m[4];
+    return {m[0] + (even_a + even_b), plus(times(a, odd_a), b, odd_b),
+            plus(times(aa, even_a), bb, even_b), plus(plus(m[5], aa * a, odd_a), bb * b, odd_b)};
+  }
+  static Line<6> output_transposed(const Line<4>& line) {
+    const auto& y = line.at;
+    const Vec even_a = plus(y[0], aa, y[2]);
+    const Vec odd_a = plus(y[1], aa, y[3]);
+    const Vec even_b = plus(y[0], bb, y[2]);
+    const Vec odd_b = plus(y[1], bb, y[3]);
+    return {y[0],
+            plus(even_a, a, odd_a),
+            plus(even_a, -a, odd_a),
+            plus(even_b, b, odd_b),
+            plus(even_b, -b, odd_b),
+            y[3]};
+  }
+  static Line<3> filter_transposed(const Line<6>& line) {
+    const auto& u = line.at;
+    const Vec even_a = times(weight_a, u[1] + u[2]);
+    const Vec even_b = times(weight_b, u[3] + u[4]);
+    return {plus(even_a + even_b, weight_0, u[0]),
+            plus(times(weight_a * a, u[1] - u[2]), weight_b * b, u[3] - u[4]),
+            plus(plus(u[5], aa, even_a), bb, even_b)};
+  }
+};
+
+/// Transforms the square of `read(row, column)`, and calls `write(row, line)` for each new row.
+template <int From, int To, Line<To> (&Transform)(const Line<From>&), class Read, class Write>
+void transform_square(Read read, Write write) {
+  Line<From> rows[To];
+#pragma GCC unroll 6
+  for (int j = 0; j < From; ++j) {
+    Line<From> column;
+#pragma GCC unroll 6
+    for (int i = 0; i < From; ++i) column.at[i] = read(i, j);
+    const Line<To> result = Transform(column);
+#pragma GCC unroll 6
+    for (int i = 0; i < To; ++i) rows[i].at[j] = result.at[i];
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < To; ++i) write(i, Transform(rows[i]));
+}
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// Stores each row of a square in the next planes.
+struct PlaneWriter {
+  template <int Count>
+  void operator()(int /*row*/, const Line<Count>& line) {
+#pragma GCC unroll 6
+    for (const Vec value : line.at) store(std::exchange(to, to + stride), value);
+  }
+
+  Real* to;
+  Index stride;
+};
+
+/// The square of an image that belongs to one tile.
+struct Square {
+  bool has_row(Index i) const { return i >= rows.begin && i < rows.end; }
+  bool has_column(Index j) const { return j >= columns.begin && j < columns.end; }
+
+  Index first;  // The offset of its top left pixel, which may be outside.
+  Index row_stride;
+  Range rows;  // Those that are inside the image.
+  Range columns;
+};
+
+/// Calls `visit(row of the planes, square)` for each tile's inputs or outputs.
+template <class Visit>
+void for_each_tile(const TileBlock& block, bool of_inputs, Visit visit) {
+  const Index across = ceil_div(block.width.output, block.side);
+  const Index down = ceil_div(block.height.output, block.side);
+  const Index height = of_inputs ? block.height.input : block.height.output;
+  const Index width = of_inputs ? block.width.input : block.width.output;
+  Index x = block.tiles.begin % across;
+  Index y = block.tiles.begin / across % down;
+  Index image = block.tiles.begin / across / down;
+  for (Index tile = 0; tile < block.tiles.size(); ++tile) {
+    const Index top = (y * block.side) - (of_inputs ? block.height.padding : 0);
+    const Index left = (x * block.side) - (of_inputs ? block.width.padding : 0);
+    visit(tile, Square{((((image * height) + top) * width) + left) * block.pixel_stride,
+                       width * block.pixel_stride,
+                       {-top, height - top},
+                       {-left, width - left}});
+    if (++x < across) continue;
+    x = 0;
+    if (++y < down) continue;
+    y = 0;
+    ++image;
+  }
+}
+
+template <int From, int To, Line<To> (&Transform)(const Line<From>&)>
+void spread_tiles(const TileBlock block, const Real* images, Real* planes) {
+  for_each_tile(block, From == To, [&](Index tile, const Square square) {
+    const auto spread = [&](auto is_inside) {
+      for_each_vector(block.channels, [&](Index at, Index count) {
+        const auto read = [&](Index i, Index j) {
+          const Index pixel = square.first + (i * square.row_stride) + (j * block.pixel_stride);
+          return is_inside(i, j) ? load(images + pixel + at, count) : Vec{};
+        };
+        transform_square<From, To, Transform>(
+            read, PlaneWriter{planes + (tile * block.row_stride) + at, block.plane_stride});
+      });
+    };
+    const auto has = [&](Index i, Index j) { return square.has_row(i) && square.has_column(j); };
+    if (has(0, 0) && has(From - 1, From - 1)) {
+      spread([](Index, Index) { return true; });
+    } else {
+      spread(has);
+    }
+  });
+}
+
+template <class Method>
+void gather_tiles(const TileBlock block, const Real* planes, Real* images,
+                  const Epilogue& epilogue) {
+  constexpr int side = Method::side;
+  for_each_tile(block, false, [&](Index tile, const Square square) {
+    const Index rows = std::min<Index>(side, square.rows.end);
+    const Index columns = std::min<Index>(side, square.columns.end);
+    const auto gather = [&](auto is_inside) {
+      for_each_vector(block.channels, [&](Index at, Index count) {
+        const Real* from = planes + (tile * block.row_stride) + at;
+        Line<side> lines[side];  // NOLINT(modernize-avoid-c-arrays)
+        transform_square<side + 2, side, Method::output>(
+            [&](Index i, Index j) {
+              return load(from + (((i * (side + 2)) + j) * block.plane_stride));
+            },
+            [&](int i, const Line<side>& line) { lines[i] = line; });
+        finish(&epilogue, images, [&](auto visit) {
+          Index row = square.first;
+          asm volatile("" : "+r"(row));  // As in a product's tile.
+#pragma GCC unroll 4
+          for (int i = 0; i < side; ++i, row += square.row_stride) {
+#pragma GCC unroll 4
+            for (int j = 0; j < side; ++j) {
+              if (is_inside(i, j)) visit(lines[i].at[j], row + (j * block.pixel_stride), at, count);
+            }
+          }
+        });
+      });
+    };
+    if (rows == side && columns == side) {
+      gather([](Index, Index) { return true; });
+    } else {
+      gather([&](Index i, Index j) { return i < rows && j < columns; });
+    }
+    for (Index i = 0; i < rows; ++i) {
+      map_block(epilogue, images + square.first + (i * square.row_stride), columns, block.channels,
+                block.pixel_stride);
+    }
+  });
+}
+
+template <class Method>
+void spread_filter_with(const FilterBlock block, const Real* filter, Real* planes) {
+  const Index plane_stride = block.depth * Strips{block.columns}.padded();
+  for_each_panel(block.columns, [&](Range columns) {
+    const Index width = round_up(columns.size(), lanes);
+    for (Index row = block.rows.begin; row < block.rows.end; ++row) {
+      for (Index at = 0; at < width; at += lanes) {
+        const auto read = [&](Index i, Index j) {
+          const Index tap = block.mirrored ? 8 - (3 * i) - j : (3 * i) + j;
+          return load(
+              filter + (((tap * block.depth) + row) * block.filter_stride) + columns.begin + at,
+              columns.size() - at);
+        };
+        Real* to = planes + (columns.begin * block.depth) + (row * width) + at;
+        transform_square<3, Method::side + 2, Method::filter>(read, PlaneWriter{to, plane_stride});
+      }
+    }
+  });
+}
+
+template <class Method>
+void gather_filter_with(const FilterBlock block, const Real* planes, Index plane_stride,
+                        Real* filter) {
+  for (Index row = block.rows.begin; row < block.rows.end; ++row) {
+    for (Index at = 0; at < block.columns; at += lanes) {
+      const Real* from = planes + ((row - block.rows.begin) * Strips{block.columns}.padded()) + at;
+      const auto read = [&](Index i, Index j) {
+        return load(from + (((i * (Method::side + 2)) + j) * plane_stride));
+      };
+      transform_square<Method::side + 2, 3, Method::filter_transposed>(
+          read, [&](Index i, const Line<3>& line) {
+            for (Index j = 0; j < 3; ++j) {
+              store(filter + (((((3 * i) + j) * block.depth) + row) * block.filter_stride) + at,
+                    line.at[j], block.columns - at);
+            }
+          });
+    }
+  }
+}
+
+template <class Body>
+void with_method(Index side, Body body) {
+  side == 2 ? body(TwoOutputs{}) : body(FourOutputs{});
+}
+
+}  // namespace
+
+[[gnu::flatten]] void spread_input(const TileBlock& block, const void* images, void* planes) {
+  with_method(block.side, [&]<class Method>(Method) {
+    spread_tiles<Method::side + 2, Method::side + 2, Method::input>(block, reals(images),
+                                                                    reals(planes));
+  });
+}
+
+[[gnu::flatten]] void spread_gradient(const TileBlock& block, const void* images, void* planes) {
+  with_method(block.side, [&]<class Method>(Method) {
+    spread_tiles<Method::side, Method::side + 2, Method::output_transposed>(block, reals(images),
+                                                                            reals(planes));
+  });
+}
+
+[[gnu::flatten]] void gather_output(const TileBlock& block, const void* planes, void* images,
+                                    const Epilogue& epilogue) {
+  with_method(block.side, [&]<class Method>(Method) {
+    gather_tiles<Method>(block, reals(planes), reals(images), epilogue);
+  });
+}
+
+[[gnu::flatten]] void spread_filter(const FilterBlock& block, const void* filter, void* planes) {
+  with_method(block.side, [&]<class Method>(Method) {
+    spread_filter_with<Method>(block, reals(filter), reals(planes));
+  });
+}
+
+[[gnu::flatten]] void gather_filter(const FilterBlock& block, const void* planes,
+                                    Index plane_stride, void* filter) {
+  with_method(block.side, [&]<class Method>(Method) {
+    gather_filter_with<Method>(block, reals(planes), plane_stride, reals(filter));
+  });
+}
+
+}  // namespace troupe::kernels::real

@@ -1,0 +1,133 @@
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <thread>
+
+#include <troupe/troupe.hpp>
+
+#include "tests/costs/allocations.hpp"
+#include "tests/support/files.hpp"
+
+// Counts that stand for speed, so that a slide shows without a clock.
+namespace troupe::test {
+namespace {
+
+constexpr int calls = 2000;
+
+/// For each call, once some have warmed it up.
+struct Costs {
+  double allocations = 0;
+  double sleeps = 0;  // Each ends in a wake-up.
+};
+
+class Meter {
+ public:
+  Costs per_call(int count) const {
+    return {static_cast<double>(allocations_so_far() - allocations_) / count,
+            static_cast<double>(sleeps_so_far() - sleeps_) / count};
+  }
+
+ private:
+  static std::int64_t sleeps_so_far() {
+    rusage usage{};
+    ::getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw;
+  }
+
+  std::int64_t allocations_ = allocations_so_far();
+  std::int64_t sleeps_ = sleeps_so_far();
+};
+
+template <class Call>
+Costs costs_of(int count, Call call) {
+  for (int i = 0; i < 5; ++i) call();
+  const Meter meter;
+  for (int i = 0; i < count; ++i) call();
+  return meter.per_call(count);
+}
+
+/// Of `co_await call()`, in a worker.
+template <class Call>
+Costs awaited_costs_of(const Runtime& runtime, Call call) {
+  Costs costs;
+  const Supervisor team(runtime);
+  team.start("caller", [&](Worker /*self*/) -> Task<> {
+    for (int i = 0; i < 5; ++i) co_await call();
+    const Meter meter;
+    for (int i = 0; i < calls; ++i) co_await call();
+    costs = meter.per_call(calls);
+  });
+  team.join();
+  return costs;
+}
+
+struct Dot {
+  Value x = Graph().input("x", f32, {3});
+  Value dot = sum(x * x);
+  Feeds feeds{{x, tensor({1.F, 2.F, 3.F})}};
+};
+
+TEST(Costs, TheMeterSeesAnAllocationAndASleep) {
+  EXPECT_EQ(costs_of(10, [] { scalar(1.F); }).allocations, 1);
+  EXPECT_GT(costs_of(100, [] { std::thread([] {}).join(); }).sleeps, 0.02);
+}
+
+TEST(Costs, ASteadyTrainingStepAllocatesNothing) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {any_dim, 12, 12, 16});
+  const Value labels = graph.input("labels", i64, {any_dim});
+  const Value maps = max_pool2d(relu(nn::Conv2d(graph.scope("conv"), 16, 32, {3, 3})(x)));
+  const Value loss =
+      cross_entropy(nn::Dense(graph.scope("dense"), 800, 100)(flatten(maps)), labels);
+  const Value step =
+      optim::Optimizer(graph.scope("adam"), graph.trainable_variables(), optim::Adam{})
+          .minimize(loss);
+  const Feeds feeds{{x, Tensor::full({f32, {32, 12, 12, 16}}, 1)},
+                    {labels, Tensor::full({i64, {32}}, 3)}};
+  const std::vector fetches{loss, step};
+  for (const int threads : {1, 2}) {
+    const Runtime runtime({.threads = threads});
+    const Session session(runtime, graph);
+    EXPECT_EQ(costs_of(50, [&] { session.run(feeds, step); }).allocations, 0);
+    EXPECT_EQ(costs_of(50, [&] { session.run(feeds, fetches); }).allocations, 1);  // The vector.
+  }
+}
+
+TEST(Costs, ABlockingCallAllocatesNothingAndWakesNobody) {
+  const Runtime runtime({.threads = 2});
+  const Dot model;
+  Value chain = model.x;
+  for (int i = 0; i < 300; ++i) chain = chain + model.x;
+  const Session session(runtime, model.x.graph());
+  for (const Value& fetch : {model.dot, chain}) {
+    const Costs costs = costs_of(calls, [&] { session.run(model.feeds, fetch); });
+    EXPECT_EQ(costs.allocations, 0);
+    EXPECT_LT(costs.sleeps, 0.02);
+  }
+}
+
+// An await allocates Asio's coroutine frame, its cancellation handler and our completion.
+TEST(Costs, AWorkerThatIsAnsweredAtOnceWakesNobody) {
+  const Scratch scratch;
+  const Runtime runtime({.threads = 1});
+  const Dot model;
+  const Session session(runtime, model.x.graph());
+  const Costs run =
+      awaited_costs_of(runtime, [&] { return session.async_run(model.feeds, model.dot); });
+  EXPECT_LT(run.allocations, 4.5);  // And the copy of the feeds.
+  EXPECT_LT(run.sleeps, 0.02);
+
+  const Queue queue(runtime, {.capacity = 2 * calls});
+  const Costs push = awaited_costs_of(runtime, [&] { return queue.async_push({}); });
+  const Costs pop = awaited_costs_of(runtime, [&] { return queue.async_pop(); });
+  EXPECT_LT(push.allocations + pop.allocations, 6.9);
+  EXPECT_LT(push.sleeps + pop.sleeps, 0.02);
+
+  const SummaryWriter writer(runtime, scratch / "logs");
+  const Costs log = awaited_costs_of(runtime, [&] { return writer.async_scalar("loss", 1, 0); });
+  EXPECT_LT(log.allocations, 4.5);  // And the record.
+  EXPECT_LT(log.sleeps, 0.02);
+}
+
+}  // namespace
+}  // namespace troupe::test
