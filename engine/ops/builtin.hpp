@@ -186,13 +186,11 @@ Index piece_count(const KernelSetup& setup, double cost, Index limit);
 template <class Body>
 Kernel split(const KernelSetup& setup, Index count, double cost, Body body, Index grain = 1) {
   const Index pieces = piece_count(setup, cost, kernels::ceil_div(count, grain));
-  return {.compute =
-              [=](const KernelCall& call) {
-                body(call,
-                     pieces == 1 ? Range{0, count} : share(count, pieces, call.piece(), grain));
-              },
-          .pieces = pieces,
-          .cost = cost};
+  return {
+      .compute =
+          [=](const KernelCall& call) { body(call, share(count, pieces, call.piece(), grain)); },
+      .pieces = pieces,
+      .cost = cost};
 }
 
 /// Pieces of elementwise work start on separate cache lines.

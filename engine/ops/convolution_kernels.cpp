@@ -78,12 +78,14 @@ Kernel convolve_by_patches(const KernelSetup& setup, const ConvolutionShape& sha
   // Each band reads all of the filter, so a large filter is cut before a small image is.
   const bool cuts_filters = shape.groups == 1 && setup.in[1].bytes() > setup.in[0].bytes() / images;
   const Index parts = cuts_filters ? std::min(wanted, strips.count()) : 1;
-  const Index least_bands =
-      cuts_filters
-          ? std::max(ceil_div(std::min<Index>(wanted, setup.threads), parts), wanted / parts / 2)
-          : wanted;
-  const Index band_rows = std::min(ceil_div(height, least_bands),
-                                   cuts_filters ? 4 * cached_rows(shape) : cached_rows(shape));
+  Index least_bands = wanted;
+  Index most_rows = cached_rows(shape);
+  if (cuts_filters) {
+    least_bands =
+        std::max(ceil_div(std::min<Index>(wanted, setup.threads), parts), wanted / parts / 2);
+    most_rows *= 4;
+  }
+  const Index band_rows = std::min(ceil_div(height, least_bands), most_rows);
   const auto convolution =
       std::make_shared<const Convolution>(arithmetic(setup), size_of(setup.out.dtype), shape,
                                           ceil_div(height, ceil_div(height, band_rows)));

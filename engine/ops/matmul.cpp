@@ -24,21 +24,37 @@ Matrices matrices(const Shape& shape, bool transposed) {
 struct Tiling {
   static constexpr Index row_grain = 6;  // The height of a full-width tile.
 
+  Index rows;
+  kernels::Strips strips;
   Index row_parts = 1;
   Index column_parts = 1;
+  bool cuts_strips = false;
 
-  Tiling(Index rows, kernels::Strips strips, Index wanted, int threads, bool is_packed) {
+  Tiling(Index all_rows, Index columns, Index wanted, int threads, bool is_packed)
+      : rows(all_rows), strips{columns} {
     // A thread that keeps its rows from op to op finds them in its own cache.
-    if (is_packed && rows >= 48 * threads && wanted >= threads) row_parts = threads;
+    if (is_packed && rows >= 48 * Index{threads} && wanted >= threads) row_parts = threads;
     column_parts = std::min(wanted / row_parts, strips.count());
     // Each cut of the rows fetches or packs `b` again, while cuts between strips repeat no work.
     const Index worth_packing = std::max<Index>(1, rows / 96);
     const Index to_occupy = std::min(ceil_div(threads, column_parts), ceil_div(rows, 24));
     row_parts = std::max(
         row_parts, std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy)));
+    // One piece too many for the threads is worse than some narrower panels.
+    cuts_strips = !is_packed && pieces() % threads != 0 && column_parts > threads &&
+                  column_parts < 4 * Index{threads};
+    if (cuts_strips) column_parts = threads;
   }
 
   Index pieces() const { return row_parts * column_parts; }
+  Range rows_of(Index piece) const {
+    return share(rows, row_parts, piece / column_parts, row_grain);
+  }
+  Range columns_of(Index piece) const {
+    const Index part = piece % column_parts;
+    return cuts_strips ? share(strips.columns, column_parts, part, kernels::Strips::grain)
+                       : strips.part(column_parts, part);
+  }
 };
 
 /// Both operands have at least two dimensions.
@@ -121,15 +137,14 @@ class Matmul final : public Builtin {
                                 static_cast<double>(kernels::round_up(n, 16)));
     const Index wanted = piece_count(setup, cost, setup.out.shape.size());
     const Index batch_parts = std::min(wanted, batch.size());
-    const kernels::Strips strips{n};
-    const Tiling tiling(m, strips, wanted / batch_parts, setup.threads, is_packed);
+    const Tiling tiling(m, n, wanted / batch_parts, setup.threads, is_packed);
 
     const auto compute = [=, batches = batch.size(), multiply = table.multiply,
                           epilogue_of = EpilogueMaker(setup),
                           bytes = size_of(setup.out.dtype)](const KernelCall& call) {
       const Index tile = call.piece() % tiling.pieces();
-      const Range rows = share(m, tiling.row_parts, tile / tiling.column_parts, Tiling::row_grain);
-      const Range columns = strips.part(tiling.column_parts, tile % tiling.column_parts);
+      const Range rows = tiling.rows_of(tile);
+      const Range columns = tiling.columns_of(tile);
       const Range items = share(batches, batch_parts, call.piece() / tiling.pieces());
       kernels::Product product = whole;
       product.rows = rows.size();

@@ -20,6 +20,7 @@ struct Range {
 
 /// Part number `part` of `[0, total)` cut into `parts` even parts, at multiples of `grain`.
 constexpr Range share(Index total, Index parts, Index part, Index grain = 1) {
+  if (parts == 1) return {0, total};  // Small kernels would notice the divisions.
   const Index grains = ceil_div(total, grain);
   const auto edge = [&](Index i) {
     return std::min(total, (((grains / parts) * i) + std::min(i, grains % parts)) * grain);

@@ -24,7 +24,8 @@ struct SessionOptions {
   int threads_per_op = 0;
   /// Plans kept, with their memory. A plan serves one set of feeds, feed shapes and fetches.
   int max_plans = 32;
-  /// Folds constants, merges duplicates, fuses ops and reuses buffers. Results are the same.
+  /// Folds constants, packs weights, merges duplicates, fuses ops and reuses buffers, which changes
+  /// no result. It also allows Winograd's method for 3x3 convolutions, which rounds differently.
   bool optimize = true;
   /// A store to share. By default the session has its own.
   std::optional<VariableStore> variables;

@@ -5,27 +5,6 @@ namespace {
 
 using Kind = Descent::Kind;
 
-#ifdef __AVX512F__
-// The divider would take longer than all the rest. An estimate and one step of Newton's are within
-// two units in the last place. At 0 and infinity that step gives NaN, and is not needed.
-Vec root(Vec x) {
-  const Vec inverse = _mm512_rsqrt14_ps(x);
-  const Vec rough = x * inverse;
-  const Vec fine = multiply_add(multiply_add(-rough, rough, x), inverse * Real{0.5}, rough);
-  return is_nan(fine) ? x : fine;
-}
-
-Vec divided(Vec a, Vec b) {
-  const Vec inverse = _mm512_rcp14_ps(b);
-  const Vec rough = a * inverse;
-  const Vec fine = multiply_add(multiply_add(-rough, b, a), inverse, rough);
-  return is_nan(fine) ? rough : fine;
-}
-#else
-Vec root(Vec x) { return sqrt(x); }
-Vec divided(Vec a, Vec b) { return a / b; }
-#endif
-
 // One pass over weights, moments and gradient, with no temporary.
 template <Kind K>
 void descend_as(const Descent& descent, DescentState state, const Real* gradient, Range range) {
@@ -53,7 +32,7 @@ void descend_as(const Descent& descent, DescentState state, const Real* gradient
     if constexpr (K == Kind::nesterov) direction = g + (first_decay * direction);
     if constexpr (K == Kind::rmsprop || K == Kind::adam) {
       const Vec second = blend(state.second, second_decay, second_gain * g * g);
-      direction = divided(direction, (root(second) * root_scale) + epsilon);
+      direction /= (sqrt(second) * root_scale) + epsilon;
     }
     blend(state.weights, weight_scale, -rate * direction);
   });

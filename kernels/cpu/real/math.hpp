@@ -55,16 +55,8 @@ inline Vec cos(Vec x) {
 // `within` clamps, and keeps NaN: the instructions give their second operand if either is one.
 #ifdef __AVX512F__
 inline Vec within(Vec x, Vec bound) { return _mm512_max_ps(-bound, _mm512_min_ps(bound, x)); }
-
-/// For a normal `b`. The divider would take longer than all the rest of a tanh.
-inline Vec quotient(Vec a, Vec b) {
-  const Vec inverse = _mm512_rcp14_ps(b);
-  const Vec rough = a * inverse;
-  return multiply_add(-multiply_add(rough, b, -a), inverse, rough);
-}
 #else
 inline Vec within(Vec x, Vec bound) { return _mm256_max_ps(-bound, _mm256_min_ps(bound, x)); }
-inline Vec quotient(Vec a, Vec b) { return a / b; }
 #endif
 
 /// A minimax fit of tanh(x) / x by a ratio of quartics in x^2. It takes two thirds of the
@@ -77,8 +69,8 @@ inline Vec tanh(Vec x) {
     const auto then = [=](Vec sum, Real term) { return multiply_add(sum, square, splat(term)); };
     return then(then(then(then(splat(fourth), third), second), first), 1);
   };
-  return quotient(x * quartic(0.134032145F, 0.00352193881F, 2.10437629e-05F, 1.3962083e-08F),
-                  quartic(0.467365384F, 0.025977226F, 0.000332875701F, 8.02389479e-07F));
+  return x * quartic(0.134032145F, 0.00352193881F, 2.10437629e-05F, 1.3962083e-08F) /
+         quartic(0.467365384F, 0.025977226F, 0.000332875701F, 8.02389479e-07F);
 }
 #else
 inline Vec tanh(Vec x) {
