@@ -3,7 +3,6 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
-#include <optional>
 #include <thread>
 
 #include "actors/runtime/brief_mutex.hpp"
@@ -66,7 +65,7 @@ class CafActor final : public caf::event_based_actor {
   caf::invoke_message_result consume(caf::mailbox_element& element) override {
     announce_acquire(this);
     runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
-    stretch_end.reset();
+    sequels = 0;
     sequel = std::move(element.content().get_mutable_as<Envelope>(0).action);
     while (const ActionPtr action = std::move(sequel)) {
       try {
@@ -88,7 +87,8 @@ class CafActor final : public caf::event_based_actor {
   std::atomic<std::thread::id> runner;
   bool discards = false;
   ActionPtr sequel;  // Runs right after the current action.
-  std::optional<Clock::Time> stretch_end;
+  int sequels = 0;
+  Clock::Time stretch_end;
 };
 
 }  // namespace
@@ -224,9 +224,10 @@ class Mailbox::Turn final : public Job {
         actor_.state.load(std::memory_order_relaxed) != 2 * one_pending) {
       return false;
     }
-    const Clock::Time now = clock_.now();
-    if (!actor_.stretch_end) actor_.stretch_end = now + longest_stretch;
-    return now < *actor_.stretch_end;
+    const int number = actor_.sequels++;
+    if (number == 0) actor_.stretch_end = clock_.now() + longest_stretch;
+    // Reading the clock each time would add a tenth to a quick call.
+    return number % 4 != 1 || clock_.now() < actor_.stretch_end;
   }
 
   Scheduler& scheduler_;

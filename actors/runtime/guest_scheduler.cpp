@@ -13,7 +13,7 @@ namespace {
 
 namespace asio = boost::asio;
 
-// No job starts after this much of a turn. One job is up to 400 us of ops, or one piece of an op.
+// No job starts after this much of a turn. One job is up to 200 us of ops, or one piece of an op.
 constexpr std::chrono::microseconds guest_turn{200};
 
 /// Tells schedulers that their context is ending.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 
 namespace troupe::detail {
 namespace {
@@ -19,8 +20,17 @@ constexpr int longest_streak = 16;
 // its memory would move for each call. A thread that collides this often leaves them alone a while.
 constexpr int telling_collisions = 3;
 constexpr auto collision_time = 25us;
-constexpr auto aloof_time = 500us;
-constexpr auto aloof_pause = 5us;
+constexpr auto aloof_time = 1ms;
+constexpr auto aloof_pause = 10us;
+
+/// Asio reuses coroutine frames and handlers, instead of allocating each, only on a thread that is
+/// inside an `io_context`. This one has no other use, and opens no descriptor.
+template <class Work>
+void with_asios_recycling(Work work) {
+  boost::asio::io_context context(1);
+  boost::asio::post(context, work);
+  context.run();
+}
 
 }  // namespace
 
@@ -47,8 +57,9 @@ std::shared_ptr<Pool> Pool::start(int threads) {
   try {
     for (int i = 0; i < threads; ++i) {
       const std::lock_guard lock(pool->mutex_);
-      pool->threads_.push_back(
-          start_thread("troupe-cpu-" + std::to_string(i), [pool, i] { pool->work(i); }));
+      pool->threads_.push_back(start_thread("troupe-cpu-" + std::to_string(i), [pool, i] {
+        with_asios_recycling([&] { pool->work(i); });
+      }));
       ++pool->workers_;
     }
   } catch (...) {

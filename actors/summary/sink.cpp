@@ -151,7 +151,7 @@ void Sink::start_writing() {
   const auto batch = std::make_shared<const Batch>(std::exchange(buffers_, {}));
   try {
     scheduler().run_blocking(make_action([self = shared(*this), batch, now = clock().wall_time()] {
-      send(*self, self->write(*batch, now));
+      hand_over(*self, self->write(*batch, now));
     }));
   } catch (...) {  // The file thread could not start.
     Written failure{std::current_exception(), 0};

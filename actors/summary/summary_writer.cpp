@@ -75,7 +75,7 @@ void SummaryWriter::start_scalar(Endpoint& actor, Scalar& scalar, Reply<void>& r
 }
 
 void SummaryWriter::start_flush(Reply<void>& reply) const {
-  send(static_cast<Sink&>(*actor_), Sink::Flush{true, std::move(reply)});
+  hand_over(static_cast<Sink&>(*actor_), Sink::Flush{true, std::move(reply)});
 }
 
 void SummaryWriter::start_sync(Reply<void>& reply) const {

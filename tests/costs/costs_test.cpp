@@ -106,7 +106,7 @@ TEST(Costs, ABlockingCallAllocatesNothingAndWakesNobody) {
   }
 }
 
-// An await allocates Asio's coroutine frame, its cancellation handler and our completion.
+// An await allocates its completion, and Asio reuses the rest.
 TEST(Costs, AWorkerThatIsAnsweredAtOnceWakesNobody) {
   const Scratch scratch;
   const Runtime runtime({.threads = 1});
@@ -114,18 +114,18 @@ TEST(Costs, AWorkerThatIsAnsweredAtOnceWakesNobody) {
   const Session session(runtime, model.x.graph());
   const Costs run =
       awaited_costs_of(runtime, [&] { return session.async_run(model.feeds, model.dot); });
-  EXPECT_LT(run.allocations, 4.5);  // And the copy of the feeds.
+  EXPECT_LT(run.allocations, 2.5);  // And the copy of the feeds.
   EXPECT_LT(run.sleeps, 0.02);
 
   const Queue queue(runtime, {.capacity = 2 * calls});
   const Costs push = awaited_costs_of(runtime, [&] { return queue.async_push({}); });
   const Costs pop = awaited_costs_of(runtime, [&] { return queue.async_pop(); });
-  EXPECT_LT(push.allocations + pop.allocations, 6.9);
+  EXPECT_LT(push.allocations + pop.allocations, 2.9);
   EXPECT_LT(push.sleeps + pop.sleeps, 0.02);
 
   const SummaryWriter writer(runtime, scratch / "logs");
   const Costs log = awaited_costs_of(runtime, [&] { return writer.async_scalar("loss", 1, 0); });
-  EXPECT_LT(log.allocations, 4.5);  // And the record.
+  EXPECT_LT(log.allocations, 2.5);  // And the record.
   EXPECT_LT(log.sleeps, 0.02);
 }
 

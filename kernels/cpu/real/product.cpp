@@ -31,8 +31,8 @@ struct Lookahead {
 
 // Out of line, g++ would take it for a function with no effect.
 [[gnu::always_inline]] inline void fetch(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 /// One block of `b`, and the rows of `a` and `c` that meet it.
