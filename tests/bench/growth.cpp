@@ -20,8 +20,9 @@ Result tenfold(const Job& job, std::int64_t count, SecondsFor seconds_for) {
     large.push_back(seconds_for(10 * count) * 1e5 / static_cast<double>(count));
     ratios.push_back(large.back() / small.back());
   }
-  return {
-      "ratio", ratios, {{"small_us_each", quantile(small, 0.5)}, {"large_us_each", quantile(large, 0.5)}}};
+  return {"ratio",
+          ratios,
+          {{"small_us_each", quantile(small, 0.5)}, {"large_us_each", quantile(large, 0.5)}}};
 }
 
 }  // namespace

@@ -16,30 +16,29 @@
 namespace troupe::bench {
 namespace {
 
-const std::map<std::string, Result (*)(const Job&)> workloads{
-    {"call", call_dot_product},
-    {"chain", run_chain},
-    {"cnn", train_classifier},
-    {"cnn-accuracy", test_classifier},
-    {"cnn-odd", train_classifier},
-    {"fairness", serve_beside_training},
-    {"growth-ops", grow_graph},
-    {"growth-workers", grow_team},
-    {"mlp", train_classifier},
-    {"mlp-accuracy", test_classifier},
-    {"mlp-odd", train_classifier},
-    {"peak", measure_peak},
-    {"ppo", train_ppo},
-    {"ppo-solve", train_ppo},
-    {"queue", move_through_queue},
-    {"schedules", explore_schedules},
-    {"serve", serve_classifier},
-    {"serve-batch", serve_classifier},
-    {"serve-batch-odd", serve_classifier},
-    {"startup", start_process},
-    {"summaries", log_summaries},
-    {"writers", open_writers},
-    {"writers-open", open_writers}};
+const std::map<std::string, Result (*)(const Job&)> workloads{{"call", call_dot_product},
+                                                              {"chain", run_chain},
+                                                              {"cnn", train_classifier},
+                                                              {"cnn-accuracy", test_classifier},
+                                                              {"cnn-odd", train_classifier},
+                                                              {"fairness", serve_beside_training},
+                                                              {"growth-ops", grow_graph},
+                                                              {"growth-workers", grow_team},
+                                                              {"mlp", train_classifier},
+                                                              {"mlp-accuracy", test_classifier},
+                                                              {"mlp-odd", train_classifier},
+                                                              {"peak", measure_peak},
+                                                              {"ppo", train_ppo},
+                                                              {"ppo-solve", train_ppo},
+                                                              {"queue", move_through_queue},
+                                                              {"schedules", explore_schedules},
+                                                              {"serve", serve_classifier},
+                                                              {"serve-batch", serve_classifier},
+                                                              {"serve-batch-odd", serve_classifier},
+                                                              {"startup", start_process},
+                                                              {"summaries", log_summaries},
+                                                              {"writers", open_writers},
+                                                              {"writers-open", open_writers}};
 
 struct UsageError : std::runtime_error {
   UsageError() : std::runtime_error(usage()) {}

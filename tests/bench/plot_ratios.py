@@ -10,7 +10,9 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 # A workload, its threads, and later its ratio with the least and the greatest of the rounds.
-ROW = re.compile(r"^\| ([^|]+) \| (\d) \|.*\| \*\*([\d.]+)\*\* \(([\d.]+) to ([\d.]+)\) \|", re.MULTILINE)
+ROW = re.compile(
+    r"^\| ([^|]+) \| (\d) \|.*\| \*\*([\d.]+)\*\* \(([\d.]+) to ([\d.]+)\) \|", re.MULTILINE
+)
 TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100]
 
 
