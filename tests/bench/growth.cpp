@@ -35,7 +35,7 @@ Result grow_graph(const Job& job) {
     Value y = x;
     for (std::int64_t i = 0; i < ops / 2; ++i) y = (y + x) * x;
     const Supervisor owner(runtime);
-    const float sum = Session(owner, x.graph()).run({{x, scalar(1.F)}}, y).item<float>();
+    const auto sum = Session(owner, x.graph()).run({{x, scalar(1.F)}}, y).item<float>();
     owner.stop();
     check(2 * static_cast<std::int64_t>(sum) == ops + 2, "the chain's result is wrong");
     return seconds_since(start);

@@ -24,7 +24,7 @@ Result run_chain(const Job& job) {
   }
   const Session session(runtime, x.graph(), {.optimize = false});
   const auto run = [&] {
-    const float got = session.run({{x, scalar(fed)}}, y).item<float>();
+    const auto got = session.run({{x, scalar(fed)}}, y).item<float>();
     check(std::abs(got - expected) < 1e-5F * expected, "the chain's result is wrong");
   };
   return {"ns/op",
@@ -47,7 +47,7 @@ int compute_first_result() {
   const Runtime runtime;
   const DotProduct model;
   const Session session(runtime, model.graph);
-  const float dot = session.run(model.feeds(), model.dot).item<float>();
+  const auto dot = session.run(model.feeds(), model.dot).item<float>();
   return ::write(STDOUT_FILENO, &dot, sizeof dot) == sizeof dot ? 0 : 1;
 }
 

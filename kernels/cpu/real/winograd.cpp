@@ -1,3 +1,4 @@
+#include <array>
 #include <utility>
 
 #include "kernels/cpu/real/finish.hpp"
@@ -215,7 +216,7 @@ void gather_tiles(const TileBlock block, const Real* planes, Real* images,
     const auto gather = [&](auto is_inside) {
       for_each_vector(block.channels, [&](Index at, Index count) {
         const Real* from = planes + (tile * block.row_stride) + at;
-        Line<side> lines[side];  // NOLINT(modernize-avoid-c-arrays)
+        std::array<Line<side>, side> lines;
         transform_square<side + 2, side, Method::output>(
             [&](Index i, Index j) {
               return load(from + (((i * (side + 2)) + j) * block.plane_stride));
