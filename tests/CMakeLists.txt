@@ -19,7 +19,8 @@ target_link_libraries(troupe_test_support
 add_library(troupe_tsan_exceptions STATIC EXCLUDE_FROM_ALL support/tsan_exceptions.cpp)
 target_link_libraries(troupe_tsan_exceptions PRIVATE troupe_build_options)
 target_link_options(troupe_tsan_exceptions INTERFACE
-  LINKER:--wrap=__cxa_end_catch,--wrap=_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv)
+  LINKER:--wrap=__cxa_end_catch,--wrap=_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv
+  LINKER:--wrap=_ZNSt13__future_base12_Result_baseD2Ev)
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   target_link_libraries(troupe_actors INTERFACE $<BUILD_INTERFACE:troupe_tsan_exceptions>)
 endif()

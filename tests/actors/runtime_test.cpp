@@ -1,3 +1,5 @@
+#include <atomic>
+#include <future>
 #include <thread>
 
 #include "tests/support/actors.hpp"
@@ -40,6 +42,23 @@ TEST(Runtime, ABlockingCallOnItsThreadsThrowsInsteadOfDeadlocking) {
     co_return;
   });
   EXPECT_FAILS(Errc::would_deadlock, "team/blocker", team.join());
+}
+
+// The flag is relaxed, so only tsan_exceptions.cpp shows ThreadSanitizer that the read came first.
+TEST(Futures, AnErrorMayBeFreedByTheThreadThatSentIt) {
+  const Runtime runtime({.threads = 1});
+  const Queue queue(runtime);
+  queue.close();
+  std::packaged_task<void()> pop([&] { queue.pop(); });
+  std::future<void> popped = pop.get_future();
+  std::atomic<bool> was_read = false;
+  const std::jthread sender([&] {
+    std::packaged_task<void()> owned = std::move(pop);
+    owned();
+    while (!was_read.load(std::memory_order_relaxed)) std::this_thread::yield();
+  });
+  EXPECT_FAILS(Errc::closed, "closed", popped.get());
+  was_read.store(true, std::memory_order_relaxed);
 }
 
 TEST(Runtime, HandlesThatOutliveItAreRefused) {
