@@ -4,6 +4,7 @@ project(troupe VERSION 0.1.0 DESCRIPTION "An asynchronous tensor engine" LANGUAG
 option(TROUPE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_BUILD_COMMAND "Build the program troupe" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_INSTALL "Give troupe install rules" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_MPI "Build the MPI module, if MPI is found" ON)
 option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

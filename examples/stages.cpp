@@ -34,6 +34,7 @@ int main() {
 
   const InputStage train(runtime, "train", points(64).shuffle(64).repeat().batch(8).prefetch(4));
   const InputStage validate(runtime, "validate", points(30).batch(10));
+  Cluster(runtime).share(session, train);  // Under mpirun, the ranks divide each training batch.
   Promises promises;
   float before = INFINITY;
   for (int round = 1; round <= 4; ++round) {

@@ -7,8 +7,8 @@ target_include_directories(troupe_classifier INTERFACE .)
 target_link_libraries(troupe_classifier PUBLIC troupe::troupe PRIVATE troupe_warnings fmt::fmt)
 
 add_executable(troupe
-  commands.cpp console.cpp inspect.cpp job.cpp main.cpp progress.cpp reinforce.cpp rl_settings.cpp
-  run_model.cpp trainer.cpp)
+  commands.cpp console.cpp inspect.cpp job.cpp main.cpp progress.cpp ranks.cpp reinforce.cpp
+  rl_settings.cpp run_model.cpp trainer.cpp)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(troupe PRIVATE
   troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

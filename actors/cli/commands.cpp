@@ -26,28 +26,32 @@ int info(const InfoOptions& options) {
   return done;
 }
 
-int train(const TrainOptions& options) {
-  const Runtime runtime = make_runtime(options);
+namespace {
+
+int train_on_rank(const TrainOptions& options, const Runtime& runtime, const Cluster& cluster) {
   const std::atomic<int>& received_signal = catch_stop_signals();
   const Dataset data =
       from_input([&] { return load_dataset(options.data.value_or(fashion_mnist_directory())); });
   TrainOptions settled = options;
-  settled.logdir = prepare_log_directory(options.logdir, "train");
+  settled.logdir =
+      path_of_first_rank(cluster, [&] { return prepare_log_directory(options.logdir, "train"); });
   const Job job = from_input([&] {
     return Job::from(
         options, data,
         CheckpointDirectory(runtime, settled.logdir / "checkpoints").load_latest().checkpoint);
   });
 
-  Progress progress;
+  Progress progress(cluster.rank() != 0);
   progress.say("logging to " + shell_path(settled.logdir));
   const TrainingStatus result =
-      train_classifier(runtime, settled, job, data, progress, received_signal);
+      train_classifier(runtime, cluster, settled, job, data, progress, received_signal);
   // It is a count of rows, which a mean of means gives only to within rounding.
   const auto test_rows = static_cast<double>(data.test.rows());
   const double accuracy = std::round(result.metrics.at(test_accuracy) * test_rows) / test_rows;
 
-  const int status = say_goodbye(progress, settled.logdir, result.step, received_signal);
+  const int status = say_goodbye(progress, settled.logdir, result.step,
+                                 signal_of_any_rank(cluster, received_signal));
+  if (cluster.rank() != 0) return status;
   if (options.json) {
     print_json({{"steps", result.step},
                 {"resumed_from_step", result.resumed_from_step},
@@ -57,11 +61,18 @@ int train(const TrainOptions& options) {
                 {"test_rows", data.test.rows()},
                 {"samples_per_second", result.rows_per_second},
                 {"restarts", result.restarts},
+                {"ranks", cluster.size()},
                 {"logdir", settled.logdir.string()}});
   } else {
     print_result(fmt::format("test accuracy {:.4f} after {} steps", accuracy, result.step));
   }
   return status;
+}
+
+}  // namespace
+
+int train(const TrainOptions& options) {
+  return on_all_ranks(options, std::bind_front(train_on_rank, options));
 }
 
 }  // namespace troupe::cli

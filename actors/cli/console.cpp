@@ -20,10 +20,10 @@ void require_same(std::string_view what, const std::string& saved, const std::st
       what, saved, given));
 }
 
-Runtime make_runtime(const LearnOptions& options) {
-  if (options.device != "cpu")
-    throw UsageError("--device " + options.device + ": this troupe computes only on the CPU");
-  return from_input([&] { return Runtime({.threads = options.threads}); });
+void refuse_to_start(const Error& error) {
+  if (error.code() == Errc::out_of_memory || error.code() == Errc::unavailable) throw error;
+  // Any other subject is a worker of ours.
+  throw UsageError(error.subject().starts_with("rank ") ? cause_of(error) : error.message());
 }
 
 const std::atomic<int>& catch_stop_signals() {
@@ -76,15 +76,19 @@ std::string shell_path(const fs::path& path) {
   return quoted + "'";
 }
 
-int say_goodbye(Progress& progress, const fs::path& logdir, std::int64_t step, int signal) {
-  if (signal != 0)
-    progress.say(fmt::format("stopped at step {}. To resume, run this again with --logdir {}", step,
-                             shell_path(logdir)));
+int say_goodbye(Progress& progress, const fs::path& logdir, std::int64_t step,
+                const StopSignal& signal) {
+  if (signal.number != 0) {
+    progress.say(
+        fmt::format("stopped at step {}{}. To resume, run this again with --logdir {}", step,
+                    signal.rank ? fmt::format(", by a signal to rank {}", *signal.rank) : "",
+                    shell_path(logdir)));
+  }
   progress.say(
       fmt::format("To see the curves and the graph (pip install tensorboard, if need be):\n  "
                   "tensorboard --logdir {}",
                   shell_path(logdir)));
-  return signal != 0 ? after_signal + signal : done;
+  return signal.number != 0 ? after_signal + signal.number : done;
 }
 
 std::string printable(std::string text) {

@@ -8,6 +8,7 @@
 
 #include "options.hpp"
 #include "progress.hpp"
+#include "ranks.hpp"
 
 // What the commands share: signals, the log directory, and printing.
 namespace troupe::cli {
@@ -27,8 +28,9 @@ auto from_input(Prepare prepare) {
   }
 }
 
-/// Refuses a device that it does not have.
-Runtime make_runtime(const LearnOptions& options);
+/// For a job that failed before its first step. It throws a `UsageError`, unless that is no fault
+/// of the user's input.
+[[noreturn]] void refuse_to_start(const Error& error);
 
 /// From now on, SIGINT and SIGTERM only set the number that this returns.
 const std::atomic<int>& catch_stop_signals();
@@ -43,7 +45,7 @@ void export_model(const std::filesystem::path& logdir, const Graph& graph, const
 std::string shell_path(const std::filesystem::path& path);
 /// Says how to go on, and returns the exit status.
 int say_goodbye(Progress& progress, const std::filesystem::path& logdir, std::int64_t step,
-                int signal);
+                const StopSignal& signal);
 
 /// `text`, with a question mark for each character that a terminal would act on.
 std::string printable(std::string text);

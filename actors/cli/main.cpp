@@ -59,6 +59,8 @@ void add_learning(CLI::App& command, LearnOptions& options) {
            "For logs and checkpoints. A run resumes from one that has some (default: new, under "
            "runs/)")
       ->type_name("DIR");
+  add_count(command, "--liveness", options.liveness, 1, many,
+            "Under mpirun: seconds of silence after which a rank is given up (default: 60)");
   add_common(command, options);
 }
 
@@ -75,7 +77,8 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
             "Passes over the data, over all resumes (default: 5)");
   add_count(command, "--batch", options.batch, 1, many,
             "Rows in a step, over all workers (default: 128; cnn 64)");
-  add_count(command, "--workers", options.workers, 1, 1024, "Gradient workers (default: 4)");
+  add_count(command, "--workers", options.workers, 1, 1024,
+            "Gradient workers, over all ranks (default: 4)");
   command.add_flag("--async", options.async, "Let each worker update the weights on its own");
   add_count(command, "--checkpoint-every", options.checkpoint_every, 1, many,
             "Steps between checkpoints, besides one after each epoch");
@@ -180,7 +183,7 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "troupe: " << printable(error.what()) << '\n';
+    std::cerr << "troupe: " + printable(error.what()) + '\n';  // Ranks' lines must not mix.
     return dynamic_cast<const UsageError*>(&error) != nullptr ? bad_usage : run_failed;
   }
 }

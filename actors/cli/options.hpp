@@ -31,6 +31,7 @@ void require_same(std::string_view what, const std::string& saved, const std::st
 struct LearnOptions : InfoOptions {
   std::string device = "cpu";
   std::filesystem::path logdir;
+  std::int64_t liveness = 60;  ///< In seconds.
 };
 
 /// What is left unset comes from the checkpoint when a run resumes.

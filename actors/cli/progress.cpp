@@ -30,11 +30,11 @@ std::size_t terminal_width() {
 
 }  // namespace
 
-Progress::Progress() : terminal_(is_terminal()) {}
+Progress::Progress(bool is_silent) : is_silent_(is_silent), terminal_(is_terminal()) {}
 
 void Progress::show(std::string_view before, double fraction, std::string_view after) {
   const auto now = std::chrono::steady_clock::now();
-  if (now - last_shown_ < (terminal_ ? 100ms : 5s)) return;
+  if (is_silent_ || now - last_shown_ < (terminal_ ? 100ms : 5s)) return;
   last_shown_ = now;
   constexpr std::size_t width = 20;
   const std::string filled(static_cast<std::size_t>(fraction * width), '=');
@@ -47,6 +47,7 @@ void Progress::show(std::string_view before, double fraction, std::string_view a
 }
 
 void Progress::say(std::string_view line) {
+  if (is_silent_) return;
   erase_bar();
   write(std::string(line) + '\n');
   last_shown_ = std::chrono::steady_clock::now();

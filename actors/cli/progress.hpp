@@ -8,7 +8,8 @@ namespace troupe::cli {
 /// Reports on standard error: a live bar on a terminal, and plain lines anywhere else.
 class Progress {
  public:
-  Progress();
+  /// Of several ranks, all but the first are silent.
+  explicit Progress(bool is_silent = false);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase_bar(); }
@@ -21,6 +22,7 @@ class Progress {
  private:
   void erase_bar();
 
+  bool is_silent_;
   bool terminal_;
   bool bar_shown_ = false;
   std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();

@@ -37,6 +37,7 @@ std::string return_text(const std::optional<double>& mean) {
 
 /// Plays the most likely actions of the checkpoint's policy.
 int evaluate(const Runtime& runtime, const RlOptions& options) {
+  require_one_rank(runtime, "troupe rl --eval");
   Checkpoint checkpoint = from_input([&] {
     if (!std::filesystem::is_directory(*options.eval)) return read_checkpoint(*options.eval);
     const auto inner = *options.eval / "checkpoints";
@@ -113,14 +114,16 @@ Signature signature_of(const Graph& graph, const rl::Model& model, const rl::Act
 
 /// Runs to the end or, once `signal` is not 0, to the end of the update. Whatever goes wrong before
 /// the first rollout is a `UsageError`.
-rl::AgentStatus run_agent(const Runtime& runtime, const RlSettings& settings,
-                          const rl::EnvironmentSpec& spec, rl::AgentOptions options,
-                          Progress& progress, const std::atomic<int>& signal) {
+rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
+                          const RlSettings& settings, const rl::EnvironmentSpec& spec,
+                          rl::AgentOptions options, Progress& progress,
+                          const std::atomic<int>& signal) {
   std::mutex progress_mutex;  // The learner and the supervisor both speak.
   bool has_started = false;
-  const std::string description = fmt::format(
-      "{} on {}: {} workers of {} environments, {} threads, seed {}", settings.text("algo"),
-      settings.text("env"), options.workers, options.environments, runtime.threads(), options.seed);
+  const std::string description =
+      fmt::format("{} on {}: {} workers of {} environments, {}, seed {}", settings.text("algo"),
+                  settings.text("env"), options.workers, options.environments,
+                  describe_threads(runtime, cluster), options.seed);
   options.on_start = [&](const rl::AgentStatus& status) {
     const std::lock_guard lock(progress_mutex);
     for (const Error& error : status.skipped_checkpoints)
@@ -139,8 +142,11 @@ rl::AgentStatus run_agent(const Runtime& runtime, const RlSettings& settings,
       };
   options.supervisor.on_event = [&](const TreeEvent& event) {
     const std::lock_guard lock(progress_mutex);
-    if (event.kind == TreeEvent::Kind::restarted)
-      progress.say("restarting " + event.path + ": " + Error::blame({}, event.error).message());
+    if (event.kind != TreeEvent::Kind::restarted) return;
+    const std::string news =
+        "restarting " + event.path + ": " + Error::blame({}, event.error).message();
+    if (cluster.rank() == 0) return progress.say(news);
+    Progress().say(fmt::format("rank {}: {}", cluster.rank(), news));
   };
 
   try {
@@ -152,28 +158,29 @@ rl::AgentStatus run_agent(const Runtime& runtime, const RlSettings& settings,
       if (signal != 0) agent.request_stop();
     }
     rl::AgentStatus status = result.get();
-    export_model(options.logdir, graph, agent.session(), signature_of(graph, model, spec.actions));
+    if (cluster.rank() == 0)
+      export_model(options.logdir, graph, agent.session(),
+                   signature_of(graph, model, spec.actions));
     return status;
   } catch (const Error& error) {
-    if (has_started || error.code() == Errc::out_of_memory) throw;
-    throw UsageError(error.message());
+    if (has_started) throw;
+    refuse_to_start(error);
   }
 }
 
-}  // namespace
-
-int reinforce(const RlOptions& options) {
-  const Runtime runtime = make_runtime(options);
+int reinforce_on_rank(const RlOptions& options, const Runtime& runtime, const Cluster& cluster) {
   if (options.eval) return evaluate(runtime, options);
+  const std::filesystem::path chosen = path_of_first_rank(cluster, [&] { return options.logdir; });
   const RlSettings settings = from_input([&] {
     LatestCheckpoint latest;
-    if (!options.logdir.empty())
-      latest = CheckpointDirectory(runtime, options.logdir / "checkpoints").load_latest();
-    return RlSettings(options.settings, latest.checkpoint);
+    if (!chosen.empty())
+      latest = CheckpointDirectory(runtime, chosen / "checkpoints").load_latest();
+    return RlSettings(options.settings, latest.checkpoint, cluster.size());
   });
   const rl::EnvironmentSpec spec = find_environment(runtime, settings.text("env"), options);
   const std::atomic<int>& signal = catch_stop_signals();
-  const std::filesystem::path logdir = prepare_log_directory(options.logdir, "rl");
+  const std::filesystem::path logdir =
+      path_of_first_rank(cluster, [&] { return prepare_log_directory(chosen, "rl"); });
   const std::optional<double> target =
       options.target_return ? options.target_return : spec.reward_threshold;
 
@@ -184,15 +191,17 @@ int reinforce(const RlOptions& options) {
   agent.checkpoint_every = options.checkpoint_every;
   agent.step_deadline = std::chrono::seconds(options.step_deadline);
 
-  Progress progress;
+  Progress progress(cluster.rank() != 0);
   progress.say("logging to " + shell_path(logdir));
   const auto start = runtime.now();
   const rl::AgentStatus result =
-      run_agent(runtime, settings, spec, std::move(agent), progress, signal);
+      run_agent(runtime, cluster, settings, spec, std::move(agent), progress, signal);
   const std::chrono::duration<double> elapsed = runtime.now() - start;
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
 
-  const int status = say_goodbye(progress, logdir, result.steps, signal);
+  const int status =
+      say_goodbye(progress, logdir, result.steps, signal_of_any_rank(cluster, signal));
+  if (cluster.rank() != 0) return status;
   if (options.json) {
     print_json({{"env_steps", result.steps},
                 {"mean_return", or_null(result.mean_return)},
@@ -204,12 +213,19 @@ int reinforce(const RlOptions& options) {
                 {"max_lag", result.max_lag},
                 {"dropped", result.dropped},
                 {"resumed_from_step", result.resumed_from_step},
+                {"ranks", cluster.size()},
                 {"logdir", logdir.string()}});
   } else {
     print_result(fmt::format("{}{} after {} steps, in {:.1f} s", is_solved ? "solved: " : "",
                              return_text(result.mean_return), result.steps, elapsed.count()));
   }
   return status;
+}
+
+}  // namespace
+
+int reinforce(const RlOptions& options) {
+  return on_all_ranks(options, std::bind_front(reinforce_on_rank, options));
 }
 
 }  // namespace troupe::cli

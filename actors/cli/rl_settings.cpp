@@ -19,7 +19,7 @@ constexpr std::array flags{
     SettingFlag{"seed", Kind::text, "For the first weights, the episodes and the actions (default: 0)"},
     SettingFlag{"hidden", Kind::text, "Widths of the hidden layers (default: 64,64)"},
     SettingFlag{"normalize", Kind::text, "yes or no: scale observations by their running statistics"},
-    SettingFlag{"workers", Kind::count, "Rollout workers (default: 4)", 1, 4096},
+    SettingFlag{"workers", Kind::count, "Rollout workers, over all ranks (default: 4)", 1, 4096},
     SettingFlag{"envs", Kind::count, "Environments for each worker", 1, 65536},
     SettingFlag{"rollout", Kind::count, "Steps of each environment in a rollout", 1, 1e6},
     SettingFlag{"rate", Kind::number, "Adam's learning rate", 0, huge},
@@ -95,7 +95,7 @@ Settings defaults_for(std::string_view task, std::string_view algorithm) {
 
 std::span<const SettingFlag> rl_setting_flags() { return flags; }
 
-RlSettings::RlSettings(const Settings& given, const std::optional<Checkpoint>& saved)
+RlSettings::RlSettings(const Settings& given, const std::optional<Checkpoint>& saved, int ranks)
     : all_(given) {
   if (saved) {
     if (!saved->metadata.contains("algo"))
@@ -122,6 +122,7 @@ RlSettings::RlSettings(const Settings& given, const std::optional<Checkpoint>& s
   for (const SettingFlag& flag : flags) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
+  if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
   all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, all_envs / count("workers"))));
   seed();
   network();

@@ -10,8 +10,8 @@ namespace troupe::cli {
 /// else from the defaults for that task and algorithm.
 class RlSettings {
  public:
-  /// Throws `UsageError` for a bad one, or if `saved` is of another job.
-  RlSettings(const Settings& given, const std::optional<Checkpoint>& saved);
+  /// Throws `UsageError` for a bad one, or if `saved` is of another job. Each rank gets a worker.
+  RlSettings(const Settings& given, const std::optional<Checkpoint>& saved, int ranks = 1);
 
   const std::string& text(const char* name) const { return all_.at(name); }
   std::uint64_t seed() const;

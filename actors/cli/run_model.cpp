@@ -61,6 +61,7 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 
 int run_model(const RunOptions& options) {
   const Runtime runtime = from_input([&] { return Runtime({.threads = options.threads}); });
+  require_one_rank(runtime, "troupe run");
   const OnnxModel model = from_input([&] { return read_onnx(options.model); });
   const NamedTensors inputs = from_input([&] { return read_inputs(options, model); });
   std::error_code error;

@@ -41,17 +41,19 @@ Tensor contact_sheet(const Tensor& images) {
 
 }  // namespace
 
-TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& options, const Job& job,
-                                const Dataset& data, Progress& progress,
-                                const std::atomic<int>& stop) {
-  const std::string settings =
-      fmt::format("{} on {}: batch {}, {} {}workers, {} threads, {}, seed {}", job.model, job.data,
-                  job.batch, job.workers, options.async ? "asynchronous " : "", runtime.threads(),
-                  runtime.isa(), job.seed);
+TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
+                                const TrainOptions& options, const Job& job, const Dataset& data,
+                                Progress& progress, const std::atomic<int>& stop) {
+  const std::string settings = fmt::format(
+      "{} on {}: batch {}, {} {}workers, {}, {}, seed {}", job.model, job.data, job.batch,
+      std::max(job.workers, cluster.size()), options.async ? "asynchronous " : "",
+      describe_threads(runtime, cluster), runtime.isa(), job.seed);
   bool has_started = false;
   std::optional<Training> training;
 
   const auto on_start = [&](const TrainingStatus& status) -> Task<> {
+    has_started = true;
+    if (cluster.rank() != 0) co_return;
     co_await training->logs().async_text("settings", settings, status.step + 1);
     if (const Tensor sheet = contact_sheet(data.train.features))
       co_await training->logs().async_image("examples", sheet, status.step + 1);
@@ -59,7 +61,6 @@ TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& opti
       progress.say("skipping a damaged checkpoint: " + error.message());
     progress.say("training " + settings);
     if (status.step > 0) progress.say(fmt::format("resuming from step {}", status.step));
-    has_started = true;
   };
   const auto after_step = [&](const TrainingStatus& status) {
     const double fraction =
@@ -97,12 +98,14 @@ TrainingStatus train_classifier(const Runtime& runtime, const TrainOptions& opti
             .after_step = after_step,
             .after_epoch = after_epoch});
     TrainingStatus status = training->run();
-    export_model(options.logdir, graph, training->session(),
-                 {{{"features", classifier.features}}, {{"logits", classifier.logits}}});
+    if (cluster.rank() == 0) {
+      export_model(options.logdir, graph, training->session(),
+                   {{{"features", classifier.features}}, {{"logits", classifier.logits}}});
+    }
     return status;
   } catch (const Error& error) {
-    if (has_started || error.code() == Errc::out_of_memory) throw;
-    throw UsageError(error.message());
+    if (has_started) throw;
+    refuse_to_start(error);
   }
 }
 

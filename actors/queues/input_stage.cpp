@@ -3,6 +3,7 @@
 #include <troupe/pipeline.hpp>
 #include <troupe/supervisor.hpp>
 
+#include "actors/queues/input_stage_access.hpp"
 #include "actors/queues/queue_access.hpp"
 #include "actors/queues/step.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
@@ -52,7 +53,7 @@ class StageState {
   StageState(const Parent& parent, std::string name, const Pipeline& pipeline)
       : parent_(parent),
         name_(std::move(name)),
-        last_(pipeline.expanded().last_),
+        pipeline_(pipeline.expanded()),
         idle_(parent, {.name = name_}) {
     QueueAccess::end(idle_, make_error(Errc::cancelled, "the stage \"{}\" is not started", name_));
   }
@@ -90,6 +91,19 @@ class StageState {
         converting<void>(reply, [run = std::move(old)](std::monostate done) { return done; }));
   }
 
+  void share(int rank, int ranks) {
+    const std::lock_guard lock(mutex_);
+    rank_ = rank;
+    ranks_ = ranks;
+  }
+
+  std::string describe() const {
+    std::string text;
+    for (Step step = pipeline_.last_; step; step = step->previous)
+      text = fmt::format("{}({}){}{}", step->name, step->settings, text.empty() ? "" : ".", text);
+    return text;
+  }
+
   Queue output() const {
     const std::lock_guard lock(mutex_);
     return run_ ? run_->queues.back() : idle_;
@@ -113,7 +127,10 @@ class StageState {
     // With their passes, last first.
     std::vector<std::pair<Step, std::optional<std::int64_t>>> steps;
     std::optional<std::int64_t> passes = 1;
-    for (Step step = last_; step; step = step->previous) {
+    const PipelineStep* divider = nullptr;
+    for (Step step = (ranks_ > 1 ? pipeline_.divisible() : pipeline_).last_; step;
+         step = step->previous) {
+      if (divider == nullptr && step->divides) divider = step.get();
       steps.emplace_back(step, passes);
       if (passes && (!step->repeats || __builtin_mul_overflow(*passes, *step->repeats, &*passes)))
         passes.reset();
@@ -132,7 +149,9 @@ class StageState {
                       boundary,
                       wrapping_product(pass_, step_passes.value_or(1)),
                       step_passes,
-                      ledger};
+                      ledger,
+                      step.get() == divider ? rank_ : 0,
+                      step.get() == divider ? ranks_ : 1};
       run.queues.push_back(link.out);
       // A restart would repeat records, so a failure goes to the consumer instead.
       run.steps.start(
@@ -145,12 +164,20 @@ class StageState {
 
   Parent parent_;
   std::string name_;
-  Step last_;
+  Pipeline pipeline_;
   Queue idle_;  // Refuses the pops that come while there is no run.
   mutable std::mutex mutex_;
   std::optional<Run> run_;
   std::int64_t pass_ = -1;
+  int rank_ = 0;
+  int ranks_ = 1;
 };
+
+void InputStageAccess::share(const InputStage& stage, int rank, int ranks) {
+  stage.state_->share(rank, ranks);
+}
+
+std::string InputStageAccess::describe(const InputStage& stage) { return stage.state_->describe(); }
 
 }  // namespace detail
 

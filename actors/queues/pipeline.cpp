@@ -56,31 +56,47 @@ Task<> shuffle_rows(Link& link, std::size_t size, Shuffler shuffler) {
   co_await link.emit_rows(drawn);
 }
 
+Record own_part(const Link& link, Record batch) {
+  if (link.ranks == 1) return batch;
+  const auto [begin, end] = link.own_rows(count_rows(batch));
+  return slice_rows(batch, begin, end);
+}
+
+Task<> divide_batches(Link& link) {
+  while (std::optional<Record> item = co_await link.next())
+    co_await link.emit(own_part(link, std::move(*item)));
+}
+
 Task<> batch_records(Link& link, std::size_t size, BatchOptions options) {
   std::vector<Record> records;
-  while (std::optional<Record> item = co_await link.next()) {
-    records.push_back(std::move(*item));
-    if (records.size() < size) continue;
+  const auto take_batch = [&] {
     Record batch = stack_rows(records, link.ledger.get());
     records.clear();
-    co_await link.emit(std::move(batch));
+    return own_part(link, std::move(batch));
+  };
+  while (std::optional<Record> item = co_await link.next()) {
+    records.push_back(std::move(*item));
+    if (records.size() == size) co_await link.emit(take_batch());
   }
-  if (!records.empty() && !options.drop_remainder)
-    co_await link.emit(stack_rows(records, link.ledger.get()));
+  if (!records.empty() && !options.drop_remainder) co_await link.emit(take_batch());
 }
 
 Task<> batch_rows(Link& link, const Record& columns, std::size_t size, BatchOptions options) {
   std::vector<Index> rows;
+  const auto take_batch = [&] {
+    const kernels::Range own = link.own_rows(std::ssize(rows));
+    Record batch =
+        gather_rows(columns, std::span(rows).subspan(own.begin, own.size()), link.ledger.get());
+    rows.clear();
+    return batch;
+  };
   while (const std::optional<Record> item = co_await link.next()) {
     for (const Index row : item->front().values<Index>()) {
       rows.push_back(row);
-      if (rows.size() < size) continue;
-      co_await link.emit(gather_rows(columns, rows, link.ledger.get()));
-      rows.clear();
+      if (rows.size() == size) co_await link.emit(take_batch());
     }
   }
-  if (!rows.empty() && !options.drop_remainder)
-    co_await link.emit(gather_rows(columns, rows, link.ledger.get()));
+  if (!rows.empty() && !options.drop_remainder) co_await link.emit(take_batch());
 }
 
 Task<> shard_records(Link& link, Index count, Index index) {
@@ -130,6 +146,16 @@ PipelineStep step_of(std::string name, Pass one_pass, Record columns = {}) {
   return {std::move(name), std::move(run), std::move(columns)};
 }
 
+PipelineStep with_settings(PipelineStep step, std::string settings) {
+  step.settings = std::move(settings);
+  return step;
+}
+
+PipelineStep dividing(PipelineStep step) {
+  step.divides = true;
+  return step;
+}
+
 void require(bool condition, const char* rule) {
   if (!condition) throw Error(Errc::invalid_argument, rule);
 }
@@ -153,11 +179,21 @@ Pipeline Pipeline::expanded() const {
   }));
 }
 
+Pipeline Pipeline::divisible() const {
+  for (const PipelineStep* step = last_.get(); step != nullptr; step = step->previous.get()) {
+    if (step->divides) return *this;
+  }
+  return then(
+      dividing(step_of("divide", [](auto, Link& link, Index) { return divide_batches(link); })));
+}
+
 Pipeline Pipeline::rows(Record columns) {
   const Index count = count_rows(columns);
-  return Pipeline(step_of(
-      "source", [count](auto, Link& link, Index) { return number_rows(link, count); },
-      std::move(columns)));
+  std::string types;
+  for (const Tensor& column : columns)
+    types += (types.empty() ? "" : ", ") + to_string(column.type());
+  const auto one_pass = [count](auto, Link& link, Index) { return number_rows(link, count); };
+  return Pipeline(with_settings(step_of("source", one_pass, std::move(columns)), types));
 }
 
 Pipeline Pipeline::source(Source source) {
@@ -181,15 +217,18 @@ Pipeline Pipeline::shuffle(std::size_t buffer, std::uint64_t seed) const {
   const auto one_pass = [=](auto, Link& link, Index pass) {
     return shuffle_pass(link, buffer, Shuffler({seed, static_cast<std::uint64_t>(pass)}));
   };
-  return then(step_of("shuffle", one_pass, last_->columns));
+  return then(with_settings(step_of("shuffle", one_pass, last_->columns),
+                            fmt::format("{}, {}", buffer, seed)));
 }
 
 Pipeline Pipeline::batch(std::size_t size, BatchOptions options) const {
   require(size > 0, "a batch's size must be at least 1");
-  return then(step_of("batch", [=, columns = last_->columns](auto, Link& link, Index) {
+  const auto one_pass = [=, columns = last_->columns](auto, Link& link, Index) {
     return columns.empty() ? batch_records(link, size, options)
                            : batch_rows(link, columns, size, options);
-  }));
+  };
+  return then(with_settings(dividing(step_of("batch", one_pass)),
+                            fmt::format("{}{}", size, options.drop_remainder ? ", whole" : "")));
 }
 
 Pipeline Pipeline::repeat(std::optional<std::int64_t> times) const {
@@ -198,15 +237,15 @@ Pipeline Pipeline::repeat(std::optional<std::int64_t> times) const {
       "repeat", [times](auto, Link& link, Index) { return join_passes(link, times); },
       last_->columns);
   step.repeats = times;
-  return then(std::move(step));
+  return then(with_settings(std::move(step), times ? std::to_string(*times) : ""));
 }
 
 Pipeline Pipeline::shard(std::int64_t count, std::int64_t index) const {
   require(index >= 0 && index < count, "a shard's index must be from 0 to below the count");
   const auto shard_pass = last_->columns.empty() ? shard_records : shard_rows;
-  return then(step_of(
-      "shard", [=](auto, Link& link, Index) { return shard_pass(link, count, index); },
-      last_->columns));
+  const auto one_pass = [=](auto, Link& link, Index) { return shard_pass(link, count, index); };
+  return then(with_settings(step_of("shard", one_pass, last_->columns),
+                            fmt::format("{}, {}", count, index)));
 }
 
 Pipeline Pipeline::prefetch(std::size_t records) const {

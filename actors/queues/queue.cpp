@@ -1,61 +1,23 @@
 #include <troupe/queue.hpp>
 
 #include "actors/queues/queue_access.hpp"
+#include "actors/queues/queue_service.hpp"
 #include "actors/queues/record_store.hpp"
 #include "actors/runtime/line.hpp"
-#include "actors/supervision/service.hpp"
-#include "engine/tensor/access.hpp"
 
 namespace troupe {
 namespace {
 
 using namespace detail;
 
-// Each request is answered once, in order of arrival in its direction. Stopping drops the records,
-// and cancels every waiter and every later request.
-struct Push {  // Answered when there is room for all.
-  std::variant<Record, std::vector<Record>> load;
-  Clock::Time deadline;
-  Reply<void> reply;
-
-  std::span<Record> records() {
-    Record* one = std::get_if<Record>(&load);
-    return one != nullptr ? std::span(one, 1) : std::span(std::get<1>(load));
-  }
-
-  std::int64_t bytes() {
-    std::int64_t total = 0;
-    for (const Record& record : records()) total += total_bytes(record);
-    return total;
-  }
-};
-struct PopReply {  // One of the two is set.
-  Reply<Record> one;
-  Reply<std::vector<Record>> many;
-
-  RequestId id() const { return one ? one.id() : many.id(); }
-  void fail(const std::exception_ptr& error) {
-    one.fail(error);
-    many.fail(error);
-  }
-};
-struct Pop {  // Answered with `most` records or, after the close, with at least `least`.
-  std::size_t least;
-  std::size_t most;
-  Clock::Time deadline;
-  PopReply reply;
-};
-struct Close {
-  std::exception_ptr error;
-};
 struct Hold {
   bool held;
 };
 
-class QueueActor final : public Service {
+class QueueActor final : public QueueService {
  public:
   QueueActor(Place place, const QueueOptions& options)
-      : Service(std::move(place), "queue", Role::server),
+      : QueueService(std::move(place), "queue", Role::server),
         capacity_(options.capacity),
         reserve_(options.min_after_pop),
         store_(options) {
@@ -66,6 +28,16 @@ class QueueActor final : public Service {
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+
+  void submit(Push push) override {
+    if (std::holds_alternative<Record>(push.load)) return hand_over(*this, std::move(push));
+    send(*this, std::move(push));
+  }
+  void submit(Pop pop) override {
+    if (pop.reply.one) return hand_over(*this, std::move(pop));
+    send(*this, std::move(pop));
+  }
+  void submit(Close close) override { send(*this, std::move(close)); }
 
   void on(Push& push) {
     require_fit(push.records().size());
@@ -227,21 +199,28 @@ class QueueActor final : public Service {
   std::atomic<const char*> need_ = nullptr;
 };
 
-QueueActor& queue(const std::shared_ptr<Endpoint>& actor) {
-  return static_cast<QueueActor&>(*actor);
-}
+QueueService& queue(Endpoint& actor) { return static_cast<QueueService&>(actor); }
 
 }  // namespace
 
-void QueueAccess::hold(const Queue& handle, bool held) { send(queue(handle.actor_), Hold{held}); }
+void QueueAccess::hold(const Queue& handle, bool held) {
+  send(static_cast<QueueActor&>(*handle.actor_), Hold{held});
+}
 
 void QueueAccess::end(const Queue& handle, const Error& error) {
   handle.close(std::make_exception_ptr(error));
-  queue(handle.actor_).dismiss();
+  queue(*handle.actor_).dismiss();
 }
 
-Queue::Queue(const Parent& parent, const QueueOptions& options)
-    : actor_(launch<QueueActor>(parent, options.name, options)) {}
+Queue::Queue(const Parent& parent, const QueueOptions& options) {
+  Home home = Home::of(parent, options.rank, "queue", options.name);
+  if (home.is_remote()) {
+    actor_ = launch_remote_queue(parent, options.name, std::move(home));
+    return;
+  }
+  actor_ = launch<QueueActor>(parent, options.name, options);
+  if (home.cluster) home.offer(actor_, desk_of(queue(*actor_)));
+}
 
 Queue Queue::within(std::chrono::nanoseconds timeout) const {
   Queue hurried = *this;
@@ -251,24 +230,27 @@ Queue Queue::within(std::chrono::nanoseconds timeout) const {
 
 void Queue::start_push(Endpoint& actor, std::chrono::nanoseconds timeout, Record record,
                        Reply<void>& reply) {
-  auto& target = static_cast<QueueActor&>(actor);
-  hand_over(target, Push{std::move(record), target.clock().after(timeout), std::move(reply)});
+  QueueService& target = queue(actor);
+  target.submit(
+      QueueService::Push{std::move(record), target.clock().after(timeout), std::move(reply)});
 }
 
 void Queue::start_push_many(std::vector<Record> records, Reply<void>& reply) const {
-  send(queue(actor_),
-       Push{std::move(records), queue(actor_).clock().after(timeout_), std::move(reply)});
+  QueueService& target = queue(*actor_);
+  target.submit(
+      QueueService::Push{std::move(records), target.clock().after(timeout_), std::move(reply)});
 }
 
 void Queue::start_pop(Endpoint& actor, std::chrono::nanoseconds timeout, Reply<Record>& reply) {
-  auto& target = static_cast<QueueActor&>(actor);
-  hand_over(target, Pop{1, 1, target.clock().after(timeout), {.one = std::move(reply)}});
+  QueueService& target = queue(actor);
+  target.submit(QueueService::Pop{1, 1, target.clock().after(timeout), {.one = std::move(reply)}});
 }
 
 void Queue::start_take(std::size_t least, std::size_t most,
                        Reply<std::vector<Record>>& reply) const {
-  send(queue(actor_),
-       Pop{least, most, queue(actor_).clock().after(timeout_), {.many = std::move(reply)}});
+  QueueService& target = queue(*actor_);
+  target.submit(
+      QueueService::Pop{least, most, target.clock().after(timeout_), {.many = std::move(reply)}});
 }
 
 void Queue::push(Record record) const {
@@ -289,6 +271,8 @@ std::vector<Record> Queue::take(std::size_t least, std::size_t most) const {
                                     [&](auto& reply) { start_take(least, most, reply); });
 }
 
-void Queue::close(std::exception_ptr error) const { send(queue(actor_), Close{std::move(error)}); }
+void Queue::close(std::exception_ptr error) const {
+  queue(*actor_).submit(QueueService::Close{std::move(error)});
+}
 
 }  // namespace troupe

@@ -30,6 +30,8 @@ class Link {
   Task<> emit(Record record) const;
   Task<> emit_rows(std::span<const Index> rows) const;
   Task<> emit_boundary() const { return emit(Record(1, boundary)); }
+  /// Which rows of a batch of that many are this rank's.
+  kernels::Range own_rows(Index rows) const { return kernels::share(rows, ranks, rank); }
 
   std::optional<Queue> in;
   Queue out;
@@ -38,6 +40,9 @@ class Link {
   /// How many passes the steps after this one repeat it for, or nothing for no end.
   std::optional<std::int64_t> passes;
   std::shared_ptr<Ledger> ledger;
+  // Only the last step that `divides` is told of other ranks.
+  int rank = 0;
+  int ranks = 1;
   bool exhausted = false;
 };
 
@@ -50,6 +55,8 @@ struct PipelineStep {
   std::optional<std::int64_t> repeats = 1;
   std::shared_ptr<const PipelineStep> previous{};
   int position = 1;
+  std::string settings{};  ///< What ranks must agree on.
+  bool divides = false;    ///< It gives only the `Link::own_rows` of each batch.
 };
 
 }  // namespace troupe::detail

@@ -2,7 +2,9 @@
 
 #include <troupe/ops.hpp>
 
+#include "actors/cluster/proxy.hpp"
 #include "actors/rl/spaces.hpp"
+#include "actors/supervision/supervisor_actor.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/rl/checks.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -13,7 +15,9 @@ namespace {
 constexpr int most_workers = 4096;
 constexpr Index most_steps_in_a_round = Index{1} << 31U;
 
-rl::AgentOptions checked(rl::AgentOptions options) {
+rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& home) {
+  const std::shared_ptr<ClusterActor> job = job_of(*RuntimeAccess::actor(home)->host());
+  if (job && options.workers >= 1) options.workers = std::max(options.workers, job->size());
   const auto require = [](bool holds, const char* need) {
     if (!holds) fail(Errc::invalid_argument, "an agent needs {}", need);
   };
@@ -41,6 +45,18 @@ void require_type(const char* what, const Value& value, const TensorType& type) 
        value ? to_string(value.type()) : "null");
 }
 
+std::string describe_algorithm(const rl::Algorithm& algorithm) {
+  if (const auto* ppo = std::get_if<rl::Ppo>(&algorithm)) {
+    return fmt::format("PPO({}, {}, {}, {}, {})", ppo->epochs, ppo->minibatch, ppo->clip,
+                       text_of(ppo->value_clip), ppo->normalize_advantages);
+  }
+  if (const auto* impala = std::get_if<rl::Impala>(&algorithm)) {
+    return fmt::format("IMPALA({}, {}, {})", text_of(impala->batch), impala->rho_bar,
+                       impala->c_bar);
+  }
+  return fmt::format("A3C({})", text_of(std::get<rl::A3c>(algorithm).batch));
+}
+
 }  // namespace
 
 Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
@@ -48,7 +64,7 @@ Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
     : graph(std::move(given_graph)),
       model(std::move(given_model)),
       environment(std::move(given_environment)),
-      options(checked(std::move(given_options))),
+      options(checked(std::move(given_options), home)),
       session(home, graph, {.max_waiting = 2 * most_workers}) {
   require_valid(environment);
   const auto& [dtype, shape] = environment.observation;
@@ -57,6 +73,30 @@ Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
   if (model.value && model.value.shape() == Shape{any_dim, 1})
     model.value = squeeze(model.value, 1);
   require_type("value", model.value, {f32, {any_dim}});
+}
+
+Terms Course::terms() const {
+  Terms all = terms_of(graph, std::array{model.policy.mode(), model.value});
+  const auto text = [](auto number) { return fmt::format("{}", number); };
+  all.insert({{"entropy_weight", text(options.entropy_weight)},
+              {"environments", text(options.environments)},
+              {"gamma", text(options.gamma)},
+              {"lambda", text(options.lambda)},
+              {"logdir", options.logdir},
+              {"max_gradient_norm", text_of(options.max_gradient_norm)},
+              {"max_lag", text_of(options.max_lag)},
+              {"max_steps", text(options.max_steps)},
+              {"reward_scale", text(options.reward_scale)},
+              {"rollout_steps", text(options.rollout_steps)},
+              {"seed", text(options.seed)},
+              {"target_return", text_of(options.target_return)},
+              {"the algorithm", describe_algorithm(options.algorithm)},
+              {"the environment", environment.name},
+              {"the optimizer", text_of(options.optimizer)},
+              {"value_weight", text(options.value_weight)},
+              {"workers", text(options.workers)}});
+  add_metadata(all, options.metadata);
+  return all;
 }
 
 std::vector<Variable> Course::variables_behind(const std::vector<Value>& values) const {

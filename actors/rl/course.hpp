@@ -2,6 +2,8 @@
 
 #include <troupe/rl/agent.hpp>
 
+#include "actors/cluster/agreement.hpp"
+
 namespace troupe::detail {
 
 /// What an agent was given, checked, and the session that all of its parts share.
@@ -9,6 +11,8 @@ struct Course {
   Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
          rl::EnvironmentSpec given_environment, rl::AgentOptions given_options);
 
+  /// What the ranks of a job must agree on.
+  Terms terms() const;
   /// The model's variables that `values` depend on.
   std::vector<Variable> variables_behind(const std::vector<Value>& values) const;
 

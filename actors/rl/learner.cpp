@@ -1,8 +1,11 @@
 #include "actors/rl/learner.hpp"
 
+#include <boost/asio/as_tuple.hpp>
 #include <cmath>
 #include <numeric>
 
+#include "actors/cluster/cluster_access.hpp"
+#include "actors/rl/status_cargo.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -20,7 +23,7 @@ Learner::Learner(const Supervisor& home, Course course)
     : SupervisedJob(home, course.options.supervisor, course.options.logdir,
                     course.options.keep_checkpoints),
       course_(std::move(course)),
-      players_(home, course_, *method_, logs_),
+      players_(home, course_, *method_, logs_, ranks_),
       // A rollout waits for one from each other worker, for a full queue, and for an update.
       max_lag_(options_.max_lag.value_or(
           2 * (kernels::ceil_div(options_.workers, method_->traits().batch) + 2))) {}
@@ -30,19 +33,27 @@ void Learner::stop_collecting() noexcept {
   players_.deliveries().close();
 }
 
+bool Learner::goes_on() const {
+  return !status_.solved && status_.steps < options_.max_steps && !is_asked_to_stop();
+}
+
 Task<> Learner::lead() {
+  if (ranks_) co_await agree(*ranks_, course_.terms());
   co_await restore();
-  if (logs_) {
+  if (logs_ && is_chief()) {
     co_await logs_->async_mark_start(status_.steps + 1);
     co_await logs_->async_graph(course_.graph);
     co_await logs_->async_flush();  // A directory that cannot be written is better found now.
   }
   co_await call(options_.on_start);
-  const auto goes_on = [this] {
-    return !status_.solved && status_.steps < options_.max_steps && !is_asked_to_stop();
-  };
   started_at_ = clock_->now();
   if (goes_on()) co_await players_.start(team_, workers_, shared_from_this(), status_.steps);
+  if (is_chief()) co_await learn();
+  if (ranks_) co_await share_result();
+  status_.restarts = co_await flush_all_ranks();
+}
+
+Task<> Learner::learn() {
   while (goes_on()) {
     co_await publish();
     const std::int64_t before = status_.steps;
@@ -66,12 +77,18 @@ Task<> Learner::lead() {
   players_.deliveries().close();
   co_await save();
   co_await finish_saving();
-  status_.restarts = workers_.restarts();
+}
+
+Task<> Learner::share_result() {
+  const Cargo result = co_await from_first_rank(*ranks_, cargo_of(status_));
+  take_progress(result, status_);
+  // Their logs are about to be flushed. One that crashes as it stops undoes nothing.
+  co_await workers_.async_stop(asio::as_tuple(DefaultToken()));
+  co_await share_variables(*ranks_, session().variables(), saved_);
 }
 
 Task<> Learner::restore() {
-  if (!checkpoints_) co_return;
-  LatestCheckpoint latest = co_await checkpoints_->async_load_latest();
+  LatestCheckpoint latest = co_await load_latest();
   status_.skipped_checkpoints = std::move(latest.skipped);
   if (!latest.checkpoint) co_return;
   Checkpoint& checkpoint = *latest.checkpoint;
@@ -110,7 +127,8 @@ Task<std::vector<Record>> Learner::gather() {
       }
     }
   } catch (const Error& error) {
-    if (error.code() != Errc::closed || !is_asked_to_stop()) throw;
+    // A worker's failure names it. A stop, on any rank, closes the queue with none.
+    if (error.code() != Errc::closed || !error.subject().empty()) throw;
     batch.clear();
   }
   co_return batch;

@@ -8,7 +8,7 @@
 namespace troupe::detail {
 
 /// One agent's state, and its leader: the worker that takes rollouts, updates and publishes the
-/// weights, logs and saves.
+/// weights, logs and saves. On the other ranks of a cluster, it only waits for the end.
 class Learner final : public SupervisedJob {
  public:
   Learner(const Supervisor& home, Course course);
@@ -21,6 +21,10 @@ class Learner final : public SupervisedJob {
 
  private:
   Task<> lead() override;
+  bool goes_on() const;
+  Task<> learn();
+  /// A collective: stops the workers, and gives all ranks the chief's status and variables.
+  Task<> share_result();
   Task<> restore();
   Task<> publish();
   /// The rollouts of the next update, in order of worker. None, after a stop.

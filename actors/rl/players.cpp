@@ -2,6 +2,7 @@
 
 #include <troupe/ops.hpp>
 
+#include "actors/cluster/cluster_access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
 
@@ -13,6 +14,15 @@ std::string player_name(std::int64_t index) { return fmt::format("w{}", index); 
 std::exception_ptr of_worker(const std::string& path, std::exception_ptr cause) {
   return std::make_exception_ptr(
       Error::blame(fmt::format("worker \"{}\"", path), std::move(cause)));
+}
+
+/// `options`, for something that the job has once.
+template <class Options>
+Options on_first_rank(Options options, const std::optional<Cluster>& ranks) {
+  if (!ranks) return options;
+  options.name += " of " + ClusterAccess::channel(*ranks);
+  options.rank = 0;
+  return options;
 }
 
 }  // namespace
@@ -31,20 +41,28 @@ Delivery Delivery::unpack(Record record) {
 }
 
 Players::Players(const Supervisor& home, const Course& course, const Method& method,
-                 const std::optional<SummaryWriter>& logs)
+                 const std::optional<SummaryWriter>& logs, const std::optional<Cluster>& ranks)
     : course_(course),
       method_(method),
-      publisher_(home),
-      deliveries_(home, {.capacity = static_cast<std::size_t>(method.traits().batch),
-                         .name = "trajectories"}),
+      publisher_(home, on_first_rank(rl::WeightPublisherOptions(), ranks)),
+      deliveries_(
+          home,
+          on_first_rank(QueueOptions{.capacity = static_cast<std::size_t>(method.traits().batch),
+                                     .name = "trajectories"},
+                        ranks)),
       draw_(course.scope.input("draw", i64, {})),
-      choice_{course.model.policy.sample({course.options.seed, draw_})},
-      seats_(course.options.workers) {
+      choice_{course.model.policy.sample({course.options.seed, draw_})} {
   if (method.traits().needs_log_prob) choice_.push_back(course.model.policy.log_prob(choice_[0]));
   read_ = course.variables_behind(choice_);
-  for (std::int64_t index = 0; Seat & seat : seats_) {
-    seat.index = index++;
-    if (logs) seat.log = logs->run("workers/" + player_name(seat.index));
+  // Rounding down gives the learner's rank the fewest.
+  const auto first_of = [&](int rank) {
+    return course.options.workers * rank / (ranks ? ranks->size() : 1);
+  };
+  const int rank = ranks ? ranks->rank() : 0;
+  for (int index = first_of(rank); index < first_of(rank + 1); ++index) {
+    Seat& seat = seats_.emplace_back();
+    seat.index = index;
+    if (logs) seat.log = logs->run("workers/" + player_name(index));
   }
 }
 
@@ -77,7 +95,7 @@ Task<> Players::play(Worker self, Seat& seat) {
   // Every life of every worker, in every resume, plays other episodes.
   const std::uint64_t seed = kernels::random_below(
       {options.seed + 0x9E3779B97F4A7C15U, static_cast<std::uint64_t>(first_step_)},
-      (self.restarts() * std::ssize(seats_)) + seat.index, std::uint64_t{1} << 31U);
+      (std::int64_t{self.restarts()} * options.workers) + seat.index, std::uint64_t{1} << 31U);
   rl::Collector collector(self, course_.environment, options.environments, seed);
   while (true) {
     const rl::Weights weights = co_await publisher_.async_latest(seat.played_version);
@@ -108,7 +126,7 @@ Task<rl::Trajectory> Players::roll_out(Worker self, Seat& seat, rl::Collector& c
   const rl::Policy choose = [&](const Tensor& observations) -> Task<Record> {
     seat.stepping_since.store(idle, std::memory_order_relaxed);
     Feeds all{{course_.model.observations, observations},
-              {draw_, scalar((seat.draws++ * std::ssize(seats_)) + seat.index)}};
+              {draw_, scalar((seat.draws++ * course_.options.workers) + seat.index)}};
     all.insert(all.end(), feeds.begin(), feeds.end());
     Record chosen = co_await course_.session.async_run(std::move(all), choice_);
     seat.stepping_since.store(self.now(), std::memory_order_relaxed);
@@ -122,7 +140,7 @@ Task<> Players::log_episodes(Seat& seat, const rl::Trajectory& trajectory) const
   const std::int64_t before = std::exchange(seat.steps, seat.steps + trajectory.rewards.size());
   if (!seat.log) co_return;
   for (const rl::Episode& episode : trajectory.episodes) {
-    const std::int64_t step = first_step_ + ((before + episode.end + 1) * std::ssize(seats_));
+    const std::int64_t step = first_step_ + ((before + episode.end + 1) * course_.options.workers);
     co_await seat.log->async_scalar("episode/return", episode.total_reward, step);
     co_await seat.log->async_scalar("episode/length", static_cast<double>(episode.length), step);
   }

@@ -21,12 +21,13 @@ struct Delivery {
 };
 
 /// The rollout workers, with the publisher that they read and the queue that they fill. If one of
-/// them cannot go on, the queue is closed with the reason.
+/// them cannot go on, the queue is closed with the reason. In a cluster those two are on rank 0,
+/// and the ranks divide the workers.
 class Players {
  public:
   /// The arguments must outlive it.
   Players(const Supervisor& home, const Course& course, const Method& method,
-          const std::optional<SummaryWriter>& logs);
+          const std::optional<SummaryWriter>& logs, const std::optional<Cluster>& ranks);
 
   /// Marks the start in each worker's run, and starts them under `workers`, and their watchdog
   /// under `team`. They hold `owner`.
@@ -63,7 +64,7 @@ class Players {
   Value draw_;
   std::vector<Value> choice_;   // The actions, and their log-probabilities if they are needed.
   std::vector<Variable> read_;  // By `choice_`.
-  std::deque<Seat> seats_;
+  std::deque<Seat> seats_;      // Of this rank.
   std::int64_t first_step_ = 0;
 };
 

@@ -1,6 +1,8 @@
 #include <troupe/rl/weight_publisher.hpp>
 
-#include "actors/supervision/service.hpp"
+#include <set>
+
+#include "actors/cluster/proxy.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 
@@ -21,6 +23,10 @@ struct Latest {
   Reply<Weights> reply;
 };
 
+// Between ranks, a request's numbers are one of these and then its version, if it has one. Those of
+// the answer are the version, and whether its tensors are there: a reader gets them only once.
+enum PublisherRequest : std::uint8_t { publish_request, latest_request };
+
 class PublisherActor final : public Service {
  public:
   explicit PublisherActor(Place place) : Service(std::move(place), "publisher", Role::server) {}
@@ -31,6 +37,7 @@ class PublisherActor final : public Service {
   void on(Publish& message) {
     if (stopped_) return;
     weights_ = std::move(message.weights);
+    up_to_date_.clear();
     std::int64_t bytes = 0;
     for (const auto& [name, tensor] : weights_->tensors) bytes += total_bytes({&tensor, 1});
     bytes_ = bytes;
@@ -44,6 +51,27 @@ class PublisherActor final : public Service {
     } else if (!stopped_) {
       waiting_.push_back(std::move(message));
     }
+  }
+
+  /// Serves a `RemotePublisher`.
+  Desk desk() {
+    const auto serve = [this](int /*caller*/, Cargo& request, Reply<Cargo>& reply) {
+      const std::optional<std::int64_t> version =
+          request.numbers.size() > 1 ? std::optional(request.numbers[1]) : std::nullopt;
+      if (request.numbers[0] == publish_request) {
+        send(*this, Publish{{*version, request.named()}, giving_receipt(reply)});
+        return;
+      }
+      // It is called only for an answer that succeeds, and so in this actor's turn.
+      const auto packed = [this, reader = request.texts.at(0)](const Weights& weights) {
+        const bool is_new = up_to_date_.insert(reader).second;
+        Cargo answer{.numbers = {weights.version, is_new ? 1 : 0}};
+        if (is_new) answer.add(weights.tensors);
+        return answer;
+      };
+      send(*this, Latest{version, converting<Weights>(reply, packed)});
+    };
+    return {serve, shared(*this)};
   }
 
   void on(Withdraw& message) { withdraw_from(waiting_, message.id); }
@@ -61,8 +89,35 @@ class PublisherActor final : public Service {
 
   std::optional<Weights> weights_;
   std::vector<Latest> waiting_;
+  std::set<std::string> up_to_date_;  // The readers of other ranks that have `weights_`.
   std::atomic<std::int64_t> bytes_ = 0;
   bool stopped_ = false;
+};
+
+class RemotePublisher final : public Proxy<> {
+ public:
+  RemotePublisher(Place place, const Home& home)
+      : Proxy(std::move(place), "publisher", home),
+        reader_(home.cluster->next_name(fmt::format("reader of rank {}", home.cluster->rank()))) {}
+
+  void publish(const Weights& weights, Reply<void>& reply) {
+    Cargo request{.numbers = {publish_request, weights.version}};
+    request.add(weights.tensors);
+    call(std::move(request), awaiting_receipt(reply));
+  }
+
+  void latest(std::optional<std::int64_t> except, Reply<Weights>& reply) {
+    Cargo request{.numbers = {latest_request}, .texts = {reader_}};
+    if (except) request.numbers.push_back(*except);
+    call(std::move(request), converting<Cargo>(reply, [self = shared(*this)](const Cargo& answer) {
+           if (answer.numbers.at(1) != 0) self->known_ = answer.named();
+           return Weights{answer.numbers[0], self->known_};
+         }));
+  }
+
+ private:
+  std::string reader_;
+  NamedTensors known_;  // For the cluster actor, which gives the answers in order.
 };
 
 }  // namespace
@@ -78,16 +133,32 @@ Feeds Weights::feeds(const std::vector<Variable>& variables) const {
   return all;
 }
 
-WeightPublisher::WeightPublisher(const Parent& parent, const WeightPublisherOptions& options)
-    : actor_(launch<PublisherActor>(parent, options.name)) {}
+WeightPublisher::WeightPublisher(const Parent& parent, const WeightPublisherOptions& options) {
+  const Home home = Home::of(parent, options.rank, "publisher", options.name);
+  if (home.is_remote()) {
+    actor_ = launch<RemotePublisher>(parent, options.name, home);
+    return;
+  }
+  const auto own = launch<PublisherActor>(parent, options.name);
+  if (home.cluster) home.offer(own, own->desk());
+  actor_ = own;
+}
 
 void WeightPublisher::start_publish(Weights weights, Reply<void>& reply) const {
-  send(static_cast<PublisherActor&>(*actor_), Publish{std::move(weights), std::move(reply)});
+  if (auto* own = dynamic_cast<PublisherActor*>(actor_.get())) {
+    send(*own, Publish{std::move(weights), std::move(reply)});
+  } else {
+    static_cast<RemotePublisher&>(*actor_).publish(weights, reply);
+  }
 }
 
 void WeightPublisher::start_latest(std::optional<std::int64_t> except,
                                    Reply<Weights>& reply) const {
-  send(static_cast<PublisherActor&>(*actor_), Latest{except, std::move(reply)});
+  if (auto* own = dynamic_cast<PublisherActor*>(actor_.get())) {
+    send(*own, Latest{except, std::move(reply)});
+  } else {
+    static_cast<RemotePublisher&>(*actor_).latest(except, reply);
+  }
 }
 
 void WeightPublisher::publish(Weights weights) const {

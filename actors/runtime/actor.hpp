@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "actors/cluster/membership.hpp"
 #include "actors/runtime/caf_adapter.hpp"
 #include "actors/runtime/scheduler.hpp"
 #include "actors/runtime/tracer.hpp"
@@ -25,6 +26,7 @@ struct Host {
   kernels::Isa isa;
   std::shared_ptr<Ledger> memory = std::make_shared<Ledger>(nullptr, to_string(Device::cpu()));
   std::weak_ptr<Endpoint> alarms;  ///< Set once. It is there for as long as any worker can start.
+  Membership membership;
   Tracer tracer;
   ActorSystem system;
 };

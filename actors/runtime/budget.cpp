@@ -1,6 +1,7 @@
 #include "actors/runtime/budget.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,6 +11,7 @@
 #include <sstream>
 #include <vector>
 
+#include "actors/runtime/launch.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -93,10 +95,23 @@ void apply_cgroup_quotas(const Machine& machine, Limit limit) {
   }
 }
 
-int affinity_count() {
+/// Process 0 is this one. It gives 1 for one that cannot be seen.
+int affinity_count(pid_t process) {
   std::vector<cpu_set_t> mask(64);  // Room for 65,536 CPUs.
   const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  return ::sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
+  return ::sched_getaffinity(process, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data())
+                                                               : 1;
+}
+
+/// Launchers begin a process group with a rank, so the launcher is the parent of the group's
+/// leader, even if that is a user's script. A stat file reads `id (name) state parent ...`.
+int cpus_of_launcher() {
+  const std::vector<std::string> lines = lines_of(fmt::format("/proc/{}/stat", ::getpgrp()));
+  const std::string stat = lines.empty() ? "" : lines.back();
+  const std::vector<std::string> fields = split(stat.substr(stat.rfind(')') + 1), ' ');
+  const Count parent = fields.size() > 2 ? parse_positive(fields[2]) : std::nullopt;
+  return parent ? affinity_count(static_cast<pid_t>(*parent))
+                : static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 std::string variable_of_process(const char* name) {
@@ -106,7 +121,9 @@ std::string variable_of_process(const char* name) {
 
 }  // namespace
 
-Machine Machine::current() { return {affinity_count(), "/", variable_of_process}; }
+Machine Machine::current() {
+  return {affinity_count(0), "/", variable_of_process, cpus_of_launcher};
+}
 
 ThreadBudget thread_budget(int requested, const Machine& machine) {
   if (requested < 0 || requested > max_threads) {
@@ -127,12 +144,21 @@ ThreadBudget thread_budget(int requested, const Machine& machine) {
   const auto limit = [&](Count cpus, const char* source) {
     if (cpus && *cpus < budget.threads) budget = {static_cast<int>(*cpus), source};
   };
-  apply_cgroup_quotas(machine, limit);
+  const Launch launch = Launch::of(machine);
+  const auto limit_of_node = [&](Count cpus, const char* source) {
+    limit(cpus, source);
+    if (!cpus || launch.node_ranks == 1) return;
+    const kernels::Range own = kernels::share(*cpus, launch.node_ranks, launch.node_rank);
+    limit(std::max<std::int64_t>(own.size(), 1), "ranks");
+  };
+  // If the launcher has bound each rank to CPUs of its own, this share is no smaller than those.
+  if (launch.node_ranks > 1)
+    limit_of_node(std::max(machine.cpus, machine.launcher_cpus ? machine.launcher_cpus() : 0), "");
+  apply_cgroup_quotas(machine, limit_of_node);
   // Other programs use some of these names too, so a value that is no count is not an error.
-  for (const char* name :
-       {"SLURM_CPUS_PER_TASK", "PBS_NUM_PPN", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC"}) {
-    limit(parse_positive(machine.environment(name)), name);
-  }
+  limit(parse_positive(machine.environment("SLURM_CPUS_PER_TASK")), "SLURM_CPUS_PER_TASK");
+  for (const char* name : {"PBS_NUM_PPN", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC"})
+    limit_of_node(parse_positive(machine.environment(name)), name);
   return budget;
 }
 

@@ -22,11 +22,14 @@ struct Machine {
   std::filesystem::path root;  ///< Holds proc/ and sys/.
   /// A variable's value, or empty.
   std::function<std::string(const char*)> environment;
+  /// How many CPUs the launcher of this rank may use. Without it, `cpus`.
+  std::function<int()> launcher_cpus{};
 
   static Machine current();
 };
 
 /// `requested` if it is not 0, else `TROUPE_THREADS`, else the least of all the limits that apply.
+/// The ranks on one machine divide the limits that they have in common.
 ThreadBudget thread_budget(int requested, const Machine& machine);
 
 /// The widest supported set that `TROUPE_ISA` allows.

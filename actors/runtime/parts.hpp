@@ -21,6 +21,8 @@ struct RuntimeParts {
   std::shared_ptr<Endpoint> alarms;
   std::shared_ptr<ScopeGraph> arrays;  ///< The root scope of the CPU.
   std::once_flag caf_opened;
+  int launched_ranks = 1;  ///< 1 also if they are independent.
+  std::mutex joining;
 };
 
 struct RuntimeAccess {

@@ -231,6 +231,7 @@ Job* Pool::steal(Seat& thief) noexcept {
 Job* Pool::search(Seat& seat, const Waiter* guest) noexcept {
   Job* job = nullptr;
   for (const Time until = now() + spin_time; job == nullptr; relax()) {
+    if (timers_.earliest() < until) timers_.run_due(now());
     const bool had_work = guest != nullptr && has_work();
     job = take_own(seat);
     if (job == nullptr) job = steal(seat);

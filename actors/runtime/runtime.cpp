@@ -1,8 +1,10 @@
 #include <troupe/runtime.hpp>
 
+#include "actors/cluster/cluster_actor.hpp"
 #include "actors/imperative/scope_graph.hpp"
 #include "actors/runtime/alarms.hpp"
 #include "actors/runtime/guest_scheduler.hpp"
+#include "actors/runtime/launch.hpp"
 #include "actors/runtime/parts.hpp"
 #include "actors/runtime/pool.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
@@ -75,13 +77,17 @@ Runtime::Runtime(RuntimeOptions options) {
     std::shared_ptr<void> owner = lease(guest, [](GuestScheduler& ended) { ended.retire(); });
     parts_ = assemble(guest, guest, options);
     parts_->threads = std::move(owner);
-    return;
+  } else {
+    const std::shared_ptr<PoolOwner> owner =
+        (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
+    parts_ = assemble(owner->pool, owner->pool, options);
+    parts_->threads = owner;
+    parts_->threads_source = owner->budget.source;
   }
-  const std::shared_ptr<PoolOwner> owner =
-      (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
-  parts_ = assemble(owner->pool, owner->pool, options);
-  parts_->threads = owner;
-  parts_->threads_source = owner->budget.source;
+  const Machine machine = Machine::current();
+  if (options.independent || machine.environment("TROUPE_INDEPENDENT") == "1") return;
+  parts_->launched_ranks = Launch::of(machine).ranks;
+  parts_->host->membership.expect(parts_->launched_ranks);
 }
 
 Runtime::~Runtime() {
@@ -99,7 +105,9 @@ Runtime::~Runtime() {
 std::shared_ptr<Endpoint> Runtime::root() const { return parts_->root; }
 
 void Runtime::start_stop(Endpoint& root, Reply<void>& reply) {
-  static_cast<SupervisorActor&>(root).stop(std::move(reply));
+  auto& supervisor = static_cast<SupervisorActor&>(root);
+  if (const auto cluster = supervisor.host()->membership.cluster()) cluster->stop_others();
+  supervisor.stop(std::move(reply));
 }
 
 void Runtime::stop() const {

@@ -20,14 +20,14 @@ void Session::start_run(Endpoint& actor, const Feeds& feeds, const Value& fetch,
                         Reply<Tensor>& reply) {
   auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, {&fetch, 1});
-  session.start(feeds, {&fetch, 1}, {.one = std::move(reply)});
+  session.start_own(feeds, {&fetch, 1}, {.one = std::move(reply)});
 }
 
 void Session::start_run(Endpoint& actor, const Feeds& feeds, const std::vector<Value>& fetches,
                         Reply<std::vector<Tensor>>& reply) {
   auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, fetches);
-  session.start(feeds, fetches, {.all = std::move(reply)});
+  session.start_own(feeds, fetches, {.all = std::move(reply)});
 }
 
 Tensor Session::run(const Feeds& feeds, const Value& fetch) const {

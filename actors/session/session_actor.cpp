@@ -52,6 +52,11 @@ void SessionActor::offer_cache() {
   });
 }
 
+void SessionActor::become_replica(const Cluster& ranks) {
+  const std::lock_guard lock(mutex_);
+  if (!own_replica_) replica_ = &own_replica_.emplace(ranks);
+}
+
 void SessionActor::add_details(ActorSnapshot& snapshot) const {
   const std::lock_guard lock(mutex_);
   snapshot.bytes = ledger_->live_bytes();

@@ -8,6 +8,7 @@
 #include <troupe/session.hpp>
 
 #include "actors/runtime/brief_mutex.hpp"
+#include "actors/session/replica.hpp"
 #include "actors/session/shortcuts.hpp"
 #include "actors/supervision/service.hpp"
 #include "actors/variables/store_actor.hpp"
@@ -29,6 +30,17 @@ class SessionActor final : public Service {
   /// The values may be of any one graph, which must last until the answer. That may come before
   /// this returns, so the caller holds no lock, and keeps the session alive.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
+  /// As `start`, for a user's run, which may be one that the ranks share.
+  void start_own(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept {
+    if (Replica* replica = replica_.load(std::memory_order_acquire)) [[unlikely]] {
+      replica->start(*this, feeds, fetches, std::move(reply));
+    } else {
+      start(feeds, fetches, std::move(reply));
+    }
+  }
+  /// Only the first call counts.
+  void become_replica(const Cluster& ranks);
+  Graph graph() const { return GraphAccess::whole(graph_); }
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
 
@@ -60,6 +72,8 @@ class SessionActor final : public Service {
   PlanCache plans_;
   bool has_shortcuts_;
   Shortcuts shortcuts_;
+  std::optional<Replica> own_replica_;
+  std::atomic<Replica*> replica_ = nullptr;
 
   alignas(64) mutable BriefMutex mutex_;
   std::vector<std::unique_ptr<Run>> in_flight_;

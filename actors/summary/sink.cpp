@@ -23,15 +23,11 @@ void Sink::sync(Reply<void>& reply) {
   auto flushed = [self = shared(*this), reply = std::move(reply)](const std::exception_ptr& loss,
                                                                   auto) mutable {
     if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;  // It was withdrawn.
-    const ActionPtr work = answering(reply, [self, loss] {
-      for (auto& [run, file] : self->files_) file.sync();
+    Reply<void> synced = converting<void>(reply, [loss](std::monostate done) {
       if (loss) std::rethrow_exception(loss);
+      return done;
     });
-    try {
-      self->scheduler().run_blocking(work);
-    } catch (...) {  // The file thread has never started, so there is no file.
-      work->run();
-    }
+    self->store_->sync(synced);
   };
   send(*this, Flush{true, make_reply<void>(std::move(flushed), id)});
 }
@@ -67,9 +63,9 @@ bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step
 }
 
 void Sink::keep(const std::string& run, const std::string& record) {
-  Buffer& buffer = buffers_[run];
+  LogStore::Buffer& buffer = buffers_[run];
   buffer.records += record;
-  buffer.ends.push_back(buffer.records.size());
+  buffer.ends.push_back(std::ssize(buffer.records));
   buffered_bytes_ += record.size();
   unwritten_bytes_.store(buffered_bytes_ + writing_bytes_, std::memory_order_release);
 }
@@ -148,33 +144,8 @@ void Sink::start_writing() {
   write_due_ = false;
   buffered_bytes_ = 0;
   after_this_write_ = std::exchange(after_next_write_, {});
-  const auto batch = std::make_shared<const Batch>(std::exchange(buffers_, {}));
-  try {
-    scheduler().run_blocking(make_action([self = shared(*this), batch, now = clock().wall_time()] {
-      hand_over(*self, self->write(*batch, now));
-    }));
-  } catch (...) {  // The file thread could not start.
-    Written failure{std::current_exception(), 0};
-    for (const auto& [run, buffer] : *batch) failure.lost_events += std::ssize(buffer.ends);
-    send(*this, failure);
-  }
-}
-
-Sink::Written Sink::write(const Batch& batch, WallTime now) {
-  Written result{nullptr, 0};
-  for (const auto& [run, buffer] : batch) {
-    Bytes rest = bytes_of(buffer.records);
-    try {
-      files_.try_emplace(run, scheduler().files(), run.empty() ? directory_ : directory_ / run)
-          .first->second.append(rest, now);
-    } catch (...) {
-      if (!result.error) result.error = std::current_exception();
-      result.lost_events +=
-          buffer.ends.end() -
-          std::ranges::upper_bound(buffer.ends, buffer.records.size() - rest.size());
-    }
-  }
-  return result;
+  store_->write(std::exchange(buffers_, {}),
+                [self = shared(*this)](Written written) { hand_over(*self, std::move(written)); });
 }
 
 void Sink::answer(Flush& flush) {

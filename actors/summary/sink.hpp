@@ -6,17 +6,19 @@
 #include <string>
 #include <vector>
 
+#include "actors/summary/log_store.hpp"
 #include "actors/supervision/service.hpp"
-#include "io/events/event_file.hpp"
 
 namespace troupe::detail {
 
-/// Encodes events into a buffer for each run, and hands the buffers to the file thread, one batch
-/// at a time. Messages take effect in order of arrival. A Stop writes all that came before it.
+/// Encodes events into a buffer for each run, and hands the buffers to its store, one batch at a
+/// time. Messages take effect in order of arrival. A Stop writes all that came before it.
 class Sink final : public Service {
  public:
-  Sink(Place place, Path directory)
-      : Service(std::move(place), "writer", Role::sink), directory_(std::move(directory)) {}
+  Sink(Place place, Path directory, std::shared_ptr<LogStore> store)
+      : Service(std::move(place), "writer", Role::sink),
+        directory_(std::move(directory)),
+        store_(std::move(store)) {}
 
   struct Log {  // Answered when the events are buffered. If one is refused, all are.
     std::string run;
@@ -29,10 +31,7 @@ class Sink final : public Service {
     Reply<void> reply;
   };
   struct Tick {};
-  struct Written {
-    std::exception_ptr error;
-    std::int64_t lost_events;
-  };
+  using Written = LogStore::Written;
 
   void on(Log& message);
   void on(Flush& message);
@@ -52,29 +51,22 @@ class Sink final : public Service {
   void sync(Reply<void>& reply);
 
  private:
-  struct Buffer {
-    std::string records;
-    std::vector<std::size_t> ends;  // Of each event in `records`.
-  };
-  using Batch = std::map<std::string, Buffer>;  // By run.
-
   void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
   void keep(const std::string& run, const std::string& record);
   void advance();
   void start_writing();
-  Written write(const Batch& batch, WallTime now);
   void answer(Flush& flush);
   Error loss(std::int64_t events, std::exception_ptr cause) const;
 
   Path directory_;
-  std::map<std::string, EventFile> files_;  // For the file thread.
+  std::shared_ptr<LogStore> store_;
 
-  Batch buffers_;
+  LogStore::Batch buffers_;
   std::size_t buffered_bytes_ = 0;
   std::deque<Log> held_;  // Until the buffers have room.
   std::optional<Clock::Timer> timer_;
-  std::atomic<std::size_t> writing_bytes_ = 0;    // With the file thread.
+  std::atomic<std::size_t> writing_bytes_ = 0;    // With the store.
   std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.
   bool write_due_ = false;
   bool stopped_ = false;

@@ -1,6 +1,8 @@
 #include <troupe/summary_writer.hpp>
 
+#include "actors/cluster/proxy.hpp"
 #include "actors/summary/sink.hpp"
+#include "actors/supervision/supervisor_actor.hpp"
 #include "engine/ops/summary.hpp"
 #include "engine/tensor/access.hpp"
 #include "io/files/checks.hpp"
@@ -24,7 +26,11 @@ Event event_of(Summary& summary) {
 SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directory,
                              SummaryWriterOptions options) {
   if (directory.empty()) fail(Errc::invalid_argument, "a summary writer needs a directory");
-  actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory));
+  const Home home = Home::of(parent, options.rank.value_or(0), "writer", options.name);
+  if (!options.rank && home.is_remote()) run_ = fmt::format("rank-{}", home.cluster->rank());
+  std::shared_ptr<LogStore> store =
+      LogStore::open(RuntimeAccess::actor(parent)->host(), directory, home.rank);
+  actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory), std::move(store));
 }
 
 SummaryWriter SummaryWriter::run(std::string_view name) const {

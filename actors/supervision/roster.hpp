@@ -49,7 +49,7 @@ class Roster {
   mutable std::mutex mutex_;
   ChildId last_id_ = 0;
   std::map<std::string, ChildId> names_;
-  std::array<Group, 3> groups_;
+  std::array<Group, 4> groups_;
   std::vector<std::weak_ptr<Actor>> abandoned_;
 };
 

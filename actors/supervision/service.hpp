@@ -49,7 +49,7 @@ class Place {
 };
 
 /// Stopping goes in this order.
-enum class Role : std::uint8_t { runner, server, sink };
+enum class Role : std::uint8_t { runner, server, sink, link };
 
 /// A child of a supervisor. Its functions may be called from any thread.
 class Member {

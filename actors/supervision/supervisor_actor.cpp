@@ -60,7 +60,7 @@ void SupervisorActor::add_details(ActorSnapshot& snapshot) const {
   if (place().parent() == nullptr) snapshot.kind = "runtime";
   snapshot.restarts = resumes_;
   Roster::Members all;
-  for (const Role role : {Role::runner, Role::server, Role::sink}) {
+  for (const Role role : {Role::runner, Role::server, Role::sink, Role::link}) {
     std::ranges::move(roster_.members(role), std::back_inserter(all));
   }
   std::ranges::sort(all, {}, [](const auto& member) { return member->place().id(); });
@@ -161,6 +161,7 @@ void SupervisorActor::on(Exited& message) {
     } else {
       child.leaving = true;
       child.subtree->stop_because(error ? error : cause_, {});
+      if (error && place().parent() == nullptr) host()->membership.stop_job(error);
     }
   } else if (asked) {
     to_halt_.erase(message.id);
@@ -356,7 +357,7 @@ void SupervisorActor::start_due_children() {
 }
 
 bool SupervisorActor::stop_services() {
-  for (const Role role : {Role::server, Role::sink}) {
+  for (const Role role : {Role::server, Role::sink, Role::link}) {
     const Roster::Members members = roster_.close(role);
     for (const auto& member : std::views::reverse(members))
       static_cast<Service&>(*member).dismiss();

@@ -32,6 +32,8 @@ class SupervisorActor final : public Service {
   void add(std::shared_ptr<WorkerSlot> worker, Restart restart);
   void add(std::shared_ptr<SupervisorActor> subtree, Restart restart);
   void stop(Reply<void> reply) override { stop_because(nullptr, std::move(reply)); }
+  /// Joins, here and below, fail with `cause`.
+  void stop_because(std::exception_ptr cause, Reply<void> reply);
   /// For a plain thread. Afterwards no worker below is running, not even an overdue one.
   void stop_and_wait();
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
@@ -110,7 +112,6 @@ class SupervisorActor final : public Service {
   enum class Phase : std::uint8_t { running, suspending, suspended, stopping, stopped };
 
   void add_details(ActorSnapshot& snapshot) const override;
-  void stop_because(std::exception_ptr cause, Reply<void> reply);
   /// Who counts this one's workers and failures, or null.
   SupervisorActor* accountant() const { return stands_alone_ ? nullptr : place().parent(); }
 

@@ -17,7 +17,8 @@ bool never() { return false; }
 /// Notes each event in the history too.
 RuntimeOptions with_remarks(RuntimeOptions options, Cast& cast) {
   options.on_event = [&cast, inner = std::move(options.on_event)](const TreeEvent& event) {
-    constexpr std::array kinds{"restarted", "failed", "escalated", "overdue", "sink failed"};
+    constexpr std::array kinds{"restarted", "failed",      "escalated",
+                               "overdue",   "sink failed", "job stopped"};
     auto lock = cast.lock();
     cast.history.remark(
         fmt::format("{}: {}", kinds.at(static_cast<std::size_t>(event.kind)),

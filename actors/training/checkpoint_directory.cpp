@@ -1,6 +1,7 @@
 #include <troupe/checkpoint_directory.hpp>
 
 #include "actors/supervision/blocking_service.hpp"
+#include "actors/training/remote_checkpoints.hpp"
 #include "engine/tensor/access.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
@@ -14,11 +15,7 @@ class CheckpointActor final : public BlockingService {
   CheckpointActor(Place place, Path directory, const CheckpointDirectoryOptions& options)
       : BlockingService(std::move(place), "checkpoints", Role::sink, 1),
         directory_(std::move(directory)),
-        keep_(options.keep) {
-    if (directory_.empty() || keep_ < 1) {
-      fail(Errc::invalid_argument, "checkpoints need a directory, and at least 1 must be kept");
-    }
-  }
+        keep_(options.keep) {}
 
   void save(Checkpoint checkpoint, Reply<void>& reply) {
     std::int64_t bytes = 0;
@@ -71,15 +68,30 @@ class CheckpointActor final : public BlockingService {
 }  // namespace
 
 CheckpointDirectory::CheckpointDirectory(const Parent& parent, std::filesystem::path directory,
-                                         const CheckpointDirectoryOptions& options)
-    : actor_(launch<CheckpointActor>(parent, options.name, std::move(directory), options)) {}
+                                         const CheckpointDirectoryOptions& options) {
+  if (directory.empty() || options.keep < 1)
+    fail(Errc::invalid_argument, "checkpoints need a directory, and at least 1 must be kept");
+  if (const Home home = Home::of(parent, 0, "checkpoints", options.name); home.is_remote()) {
+    actor_ = launch<RemoteCheckpoints>(parent, options.name, home.cluster, std::move(directory));
+  } else {
+    actor_ = launch<CheckpointActor>(parent, options.name, std::move(directory), options);
+  }
+}
 
 void CheckpointDirectory::start_save(Checkpoint checkpoint, Reply<void>& reply) const {
-  static_cast<CheckpointActor&>(*actor_).save(std::move(checkpoint), reply);
+  if (auto* own = dynamic_cast<CheckpointActor*>(actor_.get())) {
+    own->save(std::move(checkpoint), reply);
+  } else {
+    reply.succeed();
+  }
 }
 
 void CheckpointDirectory::start_load(Reply<LatestCheckpoint>& reply) const {
-  static_cast<CheckpointActor&>(*actor_).load(reply);
+  if (auto* own = dynamic_cast<CheckpointActor*>(actor_.get())) {
+    own->load(reply);
+  } else {
+    static_cast<RemoteCheckpoints&>(*actor_).load(reply);
+  }
 }
 
 void CheckpointDirectory::save(Checkpoint checkpoint) const {

@@ -3,7 +3,9 @@
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>
 
+#include "actors/cluster/agreement.hpp"
 #include "actors/queues/records.hpp"
+#include "engine/ops/update.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 
@@ -16,6 +18,17 @@ enum Detail : std::uint8_t { step_number, part_number, batch_rows };
 SessionOptions session_options(const Supervisor& home, int workers) {
   // With every worker busy, about `workers` commits pass during a run. One far later is redone.
   return {.variables = VariableStore(home, {.max_staleness = 4 * std::int64_t{workers}})};
+}
+
+std::vector<Variable> targets_of(const std::vector<Value>& updates) {
+  std::vector<Variable> targets;
+  for (const Value& value : updates) {
+    const Node& node = node_of(value);
+    if (node.kind != Node::Kind::update) continue;
+    for (const Node* target : static_cast<const Update&>(*node.op).targets())
+      targets.push_back(GraphAccess::handle<Variable>(*target));
+  }
+  return targets;
 }
 
 }  // namespace
@@ -32,20 +45,29 @@ Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t dr
 }
 
 Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
-           const TrainingOptions& options, const std::optional<SummaryWriter>& logs)
+           const TrainingOptions& options, const std::optional<SummaryWriter>& logs,
+           const std::optional<Cluster>& ranks)
     : objective_(objective),
       options_(options),
       logs_(logs),
+      ranks_(ranks),
+      all_workers_(std::max(options.workers, ranks ? ranks->size() : 1)),
       session_(home, graph, session_options(home, options.workers)),
       optimizer_(graph.scope("optimizer"), graph.trainable_variables(), options.optimizer),
       weight_(graph.input("optimizer/share", objective.loss.dtype(), objective.loss.shape())) {
   const std::vector<Variable> parameters = graph.trainable_variables();
   fetches_ = gradients(objective.loss, parameters, weight_);
   if (options.async) fetches_ = {apply(fetches_)};
+  kernels::Range own{0, all_workers_};
+  if (ranks) {
+    own = kernels::share(all_workers_, ranks->size(), ranks->rank());
+    first_worker_ = static_cast<int>(own.begin);
+    exchange_gradients(home, graph, std::exchange(fetches_, {}));
+  }
   fetches_.insert(fetches_.begin(), objective.loss);
 
   const std::size_t capacity = options.async ? 2 * static_cast<std::size_t>(options.workers) : 1;
-  for (int worker = 0; worker < options.workers; ++worker) {
+  for (Index worker = own.begin; worker < own.end; ++worker) {
     const std::string name = fmt::format("w{}", worker);
     if (options.async && worker > 0) {
       desks_.push_back({desks_[0].inbox, desks_[0].outbox});
@@ -54,13 +76,26 @@ Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objectiv
                         Queue(home, {.capacity = capacity, .name = name + "-results"})});
     }
     if (logs) desks_.back().log = logs->run("workers/" + name);
-    if (options.async) continue;
+    if (options.async || ranks) continue;
     const Graph inputs = graph.scope("optimizer/sum/" + name);
     std::vector<Value>& partials = partials_.emplace_back();
     for (const Variable& parameter : parameters)
       partials.push_back(inputs.input(parameter.name(), parameter.dtype(), parameter.shape()));
   }
-  if (!options.async) update_from(desks_.size());
+  if (!partials_.empty()) update_from(desks_.size());
+}
+
+void Crew::exchange_gradients(const Supervisor& home, const Graph& graph,
+                              std::vector<Value> values) {
+  std::vector<TensorType> types;
+  for (const Variable& parameter : graph.trainable_variables()) types.push_back(parameter.type());
+  values.push_back(objective_.loss * weight_);
+  types.push_back(weight_.type());
+  exchange_.emplace(home, ranks_->channel("gradients"), graph.scope("optimizer/sum"), values,
+                    std::move(types));
+  const std::vector<Value>& totals = exchange_->totals();
+  shared_update_ = {totals.back(), apply({totals.begin(), totals.end() - 1})};
+  updated_ = targets_of(objective_.updates);
 }
 
 Value Crew::apply(std::vector<Value> gradients) const {
@@ -84,7 +119,8 @@ Task<> Crew::start(Supervisor team, std::shared_ptr<void> owner, std::int64_t fi
     Desk& desk = desks_[i];
     desk.logged_step = first_step - 1;
     if (desk.log) co_await desk.log->async_mark_start(first_step);
-    team.start(fmt::format("w{}", i), [this, &desk, owner](const Worker&) { return work(desk); });
+    team.start(fmt::format("w{}", first_worker_ + i),
+               [this, &desk, owner](const Worker&) { return work(desk); });
   }
 }
 
@@ -114,17 +150,19 @@ Task<Record> Crew::compute(const Record& shard) {
   const Record rows(shard.begin(), shard.end() - 1);
   const std::span<const std::int64_t> details = shard.back().values<std::int64_t>();
   const std::int64_t step = details[step_number];
-  Feeds feeds = feeds_for(objective_, rows, (step * options_.workers) + details[part_number]);
+  const std::int64_t worker = first_worker_ + details[part_number];
+  Feeds feeds = feeds_for(objective_, rows, (step * all_workers_) + worker);
   const double share =
       static_cast<double>(count_rows(rows)) / static_cast<double>(details[batch_rows]);
   feeds.push_back({weight_, Tensor::full(weight_.type(), options_.async ? 1 : share)});
 
   std::vector<Value> fetches = fetches_;
-  const bool is_first = details[part_number] == 0;
+  const bool is_first = worker == 0;
   if (is_first && logs_ && objective_.summaries && step % options_.log_every == 0)
     fetches.push_back(objective_.summaries);
   const std::size_t kept = fetches.size();
   if (is_first) fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
+  if (exchange_) exchange_->add_to_run(feeds, fetches, step, details[part_number]);
   while (true) {
     try {
       Record result = co_await session_.async_run(feeds, fetches);
@@ -136,18 +174,20 @@ Task<Record> Crew::compute(const Record& shard) {
   }
 }
 
-Task<> Crew::train(Record batch, std::int64_t step) {
-  const std::int64_t rows = count_rows(batch);
-  const std::int64_t parts = std::min<std::int64_t>(rows, options_.workers);
+Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
+  const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
+  const std::int64_t parts = std::min(rows, std::ssize(desks_));
+  if (exchange_) exchange_->begin(step, parts);
   const auto start_of = [&](std::int64_t part) { return rows * part / parts; };
   for (std::int64_t part = 0; part < parts; ++part) {
     if (outstanding_ == 2 * desks_.size()) co_await collect_one();
     Record shard = slice_rows(batch, start_of(part), start_of(part + 1));
-    shard.push_back(tensor({step, part, rows}));
+    shard.push_back(tensor({step, part, all_rows}));
     co_await desks_[part].inbox.async_push(std::move(shard));
     if (options_.async) ++outstanding_;
   }
-  if (options_.async) co_return;
+  if (exchange_) co_await update_with_other_ranks(parts);
+  if (exchange_ || options_.async) co_return;
 
   Feeds feeds;
   loss_ = 0;
@@ -159,6 +199,14 @@ Task<> Crew::train(Record batch, std::int64_t step) {
       feeds.push_back({partials_[part][i - 1], std::move(result[i])});
   }
   co_await session_.async_run(std::move(feeds), update_from(parts));
+}
+
+Task<> Crew::update_with_other_ranks(std::int64_t parts) {
+  for (std::int64_t part = 0; part < parts; ++part) co_await desks_[part].outbox.async_pop();
+  Feeds sums = co_await exchange_->collect();
+  const Record results = co_await session_.async_run(std::move(sums), shared_update_);
+  loss_ = as_number(results[0]);
+  if (!updated_.empty()) co_await share_variables(*ranks_, session_.variables(), updated_);
 }
 
 Task<> Crew::collect_one() {

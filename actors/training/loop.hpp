@@ -18,13 +18,24 @@ class TrainingLoop final : public SupervisedJob {
   const TrainingStatus& status() const { return status_; }
 
  private:
+  /// What all ranks have for the next step.
+  struct Tally {
+    std::int64_t rows = 0;
+    std::int64_t rows_before = 0;  // On the ranks before this one.
+    bool has_batch = false;
+    bool is_stop = false;
+  };
+
   Task<> lead() override;
+  Terms terms() const;
   Task<> restore();
   Task<> log_start();
   bool should_stop() const;
   /// Returns whether it reached the end of the epoch.
   Task<bool> train_epoch();
-  Task<> take_step(Record batch);
+  Task<Tally> tally(const std::optional<Record>& batch);
+  /// `batch` is this rank's part of `rows`.
+  Task<> take_step(Record batch, std::int64_t rows);
   void require_finite_loss() const;
   Task<> finish_epoch();
   Task<> validate();
@@ -41,6 +52,8 @@ class TrainingLoop final : public SupervisedJob {
   std::optional<InputStage> validation_;
 
   TrainingStatus status_;
+  bool is_stopping_ = false;  // The ranks have agreed to.
+  std::int64_t restarts_elsewhere_ = 0;
   bool is_saved_ = false;
   bool is_validated_ = false;
   std::int64_t rows_trained_ = 0;

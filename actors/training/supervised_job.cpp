@@ -2,7 +2,9 @@
 
 #include <charconv>
 
+#include "actors/cluster/cluster_access.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
+#include "actors/training/remote_checkpoints.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -25,9 +27,12 @@ SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& op
                              const std::filesystem::path& logdir, int keep_checkpoints)
     : team_(home.start_supervisor(team_options(options), Restart::temporary)),
       workers_(team_.start_supervisor(renamed(options, "workers"))),
-      clock_(RuntimeAccess::actor(home)->host()->clock) {
+      clock_(RuntimeAccess::actor(home)->host()->clock),
+      ranks_(ClusterAccess::next_channel(*RuntimeAccess::actor(home)->host(), options.name)) {
   if (logdir.empty()) return;
-  logs_.emplace(home, logdir);
+  logs_ = SummaryWriter(home, logdir, {.rank = 0});
+  hooks_logs_ = is_chief() ? *logs_ : logs_->run(fmt::format("rank-{}", ranks_->rank()));
+  if (!is_chief()) return;
   checkpoints_ = CheckpointDirectory(home, logdir / "checkpoints", {.keep = keep_checkpoints});
 }
 
@@ -35,7 +40,7 @@ std::shared_ptr<Endpoint> SupervisedJob::endpoint() const { return RuntimeAccess
 
 const SummaryWriter& SupervisedJob::logs() const {
   if (!logs_) fail(Errc::invalid_argument, "the training has no logdir");
-  return *logs_;
+  return *hooks_logs_;
 }
 
 void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) {
@@ -52,8 +57,14 @@ void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) 
   // However the wait ends, a withdrawal included, no hook may be running when the caller hears.
   auto joined = [self, home = std::optional(std::move(home)), reply = std::move(reply)](
                     std::exception_ptr error, std::monostate) mutable {
+    if (!error) error = cancelled_error();
+    if (!self->is_finished_ && self->ranks_) {
+      ClusterActor& cluster = ClusterAccess::actor(*self->ranks_);
+      cluster.stop_job(error);
+      error = cluster.cause();
+    }
     auto stopped = [self, home = std::move(home), reply = std::move(reply),
-                    error = error ? error : cancelled_error()](auto&&...) mutable {
+                    error](auto&&...) mutable {
       home.reset();  // Or the caller's own handle might not be the last, which waits as it goes.
       // A worker that crashes as it stops undoes nothing.
       reply.answer(self->is_finished_ ? nullptr : error, {});
@@ -72,6 +83,22 @@ Task<> SupervisedJob::lead_and_stop() {
   const StopTeam however_it_ends{team_};
   co_await lead();
   is_finished_ = true;
+}
+
+Task<LatestCheckpoint> SupervisedJob::load_latest() {
+  LatestCheckpoint latest;
+  if (checkpoints_) latest = co_await checkpoints_->async_load_latest();
+  if (!ranks_) co_return latest;
+  const Cargo given = co_await from_first_rank(*ranks_, cargo_of(latest));
+  co_return latest_checkpoint_in(given);
+}
+
+Task<std::int64_t> SupervisedJob::flush_all_ranks() {
+  if (logs_) co_await logs_->async_flush();
+  const Tensor own = scalar(workers_.restarts());
+  if (!ranks_) co_return own.item<std::int64_t>();
+  const Tensor all = co_await ranks_->async_all_reduce(own, ReduceOp::sum);
+  co_return all.item<std::int64_t>();
 }
 
 Task<> SupervisedJob::begin_saving(Checkpoint checkpoint, VariableStore store,

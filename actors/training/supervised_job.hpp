@@ -7,12 +7,14 @@
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 
+#include "actors/cluster/agreement.hpp"
 #include "actors/runtime/parts.hpp"
 
 namespace troupe::detail {
 
 /// The frame of a job that trains: a leader, which ends the job however it ends itself, workers
-/// that are restarted, and logs and checkpoints.
+/// that are restarted, and logs and checkpoints. In a cluster each rank has one, and if it fails,
+/// all ranks stop. Only that of rank 0, the chief, saves and logs for the job as a whole.
 class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
  public:
   /// With no `logdir`, nothing is written.
@@ -36,20 +38,27 @@ class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
   /// Waits for the save in progress, if there is one, and throws its error.
   Task<> finish_saving();
   bool is_asked_to_stop() const noexcept { return stop_requested_; }
+  bool is_chief() const noexcept { return !ranks_ || ranks_->rank() == 0; }
+  /// The newest checkpoint, which the chief reads for all ranks.
+  Task<LatestCheckpoint> load_latest();
+  /// A collective. Afterwards each rank's logs are written. Gives the restarts on all ranks.
+  Task<std::int64_t> flush_all_ranks();
 
   Supervisor team_;  ///< The leader, and `workers_`.
   Supervisor workers_;
   std::shared_ptr<Clock> clock_;
+  std::optional<Cluster> ranks_;  ///< This job's channel, if there are other ranks.
   std::optional<SummaryWriter> logs_;
-  std::optional<CheckpointDirectory> checkpoints_;
+  std::optional<CheckpointDirectory> checkpoints_;  ///< For the chief.
 
  private:
   virtual Task<> lead() = 0;
   Task<> lead_and_stop();
 
+  std::optional<SummaryWriter> hooks_logs_;
   std::atomic<bool> started_ = false;
   std::atomic<bool> stop_requested_ = false;
-  bool is_finished_ = false;
+  std::atomic<bool> is_finished_ = false;
   std::optional<Queue> saving_;  // Closed, with its error if any, when the save in progress ends.
 };
 

@@ -113,6 +113,7 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
   for (const Value& x : xs) {
     const Value& total = totals[&node_of(x)];
     result.push_back(total ? total : full_like(x, 0));
+    if (node_of(x).kind == Node::Kind::variable) root.graph->note_gradient(node_of(result.back()));
   }
   return result;
 }

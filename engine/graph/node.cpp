@@ -101,6 +101,16 @@ std::vector<const Node*> GraphData::labelled(std::string_view prefix) const {
   return found;
 }
 
+void GraphData::note_gradient(const Node& node) {
+  const std::lock_guard lock(mutex_);
+  gradients_.insert(&node);
+}
+
+bool GraphData::is_gradient(const Node& node) const {
+  const std::lock_guard lock(mutex_);
+  return gradients_.contains(&node);
+}
+
 std::vector<const Node*> GraphData::nodes() const {
   const std::lock_guard lock(mutex_);
   std::vector<const Node*> all;

@@ -79,6 +79,9 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::vector<const Node*> labelled(std::string_view prefix) const;
   /// Every node so far, in order of id.
   std::vector<const Node*> nodes() const;
+  /// These two are about the nodes that `gradients` has given for variables.
+  void note_gradient(const Node& node);
+  bool is_gradient(const Node& node) const;
 
  private:
   GraphOptions options_;
@@ -86,6 +89,7 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::deque<Node> nodes_;
   std::set<std::string> prefixes_;
   std::map<std::string_view, const Node*> by_label_;
+  std::set<const Node*> gradients_;
   SummaryRegister summaries_;
 };
 
@@ -93,6 +97,7 @@ struct GraphAccess {
   /// Throws if `value` is null.
   static const Node& node(const Value& value);
   static const std::shared_ptr<GraphData>& data(const Graph& graph) { return graph.data_; }
+  static Graph whole(const std::shared_ptr<GraphData>& data) { return {data, data->intern("")}; }
   static Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
   static const std::string* prefix(const Graph& graph) { return graph.prefix_; }
   static const auto& contents(const Operand& operand) { return operand.operand_; }

@@ -43,6 +43,9 @@ class Update : public Op {
   std::vector<const Node*> targets_;
 };
 
+/// Of the updates that optimizers make.
+inline constexpr std::string_view descent_name = "descend";
+
 Value add_update(std::shared_ptr<const Update> update, const std::vector<Arg>& operands);
 
 }  // namespace troupe::detail

@@ -54,7 +54,7 @@ class Descend final : public Update {
   Descend(const std::vector<Variable>& targets, Formula formula)
       : Update(targets), formula_(std::move(formula)) {}
 
-  std::string_view name() const override { return "descend"; }
+  std::string_view name() const override { return descent_name; }
   TensorType infer(const Operands& in) const override { return require_operands_fit(in); }
 
   UpdateKernel prepare_update(const KernelSetup& setup) const override {

@@ -48,6 +48,7 @@ std::string_view to_string(Errc code) {
     case Errc::io: return "io";
     case Errc::bad_format: return "bad_format";
     case Errc::unsupported: return "unsupported";
+    case Errc::unavailable: return "unavailable";
     case Errc::failed: break;
   }
   return "failed";

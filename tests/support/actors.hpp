@@ -47,7 +47,8 @@ class EventLog {
  public:
   TreeEventHandler handler() {
     return [this](const TreeEvent& event) {
-      constexpr std::array kinds{"restarted ", "failed ", "escalated ", "overdue ", "sink_failed "};
+      constexpr std::array kinds{"restarted ", "failed ",      "escalated ",
+                                 "overdue ",   "sink_failed ", "job_stopped "};
       lines.push_back(kinds.at(static_cast<std::size_t>(event.kind)) + event.path);
       errors.push_back(event.error);
     };

@@ -12,6 +12,7 @@
 
 namespace troupe {
 namespace detail {
+struct InputStageAccess;
 struct PipelineStep;
 class StageState;
 }  // namespace detail
@@ -50,6 +51,8 @@ class Pipeline {
   Pipeline then(detail::PipelineStep step) const;
   /// With row numbers turned into records.
   Pipeline expanded() const;
+  /// With a step that `Link::own_rows` applies to.
+  Pipeline divisible() const;
 
   std::shared_ptr<const detail::PipelineStep> last_;
 };
@@ -88,6 +91,7 @@ class InputStage {
   Record pop() const { return output().pop(); }
 
  private:
+  friend detail::InputStageAccess;
   Queue output() const;
   std::shared_ptr<detail::Endpoint> endpoint() const;
   void start_stop(detail::Reply<void>& reply) const;

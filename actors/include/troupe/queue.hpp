@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,6 +38,9 @@ struct QueueOptions {
   std::size_t min_after_pop = 0;
   std::uint64_t seed = 0;  ///< For shuffling.
   std::string name = "queue";
+  /// In a `Cluster`, the rank that holds it. Any other that gives the same name and rank gets a
+  /// handle to that queue, whose calls wait until it has been made. Its holder's options count.
+  std::optional<int> rank;
 };
 
 /// A bounded channel of records. It owns no thread. Copies refer to the same queue and may be used

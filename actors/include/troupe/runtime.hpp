@@ -62,6 +62,9 @@ struct RuntimeOptions {
   bool file_thread = false;
   /// Ops on arrays that have been called, and have not finished. See `Array`.
   int max_array_ops = 1024;
+  /// A process that is one of several ranks must join a `Cluster` before it runs a session or opens
+  /// logs or checkpoints. With this, or with `TROUPE_INDEPENDENT=1`, it works apart instead.
+  bool independent = false;
   TreeEventHandler on_event;  ///< Told of the whole tree.
 };
 
@@ -76,7 +79,8 @@ class Runtime {
   /// checkpoints. On one of the runtime's own threads it does so without waiting.
   ~Runtime();
 
-  /// Does what the destructor does, and completes when that is done. Safe to repeat.
+  /// Does what the destructor does, and completes when that is done. Safe to repeat. In a
+  /// `Cluster` it also stops the other ranks, where the destructor lets them finish.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_stop(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -87,8 +91,8 @@ class Runtime {
 
   /// How many threads run actors and kernels.
   int threads() const noexcept;
-  /// What set that number: "option", "host", "affinity", "cgroup v1", "cgroup v2", or the name of
-  /// an environment variable.
+  /// What set that number: "option", "host", "affinity", "cgroup v1", "cgroup v2", the name of
+  /// an environment variable, or "ranks" if this machine's have divided it between them.
   const std::string& threads_source() const noexcept;
   /// The kernels in use: "avx512", "avx2" or "baseline". `TROUPE_ISA` caps the choice.
   std::string_view isa() const noexcept;

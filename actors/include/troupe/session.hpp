@@ -68,6 +68,7 @@ class Session {
   const VariableStore& variables() const noexcept { return variables_; }
 
  private:
+  friend class Cluster;
   friend class Predictor;
   static void start_run(detail::Endpoint& actor, const Feeds& feeds, const Value& fetch,
                         detail::Reply<Tensor>& reply);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,9 @@ namespace troupe {
 
 struct SummaryWriterOptions {
   std::string name = "writer";
+  /// In a `Cluster`, the rank whose disk has the directory. Writers that name one share its runs.
+  /// By default it is that of rank 0, and the runs of rank N are under `rank-N/`.
+  std::optional<int> rank;
 };
 
 /// Writes event files for TensorBoard. It owns no thread and holds no descriptor.

@@ -15,6 +15,7 @@ struct TreeEvent {
     escalated,    ///< A supervisor has had too many restarts, and has given up.
     overdue,      ///< A child was asked to stop, and has outlived its deadline.
     sink_failed,  ///< A writer has lost events, or a checkpoint could not be saved.
+    job_stopped,  ///< A rank has failed or stopped its `Cluster`, so the whole runtime stops.
   };
 
   Kind kind;

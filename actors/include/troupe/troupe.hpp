@@ -5,6 +5,7 @@
 #include <troupe/batcher.hpp>
 #include <troupe/blocking_pool.hpp>
 #include <troupe/checkpoint_directory.hpp>
+#include <troupe/cluster.hpp>
 #include <troupe/dlpack.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>

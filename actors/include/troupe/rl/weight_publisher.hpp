@@ -22,6 +22,7 @@ struct Weights {
 
 struct WeightPublisherOptions {
   std::string name = "weights";
+  std::optional<int> rank;  ///< As for a `Queue`. A version is sent to each other rank only once.
 };
 
 /// Holds the weights that were published last, for any number of readers. It copies no tensor, and

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <span>
+
+#include <troupe/checkpoint.hpp>
+#include <troupe/cluster.hpp>
+#include <troupe/optim.hpp>
+#include <troupe/variable_store.hpp>
+
+// How the ranks of a job come to start from the same place.
+namespace troupe::detail {
+
+/// What the ranks must agree on, by names that a user would know.
+using Terms = std::map<std::string, std::string>;
+
+/// A hash of the ops, settings and constants that `values` are computed from. Null ones are
+/// skipped.
+std::string fingerprint(std::span<const Value> values);
+/// The graph's seed and variables, and the fingerprint of `values`.
+Terms terms_of(const Graph& graph, std::span<const Value> values);
+void add_metadata(Terms& terms, const Metadata& metadata);
+std::string text_of(const optim::Rule& rule);
+
+template <class T>
+std::string text_of(const std::optional<T>& number) {
+  return number ? fmt::format("{}", *number) : "none";
+}
+
+/// A collective. On a rank whose terms are not those of rank 0 it throws the first difference, and
+/// the caller must stop the job.
+Task<> agree(Cluster cluster, Terms terms);
+/// A collective, which gives every rank the contents that rank 0 has.
+Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables);
+
+}  // namespace troupe::detail

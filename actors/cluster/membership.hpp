@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+
+namespace troupe::detail {
+
+class ClusterActor;
+class LogDirectories;
+class PostOffice;
+
+/// A runtime's place in a job of several ranks, for any thread. The actors last as long as the
+/// tree.
+class Membership {
+ public:
+  struct Parts {
+    std::weak_ptr<ClusterActor> cluster;
+    std::weak_ptr<PostOffice> post_office;
+    std::weak_ptr<LogDirectories> logs;
+  };
+
+  /// The process is one of that many, so `require_settled` throws until it has joined.
+  void expect(int ranks) { unjoined_ranks_ = ranks; }
+  /// For whatever computes or writes: keeps the ranks of a launch from running as copies.
+  void require_settled() const;
+
+  void join(Parts parts);
+  Parts parts() const;
+  /// Null if it has not joined.
+  std::shared_ptr<ClusterActor> cluster() const { return parts().cluster.lock(); }
+
+  /// Stops the other ranks, if there are any, and then this one too.
+  void stop_job(std::exception_ptr error) const;
+  /// Why the job is stopping, if it is, and else `error`.
+  std::exception_ptr explain(std::exception_ptr error) const;
+
+ private:
+  std::atomic<int> unjoined_ranks_ = 1;
+  mutable std::mutex mutex_;
+  Parts parts_;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <troupe/pipeline.hpp>
+
+namespace troupe::detail {
+
+struct InputStageAccess {
+  /// From its next start, the stage gives that rank's rows of each batch, which may be none. The
+  /// ranks' rows, end to end, are the batch.
+  static void share(const InputStage& stage, int rank, int ranks);
+  /// Its steps and their settings.
+  static std::string describe(const InputStage& stage);
+};
+
+}  // namespace troupe::detail
