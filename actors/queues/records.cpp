@@ -3,6 +3,7 @@
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
 #include "kernels/cpu/indexing.hpp"
 
 namespace troupe {
@@ -62,7 +63,7 @@ Record stack_rows(std::span<const Record> records, Ledger* ledger) {
         fail(Errc::shape_mismatch, "tensor {} is {} in one record and {} in another", field, type,
              record[field].type());
       }
-      out = std::ranges::copy(record[field].bytes(), out).out;
+      out = kernels::copy_bytes(record[field].bytes(), out);
     }
   }
   return batch;

@@ -5,6 +5,7 @@
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -68,7 +69,7 @@ class InTurn final : public rl::VectorEnvironment {
     auto* out = static_cast<std::byte*>(TensorAccess::data(all));
     for (const Member& member : members_) {
       require_usable("the environment's observation", member.last.observation, observation_);
-      out = std::ranges::copy(member.last.observation.bytes(), out).out;
+      out = kernels::copy_bytes(member.last.observation.bytes(), out);
     }
     return all;
   }

@@ -7,6 +7,7 @@
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {
 
@@ -59,7 +60,7 @@ Record Method::as_rows(std::span<const Record> batch) {
     const Index width = first.type().bytes() / shape[0];
     for (Index time = 0; time < shape[0]; ++time) {
       for (const Record& part : batch)
-        out = std::ranges::copy(part[column].bytes().subspan(time * width, width), out).out;
+        out = kernels::copy_bytes(part[column].bytes().subspan(time * width, width), out);
     }
   }
   return rows;

@@ -5,6 +5,7 @@
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
 #include "kernels/cpu/random.hpp"
 
 namespace troupe::rl {
@@ -45,8 +46,8 @@ class ReplayActor final : public Service {
       const Index count = std::min(rows - row, options_.capacity - at);
       for (std::size_t i = 0; i < ring_.size(); ++i) {
         const Index width = ring_[i].type().bytes() / options_.capacity;
-        std::ranges::copy(message.columns[i].bytes().subspan(row * width, count * width),
-                          static_cast<std::byte*>(TensorAccess::data(ring_[i])) + (at * width));
+        kernels::copy_bytes(message.columns[i].bytes().subspan(row * width, count * width),
+                            static_cast<std::byte*>(TensorAccess::data(ring_[i])) + (at * width));
       }
       row += count;
       added_ += count;

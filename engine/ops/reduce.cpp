@@ -5,6 +5,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "kernels/core/bytes.hpp"
 
 namespace troupe {
 namespace detail {
@@ -87,7 +88,7 @@ class Count final : public Builtin {
         Tensor::full(setup.out, static_cast<double>(std::max<Index>(0, count - minus_)));
     return {.compute =
                 [value](const KernelCall& call) {
-                  std::ranges::copy(value.bytes(), static_cast<std::byte*>(call.output_data()));
+                  kernels::copy_bytes(value.bytes(), call.output_data());
                 },
             .cost = 1};
   }

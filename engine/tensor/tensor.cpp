@@ -46,7 +46,7 @@ Tensor join_rows(std::span<const Tensor> parts) {
   for (const Tensor& part : parts) rows += part.shape()[0];
   Tensor whole = TensorAccess::allocate({parts[0].dtype(), with_dim(parts[0].shape(), 0, rows)});
   auto* to = static_cast<std::byte*>(TensorAccess::data(whole));
-  for (const Tensor& part : parts) to = std::ranges::copy(part.bytes(), to).out;
+  for (const Tensor& part : parts) to = kernels::copy_bytes(part.bytes(), to);
   return whole;
 }
 

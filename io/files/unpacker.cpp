@@ -1,4 +1,5 @@
 #include "io/files/unpacker.hpp"
+#include "kernels/core/bytes.hpp"
 
 #include <zlib.h>
 
@@ -65,7 +66,7 @@ std::size_t Unpacker::read(std::span<std::byte> buffer) {
       continue;
     }
     const std::size_t count = std::min(unread_.size(), buffer.size() - done);
-    std::ranges::copy(unread_.first(count), buffer.subspan(done).begin());
+    kernels::copy_bytes(unread_.first(count), buffer.subspan(done).data());
     unread_ = unread_.subspan(count);
     done += count;
   }

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "io/onnx/format.hpp"
+#include "kernels/core/bytes.hpp"
 
 namespace troupe::detail::onnx {
 namespace {
@@ -94,7 +95,7 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
          shape, bytes.size());
   }
   return {fields.name, decode_elements(*type, shape, [&](std::span<std::byte> to) {
-            std::ranges::copy(bytes_of(bytes), to.begin());
+            kernels::copy_bytes(bytes_of(bytes), to.data());
           })};
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "kernels/core/index.hpp"
 
@@ -11,5 +13,10 @@ inline const void* advance(const void* data, Index bytes) {
 }
 
 inline void* advance(void* data, Index bytes) { return static_cast<std::byte*>(data) + bytes; }
+
+/// Returns the end of the copy. In libstdc++ 12, `ranges::copy` takes constant bytes one at a time.
+inline std::byte* copy_bytes(std::span<const std::byte> from, void* to) {
+  return std::copy_n(from.data(), from.size(), static_cast<std::byte*>(to));
+}
 
 }  // namespace troupe::kernels
