@@ -5,9 +5,9 @@ find_path(CAF_INCLUDE_DIR caf/actor_system.hpp REQUIRED)
 
 troupe_add_layer(actors
   cluster/agreement.cpp cluster/buckets.cpp cluster/calls.cpp cluster/cluster.cpp
-  cluster/cluster_actor.cpp cluster/collectives.cpp cluster/courier.cpp cluster/membership.cpp
-  cluster/message.cpp cluster/module.cpp cluster/peers.cpp cluster/post_office.cpp cluster/proxy.cpp
-  cluster/share.cpp
+  cluster/cluster_actor.cpp cluster/collectives.cpp cluster/combine.cpp cluster/courier.cpp
+  cluster/membership.cpp cluster/message.cpp cluster/module.cpp cluster/peers.cpp cluster/post_office.cpp
+  cluster/proxy.cpp cluster/share.cpp cluster/spares.cpp
   imperative/array.cpp imperative/array_engine.cpp imperative/array_op.cpp
   imperative/memory_scope.cpp imperative/scope_graph.cpp
   queues/input_stage.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
@@ -55,7 +55,6 @@ add_library(troupe::caf ALIAS troupe_caf)
 
 if(TROUPE_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
-  set(MPI_DETERMINE_LIBRARY_VERSION ${TROUPE_BUILD_TESTS})
   find_package(MPI 3 COMPONENTS CXX GLOBAL)
 endif()
 if(TROUPE_MPI AND MPI_CXX_FOUND)

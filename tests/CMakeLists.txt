@@ -82,6 +82,28 @@ target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
 
+troupe_add_tests(troupe-test-cluster
+  cluster/collectives_test.cpp cluster/handles_test.cpp cluster/jobs.cpp cluster/learning_test.cpp
+  cluster/network.cpp cluster/stopping_test.cpp)
+target_link_libraries(troupe-test-cluster PRIVATE troupe::testkit)
+
+# Open MPI is not built for sanitizers. The tests above run all but the module under them.
+if(TARGET troupe_mpi AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
+endif()
+if(launcher MATCHES "Open MPI|OpenRTE")
+  add_executable(troupe-test-rank cluster/mpi/rank.cpp)
+  target_link_libraries(troupe-test-rank PRIVATE troupe::troupe troupe_warnings MPI::MPI_CXX)
+  target_compile_options(troupe-test-rank PRIVATE -O0)
+  troupe_add_tests(troupe-test-launches cluster/mpi/launch_test.cpp)
+  target_link_libraries(troupe-test-launches PRIVATE nlohmann_json::nlohmann_json)
+  target_compile_definitions(troupe-test-launches PRIVATE
+    TROUPE_MPIRUN="${MPIEXEC_EXECUTABLE}" TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
+    TROUPE_RANK="$<TARGET_FILE:troupe-test-rank>" TROUPE_STAGES="$<TARGET_FILE:example-stages>"
+    TROUPE_TWO_NODES="${CMAKE_CURRENT_SOURCE_DIR}/cluster/mpi/on-two-nodes")
+  add_dependencies(troupe-test-launches troupe troupe-test-rank example-stages)
+endif()
+
 # A sanitizer has its own malloc, and would make the workloads take minutes.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   troupe_add_tests(troupe-test-costs costs/allocations.cpp costs/costs_test.cpp)
@@ -89,9 +111,9 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   target_link_libraries(troupe-test-costs PRIVATE troupe::troupe)
 endif()
 if(TARGET troupe-bench)
-  foreach(workload IN ITEMS call chain cnn cnn-accuracy cnn-odd fairness growth-ops growth-workers
-      mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue schedules serve serve-batch serve-batch-odd
-      startup summaries writers writers-open)
+  foreach(workload IN ITEMS all-reduce call chain cnn cnn-accuracy cnn-odd fairness growth-ops
+      growth-workers mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue schedules serve serve-batch
+      serve-batch-odd startup summaries writers writers-open)
     add_test(NAME Workload.${workload} COMMAND troupe-bench ${workload} --threads 2 --brief)
     set_tests_properties(Workload.${workload} PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})
   endforeach()
@@ -99,7 +121,7 @@ endif()
 
 # .ci/package builds these outside. This target only gives clang-tidy their flags.
 add_library(troupe_package_sources OBJECT EXCLUDE_FROM_ALL
-  package/host.cpp package/scorer.cpp package/staged.cpp)
+  package/host.cpp package/ranks.cpp package/scorer.cpp package/staged.cpp)
 target_link_libraries(troupe_package_sources PRIVATE troupe::testkit troupe_warnings)
 
 # The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.

@@ -88,7 +88,12 @@ Task<> agree(Cluster cluster, Terms terms) {
   Terms first;
   for (std::size_t i = 0; i < given.texts.size(); i += 2)
     first[given.texts[i]] = given.texts[i + 1];
-  require_same_terms(std::move(terms), std::move(first));
+  try {
+    require_same_terms(std::move(terms), std::move(first));
+  } catch (...) {
+    cluster.request_stop(std::current_exception());
+    throw;
+  }
   co_await cluster.async_barrier();
 }
 

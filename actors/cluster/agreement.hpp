@@ -29,8 +29,8 @@ std::string text_of(const std::optional<T>& number) {
   return number ? fmt::format("{}", *number) : "none";
 }
 
-/// A collective. On a rank whose terms are not those of rank 0 it throws the first difference, and
-/// the caller must stop the job.
+/// A collective. A rank whose terms are not those of rank 0 stops the job with the first
+/// difference.
 Task<> agree(Cluster cluster, Terms terms);
 /// A collective, which gives every rank the contents that rank 0 has.
 Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables);

@@ -8,6 +8,12 @@
 
 namespace troupe::detail {
 
+Value sum_in_pairs(std::span<const Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  const Value first = sum_in_pairs(parts.first(parts.size() / 2));
+  return first + sum_in_pairs(parts.subspan(parts.size() / 2));
+}
+
 Buckets::Buckets(const std::vector<Value>& values, std::vector<TensorType> types)
     : types_(std::move(types)) {
   constexpr std::int64_t full_bytes = std::int64_t{256} << 10;

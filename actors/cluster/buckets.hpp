@@ -1,10 +1,15 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include <troupe/graph.hpp>
 
 namespace troupe::detail {
+
+/// The sum of each half, and then of those two, as in an all-reduce. So ranks that each add up 2^N
+/// of the parts come to the bits that one rank would.
+Value sum_in_pairs(std::span<const Value> parts);
 
 /// Gradients as a few vectors, each worth a collective of its own. A large gradient is one by
 /// itself, with no copy. Small ones are joined, in the order in which the backward pass makes them.

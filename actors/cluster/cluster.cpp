@@ -24,6 +24,11 @@ void require_rank(const Cluster& cluster, int rank) {
     fail(Errc::invalid_argument, "there is no rank {} among {}", rank, cluster.size());
 }
 
+Cargo cargo_with(const Tensor& value) {
+  if (!value) fail(Errc::invalid_argument, "a null tensor cannot be sent");
+  return {.tensors = {value}};
+}
+
 std::unique_ptr<Transport> connect_ranks(const RuntimeParts& runtime, const ClusterOptions& options,
                                          const char* module_directory) {
   if (options.communicator) return open_mpi(options.communicator, module_directory);
@@ -65,12 +70,13 @@ std::optional<Cluster> ClusterAccess::next_channel(const Host& host, const std::
   return handle;
 }
 
-void ClusterAccess::start_all_reduce(const Cluster& cluster, Tensor value, std::string purpose,
-                                     Reply<Tensor> reply) noexcept {
+void ClusterAccess::start_sum(const Cluster& cluster, Tensor value, std::string purpose,
+                              std::optional<std::int64_t> rows, Reply<Tensor> reply) noexcept {
   detail::send(actor(cluster), ClusterActor::Begin{{.kind = CollectiveKind::all_reduce,
                                                     .channel = cluster.channel_,
                                                     .cargo = {.tensors = {std::move(value)}},
-                                                    .purpose = std::move(purpose)},
+                                                    .purpose = std::move(purpose),
+                                                    .rows = rows},
                                                    awaiting_tensor(reply)});
 }
 
@@ -121,7 +127,7 @@ void Cluster::request_stop(std::exception_ptr cause) const {
 
 void Cluster::start_all_reduce(const Tensor& value, ReduceOp reduction,
                                Reply<Tensor>& reply) const {
-  Collective call{CollectiveKind::all_reduce, channel_, {.tensors = {value}}, 0, reduction};
+  Collective call{CollectiveKind::all_reduce, channel_, cargo_with(value), 0, reduction};
   if (value.dtype() == boolean || (reduction == ReduceOp::mean && !is_floating(value.dtype())))
     fail(Errc::type_mismatch, "there is no {}. Cast it first", call.signature());
   detail::send(ClusterAccess::actor(*this),
@@ -130,14 +136,15 @@ void Cluster::start_all_reduce(const Tensor& value, ReduceOp reduction,
 
 void Cluster::start_broadcast(const Tensor& value, int root, Reply<Tensor>& reply) const {
   require_rank(*this, root);
-  Collective call{CollectiveKind::broadcast, channel_, {.tensors = {value}}, root};
+  Collective call{CollectiveKind::broadcast, channel_, rank() == root ? cargo_with(value) : Cargo(),
+                  root};
   detail::send(ClusterAccess::actor(*this),
                ClusterActor::Begin{std::move(call), awaiting_tensor(reply)});
 }
 
 void Cluster::start_gather(const Tensor& value, int root, Reply<std::vector<Tensor>>& reply) const {
   require_rank(*this, root);
-  Collective call{CollectiveKind::gather, channel_, {.tensors = {value}}, root};
+  Collective call{CollectiveKind::gather, channel_, cargo_with(value), root};
   const auto tensors = [](Cargo cargo) { return std::move(cargo.tensors); };
   detail::send(ClusterAccess::actor(*this),
                ClusterActor::Begin{std::move(call), converting<Cargo>(reply, tensors)});
@@ -151,7 +158,8 @@ void Cluster::start_barrier(Reply<void>& reply) const {
 void Cluster::start_send(const Tensor& value, int to, Reply<void>& reply) const {
   require_rank(*this, to);
   ClusterActor& cluster = ClusterAccess::actor(*this);
-  Cargo letter{.texts = {channel_}, .tensors = {value}};
+  Cargo letter = cargo_with(value);
+  letter.texts = {channel_};
   detail::send(cluster, Call{to, PostOffice::desk_name, std::move(letter), cluster.own_calls,
                              awaiting_receipt(reply)});
 }

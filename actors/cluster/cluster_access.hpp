@@ -17,8 +17,9 @@ struct ClusterAccess {
     return static_cast<ClusterActor&>(*cluster.actor_);
   }
   static const std::string& channel(const Cluster& cluster) { return cluster.channel_; }
-  static void start_all_reduce(const Cluster& cluster, Tensor value, std::string purpose,
-                               Reply<Tensor> reply) noexcept;
+  /// `rows` is as in a `Collective`.
+  static void start_sum(const Cluster& cluster, Tensor value, std::string purpose,
+                        std::optional<std::int64_t> rows, Reply<Tensor> reply) noexcept;
 };
 
 /// Gives every rank the cargo of rank 0.

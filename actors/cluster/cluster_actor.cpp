@@ -211,7 +211,7 @@ void ClusterActor::handle(int peer, Message& message) {
 
 Tensor ClusterActor::make_room(int peer, const Message& message, const TensorType& type) {
   has_news_ = true;
-  const Tensor part = collectives_.place_in_result(peer, message, type);
+  const Tensor part = collectives_.make_room(peer, message, type);
   return part ? part : TensorAccess::allocate(type, ledger_.get(), {"a message"});
 }
 
@@ -273,6 +273,7 @@ void ClusterActor::advance(bool is_news) {
 
 void ClusterActor::keep_time(Clock::Time now) {
   if (!peers_.is_beat_due(now)) return;
+  collectives_.free_unused_room();
   std::vector<std::string> awaited;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;

@@ -3,7 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "engine/tensor/access.hpp"
+#include "actors/cluster/combine.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -14,18 +14,11 @@ using kernels::Index;
 // A smaller slice would cost more in messages than it saves in bytes.
 constexpr Index least_slice_bytes = 32 * Index{1024};
 constexpr Index slice_grain = 16;
-// The running total of this many elements stays in the nearest cache.
-constexpr Index combined_at_once = 2048;
 
 std::vector<int> first_ranks(Index count) {
   std::vector<int> ranks(count);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
-}
-
-kernels::Binary binary_for(ReduceOp reduction) {
-  if (reduction == ReduceOp::min) return kernels::Binary::minimum;
-  return reduction == ReduceOp::max ? kernels::Binary::maximum : kernels::Binary::add;
 }
 
 }  // namespace
@@ -98,15 +91,14 @@ void Collectives::start(Collective call, Reply<Cargo>& reply) {
   operation.missing_ups = operation.children.size();
   if (kind != Kind::broadcast) operation.parts.resize(operation.children.size());
   if (kind == Kind::broadcast && operation.parents.empty()) operation.result = own;
-  if (kind == Kind::all_reduce) {
-    operation.result.tensors = {
-        TensorAccess::allocate(own.tensors[0].type(), &ledger_, {"all_reduce"})};
-  }
+  if (kind == Kind::all_reduce) operation.result.tensors = {spares_.take(own.tensors[0].type())};
+  if (size == 1) spares_.clear();
 
   send(key, operation, Topic::check, (courier_.rank() + 1) % size, {});
   for (const int parent : operation.parents) {
     Cargo up;
     if (kind == Kind::all_reduce) up.tensors = {slice_of(operation, own.tensors[0], parent)};
+    if (operation.call->rows) up.numbers = {*operation.call->rows};
     if (kind == Kind::gather) up = own;
     send(key, operation, Topic::up, parent, std::move(up));
   }
@@ -138,11 +130,10 @@ void Collectives::apply(const Key& key, Operation& operation, int peer, Message&
   }
   const Collective::Kind kind = operation.call->kind;
   const bool is_broadcast = kind == Collective::Kind::broadcast;
-  std::vector<Tensor>& tensors = message.cargo.tensors;
   operation.awaited.erase({message.topic, peer});
   if (message.topic == Topic::up) {
     --operation.missing_ups;
-    if (!tensors.empty()) operation.parts.at(peer) = std::move(tensors[0]);
+    if (!is_broadcast) operation.parts.at(peer) = std::move(message.cargo);
   } else if (message.topic == Topic::down && is_broadcast) {
     operation.result = std::move(message.cargo);
   }
@@ -154,16 +145,13 @@ void Collectives::apply(const Key& key, Operation& operation, int peer, Message&
   }
 }
 
-Tensor Collectives::place_in_result(int peer, const Message& message,
-                                    const TensorType& type) const {
-  if (message.topic != Topic::down) return {};
+Tensor Collectives::make_room(int peer, const Message& message, const TensorType& type) {
+  if (!message.signature.starts_with("all_reduce")) return {};
+  if (message.topic != Topic::down) return spares_.take(type);
   const auto found = operations_.find({message.name, message.id});
   if (found == operations_.end()) return {};
   const Operation& operation = found->second;
-  if (message.signature != operation.signature ||
-      operation.call->kind != Collective::Kind::all_reduce) {
-    return {};
-  }
+  if (message.signature != operation.signature) return {};
   Tensor slice = slice_of(operation, operation.result.tensors[0], peer);
   if (slice.type() != type)
     fail(Errc::bad_format, "{} has come in place of {}", type, slice.type());
@@ -175,37 +163,17 @@ void Collectives::answer_children(const Key& key, Operation& operation) {
   switch (operation.call->kind) {
     case Collective::Kind::all_reduce:
       down.tensors = {slice_of(operation, operation.result.tensors[0], courier_.rank())};
-      combine(operation, down.tensors[0]);
+      combine(operation.parts, operation.call->reduction, isa_, down.tensors[0]);
       break;
     case Collective::Kind::broadcast: down = operation.result; break;
-    case Collective::Kind::gather: operation.result.tensors = operation.parts; break;
+    case Collective::Kind::gather:
+      for (const Cargo& part : operation.parts)
+        operation.result.tensors.push_back(part.tensors.at(0));
+      break;
     case Collective::Kind::barrier: break;
   }
   operation.parts.clear();
   for (const int child : operation.children) send(key, operation, Topic::down, child, down);
-}
-
-void Collectives::combine(const Operation& operation, const Tensor& total) const {
-  const ReduceOp reduction = operation.call->reduction;
-  const std::vector<Tensor>& parts = operation.parts;
-  const kernels::Arithmetic& arithmetic = kernels::arithmetic(isa_, total.dtype());
-  const kernels::BinaryKernel merge = arithmetic.binary(binary_for(reduction));
-  const Tensor count = Tensor::full({total.dtype(), {}}, static_cast<double>(parts.size()));
-  const Index width = size_of(total.dtype());
-  const kernels::FlushDenormals flush;
-  for (Index begin = 0; begin < total.size(); begin += combined_at_once) {
-    const Index length = std::min(combined_at_once, total.size() - begin);
-    const auto at = [&](const Tensor& tensor) {
-      return static_cast<std::byte*>(TensorAccess::data(tensor)) + (begin * width);
-    };
-    if (parts.size() == 1) std::copy_n(at(parts[0]), length * width, at(total));
-    for (std::size_t i = 1; i < parts.size(); ++i)
-      merge({at(i == 1 ? parts[0] : total)}, {at(parts[i])}, at(total), length);
-    if (reduction == ReduceOp::mean) {
-      arithmetic.binary(kernels::Binary::div)({at(total)}, {TensorAccess::data(count), true},
-                                              at(total), length);
-    }
-  }
 }
 
 void Collectives::withdraw(RequestId id) {

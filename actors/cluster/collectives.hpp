@@ -6,7 +6,7 @@
 #include <troupe/cluster.hpp>
 
 #include "actors/cluster/courier.hpp"
-#include "engine/memory/ledger.hpp"
+#include "actors/cluster/spares.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {
@@ -21,6 +21,8 @@ struct Collective {
   int root = 0;
   ReduceOp reduction = ReduceOp::sum;
   std::string purpose{};  ///< The ranks must agree on it too.
+  /// Makes a sum of floats the mean over all ranks' rows, of which this rank has that many.
+  std::optional<std::int64_t> rows{};
 
   /// As "all_reduce (sum) of f32[3]".
   std::string signature() const;
@@ -30,26 +32,31 @@ struct Collective {
 ///
 /// Each has two phases: a rank sends `up` to its parents, and gets `down` from each when that has
 /// heard from all of its children. So no rank runs ahead of one that it sends to. In an all-reduce
-/// the parents each own a slice, which they add up in order of rank: every rank gets the same bits,
+/// the parents each own a slice, which they add up in a fixed order: every rank gets the same bits,
 /// whatever the timing. Each rank also sends the next a `check`, so that calls which do not match
 /// are found even if no other message would pass between them.
 class Collectives {
  public:
   Collectives(Courier& courier, kernels::Isa isa, Ledger& ledger)
-      : courier_(courier), isa_(isa), ledger_(ledger) {}
+      : courier_(courier), isa_(isa), spares_(ledger) {}
 
   // What these two throw must stop the job, since the other ranks would wait for ever.
   void start(Collective call, Reply<Cargo>& reply);
   void take(int peer, Message& message);
 
-  /// The part of a result that a message's tensor belongs in, or null.
-  Tensor place_in_result(int peer, const Message& message, const TensorType& type) const;
+  /// Where the tensor of a message belongs if that is of an all-reduce, and else null.
+  Tensor make_room(int peer, const Message& message, const TensorType& type);
+  /// To be called about once a second, if there are other ranks.
+  void free_unused_room() { spares_.sweep(); }
   /// Answers the caller. The operation goes on, since other ranks depend on it.
   void withdraw(RequestId id);
   /// The signature of one that waits for `peer`, if there is one.
   std::optional<std::string> waiting_for(int peer) const;
   void fail_those_waiting_for(int peer, const std::exception_ptr& error);
-  void clear() { operations_.clear(); }
+  void clear() {
+    operations_.clear();
+    spares_.clear();
+  }
 
  private:
   using Key = std::pair<std::string, std::int64_t>;
@@ -63,7 +70,7 @@ class Collectives {
     std::vector<int> children;
     std::set<std::pair<Topic, int>> awaited;
     std::size_t missing_ups = 0;
-    std::vector<Tensor> parts;  // By rank.
+    std::vector<Cargo> parts;  // By rank.
     Cargo result;
     bool has_answered_children = false;
 
@@ -76,11 +83,10 @@ class Collectives {
   void send(const Key& key, const Operation& operation, Topic topic, int peer, Cargo cargo);
   void apply(const Key& key, Operation& operation, int peer, Message& message);
   void answer_children(const Key& key, Operation& operation);
-  void combine(const Operation& operation, const Tensor& total) const;
 
   Courier& courier_;
   kernels::Isa isa_;
-  Ledger& ledger_;
+  Spares spares_;
   std::map<std::string, std::int64_t> calls_;  // So far, by channel.
   std::map<Key, Operation> operations_;
 };

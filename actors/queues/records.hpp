@@ -21,4 +21,11 @@ Record row_of(const Record& columns, Index row);
 Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* ledger);
 Record stack_rows(std::span<const Record> records, Ledger* ledger);
 
+/// The rows that one of `parts` ranks or workers takes. The first has some if any has, and a half
+/// of a half is a quarter.
+inline kernels::Range part_of_batch(kernels::Index rows, kernels::Index parts,
+                                    kernels::Index part) {
+  return {kernels::ceil_div(rows * part, parts), kernels::ceil_div(rows * (part + 1), parts)};
+}
+
 }  // namespace troupe::detail

@@ -31,7 +31,7 @@ class Link {
   Task<> emit_rows(std::span<const Index> rows) const;
   Task<> emit_boundary() const { return emit(Record(1, boundary)); }
   /// Which rows of a batch of that many are this rank's.
-  kernels::Range own_rows(Index rows) const { return kernels::share(rows, ranks, rank); }
+  kernels::Range own_rows(Index rows) const { return part_of_batch(rows, ranks, rank); }
 
   std::optional<Queue> in;
   Queue out;

@@ -12,9 +12,10 @@
 namespace troupe::detail {
 namespace {
 
-class SumOverRanks final : public Op {
+/// Its operands are a mean over this rank's rows, and their number.
+class MeanOverRanks final : public Op {
  public:
-  SumOverRanks(std::weak_ptr<const Cluster> channel, std::string purpose)
+  MeanOverRanks(std::weak_ptr<const Cluster> channel, std::string purpose)
       : channel_(std::move(channel)), purpose_(std::move(purpose)) {}
 
   std::string_view name() const override { return "all_reduce"; }
@@ -25,8 +26,8 @@ class SumOverRanks final : public Op {
       const auto answer = [result](std::exception_ptr error, Tensor sum) {
         error ? result.set_error(std::move(error)) : result.set_value(std::move(sum));
       };
-      ClusterAccess::start_all_reduce(*std::shared_ptr(channel_), std::move(operands[0]), purpose_,
-                                      make_reply<Tensor>(answer));
+      ClusterAccess::start_sum(*std::shared_ptr(channel_), std::move(operands[0]), purpose_,
+                               operands[1].item<std::int64_t>(), make_reply<Tensor>(answer));
     };
     return {.cost = 1'000, .start = start};  // So cheap that it runs as soon as it can.
   }
@@ -71,10 +72,10 @@ Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
 }
 
 /// The length of the first feed that leaves it open. Without one, all ranks count the same.
-double rows_in(const Feeds& feeds) {
+std::int64_t rows_in(const Feeds& feeds) {
   for (const auto& [value, tensor] : feeds) {
     if (value.rank() > 0 && value.shape()[0] == any_dim && tensor.shape().rank() > 0)
-      return static_cast<double>(tensor.shape()[0]);
+      return tensor.shape()[0];
   }
   return 1;
 }
@@ -90,16 +91,16 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
   handles.reserve(updates.size());
   for (const Node* update : updates) handles.push_back(GraphAccess::handle(*update));
   const std::string purpose = "the update " + fingerprint(handles);
+  Rewrite result{handles[0].graph().constant(scalar(std::int64_t{1}))};
   std::size_t sums = 0;
-  const auto sum_over_ranks = [&](const Value& value) {
+  const auto mean_over_ranks = [&](const Value& value) {
     if (sums == channels_.size())
       channels_.push_back(std::make_shared<Cluster>(ranks_.channel(std::to_string(sums))));
-    return apply_op(std::make_shared<SumOverRanks>(channels_[sums++], purpose), {value});
+    result.sent.push_back(value);
+    return apply_op(std::make_shared<MeanOverRanks>(channels_[sums++], purpose),
+                    {value, result.rows});
   };
 
-  Rewrite result{handles[0].graph().constant(scalar(1.0))};
-  const Value share = result.rows / sum_over_ranks(result.rows);
-  const Value has_rows = greater(result.rows, 0);  // A mean over none is not a number.
   for (const Node* update : updates) {
     const std::vector<const Node*> nodes = averaged_for(*update);
     const bool are_operands = nodes == update->inputs;
@@ -112,8 +113,7 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
     }
     const Buckets buckets(values, std::move(types));
     std::vector<Value> means;
-    for (const Value& vector : buckets.vectors())
-      means.push_back(sum_over_ranks(where(has_rows, vector * cast(share, vector.dtype()), 0)));
+    for (const Value& vector : buckets.vectors()) means.push_back(mean_over_ranks(vector));
     means = buckets.unpack(means);
     std::map<const Node*, Value> stand_ins;
     for (std::size_t i = 0; i < nodes.size(); ++i) stand_ins[nodes[i]] = means[i];
@@ -122,13 +122,12 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
   return result;
 }
 
-template <class T>
-Reply<T> Replica::ending_turn(SessionActor& session, Reply<T>& reply) {
-  if (!reply) return {};
+RunReply Replica::ending_turn(SessionActor& session, RunReply& reply, std::size_t results) {
   const RequestId id = reply.id();
   const bool caller_waits = reply.caller_waits();
-  auto answer = [this, owner = shared(session), reply = std::move(reply)](std::exception_ptr error,
-                                                                          T value) mutable {
+  auto answer = [this, owner = shared(session), reply = std::move(reply), results](
+                    std::exception_ptr error, std::vector<Tensor> values) mutable {
+    values.resize(results);
     is_running_ = false;
     if (error) {  // Other ranks may have committed, or may be waiting.
       const Membership& membership = owner->host()->membership;
@@ -136,9 +135,10 @@ Reply<T> Replica::ending_turn(SessionActor& session, Reply<T>& reply) {
       membership.stop_job(error);
       if (earlier) error = earlier;
     }
-    reply.answer(std::move(error), std::move(value));
+    if (reply.one) return reply.one.answer(std::move(error), std::move(values[0]));
+    reply.all.answer(std::move(error), std::move(values));
   };
-  return make_reply<T>(std::move(answer), id, caller_waits);
+  return {.all = make_reply<std::vector<Tensor>>(std::move(answer), id, caller_waits)};
 }
 
 void Replica::start(SessionActor& session, Feeds feeds, std::span<const Value> fetches,
@@ -153,13 +153,14 @@ void Replica::start(SessionActor& session, Feeds feeds, std::span<const Value> f
     if (updates.empty()) return session.start(feeds, fetches, std::move(reply));
     if (is_running_.exchange(true))
       fail(Errc::overloaded, "a session that ranks share applies one update at a time");
-    reply = {ending_turn(session, reply.one), ending_turn(session, reply.all)};
+    reply = ending_turn(session, reply, fetches.size());
 
     auto found = rewrites_.find(updates);
     if (found == rewrites_.end()) found = rewrites_.emplace(updates, rewrite(updates)).first;
     for (Value& fetch : replaced) {
       if (is_descent(node_of(fetch))) fetch = found->second.updates.at(&node_of(fetch));
     }
+    std::ranges::copy(found->second.sent, std::back_inserter(replaced));
     feeds.push_back({found->second.rows, scalar(rows_in(feeds))});
   } catch (...) {
     reply.fail(std::current_exception());

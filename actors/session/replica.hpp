@@ -26,12 +26,13 @@ class Replica {
   struct Rewrite {
     Value rows;  // To be fed.
     std::map<const Node*, Value> updates;
+    std::vector<Value> sent;  // To be fetched: an asynchronous op then gets them without a copy.
   };
 
   Rewrite rewrite(const std::vector<const Node*>& updates);
-  /// Takes `reply` away, and returns one that also ends the run's turn.
-  template <class T>
-  Reply<T> ending_turn(SessionActor& session, Reply<T>& reply);
+  /// Takes `reply` away, and returns one that gives it the first `results`, and ends the run's
+  /// turn.
+  RunReply ending_turn(SessionActor& session, RunReply& reply, std::size_t results);
 
   Cluster ranks_;
   std::atomic<bool> is_running_ = false;

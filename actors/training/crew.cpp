@@ -4,6 +4,7 @@
 #include <troupe/ops.hpp>
 
 #include "actors/cluster/agreement.hpp"
+#include "actors/cluster/buckets.hpp"
 #include "actors/queues/records.hpp"
 #include "engine/ops/update.hpp"
 #include "engine/tensor/access.hpp"
@@ -107,9 +108,11 @@ Value Crew::apply(std::vector<Value> gradients) const {
 const Value& Crew::update_from(std::size_t workers) {
   Value& update = updates_[workers];
   if (update) return update;
-  std::vector<Value> totals = partials_[0];
-  for (std::size_t worker = 1; worker < workers; ++worker) {
-    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] = totals[i] + partials_[worker][i];
+  std::vector<Value> totals;
+  for (std::size_t i = 0; i < partials_[0].size(); ++i) {
+    std::vector<Value> parts(workers);
+    for (std::size_t worker = 0; worker < workers; ++worker) parts[worker] = partials_[worker][i];
+    totals.push_back(sum_in_pairs(parts));
   }
   return update = apply(totals);
 }
@@ -178,10 +181,10 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
   const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
   const std::int64_t parts = std::min(rows, std::ssize(desks_));
   if (exchange_) exchange_->begin(step, parts);
-  const auto start_of = [&](std::int64_t part) { return rows * part / parts; };
   for (std::int64_t part = 0; part < parts; ++part) {
     if (outstanding_ == 2 * desks_.size()) co_await collect_one();
-    Record shard = slice_rows(batch, start_of(part), start_of(part + 1));
+    const auto [begin, end] = part_of_batch(rows, parts, part);
+    Record shard = slice_rows(batch, begin, end);
     shard.push_back(tensor({step, part, all_rows}));
     co_await desks_[part].inbox.async_push(std::move(shard));
     if (options_.async) ++outstanding_;
@@ -193,7 +196,7 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
   loss_ = 0;
   for (std::int64_t part = 0; part < parts; ++part) {
     Record result = co_await desks_[part].outbox.async_pop();
-    loss_ += as_number(result[0]) * static_cast<double>(start_of(part + 1) - start_of(part)) /
+    loss_ += as_number(result[0]) * static_cast<double>(part_of_batch(rows, parts, part).size()) /
              static_cast<double>(rows);
     for (std::size_t i = 1; i < result.size(); ++i)
       feeds.push_back({partials_[part][i - 1], std::move(result[i])});

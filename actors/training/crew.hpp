@@ -14,9 +14,9 @@ Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t dr
 
 /// The gradient workers, and how a batch is shared among them.
 ///
-/// Normally each returns its part of the batch's gradient, and the parts are added in worker order,
-/// so the weights do not depend on timing. With `async`, each commits its own update. In a cluster
-/// the ranks divide the workers, and each applies the sum of all their parts.
+/// Normally each returns its part of the batch's gradient, and the parts are added in a fixed
+/// order, so the weights do not depend on timing. With `async`, each commits its own update. In a
+/// cluster the ranks divide the workers, and each applies the sum of all their parts.
 class Crew {
  public:
   /// Adds the gradients and the optimizer to `graph`. The other arguments must outlive the crew.

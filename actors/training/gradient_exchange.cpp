@@ -30,12 +30,12 @@ class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
       Slot& slot = slots_[bucket];
       slot.parts.assign(parts, {});
       slot.missing = parts;
-      for (std::size_t i = slot.inputs.size(); parts > 1 && i < parts; ++i) {
-        const Value input =
-            sums_.input(fmt::format("{}/{}", bucket, i), slot.type.dtype, slot.type.shape);
-        slot.inputs.push_back(input);
-        slot.sums.push_back(i == 0 ? input : slot.sums.back() + input);
+      if (parts < 2 || slot.sums.contains(parts)) continue;
+      for (std::size_t i = slot.inputs.size(); i < parts; ++i) {
+        slot.inputs.push_back(
+            sums_.input(fmt::format("{}/{}", bucket, i), slot.type.dtype, slot.type.shape));
       }
+      slot.sums[parts] = sum_in_pairs(std::span(slot.inputs).first(parts));
     }
     lock.unlock();
     for (std::size_t bucket = 0; parts == 0 && bucket < slots_.size(); ++bucket)
@@ -54,7 +54,7 @@ class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
     Feeds feeds;
     for (std::size_t i = 0; i < parts.size(); ++i)
       feeds.push_back({slot.inputs[i], std::move(parts[i])});
-    adder_.async_run(std::move(feeds), slot.sums[parts.size() - 1],
+    adder_.async_run(std::move(feeds), slot.sums.at(parts.size()),
                      [self = shared_from_this(), bucket](std::exception_ptr error, Tensor sum) {
                        if (error) return self->reduced.close(std::move(error));
                        self->reduce(bucket, std::move(sum));
@@ -71,7 +71,7 @@ class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
     std::vector<Tensor> parts{};
     std::size_t missing = 0;
     std::vector<Value> inputs{};
-    std::vector<Value> sums{};  // Of the first 1, 2 and so on of `inputs`.
+    std::map<std::size_t, Value> sums{};  // Of that many of `inputs`.
   };
 
   void reduce(std::size_t bucket, Tensor vector) const {
@@ -80,8 +80,8 @@ class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
       queue.async_push({scalar(static_cast<std::int64_t>(bucket)), std::move(sum)},
                        [](std::exception_ptr /*stopped*/) {});
     };
-    ClusterAccess::start_all_reduce(slots_[bucket].channel, std::move(vector), "gradients",
-                                    make_reply<Tensor>(std::move(deliver)));
+    ClusterAccess::start_sum(slots_[bucket].channel, std::move(vector), "gradients", std::nullopt,
+                             make_reply<Tensor>(std::move(deliver)));
   }
 
   Graph sums_;

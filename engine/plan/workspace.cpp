@@ -22,6 +22,16 @@ Workspace::Workspace(const Plan& plan)
   for (const auto& [slot, offset] : plan.temporaries) {
     addresses_[slot] = kernels::advance(TensorAccess::data(arena_), offset);
   }
+  std::vector<bool> is_for_updates(plan.slots);
+  for (const UpdateStep& update : plan.updates) {
+    for (const int slot : update.inputs) is_for_updates[slot] = true;
+  }
+  for (const Plan::Output& output : plan.outputs) is_for_updates[output.slot] = false;
+  for (const Step& step : plan.steps) {
+    if (step.kernel.start && is_for_updates[step.binding.output])
+      lent_slots_.push_back(step.binding.output);
+  }
+  std::ranges::sort(lent_slots_);
 }
 
 void Workspace::hold(int slot, Tensor value) {
@@ -76,9 +86,11 @@ std::vector<Tensor> Workspace::copy_inputs(const Step& step) const {
   return inputs;
 }
 
-void Workspace::set_output(const Step& step, const Tensor& value) const {
+void Workspace::set_output(const Step& step, const Tensor& value) {
   require_result(step.binding.output_type, value);
-  std::ranges::copy(value.bytes(), static_cast<std::byte*>(addresses_[step.binding.output]));
+  if (std::ranges::binary_search(lent_slots_, step.binding.output))
+    return hold(step.binding.output, value);
+  kernels::copy_bytes(value.bytes(), addresses_[step.binding.output]);
 }
 
 void Workspace::finish_steps() {
@@ -136,6 +148,7 @@ Tensor Workspace::fetch(std::size_t index) {
 void Workspace::release() {
   std::fill_n(held_.begin(), feeds_, Tensor());
   for (const Plan::VariableRead& read : plan_->variables) held_[read.slot] = {};
+  for (const int slot : lent_slots_) held_[slot] = {};
   replacements_.clear();
 }
 

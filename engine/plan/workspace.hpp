@@ -31,7 +31,7 @@ class Workspace {
   void* address(int slot) const { return addresses_[slot]; }
   /// An asynchronous step gets copies, since it may outlive the run.
   std::vector<Tensor> copy_inputs(const Step& step) const;
-  void set_output(const Step& step, const Tensor& value) const;
+  void set_output(const Step& step, const Tensor& value);
 
   /// All the stages at once, for a plan that `is_trivial`. It does not hold the feeds.
   void run_trivial_plan(const Feeds& feeds);
@@ -68,6 +68,8 @@ class Workspace {
   std::vector<void*> addresses_;
   std::vector<Tensor> held_;  // By slot.
   std::size_t feeds_ = 0;
+  // Results of asynchronous steps that last to the commit anyway, and so are held and not copied.
+  std::vector<int> lent_slots_;
   std::vector<UpdateCall> update_calls_;
   std::vector<Replacement> replacements_;
   // Where the table has the variables that are read, and those that are written.

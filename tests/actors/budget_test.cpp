@@ -1,5 +1,7 @@
 #include "actors/runtime/budget.hpp"
 
+#include <set>
+
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/process.hpp"
@@ -79,6 +81,37 @@ TEST_F(Budget, AnOptionOrTheVariableOverridesIt) {
   environment = {{"PBS_NUM_PPN", "1"}, {"TROUPE_THREADS", "100"}};
   EXPECT_EQ(budget(), "100 from TROUPE_THREADS");
   EXPECT_EQ(budget(7), "7 from option");
+}
+
+TEST_F(Budget, TheRanksOfANodeDivideItsCpusUnlessTheLauncherHas) {
+  machine.cpus = 8;
+  const auto budget_of = [&](int rank) {
+    environment["OMPI_COMM_WORLD_LOCAL_RANK"] = std::to_string(rank);
+    return budget();
+  };
+  environment = {{"OMPI_COMM_WORLD_SIZE", "6"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}};
+  EXPECT_EQ((std::multiset{budget_of(0), budget_of(1), budget_of(2)}),
+            (std::multiset<std::string>{"2 from ranks", "3 from ranks", "3 from ranks"}));
+  machine.launcher_cpus = [] { return 24; };
+  EXPECT_EQ(budget_of(2), "8 from affinity");
+  machine.launcher_cpus = [] { return 12; };  // The ranks are bound to sockets that they share.
+  EXPECT_EQ(budget_of(2), "4 from ranks");
+  environment["PBS_NUM_PPN"] = "2";
+  EXPECT_EQ(budget_of(2), "1 from ranks");
+  EXPECT_EQ(budget(5), "5 from option");
+}
+
+TEST_F(Budget, SlurmsTasksAreCountedOnTheirOwnNode) {
+  environment = {{"SLURM_STEP_NUM_TASKS", "10"}, {"SLURM_STEP_TASKS_PER_NODE", "4(x2),2"}};
+  for (const auto& [node, threads] : {std::pair{"0", "16"}, {"1", "16"}, {"2", "32"}}) {
+    environment["SLURM_NODEID"] = node;
+    EXPECT_EQ(budget(), threads + std::string(" from ranks"));
+  }
+  environment["SLURM_CPUS_PER_TASK"] = "6";
+  EXPECT_EQ(budget(), "6 from SLURM_CPUS_PER_TASK");
+  // A batch script has these too, and is one process.
+  environment = {{"SLURM_NTASKS", "8"}, {"SLURM_TASKS_PER_NODE", "8"}};
+  EXPECT_EQ(budget(), "64 from affinity");
 }
 
 TEST_F(Budget, BadSettingsAreNamed) {

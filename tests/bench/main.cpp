@@ -16,7 +16,8 @@
 namespace troupe::bench {
 namespace {
 
-const std::map<std::string, Result (*)(const Job&)> workloads{{"call", call_dot_product},
+const std::map<std::string, Result (*)(const Job&)> workloads{{"all-reduce", reduce_over_ranks},
+                                                              {"call", call_dot_product},
                                                               {"chain", run_chain},
                                                               {"cnn", train_classifier},
                                                               {"cnn-accuracy", test_classifier},
@@ -71,6 +72,7 @@ Job parse(std::span<char*> arguments) {
 }
 
 void report(const Job& job, Result result) {
+  if (const auto rank = result.extras.extract("rank"); rank && rank.mapped() != 0) return;
   std::vector<double>& values = result.values;
   std::ranges::sort(values);
   fmt::print(

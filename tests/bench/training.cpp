@@ -26,7 +26,8 @@ Value logits_of(const Value& images, const Network& network) {
   return nn::Dense(next_scope(), x.shape()[-1], Network::classes)(x);
 }
 
-/// A classifier of Fashion-MNIST, and the stage that brings its shuffled batches.
+/// A classifier of Fashion-MNIST, and the stage that brings its shuffled batches. Under mpirun, the
+/// ranks divide each batch.
 struct Lesson {
   explicit Lesson(const Job& job)
       : runtime({.threads = job.threads}),
@@ -38,6 +39,7 @@ struct Lesson {
                     .batch(network.batch, {.drop_remainder = true})
                     .repeat()
                     .prefetch(4)) {
+    cluster.share(session, batches);
     batches.start();
   }
 
@@ -62,6 +64,7 @@ struct Lesson {
   }
 
   Runtime runtime;
+  Cluster cluster{runtime};
   Network network;
   cli::Dataset data = cli::load_dataset(cli::fashion_mnist_directory());
   Graph graph;
@@ -86,16 +89,21 @@ Result train_classifier(const Job& job) {
   lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
     float loss = 0;
     for (int i = 0; i < steps_to_learn; ++i) loss = co_await lesson.step();
+    std::int64_t steps = steps_to_learn;
     for (int i = 0; i <= job.windows(); ++i) {
       const Stopwatch::time_point start = Stopwatch::now();
-      std::int64_t samples = 0;
-      for (; Stopwatch::now() - start < job.window(0.5); samples += lesson.network.batch)
-        loss = co_await lesson.step();
-      if (i > 0) rates.push_back(static_cast<double>(samples) / seconds_since(start));
+      for (std::int64_t step = 0; step < steps; ++step) loss = co_await lesson.step();
+      const double pace = static_cast<double>(steps) / seconds_since(start);
+      if (i > 0) rates.push_back(pace * static_cast<double>(lesson.network.batch));
+      // All ranks must take as many steps in the next window.
+      const Tensor agreed = co_await lesson.cluster.async_broadcast(scalar(pace), 0);
+      steps = 1 + static_cast<std::int64_t>(agreed.item<double>() * job.window(0.5).count());
     }
     check(loss < 1.5F, "the loss did not fall");
   });
   lesson.team.join();
+  if (const int ranks = lesson.cluster.size(); ranks > 1)
+    return {"samples/s", rates, {{"rank", lesson.cluster.rank()}, {"ranks", ranks}}};
   return with_share_of_peak(job, {"samples/s", rates}, lesson.network.multiply_adds(true));
 }
 

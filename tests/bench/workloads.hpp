@@ -35,7 +35,7 @@ std::int64_t process_status(std::string_view field);
 struct Result {
   std::string unit;
   std::vector<double> values;
-  std::map<std::string, double> extras{};
+  std::map<std::string, double> extras{};  ///< With a "rank", only that of rank 0 is printed.
   std::int64_t threads = process_status("Threads:");
 };
 
@@ -91,6 +91,7 @@ Result test_classifier(const Job& job);
 Result serve_beside_training(const Job& job);
 Result serve_classifier(const Job& job);
 Result train_ppo(const Job& job);
+Result reduce_over_ranks(const Job& job);
 Result grow_graph(const Job& job);
 Result grow_team(const Job& job);
 Result explore_schedules(const Job& job);

@@ -20,3 +20,6 @@ target_link_libraries(host PRIVATE scorer)
 
 add_executable(staged staged.cpp)
 target_link_libraries(staged PRIVATE troupe::testkit)
+
+add_executable(ranks ranks.cpp)
+target_link_libraries(ranks PRIVATE troupe::troupe)

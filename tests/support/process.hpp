@@ -53,6 +53,7 @@ class Child {
   /// Whether standard error came to hold `text` before it ended.
   bool wait_for(std::string_view text);
   const std::string& errors_so_far() const { return exit_.err; }
+  pid_t id() const { return id_; }
   void signal(int number) const;
   Exit finish();
 
