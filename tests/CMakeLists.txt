@@ -59,7 +59,9 @@ troupe_add_tests(troupe-test-actors
   rl/reference_rl_test.cpp
   serving/batcher_test.cpp serving/hosting_test.cpp serving/onnx_export_test.cpp
   serving/onnx_import_test.cpp serving/onnx_nodes_test.cpp serving/service_test.cpp
-  support/faults.cpp)
+  support/faults.cpp
+  cluster/collectives_test.cpp cluster/handles_test.cpp cluster/jobs.cpp cluster/learning_test.cpp
+  cluster/network.cpp cluster/stopping_test.cpp)
 target_link_libraries(troupe-test-actors PRIVATE troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
@@ -81,11 +83,6 @@ target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
 target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
-
-troupe_add_tests(troupe-test-cluster
-  cluster/collectives_test.cpp cluster/handles_test.cpp cluster/jobs.cpp cluster/learning_test.cpp
-  cluster/network.cpp cluster/stopping_test.cpp)
-target_link_libraries(troupe-test-cluster PRIVATE troupe::testkit)
 
 # Open MPI is not built for sanitizers. The tests above run all but the module under them.
 if(TARGET troupe_mpi AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)

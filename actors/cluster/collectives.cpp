@@ -1,6 +1,7 @@
 #include "actors/cluster/collectives.hpp"
 
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "actors/cluster/combine.hpp"
@@ -11,9 +12,15 @@ namespace {
 
 using kernels::Index;
 
-// A smaller slice would cost more in messages than it saves in bytes.
-constexpr Index least_slice_bytes = 32 * Index{1024};
 constexpr Index slice_grain = 16;
+
+/// How many ranks add up a slice. Each one more costs every rank a message, and takes bytes off the
+/// others, who get their slice from every rank.
+Index count_owners(Index bytes, int ranks) {
+  constexpr double bytes_worth_a_message = 16 << 10;
+  const double best = std::sqrt(static_cast<double>(bytes) * ranks / bytes_worth_a_message);
+  return std::clamp<Index>(static_cast<Index>(best), 1, ranks);
+}
 
 std::vector<int> first_ranks(Index count) {
   std::vector<int> ranks(count);
@@ -57,7 +64,7 @@ void Collectives::choose_neighbours(Operation& operation) const {
   operation.parents = {call.root};
   if (call.kind == Collective::Kind::all_reduce) {
     const Index bytes = call.cargo.tensors[0].type().bytes();
-    operation.parents = first_ranks(std::clamp<Index>(bytes / least_slice_bytes, 1, size));
+    operation.parents = first_ranks(count_owners(bytes, size));
   }
   if (std::ranges::count(operation.parents, rank) > 0) operation.children = first_ranks(size);
 }

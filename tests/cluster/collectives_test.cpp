@@ -27,7 +27,7 @@ struct Collectives : OnStage {
 
 STAGE_TEST(Collectives, AnAllReduceGivesEveryRankTheBitsOfASumInPairs) {
   // From none, to enough for every rank to add up a slice.
-  const std::int64_t length = std::array{0, 1, 17, 16'400, 41'003}.at(stage.choose(5));
+  const std::int64_t length = std::array{0, 1, 17, 5'400, 21'003}.at(stage.choose(5));
   const auto parts = several(size, [&](int) { return random_tensor(random, {f32, {length}}); });
   const Graph graph;
   const auto constants = several(size, [&](int rank) { return graph.constant(parts[rank]); });
