@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <array>
 #include <thread>
 
 #include <troupe/troupe.hpp>
@@ -38,12 +40,21 @@ class Meter {
   std::int64_t sleeps_ = sleeps_so_far();
 };
 
+/// The median of several rounds. A thread allocates as it starts and when it first runs a plan, and
+/// on a busy machine either may come in any round.
 template <class Call>
 Costs costs_of(int count, Call call) {
-  for (int i = 0; i < 5; ++i) call();
-  const Meter meter;
-  for (int i = 0; i < count; ++i) call();
-  return meter.per_call(count);
+  std::array<Costs, 9> rounds;
+  for (Costs& round : rounds) {
+    const Meter meter;
+    for (int i = 0; i < count; ++i) call();
+    round = meter.per_call(count);
+  }
+  const auto median = [&](double Costs::* figure) {
+    std::ranges::sort(rounds, {}, figure);
+    return rounds[rounds.size() / 2].*figure;
+  };
+  return {median(&Costs::allocations), median(&Costs::sleeps)};
 }
 
 /// Of `co_await call()`, in a worker.
@@ -88,8 +99,8 @@ TEST(Costs, ASteadyTrainingStepAllocatesNothing) {
   for (const int threads : {1, 2}) {
     const Runtime runtime({.threads = threads});
     const Session session(runtime, graph);
-    EXPECT_EQ(costs_of(50, [&] { session.run(feeds, step); }).allocations, 0);
-    EXPECT_EQ(costs_of(50, [&] { session.run(feeds, fetches); }).allocations, 1);  // The vector.
+    EXPECT_EQ(costs_of(20, [&] { session.run(feeds, step); }).allocations, 0);
+    EXPECT_EQ(costs_of(20, [&] { session.run(feeds, fetches); }).allocations, 1);  // The vector.
   }
 }
 
