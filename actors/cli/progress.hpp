@@ -1,9 +1,16 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace troupe::cli {
+
+/// "1 thread", "2 threads".
+inline std::string counted(std::int64_t count, const std::string& noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
 
 /// Reports on standard error: a live bar on a terminal, and plain lines anywhere else.
 class Progress {

@@ -27,7 +27,7 @@ void require_one_rank(const Runtime& runtime, const std::string& command) {
 }
 
 std::string describe_threads(const Runtime& runtime, const Cluster& cluster) {
-  const std::string threads = std::to_string(runtime.threads()) + " threads";
+  const std::string threads = counted(runtime.threads(), "thread");
   return cluster.size() == 1 ? threads : std::to_string(cluster.size()) + " ranks of " + threads;
 }
 

@@ -121,8 +121,8 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
   std::mutex progress_mutex;  // The learner and the supervisor both speak.
   bool has_started = false;
   const std::string description =
-      fmt::format("{} on {}: {} workers of {} environments, {}, seed {}", settings.text("algo"),
-                  settings.text("env"), options.workers, options.environments,
+      fmt::format("{} on {}: {} of {}, {}, seed {}", settings.text("algo"), settings.text("env"),
+                  counted(options.workers, "worker"), counted(options.environments, "environment"),
                   describe_threads(runtime, cluster), options.seed);
   options.on_start = [&](const rl::AgentStatus& status) {
     const std::lock_guard lock(progress_mutex);

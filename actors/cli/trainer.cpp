@@ -44,10 +44,11 @@ Tensor contact_sheet(const Tensor& images) {
 TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
                                 const TrainOptions& options, const Job& job, const Dataset& data,
                                 Progress& progress, const std::atomic<int>& stop) {
-  const std::string settings = fmt::format(
-      "{} on {}: batch {}, {} {}workers, {}, {}, seed {}", job.model, job.data, job.batch,
-      std::max(job.workers, cluster.size()), options.async ? "asynchronous " : "",
-      describe_threads(runtime, cluster), runtime.isa(), job.seed);
+  const std::string settings =
+      fmt::format("{} on {}: batch {}, {}, {}, {}, seed {}", job.model, job.data, job.batch,
+                  counted(std::max(job.workers, cluster.size()),
+                          options.async ? "asynchronous worker" : "worker"),
+                  describe_threads(runtime, cluster), runtime.isa(), job.seed);
   bool has_started = false;
   std::optional<Training> training;
 

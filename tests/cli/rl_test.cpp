@@ -65,8 +65,8 @@ TEST_F(RlCommand, ASignalStopsItCleanlyAndItResumesWithItsSettings) {
   const std::int64_t steps = nlohmann::json::parse(exit.out)["env_steps"];
 
   const Exit resumed =
-      run_troupe(rl({"--steps", std::to_string(steps + 1), "--workers", "2", "--json"}));
-  EXPECT_THAT(resumed.err, HasSubstr("impala on Acrobot-v1: 2 workers"));
+      run_troupe(rl({"--steps", std::to_string(steps + 1), "--workers", "1", "--json"}));
+  EXPECT_THAT(resumed.err, HasSubstr("impala on Acrobot-v1: 1 worker of"));
   EXPECT_EQ(nlohmann::json::parse(resumed.out)["resumed_from_step"], steps);
   expect_refusal(rl({"--env", "CartPole-v1"}), "whose env is Acrobot-v1");
 }
