@@ -33,8 +33,8 @@ void Membership::stop_job(std::exception_ptr error) const {
 
 std::exception_ptr Membership::explain(std::exception_ptr error) const {
   const std::shared_ptr<ClusterActor> joined = cluster();
-  const std::exception_ptr cause = joined ? joined->cause() : nullptr;
-  return cause ? cause : std::move(error);
+  if (std::exception_ptr cause = joined ? joined->cause() : nullptr) return cause;
+  return error;
 }
 
 }  // namespace troupe::detail

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <deque>
+#include <utility>
 
 #include "actors/testkit/stage_parts.hpp"
 #include "engine/tensor/fail.hpp"
@@ -32,7 +33,7 @@ class ScheduleSource {
  public:
   ScheduleSource(std::int64_t count, const SearchOptions& options)
       : left_(count), options_(options) {
-    if (count < 1 || options.depth < 1 || options.depth > static_cast<int>(max_pct_depth) ||
+    if (count < 1 || options.depth < 1 || std::cmp_greater(options.depth, max_pct_depth) ||
         options.max_deviations.value_or(0) < 0) {
       fail(Errc::invalid_argument,
            "a search needs at least 1 schedule, a depth from 1 to {}, and no negative "

@@ -43,7 +43,10 @@ struct Export {
 
 DLManagedTensor* to_dlpack(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
-  auto held = std::make_unique<Export>(Export{tensor, dims_of(shape), Dims(shape.rank())});
+  auto held = std::make_unique<Export>();
+  held->tensor = tensor;
+  held->dims = dims_of(shape);
+  held->steps = Dims(shape.rank());
   for (int axis = 0; axis < shape.rank(); ++axis)
     held->steps[axis] = around(shape, axis, axis + 1).inner;
   held->managed = {

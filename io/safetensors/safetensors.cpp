@@ -5,6 +5,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 #include <tuple>
+#include <utility>
 
 #include "io/arrays/elements.hpp"
 
@@ -93,7 +94,7 @@ Safetensors read_safetensors(FileSystem& files, const Path& path) {
   std::uint64_t header_bytes = 0;
   read_all(&header_bytes, sizeof header_bytes);
   const std::int64_t rest = file.size() - std::int64_t{sizeof header_bytes};
-  if (header_bytes > largest_header || static_cast<std::int64_t>(header_bytes) > rest) {
+  if (header_bytes > largest_header || std::cmp_greater(header_bytes, rest)) {
     bad_file(path, "a header of {} bytes exceeds the file, or the limit of 100 MB", header_bytes);
   }
   std::string header(header_bytes, '\0');

@@ -129,7 +129,7 @@ LONG_STAGE_TEST(TrainingOnRanks, ReducesALayersGradientsBeforeTheBackwardPassHas
   });
   const auto calls = several(2, [&](int i) { return trainings[i].async_run(stage.capture()); });
   stage.advance(10ms);
-  constexpr std::size_t second_layer = 300 * 300 * sizeof(float);
+  constexpr std::size_t second_layer = sizeof(float) * 300 * 300;
   EXPECT_EQ(held.size(), 2);
   EXPECT_GT(job.network.bytes_moved(), 3 * second_layer);  // Once at the start, and twice now.
   for (const auto& [result, tensor] : std::exchange(held, {})) result.set_value(tensor);
@@ -157,7 +157,9 @@ LONG_STAGE_TEST(TrainingOnRanks, RestartsAWorkerOnItsRankAndEndsWithTheSameBits)
   options.workers = 4;
   const Run unbroken = train_on(2).at(0);
   effect = [runs = 0, first = 1 + stage.choose(6)](int rank) mutable {
-    if (rank == 1 && (++runs == first || runs == 8)) throw std::range_error("a passing fault");
+    if (rank != 1) return;
+    ++runs;
+    if (runs == first || runs == 8) throw std::range_error("a passing fault");
   };
   for (const Run& run : train_on(2)) {
     EXPECT_TRUE(is_same(run.variables, unbroken.variables));

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <new>
 #include <stdexcept>
 #include <utility>
 
@@ -172,7 +173,8 @@ class MpiTransport final : public Transport {
     is_abandoned_ = true;
     library_->must_finalize = false;
     // A transfer that has been matched cannot be cancelled, so its memory is never freed.
-    if (!requests_.empty()) std::ignore = new std::shared_ptr<void>(std::move(memory));
+    if (!requests_.empty())
+      std::ignore = new (std::nothrow) std::shared_ptr<void>(std::move(memory));
   }
 
  private:
