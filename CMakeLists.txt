@@ -6,6 +6,7 @@ option(TROUPE_BUILD_COMMAND "Build the program troupe" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_INSTALL "Give troupe install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_MPI "Build the MPI module, if MPI is found" ON)
 option(TROUPE_CUDA "Build the CUDA module, if the toolkit and cuDNN are found" ON)
+option(TROUPE_FUZZ "Build the fuzzers, in place of the tests. It needs the preset fuzz" OFF)
 option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -47,6 +48,11 @@ add_library(troupe_build_options INTERFACE)
 target_link_libraries(troupe_build_options INTERFACE troupe_warnings)
 target_compile_features(troupe_build_options INTERFACE cxx_std_20)
 target_compile_options(troupe_build_options INTERFACE -fno-semantic-interposition)
+# troupe relies on NaN, infinities and the order of sums, even if the user's flags have -ffast-math.
+# Given g++'s flag, clang would assume that floating point traps, and stop vectorising.
+target_compile_options(troupe_build_options INTERFACE -fno-finite-math-only
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-unsafe-math-optimizations>
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-associative-math -fno-reciprocal-math -fsigned-zeros>)
 target_include_directories(troupe_build_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(troupe_build_options INTERFACE TROUPE_VERSION="${PROJECT_VERSION}")
 
@@ -88,7 +94,9 @@ endif()
 if(PROJECT_IS_TOP_LEVEL AND TARGET troupe AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   add_subdirectory(tests/bench)
 endif()
-if(TROUPE_BUILD_TESTS)
+if(TROUPE_FUZZ)
+  add_subdirectory(tests/fuzz)
+elseif(TROUPE_BUILD_TESTS)
   enable_testing()
   set(TROUPE_TEST_TIMEOUT 60)
   if(CMAKE_CXX_FLAGS MATCHES sanitize)

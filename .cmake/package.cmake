@@ -30,7 +30,7 @@ if(TARGET troupe_cuda)
   install(TARGETS troupe_cuda LIBRARY DESTINATION lib/troupe COMPONENT cuda)
 endif()
 target_compile_definitions(troupe_actors INTERFACE
-  $<INSTALL_INTERFACE:TROUPE_MODULE_DIR="$<INSTALL_PREFIX>/lib/troupe">)
+  $<INSTALL_INTERFACE:TROUPE_DETAIL_MODULE_DIR="$<INSTALL_PREFIX>/lib/troupe">)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
@@ -41,7 +41,7 @@ find_package(ZLIB REQUIRED)
 get_target_property(fmt_library fmt::fmt LOCATION)
 list(GET PNG_LIBRARIES 0 png_library)
 foreach(library IN ITEMS ${CAF_CORE_LIBRARY} ${fmt_library} ${ISAL_LIBRARY} ${MINIZIP_LIBRARY}
-                         ${png_library} ${ZLIB_LIBRARIES})
+                         ${png_library} ${UTF8PROC_LIBRARY} ${ZLIB_LIBRARIES})
   file(REAL_PATH ${library} file)
   cmake_path(GET file FILENAME name)
   cmake_path(GET file PARENT_PATH folder)

@@ -11,17 +11,18 @@ troupe_add_layer(actors
   device/device_actor.cpp device/gpus.cpp
   imperative/array.cpp imperative/array_engine.cpp imperative/array_op.cpp imperative/device_kernels.cpp
   imperative/memory_scope.cpp imperative/scope_graph.cpp
-  queues/input_stage.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
+  queues/input_stage.cpp queues/numbered_rows.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
   queues/records.cpp queues/remote_queue.cpp queues/step.cpp
   rl/actor_critic.cpp rl/agent.cpp rl/builtin.cpp rl/child_process.cpp rl/collector.cpp
   rl/course.cpp rl/gymnasium.cpp rl/in_turn.cpp rl/learner.cpp rl/method.cpp rl/model.cpp
   rl/players.cpp rl/ppo.cpp rl/replay_buffer.cpp rl/spaces.cpp rl/status_cargo.cpp
   rl/weight_publisher.cpp
   runtime/actor.cpp runtime/alarms.cpp runtime/budget.cpp runtime/caf_adapter.cpp
-  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/guest_scheduler.cpp runtime/launch.cpp
-  runtime/modules.cpp runtime/pool.cpp runtime/reply.cpp runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp
+  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/errors.cpp runtime/guest_scheduler.cpp
+  runtime/launch.cpp runtime/modules.cpp runtime/pool.cpp runtime/reply.cpp runtime/runtime.cpp
+  runtime/threads.cpp runtime/tracer.cpp
   serving/batcher.cpp serving/batcher_actor.cpp serving/latency.cpp serving/predictor.cpp
-  serving/predictor_actor.cpp serving/version.cpp
+  serving/predictor_actor.cpp serving/query.cpp
   session/frame.cpp session/plan_cache.cpp session/replica.cpp session/run.cpp session/session.cpp
   session/session_actor.cpp session/shortcuts.cpp
   summary/log_store.cpp summary/sink.cpp summary/summary_writer.cpp
@@ -44,7 +45,7 @@ target_precompile_headers(troupe_actors PRIVATE
   <boost/intrusive/list.hpp> <deque> <filesystem> <map> <ranges> <fmt/core.h>)
 if(TROUPE_INSTALL)
   target_compile_definitions(troupe_actors INTERFACE
-    $<INSTALL_INTERFACE:TROUPE_BOOST_MINOR=${Boost_VERSION_MINOR}>)
+    $<INSTALL_INTERFACE:TROUPE_DETAIL_BOOST_MINOR=${Boost_VERSION_MINOR}>)
 endif()
 add_library(troupe::troupe ALIAS troupe_actors)
 
@@ -66,7 +67,7 @@ if(TARGET troupe_cuda)
 endif()
 if(NOT PROJECT_IS_TOP_LEVEL)
   target_compile_definitions(troupe_actors INTERFACE
-    $<BUILD_INTERFACE:TROUPE_MODULE_DIR="${PROJECT_BINARY_DIR}/lib/troupe">)
+    $<BUILD_INTERFACE:TROUPE_DETAIL_MODULE_DIR="${PROJECT_BINARY_DIR}/lib/troupe">)
 endif()
 if(TROUPE_BUILD_COMMAND OR TROUPE_BUILD_TESTS)
   add_subdirectory(cli)

@@ -2,6 +2,7 @@
 //
 // Double DQN solves CartPole, from the public pieces: a player fills a replay buffer, and a learner
 // draws from it and publishes its weights.
+#include <charconv>
 #include <deque>
 #include <iostream>
 #include <numeric>
@@ -24,7 +25,13 @@ struct QNetwork {
 };
 
 int main(int argc, char** argv) {
-  const std::uint64_t seed = argc > 1 ? std::stoull(argv[1]) : 0;
+  const std::string_view seed_text = argc > 1 ? argv[1] : "0";
+  std::uint64_t seed = 0;
+  if (const auto parsed = std::from_chars(seed_text.begin(), seed_text.end(), seed);
+      argc > 2 || parsed.ec != std::errc() || parsed.ptr != seed_text.end()) {
+    std::cerr << "usage: example-dqn [SEED], where SEED is a whole number from 0\n";
+    return 2;
+  }
   constexpr std::int64_t environments = 4;
   constexpr std::int64_t rollout = 32;
   constexpr std::int64_t max_rounds = 4000;
@@ -76,7 +83,7 @@ int main(int argc, char** argv) {
         feeds.insert(feeds.end(), {{before, observations}, {draw, scalar(draws++)}});
         return session.async_run(std::move(feeds), choice);
       };
-      const rl::Trajectory steps = co_await collector.collect(rollout, policy);
+      const rl::Trajectory steps = co_await collector.async_collect(rollout, policy);
       constexpr std::int64_t rows = rollout * environments;
       const Record columns{steps.observations.reshape({rows, 4}), steps.actions.reshape({rows}),
                            steps.rewards.reshape({rows}),

@@ -7,14 +7,20 @@ find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(MINIZIP_LIBRARY minizip REQUIRED)
 find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 troupe_add_layer(io
-  arrays/elements.cpp arrays/npy.cpp arrays/npz.cpp
-  datasets/idx.cpp
+  arrays/array_file.cpp arrays/elements.cpp arrays/idx.cpp arrays/npy.cpp arrays/npz.cpp
+  datasets/catalog.cpp datasets/classes.cpp datasets/collector.cpp datasets/columns.cpp
+  datasets/dataset.cpp datasets/from_arrays.cpp datasets/from_examples.cpp datasets/from_table.cpp
+  datasets/row_view.cpp datasets/sources.cpp
   events/event.cpp events/event_file.cpp events/event_reader.cpp events/graph.cpp
-  events/histogram.cpp events/image.cpp
-  files/checks.cpp files/file.cpp files/file_system.cpp files/unpacker.cpp
+  events/histogram.cpp events/image.cpp events/summary_reader.cpp
+  files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
+  files/zip.cpp
+  onnx/allowance.cpp
   onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp
   onnx/tensor_reader.cpp onnx/tracer.cpp
@@ -22,11 +28,13 @@ troupe_add_layer(io
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/shaping.cpp
+  records/examples.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/safetensors.cpp
+  tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp
   trace/trace_file.cpp)
 troupe_compile_by_folder(troupe_io)
 target_include_directories(troupe_io SYSTEM PRIVATE
-  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)
 troupe_use_privately(troupe_io Boost::headers fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
-  ZLIB::ZLIB ${ISAL_LIBRARY} ${MINIZIP_LIBRARY})
+  ZLIB::ZLIB ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})

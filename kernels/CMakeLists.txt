@@ -27,7 +27,7 @@ function(troupe_add_real_kernels name real)
   add_library(${target} OBJECT
     cpu/real/depthwise.cpp cpu/real/descend.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
     cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
-  if(ARGN)
+  if(name MATCHES avx)
     target_sources(${target} PRIVATE cpu/real/winograd.cpp)
   endif()
   target_link_libraries(${target} PRIVATE troupe_build_options Eigen3::Eigen)
@@ -38,19 +38,26 @@ function(troupe_add_real_kernels name real)
   # The step below needs machine code, whatever a parent project asks for.
   target_compile_options(${target} PRIVATE -fno-lto)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  # Under clang's AddressSanitizer, a whole program must share the second symbol that is kept.
   add_custom_command(OUTPUT ${object}
     COMMAND ${TROUPE_GNU_LINKER} -r --force-group-allocation $<TARGET_OBJECTS:${target}> -o ${object}
-    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${target} ${object}
+    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${target}
+            --keep-global-symbol=___asan_globals_registered ${object}
     DEPENDS ${target} $<TARGET_OBJECTS:${target}>
     COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(troupe_kernels PRIVATE ${object})
 endfunction()
 
-troupe_add_real_kernels(f32_baseline float)
-troupe_add_real_kernels(f64_baseline double)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  troupe_add_real_kernels(f32_avx2 float -mavx2 -mfma)
+  # The sources choose their code by the compiler's macros, so each build also turns off the wider
+  # sets that an -march among the user's flags would give it.
+  troupe_add_real_kernels(f32_baseline float -mno-avx)
+  troupe_add_real_kernels(f64_baseline double -mno-avx)
+  troupe_add_real_kernels(f32_avx2 float -mavx2 -mfma -mno-avx512f)
   troupe_add_real_kernels(f32_avx512 float -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+else()
+  troupe_add_real_kernels(f32_baseline float)
+  troupe_add_real_kernels(f64_baseline double)
 endif()
 
 if(TROUPE_CUDA)

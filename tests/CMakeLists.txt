@@ -43,8 +43,9 @@ troupe_add_tests(troupe-test-engine
   kernels/arithmetic_test.cpp
   engine/autodiff_test.cpp engine/graph_test.cpp engine/image_ops_test.cpp engine/nn_test.cpp
   engine/ops_test.cpp engine/optim_test.cpp engine/optimizing_test.cpp engine/plan_test.cpp
-  engine/random_test.cpp engine/sharing_test.cpp engine/tensor_test.cpp
-  io/arrays_test.cpp io/checkpoint_test.cpp io/events_test.cpp io/idx_test.cpp)
+  engine/property_test.cpp engine/random_test.cpp engine/sharing_test.cpp engine/tensor_test.cpp
+  io/arrays_test.cpp io/checkpoint_test.cpp io/dataset_test.cpp io/events_test.cpp io/idx_test.cpp
+  io/round_trip_test.cpp io/tables_test.cpp io/tfrecord_test.cpp)
 target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
 target_precompile_headers(troupe-test-engine PRIVATE <gmock/gmock.h> <filesystem> <random> <ranges>)
 
@@ -54,12 +55,13 @@ troupe_add_tests(troupe-test-actors
   actors/fast_paths_test.cpp
   actors/mailbox_test.cpp actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp
   actors/queue_test.cpp actors/random_graph_test.cpp
-  actors/reference_ops_test.cpp
+  actors/reference_ops_test.cpp actors/resuming_test.cpp
   actors/reference_training_test.cpp actors/runtime_test.cpp actors/session_limits_test.cpp
   actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp
   actors/supervisor_test.cpp actors/threads_test.cpp actors/training_test.cpp actors/tree_test.cpp
   actors/variables_test.cpp
-  cli/info_test.cpp cli/model_test.cpp cli/rl_test.cpp cli/train_input_test.cpp cli/train_test.cpp
+  cli/info_test.cpp cli/model_test.cpp cli/rl_test.cpp cli/train_data_test.cpp
+  cli/train_input_test.cpp cli/train_test.cpp
   rl/agent_test.cpp rl/collector_test.cpp rl/gymnasium_test.cpp rl/pieces_test.cpp
   rl/reference_rl_test.cpp
   serving/batcher_test.cpp serving/hosting_test.cpp serving/onnx_export_test.cpp
@@ -79,6 +81,7 @@ target_precompile_headers(troupe-test-actors PRIVATE
   <utility> <gmock/gmock.h> <boost/asio.hpp> <filesystem> <nlohmann/json.hpp> <random> <ranges>)
 add_dependencies(troupe-test-actors troupe example-service)
 set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_subdirectory(fuzz)
 
 if(TARGET troupe_cuda)
   add_subdirectory(gpu)
@@ -117,6 +120,25 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   troupe_add_tests(troupe-test-costs costs/allocations.cpp costs/costs_test.cpp)
   set_source_files_properties(costs/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(troupe-test-costs PRIVATE troupe::troupe)
+
+  file(GLOB release_tests CONFIGURE_DEPENDS release/*/*_test.cpp)
+  troupe_add_tests(troupe-test-release ${release_tests})
+  target_link_libraries(troupe-test-release PRIVATE
+    troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
+  target_compile_definitions(troupe-test-release PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
+    TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
+  add_dependencies(troupe-test-release troupe)
+
+  add_executable(troupe-endurance soak/endurance.cpp soak/endurance_kills.cpp
+    soak/endurance_learning.cpp soak/endurance_logging.cpp soak/endurance_serving.cpp)
+  set_target_properties(troupe-endurance PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(troupe-endurance PRIVATE troupe::troupe troupe_test_support)
+  target_compile_options(troupe-endurance PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_compile_definitions(troupe-endurance PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
+  add_dependencies(troupe-endurance troupe)
+  add_test(NAME Endurance.Soak COMMAND troupe-endurance soak 3 1)
+  add_test(NAME Endurance.Kills COMMAND troupe-endurance kills 3 1)
+  set_tests_properties(Endurance.Soak Endurance.Kills PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})
 endif()
 if(TARGET troupe-bench)
   foreach(workload IN ITEMS all-reduce call chain cnn cnn-accuracy cnn-odd fairness growth-ops

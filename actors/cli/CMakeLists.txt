@@ -1,17 +1,18 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # These targets see only troupe's public headers.
-add_library(troupe_classifier STATIC classifier.cpp dataset.cpp)
+add_library(troupe_classifier STATIC classifier.cpp dataset.cpp scaling.cpp)
 target_include_directories(troupe_classifier INTERFACE .)
 target_link_libraries(troupe_classifier PUBLIC troupe::troupe PRIVATE troupe_warnings fmt::fmt)
+set_target_properties(troupe_classifier PROPERTIES UNITY_BUILD ON)
 
 add_executable(troupe
-  commands.cpp console.cpp inspect.cpp job.cpp main.cpp progress.cpp ranks.cpp reinforce.cpp
-  rl_settings.cpp run_model.cpp trainer.cpp)
-target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+  console.cpp info.cpp inspect.cpp job.cpp main.cpp progress.cpp ranks.cpp reinforce.cpp
+  rl_settings.cpp run_model.cpp setup.cpp train.cpp trainer.cpp)
 target_link_libraries(troupe PRIVATE
-  troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # Parsing flags and printing a result take long to optimise, and no time to run.
 target_compile_options(troupe PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 set_target_properties(troupe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

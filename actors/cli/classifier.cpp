@@ -10,10 +10,10 @@
 namespace troupe::cli {
 namespace {
 
-Value input_like(const Graph& graph, std::string_view name, const Tensor& rows) {
-  std::vector dims(rows.shape().dims().begin(), rows.shape().dims().end());
-  dims[0] = any_dim;
-  return graph.input(name, rows.dtype(), Shape(dims));
+Value input_of_rows(const Graph& graph, std::string_view name, const TensorType& row) {
+  std::vector dims(row.shape.dims().begin(), row.shape.dims().end());
+  dims.insert(dims.begin(), any_dim);
+  return graph.input(name, row.dtype, Shape(dims));
 }
 
 Value dense(const Graph& graph, std::string_view name, const Value& x, std::int64_t outputs) {
@@ -28,16 +28,21 @@ Value convolve_and_pool(const Graph& graph, std::string_view name, const Value& 
 
 }  // namespace
 
-Classifier::Classifier(const Graph& graph, std::string_view model, const Dataset& data)
-    : features(input_like(graph, "features", data.train.features)),
-      labels(input_like(graph, "labels", data.train.labels)) {
-  Value x = cast(graph.scope("scale").enter(features), f32);
-  if (features.dtype() == u8) x = x * (1.0 / 255);
+Classifier::Classifier(const Graph& graph, std::string_view model, const TensorType& row,
+                       std::int64_t classes, const std::optional<Scaling>& scaling)
+    : features(input_of_rows(graph, "features", row)),
+      labels(graph.input("labels", i64, {any_dim})) {
+  const Graph scale = graph.scope("scale");
+  Value x = cast(scale.enter(features), f32);
+  x = scaling ? (x - scale.constant(scaling->mean)) * scale.constant(scaling->factor)
+              : x * (1.0 / 255);
   if (model == "cnn") {
     if (x.rank() == 3) x = unsqueeze(x, -1);
+    // PyTorch's users keep the channels first.
+    if (x.rank() == 4 && x.shape()[1] <= 4 && x.shape()[3] > 4) x = transpose(x, {0, 2, 3, 1});
     if (x.rank() != 4 || x.shape()[1] < 4 || x.shape()[2] < 4) {
-      throw UsageError("--model cnn needs images of at least 4 by 4, but the data is " +
-                       to_string(data.train.features.type()));
+      throw UsageError("--model cnn needs images of at least 4 by 4, but a row is " +
+                       to_string(row) + ". --shape gives rows another shape");
     }
     x = flatten(convolve_and_pool(graph, "conv2", convolve_and_pool(graph, "conv1", x, 32), 64));
     x = relu(dense(graph, "dense1", x, 128));
@@ -45,7 +50,7 @@ Classifier::Classifier(const Graph& graph, std::string_view model, const Dataset
     x = relu(dense(graph, "dense1", flatten(x), 256));
     x = relu(dense(graph, "dense2", x, 128));
   }
-  logits = dense(graph, "output", x, data.classes);
+  logits = dense(graph, "output", x, classes);
 }
 
 }  // namespace troupe::cli

@@ -4,14 +4,16 @@
 
 #include <troupe/graph.hpp>
 
-#include "dataset.hpp"
+#include "scaling.hpp"
 
 namespace troupe::cli {
 
 /// A network sized for a data set, with inputs for any number of its rows.
 struct Classifier {
   /// `model` is "mlp" (256, 128) or "cnn" (3x3 conv 32, pool, 3x3 conv 64, pool, 128).
-  Classifier(const Graph& graph, std::string_view model, const Dataset& data);
+  /// Without `scaling`, the features are pixels from 0 to 255.
+  Classifier(const Graph& graph, std::string_view model, const TensorType& row,
+             std::int64_t classes, const std::optional<Scaling>& scaling = {});
 
   Value features;
   Value labels;

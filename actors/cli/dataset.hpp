@@ -1,33 +1,20 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 
-#include <troupe/tensor.hpp>
+#include <troupe/dataset.hpp>
 
 namespace troupe::cli {
-
-struct Split {
-  Tensor features;  ///< One row for each example.
-  Tensor labels;    ///< Integer classes.
-
-  std::int64_t rows() const { return labels.size(); }
-};
-
-struct Dataset {
-  Split train;
-  Split test;
-  std::int64_t classes = 0;
-};
-
-/// The last part of `path`.
-std::string lower_case_name(const std::filesystem::path& path);
 
 /// `FASHION_MNIST_DIR`, or else where Debian's dataset-fashion-mnist puts it.
 std::filesystem::path fashion_mnist_directory();
 
-/// Reads a folder of four IDX files, named like MNIST's. Throws `UsageError` or `Error`.
-Dataset load_dataset(const std::filesystem::path& directory);
+/// `read_dataset`, with errors that speak of flags.
+Dataset load_dataset(const std::filesystem::path& path, const DatasetOptions& options = {});
+/// Throws `UsageError` for labels that a classifier can make nothing of.
+void require_classes(const Dataset& data);
+/// Holds out a fifth of the rows if there is no test set. Returns a line on how the data is used.
+std::string settle_test_set(Dataset& data, std::uint64_t seed);
 
 }  // namespace troupe::cli

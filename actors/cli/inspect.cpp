@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -11,8 +10,8 @@
 #include <troupe/onnx.hpp>
 #include <troupe/safetensors.hpp>
 
-#include "console.hpp"
 #include "dataset.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -103,6 +102,7 @@ Json describe_run(const LoggedRun& run) {
   count("histograms", run.histograms);
   count("texts", run.texts);
   count("images", run.images);
+  if (!run.graph_nodes.empty()) facts["graph_nodes"] = run.graph_nodes.size();
   if (!run.damage.empty()) facts["damage"] = run.damage;
   return facts;
 }
@@ -111,7 +111,19 @@ bool is_event_file(const fs::path& path) {
   return path.filename().string().find("tfevents") != std::string::npos;
 }
 
-Json describe_folder(const fs::path& folder) {
+Json describe_dataset(const Dataset& data) {
+  return {{"kind", "dataset"},
+          {"train_rows", data.train.size()},
+          {"test_rows", data.test.size()},
+          {"features", json_of(data.features)},
+          {"feature_names", data.feature_names},
+          {"label", data.label},
+          {"class_names", data.class_names},
+          {"skipped_records", data.skipped},
+          {"checksum", fmt::format("{:08x}", data.checksum)}};
+}
+
+Json describe_folder(const fs::path& folder, const DatasetOptions& reading) {
   std::set<fs::path> runs;
   std::set<std::pair<std::size_t, std::string>> checkpoints;  // A longer number is a later step.
   std::error_code error;
@@ -126,20 +138,7 @@ Json describe_folder(const fs::path& folder) {
       checkpoints.emplace(path.string().size(), path.string());
   }
   if (error) throw UsageError(fmt::format("cannot read {}: {}", folder.string(), error.message()));
-  if (runs.empty() && checkpoints.empty()) {
-    try {
-      const Dataset data = load_dataset(folder);
-      return {{"kind", "dataset"},
-              {"train_rows", data.train.rows()},
-              {"test_rows", data.test.rows()},
-              {"classes", data.classes},
-              {"features", json_of(data.train.features.type())},
-              {"labels", json_of(data.train.labels.type())}};
-    } catch (const UsageError& fault) {
-      throw UsageError(std::string("it holds no logs or checkpoints, and is not a data set: ") +
-                       fault.what());
-    }
-  }
+  if (runs.empty() && checkpoints.empty()) return describe_dataset(load_dataset(folder, reading));
   Json facts{{"kind", "logdir"}, {"checkpoints", Json::array()}, {"runs", Json::object()}};
   for (const auto& [length, name] : checkpoints) facts["checkpoints"].push_back(name);
   for (const fs::path& run : runs)
@@ -149,26 +148,35 @@ Json describe_folder(const fs::path& folder) {
 }
 
 /// A file is known by how it starts.
-Json describe_path(const fs::path& path) {
+Json describe_path(const InspectOptions& options) {
+  const fs::path& path = options.path;
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return describe_folder(path);
-  std::string start(9, '?');
-  if (fs::is_regular_file(path, ignored)) {
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    if (is_event_file(path)) return describe_folder(fs::absolute(path).parent_path());
-  }
+  if (fs::is_directory(path, ignored)) return describe_folder(path, options.reading);
+  if (is_event_file(path) && fs::is_regular_file(path, ignored))
+    return describe_folder(fs::absolute(path).parent_path(), options.reading);
   const auto array = [](const Tensor& tensor) {
     Json facts{{"kind", "array"}};
     facts.update(describe_array(tensor));
     return facts;
   };
-  const bool is_gzip = start.starts_with("\x1F\x8B");
-  if (start.starts_with("\x93NUMPY") || (is_gzip && lower_case_name(path).ends_with(".npy.gz")))
-    return array(read_npy(path));
-  if (start.ends_with(std::string_view("\0\0\0\0{", 5))) return describe_safetensors(path);
-  if (start.starts_with("PK")) return describe_tensors({{"kind", "arrays"}}, read_npz(path));
-  if (is_gzip || start.starts_with(std::string_view("\0\0", 2))) return array(read_idx(path));
-  return describe_model(read_onnx(path));
+  using namespace std::string_view_literals;
+  const std::string start = start_of_file(path);
+  // These two start with a 64-bit length, which could pass for any other's start.
+  const std::string_view length_end =
+      std::string_view(start).substr(std::min<std::size_t>(4, start.size()));
+  const bool is_tfrecord =
+      length_end.starts_with("\0\0\0\0"sv) && start.size() > 12 && start[12] == '\n';
+  if (!options.is_dataset && !is_tfrecord) {
+    if (start.starts_with("\x93NUMPY")) return array(read_npy(path));
+    if (length_end.starts_with("\0\0\0\0{"sv)) return describe_safetensors(path);
+    if (start.starts_with("PK\3") || start.starts_with("PK\5"))
+      return describe_tensors({{"kind", "arrays"}}, read_npz(path));
+    if (start.starts_with("\0\0"sv) && !start.starts_with("\0\0\xFE"sv))
+      return array(read_idx(path));
+    if (start.starts_with('\b') || path.extension() == ".onnx")
+      return describe_model(read_onnx(path));
+  }
+  return describe_dataset(load_dataset(path, options.reading));
 }
 
 std::string one_line(const Json& value) {
@@ -200,7 +208,7 @@ void add_lines(std::string& text, const Json& facts, std::size_t indent) {
 }  // namespace
 
 int inspect(const InspectOptions& options) {
-  const Json facts = from_input([&] { return describe_path(options.path); });
+  const Json facts = from_input([&] { return describe_path(options); });
   if (options.json) {
     print_json(facts);
     return done;

@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "setup.hpp"
+
 namespace troupe::cli {
 namespace {
 
@@ -31,8 +33,10 @@ T number(const Checkpoint& checkpoint, const char* key, T least = 0) {
 
 Job Job::from(const TrainOptions& options, const Dataset& dataset,
               const std::optional<Checkpoint>& resumed) {
+  // Other rows would be scaled otherwise, and rows that were trained on could be held out.
   const std::string data =
-      fmt::format("{} in {} classes", to_string(dataset.train.features.type()), dataset.classes);
+      fmt::format("{} rows of {} in {} classes, with checksum {:08x}", dataset.train.size(),
+                  to_string(dataset.features), dataset.class_names.size(), dataset.checksum);
   if (!resumed) {
     const std::string model = options.model.value_or("mlp");
     return {model, data, options.seed.value_or(0),

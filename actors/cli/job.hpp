@@ -14,7 +14,7 @@ namespace troupe::cli {
 /// The settings that a checkpoint of `troupe train` carries.
 struct Job {
   std::string model;
-  std::string data;  ///< The type of the training rows.
+  std::string data;  ///< What tells its data set from any other.
   std::uint64_t seed = 0;
   std::int64_t batch = 0;
   int workers = 0;

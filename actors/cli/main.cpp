@@ -5,7 +5,9 @@
 #include <iostream>
 #include <limits>
 
-#include "console.hpp"
+#include <troupe/runtime.hpp>
+
+#include "setup.hpp"
 
 namespace {
 
@@ -85,13 +87,53 @@ void add_learning(CLI::App& command, LearnOptions& options) {
   add_computing(command, options);
 }
 
+troupe::Shape parse_shape(const std::string& text) {
+  std::vector<std::int64_t> dims;
+  for (const char* at = text.data(); dims.size() < troupe::Shape::max_rank - 1; ++at) {
+    std::uint32_t dim = 0;
+    at = std::from_chars(at, text.data() + text.size(), dim).ptr;
+    dims.push_back(dim);
+    if (dim == 0 || (*at != ',' && *at != 'x' && *at != '\0')) break;
+    if (*at == '\0') return from_input([&] { return troupe::Shape(dims); });
+  }
+  throw CLI::ValidationError("--shape", '"' + text + "\" is not 1 to 7 lengths, such as 28,28");
+}
+
+void add_reading(CLI::App& command, troupe::DatasetOptions& options) {
+  command
+      .add_option("--label", options.label,
+                  "The column or array with the classes, by name or by number from 1 (default: "
+                  "label, class or target; else the only text; else the last)")
+      ->type_name("COLUMN");
+  command.add_option("--ignore", options.ignore, "A column to leave out. It can be repeated")
+      ->type_name("COLUMN")
+      ->allow_extra_args(false);
+  add_path(command, "--test-data", options.test_data,
+           "The test set (default: beside the data, or else a fifth of it)");
+  command
+      .add_option_function<std::string>(
+          "--shape", [&](const std::string& text) { options.shape = parse_shape(text); },
+          "The shape of a row's features")
+      ->type_name("N,N...");
+  add_count(command, "--header", options.header, 0, many,
+            "The line of a table's header, or 0 for none (default: found)");
+  command
+      .add_option_function<std::string>(
+          "--decimal", [&](const std::string& text) { options.decimal = text[0]; },
+          "A table's decimal mark (default: found)")
+      ->check(CLI::IsMember({".", ","}));
+  command.add_flag("--skip-damaged", options.skip_damaged,
+                   "Count damaged records of TFRecord files, and go on");
+}
+
 CLI::App& add_train(CLI::App& app, TrainOptions& options) {
   CLI::App& command = *app.add_subcommand("train", "Train a classifier with supervised workers");
   command
       .add_option_function<std::string>(
           "--data", [&](const std::string& path) { options.data = path; },
-          "A folder of IDX files (default: Fashion-MNIST)")
+          "A file or a folder: CSV, TSV, .npy, .npz, IDX or TFRecord (default: Fashion-MNIST)")
       ->type_name("PATH");
+  add_reading(command, options.reading);
   command.add_option("--model", options.model, "The network (default: mlp)")
       ->check(CLI::IsMember({"mlp", "cnn"}));
   add_count(command, "--epochs", options.epochs, 1, many,
@@ -104,7 +146,7 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
   add_count(command, "--checkpoint-every", options.checkpoint_every, 1, many,
             "Steps between checkpoints, besides one after each epoch");
   add_count(command, "--seed", options.seed, 0, std::numeric_limits<std::uint64_t>::max(),
-            "For the first weights and the order of rows (default: 0)");
+            "For the first weights, the held-out rows and the order of rows (default: 0)");
   add_learning(command, options);
   return command;
 }
@@ -141,6 +183,8 @@ CLI::App& add_rl(CLI::App& app, RlOptions& options) {
   add_count(command, "--episodes", options.episodes, 1, many, "For --eval (default: 100)");
   command.get_option("--episodes")->needs(eval);
   add_learning(command, options);
+  for (const char* name : {"--steps", "--logdir", "--checkpoint-every", "--step-deadline"})
+    eval->excludes(name);
   command.footer("Other defaults depend on the task and the algorithm: see docs/commands.md.");
   return command;
 }
@@ -164,13 +208,15 @@ CLI::App& add_inspect(CLI::App& app, InspectOptions& options) {
   CLI::App& command = *app.add_subcommand(
       "inspect", "Describe a checkpoint, model, array, data set or log directory");
   add_path(command, "path", options.path, "A file or a folder")->required();
+  command.add_flag("--dataset", options.is_dataset, "Read arrays as troupe train would");
+  add_reading(command, options.reading);
   add_json(command, options.json);
   return command;
 }
 
 int run(int argc, char** argv) {
   CLI::App app("An asynchronous tensor engine.", "troupe");
-  app.set_version_flag("--version", TROUPE_VERSION);
+  app.set_version_flag("--version", std::string(troupe::version()));
   app.require_subcommand(0, 1);
   InfoOptions info_options;
   TrainOptions train_options;

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include <troupe/dataset.hpp>
 #include <troupe/device.hpp>
 
 namespace troupe::cli {
@@ -26,9 +27,6 @@ struct InfoOptions {
   bool json = false;
 };
 
-/// Throws unless a resumed run keeps that setting.
-void require_same(std::string_view what, const std::string& saved, const std::string& given);
-
 /// Of every command that computes.
 struct ComputeOptions : InfoOptions {
   Device device;
@@ -44,6 +42,7 @@ struct LearnOptions : ComputeOptions {
 /// What is left unset comes from the checkpoint when a run resumes.
 struct TrainOptions : LearnOptions {
   std::optional<std::filesystem::path> data;
+  DatasetOptions reading;
   std::optional<std::string> model;
   std::optional<std::int64_t> batch;
   std::optional<int> workers;
@@ -88,6 +87,8 @@ struct RunOptions : ComputeOptions {
 
 struct InspectOptions {
   std::filesystem::path path;
+  bool is_dataset = false;  ///< Even if it is an array, or an archive of them.
+  DatasetOptions reading;
   bool json = false;
 };
 

@@ -1,6 +1,6 @@
 #include "ranks.hpp"
 
-#include "console.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 

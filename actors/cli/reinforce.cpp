@@ -10,8 +10,8 @@
 #include <troupe/rl/collector.hpp>
 #include <troupe/rl/tasks.hpp>
 
-#include "console.hpp"
 #include "rl_settings.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -71,7 +71,7 @@ int evaluate(const Runtime& runtime, const RlOptions& options) {
     };
     rl::Collector collector(self, spec, 1, settings.seed());
     for (; std::ssize(returns) < options.episodes; ++steps) {
-      const rl::Trajectory one = co_await collector.collect(1, policy);
+      const rl::Trajectory one = co_await collector.async_collect(1, policy);
       if (one.episodes.empty()) continue;
       returns.push_back(one.episodes[0].total_reward);
       progress.show("evaluating",

@@ -37,7 +37,7 @@ constexpr std::array flags{
 
 struct Defaults {
   std::string_view task;  // Empty for any.
-  std::string_view algorithms;
+  std::string_view algorithm;
   std::string_view settings;
 };
 
@@ -82,7 +82,7 @@ Settings defaults_for(std::string_view task, std::string_view algorithm) {
   Settings settings;
   for (const Defaults& row : defaults) {
     if ((!row.task.empty() && row.task != task) ||
-        (!row.algorithms.empty() && row.algorithms != algorithm))
+        (!row.algorithm.empty() && row.algorithm != algorithm))
       continue;
     std::istringstream words{std::string(row.settings)};
     for (std::string word; words >> word;)

@@ -6,11 +6,15 @@
 #include <troupe/npy.hpp>
 #include <troupe/predictor.hpp>
 
-#include "console.hpp"
-#include "dataset.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
+
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
 
 std::string inputs_of(const OnnxModel& model) {
   std::string list;
@@ -26,7 +30,7 @@ NamedTensors arrays_in(const std::string& argument, const OnnxModel& model) {
   }
   std::error_code ignored;
   if (std::filesystem::exists(argument, ignored) || argument.find('=') == std::string::npos) {
-    if (lower_case_name(argument).ends_with(".npz")) return read_npz(argument);
+    if (start_of_file(argument).starts_with("PK")) return read_npz(argument);
     if (model.inputs().size() == 1) return {{model.inputs()[0].name, read_npy(argument)}};
   }
   throw UsageError(
@@ -52,7 +56,7 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
       stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
   if (stem.empty() || stem[0] == '.' || stem[0] == '-') stem.replace(0, 1, 1, '_');
   std::string name = stem + ".npy";
-  for (int twin = 2; !taken.insert(lower_case_name(name)).second; ++twin)
+  for (int twin = 2; !taken.insert(in_lower_case(name)).second; ++twin)
     name = fmt::format("{}_{}.npy", stem, twin);
   return name;
 }
@@ -60,8 +64,8 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 /// The ops that were not on `device`, each once.
 std::set<std::string> fallbacks_of(const Predictor& predictor, Device device) {
   std::set<std::string> ops;
-  for (const std::vector<PlacedOp>& plan : predictor.plans()) {
-    for (const PlacedOp& placed : plan) {
+  for (const PlanInfo& plan : predictor.plans()) {
+    for (const PlacedOp& placed : plan.ops) {
       if (placed.device != device) ops.insert(placed.op);
     }
   }

@@ -2,32 +2,36 @@
 
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
+
 #include <troupe/ops.hpp>
 
 #include "classifier.hpp"
-#include "console.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
 
-constexpr std::size_t test_batch = 250;
+constexpr std::int64_t test_batch = 250;
 
 Objective objective_of(const Graph& graph, const Classifier& classifier) {
   const Value loss = cross_entropy(graph.scope("loss").enter(classifier.logits),
                                    graph.scope("loss").enter(classifier.labels));
   const Graph test = graph.scope("test");
   const Value is_right =
-      equal(argmax(test.enter(classifier.logits), -1), cast(test.enter(classifier.labels), i64));
+      equal(argmax(test.enter(classifier.logits), -1), test.enter(classifier.labels));
   return {.inputs = {classifier.features, classifier.labels},
           .loss = loss,
           .metrics = {{test_loss, loss}, {test_accuracy, mean(cast(is_right, f64))}}};
 }
 
 /// The first rows side by side, if they are small grey images.
-Tensor contact_sheet(const Tensor& images) {
+Tensor contact_sheet(const Dataset& data) {
+  const auto& [dtype, row] = data.features;
+  if (dtype != u8 || row.rank() != 2 || std::max(row[0], row[1]) > 512) return {};
+  const std::int64_t count = std::min<std::int64_t>(data.train.size(), 10);
+  const Tensor images = data.train.read(0, count)[0];
   const Shape& shape = images.shape();
-  if (images.dtype() != u8 || shape.rank() != 3 || std::max(shape[1], shape[2]) > 512) return {};
-  const std::int64_t count = std::min<std::int64_t>(shape[0], 10);
   return Tensor::generate<std::uint8_t>({shape[1], count * shape[2]}, [&](auto sheet) {
     auto out = sheet.begin();
     for (std::int64_t y = 0; y < shape[1]; ++y) {
@@ -37,6 +41,16 @@ Tensor contact_sheet(const Tensor& images) {
       }
     }
   });
+}
+
+/// What a user of the model must know: the order of its inputs, and what each output stands for.
+Metadata model_metadata(const Dataset& data) {
+  const auto listed = [](const std::vector<std::string>& names) {
+    return nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  Metadata metadata{{"class_names", listed(data.class_names)}};
+  if (!data.feature_names.empty()) metadata["feature_names"] = listed(data.feature_names);
+  return metadata;
 }
 
 }  // namespace
@@ -49,6 +63,7 @@ TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
                   counted(std::max(job.workers, cluster.size()),
                           options.async ? "asynchronous worker" : "worker"),
                   describe_threads(runtime, cluster, options.device), runtime.isa(), job.seed);
+  const Tensor sheet = contact_sheet(data);
   bool has_started = false;
   std::optional<Training> training;
 
@@ -56,8 +71,7 @@ TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
     has_started = true;
     if (cluster.rank() != 0) co_return;
     co_await training->logs().async_text("settings", settings, status.step + 1);
-    if (const Tensor sheet = contact_sheet(data.train.features))
-      co_await training->logs().async_image("examples", sheet, status.step + 1);
+    if (sheet) co_await training->logs().async_image("examples", sheet, status.step + 1);
     for (const Error& error : status.skipped_checkpoints)
       progress.say("skipping a damaged checkpoint: " + error.message());
     progress.say("training " + settings);
@@ -65,7 +79,7 @@ TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
   };
   const auto after_step = [&](const TrainingStatus& status) {
     const double fraction =
-        static_cast<double>(status.row) / static_cast<double>(data.train.rows());
+        static_cast<double>(status.row) / static_cast<double>(data.train.size());
     progress.show(
         fmt::format("epoch {}/{}", status.epoch + 1, options.epochs), fraction,
         fmt::format("loss {:.4f}  {:.0f} samples/s", status.loss, status.rows_per_second));
@@ -79,30 +93,29 @@ TrainingStatus train_classifier(const Runtime& runtime, const Cluster& cluster,
   };
 
   const Graph graph({.seed = job.seed});
-  const Pipeline batches = Pipeline::rows({data.train.features, data.train.labels})
-                               .shuffle(data.train.rows(), job.seed)
-                               .batch(job.batch)
-                               .prefetch(4);
+  const Pipeline batches =
+      Pipeline::rows(data.train).shuffle(data.train.size(), job.seed).batch(job.batch).prefetch(4);
   try {
-    const Classifier classifier(graph, job.model, data);
-    training.emplace(
-        runtime, graph, objective_of(graph, classifier), batches,
-        TrainingOptions{
-            .epochs = options.epochs,
-            .workers = job.workers,
-            .async = options.async,
-            .device = options.device,
-            .validation = Pipeline::rows({data.test.features, data.test.labels}).batch(test_batch),
-            .logdir = options.logdir,
-            .checkpoint_every = options.checkpoint_every,
-            .metadata = job.metadata(),
-            .on_start = on_start,
-            .after_step = after_step,
-            .after_epoch = after_epoch});
+    const Classifier classifier(graph, job.model, data.features, std::ssize(data.class_names),
+                                scaling_for(data));
+    training.emplace(runtime, graph, objective_of(graph, classifier), batches,
+                     TrainingOptions{.epochs = options.epochs,
+                                     .workers = job.workers,
+                                     .async = options.async,
+                                     .device = options.device,
+                                     .validation = Pipeline::rows(data.test).batch(test_batch),
+                                     .logdir = options.logdir,
+                                     .checkpoint_every = options.checkpoint_every,
+                                     .metadata = job.metadata(),
+                                     .on_start = on_start,
+                                     .after_step = after_step,
+                                     .after_epoch = after_epoch});
     TrainingStatus status = training->run();
     if (cluster.rank() == 0) {
       export_model(options.logdir, graph, training->session(),
-                   {{{"features", classifier.features}}, {{"logits", classifier.logits}}});
+                   {.inputs = {{"features", classifier.features}},
+                    .outputs = {{"logits", classifier.logits}}},
+                   model_metadata(data));
     }
     return status;
   } catch (const Error& error) {

@@ -1,6 +1,6 @@
 #include "actors/cluster/calls.hpp"
 
-#include "actors/supervision/worker.hpp"
+#include "actors/runtime/errors.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {

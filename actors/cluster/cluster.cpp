@@ -73,8 +73,8 @@ Cluster ClusterAccess::join(const Runtime& runtime, std::unique_ptr<Transport> t
 }
 
 std::optional<Cluster> ClusterAccess::next_channel(const Host& host, const std::string& kind) {
-  host.membership.require_settled();
-  const std::shared_ptr<ClusterActor> job = job_of(host);
+  host.membership.require_joined();
+  const std::shared_ptr<ClusterActor> job = cluster_of_several(host);
   if (!job) return std::nullopt;
   Cluster handle;
   handle.actor_ = job;

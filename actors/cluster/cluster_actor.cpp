@@ -72,7 +72,8 @@ std::string ClusterActor::next_name(const std::string& kind) {
 
 void ClusterActor::claim_name(const std::string& name, const std::shared_ptr<void>& holder) {
   const std::lock_guard lock(mutex_);
-  if (!claims_[name].expired())
+  std::erase_if(claims_, [](const auto& claim) { return claim.second.expired(); });
+  if (claims_.contains(name))
     fail(Errc::already_exists, "rank {} already shares a {}", rank_, name);
   claims_[name] = holder;
 }

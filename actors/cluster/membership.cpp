@@ -5,7 +5,7 @@
 
 namespace troupe::detail {
 
-void Membership::require_settled() const {
+void Membership::require_joined() const {
   const int ranks = unjoined_ranks_;
   if (ranks == 1) return;
   fail(Errc::invalid_argument,

@@ -21,10 +21,10 @@ class Membership {
     std::weak_ptr<LogDirectories> logs;
   };
 
-  /// The process is one of that many, so `require_settled` throws until it has joined.
+  /// The process is one of that many, so `require_joined` throws until it has joined.
   void expect(int ranks) { unjoined_ranks_ = ranks; }
   /// For whatever computes or writes: keeps the ranks of a launch from running as copies.
-  void require_settled() const;
+  void require_joined() const;
 
   void join(Parts parts);
   Parts parts() const;

@@ -3,6 +3,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
+#include "actors/runtime/errors.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 
@@ -44,30 +45,86 @@ std::exception_ptr decode_error(Errc code, std::string subject, std::string mess
   return subject.empty() ? bare : std::make_exception_ptr(Error::blame(std::move(subject), bare));
 }
 
-std::optional<TensorType> decode_layout(protozero::pbf_reader& in) {
-  const auto packed = in.get_packed_int64();
-  const std::vector<std::int64_t> layout(packed.begin(), packed.end());
-  if (layout.at(0) < 0) return std::nullopt;
-  return TensorType{static_cast<DType>(layout[0]), Shape(std::span(layout).subspan(1))};
+constexpr std::uint32_t number_field(std::uint8_t tag) {
+  return protozero::tag_and_type(tag, protozero::pbf_wire_type::varint);
 }
 
-void fill(const Tensor& tensor, protozero::data_view elements) {
-  if (elements.size() != tensor.bytes().size())
-    fail(Errc::bad_format, "{} has come with {} bytes", tensor.type(), elements.size());
-  std::copy_n(elements.data(), elements.size(), static_cast<char*>(TensorAccess::data(tensor)));
+constexpr std::uint32_t bytes_field(std::uint8_t tag) {
+  return protozero::tag_and_type(tag, protozero::pbf_wire_type::length_delimited);
+}
+
+[[noreturn]] void refuse_head(std::string_view why) {
+  fail(Errc::bad_format, "a message is damaged: {}", why);
+}
+
+template <class Enum>
+Enum enum_up_to(Enum last, std::int64_t number) {
+  if (number < 0 || number > static_cast<std::int64_t>(last))
+    refuse_head("its topic, a type or an error code is unknown");
+  return static_cast<Enum>(number);
+}
+
+/// From its layout on. It is placed only once its elements are known to be there, or to come.
+Tensor decode_tensor(protozero::pbf_reader& in, const Message& message, const TensorPlacer& place,
+                     std::vector<Tensor>& bodies) {
+  const auto packed = in.get_packed_int64();
+  const std::vector<std::int64_t> layout(packed.begin(), packed.end());
+  if (layout.empty()) refuse_head("a tensor has no type");
+  if (layout[0] < 0) return {};
+  const TensorType type{enum_up_to(boolean, layout[0]), Shape(std::span(layout).subspan(1))};
+  if (!type.shape.is_known()) refuse_head("a tensor has a negative dimension");
+  if (type.shape.size() == 0) return place(message, type);
+
+  const std::uint32_t next = in.next() ? in.tag_and_type() : 0;
+  if (next == number_field(field::body)) {
+    in.skip();
+    return bodies.emplace_back(place(message, type));
+  }
+  const protozero::data_view view =
+      next == bytes_field(field::elements) ? in.get_view() : protozero::data_view();
+  const std::string_view elements(view.data(), view.size());
+  if (std::ssize(elements) != type.bytes())
+    refuse_head(fmt::format("{} has come with {} bytes", type, elements.size()));
+  if (type.dtype == boolean && std::ranges::any_of(elements, [](unsigned char c) { return c > 1; }))
+    refuse_head("a boolean is neither 0 nor 1");
+  Tensor tensor = place(message, type);
+  std::ranges::copy(elements, static_cast<char*>(TensorAccess::data(tensor)));
+  return tensor;
+}
+
+Message decode_fields(protozero::pbf_reader in, const TensorPlacer& place,
+                      std::vector<Tensor>& bodies) {
+  Message message;
+  Cargo& cargo = message.cargo;
+  Errc code = Errc::failed;
+  std::string subject;
+  while (in.next()) {
+    switch (in.tag_and_type()) {
+      case number_field(field::topic):
+        message.topic = enum_up_to(Topic::end, in.get_int64());
+        break;
+      case number_field(field::id): message.id = in.get_int64(); break;
+      case bytes_field(field::name): message.name = in.get_string(); break;
+      case bytes_field(field::signature): message.signature = in.get_string(); break;
+      case number_field(field::number): cargo.numbers.push_back(in.get_sint64()); break;
+      case bytes_field(field::text): cargo.texts.push_back(in.get_string()); break;
+      case bytes_field(field::layout):
+        cargo.tensors.push_back(decode_tensor(in, message, place, bodies));
+        break;
+      case number_field(field::error_code): code = enum_up_to(Errc::failed, in.get_int64()); break;
+      case bytes_field(field::error_subject): subject = in.get_string(); break;
+      case bytes_field(field::error_message):
+        cargo.errors.push_back(decode_error(code, std::exchange(subject, {}), in.get_string()));
+        break;
+      default:
+        if (in.tag() <= field::error_message) refuse_head("a field is out of place");
+        in.skip();
+    }
+  }
+  return message;
 }
 
 }  // namespace
-
-Error as_error(const std::exception_ptr& thrown) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& ours) {
-    return ours;
-  } catch (...) {
-    return Error::blame({}, thrown);
-  }
-}
 
 void Cargo::add(const NamedTensors& named) {
   for (const auto& [name, tensor] : named) {
@@ -110,38 +167,11 @@ std::string encode_head(const Message& message, std::vector<Tensor>& bodies) {
 }
 
 Message decode_head(std::string_view head, const TensorPlacer& place, std::vector<Tensor>& bodies) {
-  Message message;
-  Cargo& cargo = message.cargo;
-  const auto last_tensor = [&] { return cargo.tensors.at(cargo.tensors.size() - 1); };
-  Errc code = Errc::failed;
-  std::string subject;
-  for (protozero::pbf_reader in(head.data(), head.size()); in.next();) {
-    switch (in.tag()) {
-      case field::topic: message.topic = static_cast<Topic>(in.get_int32()); break;
-      case field::id: message.id = in.get_int64(); break;
-      case field::name: message.name = in.get_string(); break;
-      case field::signature: message.signature = in.get_string(); break;
-      case field::number: cargo.numbers.push_back(in.get_sint64()); break;
-      case field::text: cargo.texts.push_back(in.get_string()); break;
-      case field::layout: {
-        const std::optional<TensorType> type = decode_layout(in);
-        cargo.tensors.push_back(type ? place(message, *type) : Tensor());
-        break;
-      }
-      case field::elements: fill(last_tensor(), in.get_view()); break;
-      case field::body:
-        in.skip();
-        bodies.push_back(last_tensor());
-        break;
-      case field::error_code: code = static_cast<Errc>(in.get_int32()); break;
-      case field::error_subject: subject = in.get_string(); break;
-      case field::error_message:
-        cargo.errors.push_back(decode_error(code, subject, in.get_string()));
-        break;
-      default: in.skip();
-    }
+  try {
+    return decode_fields({head.data(), head.size()}, place, bodies);
+  } catch (const protozero::exception&) {
+    refuse_head("it is cut short, or is no protocol buffer");
   }
-  return message;
 }
 
 }  // namespace troupe::detail

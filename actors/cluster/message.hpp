@@ -12,9 +12,6 @@
 // What ranks send each other. All run the same version of troupe, on one kind of CPU.
 namespace troupe::detail {
 
-/// `thrown` itself if it is one, and else what it says.
-Error as_error(const std::exception_ptr& thrown);
-
 struct Cargo {
   /// Appends the names to `texts`, and the tensors to `tensors`.
   void add(const NamedTensors& named);
@@ -59,7 +56,8 @@ std::string encode_head(const Message& message, std::vector<Tensor>& bodies);
 /// Gives a tensor of that type to fill. The message has its fields but for the cargo.
 using TensorPlacer = std::function<Tensor(const Message&, const TensorType&)>;
 
-/// The tensors that it adds to `bodies` have yet to be filled.
+/// The tensors that it adds to `bodies` have yet to be filled. Throws an `Error` for a head that
+/// `encode_head` could not have made.
 Message decode_head(std::string_view head, const TensorPlacer& place, std::vector<Tensor>& bodies);
 
 }  // namespace troupe::detail

@@ -54,6 +54,9 @@ void PostOffice::on(Withdraw& message) {
     std::erase_if(box.puts, [&](Put& put) { return put.reply && put.reply.id() == message.id; });
     withdraw_from(box.takes, message.id);
   }
+  std::erase_if(boxes_, [](const auto& entry) {
+    return entry.second.puts.empty() && entry.second.takes.empty();
+  });
 }
 
 void PostOffice::on(Stop& message) {

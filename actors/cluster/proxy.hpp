@@ -5,7 +5,7 @@
 namespace troupe::detail {
 
 /// The cluster of `host` if it has other ranks, and else null.
-std::shared_ptr<ClusterActor> job_of(const Host& host);
+std::shared_ptr<ClusterActor> cluster_of_several(const Host& host);
 
 /// Where something that the whole job shares is, as seen from this rank.
 struct Home {

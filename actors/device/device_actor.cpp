@@ -1,5 +1,6 @@
 #include "actors/device/device_actor.hpp"
 
+#include "actors/runtime/errors.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
 
 namespace troupe::detail {
@@ -18,16 +19,6 @@ void answer(DeviceActor::Submit work, const std::exception_ptr& error) {
 }
 
 }  // namespace
-
-std::string reason_of(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const Error& own) {
-    return own.message();
-  } catch (...) {
-    return Error::blame({}, error).message();
-  }
-}
 
 DeviceActor::DeviceActor(Place place, Device device, std::shared_ptr<device::Backend> backend)
     : Service(std::move(place), "device", Role::link),
@@ -85,7 +76,7 @@ bool DeviceActor::may_block(const device::Kernel& kernel) {
          launched_kinds_.emplace(kernel.work.index(), kernel.dtype).second;
 }
 
-void DeviceActor::run_away(ActionPtr action) {
+void DeviceActor::run_on_thread(ActionPtr action) {
   if (scheduler().is_stepped()) return execute(std::move(action));
   try {
     thread_.run(action);
@@ -115,7 +106,7 @@ void DeviceActor::advance() {
       answer(std::move(work), fault_ ? fault_ : cancelled_error());
     } else if (is_slow) {
       away_ = std::move(work);
-      run_away(
+      run_on_thread(
           make_action([self = shared(*this)] { send(*self, Issued{self->issue(*self->away_)}); }));
     } else {
       std::exception_ptr error = issue(work);
@@ -146,7 +137,7 @@ void DeviceActor::on(Issued& message) {
 
 void DeviceActor::conclude(Submit work, std::exception_ptr error) {
   unwatched_commands_ += work.demand.commands;
-  if (error && work.kind == Submit::Kind::commit) note_fault(reason_of(error));
+  if (error && work.kind == Submit::Kind::commit) note_fault(as_error(error).message());
   if (error || work.kind == Submit::Kind::awaited) return watch(std::move(work), std::move(error));
   if (unwatched_commands_ >= most_unwatched_commands) watch({.kind = work.kind}, nullptr);
   answer(std::move(work), nullptr);
@@ -160,7 +151,7 @@ void DeviceActor::watch(Submit work, std::exception_ptr error) {
     if (error || work.kind != Submit::Kind::awaited)
       backend().order(Stream::compute, Stream::download);
   } catch (...) {
-    note_fault(reason_of(std::current_exception()));
+    note_fault(as_error(std::current_exception()).message());
   }
   const Index commands = std::max<Index>(1, std::exchange(unwatched_commands_, 0));
   watched_commands_ += commands;
@@ -202,7 +193,7 @@ void DeviceActor::on(Stop& message) {
 
 void DeviceActor::close() {
   phase_ = Phase::closing;
-  run_away(make_action([self = shared(*this)] {
+  run_on_thread(make_action([self = shared(*this)] {
     std::unique_lock(self->notice_mutex_).unlock();  // The last notice has left this actor.
     self->pinned_->trim();
     self->backend().trim();

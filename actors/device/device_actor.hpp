@@ -6,8 +6,8 @@
 #include <optional>
 #include <set>
 
+#include "actors/runtime/run_control.hpp"
 #include "actors/runtime/threads.hpp"
-#include "actors/session/run_control.hpp"
 #include "actors/supervision/service.hpp"
 #include "engine/device/device_workspace.hpp"
 
@@ -83,7 +83,7 @@ class DeviceActor final : public Service {
   void advance();
   /// Gives pinned memory back to the driver, down to that much, when the device is next idle.
   Submit trimming(Index kept_bytes);
-  void run_away(ActionPtr action);
+  void run_on_thread(ActionPtr action);
   std::exception_ptr issue(const Submit& work) const noexcept;
   void conclude(Submit work, std::exception_ptr error);
   void watch(Submit work, std::exception_ptr error);
@@ -105,8 +105,5 @@ class DeviceActor final : public Service {
   std::set<std::pair<std::size_t, DType>> launched_kinds_;
   std::mutex notice_mutex_;  // Held by the driver's thread while it uses this actor.
 };
-
-/// What `error` says, without a code.
-std::string reason_of(const std::exception_ptr& error);
 
 }  // namespace troupe::detail

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "actors/device/device_actor.hpp"
+#include "actors/runtime/errors.hpp"
 #include "actors/runtime/modules.hpp"
 #include "actors/supervision/supervisor_actor.hpp"
 
@@ -48,7 +49,7 @@ std::shared_ptr<DeviceActor> Gpus::open(Device device) {
     backend = driver(*home).open(device.index(), allow_tf32);
   } catch (...) {
     fail(Errc::unavailable, "{} cannot be used: {}", to_string(device),
-         reason_of(std::current_exception()));
+         as_error(std::current_exception()).message());
   }
   auto actor = adopt<DeviceActor>(Place(home, to_string(device)), device, std::move(backend));
   actor->watch_allocations();

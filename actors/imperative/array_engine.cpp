@@ -1,7 +1,7 @@
 #include "actors/imperative/array_engine.hpp"
 
 #include "actors/imperative/scope_graph.hpp"
-#include "actors/session/async_answer.hpp"
+#include "actors/runtime/async_answer.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -145,7 +145,7 @@ void ArrayEngine::start_async(ArrayOp& op) {
     self->recruit();
     self->piece_done_.notify_all();
   };
-  op.start(AsyncResult(std::make_shared<AsyncAnswer>(stop_source_.get_token(), deliver)));
+  op.start(OpAccess::result(std::make_shared<AsyncAnswer>(stop_source_.get_token(), deliver)));
 }
 
 void ArrayEngine::finish(ArrayOp& op, Lock& lock) {

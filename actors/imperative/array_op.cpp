@@ -82,8 +82,8 @@ std::exception_ptr ArrayOp::compute(std::int64_t piece) const noexcept {
     if (kernel_.scratch_bytes > 0)
       scratch = TensorAccess::allocate({u8, {kernel_.scratch_bytes}}, ledger_.get(), {"scratch"});
     const kernels::FlushDenormals flush;
-    kernel_.compute(
-        {binding_, addresses_.data(), piece, scratch ? TensorAccess::data(scratch) : nullptr});
+    kernel_.compute(OpAccess::call(binding_, addresses_.data(), piece,
+                                   scratch ? TensorAccess::data(scratch) : nullptr));
     return nullptr;
   } catch (...) {
     return std::current_exception();

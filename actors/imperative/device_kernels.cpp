@@ -1,6 +1,7 @@
 #include "actors/imperative/device_kernels.hpp"
 
-#include "actors/session/async_answer.hpp"
+#include "actors/runtime/async_answer.hpp"
+#include "engine/graph/node.hpp"
 #include "engine/tensor/access.hpp"
 
 // Tensors are moved along, so that no other thread still holds one when its op has answered.
@@ -138,7 +139,8 @@ Kernel round_trip_kernel(const DevicePlace& place, const TensorType& type, Kerne
     // A user's code must not hold up the device's actor.
     const auto compute = [=](const std::exception_ptr& error, auto) {
       place.device->execute(make_action([=] {
-        const AsyncResult answer(std::make_shared<AsyncAnswer>(result.stop_token(), send_back));
+        const AsyncResult answer =
+            OpAccess::result(std::make_shared<AsyncAnswer>(result.stop_token(), send_back));
         followed_by(answer, [&] {
           kernel.start
               ? kernel.start(operands, answer)

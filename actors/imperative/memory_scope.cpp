@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "actors/imperative/scope_graph.hpp"
+#include "actors/imperative/scope_ledger.hpp"
 
 namespace troupe {
 namespace detail {

@@ -95,9 +95,4 @@ class ScopeGraph final : public GraphData {
   std::vector<std::weak_ptr<ScopeGraph>> children_;
 };
 
-/// The ledger of `scope`, if that is one of `device`, and else the device's root. Throws if the
-/// scope is of another runtime.
-std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, Host& host,
-                                  Device device);
-
 }  // namespace troupe::detail

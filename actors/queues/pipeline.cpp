@@ -2,9 +2,11 @@
 
 #include <numeric>
 
+#include "actors/queues/numbered_rows.hpp"
 #include "actors/queues/shuffler.hpp"
 #include "actors/queues/step.hpp"
 #include "engine/tensor/fail.hpp"
+#include "io/datasets/permutation.hpp"
 
 namespace troupe {
 namespace {
@@ -14,14 +16,22 @@ using namespace detail;
 // Each of these does one pass. Those named for rows take row numbers.
 
 Task<> number_rows(Link& link, Index count) {
-  std::vector<Index> rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  co_await link.emit_rows(rows);
+  constexpr Index most_at_once = 4096;
+  std::vector<Index> rows;
+  for (Index first = 0; first < count; first += most_at_once) {
+    rows.resize(std::min(most_at_once, count - first));
+    std::iota(rows.begin(), rows.end(), first);
+    co_await link.emit_rows(rows);
+  }
 }
 
-Task<> expand_rows(Link& link, const Record& columns) {
+Task<> expand_rows(Worker self, Link& link, const NumberedRows& table) {
   while (const std::optional<Record> item = co_await link.next()) {
-    for (const Index row : item->front().values<Index>()) co_await link.emit(row_of(columns, row));
+    for (std::span<const Index> rows = item->front().values<Index>(); !rows.empty();) {
+      std::vector<Record> records = co_await table.first_records(self, rows, link.ledger);
+      rows = rows.subspan(records.size());
+      for (Record& record : records) co_await link.emit(std::move(record));
+    }
   }
 }
 
@@ -56,6 +66,15 @@ Task<> shuffle_rows(Link& link, std::size_t size, Shuffler shuffler) {
   co_await link.emit_rows(drawn);
 }
 
+Task<> permute_rows(Link& link, Permutation order) {
+  std::vector<Index> rows;
+  while (const std::optional<Record> item = co_await link.next()) {
+    rows.resize(item->front().size());
+    std::ranges::transform(item->front().values<Index>(), rows.begin(), order);
+    co_await link.emit_rows(rows);
+  }
+}
+
 Record own_part(const Link& link, Record batch) {
   if (link.ranks == 1) return batch;
   const auto [begin, end] = link.own_rows(count_rows(batch));
@@ -81,22 +100,23 @@ Task<> batch_records(Link& link, std::size_t size, BatchOptions options) {
   if (!records.empty() && !options.drop_remainder) co_await link.emit(take_batch());
 }
 
-Task<> batch_rows(Link& link, const Record& columns, std::size_t size, BatchOptions options) {
+Task<> batch_rows(Worker self, Link& link, const NumberedRows& table, std::size_t size,
+                  BatchOptions options) {
   std::vector<Index> rows;
-  const auto take_batch = [&] {
+  const auto emit_batch = [&]() -> Task<> {
     const kernels::Range own = link.own_rows(std::ssize(rows));
-    Record batch =
-        gather_rows(columns, std::span(rows).subspan(own.begin, own.size()), link.ledger.get());
+    const auto numbers = std::span(rows).subspan(own.begin, own.size());
+    Record batch = co_await table.gather(self, numbers, link.ledger);
     rows.clear();
-    return batch;
+    co_await link.emit(std::move(batch));
   };
   while (const std::optional<Record> item = co_await link.next()) {
     for (const Index row : item->front().values<Index>()) {
       rows.push_back(row);
-      if (rows.size() == size) co_await link.emit(take_batch());
+      if (rows.size() == size) co_await emit_batch();
     }
   }
-  if (!rows.empty() && !options.drop_remainder) co_await link.emit(take_batch());
+  if (!rows.empty() && !options.drop_remainder) co_await emit_batch();
 }
 
 Task<> shard_records(Link& link, Index count, Index index) {
@@ -139,11 +159,12 @@ Task<> run_passes(const Pass& one_pass, Worker self, Link& link) {
 }
 
 /// A step that calls `one_pass(self, link, pass)` for each pass.
-PipelineStep step_of(std::string name, Pass one_pass, Record columns = {}) {
+PipelineStep step_of(std::string name, Pass one_pass,
+                     std::shared_ptr<const NumberedRows> rows = {}) {
   auto run = [one_pass = std::move(one_pass)](Worker self, Link& link) {
     return run_passes(one_pass, std::move(self), link);
   };
-  return {std::move(name), std::move(run), std::move(columns)};
+  return {std::move(name), std::move(run), std::move(rows)};
 }
 
 PipelineStep with_settings(PipelineStep step, std::string settings) {
@@ -173,9 +194,9 @@ Pipeline Pipeline::then(PipelineStep step) const {
 }
 
 Pipeline Pipeline::expanded() const {
-  if (last_->columns.empty()) return *this;
-  return then(step_of("expand", [columns = last_->columns](auto, Link& link, Index) {
-    return expand_rows(link, columns);
+  if (!last_->rows) return *this;
+  return then(step_of("expand", [rows = last_->rows](Worker self, Link& link, Index) {
+    return expand_rows(std::move(self), link, *rows);
   }));
 }
 
@@ -187,14 +208,15 @@ Pipeline Pipeline::divisible() const {
       dividing(step_of("divide", [](auto, Link& link, Index) { return divide_batches(link); })));
 }
 
-Pipeline Pipeline::rows(Record columns) {
-  const Index count = count_rows(columns);
-  std::string types;
-  for (const Tensor& column : columns)
-    types += (types.empty() ? "" : ", ") + to_string(column.type());
-  const auto one_pass = [count](auto, Link& link, Index) { return number_rows(link, count); };
-  return Pipeline(with_settings(step_of("source", one_pass, std::move(columns)), types));
+Pipeline Pipeline::numbering(std::shared_ptr<const NumberedRows> rows) {
+  const auto one_pass = [count = rows->count()](auto, Link& link, Index) {
+    return number_rows(link, count);
+  };
+  return Pipeline(with_settings(step_of("source", one_pass, rows), rows->describe()));
 }
+
+Pipeline Pipeline::rows(Record columns) { return numbering(NumberedRows::of(std::move(columns))); }
+Pipeline Pipeline::rows(const DataRows& data) { return numbering(NumberedRows::of(data)); }
 
 Pipeline Pipeline::source(Source source) {
   require(source != nullptr, "a source needs a function");
@@ -211,21 +233,27 @@ Pipeline Pipeline::map(Callback<Record(Record)> function) const {
   }));
 }
 
-Pipeline Pipeline::shuffle(std::size_t buffer, std::uint64_t seed) const {
+Pipeline Pipeline::shuffle(std::int64_t buffer, std::uint64_t seed) const {
   require(buffer > 0, "a shuffle's buffer must be at least 1");
-  const auto shuffle_pass = last_->columns.empty() ? shuffle_records : shuffle_rows;
+  const auto shuffle_pass = last_->rows ? shuffle_rows : shuffle_records;
+  // A buffer for all rows of a data set could be larger than memory.
+  const bool is_whole_data_set = last_->position == 1 && last_->rows &&
+                                 last_->rows->is_data_set() && buffer >= last_->rows->count();
+  const Index count = is_whole_data_set ? last_->rows->count() : 0;
   const auto one_pass = [=](auto, Link& link, Index pass) {
-    return shuffle_pass(link, buffer, Shuffler({seed, static_cast<std::uint64_t>(pass)}));
+    const kernels::RandomStream stream{seed, static_cast<std::uint64_t>(pass)};
+    return is_whole_data_set ? permute_rows(link, Permutation(count, stream))
+                             : shuffle_pass(link, buffer, Shuffler(stream));
   };
-  return then(with_settings(step_of("shuffle", one_pass, last_->columns),
+  return then(with_settings(step_of("shuffle", one_pass, last_->rows),
                             fmt::format("{}, {}", buffer, seed)));
 }
 
-Pipeline Pipeline::batch(std::size_t size, BatchOptions options) const {
+Pipeline Pipeline::batch(std::int64_t size, BatchOptions options) const {
   require(size > 0, "a batch's size must be at least 1");
-  const auto one_pass = [=, columns = last_->columns](auto, Link& link, Index) {
-    return columns.empty() ? batch_records(link, size, options)
-                           : batch_rows(link, columns, size, options);
+  const auto one_pass = [=, rows = last_->rows](Worker self, Link& link, Index) {
+    return rows ? batch_rows(std::move(self), link, *rows, size, options)
+                : batch_records(link, size, options);
   };
   return then(with_settings(dividing(step_of("batch", one_pass)),
                             fmt::format("{}{}", size, options.drop_remainder ? ", whole" : "")));
@@ -234,21 +262,20 @@ Pipeline Pipeline::batch(std::size_t size, BatchOptions options) const {
 Pipeline Pipeline::repeat(std::optional<std::int64_t> times) const {
   require(times.value_or(1) > 0, "a repeat must be at least once");
   PipelineStep step = step_of(
-      "repeat", [times](auto, Link& link, Index) { return join_passes(link, times); },
-      last_->columns);
+      "repeat", [times](auto, Link& link, Index) { return join_passes(link, times); }, last_->rows);
   step.repeats = times;
   return then(with_settings(std::move(step), times ? std::to_string(*times) : ""));
 }
 
 Pipeline Pipeline::shard(std::int64_t count, std::int64_t index) const {
   require(index >= 0 && index < count, "a shard's index must be from 0 to below the count");
-  const auto shard_pass = last_->columns.empty() ? shard_records : shard_rows;
+  const auto shard_pass = last_->rows ? shard_rows : shard_records;
   const auto one_pass = [=](auto, Link& link, Index) { return shard_pass(link, count, index); };
-  return then(with_settings(step_of("shard", one_pass, last_->columns),
-                            fmt::format("{}, {}", count, index)));
+  return then(
+      with_settings(step_of("shard", one_pass, last_->rows), fmt::format("{}, {}", count, index)));
 }
 
-Pipeline Pipeline::prefetch(std::size_t records) const {
+Pipeline Pipeline::prefetch(std::int64_t records) const {
   require(records > 0, "a prefetch must be of at least 1 record");
   PipelineStep step = *expanded().last_;
   step.capacity = records;

@@ -21,9 +21,10 @@ class QueueActor final : public QueueService {
         capacity_(options.capacity),
         reserve_(options.min_after_pop),
         store_(options) {
-    if (capacity_ <= reserve_)
+    if (reserve_ < 0 || capacity_ <= reserve_)
       fail(Errc::invalid_argument,
-           "a queue's capacity must be at least 1, and over its min_after_pop");
+           "a queue's capacity must be at least 1, and over its min_after_pop, which cannot be "
+           "negative");
   }
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
@@ -40,7 +41,7 @@ class QueueActor final : public QueueService {
   void submit(Close close) override { send(*this, std::move(close)); }
 
   void on(Push& push) {
-    require_fit(push.records().size());
+    require_fit(std::ssize(push.records()));
     for (const Record& record : push.records()) store_.check(record);
     if (pushes_.is_empty() && can_serve(push)) {
       serve(push);
@@ -55,7 +56,7 @@ class QueueActor final : public QueueService {
   }
 
   void on(Pop& pop) {
-    if (pop.most == 0) fail(Errc::invalid_argument, "a pop must ask for at least one record");
+    if (pop.most < 1) fail(Errc::invalid_argument, "a pop must ask for at least one record");
     require_fit(pop.most);
     if (pops_.is_empty() && can_serve(pop)) {
       serve(pop);
@@ -110,7 +111,7 @@ class QueueActor final : public QueueService {
       snapshot.waiting_for.emplace_back(need);
   }
 
-  void require_fit(std::size_t count) const {
+  void require_fit(std::int64_t count) const {
     if (count <= capacity_ - reserve_) return;
     fail(Errc::invalid_argument, "the queue \"{}\" can move at most {} records at once, not {}",
          path(), capacity_ - reserve_, count);
@@ -156,7 +157,7 @@ class QueueActor final : public QueueService {
   bool can_serve(Push& push) {
     // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
     // goes in, and the pop at once brings the queue back within its capacity.
-    return push_error_ || store_.size() + push.records().size() <= capacity_ ||
+    return push_error_ || store_.size() + std::ssize(push.records()) <= capacity_ ||
            (!pops_.is_empty() && !held_ && is_starved(pops_.front()));
   }
 
@@ -184,8 +185,8 @@ class QueueActor final : public QueueService {
     pop.reply.many.succeed(std::move(records));
   }
 
-  std::size_t capacity_;
-  std::size_t reserve_;
+  std::int64_t capacity_;
+  std::int64_t reserve_;
   RecordStore store_;
   Line<Push> pushes_{clock()};
   Line<Pop> pops_{clock()};
@@ -246,7 +247,7 @@ void Queue::start_pop(Endpoint& actor, std::chrono::nanoseconds timeout, Reply<R
   target.submit(QueueService::Pop{1, 1, target.clock().after(timeout), {.one = std::move(reply)}});
 }
 
-void Queue::start_take(std::size_t least, std::size_t most,
+void Queue::start_take(std::int64_t least, std::int64_t most,
                        Reply<std::vector<Record>>& reply) const {
   QueueService& target = queue(*actor_);
   target.submit(
@@ -266,7 +267,7 @@ Record Queue::pop() const {
   return block<Record>(*actor_, "pop", [&](auto& reply) { start_pop(*actor_, timeout_, reply); });
 }
 
-std::vector<Record> Queue::take(std::size_t least, std::size_t most) const {
+std::vector<Record> Queue::take(std::int64_t least, std::int64_t most) const {
   return block<std::vector<Record>>(*actor_, "pop",
                                     [&](auto& reply) { start_take(least, most, reply); });
 }

@@ -44,8 +44,8 @@ class QueueService : public Service {
     }
   };
   struct Pop {  // Answered with `most` records or, after the close, with at least `least`.
-    std::size_t least;
-    std::size_t most;
+    std::int64_t least;
+    std::int64_t most;
     Clock::Time deadline;
     PopReply reply;
   };

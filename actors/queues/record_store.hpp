@@ -15,7 +15,7 @@ class RecordStore {
   explicit RecordStore(const QueueOptions& options)
       : order_(options.order), shuffler_({options.seed, 0}) {}
 
-  std::size_t size() const { return items_.size(); }
+  std::int64_t size() const { return std::ssize(items_); }
   std::int64_t bytes() const { return bytes_; }
 
   /// Throws if `record` cannot be put in order.

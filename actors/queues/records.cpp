@@ -71,6 +71,8 @@ Record stack_rows(std::span<const Record> records, Ledger* ledger) {
 
 }  // namespace detail
 
-Record stack(std::span<const Record> records) { return detail::stack_rows(records, nullptr); }
+Record stack_records(std::span<const Record> records) {
+  return detail::stack_rows(records, nullptr);
+}
 
 }  // namespace troupe

@@ -36,8 +36,7 @@ class RemoteQueue final : public Proxy<QueueService> {
   void submit(Pop pop) override {
     const auto one = [](Cargo cargo) { return std::move(cargo.tensors); };
     const auto many = [](Cargo cargo) { return records_of(cargo.numbers, cargo.tensors); };
-    call({.numbers = {asks_to_pop, static_cast<std::int64_t>(pop.least),
-                      static_cast<std::int64_t>(pop.most)}},
+    call({.numbers = {asks_to_pop, pop.least, pop.most}},
          pop.reply.one ? converting<Cargo>(pop.reply.one, one)
                        : converting<Cargo>(pop.reply.many, many),
          pop.deadline);
@@ -68,8 +67,8 @@ Desk desk_of(QueueService& queue) {
             QueueService::Push{records_of(details, request.tensors), never, giving_receipt(reply)});
         break;
       case asks_to_pop:
-        queue.submit(QueueService::Pop{static_cast<std::size_t>(details[0]),
-                                       static_cast<std::size_t>(details[1]),
+        queue.submit(QueueService::Pop{details[0],
+                                       details[1],
                                        never,
                                        {.many = converting<std::vector<Record>>(reply, packed)}});
         break;

@@ -50,8 +50,8 @@ struct PipelineStep {
   std::string name;
   /// Does all passes. The step outlives the call.
   std::function<Task<>(Worker, Link&)> run;
-  Record columns{};  ///< If it gives row numbers, what they number.
-  std::size_t capacity = 2;
+  std::shared_ptr<const NumberedRows> rows{};  ///< If it gives row numbers, what they number.
+  std::int64_t capacity = 2;
   std::optional<std::int64_t> repeats = 1;
   std::shared_ptr<const PipelineStep> previous{};
   int position = 1;

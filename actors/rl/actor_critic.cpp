@@ -47,7 +47,7 @@ class ImpalaMethod final : public ActorCritic {
     Feeds feeds = co_await feed_rows(course_.session, rows, Feeds());
     feeds.push_back({played_, rows[log_prob]});
     const Record reported = co_await course_.session.async_run(std::move(feeds), report_.fetches);
-    co_await show(rows[observations]);
+    co_await run_model_updates(rows[observations]);
     co_return report_.read(reported);
   }
 
@@ -85,13 +85,13 @@ class A3cMethod final : public ActorCritic {
   }
 
   Task<Losses> learn(std::vector<Record> batch, std::int64_t /*version*/) const override {
-    const Record result = stack(batch);
+    const Record result = stack_records(batch);
     Feeds feeds;
     for (std::size_t i = 0; i < arriving_.size(); ++i)
       feeds.push_back({arriving_[i], result[report_.tags.size() + i]});
     co_await course_.session.async_run(std::move(feeds), update_);
     Tensor rows = as_rows(std::vector<Record>{{result.back()}})[0];
-    co_await show(std::move(rows));
+    co_await run_model_updates(std::move(rows));
     co_return report_.read(batch.back());
   }
 

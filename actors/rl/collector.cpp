@@ -18,13 +18,13 @@ void complete(VectorStep& step, const TensorType& observations) {
   require_usable("the environments' tensor of rewards", step.rewards, {f32, each});
   for (const Tensor* ends : {&step.terminated, &step.truncated}) {
     require_usable("the environments' terminated or truncated", *ends, {boolean, each});
-    if (step.final_observations || std::ranges::count(ends->values<bool>(), true) == 0) continue;
-    fail(Errc::invalid_argument, "an episode has ended, but its step has no final_observations");
+    if (step.next_observations || std::ranges::count(ends->values<bool>(), true) == 0) continue;
+    fail(Errc::invalid_argument, "an episode has ended, but its step has no next_observations");
   }
-  if (step.final_observations) {
-    require_usable("the environments' final_observations", step.final_observations, observations);
+  if (step.next_observations) {
+    require_usable("the environments' next_observations", step.next_observations, observations);
   } else {
-    step.final_observations = step.observations;
+    step.next_observations = step.observations;
   }
 }
 
@@ -53,9 +53,9 @@ void Collector::count(const VectorStep& step, std::int64_t time, std::vector<Epi
   }
 }
 
-Task<Trajectory> Collector::collect(std::int64_t steps, Policy policy) {
+Task<Trajectory> Collector::async_collect(std::int64_t steps, Policy policy) {
   if (steps < 1 || !policy)
-    fail(Errc::invalid_argument, "collect needs a policy, and at least 1 step");
+    fail(Errc::invalid_argument, "async_collect needs a policy, and at least 1 step");
   const std::int64_t rows = observations_type_.shape[0];
   Tensor observations = std::move(observations_);
   if (!observations) {
@@ -73,12 +73,12 @@ Task<Trajectory> Collector::collect(std::int64_t steps, Policy policy) {
     VectorStep step = co_await environments_->step(std::move(actions));
     complete(step, observations_type_);
     count(step, time, ended);
-    chosen.insert(chosen.end(), {observations, step.rewards, step.final_observations,
+    chosen.insert(chosen.end(), {observations, step.rewards, step.next_observations,
                                  step.terminated, step.truncated});
     transitions.push_back(std::move(chosen));
     observations = std::move(step.observations);
   }
-  const Record all = stack(transitions);
+  const Record all = stack_records(transitions);
   const auto own = all.end() - 5;
   observations_ = std::move(observations);
   co_return Trajectory{

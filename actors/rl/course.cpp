@@ -4,7 +4,7 @@
 
 #include "actors/cluster/proxy.hpp"
 #include "actors/rl/spaces.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
+#include "actors/runtime/parts.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/rl/checks.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -12,11 +12,11 @@
 namespace troupe::detail {
 namespace {
 
-constexpr int most_workers = 4096;
+constexpr std::int64_t most_workers = 4096;
 constexpr Index most_steps_in_a_round = Index{1} << 31U;
 
 rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& home) {
-  const std::shared_ptr<ClusterActor> job = job_of(*RuntimeAccess::actor(home)->host());
+  const std::shared_ptr<ClusterActor> job = cluster_of_several(*RuntimeAccess::host(home));
   if (job && options.workers >= 1) options.workers = std::max(options.workers, job->size());
   const auto require = [](bool holds, const char* need) {
     if (!holds) fail(Errc::invalid_argument, "an agent needs {}", need);

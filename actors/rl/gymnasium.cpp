@@ -1,13 +1,13 @@
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
-#include <cmath>
 #include <cstdlib>
 
 #include <troupe/rl/tasks.hpp>
 
 #include "actors/rl/child_process.hpp"
 #include "actors/rl/gym_adapter.hpp"
+#include "actors/rl/spaces.hpp"
 #include "actors/runtime/parts.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
@@ -98,7 +98,7 @@ class GymEnvironments final : public VectorEnvironment {
     step.terminated = take(rest, {boolean, each});
     step.truncated = take(rest, {boolean, each});
     step.observations = take(rest, observations_);
-    if (!rest.empty()) step.final_observations = take(rest, observations_);
+    if (!rest.empty()) step.next_observations = take(rest, observations_);
     if (!rest.empty()) adapter_.refuse_size(answer.size());
     co_return step;
   }
@@ -121,23 +121,6 @@ class GymEnvironments final : public VectorEnvironment {
   std::string description_;  // What the child must say first. Empty once it has.
   TensorType observations_;
 };
-
-EnvironmentSpec described_by(const std::string& description) {
-  std::vector<double> numbers(description.size() / sizeof(double));
-  std::ranges::copy(std::as_bytes(std::span(description)).first(numbers.size() * sizeof(double)),
-                    reinterpret_cast<std::byte*>(numbers.data()));
-  if (numbers.size() < 4 || !(numbers[3] >= 0) ||
-      4 + numbers[3] > static_cast<double>(numbers.size()))
-    fail(Errc::bad_format, "the adapter's first answer is not a description of spaces");
-  const auto low = numbers.begin() + 4 + static_cast<std::ptrdiff_t>(numbers[3]);
-  const auto high = low + ((numbers.end() - low) / 2);
-  EnvironmentSpec spec{
-      .observation = {numbers[0] != 0 ? u8 : f32, Shape(Dims(numbers.begin() + 4, low))},
-      .actions = Discrete{static_cast<std::int64_t>(numbers[2])}};
-  if (numbers[2] == 0) spec.actions = Box{{low, high}, {high, numbers.end()}};
-  if (!std::isnan(numbers[1])) spec.reward_threshold = numbers[1];
-  return spec;
-}
 
 std::string interpreter(const GymnasiumOptions& options) {
   if (!options.python.empty()) return options.python;
@@ -165,7 +148,7 @@ EnvironmentSpec gymnasium(const Runtime& runtime, const std::string& id,
     throw Error(error.code(), error.message());  // The probe is no concern of the caller's.
   }
 
-  EnvironmentSpec spec = described_by(description);
+  EnvironmentSpec spec = spaces_described_by(description);
   spec.name = id;
   spec.make_vector = [=, one = spec.observation](const Worker& self, std::int64_t count) {
     return std::make_unique<GymEnvironments>(Adapter(self, python, id, count), description,

@@ -41,11 +41,11 @@ class InTurn final : public rl::VectorEnvironment {
                        column<bool>(&rl::Step::terminated), column<bool>(&rl::Step::truncated)};
     for (Member& member : members_) {
       if (!member.last.terminated && !member.last.truncated) continue;
-      all.final_observations = all.observations;
+      all.next_observations = all.observations;
       member.steps = 0;
       member.last.observation = co_await member.environment->reset(std::nullopt);
     }
-    if (all.final_observations) all.observations = observations();
+    if (all.next_observations) all.observations = observations();
     co_return all;
   }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "actors/cluster/cluster_access.hpp"
+#include "actors/queues/queue_access.hpp"
 #include "actors/rl/status_cargo.hpp"
 #include "engine/tensor/fail.hpp"
 
@@ -92,17 +93,17 @@ Task<> Learner::restore() {
   status_.skipped_checkpoints = std::move(latest.skipped);
   if (!latest.checkpoint) co_return;
   Checkpoint& checkpoint = *latest.checkpoint;
-  if (const std::int64_t format = count_in(checkpoint, "agent.format", "an agent");
+  if (const std::int64_t format = metadata_count(checkpoint, "agent.format", "an agent");
       format != agent_format) {
-    fail(Errc::invalid_argument, "the agent's checkpoint is of format {}, and this troupe reads {}",
+    fail(Errc::unsupported, "the agent's checkpoint is of format {}, and this troupe reads {}",
          format, agent_format);
   }
   const auto returns = checkpoint.tensors.find(returns_name);
   if (returns == checkpoint.tensors.end())
     fail(Errc::bad_format, "the agent's checkpoint has no \"{}\"", returns_name);
   note_returns(returns->second.values<double>());
-  status_.episodes = count_in(checkpoint, "agent.episodes", "an agent");
-  status_.version = count_in(checkpoint, "agent.version", "an agent");
+  status_.episodes = metadata_count(checkpoint, "agent.episodes", "an agent");
+  status_.version = metadata_count(checkpoint, "agent.version", "an agent");
   saved_step_ = logged_step_ = status_.steps = status_.resumed_from_step = checkpoint.step;
   co_await session().variables().async_restore(saved_, std::move(checkpoint.tensors));
 }
@@ -116,7 +117,7 @@ Task<> Learner::publish() {
 Task<std::vector<Record>> Learner::gather() {
   std::vector<Record> batch;
   try {
-    while (const std::size_t missing = method_->traits().batch - batch.size()) {
+    while (const std::int64_t missing = method_->traits().batch - std::ssize(batch)) {
       std::vector<Record> records = co_await players_.deliveries().async_pop_many(missing);
       std::vector<Delivery> arrived;
       arrived.reserve(records.size());
@@ -128,7 +129,7 @@ Task<std::vector<Record>> Learner::gather() {
     }
   } catch (const Error& error) {
     // A worker's failure names it. A stop, on any rank, closes the queue with none.
-    if (error.code() != Errc::closed || !error.subject().empty()) throw;
+    if (!is_end_of_input(error)) throw;
     batch.clear();
   }
   co_return batch;

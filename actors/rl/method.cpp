@@ -83,7 +83,7 @@ std::vector<Value> Method::gradients_of(const Value& loss, Report& report) const
   return most ? optim::clip_by_global_norm(all, *most) : all;
 }
 
-Task<> Method::show(Tensor observation_rows) const {
+Task<> Method::run_model_updates(Tensor observation_rows) const {
   if (course_.model.updates.empty()) co_return;
   const Feeds feeds{{course_.model.observations, std::move(observation_rows)}};
   co_await course_.session.async_run(feeds, course_.model.updates);

@@ -61,7 +61,7 @@ class Method {
   /// The clipped gradients of `loss`. Their norm is added to `report`.
   std::vector<Value> gradients_of(const Value& loss, Report& report) const;
   /// Runs `Model::updates`.
-  Task<> show(Tensor observation_rows) const;
+  Task<> run_model_updates(Tensor observation_rows) const;
 
   const Course& course_;
   std::vector<Variable> parameters_;

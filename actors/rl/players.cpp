@@ -3,6 +3,7 @@
 #include <troupe/ops.hpp>
 
 #include "actors/cluster/cluster_access.hpp"
+#include "actors/supervision/worker.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
 
@@ -10,11 +11,6 @@ namespace troupe::detail {
 namespace {
 
 std::string player_name(std::int64_t index) { return fmt::format("w{}", index); }
-
-std::exception_ptr of_worker(const std::string& path, std::exception_ptr cause) {
-  return std::make_exception_ptr(
-      Error::blame(fmt::format("worker \"{}\"", path), std::move(cause)));
-}
 
 /// `options`, for something that the job has once.
 template <class Options>
@@ -45,11 +41,9 @@ Players::Players(const Supervisor& home, const Course& course, const Method& met
     : course_(course),
       method_(method),
       publisher_(home, on_first_rank(rl::WeightPublisherOptions(), ranks)),
-      deliveries_(
-          home,
-          on_first_rank(QueueOptions{.capacity = static_cast<std::size_t>(method.traits().batch),
-                                     .name = "trajectories"},
-                        ranks)),
+      deliveries_(home, on_first_rank(
+                            QueueOptions{.capacity = method.traits().batch, .name = "trajectories"},
+                            ranks)),
       draw_(course.scope.input("draw", i64, {})),
       choice_{course.model.policy.sample({course.options.seed, draw_})} {
   if (method.traits().needs_log_prob) choice_.push_back(course.model.policy.log_prob(choice_[0]));
@@ -86,7 +80,7 @@ Task<> Players::live(Worker self, Seat& seat) {
     co_await play(self, seat);
   } catch (...) {
     if (self.stop_requested() || seat.failures++ < course_.options.max_failed_rollouts) throw;
-    deliveries_.close(of_worker(self.path(), std::current_exception()));
+    deliveries_.close(blamed_on_worker(self.path(), std::current_exception()));
   }
 }
 
@@ -95,7 +89,7 @@ Task<> Players::play(Worker self, Seat& seat) {
   // Every life of every worker, in every resume, plays other episodes.
   const std::uint64_t seed = kernels::random_below(
       {options.seed + 0x9E3779B97F4A7C15U, static_cast<std::uint64_t>(first_step_)},
-      (std::int64_t{self.restarts()} * options.workers) + seat.index, std::uint64_t{1} << 31U);
+      (self.restarts() * options.workers) + seat.index, std::uint64_t{1} << 31U);
   rl::Collector collector(self, course_.environment, options.environments, seed);
   while (true) {
     const rl::Weights weights = co_await publisher_.async_latest(seat.played_version);
@@ -132,7 +126,7 @@ Task<rl::Trajectory> Players::roll_out(Worker self, Seat& seat, rl::Collector& c
     seat.stepping_since.store(self.now(), std::memory_order_relaxed);
     co_return chosen;
   };
-  co_return co_await collector.collect(course_.options.rollout_steps, choose);
+  co_return co_await collector.async_collect(course_.options.rollout_steps, choose);
 }
 
 // A worker's steps count as every worker's, so that its curve lines up with the learner's.
@@ -157,8 +151,8 @@ Task<> Players::watch(Worker self, std::string workers_path) {
       const Error late =
           make_error(Errc::deadline_exceeded, "its environment has not answered for {:g} s",
                      std::chrono::duration<double>(deadline).count());
-      deliveries_.close(
-          of_worker(workers_path + '/' + player_name(seat.index), std::make_exception_ptr(late)));
+      deliveries_.close(blamed_on_worker(workers_path + '/' + player_name(seat.index),
+                                         std::make_exception_ptr(late)));
       co_return;
     }
     co_await self.async_sleep(deadline - longest);

@@ -71,7 +71,7 @@ class PpoMethod final : public Method {
         }
       }
     }
-    co_await show(rows[observations]);
+    co_await run_model_updates(rows[observations]);
     co_return report_.read(reported);
   }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
 
 namespace troupe::detail {
 
@@ -20,6 +21,26 @@ void require_valid(const rl::EnvironmentSpec& spec) {
   } else {
     require(std::get<rl::Discrete>(spec.actions).count > 0, "at least one action");
   }
+}
+
+rl::EnvironmentSpec spaces_described_by(std::string_view description) {
+  std::vector<double> numbers(description.size() / sizeof(double));
+  description.copy(reinterpret_cast<char*>(numbers.data()), numbers.size() * sizeof(double));
+  const auto count_at = [&](std::size_t i) {
+    if (i >= numbers.size() || !(numbers[i] >= 0) || numbers[i] > 0x1p53)
+      fail(Errc::bad_format, "the adapter's first answer is not a description of spaces");
+    return static_cast<Index>(numbers[i]);
+  };
+  const Index actions = count_at(2);
+  Dims dims;
+  while (std::ssize(dims) < count_at(3)) dims.push_back(count_at(4 + dims.size()));
+  const auto low = numbers.begin() + 4 + std::ssize(dims);
+  const auto high = low + ((numbers.end() - low) / 2);
+  rl::EnvironmentSpec spec{.observation = {numbers[0] != 0 ? u8 : f32, Shape(dims)},
+                           .actions = rl::Discrete{actions}};
+  if (actions == 0) spec.actions = rl::Box{{low, high}, {high, numbers.end()}};
+  if (!std::isnan(numbers[1])) spec.reward_threshold = numbers[1];
+  return spec;
 }
 
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows) {

@@ -12,7 +12,7 @@ struct Module {
   bool shares_symbols;  ///< With the libraries that are loaded later.
 };
 
-/// The module's symbol. It is never closed. `linked_directory` is `TROUPE_MODULE_DIR` as the
+/// The module's symbol. It is never closed. `linked_directory` is `TROUPE_DETAIL_MODULE_DIR` as the
 /// program was compiled with it. Throws `Errc::unavailable`.
 void* load_module(const Module& module, const std::string& linked_directory);
 

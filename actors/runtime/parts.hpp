@@ -34,6 +34,7 @@ struct RuntimeAccess {
   static std::shared_ptr<Host> host(const Worker& worker) {
     return static_cast<Actor&>(*worker.endpoint()).host();
   }
+  static std::shared_ptr<Host> host(const Parent& parent);
   static std::shared_ptr<SupervisorActor> actor(const Parent& parent) { return parent.actor_; }
 
   /// A runtime with no threads of its own.

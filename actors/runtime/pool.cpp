@@ -120,7 +120,7 @@ void Pool::submit(Job& job, Priority priority) noexcept {
   Job* queued = &job;
   if (priority == Priority::next && seat.in_user_code) {
     queued = seat.offered.exchange(&job);
-  } else if (priority == Priority::next && !(seat.has_guest && job.runs_user_code)) {
+  } else if (priority == Priority::next && !(seat.is_lent && job.runs_user_code)) {
     queued = std::exchange(seat.next, &job);
     if (queued == nullptr) return;
   } else if (priority == Priority::last && seat.next == nullptr && seat.queue.is_empty() &&
@@ -190,7 +190,7 @@ void Pool::run(Seat& seat, Job& job) noexcept {
 Job* Pool::take_own(Seat& seat) noexcept {
   // Work from outside takes every other turn. So it waits for at most one job, and starves nothing.
   if (!std::exchange(seat.took_from_outside, false)) {
-    if (Job* arrived = outside_.pop(seat.has_guest)) {
+    if (Job* arrived = outside_.pop(seat.is_lent)) {
       if (seat.next != nullptr) submit(*std::exchange(seat.next, nullptr), Priority::parallel);
       seat.took_from_outside = true;
       seat.streak = 0;
@@ -209,13 +209,13 @@ Job* Pool::take_own(Seat& seat) noexcept {
     submit(*job, Priority::parallel);
   }
   seat.streak = 0;
-  job = seat.queue.pop(seat.has_guest);
-  return job != nullptr ? job : outside_.pop(seat.has_guest);
+  job = seat.queue.pop(seat.is_lent);
+  return job != nullptr ? job : outside_.pop(seat.is_lent);
 }
 
 Job* Pool::steal(Seat& thief) noexcept {
   const auto first = static_cast<std::size_t>(&thief - seats_.data());
-  const bool shuns_user_code = thief.has_guest || now() < thief.aloof_until;
+  const bool shuns_user_code = thief.is_lent || now() < thief.aloof_until;
   for (std::size_t i = 1; i < seats_.size(); ++i) {
     Seat& victim = seats_[(first + i) % seats_.size()];
     if (Job* job = victim.queue.pop(shuns_user_code)) return job;
@@ -228,21 +228,21 @@ Job* Pool::steal(Seat& thief) noexcept {
   return nullptr;
 }
 
-Job* Pool::search(Seat& seat, const Waiter* guest) noexcept {
+Job* Pool::search(Seat& seat, const Waiter* borrower) noexcept {
   Job* job = nullptr;
   for (const Time until = now() + spin_time; job == nullptr; relax()) {
     if (timers_.earliest() < until) timers_.run_due(now());
-    const bool had_work = guest != nullptr && has_work();
+    const bool had_work = borrower != nullptr && has_work();
     job = take_own(seat);
     if (job == nullptr) job = steal(seat);
     if (job != nullptr || now() >= until) break;
     // Each look takes lines of memory from the threads that are working.
     for (const Time pause = std::min(seat.aloof_until, now() + aloof_pause); now() < pause;)
       relax();
-    if (guest == nullptr) {
+    if (borrower == nullptr) {
       if (seat_wanted_.load() && seat_wanted_.exchange(false)) break;
-    } else if (guest->is_done() || (had_work && has_work()) || sleeping_ + 1 == concurrency()) {
-      break;  // A guest makes way for work that it may not do, and does not spin alone.
+    } else if (borrower->is_done() || (had_work && has_work()) || sleeping_ + 1 == concurrency()) {
+      break;  // A borrower makes way for work that it may not do, and does not spin alone.
     }
   }
   // Submitters woke nobody while this thread searched, so it passes the search on.
@@ -316,7 +316,7 @@ Pool::Seat* Pool::borrow_seat() {
   sleepers_.pop_back();
   --sleeping_;
   seat.state = Seat::State::lent;
-  seat.has_guest = true;
+  seat.is_lent = true;
   occupant(seat).store(std::this_thread::get_id(), std::memory_order_relaxed);
   return &seat;
 }
@@ -326,7 +326,7 @@ void Pool::return_seat(Seat& seat) {
   {
     const std::lock_guard lock(mutex_);
     occupant(seat).store(seat.worker, std::memory_order_relaxed);
-    seat.has_guest = false;
+    seat.is_lent = false;
     seat.state = Seat::State::asleep;
     sleepers_.push_back(&seat);
     ++sleeping_;

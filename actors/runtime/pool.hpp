@@ -70,7 +70,7 @@ class Pool final : public Scheduler, public Clock {
     int streak = 0;  // Turns taken ahead of the queues.
     bool took_from_outside = false;
     bool in_user_code = false;
-    bool has_guest = false;
+    bool is_lent = false;
     int collisions = 0;  // Since `first_collision`.
     Time first_collision;
     Time aloof_until;  // Until then it takes no user's code from other seats.
@@ -87,7 +87,7 @@ class Pool final : public Scheduler, public Clock {
   Job* take_own(Seat& seat) noexcept;
   Job* steal(Seat& thief) noexcept;
   /// Spins for a job. The caller has counted itself in `searching_`, and is not counted after.
-  Job* search(Seat& seat, const Waiter* guest) noexcept;
+  Job* search(Seat& seat, const Waiter* borrower) noexcept;
   /// Returns false when the worker should end. Otherwise it is counted in `searching_`.
   bool sleep(Seat& seat);
   Seat* borrow_seat();

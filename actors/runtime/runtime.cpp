@@ -62,6 +62,11 @@ void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void
 
 using namespace detail;
 
+static_assert(std::string_view(TROUPE_VERSION)
+                  .starts_with(BOOST_STRINGIZE(TROUPE_VERSION_MAJOR) "." BOOST_STRINGIZE(
+                      TROUPE_VERSION_MINOR) "."),
+              "the version in runtime.hpp is not that of the CMake project");
+
 std::string_view version() noexcept { return TROUPE_VERSION; }
 
 ThreadPool::ThreadPool(int threads)

@@ -13,8 +13,8 @@ namespace boost::asio {
 class any_io_executor;
 }
 
-// The two seams between actors and the machine. Nothing above them starts a thread, blocks or
-// reads a clock, so another host can run the same actors on its own threads or in virtual time.
+// The two seams between actors and the machine. Actors take their turns and their time from
+// these, so another host can run them on its own threads or in virtual time.
 namespace troupe::detail {
 
 /// One turn of an actor, full or light. Its owner keeps it alive, and submits it again only once
@@ -30,7 +30,8 @@ class Job {
   virtual void run() noexcept = 0;
   virtual Label label() const noexcept = 0;
 
-  /// A user's code can take locks and run for long, so a blocked caller's thread never runs it.
+  /// Set for workers, supervisors and handlers, which can take locks and run for long, so that a
+  /// blocked caller leaves them to other threads. A user's kernel does not count.
   bool runs_user_code = false;
   Job* next_in_queue = nullptr;
 

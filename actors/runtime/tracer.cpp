@@ -14,8 +14,8 @@ std::string message_name(const std::type_info& message) {
   return type.substr(type.rfind(':') + 1);
 }
 
-void Tracer::start(std::size_t max_spans) {
-  if (max_spans == 0) fail(Errc::invalid_argument, "a trace must keep at least one event");
+void Tracer::start(std::int64_t max_spans) {
+  if (max_spans < 1) fail(Errc::invalid_argument, "a trace must keep at least one event");
   const std::lock_guard lock(mutex_);
   if (on_.exchange(true)) fail(Errc::already_exists, "the runtime is already being traced");
   max_spans_ = max_spans;

@@ -20,7 +20,7 @@ class Tracer {
   Tracer(const Scheduler& scheduler, const Clock& clock) : scheduler_(scheduler), clock_(clock) {}
 
   bool is_on() const noexcept { return on_.load(std::memory_order_relaxed); }
-  void start(std::size_t max_spans);
+  void start(std::int64_t max_spans);
   void stop();
   void save(const Path& path) const;
 

@@ -18,7 +18,7 @@ RequestId predict(BatcherActor& batcher, const Version& version, std::vector<Ten
   const auto start = [&](auto& reply) {
     send(predictor, PredictorActor::Predict{std::move(inputs), std::move(reply)});
   };
-  return ask<std::vector<Tensor>>(batcher, predictor, "run", true, start, to_message);
+  return ask<std::vector<Tensor>>(batcher, predictor, true, start, to_message);
 }
 
 }  // namespace
@@ -176,7 +176,7 @@ void BatcherActor::start_batch(const std::vector<RequestId>& ids) {
     ++stats.batches;
     stats.batched_rows += batch.rows;
     for (const RequestId id : ids)
-      count_in(stats.wait_time, batch.start - requests_.at(id).arrival);
+      record_in(stats.wait_time, batch.start - requests_.at(id).arrival);
   });
   try {
     batch.run = predict(*this, *batch.version, joined_inputs(queries),
@@ -191,7 +191,7 @@ void BatcherActor::start_batch(const std::vector<RequestId>& ids) {
 void BatcherActor::on(BatchEnded& message) {
   const Batch batch = std::move(batches_.extract(message.number).mapped());
   const std::chrono::nanoseconds took = clock().now() - batch.start;
-  note([&](BatcherStats& stats) { count_in(stats.run_time, took); });
+  note([&](BatcherStats& stats) { record_in(stats.run_time, took); });
   if (!message.error) pace_.measure(batch.rows, took);
   const bool is_joined = batch.members.size() > 1;
   for (const auto& [id, first_row] : batch.members) {
@@ -222,7 +222,7 @@ void BatcherActor::finish(RequestId id, Counter outcome, const std::exception_pt
   requests_.erase(id);
   note([&](BatcherStats& stats) {
     ++(stats.*outcome);
-    if (!error) count_in(stats.latency, took);
+    if (!error) record_in(stats.latency, took);
   });
   reply.answer(error, std::move(outputs));
 }
@@ -249,7 +249,7 @@ void BatcherActor::on(Expire& message) {
 void BatcherActor::on(Withdraw& message) {
   give_up(message.id, &BatcherStats::cancelled, cancelled_error());
   for (Swap& swap : swaps_) {
-    if (swap.reply.id() == message.id) swap.reply = {};
+    if (swap.reply.id() == message.id) cancel_swap(swap);
   }
   std::erase_if(drain_replies_, [&](const Reply<void>& reply) { return reply.id() == message.id; });
   dispatch();
@@ -261,10 +261,13 @@ void BatcherActor::keep_sample(const Query& query) {
       total_bytes(query.inputs) > largest_sample_bytes)
     return;
   sampled_version_ = stats_.version;
-  std::vector<Tensor> copies = query.inputs;
-  for (Tensor& input : copies)
-    input = TensorAccess::copy_of(input.type(), input.bytes().data(), nullptr, {});
-  sample_ = by_name(version_->predictor.inputs(), std::move(copies));
+  try {
+    std::vector<Tensor> copies = query.inputs;
+    for (Tensor& input : copies)
+      input = TensorAccess::copy_of(input.type(), input.bytes().data(), nullptr, {});
+    sample_ = by_name(version_->predictor.inputs(), std::move(copies));
+  } catch (...) {  // With no memory for a sample, the batch must still be answered.
+  }
 }
 
 void BatcherActor::on(Swap& message) {
@@ -273,16 +276,23 @@ void BatcherActor::on(Swap& message) {
   if (swaps_.size() == 1) try_next_swap();
 }
 
+void BatcherActor::cancel_swap(Swap& swap) {
+  if (swap.trial != 0) PredictorActor::of(swap.next->predictor).withdraw(swap.trial);
+  swap.reply = {};
+}
+
 void BatcherActor::try_next_swap() {
   while (!swaps_.empty()) {
+    Swap& swap = swaps_.front();
     std::optional<Query> trial;
     try {
-      if (sample_) trial.emplace(swaps_.front().next, *sample_);
+      if (sample_ && swap.reply) trial.emplace(swap.next, *sample_);
     } catch (const Error&) {  // The new version takes other inputs.
     }
     if (trial) {
-      predict(*this, *trial->version, trial->inputs,
-              [](std::exception_ptr error, auto&&) { return TrialEnded{std::move(error)}; });
+      swap.trial =
+          predict(*this, *trial->version, trial->inputs,
+                  [](std::exception_ptr error, auto&&) { return TrialEnded{std::move(error)}; });
       return;
     }
     end_swap(nullptr);
@@ -319,6 +329,7 @@ void BatcherActor::on(Drain& message) {
 void BatcherActor::on(Stop& message) {
   refusal_ = cancelled_error();
   while (!requests_.empty()) give_up(requests_.begin()->first, &BatcherStats::cancelled, refusal_);
+  for (Swap& swap : swaps_) cancel_swap(swap);
   swaps_.clear();
   sample_.reset();
   std::shared_ptr<Version> last;  // It goes after the lock.

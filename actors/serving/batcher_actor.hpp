@@ -10,7 +10,7 @@
 
 #include "actors/runtime/line.hpp"
 #include "actors/serving/latency.hpp"
-#include "actors/serving/version.hpp"
+#include "actors/serving/query.hpp"
 #include "actors/supervision/service.hpp"
 
 namespace troupe::detail {
@@ -37,7 +37,8 @@ class BatcherActor final : public Service {
   /// Swaps take effect in order of arrival.
   struct Swap {
     std::shared_ptr<Version> next;
-    Reply<void> reply;
+    Reply<void> reply;    // Empty once it is withdrawn.
+    RequestId trial = 0;  // The run of `next` on the sample, once that has started.
   };
   struct TrialEnded {
     std::exception_ptr error;
@@ -97,6 +98,7 @@ class BatcherActor final : public Service {
               NamedTensors outputs = {});
   void give_up(RequestId id, Counter outcome, const std::exception_ptr& error);
   void keep_sample(const Query& query);
+  static void cancel_swap(Swap& swap);
   void try_next_swap();
   void end_swap(const std::exception_ptr& error);
 

@@ -15,7 +15,7 @@ LatencyHistogram detail::empty_histogram() {
   return histogram;
 }
 
-void detail::count_in(LatencyHistogram& histogram, nanoseconds duration) {
+void detail::record_in(LatencyHistogram& histogram, nanoseconds duration) {
   ++std::ranges::lower_bound(histogram.buckets, duration, {}, &LatencyHistogram::Bucket::limit)
         ->count;
   ++histogram.count;

@@ -6,7 +6,7 @@ namespace troupe::detail {
 
 /// With limits of 1, 2 and 5 times each power of ten, from 10 microseconds to 50 seconds.
 LatencyHistogram empty_histogram();
-void count_in(LatencyHistogram& histogram, std::chrono::nanoseconds duration);
+void record_in(LatencyHistogram& histogram, std::chrono::nanoseconds duration);
 
 /// How long a row has taken of late. It carries over a swap, as a new version's first batches also
 /// plan, and say little.

@@ -25,6 +25,12 @@ void Predictor::start_load(const Parent& parent, const std::filesystem::path& pa
       reply, [parent, path, options] { return Predictor(parent, read_onnx(path), options); }));
 }
 
+Predictor Predictor::load(const Parent& parent, const std::filesystem::path& path,
+                          const SessionOptions& options) {
+  return block<Predictor>(*endpoint_of(parent), "load",
+                          [&](auto& reply) { start_load(parent, path, options, reply); });
+}
+
 const std::shared_ptr<Endpoint>& Predictor::endpoint() const {
   if (!actor_) fail(Errc::invalid_argument, "the predictor is null");
   return actor_;
@@ -33,9 +39,7 @@ const std::shared_ptr<Endpoint>& Predictor::endpoint() const {
 const std::vector<Port>& Predictor::inputs() const { return PredictorActor::of(*this).inputs; }
 const std::vector<Port>& Predictor::outputs() const { return PredictorActor::of(*this).outputs; }
 
-std::vector<std::vector<PlacedOp>> Predictor::plans() const {
-  return PredictorActor::of(*this).plans();
-}
+std::vector<PlanInfo> Predictor::plans() const { return PredictorActor::of(*this).plans(); }
 
 void Predictor::start_run(const NamedTensors& inputs, Reply<NamedTensors>& reply) const {
   PredictorActor& actor = PredictorActor::of(*this);

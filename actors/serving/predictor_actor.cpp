@@ -24,10 +24,10 @@ PredictorActor::PredictorActor(Place place, std::shared_ptr<Endpoint> session,
   this->session().require_own(feeds_, fetches_);
 }
 
-std::vector<std::vector<PlacedOp>> PredictorActor::plans() const {
+std::vector<PlanInfo> PredictorActor::plans() const {
   const std::shared_ptr<Endpoint> alive = watched_session_.lock();
   if (!alive) return {};
-  return static_cast<SessionActor&>(*alive).plans().placed_ops();
+  return static_cast<SessionActor&>(*alive).plans().infos();
 }
 
 void PredictorActor::on(Predict& message) {
@@ -63,7 +63,7 @@ void PredictorActor::advance(Prediction& prediction) {
 void PredictorActor::start_run(Prediction& prediction, const Feeds& feeds,
                                const std::vector<Value>& fetches) {
   prediction.run = ask<std::vector<Tensor>>(
-      *this, session(), "run", prediction.reply.caller_waits(),
+      *this, session(), prediction.reply.caller_waits(),
       [&](auto& reply) { session().start(feeds, fetches, {.all = std::move(reply)}); },
       [id = prediction.reply.id()](std::exception_ptr error, std::vector<Tensor> results) {
         return StageEnded{id, std::move(error), std::move(results)};

@@ -43,7 +43,7 @@ class PredictorActor final : public Service {
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
   /// From any thread.
-  std::vector<std::vector<PlacedOp>> plans() const;
+  std::vector<PlanInfo> plans() const;
 
   const std::vector<Port> inputs;
   const std::vector<Port> outputs;

@@ -1,6 +1,6 @@
 #include "actors/session/frame.hpp"
 
-#include "actors/session/async_answer.hpp"
+#include "actors/runtime/async_answer.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -247,7 +247,7 @@ void Frame::start_async(OpActor& op) noexcept {
           take_answer(op, error, value);
         });
     if (!control_->is_stopped())
-      step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
+      step.kernel.start(workspace_.copy_inputs(step), OpAccess::result(outcome));
   } catch (...) {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "actors/device/device_actor.hpp"
+#include "actors/runtime/run_control.hpp"
 #include "actors/session/op_gate.hpp"
 #include "actors/session/pieces.hpp"
-#include "actors/session/run_control.hpp"
 #include "engine/plan/workspace.hpp"
 
 namespace troupe::detail {

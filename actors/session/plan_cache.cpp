@@ -28,7 +28,7 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
   lock.unlock();
 
   if (!lease.entry) {
-    owner_.host()->membership.require_settled();
+    owner_.host()->membership.require_joined();
     auto entry =
         std::make_shared<Entry>(Entry{.feeds = {request.feeds.begin(), request.feeds.end()},
                                       .fetches = {request.fetches.begin(), request.fetches.end()},
@@ -68,13 +68,13 @@ void PlanCache::drop_idle_frames() {
   }
 }
 
-std::vector<std::vector<PlacedOp>> PlanCache::placed_ops() {
+std::vector<PlanInfo> PlanCache::infos() {
   std::unique_lock lock(mutex_);
   const std::vector<std::shared_ptr<Entry>> kept = entries_;
   lock.unlock();
-  std::vector<std::vector<PlacedOp>> plans;
+  std::vector<PlanInfo> plans;
   plans.reserve(kept.size());
-  for (const std::shared_ptr<Entry>& entry : kept) plans.push_back(entry->plan.placed_ops());
+  for (const std::shared_ptr<Entry>& entry : kept) plans.push_back({entry->plan.placed_ops()});
   return plans;
 }
 

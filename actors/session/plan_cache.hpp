@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include <troupe/session.hpp>
+
 #include "actors/runtime/brief_mutex.hpp"
 #include "actors/session/frame.hpp"
 
@@ -41,7 +43,7 @@ class PlanCache {
   void release(Lease lease);
   void drop_idle_frames();
   void clear();
-  std::vector<std::vector<PlacedOp>> placed_ops();
+  std::vector<PlanInfo> infos();
 
  private:
   /// With the lock held.

@@ -108,14 +108,11 @@ void Run::proceed() {
 
 void Run::finish(std::exception_ptr error) noexcept {
   RunReply answer = std::move(reply);
-  Tensor one;
-  std::vector<Tensor> all;
+  RunReply::Results results;
   if (lease_.frame) {
     Workspace& workspace = lease_.frame->workspace();
     try {
-      if (!error && answer.one) one = workspace.fetch(0);
-      if (!error && answer.all) all.resize(fetches_.size());
-      for (std::size_t i = 0; i < all.size(); ++i) all[i] = workspace.fetch(i);
+      if (!error) results = answer.fetch(workspace, fetches_.size());
       workspace.release();
       session_.keep(asking_thread, std::move(lease_));
     } catch (...) {
@@ -127,8 +124,7 @@ void Run::finish(std::exception_ptr error) noexcept {
   // The credit goes back first, so that the caller's next run finds it free.
   SessionActor& session = session_;
   session.recycle(*this);
-  answer.one.answer(error, std::move(one));
-  answer.all.answer(error, std::move(all));
+  answer.answer(error, std::move(results));
   session.note_answered();
 }
 

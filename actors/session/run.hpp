@@ -14,11 +14,28 @@ struct RunReply {
   Reply<Tensor> one;
   Reply<std::vector<Tensor>> all;
 
+  struct Results {
+    Tensor one;
+    std::vector<Tensor> all;
+  };
+
   RequestId id() const { return one ? one.id() : all.id(); }
   bool caller_waits() const { return one.caller_waits() || all.caller_waits(); }
   void fail(const std::exception_ptr& error) {
     one.fail(error);
     all.fail(error);
+  }
+  /// What it asks for, of a run with `count` fetches.
+  Results fetch(Workspace& workspace, std::size_t count) const {
+    Results results;
+    if (one) results.one = workspace.fetch(0);
+    if (all) results.all.resize(count);
+    for (std::size_t i = 0; i < results.all.size(); ++i) results.all[i] = workspace.fetch(i);
+    return results;
+  }
+  void answer(const std::exception_ptr& error, Results results) {
+    one.answer(error, std::move(results.one));
+    all.answer(error, std::move(results.all));
   }
 };
 

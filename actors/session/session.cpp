@@ -20,18 +20,18 @@ void Session::start_run(Endpoint& actor, const Feeds& feeds, const Value& fetch,
                         Reply<Tensor>& reply) {
   auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, {&fetch, 1});
-  session.start_own(feeds, {&fetch, 1}, {.one = std::move(reply)});
+  session.start_for_user(feeds, {&fetch, 1}, {.one = std::move(reply)});
 }
 
 void Session::start_run(Endpoint& actor, const Feeds& feeds, const std::vector<Value>& fetches,
                         Reply<std::vector<Tensor>>& reply) {
   auto& session = static_cast<SessionActor&>(actor);
   session.require_own(feeds, fetches);
-  session.start_own(feeds, fetches, {.all = std::move(reply)});
+  session.start_for_user(feeds, fetches, {.all = std::move(reply)});
 }
 
-std::vector<std::vector<PlacedOp>> Session::plans() const {
-  return static_cast<SessionActor&>(*actor_).plans().placed_ops();
+std::vector<PlanInfo> Session::plans() const {
+  return static_cast<SessionActor&>(*actor_).plans().infos();
 }
 
 Tensor Session::run(const Feeds& feeds, const Value& fetch) const {

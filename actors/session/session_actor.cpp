@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/imperative/scope_graph.hpp"
+#include "actors/imperative/scope_ledger.hpp"
 #include "engine/tensor/access.hpp"
 
 namespace troupe::detail {
@@ -11,8 +11,8 @@ namespace {
 PlanOptions plan_options(const Host& host, const SessionOptions& options, Ledger* ledger,
                          Ledger* device_ledger) {
   if (std::min(options.max_in_flight, options.max_plans) < 1 ||
-      std::min({options.max_waiting, options.max_concurrent_ops, options.threads_per_op}) < 0 ||
-      options.max_waiting_bytes < 0) {
+      std::min(options.max_concurrent_ops, options.threads_per_op) < 0 ||
+      std::min(options.max_waiting, options.max_waiting_bytes) < 0) {
     fail(Errc::invalid_argument,
          "a session's max_in_flight and max_plans must be at least 1, and its other limits at "
          "least 0");

@@ -31,7 +31,7 @@ class SessionActor final : public Service {
   /// this returns, so the caller holds no lock, and keeps the session alive.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
   /// As `start`, for a user's run, which may be one that the ranks share.
-  void start_own(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept {
+  void start_for_user(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept {
     if (Replica* replica = replica_.load(std::memory_order_acquire)) [[unlikely]] {
       replica->start(*this, feeds, fetches, std::move(reply));
     } else {

@@ -30,20 +30,16 @@ bool Shortcuts::try_run(int thread, const Feeds& feeds, std::span<const Value> f
   if (!lock) return false;
   auto* const lease = find(shelf, [&](const auto& entry) { return serves(entry, feeds, fetches); });
   if (lease == shelf.leases.end()) return false;
-  Tensor one;
-  std::vector<Tensor> all;
+  RunReply::Results results;
   try {
     Workspace& workspace = lease->frame->workspace();
     workspace.run_trivial_plan(feeds);
-    if (reply.one) one = workspace.fetch(0);
-    if (reply.all) all.resize(fetches.size());
-    for (std::size_t i = 0; i < all.size(); ++i) all[i] = workspace.fetch(i);
+    results = reply.fetch(workspace, fetches.size());
   } catch (...) {
     return false;  // It has changed nothing, and an ordinary run will name the op at fault.
   }
   lock.unlock();
-  reply.one.succeed(std::move(one));
-  reply.all.succeed(std::move(all));
+  reply.answer(nullptr, std::move(results));
   return true;
 }
 

@@ -103,7 +103,7 @@ LogStore::Written LogStore::Written::failure(const Batch& batch, std::exception_
 
 std::shared_ptr<LogStore> LogStore::open(const std::shared_ptr<Host>& host, const Path& directory,
                                          int rank) {
-  const std::shared_ptr<ClusterActor> job = job_of(*host);
+  const std::shared_ptr<ClusterActor> job = cluster_of_several(*host);
   if (job && job->rank() != rank) return std::make_shared<RemoteLogStore>(job, directory, rank);
   const std::shared_ptr<LogDirectories> all = job ? host->membership.parts().logs.lock() : nullptr;
   return all ? all->store_for(host, directory) : std::make_shared<DiskLogStore>(host, directory);
@@ -121,6 +121,7 @@ std::shared_ptr<LogDirectories> LogDirectories::open(ClusterActor& cluster) {
 std::shared_ptr<LogStore> LogDirectories::store_for(const std::shared_ptr<Host>& host,
                                                     const Path& directory) {
   const std::lock_guard lock(mutex_);
+  std::erase_if(stores_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<LogStore>& known = stores_[(directory / "").lexically_normal()];
   std::shared_ptr<LogStore> store = known.lock();
   if (!store) known = store = std::make_shared<DiskLogStore>(host, directory);

@@ -39,7 +39,7 @@ void Sink::add_details(ActorSnapshot& snapshot) const {
 
 void Sink::on(Log& message) {
   if (stopped_) return;
-  held_.push_back(std::move(message));
+  held_.emplace_back(std::move(message));
   advance();
 }
 
@@ -71,13 +71,7 @@ void Sink::keep(const std::string& run, const std::string& record) {
 }
 
 void Sink::on(Flush& message) {
-  if (!buffers_.empty()) {
-    after_next_write_.push_back(std::move(message));
-  } else if (writing_bytes_ > 0) {
-    after_this_write_.push_back(std::move(message));
-  } else {
-    answer(message);
-  }
+  held_.emplace_back(std::move(message));
   advance();
 }
 
@@ -96,14 +90,15 @@ void Sink::on(Written& message) {
 }
 
 void Sink::on(Withdraw& message) {
-  withdraw_from(held_, message.id);
+  const auto is_withdrawn = [&](const auto& request) { return request.reply.id() == message.id; };
+  std::erase_if(held_, [&](const auto& request) { return std::visit(is_withdrawn, request); });
   withdraw_from(after_this_write_, message.id);
   withdraw_from(after_next_write_, message.id);
+  advance();
 }
 
 void Sink::on(Stop& message) {
   stopped_ = true;
-  advance();
   Flush last{false, std::move(message.reply)};
   on(last);
 }
@@ -123,11 +118,29 @@ void Sink::buffer(Log& message) {
   }
 }
 
+void Sink::await_write(Flush& flush) {
+  if (!buffers_.empty()) {
+    after_next_write_.push_back(std::move(flush));
+  } else if (writing_bytes_ > 0) {
+    after_this_write_.push_back(std::move(flush));
+  } else {
+    answer(flush);
+  }
+}
+
+void Sink::admit() {
+  for (; !held_.empty(); held_.pop_front()) {
+    if (Flush* flush = std::get_if<Flush>(&held_.front())) {
+      await_write(*flush);
+    } else if (stopped_ || buffered_bytes_ < most_buffered_bytes) {
+      buffer(std::get<Log>(held_.front()));
+    } else {
+      break;
+    }
+  }
+}
+
 void Sink::advance() {
-  const auto admit = [this] {
-    for (; !held_.empty() && (stopped_ || buffered_bytes_ < most_buffered_bytes); held_.pop_front())
-      buffer(held_.front());
-  };
   admit();
   if (writing_bytes_ == 0 && !buffers_.empty() &&
       (write_due_ || !after_next_write_.empty() || buffered_bytes_ >= batch_bytes)) {

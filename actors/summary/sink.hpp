@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "actors/summary/log_store.hpp"
@@ -54,6 +55,8 @@ class Sink final : public Service {
   void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
   void keep(const std::string& run, const std::string& record);
+  void await_write(Flush& flush);
+  void admit();
   void advance();
   void start_writing();
   void answer(Flush& flush);
@@ -64,7 +67,7 @@ class Sink final : public Service {
 
   LogStore::Batch buffers_;
   std::size_t buffered_bytes_ = 0;
-  std::deque<Log> held_;  // Until the buffers have room.
+  std::deque<std::variant<Log, Flush>> held_;  // Until the buffers have room.
   std::optional<Clock::Timer> timer_;
   std::atomic<std::size_t> writing_bytes_ = 0;    // With the store.
   std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.

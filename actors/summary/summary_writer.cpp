@@ -1,8 +1,8 @@
 #include <troupe/summary_writer.hpp>
 
 #include "actors/cluster/proxy.hpp"
+#include "actors/runtime/parts.hpp"
 #include "actors/summary/sink.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
 #include "engine/ops/summary.hpp"
 #include "engine/tensor/access.hpp"
 #include "io/files/checks.hpp"
@@ -29,7 +29,7 @@ SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directo
   const Home home = Home::of(parent, options.rank.value_or(0), "writer", options.name);
   if (!options.rank && home.is_remote()) run_ = fmt::format("rank-{}", home.cluster->rank());
   std::shared_ptr<LogStore> store =
-      LogStore::open(RuntimeAccess::actor(parent)->host(), directory, home.rank);
+      LogStore::open(RuntimeAccess::host(parent), directory, home.rank);
   actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory), std::move(store));
 }
 

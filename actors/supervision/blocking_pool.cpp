@@ -1,5 +1,6 @@
 #include <troupe/blocking_pool.hpp>
 
+#include "actors/runtime/budget.hpp"
 #include "actors/runtime/threads.hpp"
 #include "actors/supervision/blocking_service.hpp"
 #include "engine/tensor/fail.hpp"
@@ -40,8 +41,8 @@ class BlockingPoolActor final : public BlockingService {
 using namespace detail;
 
 BlockingPool::BlockingPool(const Parent& parent, const BlockingPoolOptions& options) {
-  if (options.threads < 1 || options.threads > 4096) {
-    fail(Errc::invalid_argument, "a blocking pool has from 1 to 4096 threads, not {}",
+  if (options.threads < 1 || options.threads > max_threads) {
+    fail(Errc::invalid_argument, "a blocking pool has from 1 to {} threads, not {}", max_threads,
          options.threads);
   }
   actor_ = launch<BlockingPoolActor>(parent, options.name, options.threads);

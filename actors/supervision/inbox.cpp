@@ -2,9 +2,9 @@
 
 namespace troupe::detail {
 
-InboxActor::InboxActor(std::shared_ptr<Host> host, std::string path, std::size_t capacity)
+InboxActor::InboxActor(std::shared_ptr<Host> host, std::string path, std::int64_t capacity)
     : Actor(std::move(host), "mailbox", true), path_(std::move(path)), capacity_(capacity) {
-  if (capacity == 0) fail(Errc::invalid_argument, "a mailbox's capacity must be at least 1");
+  if (capacity < 1) fail(Errc::invalid_argument, "a mailbox's capacity must be at least 1");
 }
 
 void InboxActor::on(Send& message) {

@@ -15,7 +15,7 @@ namespace troupe::detail {
 /// mailbox, and the senders of the rest are waiting.
 class InboxActor final : public Actor {
  public:
-  InboxActor(std::shared_ptr<Host> host, std::string path, std::size_t capacity);
+  InboxActor(std::shared_ptr<Host> host, std::string path, std::int64_t capacity);
 
   struct Send {  // Answered when there is room.
     Parcel message;

@@ -83,7 +83,7 @@ class Service : public Actor, public Member {
 
   /// Refuses new work, ends what is pending, and then answers.
   virtual void stop(Reply<void> reply) = 0;
-  /// Answers once what a sink has taken so far is written, or is lost.
+  /// Answers once a writer's events are written or lost. Other services answer at once.
   virtual void drain(Reply<void> reply) { reply.succeed(); }
   /// Stops a server or a sink, and then has its supervisor forget it.
   void dismiss(Reply<void> reply = {});

@@ -23,6 +23,8 @@ Place place_for_runner(SupervisorActor& parent, std::string name) {
 Parent::Parent(const Supervisor& supervisor_handle)
     : actor_(shared(supervisor(supervisor_handle.actor_))) {}
 
+std::shared_ptr<Host> RuntimeAccess::host(const Parent& parent) { return parent.actor_->host(); }
+
 Supervisor RuntimeAccess::owned_supervisor(const Parent& parent, SupervisorOptions options) {
   Place place(parent, options.name);
   const auto made = std::make_shared<SupervisorActor>(std::move(place), std::move(options), true);

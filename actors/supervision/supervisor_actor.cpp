@@ -1,5 +1,7 @@
 #include "actors/supervision/supervisor_actor.hpp"
 
+#include "actors/runtime/errors.hpp"
+
 namespace troupe::detail {
 
 using Kind = TreeEvent::Kind;
@@ -146,9 +148,7 @@ void SupervisorActor::on(Exited& message) {
   if (error && (asked || child.leaving) && is_cancellation(error)) error = nullptr;
   if (child.worker) {
     child.worker->note_ended();
-    if (error)
-      error =
-          std::make_exception_ptr(Error::blame(fmt::format("worker \"{}\"", child_path), error));
+    if (error) error = blamed_on_worker(child_path, error);
   }
 
   const bool has_finished = !asked && !error && child.restart != Restart::permanent;
@@ -164,6 +164,9 @@ void SupervisorActor::on(Exited& message) {
       if (error && place().parent() == nullptr) host()->membership.stop_job(error);
     }
   } else if (asked) {
+    // It failed of itself as it was being halted, which costs no restart.
+    if (error && child.worker && !was_overdue)
+      report({to_start_.contains(message.id) ? Kind::restarted : Kind::failed, child_path, error});
     to_halt_.erase(message.id);
   } else {
     plan_restart(message.id, error);
@@ -292,9 +295,7 @@ void SupervisorActor::plan_restart(ChildId id, const std::exception_ptr& error) 
   while (!recent_.empty() && now - recent_.front() > options_.period) recent_.pop_front();
   if (std::ssize(recent_) >= options_.max_restarts) {
     const Error ends(Errc::failed, "it is permanent, but keeps ending");
-    suspend(error ? error
-                  : std::make_exception_ptr(Error::blame(fmt::format("worker \"{}\"", child_path),
-                                                         std::make_exception_ptr(ends))));
+    suspend(error ? error : blamed_on_worker(child_path, std::make_exception_ptr(ends)));
     report({Kind::escalated, path(), cause_});
     return;
   }

@@ -2,7 +2,6 @@
 
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/co_spawn.hpp>
-#include <boost/asio/multiple_exceptions.hpp>
 
 namespace troupe {
 namespace detail {
@@ -137,30 +136,21 @@ ActorSnapshot WorkerSlot::describe() const {
                          .kind = "worker",
                          .state = lives_ == 0 ? ActorState::running : ActorState::restarting,
                          .mailbox = inbox_ ? inbox_->depth() : 0,
-                         .restarts = std::max(0, lives_ - 1)};
+                         .restarts = std::max<std::int64_t>(0, lives_ - 1)};
   if (life_) life_->describe(snapshot);
   return snapshot;
 }
 
-bool is_cancellation(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const Error& ours) {
-    return ours.code() == Errc::cancelled;
-  } catch (const boost::system::system_error& asios) {
-    return asios.code() == asio::error::operation_aborted;
-  } catch (const asio::multiple_exceptions& several) {  // From `a || b` and `a && b`.
-    return is_cancellation(several.first_exception());
-  } catch (...) {
-    return false;
-  }
+std::exception_ptr blamed_on_worker(const std::string& path, std::exception_ptr cause) {
+  return std::make_exception_ptr(
+      Error::blame(fmt::format("worker \"{}\"", path), std::move(cause)));
 }
 
 }  // namespace detail
 
 const std::string& Worker::name() const noexcept { return actor_->name_; }
 const std::string& Worker::path() const noexcept { return actor_->path_; }
-int Worker::restarts() const noexcept { return actor_->restarts_; }
+std::int64_t Worker::restarts() const noexcept { return actor_->restarts_; }
 bool Worker::stop_requested() const noexcept { return actor_->stop_requested_; }
 std::chrono::steady_clock::time_point Worker::now() const noexcept { return actor_->clock().now(); }
 const std::shared_ptr<detail::Endpoint>& Worker::alarms() const noexcept { return actor_->alarms_; }

@@ -19,7 +19,7 @@ inline constexpr std::string_view outside_the_runtime = "something outside the r
 /// One life of a worker. Its mailbox is the executor of the body's coroutine.
 class WorkerActor final : public Actor {
  public:
-  WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, int restarts)
+  WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, std::int64_t restarts)
       : Actor(place.host(), "worker", true),
         alarms_(place.host()->alarms),
         inbox_(std::move(inbox)),
@@ -67,7 +67,7 @@ class WorkerActor final : public Actor {
   std::shared_ptr<InboxActor> inbox_;
   std::string name_;
   std::string path_;
-  int restarts_;
+  std::int64_t restarts_;
   Reply<void> ended_;
   std::exception_ptr crash_;
   bool has_ended_ = false;
@@ -99,10 +99,10 @@ class WorkerSlot final : public Member {
   std::shared_ptr<InboxActor> inbox_;  // Or null.
   mutable std::mutex mutex_;           // For snapshots.
   std::shared_ptr<WorkerActor> life_;
-  int lives_ = 0;
+  std::int64_t lives_ = 0;
 };
 
-/// Whether `error` is only how an await ends when it is cancelled.
-bool is_cancellation(const std::exception_ptr& error);
+/// An `Error` whose subject is that worker.
+std::exception_ptr blamed_on_worker(const std::string& path, std::exception_ptr cause);
 
 }  // namespace troupe::detail

@@ -139,7 +139,7 @@ class Verdict {
   std::uint64_t digest_ = 0;
 };
 
-void run_body(const TestBody& body, Stage& stage, Verdict& verdict) {
+void run_body(const StageBody& body, Stage& stage, Verdict& verdict) {
   try {
     body(stage);
   } catch (...) {
@@ -150,7 +150,7 @@ void run_body(const TestBody& body, Stage& stage, Verdict& verdict) {
   StageAccess::parts(stage).finish(verdict.has_failed());
 }
 
-Findings search(std::int64_t count, const TestBody& body, const SearchOptions& options) {
+Findings search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
   Findings findings;
   Exploration& result = findings.exploration;
   Verdict verdict;
@@ -174,7 +174,7 @@ Findings search(std::int64_t count, const TestBody& body, const SearchOptions& o
     cast.faults.note_use(use);
     source.learn_from(cast.chooser);
   }
-  result.is_exhausted = source.is_exhausted();
+  result.exhausted = source.is_exhausted();
   if (const std::string unused = unused_faults(use); !unused.empty() && options.replay.empty())
     result.failure = Failure{.message = unused};
   return findings;
@@ -194,11 +194,11 @@ void skip(const std::string& why) { GTEST_SKIP() << why; }
 
 }  // namespace
 
-Exploration explore(std::int64_t count, const TestBody& body, const SearchOptions& options) {
+Exploration explore(std::int64_t count, const StageBody& body, const SearchOptions& options) {
   return search(count, body, options).exploration;
 }
 
-Exploration for_each_schedule(std::int64_t count, const TestBody& body,
+Exploration for_each_schedule(std::int64_t count, const StageBody& body,
                               const SearchOptions& options, std::source_location where) {
   SearchOptions chosen = options;
   if (const char* replay = std::getenv("TROUPE_REPLAY"); replay != nullptr && *replay != '\0')

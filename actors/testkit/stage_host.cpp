@@ -17,9 +17,10 @@ StageHost::StageHost(const testkit::StageOptions& options, Schedule schedule)
       max_steps_(options.max_steps),
       uses_real_files_(options.real_files) {
   if (options.runtime.pool || options.runtime.executor || options.step_time.count() < 0 ||
-      options.max_steps < 1) {
+      options.history < 0 || options.max_steps < 1) {
     fail(Errc::invalid_argument,
-         "a stage takes no pool or executor, no negative step_time, and a max_steps of at least 1");
+         "a stage takes no pool or executor, no negative step_time or history, and a max_steps of "
+         "at least 1");
   }
 }
 

@@ -6,12 +6,12 @@
 namespace troupe::testkit {
 namespace {
 
-class HasScalars final : public testing::MatcherInterface<const Summaries&> {
+class HasScalars final : public testing::MatcherInterface<const LoggedRun&> {
  public:
-  HasScalars(std::string tag, testing::Matcher<const Series<float>&> series)
+  HasScalars(std::string tag, testing::Matcher<const LoggedRun::Series<float>&> series)
       : tag_(std::move(tag)), series_(std::move(series)) {}
 
-  bool MatchAndExplain(const Summaries& summaries,
+  bool MatchAndExplain(const LoggedRun& summaries,
                        testing::MatchResultListener* listener) const override {
     const auto found = summaries.scalars.find(tag_);
     if (found != summaries.scalars.end()) return series_.MatchAndExplain(found->second, listener);
@@ -26,22 +26,18 @@ class HasScalars final : public testing::MatcherInterface<const Summaries&> {
 
  private:
   std::string tag_;
-  testing::Matcher<const Series<float>&> series_;
+  testing::Matcher<const LoggedRun::Series<float>&> series_;
 };
 
 }  // namespace
 
-Summaries read_summaries(const Disk& disk, const std::filesystem::path& directory) {
+LoggedRun read_logged_run(const Disk& disk, const std::filesystem::path& directory) {
   return detail::read_logged_run(detail::StageAccess::host(disk).simulated_files().disk(),
                                  directory);
 }
 
-Summaries read_summaries(const std::filesystem::path& directory) {
-  return read_logged_run(directory);
-}
-
-testing::Matcher<const Summaries&> has_scalars(
-    const std::string& tag, const testing::Matcher<const Series<float>&>& series) {
+testing::Matcher<const LoggedRun&> has_scalars(
+    const std::string& tag, const testing::Matcher<const LoggedRun::Series<float>&>& series) {
   return testing::MakeMatcher(new HasScalars(tag, series));
 }
 

@@ -73,23 +73,23 @@ Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objectiv
   }
   fetches_.insert(fetches_.begin(), objective.loss);
 
-  const std::size_t capacity = options.async ? 2 * static_cast<std::size_t>(options.workers) : 1;
+  const std::int64_t capacity = options.async ? 2 * std::int64_t{options.workers} : 1;
   for (Index worker = own.begin; worker < own.end; ++worker) {
     const std::string name = fmt::format("w{}", worker);
     if (options.async && worker > 0) {
-      desks_.push_back({desks_[0].inbox, desks_[0].outbox});
+      seats_.push_back({seats_[0].inbox, seats_[0].outbox});
     } else {
-      desks_.push_back({Queue(home, {.capacity = capacity, .name = name + "-rows"}),
+      seats_.push_back({Queue(home, {.capacity = capacity, .name = name + "-rows"}),
                         Queue(home, {.capacity = capacity, .name = name + "-results"})});
     }
-    if (logs) desks_.back().log = logs->run("workers/" + name);
+    if (logs) seats_.back().log = logs->run("workers/" + name);
     if (commits_own || ranks) continue;
     const Graph inputs = graph.scope("optimizer/sum/" + name);
     std::vector<Value>& partials = partials_.emplace_back();
     for (const Variable& parameter : parameters)
       partials.push_back(inputs.input(parameter.name(), parameter.dtype(), parameter.shape()));
   }
-  if (!partials_.empty()) update_from(desks_.size());
+  if (!partials_.empty()) update_from(seats_.size());
 }
 
 void Crew::exchange_gradients(const Supervisor& home, const Graph& graph,
@@ -124,34 +124,35 @@ const Value& Crew::update_from(std::size_t workers) {
 }
 
 Task<> Crew::start(Supervisor team, std::shared_ptr<void> owner, std::int64_t first_step) {
-  for (std::size_t i = 0; i < desks_.size(); ++i) {
-    Desk& desk = desks_[i];
-    desk.logged_step = first_step - 1;
-    if (desk.log) co_await desk.log->async_mark_start(first_step);
+  for (std::size_t i = 0; i < seats_.size(); ++i) {
+    Seat& seat = seats_[i];
+    seat.logged_step = first_step - 1;
+    if (seat.log) co_await seat.log->async_mark_start(first_step);
     team.start(fmt::format("w{}", first_worker_ + i),
-               [this, &desk, owner](const Worker&) { return work(desk); });
+               [this, &seat, owner](const Worker&) { return work(seat); });
   }
 }
 
-// A stop can come at any await. The desk says how far the shard had got, so nothing is done twice.
-Task<> Crew::work(Desk& desk) {
+// A stop can come at any await. The seat says how far the shard had got, so nothing is done twice.
+Task<> Crew::work(Seat& seat) {
   while (true) {
-    if (desk.shard.empty()) desk.shard = co_await desk.inbox.async_pop();
-    const std::int64_t step = desk.shard.back().values<std::int64_t>()[step_number];
-    if (desk.result.empty()) desk.result = co_await compute(desk.shard);
+    if (seat.shard.empty()) seat.shard = co_await seat.inbox.async_pop();
+    const std::int64_t step = seat.shard.back().values<std::int64_t>()[step_number];
+    if (seat.result.empty()) seat.result = co_await compute(seat.shard);
 
     // Logs come before the result, so that a checkpoint is never ahead of them.
-    if (desk.result.size() > fetches_.size()) {
-      co_await logs_->async_write(desk.result.back(), step);
-      desk.result.pop_back();
+    if (seat.result.size() > fetches_.size()) {
+      co_await logs_->async_write(seat.result.back(), step);
+      seat.result.pop_back();
     }
-    if (desk.log && step >= desk.logged_step + options_.log_every) {
-      co_await desk.log->async_scalar("loss/worker", as_number(desk.result[0]), step);
-      desk.logged_step = step;
+    // By multiples, and not by distance, so that a resumed run logs the steps of an unbroken one.
+    if (seat.log && step / options_.log_every > seat.logged_step / options_.log_every) {
+      co_await seat.log->async_scalar("loss/worker", as_number(seat.result[0]), step);
+      seat.logged_step = step;
     }
-    co_await desk.outbox.async_push(desk.result);
-    desk.shard.clear();
-    desk.result.clear();
+    co_await seat.outbox.async_push(seat.result);
+    seat.shard.clear();
+    seat.result.clear();
   }
 }
 
@@ -185,14 +186,14 @@ Task<Record> Crew::compute(const Record& shard) {
 
 Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
   const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
-  const std::int64_t parts = std::min(rows, std::ssize(desks_));
+  const std::int64_t parts = std::min(rows, std::ssize(seats_));
   if (exchange_) exchange_->begin(step, parts);
   for (std::int64_t part = 0; part < parts; ++part) {
-    if (outstanding_ == 2 * desks_.size()) co_await collect_one();
+    if (outstanding_ == 2 * seats_.size()) co_await collect_one();
     const auto [begin, end] = part_of_batch(rows, parts, part);
     Record shard = slice_rows(batch, begin, end);
     shard.push_back(tensor({step, part, all_rows}));
-    co_await desks_[part].inbox.async_push(std::move(shard));
+    co_await seats_[part].inbox.async_push(std::move(shard));
     if (options_.async) ++outstanding_;
   }
   if (exchange_) co_await update_with_other_ranks(parts);
@@ -201,7 +202,7 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
   Feeds feeds;
   loss_ = 0;
   for (std::int64_t part = 0; part < parts; ++part) {
-    Record result = co_await desks_[part].outbox.async_pop();
+    Record result = co_await seats_[part].outbox.async_pop();
     loss_ += as_number(result[0]) * static_cast<double>(part_of_batch(rows, parts, part).size()) /
              static_cast<double>(rows);
     if (partials_.empty()) co_return;
@@ -212,7 +213,7 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
 }
 
 Task<> Crew::update_with_other_ranks(std::int64_t parts) {
-  for (std::int64_t part = 0; part < parts; ++part) co_await desks_[part].outbox.async_pop();
+  for (std::int64_t part = 0; part < parts; ++part) co_await seats_[part].outbox.async_pop();
   Feeds sums = co_await exchange_->collect();
   const Record results = co_await session_.async_run(std::move(sums), shared_update_);
   loss_ = as_number(results[0]);
@@ -220,7 +221,7 @@ Task<> Crew::update_with_other_ranks(std::int64_t parts) {
 }
 
 Task<> Crew::collect_one() {
-  const Record result = co_await desks_[0].outbox.async_pop();
+  const Record result = co_await seats_[0].outbox.async_pop();
   loss_ = as_number(result[0]);
   --outstanding_;
 }

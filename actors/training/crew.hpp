@@ -37,7 +37,7 @@ class Crew {
   const Session& session() const { return session_; }
 
  private:
-  struct Desk {
+  struct Seat {
     Queue inbox;
     Queue outbox;
     std::optional<SummaryWriter> log{};
@@ -52,7 +52,7 @@ class Crew {
   Value apply(std::vector<Value> gradients) const;
   /// The update from the gradients of the first `workers`.
   const Value& update_from(std::size_t workers);
-  Task<> work(Desk& desk);
+  Task<> work(Seat& seat);
   /// The values of `fetches_`, and then the summaries if they are due.
   Task<Record> compute(const Record& shard);
   Task<> collect_one();
@@ -70,7 +70,7 @@ class Crew {
   std::vector<Value> fetches_;                // The loss, and then its gradients or its update.
   std::vector<std::vector<Value>> partials_;  // Inputs for each worker's gradients.
   std::map<std::size_t, Value> updates_;      // From `partials_`, by the number of workers.
-  std::vector<Desk> desks_;
+  std::vector<Seat> seats_;
   std::size_t outstanding_ = 0;
   // With other ranks, these take the place of the gradients in `fetches_`, and of `partials_`.
   std::optional<GradientExchange> exchange_;

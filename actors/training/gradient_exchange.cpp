@@ -13,9 +13,9 @@ namespace troupe::detail {
 class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
  public:
   Tray(const Supervisor& home, const Cluster& ranks, const std::vector<Value>& vectors)
-      : reduced(home, {.capacity = vectors.size(), .name = "gradients"}),
+      : reduced(home, {.capacity = std::ssize(vectors), .name = "gradients"}),
         adder_(home, sums_,
-               {.max_waiting = static_cast<int>(vectors.size()),
+               {.max_waiting = std::ssize(vectors),
                 .max_waiting_bytes = std::numeric_limits<std::int64_t>::max(),
                 .max_plans = 2 * static_cast<int>(vectors.size()),
                 .name = "adder"}) {
@@ -140,7 +140,7 @@ void GradientExchange::begin(std::int64_t step, std::int64_t parts) const {
 }
 
 Task<Feeds> GradientExchange::collect() const {
-  std::vector<Record> sums = co_await tray_->reduced.async_pop_many(reduced_.size());
+  std::vector<Record> sums = co_await tray_->reduced.async_pop_many(std::ssize(reduced_));
   Feeds feeds(sums.size());
   for (Record& sum : sums) {
     const auto bucket = sum[0].item<std::int64_t>();

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "actors/queues/input_stage_access.hpp"
+#include "actors/queues/queue_access.hpp"
 #include "actors/queues/records.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
@@ -21,8 +22,9 @@ TrainingOptions checked(TrainingOptions options, const Objective& objective, boo
   }
   if (!objective.loss || objective.loss.shape().size() != 1)
     fail(Errc::invalid_argument, "training needs a loss that is one number");
-  if (options.metadata.contains("epoch") || options.metadata.contains("row")) {
-    fail(Errc::invalid_argument, R"(the metadata keys "epoch" and "row" are reserved)");
+  for (const auto& [key, value] : options.metadata) {
+    if (key == "epoch" || key == "row" || key.starts_with("training."))
+      fail(Errc::invalid_argument, "the metadata key \"{}\" is reserved", key);
   }
   return options;
 }
@@ -33,7 +35,7 @@ Task<std::optional<Record>> next_batch(const InputStage& stage) {
     Record batch = co_await stage.async_pop();
     co_return batch;
   } catch (const Error& error) {
-    if (error.code() != Errc::closed || !error.subject().empty()) throw;
+    if (!is_end_of_input(error)) throw;
   }
   co_return std::nullopt;
 }
@@ -54,6 +56,12 @@ TrainingLoop::TrainingLoop(const Supervisor& home, const Graph& graph, Objective
   if (!ranks_) return;
   InputStageAccess::share(batches_, ranks_->rank(), ranks_->size());
   if (validation_) InputStageAccess::share(*validation_, ranks_->rank(), ranks_->size());
+}
+
+// The flag comes first, so that `tally` does not take this for the end of the epoch.
+void TrainingLoop::stop_reading() noexcept {
+  request_stop();
+  InputStageAccess::end_pass(batches_);
 }
 
 Terms TrainingLoop::terms() const {
@@ -100,8 +108,8 @@ Task<> TrainingLoop::restore() {
     co_await share_variables(*ranks_, session().variables(), variables_);
   if (!latest.checkpoint) co_return;
   status_.step = status_.resumed_from_step = latest.checkpoint->step;
-  status_.epoch = count_in(*latest.checkpoint, "epoch", "a training loop");
-  status_.row = count_in(*latest.checkpoint, "row", "a training loop");
+  status_.epoch = metadata_count(*latest.checkpoint, "epoch", "a training loop");
+  status_.row = metadata_count(*latest.checkpoint, "row", "a training loop");
   co_await session().variables().async_restore(variables_, std::move(latest.checkpoint->tensors));
   is_saved_ = true;
 }
@@ -121,11 +129,16 @@ bool TrainingLoop::should_stop() const {
          (options_.max_steps && status_.step >= *options_.max_steps);
 }
 
+bool TrainingLoop::is_checkpoint_due() const {
+  return !is_saved_ && status_.step > 0 && options_.checkpoint_every > 0 &&
+         status_.step % options_.checkpoint_every == 0;
+}
+
 Task<bool> TrainingLoop::train_epoch() {
   batches_.start(status_.epoch);
   // Any pipeline can be resumed by going through it again, and it takes less than an epoch.
   for (std::int64_t to_skip = status_.row; !should_stop();) {
-    const Clock::Time start = clock_->now();
+    Clock::Time start = clock_->now();
     std::optional<Record> batch;
     if (!is_asked_to_stop()) batch = co_await next_batch(batches_);
     const Tally all = co_await tally(batch);
@@ -134,6 +147,13 @@ Task<bool> TrainingLoop::train_epoch() {
     if (!all.has_batch && status_.row == 0)
       fail(Errc::invalid_argument, "the pipeline gave no rows in epoch {}", status_.epoch);
     if (!all.has_batch) co_return true;
+    // Only now is it known that the step before did not end the epoch. A checkpoint from ahead of
+    // the epoch's summaries would have a resumed run log them again, at a step that it keeps.
+    if (is_checkpoint_due()) {
+      time_training_ += clock_->now() - start;
+      co_await save();
+      start = clock_->now();
+    }
     const std::int64_t skipped = std::min(to_skip, all.rows);
     to_skip -= skipped;
     if (skipped == all.rows) continue;
@@ -148,8 +168,6 @@ Task<bool> TrainingLoop::train_epoch() {
     if (time_training_.count() > 0)
       status_.rows_per_second = static_cast<double>(rows_trained_) / time_training_.count();
     co_await call(options_.after_step);
-    if (options_.checkpoint_every > 0 && status_.step % options_.checkpoint_every == 0)
-      co_await save();
   }
   co_return false;
 }

@@ -13,6 +13,8 @@ class TrainingLoop final : public SupervisedJob {
   TrainingLoop(const Supervisor& home, const Graph& graph, Objective objective,
                const Pipeline& batches, TrainingOptions options);
 
+  /// `request_stop`, which also ends a wait for the next batch. From any thread.
+  void stop_reading() noexcept;
   const Session& session() const { return crew_.session(); }
   /// Once the team has stopped.
   const TrainingStatus& status() const { return status_; }
@@ -31,6 +33,7 @@ class TrainingLoop final : public SupervisedJob {
   Task<> restore();
   Task<> log_start();
   bool should_stop() const;
+  bool is_checkpoint_due() const;
   /// Returns whether it reached the end of the epoch.
   Task<bool> train_epoch();
   Task<Tally> tally(const std::optional<Record>& batch);

@@ -1,5 +1,6 @@
 #include "actors/training/remote_checkpoints.hpp"
 
+#include "actors/runtime/errors.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
 namespace troupe::detail {

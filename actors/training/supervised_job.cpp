@@ -27,8 +27,8 @@ SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& op
                              const std::filesystem::path& logdir, int keep_checkpoints)
     : team_(home.start_supervisor(team_options(options), Restart::temporary)),
       workers_(team_.start_supervisor(renamed(options, "workers"))),
-      clock_(RuntimeAccess::actor(home)->host()->clock),
-      ranks_(ClusterAccess::next_channel(*RuntimeAccess::actor(home)->host(), options.name)) {
+      clock_(RuntimeAccess::host(home)->clock),
+      ranks_(ClusterAccess::next_channel(*RuntimeAccess::host(home), options.name)) {
   if (logdir.empty()) return;
   logs_ = SummaryWriter(home, logdir, {.rank = 0});
   hooks_logs_ = is_chief() ? *logs_ : logs_->run(fmt::format("rank-{}", ranks_->rank()));
@@ -39,14 +39,14 @@ SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& op
 std::shared_ptr<Endpoint> SupervisedJob::endpoint() const { return RuntimeAccess::actor(team_); }
 
 const SummaryWriter& SupervisedJob::logs() const {
-  if (!logs_) fail(Errc::invalid_argument, "the training has no logdir");
+  if (!logs_) fail(Errc::invalid_argument, "there is no logdir");
   return *hooks_logs_;
 }
 
 void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) {
   const std::shared_ptr<SupervisedJob> self = shared_from_this();
   try {
-    if (started_.exchange(true)) fail(Errc::closed, "a training can be run only once");
+    if (started_.exchange(true)) fail(Errc::closed, "it can be run only once");
     team_.start(leader, [self](const Worker&) { return self->lead_and_stop(); },
                 {.restart = Restart::temporary});
   } catch (...) {
@@ -124,7 +124,7 @@ Task<> SupervisedJob::finish_saving() {
   saving_.reset();
 }
 
-std::int64_t count_in(const Checkpoint& checkpoint, const char* key, const char* job) {
+std::int64_t metadata_count(const Checkpoint& checkpoint, const char* key, const char* job) {
   const auto found = checkpoint.metadata.find(key);
   const std::string text = found == checkpoint.metadata.end() ? "" : found->second;
   std::int64_t value = -1;

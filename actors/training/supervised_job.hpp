@@ -63,6 +63,6 @@ class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
 };
 
 /// The number, at least 0, that the metadata of `job`'s checkpoints have as `key`.
-std::int64_t count_in(const Checkpoint& checkpoint, const char* key, const char* job);
+std::int64_t metadata_count(const Checkpoint& checkpoint, const char* key, const char* job);
 
 }  // namespace troupe::detail

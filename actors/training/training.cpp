@@ -24,7 +24,7 @@ TrainingStatus Training::run() const {
   return block<TrainingStatus>(*endpoint(), "run", [&](auto& reply) { start_run(reply); });
 }
 
-void Training::request_stop() const noexcept { loop_->request_stop(); }
+void Training::request_stop() const noexcept { loop_->stop_reading(); }
 const Session& Training::session() const noexcept { return loop_->session(); }
 const SummaryWriter& Training::logs() const { return loop_->logs(); }
 

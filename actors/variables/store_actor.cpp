@@ -1,6 +1,7 @@
 #include "actors/variables/store_actor.hpp"
 
-#include "actors/imperative/scope_graph.hpp"
+#include "actors/device/device_actor.hpp"
+#include "actors/imperative/scope_ledger.hpp"
 #include "engine/tensor/access.hpp"
 
 namespace troupe::detail {

@@ -9,6 +9,7 @@ namespace troupe::detail {
 namespace {
 
 /// Whether a line is troupe's own, inside an op that is built from other ops or read from a model.
+/// The latter is why this knows the name of a higher layer's folder.
 bool is_internal(const std::source_location& where) {
   static constexpr std::string_view here = __FILE__;
   static constexpr std::string_view top = here.substr(0, here.rfind("engine/graph/node.cpp"));
@@ -140,6 +141,11 @@ void require_valid(const Kernel& kernel) {
   if (!kernel.compute == !kernel.start || kernel.pieces < 1 || kernel.scratch_bytes < 0) {
     fail(Errc::invalid_argument,
          "its kernel needs either compute or start, and at least one piece");
+  }
+  // Each thread gets that much, and the total must not overflow.
+  if (kernel.scratch_bytes > std::int64_t{1} << 48) {
+    fail(Errc::out_of_memory, "its kernel asks for {} bytes of scratch memory",
+         kernel.scratch_bytes);
   }
 }
 

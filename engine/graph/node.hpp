@@ -110,6 +110,17 @@ struct GraphAccess {
   }
 };
 
+/// Makes what an op's kernel is given.
+struct OpAccess {
+  static KernelCall call(const Binding& binding, void* const* addresses, std::int64_t piece,
+                         void* scratch) noexcept {
+    return {binding, addresses, piece, scratch};
+  }
+  static AsyncResult result(std::shared_ptr<AsyncOutcome> outcome) {
+    return AsyncResult(std::move(outcome));
+  }
+};
+
 inline const Node& node_of(const Value& value) { return GraphAccess::node(value); }
 
 /// The line of the user's program that passed `operand`, or else the one that built it.

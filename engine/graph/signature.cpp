@@ -56,8 +56,8 @@ std::vector<Port> detail::ports_of(std::span<const NamedValue> values) {
 
 void detail::require_fit(const Port& port, const TensorType& type) {
   if (type.dtype == port.dtype && (!port.shape || port.shape->is_compatible(type.shape))) return;
-  fail(type.dtype == port.dtype ? Errc::shape_mismatch : Errc::type_mismatch,
-       "the model takes {}, but was given {}", to_string(port), type);
+  fail(mismatch_of(type.dtype, port.dtype), "the model takes {}, but was given {}", to_string(port),
+       type);
 }
 
 const Port& detail::find_port(std::span<const Port> inputs, std::string_view name) {

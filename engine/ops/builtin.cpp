@@ -18,7 +18,7 @@ Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Ten
   }
   const kernels::FlushDenormals as_in_a_run;
   for (Index piece = 0; piece < kernel.pieces; ++piece)
-    kernel.compute({binding, addresses.data(), piece, TensorAccess::data(scratch)});
+    kernel.compute(OpAccess::call(binding, addresses.data(), piece, TensorAccess::data(scratch)));
   return result;
 }
 

@@ -86,7 +86,7 @@ class Builtin : public Op {
   static constexpr std::size_t all_operands = std::numeric_limits<std::size_t>::max();
 
   /// Which later ops the kernel can do on the way.
-  enum class Epilogue : std::uint8_t {
+  enum class Absorbs : std::uint8_t {
     none,
     any,
     /// A `relu_gate` by what the first operand was made from, for which the third stands in.
@@ -105,7 +105,7 @@ class Builtin : public Op {
 
   /// Whether, for these known shapes, the result has just the bytes of the first operand.
   virtual bool is_view(const Operands& /*in*/, const TensorType& /*out*/) const { return false; }
-  virtual Epilogue epilogue() const { return Epilogue::none; }
+  virtual Absorbs absorbs() const { return Absorbs::none; }
   virtual RowCut row_cut(const KernelSetup& /*setup*/) const { return {}; }
   virtual PlainCall plain_call(const KernelSetup& /*setup*/) const { return {}; }
   /// An op that puts the second operand in the form that the kernel reads fastest, or null. On a

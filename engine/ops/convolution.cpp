@@ -1,6 +1,7 @@
 #include "engine/ops/convolution_kernels.hpp"
 #include "engine/ops/image.hpp"
 #include "engine/ops/strided.hpp"
+#include "engine/ops/view.hpp"
 
 namespace troupe {
 namespace detail {
@@ -12,6 +13,21 @@ Attributes attributes_of(const ConvOptions& options) {
   return listed(options.stride, options.padding, options.dilation, options.groups);
 }
 
+/// The kernels copy an image with its padding, and those of the input's gradient do the same with
+/// a channel for each filter. The sizes of those copies must not overflow.
+void require_addressable(const ConvolutionShape& shape) {
+  if (shape.height.input == any_dim || shape.width.input == any_dim) return;
+  const auto padded = [](const kernels::Slide& slide) {
+    return static_cast<double>(slide.input + (2 * slide.padding));
+  };
+  const Index depth = std::max(shape.channels, shape.filters);
+  if (padded(shape.height) * padded(shape.width) * static_cast<double>(depth) > 0x1p40) {
+    fail(Errc::invalid_argument,
+         "a padded image of {} by {} pixels and {} channels has more than 2^40 elements",
+         padded(shape.height), padded(shape.width), depth);
+  }
+}
+
 ConvolutionShape convolution_shape(const Shape& x, const Shape& filter,
                                    const ConvOptions& options) {
   const auto slide = [&](int i) {
@@ -21,7 +37,10 @@ ConvolutionShape convolution_shape(const Shape& x, const Shape& filter,
                         .dilation = options.dilation[i],
                         .padding = options.padding[i]});
   };
-  return {slide(0), slide(1), filter[2] * options.groups, filter[3], options.groups};
+  const ConvolutionShape shape{slide(0), slide(1), filter[2] * options.groups, filter[3],
+                               options.groups};
+  require_addressable(shape);
+  return shape;
 }
 
 device::Convolve on_device(device::Convolve::Pass pass, const Shape& x, const Shape& filter,
@@ -36,7 +55,7 @@ struct Sliding : Builtin {
 
   virtual ConvolutionShape shape_of(const Operands& in) const = 0;
 
-  Epilogue epilogue() const final { return Epilogue::any; }
+  Absorbs absorbs() const final { return Absorbs::any; }
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa isa,
                                         bool is_constant) const final {
@@ -112,7 +131,9 @@ class FilterGradients final : public Builtin {
     Index groups = std::clamp<Index>(std::min(images, affordable), 1, 16);
     // Equal groups can be computed along with the ops before and after them.
     for (Index fewer = groups; 2 * fewer > groups; --fewer) {
-      if (images % fewer == 0) groups = std::exchange(fewer, 0);
+      if (images % fewer != 0) continue;
+      groups = fewer;
+      break;
     }
     return {in[0].dtype, with_rows(known ? groups : any_dim, in[2].shape)};
   }
@@ -230,7 +251,7 @@ Value conv2d(const Arg& x, const Arg& filter, const Arg& bias, const ConvOptions
            make_error(Errc::shape_mismatch, "the bias is {}, for {} filters", bias.type(),
                       y.shape()[3]));
   }
-  return from_channels_last(y + bias, options.layout);
+  return from_channels_last(y + require_per_channel("conv2d", bias, y, 3), options.layout);
 }
 
 }  // namespace troupe

@@ -29,8 +29,7 @@ double cost_of(const KernelSetup& setup, const Winograd& winograd, Index images)
 double cost_of(const KernelSetup& setup, const ConvolutionShape& shape, Index images) {
   const Index pixels = images * shape.height.output * shape.width.output;
   const Index patch = shape.height.size * shape.width.size * shape.channels / shape.groups;
-  const bool is_depthwise = shape.groups == shape.filters && shape.groups == shape.channels;
-  const Index columns = is_depthwise
+  const Index columns = shape.is_depthwise()
                             ? 4 * kernels::round_up(shape.filters, 16)
                             : shape.groups * kernels::round_up(shape.filters / shape.groups, 16);
   return product_cost(setup,

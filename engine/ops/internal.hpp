@@ -11,6 +11,9 @@
 // Ops that gradients and composite ops are built from, and that users do not see.
 namespace troupe::detail {
 
+/// The name of the op that notes where each maximum of a pooling is. Fusion looks for it.
+inline constexpr std::string_view max_pool_choices = "max_pool2d_choices";
+
 /// `operand` as a value. A number becomes a constant of `dtype` in the graph of `beside`.
 Arg as_value(const Operand& operand, const Arg& beside, DType dtype);
 /// Both as values, of which at least one must be already.

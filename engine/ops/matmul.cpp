@@ -83,7 +83,7 @@ class Matmul final : public Builtin {
     return {in[0].dtype, Shape(dims)};
   }
 
-  Epilogue epilogue() const override { return Epilogue::any; }
+  Absorbs absorbs() const override { return Absorbs::any; }
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa /*isa*/,
                                         bool is_constant) const override {

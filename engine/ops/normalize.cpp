@@ -2,6 +2,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
 
 namespace troupe {
 
@@ -13,18 +14,18 @@ Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptio
     axes.push_back(axis);
   const Value centred = x - mean(x, axes, {.keep_dims = true});
   const Value spread = mean(square(centred), axes, {.keep_dims = true});
-  return centred * rsqrt(spread + options.epsilon) * scale + bias;
+  const Value result = centred * rsqrt(spread + options.epsilon) * scale + bias;
+  return require_same_shape("layer_norm", Arg(result, x.where()), x);
 }
 
 BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,
                            const Arg& running_variance, BatchNormOptions options) {
   const int channel = axis_of("batch_norm", x, options.layout == Layout::channels_last ? -1 : 1);
-  for (const Arg* operand : {&scale, &bias, &running_mean, &running_variance}) {
-    if (operand->shape().is_compatible({x.shape()[channel]})) continue;
-    reject("batch_norm", x,
-           make_error(Errc::shape_mismatch, "{} does not have one element for each channel of {}",
-                      operand->type(), x.type()));
-  }
+  const auto checked = [&](const Arg& operand) {
+    return require_per_channel("batch_norm", operand, x, channel);
+  };
+  const Value old_mean = checked(running_mean);
+  const Value old_variance = checked(running_variance);
   std::vector<int> axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis != channel) axes.push_back(axis);
@@ -34,11 +35,11 @@ BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, cons
     return v;
   };
 
-  const Value centre = options.training ? mean(x, axes) : Value(running_mean);
+  const Value centre = options.training ? mean(x, axes) : old_mean;
   const Value centred = x - per_channel(centre);
-  const Value spread = options.training ? mean(square(centred), axes) : Value(running_variance);
-  const Value output =
-      centred * per_channel(rsqrt(spread + options.epsilon) * scale) + per_channel(bias);
+  const Value spread = options.training ? mean(square(centred), axes) : old_variance;
+  const Value output = centred * per_channel(rsqrt(spread + options.epsilon) * checked(scale)) +
+                       per_channel(checked(bias));
   if (!options.training) return {output, running_mean, running_variance};
 
   // A batch of one value would otherwise put 0 / 0 in the running variance for good.
@@ -46,7 +47,7 @@ BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, cons
   const auto blend = [&](const Arg& running, const Value& batch) {
     return stop_gradient(running * (1 - options.momentum) + batch * options.momentum);
   };
-  return {output, blend(running_mean, centre), blend(running_variance, unbiased)};
+  return {output, blend(old_mean, centre), blend(old_variance, unbiased)};
 }
 
 }  // namespace troupe

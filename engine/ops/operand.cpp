@@ -1,7 +1,7 @@
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
-#include "kernels/cpu/convert.hpp"
+#include "kernels/core/scalar.hpp"
 
 namespace troupe::detail {
 namespace {

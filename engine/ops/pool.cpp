@@ -1,4 +1,5 @@
 #include "engine/ops/image.hpp"
+#include "engine/ops/internal.hpp"
 
 namespace troupe {
 namespace detail {
@@ -52,7 +53,10 @@ class PoolBase : public Builtin {
     const Index large = x.bytes() / images;
     const Index small =
         shape.height.output * shape.width.output * shape.channels * size_of(x.dtype);
-    return split(setup, images, 2 * memory_cost(x.bytes()),
+    // Large windows that overlap read each element many times, from the cache.
+    const double reads = static_cast<double>(shape.height.size * shape.width.size) *
+                         static_cast<double>(images * small);
+    return split(setup, images, std::max(2 * memory_cost(x.bytes()), reads / 256),
                  [=](const KernelCall& call, Range range) {
                    for (Index i = range.begin; i < range.end; ++i)
                      body(shape, call, i * large, i * small);
@@ -66,7 +70,7 @@ class PoolBase : public Builtin {
 /// Where each maximum came from. With these, the backward pass need not keep the larger input.
 struct MaxPoolChoices final : PoolBase {
   explicit MaxPoolChoices(const PoolOptions& options)
-      : PoolBase("max_pool2d_choices", options, all_operands) {}
+      : PoolBase(max_pool_choices, options, all_operands) {}
 
   TensorType infer(const Operands& in) const override {
     return pooled(in[0].dtype == f32 ? i32 : i64, in[0].shape);
@@ -87,7 +91,7 @@ struct MaxPoolGradient final : PoolBase {
       : PoolBase("max_pool2d_gradient", options, 3) {}
 
   TensorType infer(const Operands& in) const override { return in[3]; }
-  Epilogue epilogue() const override { return Epilogue::pooled_gate; }
+  Absorbs absorbs() const override { return Absorbs::pooled_gate; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;

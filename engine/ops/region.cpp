@@ -40,10 +40,10 @@ Attributes attributes_of(const std::vector<Slice>& slices) {
 }
 
 /// Zeros shaped like the second operand, with the first operand at the slices.
-class Unslice final : public Embedding {
+class Unslice final : public Insertion {
  public:
   explicit Unslice(std::vector<Slice> slices)
-      : Embedding("unslice", attributes_of(slices), 1), slices_(std::move(slices)) {}
+      : Insertion("unslice", attributes_of(slices), 1), slices_(std::move(slices)) {}
 
   TensorType infer(const Operands& in) const override { return in[1]; }
   Placement target(const KernelSetup& setup) const override {
@@ -85,10 +85,10 @@ class SliceOp final : public Extraction {
   std::vector<Slice> slices_;
 };
 
-class Pad final : public Embedding {
+class Pad final : public Insertion {
  public:
   Pad(Dims before, Dims after, double value)
-      : Embedding("pad", listed(before, after, value)),
+      : Insertion("pad", listed(before, after, value)),
         before_(std::move(before)),
         after_(std::move(after)),
         value_(value) {}
@@ -167,7 +167,11 @@ class Concat final : public Builtin {
         fail(Errc::shape_mismatch, "{} and {} may differ only on axis {}", in[0], in[i], axis_);
       }
       const Index part = in[i].shape[axis_];
-      length = part == any_dim || length == any_dim ? any_dim : length + part;
+      if (part == any_dim || length == any_dim) {
+        length = any_dim;
+      } else if (__builtin_add_overflow(length, part, &length)) {
+        fail(Errc::invalid_argument, "its parts have more than 2^56 elements");
+      }
     }
     return {in.common_dtype(), with_dim(rest, axis_, length)};
   }
@@ -176,14 +180,17 @@ class Concat final : public Builtin {
 
   Kernel prepare(const KernelSetup& setup) const override {
     const Index rows = around(setup.out.shape, axis_, axis_ + 1).outer;
-    std::vector<Index> row_bytes(setup.in.size());
-    for (std::size_t i = 0; i < row_bytes.size(); ++i) row_bytes[i] = setup.in[i].bytes() / rows;
+    std::vector<std::pair<std::size_t, Index>> row_bytes;  // An empty part must cost no time.
+    for (std::size_t i = 0; i < setup.in.size(); ++i) {
+      if (setup.in[i].bytes() > 0) row_bytes.emplace_back(i, setup.in[i].bytes() / rows);
+    }
     const auto copy = [row_bytes, whole = setup.out.bytes() / rows](const KernelCall& call,
                                                                     Range range) {
       void* to = advance(call.output_data(), range.begin * whole);
       for (Index row = range.begin; row < range.end; ++row) {
-        for (std::size_t i = 0; i < row_bytes.size(); to = advance(to, row_bytes[i++])) {
-          std::memcpy(to, advance(call.input_data(i), row * row_bytes[i]), row_bytes[i]);
+        for (const auto& [part, bytes] : row_bytes) {
+          std::memcpy(to, advance(call.input_data(part), row * bytes), bytes);
+          to = advance(to, bytes);
         }
       }
     };

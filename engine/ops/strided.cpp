@@ -31,7 +31,7 @@ void Extraction::lower(const KernelSetup& setup, Lowering& lowering) const {
       device::Move{{shape.dims(), {from.strides, strides(shape)}}, from.offset}, 1);
 }
 
-Kernel Embedding::prepare(const KernelSetup& setup) const {
+Kernel Insertion::prepare(const KernelSetup& setup) const {
   const Placement to = target(setup);
   const Shape& part = setup.in[0].shape;
   const Shape& whole = setup.out.shape;
@@ -50,7 +50,7 @@ Kernel Embedding::prepare(const KernelSetup& setup) const {
           .cost = 3 * memory_cost(setup.out.bytes())};
 }
 
-void Embedding::lower(const KernelSetup& setup, Lowering& lowering) const {
+void Insertion::lower(const KernelSetup& setup, Lowering& lowering) const {
   lowering.add_elementwise(device::Fill{background()}, 0);
   lower_placement(setup, lowering, 0, target(setup));
 }

@@ -21,7 +21,7 @@ struct Extraction : Builtin {
 };
 
 /// An op whose result is its first operand, somewhere on a background.
-struct Embedding : Builtin {
+struct Insertion : Builtin {
   using Builtin::Builtin;
 
   virtual Placement target(const KernelSetup& setup) const = 0;

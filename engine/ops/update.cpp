@@ -15,9 +15,8 @@ Update::Update(const std::vector<Variable>& targets) {
 TensorType Update::require_operands_fit(const Operands& in) const {
   for (std::size_t i = 0; i < in.size(); ++i) {
     const Node& target = *targets_[i];
-    const bool same_dtype = in[i].dtype == target.type.dtype;
-    if (!same_dtype || !in[i].shape.is_compatible(target.type.shape)) {
-      fail(same_dtype ? Errc::shape_mismatch : Errc::type_mismatch,
+    if (in[i].dtype != target.type.dtype || !in[i].shape.is_compatible(target.type.shape)) {
+      fail(mismatch_of(in[i].dtype, target.type.dtype),
            "the variable \"{}\" is {}, but was given {}", target.label, target.type, in[i]);
     }
   }

@@ -27,9 +27,10 @@ class View : public Builtin {
   ShapeRule rule_;
 };
 
-/// Its first operand as it is, which must have the shape of the second if there is one.
+/// Its first operand as it is. By default, that must have the shape of the second if there is one.
 struct Unchanged : View {
   explicit Unchanged(std::string_view name) : View(name, {}, same_shape) {}
+  using View::View;
 
   static Shape same_shape(const Operands& in) {
     if (in.size() == 2 && !in[0].shape.is_compatible(in[1].shape))
@@ -79,6 +80,17 @@ Value reshape_like(const Arg& x, const Arg& like) {
 
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like) {
   return make<Unchanged>({x, like}, op_name);
+}
+
+Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel) {
+  if (x.shape().is_known() && x.shape() == Shape{like.shape()[channel]}) return x;
+  return make<Unchanged>({x, like}, op_name, listed(channel), [channel](const Operands& in) {
+    if (!in[0].shape.is_compatible({in[1].shape[channel]})) {
+      fail(Errc::shape_mismatch, "{} does not have one element for each channel of {}", in[0],
+           in[1]);
+    }
+    return in[0].shape;
+  });
 }
 
 bool changes_nothing(const Op& op) { return dynamic_cast<const Unchanged*>(&op) != nullptr; }

@@ -56,7 +56,7 @@ bool is_trivial(const Plan& plan, std::size_t feeds) {
 }
 
 void add_steps(Plan& plan, const Program& program, const PlanOptions& options) {
-  const Schedule order = schedule(program, options);
+  const StepOrder order = schedule(program, options);
   plan.steps.reserve(order.entries.size());
   for (const auto [slot, group] : order.entries) {
     const Definition& definition = program.definitions[slot];

@@ -1,5 +1,7 @@
 #include "engine/plan/fold_cache.hpp"
 
+#include <ranges>
+
 #include "engine/tensor/access.hpp"
 
 namespace troupe::detail {
@@ -11,17 +13,21 @@ Tensor FoldCache::find_or_fold(const std::string& key, std::vector<Tensor> opera
   lock.unlock();
   Entry entry{std::move(operands), fold()};
   lock.lock();
-  return entries_.emplace(key, std::move(entry)).first->second.value;
+  const auto [place, is_new] = entries_.emplace(key, std::move(entry));
+  if (is_new) keys_.push_back(&place->first);
+  return place->second.value;
 }
 
 void FoldCache::drop_unused() {
   const std::lock_guard lock(mutex_);
-  const auto is_unused = [](const auto& entry) {
-    return TensorAccess::is_exclusive(entry.second.value);
-  };
-  // Each round lets go of the operands of the last.
-  while (std::erase_if(entries_, is_unused) > 0) {
+  // An entry holds only older ones, so one pass from the newest lets go of whole chains.
+  for (const std::string*& key : std::views::reverse(keys_)) {
+    const auto entry = entries_.find(*key);
+    if (!TensorAccess::is_exclusive(entry->second.value)) continue;
+    entries_.erase(entry);
+    key = nullptr;
   }
+  std::erase(keys_, nullptr);
 }
 
 }  // namespace troupe::detail

@@ -17,7 +17,7 @@ class FoldCache {
   /// `key` may name `operands` by address: they are held for as long as the entry is.
   Tensor find_or_fold(const std::string& key, std::vector<Tensor> operands,
                       const std::function<Tensor()>& fold);
-  /// Forgets what no plan holds, or was folded from.
+  /// Forgets each entry that no plan holds and that no remaining entry was folded from.
   void drop_unused();
 
  private:
@@ -28,6 +28,7 @@ class FoldCache {
 
   std::mutex mutex_;
   std::unordered_map<std::string, Entry> entries_;
+  std::vector<const std::string*> keys_;  // Those of `entries_`, oldest first.
 };
 
 }  // namespace troupe::detail

@@ -4,13 +4,13 @@
 namespace troupe::detail {
 namespace {
 
-using Epilogue = Builtin::Epilogue;
+using Absorbs = Builtin::Absorbs;
 using StageKind = kernels::Epilogue::Kind;
 using kernels::Binary;
 
-Epilogue epilogue_of(const Definition& definition) {
+Absorbs absorbs_of(const Definition& definition) {
   const Builtin* builtin = is_floating(definition.type.dtype) ? definition.builtin() : nullptr;
-  return builtin != nullptr ? builtin->epilogue() : Epilogue::none;
+  return builtin != nullptr ? builtin->absorbs() : Absorbs::none;
 }
 
 /// The stage that does `op` on results of type `own` and on `other`.
@@ -31,20 +31,20 @@ std::optional<StageKind> stage_for(const Op& op, const Shape& own, bool is_first
 /// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
 bool absorb(const Program& program, Definition& producer, const Definition& consumer,
             std::size_t operand) {
-  const Epilogue epilogue = epilogue_of(producer);
+  const Absorbs absorbs = absorbs_of(producer);
   Fusion& fusion = producer.fusion;
-  if (epilogue == Epilogue::none || fusion.map ||
+  if (absorbs == Absorbs::none || fusion.map ||
       fusion.stages.size() == kernels::Epilogue::most_stages ||
       consumer.type.shape.size() != producer.type.shape.size())
     return false;
 
   const Op& op = consumer.op();
-  if (epilogue == Epilogue::pooled_gate) {
+  if (absorbs == Absorbs::pooled_gate) {
     if (producer.is_on_device) return false;
     const std::vector<Use>& pooled = program.definitions[producer.reads[0].slot].reads;
     if (!is_binary(op, Binary::relu_gate) || pooled.size() != 1 ||
         consumer.reads[1].slot != pooled[0].slot ||
-        program.definitions[producer.reads[0].slot].op().name() != "max_pool2d_choices")
+        program.definitions[producer.reads[0].slot].op().name() != max_pool_choices)
       return false;
     fusion.stages.push_back({StageKind::relu_gate, 2});
     return true;

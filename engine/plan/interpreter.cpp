@@ -17,9 +17,12 @@ std::vector<Tensor> interpret(const Feeds& feeds, const std::vector<Value>& fetc
   fetched.reserve(fetches.size());
   for (const Value& fetch : fetches) fetched.push_back(&node_of(fetch));
 
-  const Plan plan = compile({fed, values, fetched}, options);
+  return interpret(compile({fed, values, fetched}, options), values, variables);
+}
+
+std::vector<Tensor> interpret(const Plan& plan, std::span<Tensor> feeds, VariableTable& variables) {
   Workspace workspace(plan);
-  workspace.bind_feeds(values);
+  workspace.bind_feeds(feeds);
   workspace.bind_variables(variables);
   const kernels::FlushDenormals flush;
   for (const Step& step : plan.steps) {
@@ -37,7 +40,7 @@ std::vector<Tensor> interpret(const Feeds& feeds, const std::vector<Value>& fetc
     for (std::int64_t piece = 0; piece < plan.commit_pieces; ++piece) workspace.write_commit(piece);
     workspace.finish_commit(variables);
   }
-  std::vector<Tensor> results(fetches.size());
+  std::vector<Tensor> results(plan.fetches.size());
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = workspace.fetch(i);
   return results;
 }

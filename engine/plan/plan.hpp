@@ -51,8 +51,8 @@ struct UpdateStep {
   }
 };
 
-/// What to do for one set of feeds, feed shapes and fetches. It is immutable, is shared by all runs
-/// of that kind.
+/// What to do for one set of feeds, feed shapes and fetches. It is immutable, and is shared by all
+/// runs of that kind.
 ///
 /// Every tensor of a run has a slot: its place in the run's table of addresses.
 struct Plan {

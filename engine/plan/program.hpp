@@ -39,7 +39,8 @@ struct Definition {
     const KernelContext context{options.isa, fusion, is_packed, options.optimize, is_on_device};
     return use(KernelSetup{Operands(operand_types), type, options.threads_per_op, &context});
   }
-  /// The kernels of a built-in op on a device. There are none if it cannot run there.
+  /// The kernels of a built-in op on a device. There are none if it cannot run there. The result
+  /// outlives its setup, so no more can be added to it.
   Lowering lower(const PlanOptions& options) const {
     return with_setup(options, [&](const KernelSetup& setup) {
       Lowering lowering(setup);
@@ -82,7 +83,7 @@ struct RowGroup {
 };
 
 /// The live ops, each after all that it depends on.
-struct Schedule {
+struct StepOrder {
   struct Entry {
     int slot;
     int group;  ///< Negative for an op on its own.
@@ -92,7 +93,7 @@ struct Schedule {
   std::vector<RowGroup> groups;
 };
 
-Schedule schedule(const Program& program, const PlanOptions& options);
+StepOrder schedule(const Program& program, const PlanOptions& options);
 
 /// Whether a member needs just its share of that read.
 bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read);

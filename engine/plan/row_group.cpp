@@ -36,8 +36,10 @@ struct GroupKernel {
         }
       }
       for (const Step& step : (i + 1) * chunk <= units ? full : rest) {
-        for (Index piece = 0; piece < step.kernel.pieces; ++piece)
-          step.kernel.compute({step.binding, table, piece, advance(call.scratch(), own_scratch)});
+        for (Index piece = 0; piece < step.kernel.pieces; ++piece) {
+          step.kernel.compute(
+              OpAccess::call(step.binding, table, piece, advance(call.scratch(), own_scratch)));
+        }
       }
     }
   }

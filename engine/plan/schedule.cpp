@@ -44,7 +44,7 @@ class Grouper {
   }
 
   /// `slots` are those that were placed.
-  Schedule finish(std::vector<int> slots, const std::vector<Use>& fetches) && {
+  StepOrder finish(std::vector<int> slots, const std::vector<Use>& fetches) && {
     std::vector<bool> is_read_outside(definitions_.size());
     for (const Use& fetch : fetches) is_read_outside[fetch.slot] = true;
     for (int slot = 0; slot < std::ssize(definitions_); ++slot) {
@@ -61,7 +61,7 @@ class Grouper {
 
     // A group's first member comes before all else that has it as the newest.
     std::ranges::stable_sort(slots, {}, [&](int slot) { return newest_[slot]; });
-    Schedule order;
+    StepOrder order;
     for (const int slot : slots) {
       const int group = newest_[slot];
       if (!is_member_[slot] || groups_[group].members.size() == 1) {
@@ -162,13 +162,17 @@ bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read) {
   return cut.operand_axes[read] > 0;
 }
 
-Schedule schedule(const Program& program, const PlanOptions& options) {
+StepOrder schedule(const Program& program, const PlanOptions& options) {
   Grouper grouper(program, options);
   std::vector<int> slots;
   for (int slot = 0; slot < std::ssize(program.definitions); ++slot) {
     const Definition& definition = program.definitions[slot];
     if (!definition.live || definition.kind != Node::Kind::op) continue;
-    grouper.place(slot);
+    try {
+      grouper.place(slot);
+    } catch (...) {
+      throw definition.origin->blame(std::current_exception());
+    }
     slots.push_back(slot);
   }
   return std::move(grouper).finish(std::move(slots), program.fetches);

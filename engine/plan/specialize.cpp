@@ -96,8 +96,7 @@ class Specializer {
       const TensorType& type = value.type();
       if (node.kind == Node::Kind::update) fail(Errc::invalid_argument, "an update cannot be fed");
       if (type.dtype != node.type.dtype || !type.shape.is_compatible(node.type.shape)) {
-        fail(type.dtype == node.type.dtype ? Errc::shape_mismatch : Errc::type_mismatch,
-             "it is {}, but was fed {}", node.type, type);
+        fail(mismatch_of(type.dtype, node.type.dtype), "it is {}, but was fed {}", node.type, type);
       }
       const Use use = define({.kind = Node::Kind::input, .origin = &node, .type = type});
       if (!uses_.emplace(&node, use).second) fail(Errc::invalid_argument, "it is fed twice");

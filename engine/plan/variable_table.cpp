@@ -8,7 +8,7 @@ namespace {
 
 void require_fit(const Node& variable, const TensorType& type, std::string_view source) {
   if (type == variable.type) return;
-  const Errc code = type.dtype == variable.type.dtype ? Errc::shape_mismatch : Errc::type_mismatch;
+  const Errc code = mismatch_of(type.dtype, variable.type.dtype);
   throw variable.blame(std::make_exception_ptr(
       make_error(code, "it is {}, but {} {}", variable.type, source, type)));
 }

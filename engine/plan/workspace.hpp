@@ -11,7 +11,7 @@ namespace troupe::detail {
 
 /// The memory of one run of a plan at a time. It knows nothing of threads: an executor calls the
 /// stages below in order, and decides who runs which piece. All of its runs use one table of
-/// variables, and none follows that table's `clear`.
+/// variables. It points into that table, so it must not run after the table's `clear`.
 class Workspace {
  public:
   explicit Workspace(const Plan& plan);
@@ -28,7 +28,7 @@ class Workspace {
       scratch =
           static_cast<std::byte*>(addresses_[step.scratch]) + (lane * step.lane_scratch_bytes());
     }
-    step.kernel.compute({step.binding, addresses_.data(), piece, scratch});
+    step.kernel.compute(OpAccess::call(step.binding, addresses_.data(), piece, scratch));
   }
   void* address(int slot) const { return addresses_[slot]; }
   /// For a plan that has a part on a device.

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <initializer_list>
-
-#include <troupe/graph.hpp>
+#include <string_view>
 
 #include "engine/tensor/fail.hpp"
 
@@ -23,15 +21,6 @@ inline void require_positive(std::string_view what, double value) {
 inline void require_weight(std::string_view what, double value) {
   if (value >= 0 && std::isfinite(value)) return;
   fail(Errc::invalid_argument, "{} must be finite and at least 0, not {}", what, value);
-}
-
-/// A broadcast among these, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
-inline void require_same_shape(std::string_view name, std::initializer_list<Value> values) {
-  for (const Value& value : values) {
-    if (value.shape().is_compatible(values.begin()->shape())) continue;
-    fail(Errc::shape_mismatch, "{} needs operands of one shape, but got {} and {}", name,
-         values.begin()->type(), value.type());
-  }
 }
 
 }  // namespace troupe::detail

@@ -7,6 +7,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
 
 namespace troupe::rl {
 namespace {
@@ -50,12 +51,7 @@ Value Distribution::mode() const { return log_deviation_ ? head_ : argmax(head_,
 
 Value Distribution::log_prob(const Arg& actions) const {
   if (!log_deviation_) return pick_classes(log_softmax(head_), actions);
-  if (!actions.shape().is_compatible(head_.shape())) {
-    reject("log_prob", actions,
-           make_error(Errc::shape_mismatch, "the actions are {}, but the mean is {}",
-                      actions.type(), head_.type()));
-  }
-  const Value z = (actions - head_) * exp(-log_deviation_);
+  const Value z = (require_same_shape("log_prob", actions, head_) - head_) * exp(-log_deviation_);
   return sum(-0.5 * square(z) - log_deviation_ - half_log_two_pi(), -1);
 }
 

@@ -3,6 +3,7 @@
 #include <troupe/init.hpp>
 #include <troupe/ops.hpp>
 
+#include "engine/ops/view.hpp"
 #include "engine/rl/checks.hpp"
 #include "engine/tensor/shapes.hpp"
 
@@ -14,19 +15,22 @@ namespace {
 
 /// As f64, in the scope of `sums`.
 Value rows_for(const Variable& sums, const Arg& observations) {
-  if (!with_dim(sums.shape(), 0, any_dim).is_compatible(observations.shape())) {
+  const Shape wanted = with_dim(sums.shape(), 0, any_dim);
+  if (!wanted.is_compatible(observations.shape())) {
     fail(Errc::shape_mismatch, "\"{}\" takes rows of {}, not {}", sums.name(),
          sub_shape(sums.shape(), 1, sums.rank()), observations.type());
   }
-  return cast(sums.graph().enter(observations), f64);
+  Value rows = cast(sums.graph().enter(observations), f64);
+  if (sub_shape(rows.shape(), 1, rows.rank()).is_known()) return rows;
+  return require_same_shape("normalizer", reshape(rows, wanted), rows);
 }
 
 }  // namespace
 
-Normalizer::Normalizer(const Graph& scope, const Shape& shape, double clip_at)
+Normalizer::Normalizer(const Graph& scope, const Shape& shape, double limit)
     : sums(scope.variable("sums", {f64, with_rows(3, shape)}, init::constant(0),
                           {.trainable = false})),
-      limit(clip_at) {
+      limit_(limit) {
   require_positive("a normalizer's limit", limit);
 }
 
@@ -36,7 +40,7 @@ Value Normalizer::operator()(const Arg& observations) const {
   const Value means = sums / maximum(count, 1);
   const Value spread = where(greater(count, 0), relu(row(means, 2) - square(row(means, 1))), 1);
   const Value scaled = (rows_for(sums, observations) - row(means, 1)) * rsqrt(spread + 1e-8);
-  return clip(cast(scaled, f32), -limit, limit);
+  return clip(cast(scaled, f32), -limit_, limit_);
 }
 
 Value Normalizer::update(const Arg& observations) const {

@@ -2,6 +2,8 @@
 
 #include <troupe/ops.hpp>
 
+#include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
 #include "engine/rl/checks.hpp"
 
 namespace troupe::rl {
@@ -15,21 +17,27 @@ PpoLoss ppo_loss(const Distribution& policy, const Arg& value, const PpoBatch& b
   require_weight("value_weight", options.value_weight);
   require_weight("entropy_weight", options.entropy_weight);
   const Value log_prob = policy.log_prob(batch.actions);
-  Value advantage = batch.targets.advantage;
-  require_same_shape("ppo_loss", {log_prob, batch.old_log_prob, advantage, value,
-                                  options.value_clip ? batch.old_value : value});
+  // A broadcast, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
+  const auto checked = [&](const Value& part) {
+    return require_same_shape("ppo_loss", Arg(part, value.where()), log_prob);
+  };
+  Value advantage = checked(batch.targets.advantage);
   if (options.normalize_advantages) {
-    const Value spread = sqrt(variance(flatten(advantage, 0), 1, {.correction = 1}));
-    advantage = (advantage - mean(advantage)) / (spread + 1e-8);
+    const Value all = flatten(advantage, 0);
+    const Value spread = sqrt(variance(all, 1, {.correction = 1}));
+    const Value has_spread = greater(count_along(all, {1}), 1);
+    advantage = where(has_spread, (advantage - mean(advantage)) / (spread + 1e-8), advantage);
   }
 
-  const Value log_ratio = log_prob - batch.old_log_prob;
+  const Value log_ratio = log_prob - checked(batch.old_log_prob);
   const Value ratio = exp(log_ratio);
   const Value gain = advantage * ratio;
   const Value clipped_gain = advantage * clip(ratio, 1 - options.clip, 1 + options.clip);
-  Value predicted = value;
-  if (const std::optional<double> most = options.value_clip)
-    predicted = batch.old_value + clip(value - batch.old_value, -*most, *most);
+  Value predicted = checked(value);
+  if (const std::optional<double> most = options.value_clip) {
+    const Value old_value = checked(batch.old_value);
+    predicted = old_value + clip(predicted - old_value, -*most, *most);
+  }
 
   PpoLoss loss{.policy = -mean(minimum(gain, clipped_gain)),
                .value = mse_loss(predicted, batch.targets.value),

@@ -3,6 +3,7 @@
 #include <troupe/autodiff.hpp>
 
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/view.hpp"
 #include "engine/rl/checks.hpp"
 
 namespace troupe::rl {
@@ -48,18 +49,22 @@ struct Differences {
   Differences(std::string_view name, const Outcomes& outcomes, double gamma, double lambda) {
     require_fraction("gamma", gamma);
     require_fraction("lambda", lambda);
-    require_same_shape(name, {outcomes.reward, outcomes.value, outcomes.next_value,
-                              outcomes.terminated, outcomes.truncated});
     if (outcomes.reward.rank() == 0) fail(Errc::shape_mismatch, "{} needs an axis of time", name);
-    value = stop_gradient(outcomes.value);
-    error = stop_gradient(outcomes.reward - value +
-                          where(outcomes.terminated, 0, gamma * outcomes.next_value));
-    discount = where(maximum(outcomes.terminated, outcomes.truncated), 0, full_like(value, gamma));
+    // A broadcast, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
+    const auto checked = [&](const Value& part) {
+      return require_same_shape(name, part, outcomes.reward);
+    };
+    value = stop_gradient(checked(outcomes.value));
+    const Value terminated = checked(outcomes.terminated);
+    next_value = where(terminated, 0, stop_gradient(checked(outcomes.next_value)));
+    error = stop_gradient(outcomes.reward) - value + gamma * next_value;
+    discount = where(maximum(terminated, checked(outcomes.truncated)), 0, full_like(value, gamma));
   }
 
   Value value;
-  Value error;     // The temporal difference.
-  Value discount;  // Of the next step, which is 0 if that is of another episode.
+  Value next_value;  // 0 past the end of an episode, whatever was given.
+  Value error;       // The temporal difference.
+  Value discount;    // Of the next step, which is 0 if that is of another episode.
 };
 
 }  // namespace
@@ -72,20 +77,18 @@ Targets gae(const Outcomes& outcomes, const GaeOptions& options) {
 
 Targets vtrace(const Outcomes& outcomes, const Arg& log_ratio, const VtraceOptions& options) {
   const Differences steps("vtrace", outcomes, options.gamma, options.lambda);
-  require_same_shape("vtrace", {outcomes.reward, log_ratio});
   for (const double cap : {options.rho_bar, options.c_bar, options.pg_rho_bar})
     require_positive("a cap on the importance ratio", cap);
-  const Value ratio = exp(stop_gradient(log_ratio));
+  const Value ratio = exp(stop_gradient(require_same_shape("vtrace", log_ratio, outcomes.reward)));
   const Value correction =
       make<DiscountedSum>({minimum(ratio, options.rho_bar) * steps.error,
                            steps.discount * options.lambda * minimum(ratio, options.c_bar)});
 
   // Within an episode, the next step's target takes the place of `next_value`.
   const Value target = steps.value + correction;
-  const Value next_value = stop_gradient(outcomes.next_value);
   const Value next_target =
-      concat({slice(target, {{.begin = 1}}), slice(next_value, {{.begin = -1}})}, 0);
-  const Value advantage = steps.error + steps.discount * (next_target - next_value);
+      concat({slice(target, {{.begin = 1}}), slice(steps.next_value, {{.begin = -1}})}, 0);
+  const Value advantage = steps.error + steps.discount * (next_target - steps.next_value);
   return {minimum(ratio, options.pg_rho_bar) * advantage, target};
 }
 

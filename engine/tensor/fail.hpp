@@ -22,6 +22,11 @@ namespace troupe::detail {
 /// As `subject (agent.cpp:42)`, or just `subject` if there is no line.
 std::string with_line(std::string_view subject, std::source_location where);
 
+/// The code for two types that differ, and have these element types.
+inline Errc mismatch_of(DType a, DType b) {
+  return a == b ? Errc::shape_mismatch : Errc::type_mismatch;
+}
+
 template <class... Args>
 Error make_error(Errc code, fmt::format_string<const Args&...> format, const Args&... args) {
   return {code, fmt::vformat(format, fmt::make_format_args(args...))};

@@ -10,7 +10,7 @@
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
 #include "kernels/core/bytes.hpp"
-#include "kernels/cpu/convert.hpp"
+#include "kernels/core/scalar.hpp"
 #include "kernels/device/backend.hpp"
 
 namespace troupe {

@@ -115,6 +115,7 @@ Task<> HttpServer::converse(std::shared_ptr<Connection> connection) {
     response.prepare_payload();
     stream.expires_after(limits_.idle_time);
     co_await http::async_write(stream, response, asio::use_awaitable);
+    if (is_stopping_) break;  // The stop may have passed this connection by during the write.
   }
   stream.socket().shutdown(tcp::socket::shutdown_send);
   stream.expires_after(linger_time);

@@ -3,6 +3,7 @@
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <charconv>
 #include <iostream>
@@ -97,10 +98,11 @@ void rethrow(const std::exception_ptr& error) {
   if (error) std::rethrow_exception(error);
 }
 
-Task<> obey_signals(asio::signal_set& signals, Routes& routes, HttpServer& server) {
-  for (;;) {
-    const int number = co_await signals.async_wait(asio::use_awaitable);
-    if (number != SIGHUP) break;
+Task<> reload_on(asio::signal_set& hangups, Routes& routes) {
+  while (!routes.is_draining()) {
+    boost::system::error_code cancelled;
+    co_await hangups.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+    if (cancelled) break;
     try {
       co_await routes.reload();
       std::cerr << "swapped in the model again\n";
@@ -108,7 +110,13 @@ Task<> obey_signals(asio::signal_set& signals, Routes& routes, HttpServer& serve
       std::cerr << "keeping the old model: " << error.what() << '\n';
     }
   }
+}
+
+Task<> stop_on(asio::signal_set& stops, asio::signal_set& hangups, Routes& routes,
+               HttpServer& server) {
+  co_await stops.async_wait(asio::use_awaitable);
   std::cerr << "stopping\n";
+  hangups.cancel();
   server.stop();
   co_await routes.drain();
 }
@@ -122,9 +130,11 @@ int serve(const Options& options) {
                 options.model);
   HttpServer server(loop.get_executor(), options.place, options.limits,
                     [&](Request request) { return routes.answer(std::move(request)); });
-  asio::signal_set signals(loop, SIGINT, SIGTERM, SIGHUP);
+  asio::signal_set stops(loop, SIGINT, SIGTERM);
+  asio::signal_set hangups(loop, SIGHUP);
   asio::co_spawn(loop, server.run(), rethrow);
-  asio::co_spawn(loop, obey_signals(signals, routes, server), rethrow);
+  asio::co_spawn(loop, reload_on(hangups, routes), rethrow);
+  asio::co_spawn(loop, stop_on(stops, hangups, routes, server), rethrow);
   std::cerr << "http://" << server.place() << "/v2/models/" << options.model.name << " is ready\n";
   loop.run();
   const troupe::BatcherStats stats = routes.stats();

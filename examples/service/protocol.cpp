@@ -140,6 +140,24 @@ InferRequest read_request(const json& header, std::string_view binary,
   return request;
 }
 
+/// Each open bracket would cost the parser a hundred bytes.
+void require_shallow(std::string_view text) {
+  constexpr int deepest = 32;
+  bool is_quoted = false;
+  int depth = 0;
+  for (std::size_t i = 0; i < text.size() && depth >= 0 && depth <= deepest; ++i) {
+    if (text[i] == '"') is_quoted = !is_quoted;
+    if (is_quoted) {
+      if (text[i] == '\\') ++i;
+    } else if (text[i] == '[' || text[i] == '{') {
+      ++depth;
+    } else if (text[i] == ']' || text[i] == '}') {
+      --depth;
+    }
+  }
+  require(depth <= deepest, "the body is nested more than 32 deep");
+}
+
 /// With the fewest digits that read back the same. JSON has only null for NaN and infinity.
 void add_data(std::string& text, const Tensor& tensor) {
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
@@ -162,6 +180,7 @@ InferRequest parse_request(const std::shared_ptr<const Body>& body) {
   const std::string_view bytes = body->bytes;
   const std::size_t length = body->json_length.value_or(bytes.size());
   require(length <= bytes.size(), "Inference-Header-Content-Length is more than the body has");
+  require_shallow(bytes.substr(0, length));
   try {
     return read_request(json::parse(bytes.substr(0, length)), bytes.substr(length), body);
   } catch (const json::exception& error) {

@@ -1,5 +1,7 @@
 #include "routes.hpp"
 
+#include <boost/asio/bind_cancellation_slot.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <charconv>
 
 #include "metrics.hpp"
@@ -12,6 +14,8 @@ using troupe::Errc;
 using troupe::Error;
 
 constexpr const char* json_length_field = "Inference-Header-Content-Length";
+// A new model is tried on a request, which also plans it, and it might never finish that.
+constexpr std::chrono::minutes swap_deadline{1};
 
 http::status status_for(Errc code) {
   switch (code) {
@@ -135,11 +139,23 @@ Task<> Routes::reload() {
     throw Error(Errc::overloaded, "the model is already being loaded");
   const std::shared_ptr<void> at_the_end(nullptr, [this](void*) { is_reloading_ = false; });
   const troupe::Predictor next = co_await troupe::Predictor::async_load(runtime_, options_.path);
-  co_await batcher_.async_swap(next);
+  const asio::any_io_executor executor = co_await asio::this_coro::executor;
+  asio::steady_timer deadline(executor, swap_deadline);
+  deadline.async_wait([this](const boost::system::error_code& ended_early) {
+    if (!ended_early) give_up_swap_.emit(asio::cancellation_type::terminal);
+  });
+  try {
+    auto until_given_up = asio::bind_cancellation_slot(give_up_swap_.slot(), asio::use_awaitable);
+    co_await batcher_.async_swap(next, until_given_up);
+  } catch (const Error& error) {
+    if (error.code() != Errc::cancelled || is_draining_) throw;
+    throw Error(Errc::deadline_exceeded, "the new model did not answer a request within a minute");
+  }
 }
 
 Task<> Routes::drain() {
   is_draining_ = true;
+  give_up_swap_.emit(asio::cancellation_type::terminal);
   return batcher_.async_stop();
 }
 

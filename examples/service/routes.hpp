@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include <boost/asio/cancellation_signal.hpp>
+
 #include <troupe/batcher.hpp>
 
 #include "http.hpp"
@@ -26,8 +28,9 @@ class Routes {
   Task<Response> answer(Request request);
   /// Reads the model's file again, and swaps it in. If that throws, the old version serves on.
   Task<> reload();
-  /// Refuses later requests, and finishes the others.
+  /// Refuses later requests, and finishes the others. A reload is given up.
   Task<> drain();
+  bool is_draining() const { return is_draining_; }
   troupe::BatcherStats stats() const { return batcher_.stats(); }
 
  private:
@@ -38,6 +41,7 @@ class Routes {
   const troupe::Runtime& runtime_;
   ModelOptions options_;
   troupe::Batcher batcher_;
+  asio::cancellation_signal give_up_swap_;
   bool is_reloading_ = false;
   bool is_draining_ = false;
 };

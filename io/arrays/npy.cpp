@@ -1,15 +1,10 @@
-#include "io/arrays/npy.hpp"
+#include <troupe/npy.hpp>
 
 #include <array>
 #include <charconv>
 
-#include <troupe/npy.hpp>
-
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/shapes.hpp"
-#include "io/arrays/elements.hpp"
-#include "io/files/unpacker.hpp"
-#include "kernels/cpu/indexing.hpp"
+#include "io/arrays/array_file.hpp"
 
 // The format: a magic string, a version, the length of a header, the header as a Python dict with
 // the keys descr, fortran_order and shape, and then the elements.
@@ -41,7 +36,10 @@ std::string_view description_in(std::string_view header) {
 
 FileType type_described(std::string_view description) {
   const std::string_view code = description.substr(std::min<std::size_t>(1, description.size()));
-  if (code == "O") fail(Errc::bad_format, "it holds pickled Python objects");
+  if (code == "O") {
+    fail(Errc::bad_format,
+         "it holds pickled Python objects. Save it after astype(float), or astype(str) for names");
+  }
   const auto* known = std::ranges::find(npy_codes, code);
   if (code.empty() || known == npy_codes.end())
     fail(Errc::bad_format, "its type {:.20} is not one that troupe reads", description);
@@ -61,11 +59,11 @@ Dims dims_in(std::string_view header) {
   }
 }
 
-std::string read_npy_header(const ByteSource& source) {
+std::string header_text(Stream& input) {
   const auto next = [&](std::size_t count) {
-    std::string text(count, '\0');
-    if (source(std::as_writable_bytes(std::span(text))) < count)
-      fail(Errc::bad_format, "it ends inside the header");
+    std::string text(input.peek(count).substr(0, count));
+    if (text.size() < count) fail(Errc::bad_format, "it ends inside the header");
+    input.skip(count);
     return text;
   };
   if (next(npy_magic.size()) != npy_magic) fail(Errc::bad_format, "it is not a .npy file");
@@ -77,40 +75,34 @@ std::string read_npy_header(const ByteSource& source) {
   return next(length);
 }
 
-Tensor with_axes_reversed(const Tensor& stored, const Shape& shape) {
-  kernels::Strides from = strides(stored.shape());
-  std::reverse(from.begin(), from.begin() + shape.rank());
-  Tensor result = TensorAccess::allocate({stored.dtype(), shape});
-  kernels::copy_strided(stored.dtype(), kernels::Walk<2>(shape.dims(), {from, strides(shape)}),
-                        stored.bytes().data(), TensorAccess::data(result), {0, shape.size()});
-  return result;
+/// For a type of strings, such as `<U8` or `|S8`, their length.
+std::optional<std::uint32_t> string_length(std::string_view description) {
+  if (description.size() < 3 || (description[1] != 'U' && description[1] != 'S')) return {};
+  std::uint32_t length = 0;
+  const auto [end, error] = std::from_chars(description.begin() + 2, description.end(), length);
+  return error == std::errc() && end == description.end() ? std::optional(length) : std::nullopt;
 }
 
 }  // namespace
 
-Tensor parse_npy(const ByteSource& source, std::int64_t size_bound) {
-  const std::string header = read_npy_header(source);
-  const std::string_view description = description_in(header);
-  const FileType type = type_described(description);
-  const bool is_fortran = value_of(header, "fortran_order").starts_with("True");
-  Dims dims = dims_in(header);
-  const Shape shape(dims);
-  const Index width = width_of(type);
-  if (shape.size() * width > largest_array_bytes)
-    fail(Errc::bad_format, "its header describes more than the limit of 16 GiB");
-  if (shape.size() * width > size_bound)
-    fail(Errc::bad_format, "it is cut short: it is too small for the {} of its header", shape);
+bool is_npy(std::string_view start) { return start.starts_with(npy_magic); }
 
-  if (is_fortran) std::ranges::reverse(dims);
-  Tensor stored = decode_elements(type, Shape(dims), [&](std::span<std::byte> bytes) {
-    if (const std::size_t got = source(bytes); got < bytes.size())
-      fail(Errc::bad_format, "it is cut short by {} bytes", bytes.size() - got);
-    if (description[0] != '>') return;
-    for (auto at = bytes.begin(); at != bytes.end(); at += width) std::reverse(at, at + width);
-  });
-  if (std::byte extra{}; source({&extra, 1}) > 0)
-    fail(Errc::bad_format, "it has more data than the {} of its header", shape);
-  return is_fortran ? with_axes_reversed(stored, shape) : stored;
+ArrayHeader read_npy_header(Stream& input) {
+  const std::string text = header_text(input);
+  const std::string_view description = description_in(text);
+  Dims dims = dims_in(text);
+  ArrayHeader header{.is_big_endian = description.starts_with('>')};
+  if (const std::optional<std::uint32_t> length = string_length(description)) {
+    // Labels are a single column, which is the same in either order.
+    header.text_type = description;
+    header.type = description[1] == 'U' ? FileType::u32 : FileType::u8;
+    dims.push_back(*length);
+  } else {
+    header.type = type_described(description);
+    header.is_column_major = value_of(text, "fortran_order").starts_with("True");
+  }
+  header.shape = Shape(dims);
+  return header;
 }
 
 std::string npy_header(const TensorType& type) {
@@ -130,11 +122,7 @@ std::string npy_header(const TensorType& type) {
 using namespace detail;
 
 Tensor read_npy(const std::filesystem::path& path) {
-  Unpacker input(path);
-  return naming_file(path, [&] {
-    return parse_npy([&](std::span<std::byte> buffer) { return input.read(buffer); },
-                     input.size_bound());
-  });
+  return read_array(*open_stream(path), read_npy_header);
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

@@ -1,4 +1,3 @@
-#include <minizip/unzip.h>
 #include <minizip/zip.h>
 
 #include <cerrno>
@@ -6,8 +5,8 @@
 
 #include <troupe/npy.hpp>
 
-#include "io/arrays/npy.hpp"
-#include "io/files/file.hpp"
+#include "io/arrays/array_file.hpp"
+#include "io/files/zip.hpp"
 
 // The format: a zip archive with a member `<name>.npy` for each array.
 namespace troupe {
@@ -16,28 +15,8 @@ namespace {
 using namespace detail;
 
 constexpr std::string_view member_suffix = ".npy";
-constexpr std::string_view empty_archive = "PK\5\6";
 constexpr std::size_t longest_transfer = 1U << 30U;  // minizip counts bytes in an int.
 constexpr std::size_t longest_member_name = 65'535;
-constexpr std::uint64_t best_deflation = 1032;
-
-Tensor read_member(unzFile archive, std::int64_t size_bound) {
-  if (unzOpenCurrentFile(archive) != UNZ_OK)
-    fail(Errc::bad_format, "it is damaged, or is packed in another way than by deflate");
-  const auto read = [&](std::span<std::byte> buffer) {
-    std::size_t done = 0;
-    for (int got = 1; got > 0 && done < buffer.size(); done += got) {
-      got = unzReadCurrentFile(archive, &buffer[done],
-                               std::min(buffer.size() - done, longest_transfer));
-      if (got < 0) fail(Errc::bad_format, "it cannot be unpacked");
-    }
-    return done;
-  };
-  Tensor tensor = parse_npy(read, size_bound);
-  if (unzCloseCurrentFile(archive) != UNZ_OK)
-    fail(Errc::bad_format, "it does not match its checksum");
-  return tensor;
-}
 
 bool add_member(zipFile archive, const std::string& name, const Tensor& tensor) {
   constexpr int is_utf8_flag = 1 << 11;
@@ -62,39 +41,15 @@ bool add_member(zipFile archive, const std::string& name, const Tensor& tensor) 
 }  // namespace
 
 NamedTensors read_npz(const std::filesystem::path& path) {
-  File file = File::open_to_read(real_files(), path);
-  auto packed_left = static_cast<std::uint64_t>(file.size());
-  std::string start(empty_archive.size(), '\0');
-  file.read(std::as_writable_bytes(std::span(start)));
-  if (start == empty_archive) return {};  // minizip cannot open one.
-  std::uint64_t unpacked_left = largest_array_bytes;
-  const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen64(path.c_str()), unzClose);
-  unz_global_info64 whole{};
-  if (!archive || unzGetGlobalInfo64(archive.get(), &whole) != UNZ_OK)
-    bad_file(path, "it is cut short, or is not a .npz file: it has no zip directory");
-
   NamedTensors tensors;
-  std::string buffer(longest_member_name + 1, '\0');
-  for (std::uint64_t i = 0; i < whole.number_entry; ++i) {
-    unz_file_info64 info{};
-    if ((i > 0 && unzGoToNextFile(archive.get()) != UNZ_OK) ||
-        unzGetCurrentFileInfo64(archive.get(), &info, buffer.data(), buffer.size(), nullptr, 0,
-                                nullptr, 0) != UNZ_OK ||
-        info.compressed_size > packed_left) {  // Members that overlap would multiply the file.
-      bad_file(path, "its zip directory is damaged");
-    }
-    packed_left -= info.compressed_size;
-    std::string name = buffer.substr(0, info.size_filename);
-    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;  // Left by zip programs.
-    const std::uint64_t size =
-        std::min<std::uint64_t>(info.uncompressed_size, info.compressed_size * best_deflation);
-    if (size > unpacked_left) bad_file(path, "it unpacks to more than the limit of 16 GiB");
-    unpacked_left -= size;
-    Tensor tensor = naming_file(path / name.substr(name.starts_with('/') ? 1 : 0), [&] {
-      return read_member(archive.get(), static_cast<std::int64_t>(size));
-    });
+  const std::vector<ZipMember> members = list_zip(path);
+  std::int64_t unpacked = 0;
+  for (const ZipMember& member : members) unpacked += member.size;
+  if (unpacked > largest_array_bytes) bad_file(path, "it unpacks to more than the limit of 16 GiB");
+  for (const ZipMember& member : members) {
+    std::string name = member.name;
     if (name.ends_with(member_suffix)) name.resize(name.size() - member_suffix.size());
-    if (!tensors.emplace(name, std::move(tensor)).second)
+    if (!tensors.emplace(name, read_array(*member.open(), read_npy_header)).second)
       bad_file(path, "\"{}\" is there twice", name);
   }
   return tensors;

@@ -48,13 +48,12 @@ void encode(pbf_writer& summary, const ImageEvent& image) {
 }
 
 void encode(pbf_writer& summary, const TextEvent& text) {
-  constexpr int dtype = 1, string_dtype = 7, plugin_data = 1, plugin_name = 1;
   if (!is_utf8(text.text)) fail(Errc::invalid_argument, "the text is not UTF-8");
   pbf_writer writer = add_value(summary, text.tag);
   {
     pbf_writer tensor(writer, value::tensor);
-    tensor.add_enum(dtype, string_dtype);
-    tensor.add_bytes(tensor_string, verbatim(text.text));
+    tensor.add_enum(tensor_field::dtype, string_dtype);
+    tensor.add_bytes(tensor_field::strings, verbatim(text.text));
   }
   pbf_writer metadata(writer, value::metadata);
   pbf_writer(metadata, plugin_data).add_string(plugin_name, "text");

@@ -2,166 +2,162 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
+#include <limits>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
+#include <ranges>
 
 #include "io/events/format.hpp"
+#include "io/events/summary_reader.hpp"
 
 namespace troupe::detail {
 namespace {
 
-/// One value of a summary, of the kinds that troupe writes.
-struct LoggedValue {
-  enum class Kind : std::uint8_t { scalar, histogram, text, image };
-
-  Kind kind = Kind::scalar;
-  std::string tag;
-  std::int64_t step = 0;
-  /// A scalar, or a histogram's min, max, count, sum and sum of squares.
-  std::vector<double> numbers;
-  std::string bytes;  ///< The text, or the PNG.
-};
-
 using namespace event_format;
 using protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
-using Kind = LoggedValue::Kind;
 
-/// Takes `count` bytes and their checksum from `rest`, if they are there and agree.
-std::optional<std::string_view> take_checked(std::string_view& rest, std::uint64_t count) {
-  std::uint32_t checksum = 0;
-  if (rest.size() < sizeof checksum || count > rest.size() - sizeof checksum) return std::nullopt;
-  const std::string_view bytes = rest.substr(0, count);
-  std::memcpy(&checksum, rest.data() + count, sizeof checksum);
-  if (checksum != masked_checksum(bytes_of(bytes))) return std::nullopt;
-  rest.remove_prefix(count + sizeof checksum);
-  return bytes;
-}
+/// The records of one file, as it was when it was opened. Only one is in memory at a time.
+class RecordStream {
+ public:
+  explicit RecordStream(File file) : file_(std::move(file)), size_(file_.size()) {}
 
-std::optional<std::string_view> take_record(std::string_view& rest) {
-  std::uint64_t length = 0;
-  const std::optional<std::string_view> header = take_checked(rest, sizeof length);
-  if (!header) return std::nullopt;
-  std::memcpy(&length, header->data(), sizeof length);
-  return take_checked(rest, length);
-}
+  std::uint64_t offset() const { return offset_; }
+  bool is_at_end() const { return offset_ == size_; }
 
-std::string without_indent(std::string_view block) {
-  std::string text;
-  for (std::size_t i = 0; i < block.size(); ++i) {
-    if ((i == 0 || ends_line(block, i - 1)) && block.substr(i).starts_with(text_indent))
-      i += text_indent.size();
-    if (i < block.size()) text += block[i];
+  /// Nothing, if it is torn or damaged. It lasts until the next call.
+  std::optional<std::string_view> next() {
+    std::uint64_t length = 0;
+    const std::optional<std::string_view> header = take_checked(sizeof length);
+    if (!header) return std::nullopt;
+    std::memcpy(&length, header->data(), sizeof length);
+    return take_checked(length);
   }
-  return text;
-}
 
-/// Nothing, for a kind that troupe does not write.
-std::optional<LoggedValue> read_value(pbf_reader message) {
-  using protozero::tag_and_type;
-  LoggedValue logged;
-  std::optional<Kind> kind;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case tag_and_type(value::tag, Wire::length_delimited):
-        logged.tag = message.get_string();
-        break;
-      case tag_and_type(value::simple_value, Wire::fixed32):
-        kind = Kind::scalar;
-        logged.numbers = {message.get_float()};
-        break;
-      case tag_and_type(value::histogram, Wire::length_delimited):
-        kind = Kind::histogram;
-        logged.numbers.assign(5, 0);  // Its first five fields.
-        for (pbf_reader fields = message.get_message(); fields.next();) {
-          const std::size_t field = fields.tag();  // Reading its value clears it.
-          if (fields.wire_type() == Wire::fixed64 && field <= logged.numbers.size()) {
-            logged.numbers[field - 1] = fields.get_double();
-          } else {
-            fields.skip();
-          }
-        }
-        break;
-      case tag_and_type(value::image, Wire::length_delimited):
-        if (pbf_reader image = message.get_message();
-            image.next(image_bytes, Wire::length_delimited)) {
-          kind = Kind::image;
-          logged.bytes = image.get_bytes();
-        }
-        break;
-      case tag_and_type(value::tensor, Wire::length_delimited):
-        if (pbf_reader text = message.get_message();
-            text.next(tensor_string, Wire::length_delimited)) {
-          kind = Kind::text;
-          logged.bytes = without_indent(text.get_bytes());
-        }
-        break;
-      default: message.skip();
+ private:
+  static constexpr std::uint64_t largest_record = std::uint64_t{2} << 30U;  // As for any protobuf.
+  static constexpr std::size_t chunk_bytes = std::size_t{1} << 16U;
+
+  /// Takes `count` bytes and their checksum, if they are there and agree.
+  std::optional<std::string_view> take_checked(std::uint64_t count) {
+    const std::uint64_t left = size_ - offset_;
+    if (left < record_footer_size || count > left - record_footer_size) return std::nullopt;
+    if (count > largest_record)
+      bad_file(file_.path(), "a record of {} bytes is over the limit of 2 GiB", count);
+    const std::size_t whole = count + record_footer_size;
+    if (buffer_.size() - taken_ < whole) {
+      const std::size_t kept = buffer_.erase(0, std::exchange(taken_, 0)).size();
+      buffer_.resize(std::min(left, std::max(whole, chunk_bytes)));
+      buffer_.resize(kept + file_.read(std::as_writable_bytes(std::span(buffer_).subspan(kept))));
+      if (buffer_.size() < whole) return std::nullopt;
+    }
+    const auto bytes = checked_prefix(std::string_view(buffer_).substr(taken_), count);
+    if (!bytes) return std::nullopt;
+    taken_ += whole;
+    offset_ += whole;
+    return bytes;
+  }
+
+  File file_;
+  std::uint64_t size_;
+  std::uint64_t offset_ = 0;
+  std::string buffer_;
+  std::size_t taken_ = 0;
+};
+
+/// Takes a run's events in order.
+class RunBuilder {
+ public:
+  void add(pbf_reader message) {
+    pbf_reader steps = message;
+    const std::int64_t step = steps.next(event::step, Wire::varint) ? steps.get_int64() : 0;
+    if (pbf_reader log(bytes_in(message, event::session_log));
+        log.next(session_status, Wire::varint) && log.get_enum() == session_started &&
+        std::exchange(has_started_, true) && !entries_.empty()) {
+      entries_.back().restart = std::min(step, entries_.back().restart);
+    }
+    if (pbf_reader graph(bytes_in(message, event::graph_def)); graph) {
+      graph_nodes_.clear();
+      while (graph.next(graph_node, Wire::length_delimited))
+        graph_nodes_.push_back(bytes_in(graph.get_message(), node_name).to_string());
+    }
+    for (pbf_reader summary(bytes_in(message, event::summary));
+         summary.next(summary_value, Wire::length_delimited);) {
+      if (std::optional<SummaryValue> value = summaries_.read(summary.get_message()))
+        entries_.push_back({std::move(*value), step});
     }
   }
-  if (!kind) return std::nullopt;
-  logged.kind = *kind;
-  return logged;
-}
 
-void read_event(pbf_reader message, std::vector<LoggedValue>& values, bool& has_started) {
-  pbf_reader steps = message;
-  const std::int64_t step = steps.next(event::step, Wire::varint) ? steps.get_int64() : 0;
-  if (pbf_reader log = message; log.next(event::session_log, Wire::length_delimited)) {
-    pbf_reader fields = log.get_message();
-    if (fields.next(session_status, Wire::varint) && fields.get_enum() == session_started &&
-        std::exchange(has_started, true)) {
-      std::erase_if(values, [step](const LoggedValue& earlier) { return earlier.step >= step; });
+  LoggedRun finish() && {
+    // One pass from the end, where a pass for each start mark would take quadratic time.
+    std::int64_t restart = never;
+    for (Entry& entry : std::views::reverse(entries_))
+      restart = entry.restart = std::min(entry.restart, restart);
+    LoggedRun run{.graph_nodes = std::move(graph_nodes_)};
+    for (; !entries_.empty(); entries_.pop_front()) {
+      Entry& entry = entries_.front();
+      if (entry.restart == never || entry.step < entry.restart) add_by_tag(run, entry);
     }
+    return run;
   }
-  if (!message.next(event::summary, Wire::length_delimited)) return;
-  for (pbf_reader summary = message.get_message();
-       summary.next(summary_value, Wire::length_delimited);) {
-    if (std::optional<LoggedValue> logged = read_value(summary.get_message()))
-      values.emplace_back(std::move(*logged)).step = step;
-  }
-}
 
-void add_by_tag(LoggedRun& run, LoggedValue value) {
-  auto& [kind, tag, step, numbers, bytes] = value;
-  switch (kind) {
-    case Kind::scalar: run.scalars[tag].emplace_back(step, static_cast<float>(numbers[0])); break;
-    case Kind::histogram:
-      run.histograms[tag].emplace_back(
-          step, LoggedRun::Histogram{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]});
-      break;
-    case Kind::text: run.texts[tag].emplace_back(step, std::move(bytes)); break;
-    case Kind::image: run.images[tag].emplace_back(step, std::move(bytes));
+ private:
+  static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+
+  struct Entry {
+    SummaryValue value;
+    std::int64_t step = 0;
+    /// The earliest step of the start marks that come between it and the next value.
+    std::int64_t restart = never;
+  };
+
+  static void add_by_tag(LoggedRun& run, Entry& entry) {
+    auto& [tag, content] = entry.value;
+    const auto add_all = [&](LoggedRun::Series<std::string>& series, auto& strings) {
+      for (std::string& each : strings) series.emplace_back(entry.step, std::move(each));
+    };
+    if (const auto* scalar = std::get_if<float>(&content))
+      run.scalars[tag].emplace_back(entry.step, *scalar);
+    if (const auto* histogram = std::get_if<LoggedRun::Histogram>(&content))
+      run.histograms[tag].emplace_back(entry.step, *histogram);
+    if (auto* texts = std::get_if<SummaryValue::Texts>(&content)) add_all(run.texts[tag], *texts);
+    if (auto* images = std::get_if<SummaryValue::Images>(&content))
+      add_all(run.images[tag], *images);
   }
-}
+
+  SummaryReader summaries_;
+  std::deque<Entry> entries_;
+  std::vector<std::string> graph_nodes_;
+  bool has_started_ = false;
+};
 
 }  // namespace
 
 LoggedRun read_logged_run(FileSystem& files, const Path& directory) {
   std::vector<std::string> names = list_directory(files, directory);
   std::ranges::sort(names);
-  LoggedRun run;
-  std::vector<LoggedValue> values;
-  bool has_started = false;
+  RunBuilder builder;
+  std::vector<std::string> damage;
   for (const std::string& name : names) {
     if (!name.starts_with(file_prefix)) continue;
     const Path path = directory / name;
-    const std::string contents = read_whole_file(files, path);
-    for (std::string_view rest = contents; !rest.empty();) {
-      const std::size_t offset = contents.size() - rest.size();
-      const std::optional<std::string_view> record = take_record(rest);
+    for (RecordStream records(File::open_to_read(files, path)); !records.is_at_end();) {
+      const std::uint64_t offset = records.offset();
+      const std::optional<std::string_view> record = records.next();
       if (!record) {
-        run.damage.push_back(fmt::format("{} at byte {}", path.string(), offset));
+        damage.push_back(fmt::format("{} at byte {}", path.string(), offset));
         break;
       }
       try {
-        read_event({record->data(), record->size()}, values, has_started);
+        builder.add({record->data(), record->size()});
       } catch (const protozero::exception&) {
         bad_file(path, "the record at byte {} is not an event", offset);
       }
     }
   }
-  for (LoggedValue& value : values) add_by_tag(run, std::move(value));
+  LoggedRun run = std::move(builder).finish();
+  run.damage = std::move(damage);
   return run;
 }
 

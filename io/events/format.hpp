@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -13,7 +12,7 @@ inline constexpr std::string_view file_prefix = "events.out.tfevents.";
 /// TensorBoard renders text as Markdown. Indented, it is a code block and is shown as it is.
 inline constexpr std::string_view text_indent = "    ";
 
-// Field numbers, from TensorBoard's event.proto, summary.proto and tensor.proto.
+// Field numbers, from TensorBoard's event.proto, summary.proto, tensor.proto and graph.proto.
 namespace event {
 inline constexpr int wall_time = 1, step = 2, file_version = 3, graph_def = 4, summary = 5,
                      session_log = 7;
@@ -21,17 +20,17 @@ inline constexpr int wall_time = 1, step = 2, file_version = 3, graph_def = 4, s
 namespace value {
 inline constexpr int tag = 1, simple_value = 2, image = 4, histogram = 5, tensor = 8, metadata = 9;
 }
-inline constexpr int summary_value = 1, tensor_string = 8, image_bytes = 4, session_status = 1;
-inline constexpr int session_started = 1;
+namespace tensor_field {
+inline constexpr int dtype = 1, content = 4, floats = 5, doubles = 6, strings = 8;
+}
+inline constexpr int summary_value = 1, image_bytes = 4, session_status = 1, plugin_data = 1,
+                     plugin_name = 1, graph_node = 1, node_name = 1;
+// And values of their enums.
+inline constexpr int session_started = 1, float_dtype = 1, double_dtype = 2, string_dtype = 7;
 
 /// Whether a line of `text` ends with its character `i`.
 inline bool ends_line(std::string_view text, std::size_t i) {
   return text[i] == '\n' || (text[i] == '\r' && !text.substr(i).starts_with("\r\n"));
-}
-
-/// A record is a 64-bit length, this of the length, the data, and this of the data.
-inline std::uint32_t masked_checksum(std::span<const std::byte> bytes) {
-  return std::rotr(crc32c(bytes), 15) + 0xA282EAD8U;
 }
 
 }  // namespace troupe::detail::event_format

@@ -6,6 +6,7 @@
 #include "engine/ops/view.hpp"
 #include "engine/tensor/fail.hpp"
 #include "io/events/event.hpp"
+#include "io/events/format.hpp"
 #include "io/files/checks.hpp"
 
 // A graph as TensorFlow's GraphDef, for TensorBoard to draw. Nothing can run it.
@@ -15,8 +16,8 @@ namespace {
 using protozero::pbf_writer;
 
 // Field numbers.
-constexpr int graph_node = 1;
-constexpr int node_name = 1, node_op = 2, node_input = 3, node_attribute = 5;
+using event_format::graph_node, event_format::node_name;
+constexpr int node_op = 2, node_input = 3, node_attribute = 5;
 constexpr int map_key = 1, map_value = 2;
 constexpr int attribute_list = 1, attribute_type = 6, list_shape = 7, shape_dim = 2, dim_size = 1;
 

@@ -9,8 +9,10 @@ namespace troupe::detail::onnx {
 namespace {
 
 template <class Number>
-std::vector<Number> elements_as(const Tensor& tensor) {
+std::vector<Number> elements_as(const Tensor& tensor, Allowance& allowance) {
+  allowance.spend_bytes(tensor.size() * Index{sizeof(Number)});
   std::vector<Number> numbers;
+  numbers.reserve(tensor.size());
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
     for (const T value : tensor.values<T>()) numbers.push_back(kernels::convert<Number>(value));
   });
@@ -47,11 +49,12 @@ const Values& Call::sequence(std::size_t operand) const {
 }
 
 Dims Call::integers(std::size_t operand) const {
-  return has(operand) ? elements_as<Index>(evaluate((*this)[operand])) : Dims();
+  return has(operand) ? elements_as<Index>(evaluate((*this)[operand]), allowance) : Dims();
 }
 
 std::vector<double> Call::reals(std::size_t operand) const {
-  return has(operand) ? elements_as<double>(evaluate((*this)[operand])) : std::vector<double>();
+  return has(operand) ? elements_as<double>(evaluate((*this)[operand]), allowance)
+                      : std::vector<double>();
 }
 
 Index Call::integer(std::size_t operand) const { return only(integers(operand)); }
@@ -87,7 +90,9 @@ std::string_view Call::choice(std::string_view name,
 
 Dims Call::integers(std::string_view name, const Dims& fallback) const {
   const Attribute* found = find(name);
-  return found == nullptr ? fallback : found->integers;
+  if (found == nullptr) return fallback;
+  allowance.spend_bytes(std::ssize(found->integers) * size_of(i64));
+  return found->integers;
 }
 
 Dims Call::integers(std::string_view name, std::size_t operand) const {
@@ -102,9 +107,10 @@ Value Call::full(const TensorType& type, double value) const {
   return broadcast_to(constant(Tensor::full({type.dtype, {}}, value)), type.shape);
 }
 
-void Call::require_table_size(const Shape& shape) {
+void Call::pay_for_table(const Shape& shape) const {
   if (shape.size() > Index{1} << 28)
     fail(Errc::unsupported, "it needs a table of {}, and the limit is 2^28 elements", shape);
+  allowance.spend_bytes(std::max<Index>(0, shape.size()) * size_of(i64));
 }
 
 const Converter* find_converter(std::string_view op) {

@@ -9,6 +9,7 @@
 #include <troupe/ops.hpp>
 
 #include "engine/tensor/access.hpp"
+#include "io/onnx/allowance.hpp"
 #include "io/onnx/proto.hpp"
 
 // How one of ONNX's ops is turned into troupe's.
@@ -43,6 +44,8 @@ struct Call {
   const std::function<Tensor(const Value&)>& evaluate;
   /// Whether a value depends on constants and shapes alone.
   const std::function<bool(const Value&)>& is_fixed;
+  /// A converter pays for its ops where a shape or an attribute decides how many there are.
+  Allowance& allowance;
 
   // Operands.
   bool has(std::size_t operand) const;
@@ -77,7 +80,7 @@ struct Call {
   /// A constant whose element `i` is `element(i)`. Past 2^28 elements it throws.
   template <class Make>
   Value table(const Shape& shape, Make element) const {
-    require_table_size(shape);
+    pay_for_table(shape);
     return constant(Tensor::generate<decltype(element(Index()))>(shape, [&](auto out) {
       for (Index i = 0; i < std::ssize(out); ++i) out[i] = element(i);
     }));
@@ -86,7 +89,7 @@ struct Call {
   Value positions(const Shape& shape) const {
     return table(shape, [](Index i) { return i; });
   }
-  static void require_table_size(const Shape& shape);
+  void pay_for_table(const Shape& shape) const;
 };
 
 struct Converter {

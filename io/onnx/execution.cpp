@@ -12,8 +12,10 @@ bool is_small(const Tensor& tensor) { return tensor.type().bytes() <= Tracer::sm
 
 class StageTracer final : public Tracer {
  public:
-  StageTracer(const Code& code, int position, const HeldRegisters& registers)
-      : Tracer(code, Graph(), position), registers_(registers), stage_{.begin = position} {}
+  StageTracer(const Code& code, int position, const HeldRegisters& registers, Allowance& allowance)
+      : Tracer(code, Graph(), position, allowance),
+        registers_(registers),
+        stage_{.begin = position} {}
 
   Stage trace() {
     while (position() < code().end() && stage_.is_reusable) {
@@ -117,8 +119,9 @@ std::shared_ptr<const Stage> StageCache::find(int position, const HeldRegisters&
     stages_.splice(stages_.begin(), stages_, found);
     return stages_.front();
   }
-  auto stage =
-      std::make_shared<const Stage>(StageTracer(model().code, position, registers).trace());
+  Allowance allowance(limits_);
+  auto stage = std::make_shared<const Stage>(
+      StageTracer(model().code, position, registers, allowance).trace());
   if (!stage->is_reusable) return stage;
   stages_.push_front(stage);
   if (stages_.size() > capacity_) stages_.pop_back();

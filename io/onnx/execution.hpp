@@ -49,8 +49,9 @@ struct Stage {
 /// The stages of one model. The one that was used longest ago goes first.
 class StageCache {
  public:
-  StageCache(OnnxModel model, std::size_t capacity)
-      : model_(std::move(model)), capacity_(capacity) {}
+  /// `limits` are for the tracing of each stage.
+  StageCache(OnnxModel model, std::size_t capacity, const Allowance::Limits& limits = {})
+      : model_(std::move(model)), capacity_(capacity), limits_(limits) {}
 
   const Model& model() const { return Model::of(model_); }
   /// Traces it if need be.
@@ -59,6 +60,7 @@ class StageCache {
  private:
   OnnxModel model_;
   std::size_t capacity_;
+  Allowance::Limits limits_;
   std::list<std::shared_ptr<const Stage>> stages_;  // The newest is first.
 };
 

@@ -92,12 +92,26 @@ std::string pool_form(const Export& e) {
       {0, 2, 3, 1});
 }
 
+/// ONNX clamps a backward slice's ends otherwise than Python does, so its axis is reversed first.
 std::string slice_form(const Export& e) {
-  if (e.settings.empty()) return e.in[0];
-  std::array<Dims, 4> columns;  // Axes, begins, ends and steps.
-  for (std::size_t i = 0; i < e.settings.size(); ++i) columns.at(i % 4).push_back(e.settings[i]);
-  return e.op("Slice", {e.in[0], e.list(columns[1]), e.list(columns[2]), e.list(columns[0]),
-                        e.list(columns[3])});
+  const auto sliced = [&](const std::string& x, const Dims& settings) {
+    if (settings.empty()) return x;
+    std::array<Dims, 4> columns;  // Axes, begins, ends and steps.
+    for (std::size_t i = 0; i < settings.size(); ++i) columns.at(i % 4).push_back(settings[i]);
+    return e.op("Slice", {x, e.list(columns[1]), e.list(columns[2]), e.list(columns[0]),
+                          e.list(columns[3])});
+  };
+  constexpr Index lowest = -std::numeric_limits<Index>::max();
+  Dims reversals;
+  Dims forward = e.some(0, std::ssize(e.settings));
+  for (std::size_t i = 0; i < forward.size(); i += 4) {
+    if (forward[i + 3] > 0) continue;
+    reversals.insert(reversals.end(), {forward[i], -1, lowest, -1});
+    forward[i + 1] = -1 - forward[i + 1];
+    forward[i + 2] = -1 - forward[i + 2];
+    forward[i + 3] = -std::max(forward[i + 3], lowest);
+  }
+  return sliced(sliced(e.in[0], reversals), forward);
 }
 
 std::string count_form(const Export& e) {
@@ -186,7 +200,9 @@ class Exporter {
   explicit Exporter(const NamedTensors& variables) : variables_(variables) {}
 
   std::string run(const Signature& signature, const Metadata& metadata) {
-    const std::vector<Port> inputs = claimed(ports_of(signature.inputs));
+    std::vector<Port> inputs = claimed(ports_of(signature.inputs));
+    // Axes of one name must be of one length, and a graph does not say which of its open ones are.
+    if (inputs.size() == 1) inputs[0].axis_names = {"batch"};
     const std::vector<Port> outputs = claimed(ports_of(signature.outputs));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       writer_.add_input(inputs[i]);

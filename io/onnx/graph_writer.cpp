@@ -30,13 +30,14 @@ Index number_of(DType dtype) { return type_numbers.at(static_cast<std::size_t>(d
 std::string described(const Port& port) {
   const std::string shape = message_of([&](Writer& dims) {
     for (int axis = 0; port.shape && axis < port.shape->rank(); ++axis) {
-      dims.add_message(1, message_of([&](Writer& dim) {
-                         if ((*port.shape)[axis] != any_dim) {
-                           dim.add_int64(1, (*port.shape)[axis]);
-                         } else if (axis == 0) {
-                           dim.add_string(2, "batch");
-                         }
-                       }));
+      dims.add_message(
+          1, message_of([&](Writer& dim) {
+            if ((*port.shape)[axis] != any_dim) {
+              dim.add_int64(1, (*port.shape)[axis]);
+            } else if (axis < std::ssize(port.axis_names) && !port.axis_names[axis].empty()) {
+              dim.add_string(2, port.axis_names[axis]);
+            }
+          }));
     }
   });
   const std::string tensor_type = message_of([&](Writer& type) {

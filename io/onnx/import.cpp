@@ -1,5 +1,7 @@
 #include "io/onnx/import.hpp"
 
+#include <set>
+
 #include "engine/graph/ports.hpp"
 #include "engine/graph/routine.hpp"
 #include "io/onnx/tracer.hpp"
@@ -9,7 +11,6 @@ namespace detail::onnx {
 namespace {
 
 constexpr int most_unrolled_steps = 2'000'000;
-constexpr int trial_steps = 20'000;
 // Lengths for open axes. Most models take one of them.
 constexpr std::array<Index, 2> trial_lengths{1, 64};
 
@@ -17,8 +18,8 @@ constexpr std::array<Index, 2> trial_lengths{1, 64};
 class InlineTracer final : public Tracer {
  public:
   InlineTracer(const Code& code, const Graph& graph, const std::vector<Register>& registers,
-               const Values& values)
-      : Tracer(code, graph, 0) {
+               const Values& values, Allowance& allowance)
+      : Tracer(code, graph, 0, allowance) {
     for (std::size_t i = 0; i < registers.size(); ++i) given_[registers[i]] = values[i];
   }
 
@@ -66,6 +67,19 @@ Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, In
   return inputs;
 }
 
+/// Enough to go through most models, and in proportion to the file, so that reading one is too.
+Allowance::Limits trial_limits(const Code& code) {
+  Index size = 500;
+  for (const Instruction& instruction : code.instructions)
+    size += 1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs);
+  Index bytes = Index{4} << 20;
+  for (const RegisterFacts& facts : code.registers)
+    bytes += facts.constant ? facts.constant.type().bytes() : 0;
+  const Allowance::Limits most;
+  return {std::min(most.ops, 4 * size), std::min(most.bytes, (4 * bytes) + (1000 * size)),
+          std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};
+}
+
 /// A name that a graph accepts.
 std::string_view trimmed(std::string_view name) {
   const std::size_t first = name.find_first_not_of('/');
@@ -73,13 +87,21 @@ std::string_view trimmed(std::string_view name) {
   return name.substr(first, name.find_last_not_of('/') + 1 - first);
 }
 
-Value variable_for(const Graph& scope, const RegisterFacts& facts) {
+/// `trimmed`, with a number if that is taken: "w" and "/w" are two weights.
+std::string claim(std::set<std::string>& taken, std::string_view wanted) {
+  std::string name(trimmed(wanted));
+  for (std::size_t number = taken.size(); !taken.insert(name).second; ++number)
+    name = fmt::format("{}_{}", trimmed(wanted), number);
+  return name;
+}
+
+Value variable_for(const Graph& scope, const std::string& name, const Tensor& initial) {
   try {
-    Variable known = scope.find_variable(trimmed(facts.weight));
-    if (known.type() == facts.constant.type()) return known;
+    Variable known = scope.find_variable(name);
+    if (known.type() == initial.type()) return known;
   } catch (const Error&) {  // It is new.
   }
-  return scope.variable(trimmed(facts.weight), facts.constant);
+  return scope.variable(name, initial);
 }
 
 Values inputs_for(const Graph& scope, const Model& model, const std::vector<NamedValue>& given) {
@@ -138,12 +160,15 @@ void try_out(const Model& model) {
     are_known = are_known && port.shape->is_known();
   }
   for (const Index length : trial_lengths) {
+    Allowance allowance(trial_limits(model.code));
     try {
       const Graph graph;
-      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length))
-          .reaches_end(trial_steps + model.code.end());
+      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length),
+                   allowance)
+          .reaches_end(std::numeric_limits<int>::max());
       return;
     } catch (const Error& error) {
+      if (allowance.is_spent()) return;  // The first run finds what is wrong with the rest.
       if (error.code() == Errc::unsupported || are_known) throw;
     }
   }
@@ -151,7 +176,8 @@ void try_out(const Model& model) {
 
 }  // namespace detail::onnx
 
-Signature import_onnx(const Graph& scope, const OnnxModel& model, const ImportOptions& options) {
+Signature import_onnx(const Graph& scope, const OnnxModel& model,
+                      const OnnxImportOptions& options) {
   using namespace detail;
   using namespace detail::onnx;
   const Model& parts = Model::of(model);
@@ -163,18 +189,21 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model, const ImportOp
     signature.inputs.push_back({parts.inputs[i].name, inputs[i]});
     operands.push_back(scope.enter(inputs[i]));
   }
+  std::set<std::string> names;
   for (Register where = 0; where < std::ssize(parts.code.registers); ++where) {
     const RegisterFacts& facts = parts.code.registers[where];
     if (facts.weight.empty() || facts.last_use < 0) continue;
+    const std::string name = claim(names, facts.weight);
     if (options.is_trainable && !options.is_trainable(facts.weight)) continue;
     registers.push_back(where);
-    operands.push_back(variable_for(scope, facts));
+    operands.push_back(variable_for(scope, name, facts.constant));
   }
 
-  Routine routine{.name = "onnx",
-                  .build = [model, registers](const Graph& graph, const Values& values) {
-                    return InlineTracer(Model::of(model).code, graph, registers, values).trace();
-                  }};
+  Routine routine{
+      .name = "onnx", .build = [model, registers](const Graph& graph, const Values& values) {
+        Allowance allowance(Allowance::Limits{});
+        return InlineTracer(Model::of(model).code, graph, registers, values, allowance).trace();
+      }};
   Values outputs;
   if (std::ranges::all_of(inputs, [](const Value& x) { return x.shape().is_known(); })) {
     outputs = routine.build(scope, operands);

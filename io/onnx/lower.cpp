@@ -36,9 +36,9 @@ Registers joined(Registers first, std::span<const Register> rest) {
   return first;
 }
 
-class Lowering {
+class Assembler {
  public:
-  Lowering(Model& model, Lacks& lacks) : model_(model), code_(model.code), lacks_(lacks) {}
+  Assembler(Model& model, Lacks& lacks) : model_(model), code_(model.code), lacks_(lacks) {}
 
   void lower_main(const GraphProto& graph) {
     Registers inputs;
@@ -254,7 +254,7 @@ Model lower(ModelProto proto, Lacks& lacks) {
               .producer = std::move(proto.producer),
               .metadata = std::move(proto.metadata),
               .weights = proto.graph.initializers};
-  Lowering(model, lacks).lower_main(proto.graph);
+  Assembler(model, lacks).lower_main(proto.graph);
   return model;
 }
 

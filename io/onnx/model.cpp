@@ -8,7 +8,12 @@ namespace {
 
 constexpr Index largest_file = Index{2} << 30;  // Protobuf's own limit.
 
+void require_model_size(Index bytes) {
+  if (bytes > largest_file) fail(Errc::bad_format, "it is over 2 GiB, which no ONNX file can be");
+}
+
 OnnxModel load(std::string_view bytes, const std::optional<Path>& path) {
+  require_model_size(std::ssize(bytes));
   Lacks lacks;
   Model model = lower(parse_model(bytes, path, lacks), lacks);
   if (!lacks.empty())
@@ -32,10 +37,10 @@ const std::map<std::string, std::int64_t>& OnnxModel::ops() const noexcept { ret
 
 OnnxModel read_onnx(const std::filesystem::path& path) {
   using namespace detail;
-  if (File::open_to_read(real_files(), path).size() > onnx::largest_file)
-    bad_file(path, "it is over 2 GiB, which no ONNX file can be");
-  const std::string bytes = read_whole_file(real_files(), path);
-  return naming_file(path, [&] { return onnx::load(bytes, path); });
+  return naming_file(path, [&] {
+    onnx::require_model_size(File::open_to_read(real_files(), path).size());
+    return onnx::load(read_whole_file(real_files(), path), path);
+  });
 }
 
 OnnxModel parse_onnx(std::span<const std::byte> bytes) {

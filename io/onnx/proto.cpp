@@ -9,12 +9,17 @@ namespace {
 constexpr int deepest_graph = 32;
 // Each costs two bytes in a file and a hundred or so in memory.
 constexpr Index most_parts = 10'000'000;
+// Those that are fields of graphs, such as nodes, cost the most.
+constexpr Index most_members = 2'000'000;
+// A node's name is only for messages, and each instruction made from the node has a copy.
+constexpr std::size_t longest_node_name = 256;
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 /// TensorShapeProto. Its field 1 is a dimension, which has a length in 1 or a name in 2.
 void read_shape(Reader message, ValueProto& value) {
   Dims dims;
+  value.port.axis_names.clear();
   while (message.next(1) && std::ssize(dims) <= Shape::max_rank) {
     dims.push_back(any_dim);
     value.port.axis_names.emplace_back();
@@ -107,6 +112,9 @@ class Parser {
     GraphProto graph;
     while (message.next()) {
       count_part();
+      if (++members_ > most_members)
+        fail(Errc::bad_format, "it has more than the limit of {} nodes, values and weights",
+             most_members);
       switch (message.tag()) {
         case graph_field::node:
           graph.nodes.push_back(read_node(read_message(message), depth));
@@ -142,6 +150,7 @@ class Parser {
     }
     if (!is_standard(domain)) node.op = domain + '.' + node.op;
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
+    node.name.resize(std::min(node.name.size(), longest_node_name));
     return node;
   }
 
@@ -179,6 +188,7 @@ class Parser {
   TensorReader tensors_;
   Lacks& lacks_;
   Index parts_ = 0;
+  Index members_ = 0;
 };
 
 }  // namespace

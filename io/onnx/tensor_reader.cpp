@@ -101,15 +101,17 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
 
 Path TensorReader::locate(const std::string& location) const {
   if (!model_) fail(Errc::unsupported, "a model with external data must be read from its file");
-  const Path folder = std::filesystem::absolute(*model_).parent_path();
-  const Path relative = Path(location).lexically_normal();
   std::error_code error;
+  const Path folder = std::filesystem::absolute(*model_, error).parent_path();
+  if (error) fail(Errc::io, "cannot find the folder of {}: {}", model_->string(), error.message());
+  const Path relative = Path(location).lexically_normal();
   const auto resolved = [&](const Path& path) {
     return std::filesystem::weakly_canonical(path, error);
   };
   Path found = resolved(folder / relative);
   // A download cache links both the model and its data into one folder of blobs.
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+  if (relative.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
+      *relative.begin() == ".." ||
       !(is_within(found, resolved(folder)) ||
         is_within(found, resolved(folder / model_->filename()).parent_path())) ||
       error) {

@@ -23,8 +23,8 @@ class Tracer {
     bool is_written = false;
   };
 
-  Tracer(const Code& code, Graph graph, int position)
-      : code_(code), graph_(std::move(graph)), position_(position) {}
+  Tracer(const Code& code, Graph graph, int position, Allowance& allowance)
+      : code_(code), graph_(std::move(graph)), position_(position), allowance_(allowance) {}
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer() = default;
@@ -46,6 +46,7 @@ class Tracer {
 
   void execute(const Instruction& instruction);
   void convert(const Instruction& instruction);
+  Tensor compute_fixed(const Value& value);
   Tensor evaluate(const Value& value);
   bool is_fixed(const Value& value) const;
   /// Notes that `value` is fixed, and makes a constant of it if it is small.
@@ -54,6 +55,7 @@ class Tracer {
   const Code& code_;
   Graph graph_;
   int position_;
+  Allowance& allowance_;
   std::map<Register, Slot> slots_;
   std::unordered_set<const Node*> fixed_;
 };

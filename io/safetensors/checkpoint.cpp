@@ -46,8 +46,8 @@ std::int64_t number(const Path& path, const Metadata& metadata, const char* key)
   const std::string& text = found->second;
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size())
-    bad_file(path, "its {} is not a number", key);
+  if (error != std::errc() || end != text.data() + text.size() || value < 0)
+    bad_file(path, "its {} is not a count", key);
   return value;
 }
 
@@ -78,9 +78,8 @@ Checkpoint detail::read_checkpoint(FileSystem& files, const Path& path) {
     bad_file(path, "its header does not match its checksum");
   }
   if (version > format_version) {
-    fail(Errc::invalid_argument,
-         "{}: it has format {}, and this troupe reads up to {}. Upgrade troupe", path.string(),
-         version, format_version);
+    fail(Errc::unsupported, "{}: it has format {}, and this troupe reads up to {}. Upgrade troupe",
+         path.string(), version, format_version);
   }
 
   for (const auto& [name, tensor] : file.tensors) {

@@ -181,7 +181,7 @@ struct Arithmetic {
   /// Where in its window each maximum is, as integers of an element's size. The first of equal ones
   /// wins, and NaN beats any number.
   void (*max_pool_choices)(const Pooling&, const void* x, void* choices) = nullptr;
-  /// With `gate`, which is laid out like `dy`, that counts as 0 where the gate is not positive.
+  /// `gate` is null, or is laid out like `dy`, which counts as 0 where the gate is not positive.
   void (*max_pool_gradient)(const Pooling&, const void* choices, const void* dy, const void* gate,
                             void* dx) = nullptr;
   void (*average_pool)(const Pooling&, const void* x, void* y) = nullptr;

@@ -97,8 +97,7 @@ void Convolution::convolve(const void* input, const void* filter, void* output,
   const void* patches = padded(input, image, rows, scratch);
   const Index first_output = output_offset_bytes(image, rows);
   // One channel for each filter would leave all lanes but one empty, so the groups fill them.
-  const bool is_depthwise =
-      shape_.groups > 1 && shape_.groups == shape_.channels && shape_.groups == shape_.filters;
+  const bool is_depthwise = shape_.is_depthwise();
   const auto multiply = is_depthwise ? arithmetic_->multiply_depthwise : arithmetic_->multiply;
   const Index products = is_depthwise ? 1 : shape_.groups;
   const Index columns = filters.size() / products;

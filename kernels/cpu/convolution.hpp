@@ -20,6 +20,9 @@ struct ConvolutionShape {
   Index spread_width = 1;
   bool mirrored = false;
   bool filter_is_packed = false;  ///< As one matrix, by `Arithmetic::pack`.
+
+  /// Whether each of several channels has one filter to itself.
+  bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
 };
 
 /// Runs a convolution as products over the patches of a padded image, which are never copied out.

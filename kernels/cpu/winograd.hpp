@@ -14,7 +14,7 @@ class Winograd {
   static Index best_side(const ConvolutionShape& shape);
   /// The elements of a transformed filter, which is laid out by strip, and then by plane.
   static Index filter_size(Index side, Index channels, Index filters);
-  /// Transforms the part of a filter that has one strip's columns and `rows` of its channels.
+  /// Transforms the part of a filter that has one strip's columns and `whole.rows` of its channels.
   static void transform_filter(const Arithmetic& arithmetic, Index element_bytes,
                                const FilterBlock& whole, Index strip, const void* filter,
                                void* transformed);

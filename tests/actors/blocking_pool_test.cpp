@@ -28,6 +28,8 @@ TEST(BlockingPools, BlockOnlyTheirOwnThreadsAndNoMoreThanTheirLimit) {
   for (int i = 0; i < 5; ++i) EXPECT_EQ(calls[i].get(), i);
   EXPECT_THROW(pool.async_run([] { throw std::range_error("no"); }, asio::use_future).get(),
                std::range_error);
+  EXPECT_EQ(pool.run([] { return 7; }), 7);
+  EXPECT_THROW(pool.run([] { throw std::range_error("no"); }), std::range_error);
   home.stop();
   EXPECT_EQ(live_threads("troupe-blocking").size(), 0);
   EXPECT_FAILS(Errc::invalid_argument, "not 0", BlockingPool(runtime, {.threads = 0}));

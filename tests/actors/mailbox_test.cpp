@@ -46,6 +46,8 @@ STAGE_TEST(Mailboxes, AFullOneMakesSendersWaitTheirTurn) {
   EXPECT_EQ(runtime.snapshot().find("team/counter")->mailbox, 2);
 
   EXPECT_EQ(counter.ask(Total{}, 1h), 1 + 2 + 4 + 16);
+  EXPECT_FAILS(Errc::invalid_argument, "at least 1",
+               team.start<Message>("none", count, {.mailbox_capacity = -1}));
   stage.run_until_idle();
   EXPECT_TRUE(is_error(sends[3].error(), Errc::cancelled));
   EXPECT_TRUE(sends[4].succeeded());

@@ -19,7 +19,7 @@ struct MemoryScopes : OnStage {
 STAGE_TEST(MemoryScopes, ListTheirTensorsWithWhereTheyCameFrom) {
   const Array a = outer.array(kilobytes(1));
   const auto [b, line] = std::pair(Array(exp(inner.enter(a))), __LINE__);
-  root.settle();
+  root.async_settle(stage.capture()).get();
   const std::vector<LiveTensor> listed = inner.tensors();
   ASSERT_EQ(listed.size(), 1);
   EXPECT_EQ(listed[0].type, (TensorType{f32, {256}}));

@@ -90,6 +90,7 @@ using LongTraces = OnStage;
 
 STAGE_TEST(LongTraces, KeepTheirNewestEventsAndCountTheRest) {
   const Queue queue(runtime);
+  EXPECT_FAILS(Errc::invalid_argument, "at least one", Trace(runtime, {.max_events = -1}));
   const Trace trace(runtime, {.max_events = 4});
   for (int i = 0; i < 5; ++i) queue.push({});
   queue.pop();

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <numeric>
 #include <thread>
 
@@ -141,7 +143,7 @@ TEST(Pipeline, BadSettingsAreRefusedAtTheCall) {
   const Pipeline seven = numbers(7, true);
   EXPECT_FAILS(Errc::shape_mismatch, "differ in rows",
                Pipeline::rows({tensor({1}), tensor({1, 2})}));
-  EXPECT_FAILS(Errc::invalid_argument, "column", Pipeline::rows({}));
+  EXPECT_FAILS(Errc::invalid_argument, "column", Pipeline::rows(Record()));
   EXPECT_FAILS(Errc::invalid_argument, "batch", seven.batch(0));
   EXPECT_FAILS(Errc::invalid_argument, "shuffle", seven.shuffle(0));
   EXPECT_FAILS(Errc::invalid_argument, "shard", seven.shard(2, 2));
@@ -238,6 +240,53 @@ TEST(StagesUnderLoad, CanBeDrivenFromSeveralThreadsAtOnce) {
     if (round % 2 == 0) input.stop();
   }
   is_over = true;
+}
+
+/// The same numbers as a data set, with a label that is their negative.
+Dataset numbered_data(const Scratch& scratch, int count, std::int64_t memory_bytes) {
+  std::string table = "x,label\n";
+  for (int i = 0; i < count; ++i) table += fmt::format("{},{}\n", i, -i);
+  return read_dataset(scratch.write("rows.csv", table),
+                      {.labels = Labels::values, .memory_bytes = memory_bytes});
+}
+
+TEST(DataPipeline, ShufflesEveryRowOnceAndTheSameFromMemoryOrFromDisk) {
+  constexpr int count = 40'000;  // More than stays in memory with no allowance.
+  const Scratch scratch;
+  const Runtime runtime({.threads = 2});
+  std::vector<Batches> passes;
+  for (const std::int64_t memory_bytes : {0, 1 << 20}) {
+    const DataRows rows = numbered_data(scratch, count, memory_bytes).train;
+    const InputStage input(runtime, "input", Pipeline::rows(rows).shuffle(count, 7).batch(1000));
+    for (int pass = 0; pass < 2; ++pass) {
+      input.start(pass);
+      passes.push_back(drain(input));
+    }
+  }
+  EXPECT_EQ(passes[0], passes[2]);
+  EXPECT_EQ(passes[1], passes[3]);
+  EXPECT_NE(passes[0], passes[1]);
+  Rows all;
+  for (const Rows& batch : passes[0]) {
+    // A file that is sorted by class must not give batches that are.
+    EXPECT_NEAR(std::reduce(batch.begin(), batch.end()) / 1000, count / 2.0, count / 20.0);
+    all.insert(all.end(), batch.begin(), batch.end());
+  }
+  std::ranges::sort(all);
+  EXPECT_TRUE(std::ranges::equal(all, std::views::iota(0, count)));
+}
+
+TEST(DataPipeline, GivesSingleRowsToAMapAndRefusesAnEmptySet) {
+  const Scratch scratch;
+  const Runtime runtime({.threads = 2});
+  const Dataset data = numbered_data(scratch, 200, 0);
+  const InputStage input(
+      runtime, "input", Pipeline::rows(data.train).shard(2, 1).map([](Record row) { return row; }));
+  input.start();
+  const Batches rows = drain(input);
+  ASSERT_THAT(rows, SizeIs(100));
+  EXPECT_THAT(rows[99], ElementsAre(199));
+  EXPECT_FAILS(Errc::invalid_argument, "no test set", Pipeline::rows(data.test));
 }
 
 }  // namespace

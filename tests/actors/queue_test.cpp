@@ -14,6 +14,13 @@ struct Queues : OnStage {
   Queue queue{runtime, {.capacity = 2}};
 };
 
+STAGE_TEST(Queues, NegativeCountsAreRefused) {
+  EXPECT_FAILS(Errc::invalid_argument, "capacity", Queue(runtime, {.capacity = -1}));
+  EXPECT_FAILS(Errc::invalid_argument, "negative", Queue(runtime, {.min_after_pop = -1}));
+  EXPECT_FAILS(Errc::invalid_argument, "at least one", queue.pop_many(-1));
+  EXPECT_FAILS(Errc::invalid_argument, "at least one", queue.pop_up_to(-1));
+}
+
 STAGE_TEST(Queues, AFullQueueMakesAProducerWaitItsTurn) {
   const auto pushes =
       several(4, [&](int i) { return queue.async_push({scalar(i)}, stage.capture()); });
@@ -74,7 +81,7 @@ std::vector<Record> records_of(const std::vector<int>& numbers) {
 }
 
 std::vector<double> numbers_in(const std::vector<Record>& records) {
-  return as_doubles(stack(records).back());
+  return as_doubles(stack_records(records).back());
 }
 
 STAGE_TEST(Queues, ABatchThatTimesOutConsumesNothing) {
@@ -155,7 +162,7 @@ STAGE_TEST(Queues, AShufflingQueueKeepsAReserveUntilItIsClosed) {
 
 TEST(Stack, NamesRecordsThatDiffer) {
   const std::vector<Record> records{{tensor({1, 2})}, {tensor({1, 2, 3})}};
-  EXPECT_FAILS(Errc::shape_mismatch, "i32[2] in one record and i32[3]", stack(records));
+  EXPECT_FAILS(Errc::shape_mismatch, "i32[2] in one record and i32[3]", stack_records(records));
 }
 
 TEST(QueuesUnderLoad, DeliverEveryRecordOnce) {

@@ -46,6 +46,17 @@ STAGE_TEST(Summaries, AreWrittenWhenTheRuntimeGoes) {
   EXPECT_EQ(read_series(scratch.path(), "n"), (Series{{1, 7}}));
 }
 
+LONG_STAGE_TEST(Summaries, AFlushWaitsForEventsThatTheBuffersHadNoRoomFor) {
+  stage.faults().delay("(disk)", 1s);
+  const std::string page(4 << 20, 'a');
+  logs.text("t", page, 1);  // It is being written,
+  logs.text("t", page, 2);  // and this fills the buffers.
+  const Outcome held = logs.async_scalar("n", 7, 3, stage.capture());
+  logs.flush();
+  EXPECT_TRUE(held.succeeded());
+  EXPECT_EQ(read_logged_run(scratch.path()).scalars["n"].size(), 1);
+}
+
 STAGE_TEST(Summaries, ABadEventFailsAlone) {
   logs.scalar("n", 1, 1);
   EXPECT_FAILS(Errc::invalid_argument, "tag", logs.scalar("", 2, 2));

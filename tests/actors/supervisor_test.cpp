@@ -39,6 +39,22 @@ struct Supervision : OnStage {
   std::vector<std::string> history;
 };
 
+STAGE_TEST(Supervision, AWorkerThatFailsAsItIsHaltedIsReported) {
+  const Supervisor team(runtime, {.strategy = Strategy::one_for_all});
+  team.start("clumsy", [](Worker self) -> Task<> {
+    try {
+      co_await self.async_sleep(1h);
+    } catch (const Error&) {
+      if (self.restarts() == 0) throw std::range_error("while stopping");
+    }
+  });
+  team.start("first", noted(1));
+  stage.advance(2s);
+  ASSERT_THAT(events.lines, ElementsAre("restarted team/first", "restarted team/clumsy"));
+  EXPECT_TRUE(is_error(events.errors[1], Errc::failed, "while stopping"));
+  EXPECT_EQ(team.restarts(), 1);
+}
+
 STAGE_TEST(Supervision, TheStrategySaysWhoRestarts) {
   EXPECT_THAT(after_one_failure(Strategy::one_for_one), ElementsAre("-b", "+b"));
   EXPECT_THAT(after_one_failure(Strategy::rest_for_one), ElementsAre("-b", "-c", "+b", "+c"));

@@ -151,6 +151,26 @@ STAGE_TEST(Trainings, AStopSavesAndACancellationDoesNot) {
   }
 }
 
+STAGE_TEST(Trainings, AStopSavesWithoutWaitingForInput) {
+  batches = Pipeline::source([this](Worker self, Queue out, std::int64_t /*pass*/) -> Task<> {
+    co_await out.async_push(rows);
+    co_await self.async_sleep(1h);
+  });
+  const Training training = make({.logdir = scratch.path()});
+  const Outcome call = training.async_run(stage.capture());
+  stage.advance(1s);
+  training.request_stop();
+  EXPECT_EQ(call.get().step, 1);
+  EXPECT_EQ(call.get().epoch, 0);
+  EXPECT_LT(stage.elapsed(), 1h);
+  EXPECT_THAT(names_in(scratch / "checkpoints"), ElementsAre("step-1.safetensors"));
+}
+
+STAGE_TEST(Trainings, RefuseReservedMetadata) {
+  for (const char* key : {"epoch", "row", "training.later"})
+    EXPECT_FAILS(Errc::invalid_argument, key, make({.metadata = {{key, "1"}}}));
+}
+
 STAGE_TEST(Trainings, LeaveNothingBehindWhetherOrNotTheyRan) {
   const std::string before = to_string(runtime.snapshot());
   make({.logdir = scratch.path()});

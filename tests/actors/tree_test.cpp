@@ -191,7 +191,7 @@ STAGE_TEST(Trees, AQueueKeepsItsRecordsThroughItsSupervisorsRestart) {
     if (self.restarts() == 0) throw std::range_error("once");
   });
   top.join();
-  EXPECT_EQ(stack(queue.pop_many(2))[0].values<int>()[1], 1);
+  EXPECT_EQ(stack_records(queue.pop_many(2))[0].values<std::int64_t>()[1], 1);
   EXPECT_THAT(events.lines, ElementsAre("escalated top/branch", "restarted top/branch"));
 }
 

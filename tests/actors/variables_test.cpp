@@ -19,6 +19,9 @@ STAGE_TEST(Variables, AreInitialisedReadAssignedAndReset) {
   EXPECT_EQ(session.run({}, a + b).item<float>(), 7);
   store.initialize({a});
   EXPECT_EQ(read(a), 1);
+  store.assign(b, scalar(5.F));
+  store.async_initialize({b}, stage.capture()).get();
+  EXPECT_EQ(read(b), 2);
 }
 
 STAGE_TEST(Variables, AreSharedByNameThroughAStore) {

@@ -29,7 +29,7 @@ void four_workers_take_ten_steps(testkit::Stage& stage) {
   }
   team.join();
   EXPECT_EQ(session.variables().read(total).item<float>(), 14 * workers * steps);
-  EXPECT_THAT(testkit::read_summaries(stage.disk(), "logs"),
+  EXPECT_THAT(testkit::read_logged_run(stage.disk(), "logs"),
               testkit::has_scalars("3", testing::SizeIs(steps)));
 }
 

@@ -40,7 +40,7 @@ Result serve_classifier(const Job& job) {
   Network network = Network::of(job.workload);
   const std::int64_t features = network.side * network.side;
   const double multiply_adds = network.multiply_adds(false);
-  const Tensor images = cli::load_dataset(cli::fashion_mnist_directory()).test.features;
+  const Tensor images = cli::load_dataset(cli::fashion_mnist_directory()).test.read(0, rows)[0];
   const Tensor pixels = Tensor::generate<float>({rows, features}, [&](std::span<float> out) {
     std::ranges::transform(images.values<std::uint8_t>().first(out.size()), out.begin(),
                            [](float pixel) { return pixel / 255; });

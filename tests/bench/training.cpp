@@ -34,8 +34,8 @@ struct Lesson {
         network(Network::of(job.workload)),
         graph({.seed = job.seed()}),
         batches(team, "train",
-                Pipeline::rows({data.train.features, data.train.labels})
-                    .shuffle(data.train.rows(), job.seed())
+                Pipeline::rows(data.train)
+                    .shuffle(data.train.size(), job.seed())
                     .batch(network.batch, {.drop_remainder = true})
                     .repeat()
                     .prefetch(4)) {
@@ -53,23 +53,23 @@ struct Lesson {
 
   double test_accuracy() const {
     constexpr std::int64_t rows = 100;
-    const Value hits = sum(cast(equal(argmax(logits, 1), cast(labels, i64)), f32));
+    const Value hits = sum(cast(equal(argmax(logits, 1), labels), f32));
     double total = 0;
-    for (std::int64_t row = 0; row < data.test.rows(); row += rows) {
-      const Feeds feeds{{images, data.test.features.rows(row, row + rows)},
-                        {labels, data.test.labels.rows(row, row + rows)}};
+    for (std::int64_t row = 0; row < data.test.size(); row += rows) {
+      const Record part = data.test.read(row, row + rows);
+      const Feeds feeds{{images, part[0]}, {labels, part[1]}};
       total += session.run(feeds, hits).item<float>();
     }
-    return total / static_cast<double>(data.test.rows());
+    return total / static_cast<double>(data.test.size());
   }
 
   Runtime runtime;
   Cluster cluster{runtime};
   Network network;
-  cli::Dataset data = cli::load_dataset(cli::fashion_mnist_directory());
+  Dataset data = cli::load_dataset(cli::fashion_mnist_directory());
   Graph graph;
   Value images = graph.input("images", u8, {any_dim, 28, 28});
-  Value labels = graph.input("labels", data.train.labels.dtype(), {any_dim});
+  Value labels = graph.input("labels", i64, {any_dim});
   Value logits = logits_of(images, network);
   Value loss = cross_entropy(logits, labels);
   optim::Optimizer adam{graph.scope("adam"), graph.trainable_variables(),
@@ -110,7 +110,7 @@ Result train_classifier(const Job& job) {
 Result test_classifier(const Job& job) {
   const Lesson lesson(job);
   const std::int64_t epochs = lesson.network.filters.empty() ? 5 : 1;
-  const std::int64_t steps = job.count(epochs * (lesson.data.train.rows() / lesson.network.batch));
+  const std::int64_t steps = job.count(epochs * (lesson.data.train.size() / lesson.network.batch));
   lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
     for (std::int64_t i = 0; i < steps; ++i) co_await lesson.step();
   });
@@ -129,7 +129,7 @@ Result serve_beside_training(const Job& job) {
   const Value image = graph.input("image", u8, {1, 28, 28});
   const Value logits = logits_of(image, Network::of("serve"));
   const Session session(lesson.runtime, graph);
-  const Feeds feeds{{image, lesson.data.test.features.rows(0, 1)}};
+  const Feeds feeds{{image, lesson.data.test.read(0, 1)[0]}};
   const Tensor expected = session.run(feeds, logits);
   const auto is_right = [&](const Tensor& got) {
     return std::ranges::equal(got.bytes(), expected.bytes());

@@ -92,7 +92,7 @@ TEST_F(ModelCommands, InspectKnowsEachKindByItsContent) {
   EXPECT_EQ(checkpoint.at("tensors").at("output/weights").at("shape"), R"([128, 4])"_json);
   EXPECT_EQ(inspect(scratch / "logs/model.onnx").at("inputs"),
             R"({"features": {"dtype": "u8", "shape": ["batch", 8, 8]}})"_json);
-  EXPECT_EQ(inspect(scratch / "data").at("classes"), 4);
+  EXPECT_EQ(inspect(scratch / "data").at("class_names").size(), 4U);
   EXPECT_EQ(inspect(scratch / "data/t10k-labels-idx1-ubyte").at("max"), 3);
   EXPECT_EQ(inspect(scratch.write("no-suffix", read_file(data_file("formats/npy/f32.npy"))))
                 .at("not_finite"),
@@ -103,8 +103,9 @@ TEST_F(ModelCommands, InspectKnowsEachKindByItsContent) {
               testing::HasSubstr("inputs:\n  features: u8[batch, 8, 8]\n"));
 
   expect_refusal({"inspect", scratch / "none"}, "No such file");
-  expect_refusal({"inspect", scratch.write("a.txt", "some text")}, "not an ONNX model");
-  expect_refusal({"inspect", scratch.write("empty/a", "").parent_path()}, "holds no logs");
+  expect_refusal({"inspect", scratch.write("a.onnx", "some text")}, "not an ONNX model");
+  expect_refusal({"inspect", scratch.write("a.txt", "some text")}, "a header, but no rows");
+  expect_refusal({"inspect", scratch.write("empty/a", "").parent_path()}, "holds no CSV");
 }
 
 }  // namespace

@@ -41,13 +41,13 @@ TEST_F(RlCommand, LogsEachWorkerAndTheLearner) {
   EXPECT_EQ(result["restarts"], 0);
   EXPECT_GT(result["steps_per_second"], 0);
   EXPECT_GT(result["seconds"], 0);
-  const auto learner = testkit::read_summaries(scratch / "logs").scalars;
+  const auto learner = read_logged_run(scratch / "logs").scalars;
   for (const char* tag :
        {"loss/policy", "loss/value", "loss/entropy", "lag/mean", "speed/steps_per_second"})
     EXPECT_TRUE(learner.contains(tag)) << tag;
   std::vector<float> returns;
   for (const char* run : {"logs/workers/w0", "logs/workers/w1"}) {
-    const testkit::Summaries own = testkit::read_summaries(scratch / run);
+    const LoggedRun own = read_logged_run(scratch / run);
     for (const auto& [step, value] : own.scalars.at("episode/return")) returns.push_back(value);
   }
   ASSERT_EQ(result["episodes"], returns.size());

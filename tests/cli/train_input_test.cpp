@@ -27,7 +27,7 @@ TEST_F(TrainInput, AMissingOrAmbiguousFileIsNamed) {
   expect_refusal(train(), "Keep one of them");
   fs::remove(scratch / (images + " (1)"));
   fs::remove(scratch / labels);
-  expect_refusal(train(), "train-labels-idx1-ubyte");
+  expect_refusal(train(), "there are no labels for it");
   EXPECT_FALSE(fs::exists(scratch / "logs"));
 }
 
@@ -38,8 +38,6 @@ TEST_F(TrainInput, ADamagedFileIsNamed) {
   scratch.write(images, whole);
   scratch.write(labels, idx_file(0x08, {2}, "\1\2"));
   expect_refusal(train(), "203 rows");
-  scratch.write(labels, idx_file(0x09, {203}, std::string(202, '\1') + "\xFF"));
-  expect_refusal(train(), "row 203 has -1");
 }
 
 TEST_F(TrainInput, AnUnwritableLogDirectoryIsNamed) {

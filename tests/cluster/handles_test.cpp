@@ -11,7 +11,7 @@ namespace {
 
 struct RemoteHandles : OnStage {
   /// It is on rank 1.
-  Queue queue_on(int rank, std::size_t capacity = 99) {
+  Queue queue_on(int rank, std::int64_t capacity = 99) {
     return Queue(job[rank].runtime, {.capacity = capacity, .name = "shared", .rank = 1});
   }
 

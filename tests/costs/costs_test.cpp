@@ -128,7 +128,7 @@ TEST(Costs, AWorkerThatIsAnsweredAtOnceWakesNobody) {
   EXPECT_LT(run.allocations, 2.5);  // And the copy of the feeds.
   EXPECT_LT(run.sleeps, 0.02);
 
-  const Queue queue(runtime, {.capacity = std::size_t{2} * calls});
+  const Queue queue(runtime, {.capacity = std::int64_t{2} * calls});
   const Costs push = awaited_costs_of(runtime, [&] { return queue.async_push({}); });
   const Costs pop = awaited_costs_of(runtime, [&] { return queue.async_pop(); });
   EXPECT_LT(push.allocations + pop.allocations, 2.9);

@@ -1,6 +1,9 @@
 #include <gmock/gmock.h>
 
+#include <limits>
+
 #include <troupe/init.hpp>
+#include <troupe/op.hpp>
 #include <troupe/ops.hpp>
 
 #include "tests/support/errors.hpp"
@@ -103,6 +106,28 @@ TEST(Graph, AChainOfAHundredThousandOpsNeedsNoDeepStack) {
   Value y = x;
   for (int i = 0; i < 100'000; ++i) y = y + x;
   EXPECT_EQ(evaluate(y, {{x, scalar(std::int64_t{2})}}).item<std::int64_t>(), 200'002);
+}
+
+TEST(Graph, AnOpCannotAskForMoreScratchThanCanBeAddressed) {
+  struct Greedy final : Op {
+    std::string_view name() const override { return "greedy"; }
+    TensorType infer(const Operands& in) const override { return in[0]; }
+    Kernel prepare(const KernelSetup& /*setup*/) const override {
+      return {.compute = [](const KernelCall&) {},
+              .scratch_bytes = std::numeric_limits<std::int64_t>::max()};
+    }
+  };
+  const Value y = apply_op(std::make_shared<Greedy>(), {Graph().constant(scalar(1.F))});
+  EXPECT_FAILS(Errc::out_of_memory, "greedy", evaluate(y));
+}
+
+template <class T>
+concept NamesAnAxis = requires(Value x, T axis) { max(x, axis); };
+
+TEST(Graph, MistakesThatWouldRunDoNotCompile) {
+  static_assert(NamesAnAxis<int> && NamesAnAxis<std::int64_t>);
+  static_assert(!NamesAnAxis<double> && !NamesAnAxis<float>);
+  static_assert(!std::is_aggregate_v<Variable> && !std::is_constructible_v<Variable, Value>);
 }
 
 }  // namespace

@@ -83,5 +83,38 @@ TEST(Conv2d, RefusesWhatDoesNotFit) {
   EXPECT_FAILS(Errc::invalid_argument, "padding", max_pool2d(x, {.padding = {2, 0}}));
 }
 
+TEST(Conv2d, RefusesAPaddedImageThatIsTooLargeToAddress) {
+  const Graph graph;
+  constexpr Index far = (Index{1} << 30) - 1;
+  const ConvOptions options{.padding = {far, far}, .dilation = {far, far}};
+  const Tensor image = Tensor::full({f32, {1, 2, 2, 1}}, 1);
+  const Value filter = graph.constant(Tensor::full({f32, {3, 3, 1, 1}}, 1));
+  EXPECT_FAILS(Errc::invalid_argument, "2^40", conv2d(graph.constant(image), filter, options));
+
+  const Value x = graph.input("x", f32, {1, any_dim, any_dim, 1});
+  const Value y = conv2d(x, filter, options);
+  for (const Value& fetch : {y, gradients(sum(y), {x})[0], gradients(sum(y), {filter})[0]})
+    EXPECT_FAILS(Errc::invalid_argument, "2^40", evaluate(fetch, {{x, image}}));
+}
+
+TEST(ChannelOperands, AreNeverBroadcastAcrossTheChannels) {
+  const Graph graph;
+  const auto ones = [&](const Shape& shape) {
+    return graph.constant(Tensor::full({f32, shape}, 1));
+  };
+  const Value x = ones({1, 1, 1, 2});
+  const Value v = ones({2});
+  const Value open = graph.input("open", f32, {any_dim});
+  for (const Value& fetch :
+       {conv2d(x, ones({1, 1, 2, 2}), open), batch_norm(x, open, v, v, v).output,
+        batch_norm(x, v, open, v, v).output, batch_norm(x, v, v, open, v).output,
+        batch_norm(x, v, v, v, open).output, batch_norm(unsqueeze(open, 0), v, v, v, v).output,
+        layer_norm(open, v, v)}) {
+    EXPECT_FAILS(Errc::shape_mismatch, "", evaluate(fetch, {{open, tensor({1.F})}}));
+    EXPECT_NO_THROW(evaluate(gradients(sum(fetch), {open})[0], {{open, tensor({1.F, 2.F})}}));
+  }
+  EXPECT_FAILS(Errc::shape_mismatch, "layer_norm", layer_norm(ones({2, 2}), ones({3, 2, 1}), v));
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -17,6 +17,12 @@ TEST(Tensor, HoldsEveryElementType) {
   }
 }
 
+TEST(Tensor, CopiesAnySizedRange) {
+  const int plain[] = {1, 2};  // NOLINT(modernize-avoid-c-arrays)
+  EXPECT_THAT(as_doubles(tensor(plain, {2})), ElementsAre(1, 2));
+  EXPECT_THAT(as_doubles(tensor(std::vector{true, false}, {2})), ElementsAre(1, 0));
+}
+
 TEST(Tensor, CanBeAScalarOrEmpty) {
   EXPECT_EQ(scalar(2.5).shape(), Shape{});
   EXPECT_EQ(scalar(2.5).item<double>(), 2.5);

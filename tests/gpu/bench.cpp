@@ -91,19 +91,19 @@ void time_product(const Runtime& runtime, bool is_brief) {
 /// A whole step of the MLP of `troupe train`: the upload, the gradients, Adam, and the loss back.
 void time_step(const Runtime& runtime, bool is_brief) {
   constexpr std::int64_t batch = 32;
-  const auto counting = [](const Shape& shape, int period) {
-    return Tensor::generate<std::uint8_t>(shape, [=](auto out) {
+  const auto counting = []<class T>(const Shape& shape, T period) {
+    return Tensor::generate<T>(shape, [=](auto out) {
       for (std::size_t i = 0; i < out.size(); ++i) out[i] = i % period;
     });
   };
-  const cli::Split rows{counting({batch, 28, 28}, 251), counting({batch}, 10)};
   const Graph graph;
-  const cli::Classifier network(graph, "mlp", {rows, rows, 10});
+  const cli::Classifier network(graph, "mlp", {u8, {28, 28}}, 10);
   const Value loss = cross_entropy(network.logits, network.labels);
   const optim::Optimizer adam(graph.scope("adam"), graph.trainable_variables(),
                               optim::Adam{.rate = 1e-5});
   const std::vector<Value> fetches{loss, adam.minimize(loss)};
-  const Feeds feeds{{network.features, rows.features}, {network.labels, rows.labels}};
+  const Feeds feeds{{network.features, counting({batch, 28, 28}, std::uint8_t{251})},
+                    {network.labels, counting({batch}, std::int64_t{10})}};
 
   std::array<float, 2> losses{};
   const auto stepper = [&](bool replay) -> Action {

@@ -9,11 +9,11 @@ namespace {
 struct SmallClassifier {
   SmallClassifier(const Runtime& runtime, const char* model, TrainingOptions options) {
     std::mt19937 random(3);
-    const cli::Split rows{random_tensor(random, {u8, {26, 8, 8}}, 0, 255),
-                          random_tensor(random, {u8, {26}}, 0, 3.9)};
-    const cli::Classifier network(graph, model, {rows, rows, 4});
+    const Record rows{random_tensor(random, {u8, {26, 8, 8}}, 0, 255),
+                      random_tensor(random, {i64, {26}}, 0, 3.9)};
+    const cli::Classifier network(graph, model, {u8, {8, 8}}, 4);
     const Value loss = cross_entropy(network.logits, network.labels);
-    const Pipeline batches = Pipeline::rows({rows.features, rows.labels}).batch(6);
+    const Pipeline batches = Pipeline::rows(rows).batch(6);
     options.validation = batches;
     training.emplace(runtime, graph,
                      Objective{.inputs = {network.features, network.labels},

@@ -206,7 +206,9 @@ TEST_P(GpuOps, ExportedModelsAreServedWithNoFallback) {
     const Predictor predictor(runtime, exported.model, {.device = device});
     for (int run = 0; run < 3; ++run)
       EXPECT_TRUE(are_near(predictor.run(exported.inputs), exported.outputs)) << name;
-    EXPECT_THAT(predictor.plans(), testing::Contains(testing::Not(testing::IsEmpty()))) << name;
+    EXPECT_THAT(predictor.plans(),
+                testing::Contains(testing::Field(&PlanInfo::ops, testing::Not(testing::IsEmpty()))))
+        << name;
     EXPECT_THAT(ops_elsewhere(predictor.plans(), device), testing::IsEmpty()) << name;
   }
 }

@@ -33,7 +33,7 @@ STAGE_TEST(GpuRuns, AnOpWithNoKernelRunsOnTheCpuAndThePlanSaysSo) {
   }
   EXPECT_EQ(calls, 6);
   std::vector<std::string> placed;
-  const std::vector<PlacedOp> plan = session.plans().at(0);
+  const std::vector<PlacedOp> plan = session.plans().at(0).ops;
   placed.reserve(plan.size());
   for (const PlacedOp& op : plan)
     placed.push_back(op.op.substr(0, op.op.find(' ')) + " " + to_string(op.device));

@@ -53,7 +53,7 @@ TEST(Checkpoint, NoChangedBitOrCutGoesUnnoticed) {
 }
 
 TEST(Checkpoint, ALaterFormatIsNotTakenForDamage) {
-  EXPECT_FAILS(Errc::invalid_argument, "Upgrade",
+  EXPECT_FAILS(Errc::unsupported, "Upgrade",
                read_checkpoint(data_file("checkpoint-v99.safetensors")));
 }
 
@@ -66,6 +66,13 @@ TEST(Checkpoint, ADeeplyNestedHeaderIsRefused) {
   const Scratch scratch;
   const std::string file = std::string("\0\0\1\0\0\0\0\0", 8) + std::string(1U << 16U, '[');
   EXPECT_FAILS(Errc::bad_format, "nested", read_checkpoint(scratch.write("deep", file)));
+}
+
+TEST(Checkpoint, AHeaderOverTheLimitIsNotRead) {
+  const Scratch scratch;
+  const auto path = scratch.write("long", std::string("\0\0\0\6\0\0\0\0", 8));
+  std::filesystem::resize_file(path, 200'000'000);
+  EXPECT_FAILS(Errc::bad_format, "limit of 100 MB", read_checkpoint(path));
 }
 
 TEST(Checkpoint, AFailedWriteKeepsTheOldFile) {

@@ -57,7 +57,8 @@ TEST_F(Idx, DamageIsNamed) {
 }
 
 TEST_F(Idx, AHeaderIsNotTrustedForAnAllocation) {
-  EXPECT_FAILS(Errc::bad_format, "16 GiB", read(idx_file(0x08, {~0U, ~0U, ~0U}, "x")));
+  EXPECT_FAILS(Errc::bad_format, "16 GiB", read(idx_file(0x08, {~0U, 1000}, "x")));
+  EXPECT_FAILS(Errc::bad_format, "data: ", read(idx_file(0x08, {~0U, ~0U, ~0U}, "x")));
   EXPECT_FAILS(Errc::bad_format, "too small", read(idx_file(0x08, {~0U}, "x")));
   EXPECT_FAILS(Errc::bad_format, "too small", read(gzipped(idx_file(0x08, {~0U}, "x"))));
 }

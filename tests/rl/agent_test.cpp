@@ -17,8 +17,8 @@ struct Agents : OnStage {
           if (self.name() == "w2") co_await trouble(self, step);
         });
   }
-  testkit::Series<float> logged(const std::string& run, const std::string& tag) const {
-    return testkit::read_summaries(scratch / run).scalars[tag];
+  LoggedRun::Series<float> logged(const std::string& run, const std::string& tag) const {
+    return read_logged_run(scratch / run).scalars[tag];
   }
 
   Scratch scratch;
@@ -150,6 +150,13 @@ LONG_STAGE_TEST(Agents, ALossThatIsNotFiniteEndsTheRunWithNoCheckpoint) {
   EXPECT_FAILS(Errc::failed, "at step 32. Scale the rewards",
                SmallAgent(runtime, Counting::spec(6), options).agent.run());
   EXPECT_FALSE(std::filesystem::exists(scratch / "checkpoints"));
+}
+
+LONG_STAGE_TEST(Agents, ACheckpointOfALaterFormatIsUnsupported) {
+  CheckpointDirectory(runtime, scratch / "checkpoints")
+      .save({.step = 1, .metadata = {{"agent.format", "2"}}});
+  EXPECT_FAILS(Errc::unsupported, "of format 2",
+               SmallAgent(runtime, Counting::spec(6), options).agent.run());
 }
 
 LONG_STAGE_TEST(Agents, RefuseAModelOrSettingsThatCannotWork) {

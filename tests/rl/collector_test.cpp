@@ -55,7 +55,7 @@ LONG_STAGE_TEST(Collectors, EpisodesSpanCallsButNotAFailure) {
     const rl::Policy policy = always(first_action);
     for (int call = 0; call < 5; ++call) {
       try {
-        const rl::Trajectory steps = co_await collector.collect(3, policy);
+        const rl::Trajectory steps = co_await collector.async_collect(3, policy);
         starts.push_back(as_doubles(steps.observations));
         for (const rl::Episode& episode : steps.episodes) EXPECT_EQ(episode.total_reward, 4);
       } catch (const std::range_error&) {

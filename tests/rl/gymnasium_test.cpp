@@ -87,9 +87,9 @@ TEST_F(Gymnasium, AChildIsClosedAtTheEndOrKilledIfItHangs) {
   team.start("hangs", [&](Worker self) -> Task<> {
     rl::Collector collector(self, spec, 1, 0);
     const rl::Policy policy = always(scalar(std::int64_t{0}));
-    co_await collector.collect(19, policy);
+    co_await collector.async_collect(19, policy);
     stepping.close();
-    co_await collector.collect(1, policy);
+    co_await collector.async_collect(1, policy);
   });
   EXPECT_FAILS(Errc::closed, "", stepping.pop());
   collected(*runtime, spec, 2, 1, always(scalar(std::int64_t{0})));

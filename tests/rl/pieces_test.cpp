@@ -1,3 +1,4 @@
+#include <limits>
 #include <set>
 
 #include "tests/support/environments.hpp"
@@ -41,6 +42,46 @@ TEST(ValueTargets, PassNoGradientAndRefuseABroadcast) {
   EXPECT_FAILS(Errc::invalid_argument, "gamma", rl::gae({x, x, x, ends, ends}, {.gamma = 99}));
 }
 
+TEST(ValueTargets, IgnoreTheNextValueOfATerminatedStep) {
+  const Graph graph;
+  const Value x = graph.constant(tensor({1.F, 2.F}));
+  const Value ends = graph.constant(tensor({true, true}));
+  const Value junk = full_like(x, std::numeric_limits<double>::quiet_NaN());
+  const rl::Outcomes outcomes{3 * x, x, junk, ends, ends};
+  for (const rl::Targets& targets : {rl::gae(outcomes), rl::vtrace(outcomes, 0 * x)})
+    EXPECT_THAT(as_doubles(evaluate(targets.advantage)), ElementsAre(2, 4));
+}
+
+TEST(RlPieces, RefuseABroadcastThatOnlyTheFeedsShow) {
+  const Graph graph;
+  const Value x = graph.constant(tensor({1.F, 2.F}));
+  const Value ends = greater(x, 1);
+  const Value open = graph.input("open", f32, {any_dim});
+  const rl::Distribution policy = rl::Distribution::gaussian(unsqueeze(x, 1), 0 * sum(x));
+  const auto loss = [&](const Value& value, const Value& old_log_prob, const Value& old_value,
+                        const Value& advantage) {
+    const rl::PpoBatch batch{unsqueeze(x, 1), old_log_prob, old_value, {advantage, value}};
+    return rl::ppo_loss(policy, value, batch, {.value_clip = 1}).total;
+  };
+  for (const Value& fetch :
+       {rl::gae({x, open, x, ends, ends}).value, rl::gae({x, x, open, ends, ends}).value,
+        rl::gae({x, x, x, greater(open, 0), ends}).value,
+        rl::gae({x, x, x, ends, greater(open, 0)}).value,
+        rl::vtrace({x, x, x, ends, ends}, open).value, policy.log_prob(unsqueeze(open, 1)),
+        loss(open, x, x, x), loss(x, open, x, x), loss(x, x, open, x), loss(x, x, x, open),
+        rl::Normalizer(graph, {2})(unsqueeze(open, 0))}) {
+    EXPECT_FAILS(Errc::shape_mismatch, "", evaluate(fetch, {{open, tensor({1.F})}}));
+    EXPECT_NO_THROW(evaluate(fetch, {{open, tensor({1.F, 2.F})}}));
+  }
+}
+
+TEST(PpoLosses, LeaveTheAdvantageOfASingleRowAsItIs) {
+  const Value x = Graph().constant(tensor({3.F}));
+  const rl::Distribution policy = rl::Distribution::gaussian(unsqueeze(x, 1), 0 * x);
+  const rl::PpoBatch batch{policy.mode(), policy.log_prob(policy.mode()), x, {x, x}};
+  EXPECT_EQ(evaluate(rl::ppo_loss(policy, x, batch).policy).item<float>(), -3);
+}
+
 TEST(Distributions, ACategoricalOneDrawsInProportionAndNeverWhatIsRuledOut) {
   const Graph graph;
   const Value logits = log(graph.constant(tensor({0.1F, 0.F, 0.6F, 0.3F})));
@@ -63,7 +104,7 @@ TEST(Distributions, AGaussianOneDrawsWithItsMeanAndDeviation) {
   const Value drawn = many.sample({1, graph.constant(scalar(std::int64_t{0}))});
   EXPECT_TRUE(is_near(evaluate(mean(drawn, 0)), tensor({3.F, -1.F}), {0, 0.05}));
   EXPECT_TRUE(is_near(evaluate(variance(drawn, 0)), tensor({0.25F, 4.F}), {0.04, 0}));
-  EXPECT_FAILS(Errc::shape_mismatch, "the actions are f32[20000]", many.log_prob(sum(drawn, 1)));
+  EXPECT_FAILS(Errc::shape_mismatch, "and f32[20000] must", many.log_prob(sum(drawn, 1)));
 }
 
 TEST(Normalizers, UseAllThatTheyHaveBeenShown) {

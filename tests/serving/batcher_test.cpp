@@ -214,6 +214,21 @@ STAGE_TEST(Batching, AVersionThatFailsLeavesTheOldOneServing) {
   EXPECT_TRUE(is_same(ask(batcher, 1, {2}).get().at("y"), filled(5, {2})));
 }
 
+STAGE_TEST(Batching, ACancelledSwapHoldsUpNeitherTheNextOneNorAStop) {
+  const Batcher batcher(runtime, model(2));
+  ask(batcher, 1).get();
+  time = 1h;
+  auto swaps = several(2, [&](int) { return batcher.async_swap(model(3), stage.capture()); });
+  stage.run_until_idle();
+  swaps[1].cancel();
+  swaps[0].cancel();
+  for (auto& swap : swaps) EXPECT_FAILS(Errc::cancelled, "", swap.get());
+  batcher.swap(model(5, 2));  // The sample does not fit it, so it has no trial.
+  batcher.stop();
+  EXPECT_LT(stage.elapsed(), 1h);
+  EXPECT_EQ(batcher.stats().version, 2);
+}
+
 STAGE_TEST(Batching, StopDrains) {
   const Batcher batcher(runtime, model(2), {.max_batch = 2, .max_delay = 1h, .max_in_flight = 2});
   auto answers = several(7, [&](int i) { return ask(batcher, i); });
@@ -243,6 +258,12 @@ STAGE_TEST(Predicting, NamesAnInputThatIsMissingOrDoesNotFit) {
   EXPECT_FAILS(Errc::not_found, R"(no input "y". It has "x", "limit")", predictor.run({{"y", x}}));
   EXPECT_FAILS(Errc::type_mismatch, "given f64[]",
                predictor.run({{"x", x}, {"limit", scalar(1.)}}));
+}
+
+STAGE_TEST(Predicting, LoadsAModelFromAFile) {
+  EXPECT_EQ(Predictor::load(runtime, data_file("onnx_cases/endless/model.onnx")).inputs().size(),
+            2);
+  EXPECT_FAILS(Errc::not_found, "none.onnx", Predictor::load(runtime, data_file("none.onnx")));
 }
 
 STAGE_TEST(Predicting, AnEndlessLoopCanBeCancelled) {

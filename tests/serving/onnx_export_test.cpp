@@ -64,6 +64,7 @@ Signature every_op(const Graph& graph) {
       reshape(x, {any_dim, 30}),
       transpose(x, {3, 0, 2, 1}),
       slice(x, {{1, -2, 0, -2}, {3, 1}}),
+      slice(x, {{0, -2, -9, -1}, {2, 9, -9, -3}}),
       pad(x, {0, 1, 0, 0}, {0, 0, 2, 0}, 7),
       concat({x, positive}, 2),
       gather_elements(rows, unsqueeze(classes, 1), 1),
@@ -113,6 +114,17 @@ TEST(OnnxExport, NamesWhatItCannotWriteAndLeavesNoFile) {
   EXPECT_FAILS(Errc::invalid_argument, "both an input and an output",
                write({{{"x", x}}, {{"x", x}}}));
   EXPECT_THAT(names_in(scratch.path()), testing::IsEmpty());
+}
+
+TEST(OnnxExport, ClaimsNoTwoOpenAxesToBeOfOneLength) {
+  const Scratch scratch;
+  const Graph graph;
+  const Value a = graph.input("a", f32, {any_dim});
+  const Value b = graph.input("b", f32, {any_dim});
+  write_onnx(scratch / "a.onnx", {{{"a", a}, {"b", b}}, {{"y", concat({a, b}, 0)}}});
+  const OnnxModel model = read_onnx(scratch / "a.onnx");
+  EXPECT_EQ(to_string(model.inputs().at(1)), "b: f32[?]");
+  EXPECT_EQ(to_string(model.outputs().at(0)), "y: f32[?]");
 }
 
 TEST(OnnxExport, APolicyOfTheFirstFormatStillRuns) {

@@ -1,3 +1,5 @@
+#include "engine/graph/node.hpp"
+#include "io/onnx/graph_writer.hpp"
 #include "tests/serving/models.hpp"
 
 namespace troupe::test {
@@ -35,7 +37,7 @@ TEST_P(OnnxExports, CanBeFineTunedAndWrittenAgain) {
                          .minimize(loss);
   const Session session(runtime, graph);
   Feeds feeds;
-  ImportOptions fixed;
+  OnnxImportOptions fixed;
   for (const auto& [name, tensor] : exported.inputs) {
     feeds.push_back({open.input(name), tensor});
     fixed.inputs.push_back({name, graph.input(name, tensor.dtype(), tensor.shape())});
@@ -134,6 +136,31 @@ TEST(OnnxImport, ADamagedModelLoadsOrThrowsAnError) {
   EXPECT_GT(refused, 40);
 }
 
+TEST(OnnxImport, RefusesAFileThatIsOverALimit) {
+  const Scratch scratch;
+  const auto path = scratch.write("large.onnx", "");
+  std::filesystem::resize_file(path, std::uintmax_t{3} << 30U);
+  EXPECT_FAILS(Errc::bad_format, "over 2 GiB", read_onnx(path));
+
+  // A graph of 2^23 bytes, all of them in fields that troupe does not know.
+  const std::string members = "\x3A\x80\x80\x80\x04" + std::string(1U << 23U, '\x18');
+  EXPECT_FAILS(Errc::bad_format, "limit of 2000000", parse_onnx(std::as_bytes(std::span(members))));
+  const std::string parts(std::size_t{20} << 20U, '\x08');
+  EXPECT_FAILS(Errc::bad_format, "limit of 10000000", parse_onnx(std::as_bytes(std::span(parts))));
+}
+
+TEST(OnnxImport, ACostlyModelIsReadAtOnceAndRefusedWhenItIsTraced) {
+  const OnnxModel model =
+      read_onnx(data_file("fuzz/onnx/unsupported.tracing_the_model_takes_more.constant"));
+  EXPECT_FAILS(Errc::unsupported, "limit of 17179869184 bytes", import_onnx(Graph(), model));
+}
+
+TEST(OnnxImport, NonZeroTakesAnAxisOfLengthOne) {
+  const Signature model =
+      import_onnx(Graph(), read_onnx(data_file("fuzz/onnx/accepted.nonzero_of_one_row")));
+  EXPECT_TRUE(is_same(evaluate(model.output("y")), tensor<std::int64_t>({0, 1}, {2, 1})));
+}
+
 TEST(OnnxImport, ExternalDataStaysInTheModelsFolder) {
   namespace fs = std::filesystem;
   const Scratch scratch;
@@ -182,6 +209,65 @@ TEST(OnnxImport, GradientsThroughOpenAxesAreThoseOfKnownOnes) {
     return evaluate(gradients(sum(square(y)), std::vector{x})[0], {{x, images}});
   };
   EXPECT_TRUE(is_near(gradient_with({any_dim, 3, 32, 32}), gradient_with(images.shape())));
+}
+
+/// One op, whose operands are the input "x" and then `weights`.
+OnnxModel model_of_one_op(const char* op, const Shape& shape, const NamedTensors& weights,
+                          const std::vector<detail::onnx::GraphWriter::Setting>& settings = {}) {
+  detail::onnx::GraphWriter writer;
+  writer.add_input({writer.claim("x"), f32, shape});
+  std::vector<std::string> operands{"x"};
+  for (const auto& [name, weight] : weights) operands.push_back(writer.add_tensor(weight, name));
+  writer.add_output({writer.claim("y"), f32}, writer.add_node(op, operands, settings));
+  const std::string bytes = writer.finish({});
+  return parse_onnx(std::as_bytes(std::span(bytes)));
+}
+
+TEST(OnnxImport, WeightsWhoseNamesDifferOnlyInSlashesStayApart) {
+  const OnnxModel model =
+      model_of_one_op("Sum", {1}, {{"w", tensor({1.F})}, {"/w", tensor({4.F})}});
+  const Graph graph;
+  const Value x = graph.constant(tensor({16.F}));
+  for (int again = 0; again < 2; ++again) {
+    const Signature imported = import_onnx(graph, model, {.inputs = {{"x", x}}});
+    EXPECT_TRUE(is_same(evaluate(imported.output("y")), tensor({21.F})));
+    EXPECT_EQ(graph.variables().size(), 2U);
+  }
+}
+
+TEST(OnnxImport, RefusesANormThatOnnxLacks) {
+  EXPECT_FAILS(Errc::bad_format, "p must be 1 or 2",
+               model_of_one_op("LpNormalization", {2}, {}, {{"p", 3}}));
+}
+
+TEST(OnnxImport, ALongSequenceIsRightAndItsGradientIsNotQuadratic) {
+  const auto elements_in_gradient = [](std::int64_t steps) {
+    const NamedTensors weights{{"a", tensor({1.F}, {1, 1, 1})}, {"b", tensor({0.5F}, {1, 1, 1})}};
+    std::mt19937 random(1);
+    const Tensor inputs = random_tensor(random, {f32, {steps, 1, 1}});
+    const Graph graph;
+    const Value x = graph.constant(inputs);
+    const Value y =
+        import_onnx(graph, model_of_one_op("RNN", x.shape(), weights), {.inputs = {{"x", x}}})
+            .output("y");
+    std::vector<float> states;
+    for (const float input : inputs.values<float>())
+      states.push_back(std::tanh(input + (states.empty() ? 0 : states.back() / 2)));
+    EXPECT_TRUE(is_near(evaluate(y), tensor(states, y.shape()), {1e-5, 1e-6}));
+
+    std::int64_t elements = 0;
+    std::set<const detail::Node*> seen;
+    std::vector left{&detail::GraphAccess::node(gradients(sum(y), {x})[0])};
+    while (!left.empty()) {
+      const detail::Node* node = left.back();
+      left.pop_back();
+      if (!seen.insert(node).second) continue;
+      elements += node->type.shape.size();
+      left.insert(left.end(), node->inputs.begin(), node->inputs.end());
+    }
+    return elements;
+  };
+  EXPECT_LT(elements_in_gradient(1001), 20 * elements_in_gradient(100));
 }
 
 TEST(OnnxImport, AGraphCannotBranchOnValues) {

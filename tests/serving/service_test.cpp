@@ -146,7 +146,7 @@ TEST_F(ExampleService, AnswersBadInputWith400AndItsCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"{", "parse error"},
       {"[]", "not an inference request"},
-      {std::string(100'000, '[') + std::string(100'000, ']'), "not an inference request"},
+      {std::string(100'000, '[') + std::string(100'000, ']'), "nested more than 32 deep"},
       {R"({"inputs": []})", "was not given"},
       {input({{"name", "z"}}).dump(), "no input"},
       {input({{"shape", {14, 10}}}).dump(), "f32[batch, 20]"},

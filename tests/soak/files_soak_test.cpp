@@ -7,7 +7,7 @@ namespace {
 
 using namespace testkit;
 
-std::vector<std::int64_t> steps_of(const Series<float>& series) {
+std::vector<std::int64_t> steps_of(const LoggedRun::Series<float>& series) {
   return several(static_cast<int>(series.size()), [&](int i) { return series[i].first; });
 }
 
@@ -43,7 +43,7 @@ TEST(Soak, AWriterKeepsEachEventOnceOrCountsItAsLost) {
 
     std::int64_t kept = 0;
     for (const char* run : {"logs/own", "logs/shared"}) {
-      for (const auto& [tag, series] : read_summaries(stage.disk(), run).scalars) {
+      for (const auto& [tag, series] : read_logged_run(stage.disk(), run).scalars) {
         const std::vector<std::int64_t> steps = steps_of(series);
         EXPECT_EQ(std::ranges::adjacent_find(steps, std::greater_equal()), steps.end());
         kept += std::ssize(series);
@@ -126,7 +126,8 @@ TEST(Soak, TrainingResumesAfterPowerCutsAndCrashesToTheSameBitsAndCurves) {
   const LineFit unbroken(calm.runtime(), options);
   unbroken.training.run();
   const NamedTensors weights = unbroken.weights();
-  const Series<float> losses = read_summaries(calm.disk(), "job").scalars.at("loss/train");
+  const LoggedRun::Series<float> losses =
+      read_logged_run(calm.disk(), "job").scalars.at("loss/train");
 
   for_each_schedule(60, [&](Stage& stage) {
     const auto loss = static_cast<Loss>(stage.choose(2));
@@ -147,8 +148,8 @@ TEST(Soak, TrainingResumesAfterPowerCutsAndCrashesToTheSameBitsAndCurves) {
     const LineFit last(stage.runtime(), options);
     EXPECT_EQ(last.training.run().step, 4);
     EXPECT_THAT(last.weights(), tensors_eq(weights));
-    EXPECT_THAT(read_summaries(stage.disk(), "job"), has_scalars("loss/train", losses));
-    EXPECT_THAT(steps_of(read_summaries(stage.disk(), "job/workers/w1").scalars["loss/worker"]),
+    EXPECT_THAT(read_logged_run(stage.disk(), "job"), has_scalars("loss/train", losses));
+    EXPECT_THAT(steps_of(read_logged_run(stage.disk(), "job/workers/w1").scalars["loss/worker"]),
                 testing::ElementsAre(1, 2, 3, 4));
   });
 }

@@ -12,7 +12,7 @@ const SupervisorOptions patient{.max_restarts = 10'000, .stop_deadline = 1h};
 
 TEST(Soak, AQueueDeliversEachAcceptedRecordOnceAndNoOther) {
   for_each_schedule(500, [](Stage& stage) {
-    const auto capacity = 2 + static_cast<std::size_t>(stage.choose(3));
+    const int capacity = 2 + stage.choose(3);
     const Queue queue(stage.runtime(),
                       {.capacity = capacity, .order = static_cast<QueueOrder>(stage.choose(3))});
     std::multiset<int> accepted;
@@ -82,7 +82,7 @@ TEST(Soak, AMailboxKeepsEachSendersMessagesInOrderThroughCrashes) {
                                    message.answer.set_value(message.sender);
                                  }
                                },
-                               {.mailbox_capacity = static_cast<std::size_t>(1 + stage.choose(3))});
+                               {.mailbox_capacity = 1 + stage.choose(3)});
     const Supervisor clients(stage.runtime(), patient);
     stage.faults().crash("*", by_chance(0.1));
     stage.faults().delay("*", 3ms, by_chance(0.1));

@@ -36,7 +36,7 @@ auto several(int count, Call call) {
 }
 
 /// What the kit says of a test that must fail.
-inline std::string failure_of(const testkit::TestBody& body,
+inline std::string failure_of(const testkit::StageBody& body,
                               const testkit::StageOptions& options = {}) {
   const testkit::Exploration result = testkit::explore(1, body, {.stage = options});
   return result.failure ? result.failure->message : "it passed";

@@ -34,11 +34,10 @@ inline auto every_isa() { return testing::Values("baseline", "avx2", "avx512"); 
 inline std::string isa_name(const testing::TestParamInfo<std::string>& test) { return test.param; }
 
 /// The names of the ops that `plans` do not have on `device`.
-inline std::vector<std::string> ops_elsewhere(const std::vector<std::vector<PlacedOp>>& plans,
-                                              Device device) {
+inline std::vector<std::string> ops_elsewhere(const std::vector<PlanInfo>& plans, Device device) {
   std::vector<std::string> names;
-  for (const std::vector<PlacedOp>& plan : plans) {
-    for (const PlacedOp& placed : plan) {
+  for (const PlanInfo& plan : plans) {
+    for (const PlacedOp& placed : plan.ops) {
       if (placed.device != device) names.push_back(placed.op.substr(0, placed.op.find(' ')));
     }
   }

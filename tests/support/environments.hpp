@@ -52,7 +52,7 @@ struct Counting : rl::Environment {
 /// Gives every environment `action`.
 inline rl::Policy always(const Tensor& action) {
   return [action](const Tensor& observations) {
-    return stack(std::vector<Record>(observations.shape()[0], {action}));
+    return stack_records(std::vector<Record>(observations.shape()[0], {action}));
   };
 }
 
@@ -64,7 +64,7 @@ inline rl::Trajectory collected(const Runtime& runtime, const rl::EnvironmentSpe
   const Supervisor team(runtime, {.max_restarts = 0});
   team.start("player", [&](Worker self) -> Task<> {
     rl::Collector collector(self, spec, environments, seed);
-    trajectory = co_await collector.collect(steps, policy);
+    trajectory = co_await collector.async_collect(steps, policy);
   });
   team.join();
   return trajectory;

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
+#include <random>
 #include <sstream>
+
+#include "io/files/checks.hpp"
 
 namespace troupe::test {
 
@@ -68,6 +72,33 @@ std::string gzipped(std::string_view bytes) {
   return packed;
 }
 
+std::string tfrecord_file(const std::vector<std::string>& records) {
+  std::string file;
+  const auto add_checked = [&](std::span<const std::byte> bytes) {
+    const std::uint32_t checksum = detail::masked_checksum(bytes);
+    file.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  };
+  for (const std::string& record : records) {
+    const std::uint64_t length = record.size();
+    add_checked(std::as_bytes(std::span(&length, 1)));
+    add_checked(std::as_bytes(std::span(record)));
+  }
+  return file;
+}
+
+std::string with_mended_records(std::string_view file) {
+  std::vector<std::string> records;
+  while (file.size() > detail::record_header_size) {
+    std::uint64_t length = 0;
+    std::memcpy(&length, file.data(), sizeof length);
+    file.remove_prefix(detail::record_header_size);
+    const std::string& record = records.emplace_back(file.substr(0, length));
+    file.remove_prefix(std::min(file.size(), record.size() + detail::record_footer_size));
+  }
+  return tfrecord_file(records);
+}
+
 std::string idx_file(std::uint8_t type_code, const std::vector<std::uint32_t>& dims,
                      std::string_view elements) {
   std::string file{0, 0, static_cast<char>(type_code), static_cast<char>(dims.size())};
@@ -75,6 +106,23 @@ std::string idx_file(std::uint8_t type_code, const std::vector<std::uint32_t>& d
     for (const unsigned shift : {24, 16, 8, 0}) file += static_cast<char>(dim >> shift);
   }
   return file += elements;
+}
+
+void write_banded_images(const Scratch& scratch) {
+  const auto write = [&](const std::string& name, std::uint32_t rows) {
+    std::mt19937 random(rows);
+    std::string images;
+    std::string labels;
+    for (std::uint32_t row = 0; row < rows; ++row) {
+      labels += static_cast<char>(row % 4);
+      for (std::uint32_t i = 0; i < 64; ++i)
+        images += static_cast<char>((random() % 100) + (i / 16 == row % 4 ? 150 : 0));
+    }
+    scratch.write("data/" + name + "-images-idx3-ubyte", idx_file(0x08, {rows, 8, 8}, images));
+    scratch.write("data/" + name + "-labels-idx1-ubyte", idx_file(0x08, {rows}, labels));
+  };
+  write("train", 203);
+  write("t10k", 50);
 }
 
 }  // namespace troupe::test

@@ -32,7 +32,14 @@ std::string read_file(const std::filesystem::path& path);
 std::vector<std::string> names_in(const std::filesystem::path& directory);
 
 std::string gzipped(std::string_view bytes);
+/// Each is a record's data.
+std::string tfrecord_file(const std::vector<std::string>& records);
+/// The same records with the right checksums. One that is too long ends with the file.
+std::string with_mended_records(std::string_view file);
 std::string idx_file(std::uint8_t type_code, const std::vector<std::uint32_t>& dims,
                      std::string_view elements);
+/// Writes IDX files to the folder "data": 203 images of 8 by 8 to train on and 50 to test, whose
+/// class is their bright band, of four.
+void write_banded_images(const Scratch& scratch);
 
 }  // namespace troupe::test

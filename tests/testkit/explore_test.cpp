@@ -102,13 +102,13 @@ TEST(Searches, AnExhaustiveOneRunsEachScheduleOnce) {
     numbers.insert((100 * first) + (10 * second) + stage.choose(first == 0 ? 1 : 2));
   };
   const Exploration all = explore(9, three_choices, {.search = Search::exhaustive});
-  EXPECT_TRUE(all.is_exhausted);
+  EXPECT_TRUE(all.exhausted);
   EXPECT_THAT(numbers, testing::ElementsAre(0, 10, 20, 100, 101, 110, 111, 120, 121));
-  EXPECT_FALSE(explore(8, three_choices, {.search = Search::exhaustive}).is_exhausted);
+  EXPECT_FALSE(explore(8, three_choices, {.search = Search::exhaustive}).exhausted);
 
   numbers.clear();
   EXPECT_TRUE(
-      explore(9, three_choices, {.search = Search::exhaustive, .max_deviations = 1}).is_exhausted);
+      explore(9, three_choices, {.search = Search::exhaustive, .max_deviations = 1}).exhausted);
   EXPECT_THAT(numbers, testing::ElementsAre(0, 10, 20, 100));
 }
 
@@ -122,7 +122,7 @@ TEST(Searches, AnExhaustiveOneReachesEveryOrderOfTwoWorkers) {
   };
   const Exploration all =
       explore(100'000, body, {.search = Search::exhaustive, .max_deviations = 4});
-  EXPECT_TRUE(all.is_exhausted);
+  EXPECT_TRUE(all.exhausted);
   EXPECT_THAT(orders, testing::ElementsAre("aabb", "abab", "abba", "baab", "baba", "bbaa"));
   EXPECT_EQ(digests.size(), all.schedules);
 }

@@ -161,8 +161,8 @@ TEST(DiskFaults, AFullDiskTearsARecordAndRefusesWritesUntilLifted) {
     for (const int step : {2, 3}) EXPECT_FAILS(Errc::io, "No space left", log(step));
     full.lift();
     log(4);
-    const Summaries read = read_summaries(stage.disk(), "logs");
-    EXPECT_THAT(read, has_scalars("n", Series<float>{{1, 1}, {4, 4}}));
+    const LoggedRun read = read_logged_run(stage.disk(), "logs");
+    EXPECT_THAT(read, has_scalars("n", LoggedRun::Series<float>{{1, 1}, {4, 4}}));
     torn.insert(read.damage.size());
   });
   EXPECT_THAT(torn, ElementsAre(0, 1));
@@ -200,7 +200,8 @@ TEST(DiskFaults, APowerCutTakesEventsThatWereFlushedButNotThoseThatWereSynced) {
   logs.scalar("n", 2, 2);
   logs.flush();
   stage.disk().power_cycle();
-  EXPECT_THAT(read_summaries(stage.disk(), "runs/logs/w"), has_scalars("n", Series<float>{{1, 1}}));
+  EXPECT_THAT(read_logged_run(stage.disk(), "runs/logs/w"),
+              has_scalars("n", LoggedRun::Series<float>{{1, 1}}));
   EXPECT_THAT(stage.disk().list("runs/logs"), ElementsAre("w"));
 }
 

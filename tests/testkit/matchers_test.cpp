@@ -72,12 +72,12 @@ TEST(ReadingSummaries, GivesEveryKindBackFromEitherDisk) {
   logs.graph(Graph());
   logs.flush();
   stage.disk().copy_out("logs", scratch.path());
-  for (const Summaries& read :
-       {read_summaries(stage.disk(), "logs"), read_summaries(scratch.path())}) {
-    EXPECT_THAT(read, has_scalars("損失", Series<float>{{1, 0.5}}));
+  for (const LoggedRun& read :
+       {read_logged_run(stage.disk(), "logs"), read_logged_run(scratch.path())}) {
+    EXPECT_THAT(read, has_scalars("損失", LoggedRun::Series<float>{{1, 0.5}}));
     EXPECT_THAT(read, Not(has_scalars("h", testing::_)));
     EXPECT_THAT(read.histograms.at("h").at(0).second, testing::FieldsAre(1, 4, 3, 7, 21));
-    EXPECT_EQ(read.texts.at("t"), (Series<std::string>{{3, text}}));
+    EXPECT_EQ(read.texts.at("t"), (LoggedRun::Series<std::string>{{3, text}}));
     EXPECT_THAT(read.images.at("i").at(0).second, testing::StartsWith("\x89PNG"));
   }
 }
@@ -91,8 +91,8 @@ TEST(ReadingSummaries, ForgetsWhatALaterStartReplaces) {
   logs.mark_start(6);
   logs.scalar("n", 2, 6);
   logs.flush();
-  EXPECT_THAT(read_summaries(stage.disk(), "logs"),
-              has_scalars("n", Series<float>{{5, 0}, {1, 1}, {6, 2}}));
+  EXPECT_THAT(read_logged_run(stage.disk(), "logs"),
+              has_scalars("n", LoggedRun::Series<float>{{5, 0}, {1, 1}, {6, 2}}));
 }
 
 TEST(ReadingSummaries, StopsAtACutOrAFlippedBitWhereverItIs) {
@@ -107,10 +107,11 @@ TEST(ReadingSummaries, StopsAtACutOrAFlippedBitWhereverItIs) {
     flipped[at] = static_cast<char>(flipped[at] ^ 0x40);
     stage.disk().write("flipped/" + name, flipped);
     stage.disk().write("cut/" + name, whole.substr(0, at));
-    Summaries read = read_summaries(stage.disk(), "flipped");
+    LoggedRun read = read_logged_run(stage.disk(), "flipped");
     EXPECT_THAT(read.damage, testing::ElementsAre(HasSubstr(name + " at byte")));
-    EXPECT_THAT(read.scalars["n"], testing::AnyOf(Series<float>{}, Series<float>{{1, 1}}));
-    EXPECT_EQ(read_summaries(stage.disk(), "cut").scalars["n"], read.scalars["n"]);
+    EXPECT_THAT(read.scalars["n"],
+                testing::AnyOf(LoggedRun::Series<float>{}, LoggedRun::Series<float>{{1, 1}}));
+    EXPECT_EQ(read_logged_run(stage.disk(), "cut").scalars["n"], read.scalars["n"]);
   }
 }
 

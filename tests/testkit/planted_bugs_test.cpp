@@ -111,7 +111,7 @@ void missed_flush(Stage& stage, bool is_fixed) {
     co_await done.async_push(Record());
   });
   done.pop_many(2);
-  EXPECT_THAT(read_summaries(stage.disk(), "logs"), has_scalars("accuracy", testing::SizeIs(1)));
+  EXPECT_THAT(read_logged_run(stage.disk(), "logs"), has_scalars("accuracy", testing::SizeIs(1)));
 }
 
 /// A service's table of requests in progress, which a worker clears only if it gets that far.

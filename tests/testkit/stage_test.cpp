@@ -91,7 +91,7 @@ TEST(Stage, CheapOpsOfOverlappingRunsInterleave) {
         orders.insert(order);
       },
       {.search = Search::exhaustive});
-  EXPECT_TRUE(all.is_exhausted);
+  EXPECT_TRUE(all.exhausted);
   EXPECT_THAT(orders, testing::ElementsAre("abxy", "axby", "axyb", "xaby", "xayb", "xyab"));
 }
 

@@ -8,12 +8,12 @@
 
 #include <troupe/detail/initiate.hpp>
 
-#ifdef TROUPE_BOOST_MINOR
-static_assert(BOOST_VERSION / 100 % 1000 == TROUPE_BOOST_MINOR,
+#ifdef TROUPE_DETAIL_BOOST_MINOR
+static_assert(BOOST_VERSION / 100 % 1000 == TROUPE_DETAIL_BOOST_MINOR,
               "this troupe was built with another Boost. Use that one, or build troupe with yours");
 #endif
 
-/// Everything that can wait comes in two forms.
+/// A call that can wait comes in two forms.
 ///
 /// `async_name(..., token)` takes any Asio completion token, and is awaitable by default. It
 /// completes exactly once, with `(std::exception_ptr, T)`, on the handler's executor or, if the
@@ -22,13 +22,19 @@ static_assert(BOOST_VERSION / 100 % 1000 == TROUPE_BOOST_MINOR,
 ///
 /// `name(...)` blocks a plain thread. On one of the runtime's threads it throws
 /// `Errc::would_deadlock`.
+///
+/// Calls that only a worker makes have no blocking form. Those whose comment says that they block
+/// have no other.
 namespace troupe {
 
+/// A coroutine, such as a worker's body.
 template <class T = void>
 using Task = boost::asio::awaitable<T>;
 
+/// Makes an `async_` call awaitable. It starts when it is awaited.
 using DefaultToken = boost::asio::use_awaitable_t<>;
 
+/// An Asio token for `(std::exception_ptr, T)`, or for `(std::exception_ptr)` if `T` is void.
 template <class Token, class T>
 concept CompletionFor =
     boost::asio::completion_token_for<Token, typename detail::SignatureOf<T>::Type>;

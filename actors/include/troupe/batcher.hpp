@@ -39,24 +39,24 @@ struct LatencyHistogram {
   std::chrono::nanoseconds quantile(double share) const;
 };
 
-/// All of one instant. A request is counted before it is answered.
+/// All of one instant. A request is counted before it is answered, and is in just one of the counts
+/// from `refused` to `cancelled`.
 struct BatcherStats {
   std::int64_t version = 1;  ///< One more with each swap.
 
-  // Each request is in just one of these.
   std::int64_t refused = 0;  ///< As overloaded, or because the batcher was stopping.
   std::int64_t waiting = 0;
   std::int64_t running = 0;
   std::int64_t succeeded = 0;
-  std::int64_t failed = 0;  ///< It did not fit the model, or the model failed on it.
-  std::int64_t expired = 0;
+  std::int64_t failed = 0;   ///< It did not fit the model, or the model failed on it.
+  std::int64_t expired = 0;  ///< It passed the deadline that `within` sets.
   std::int64_t cancelled = 0;
 
-  std::int64_t batches = 0;
-  std::int64_t batched_rows = 0;
-  LatencyHistogram wait_time;  ///< Of requests, from arrival to the start of a batch.
-  LatencyHistogram run_time;   ///< Of batches.
-  LatencyHistogram latency;    ///< Of requests that succeeded, from arrival to the answer.
+  std::int64_t batches = 0;       ///< Runs of the model.
+  std::int64_t batched_rows = 0;  ///< The rows in those.
+  LatencyHistogram wait_time;     ///< Of requests, from arrival to the start of a batch.
+  LatencyHistogram run_time;      ///< Of batches.
+  LatencyHistogram latency;       ///< Of requests that succeeded, from arrival to the answer.
 };
 
 /// Serves a model, and joins requests that overlap into batches. When nothing is running, a request
@@ -88,7 +88,7 @@ class Batcher {
 
   /// Has later requests served by `next`. Those already taken finish on the version that took them.
   /// `next` is first tried on a request that has been served, if that fits it. If it fails there,
-  /// so does the swap, and nothing changes.
+  /// so does the swap, and nothing changes. Cancelling the swap cancels that trial.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_swap(const Predictor& next, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -107,7 +107,7 @@ class Batcher {
   }
   void stop() const;
 
-  // These two send no message, so they work on any thread at any time.
+  /// This and `predictor` send no message, so they work on any thread at any time.
   BatcherStats stats() const;
   /// The version that takes new requests. It is null once its supervisor has stopped the batcher.
   Predictor predictor() const;

@@ -4,7 +4,7 @@
 
 #include <troupe/runtime.hpp>
 
-// For programs that use CAF themselves. No other header includes this one. Link `troupe::caf`.
+/// For programs that use CAF themselves. No other header includes this one. Link `troupe::caf`.
 namespace troupe {
 
 /// The runtime's actor system. Its event-based actors and its timers run on the runtime's threads,

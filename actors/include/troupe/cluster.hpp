@@ -21,6 +21,7 @@ namespace detail {
 struct ClusterAccess;
 }
 
+/// How `Cluster::all_reduce` combines the ranks' tensors, element by element.
 enum class ReduceOp : std::uint8_t { sum, mean, min, max };
 
 struct ClusterOptions {
@@ -42,11 +43,13 @@ struct ClusterOptions {
 /// part.
 class Cluster {
  public:
-  /// Waits for the other ranks. Without a launcher there is one rank, and MPI is not loaded. If the
-  /// runtime has joined already, this is one more handle, and `options` are ignored.
+  /// Blocks until the other ranks join. Without a launcher there is one rank, and MPI is not
+  /// loaded. If the runtime has joined already, this is one more handle, and `options` are ignored.
   explicit Cluster(const Runtime& runtime, const ClusterOptions& options = {});
 
+  /// This process's number, from 0 to below `size()`.
   int rank() const noexcept;
+  /// How many ranks the job has.
   int size() const noexcept;
 
   /// The same job, with an order of calls of its own. Give one to each worker that makes any.
@@ -56,8 +59,8 @@ class Cluster {
   /// each batch. A run of `session` that applies an optimizer then averages the gradients over all
   /// ranks' rows, so every rank must make it, and one at a time. If it fails, the job stops.
   ///
-  /// It waits until all ranks have called it, with the same graph and pipeline, and gives them the
-  /// variables of rank 0.
+  /// It blocks until all ranks have called it, with the same graph and pipeline, and gives them the
+  /// variables of rank 0. So call it from a plain thread.
   void share(const Session& session, const InputStage& stage) const;
 
   /// The ranks' tensors must be of one type. All get the same bits, whatever the timing.
@@ -96,6 +99,7 @@ class Cluster {
   }
   std::vector<Tensor> gather(const Tensor& value, int root) const;
 
+  /// Completes once all ranks have called it.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_barrier(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -104,7 +108,8 @@ class Cluster {
   }
   void barrier() const;
 
-  /// Completes when rank `to` has it. That holds 16 from each sender on each channel, in order.
+  /// Completes when rank `to` has it. A rank holds up to 16 unreceived tensors from each sender on
+  /// each channel, in order. Past that, a send waits.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_send(Tensor value, int to, Token&& token = {}) const {
     return detail::initiate<void>(

@@ -7,7 +7,7 @@
 
 #include <troupe/async.hpp>
 
-// The typed mailbox of a worker: see `Supervisor::start<Message>`.
+/// The typed mailbox of a worker: see `Supervisor::start<Message>`.
 namespace troupe {
 
 class Supervisor;
@@ -75,6 +75,7 @@ class Answer {
 template <class Message>
 class Inbox {
  public:
+  /// Takes the oldest message, once there is one. Only its worker calls it.
   template <CompletionFor<Message> Token = DefaultToken>
   auto async_receive(Token&& token = {}) const {
     return detail::initiate<Message>(

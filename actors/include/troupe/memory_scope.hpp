@@ -28,6 +28,7 @@ struct MemoryScopeOptions {
 /// copy, and the last scope inside it, have gone, its arrays are released.
 class MemoryScope {
  public:
+  /// A new scope inside this one.
   MemoryScope nest(const MemoryScopeOptions& options = {}) const;
 
   Device device() const noexcept;
@@ -42,12 +43,15 @@ class MemoryScope {
 
   /// Every allocation that something still holds, in no order.
   std::vector<LiveTensor> tensors() const;
+  /// The size of those allocations.
   std::int64_t live_bytes() const;
+  /// The most that `live_bytes` has been.
   std::int64_t peak_bytes() const;
 
   /// Releases every array. Ops in flight still get their operands, and a `Tensor` that was read
   /// stays valid: each allocation is freed when the last of those lets go.
   void release_all() const { release_all_except({}); }
+  /// The same, but for `kept`.
   void release_all_except(const std::vector<Array>& kept) const;
 
   /// Completes when the ops on this device's arrays that were called before it have finished.

@@ -7,12 +7,14 @@
 #include <string>
 
 #include <troupe/callback.hpp>
+#include <troupe/dataset.hpp>
 #include <troupe/queue.hpp>
 #include <troupe/worker.hpp>
 
 namespace troupe {
 namespace detail {
 struct InputStageAccess;
+class NumberedRows;
 struct PipelineStep;
 class StageState;
 }  // namespace detail
@@ -31,23 +33,29 @@ class Pipeline {
   /// A record for each position of the first axis of `columns`. Until a `batch` or a `map`, only
   /// row numbers move, so shuffling all of them is cheap.
   static Pipeline rows(Record columns);
+  /// The same for a data set: each record is a row's features and its label. Rows that are not in
+  /// memory are read on the file thread, and shuffling all of them at once takes no memory.
+  static Pipeline rows(const DataRows& data);
+  /// Records that your own coroutine makes.
   static Pipeline source(Source source);
 
+  /// Passes each record through `function`, in order.
   Pipeline map(Callback<Record(Record)> function) const;
   /// Draws at random from the next `buffer` records, in a new order for each pass.
-  Pipeline shuffle(std::size_t buffer, std::uint64_t seed = 0) const;
+  Pipeline shuffle(std::int64_t buffer, std::uint64_t seed = 0) const;
   /// Stacks each `size` records into one.
-  Pipeline batch(std::size_t size, BatchOptions options = {}) const;
+  Pipeline batch(std::int64_t size, BatchOptions options = {}) const;
   /// Goes through all that comes before it `times` times, or for ever, each as a new pass.
   Pipeline repeat(std::optional<std::int64_t> times = std::nullopt) const;
   /// Keeps record `index`, and every `count`th after it.
   Pipeline shard(std::int64_t count, std::int64_t index) const;
   /// Lets the step before it run that many records ahead, instead of 2.
-  Pipeline prefetch(std::size_t records) const;
+  Pipeline prefetch(std::int64_t records) const;
 
  private:
   friend detail::StageState;
   explicit Pipeline(detail::PipelineStep last);
+  static Pipeline numbering(std::shared_ptr<const detail::NumberedRows> rows);
   Pipeline then(detail::PipelineStep step) const;
   /// With row numbers turned into records.
   Pipeline expanded() const;

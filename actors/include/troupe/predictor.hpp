@@ -22,8 +22,8 @@ class Predictor {
   /// For a part of a session's graph. Each run reads the variables as they are then.
   Predictor(const Parent& parent, const Session& session, const Signature& signature);
 
-  /// `read_onnx` where the runtime reads files, and then the first constructor.
-  // g++ 12 miscompiles a default argument that is an aggregate inside `co_await`.
+  /// `read_onnx` where the runtime reads files, and then the first constructor. `options` is an
+  /// optional because g++ 12 miscompiles a default argument that is an aggregate inside `co_await`.
   template <CompletionFor<Predictor> Token = DefaultToken>
   static auto async_load(const Parent& parent, std::filesystem::path path,
                          const std::optional<SessionOptions>& options = std::nullopt,
@@ -34,6 +34,8 @@ class Predictor {
             auto& reply) { start_load(parent, path, options, reply); },
         std::forward<Token>(token));
   }
+  static Predictor load(const Parent& parent, const std::filesystem::path& path,
+                        const SessionOptions& options = {});
 
   /// A null predictor, as a failed `async_load` gives beside its error. Using it throws.
   Predictor() = default;
@@ -42,7 +44,7 @@ class Predictor {
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   /// Those of its session.
-  std::vector<std::vector<PlacedOp>> plans() const;
+  std::vector<PlanInfo> plans() const;
 
   /// Takes a tensor for each input, and gives one for each output.
   template <CompletionFor<NamedTensors> Token = DefaultToken>

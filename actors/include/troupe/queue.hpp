@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -23,7 +22,7 @@ using Record = std::vector<Tensor>;
 
 /// One record whose tensors have a new first axis, with a row from each of `records`. There must
 /// be at least one, and all must have the same types.
-Record stack(std::span<const Record> records);
+Record stack_records(std::span<const Record> records);
 
 enum class QueueOrder : std::uint8_t {
   fifo,
@@ -32,10 +31,10 @@ enum class QueueOrder : std::uint8_t {
 };
 
 struct QueueOptions {
-  std::size_t capacity = 16;  ///< In records. At least 1.
+  std::int64_t capacity = 16;  ///< In records. At least 1.
   QueueOrder order = QueueOrder::fifo;
   /// Until the queue is closed, a pop leaves this many records behind, to mix with later ones.
-  std::size_t min_after_pop = 0;
+  std::int64_t min_after_pop = 0;
   std::uint64_t seed = 0;  ///< For shuffling.
   std::string name = "queue";
   /// In a `Cluster`, the rank that holds it. Any other that gives the same name and rank gets a
@@ -67,6 +66,7 @@ class Queue {
   }
   void push(Record record) const;
 
+  /// Completes once there is room for all of them.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_push_many(std::vector<Record> records, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -78,6 +78,7 @@ class Queue {
   }
   void push_many(std::vector<Record> records) const;
 
+  /// Completes once there is a record.
   template <CompletionFor<Record> Token = DefaultToken>
   auto async_pop(Token&& token = {}) const {
     return detail::initiate<Record>(
@@ -89,40 +90,41 @@ class Queue {
   }
   Record pop() const;
 
-  /// Exactly `count` records.
+  /// Exactly `count` records, which must be at least 1.
   template <CompletionFor<std::vector<Record>> Token = DefaultToken>
-  auto async_pop_many(std::size_t count, Token&& token = {}) const {
+  auto async_pop_many(std::int64_t count, Token&& token = {}) const {
     return async_take(count, count, std::forward<Token>(token));
   }
-  std::vector<Record> pop_many(std::size_t count) const { return take(count, count); }
+  std::vector<Record> pop_many(std::int64_t count) const { return take(count, count); }
 
   /// As `pop_many`, but once the queue is closed it takes what is left, if that is not nothing.
   template <CompletionFor<std::vector<Record>> Token = DefaultToken>
-  auto async_pop_up_to(std::size_t count, Token&& token = {}) const {
+  auto async_pop_up_to(std::int64_t count, Token&& token = {}) const {
     return async_take(1, count, std::forward<Token>(token));
   }
-  std::vector<Record> pop_up_to(std::size_t count) const { return take(1, count); }
+  std::vector<Record> pop_up_to(std::int64_t count) const { return take(1, count); }
 
-  /// Refuses further pushes. Records already queued can still be popped. The first call counts.
+  /// Refuses further pushes. Records already queued can still be popped. Pops that cannot be served
+  /// then fail with `error`, if there is one. The first call counts.
   void close(std::exception_ptr error = nullptr) const;
 
  private:
   friend detail::QueueAccess;
 
   template <class Token>
-  auto async_take(std::size_t least, std::size_t most, Token&& token) const {
+  auto async_take(std::int64_t least, std::int64_t most, Token&& token) const {
     return detail::initiate<std::vector<Record>>(
         actor_, "pop",
         [self = *this, least, most](auto& reply) { self.start_take(least, most, reply); },
         std::forward<Token>(token));
   }
-  std::vector<Record> take(std::size_t least, std::size_t most) const;
+  std::vector<Record> take(std::int64_t least, std::int64_t most) const;
   static void start_push(detail::Endpoint& actor, std::chrono::nanoseconds timeout, Record record,
                          detail::Reply<void>& reply);
   void start_push_many(std::vector<Record> records, detail::Reply<void>& reply) const;
   static void start_pop(detail::Endpoint& actor, std::chrono::nanoseconds timeout,
                         detail::Reply<Record>& reply);
-  void start_take(std::size_t least, std::size_t most,
+  void start_take(std::int64_t least, std::int64_t most,
                   detail::Reply<std::vector<Record>>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;

@@ -14,10 +14,16 @@
 #include <troupe/snapshot.hpp>
 #include <troupe/tree_event.hpp>
 
+// NOLINTBEGIN(modernize-macro-to-enum): they are for `#if`.
+/// The version of these headers. `version()` gives that of the library.
+#define TROUPE_VERSION_MAJOR 0
+#define TROUPE_VERSION_MINOR 1
+// NOLINTEND(modernize-macro-to-enum)
+
 // The CMake target sets it, so that a program finds the modules of the troupe that it was built
 // with.
-#ifndef TROUPE_MODULE_DIR
-#define TROUPE_MODULE_DIR ""
+#ifndef TROUPE_DETAIL_MODULE_DIR
+#define TROUPE_DETAIL_MODULE_DIR ""
 #endif
 
 namespace troupe {
@@ -62,8 +68,9 @@ struct RuntimeOptions {
   /// at once: by default all of an Asio `thread_pool`, and one of any other context.
   int threads = 0;
   std::optional<ThreadPool> pool;  ///< A pool to share instead.
-  /// Your own executor, to run on instead. The runtime then starts no thread, and works in turns of
-  /// under a millisecond, between your handlers. It should end before the executor's context does.
+  /// Your own executor, to run on instead. The runtime then starts no thread but a GPU's and those
+  /// that you ask for. It works between your handlers, in turns of under a millisecond, except for
+  /// planning and file I/O. It should end before the executor's context does.
   boost::asio::any_io_executor executor;
   /// With `executor`: gives files a thread of their own, so that a slow disk never holds up yours.
   bool file_thread = false;
@@ -82,7 +89,8 @@ struct RuntimeOptions {
 /// thread. Handles may outlive it: their operations then fail with `Errc::cancelled`.
 class Runtime {
  public:
-  explicit Runtime(RuntimeOptions options = {}) : Runtime(std::move(options), TROUPE_MODULE_DIR) {}
+  explicit Runtime(RuntimeOptions options = {})
+      : Runtime(std::move(options), TROUPE_DETAIL_MODULE_DIR) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   /// Stops the workers, cancels all that is pending, and then finishes writing logs and
@@ -106,10 +114,11 @@ class Runtime {
   const std::string& threads_source() const noexcept;
   /// The kernels in use: "avx512", "avx2" or "baseline". `TROUPE_ISA` caps the choice.
   std::string_view isa() const noexcept;
-  /// The GPUs that the driver shows. It takes a moment, and starts the driver if there is one.
+  /// The GPUs that the driver shows. It blocks for a moment, and starts the driver if there is one.
   std::vector<GpuInfo> gpus() const;
 
-  /// The scope that holds all that this runtime has allocated on `device`.
+  /// The scope that holds all that this runtime has allocated on `device`. Include
+  /// `<troupe/memory_scope.hpp>` to call it.
   MemoryScope memory(Device device = Device::cpu()) const;
   /// The live tree. It sends no message, so it works from any thread even when all are busy.
   ActorSnapshot snapshot() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -14,7 +15,7 @@ struct SessionOptions {
   /// Runs in progress, each with its own memory. Later ones wait in line.
   int max_in_flight = 16;
   /// The length of that line. Past it, a run fails at once with `Errc::overloaded`.
-  int max_waiting = 4096;
+  std::int64_t max_waiting = 4096;
   /// The same for the bytes fed to runs in line whose callers have gone on, with a callback or a
   /// future. A caller that blocks or awaits is held back by that. The first in line always fits.
   std::int64_t max_waiting_bytes = 16 << 20;
@@ -39,6 +40,12 @@ struct SessionOptions {
   std::string name = "session";
 };
 
+/// One plan that a session keeps.
+struct PlanInfo {
+  /// Where each op runs. Those that were folded, merged or fused away are not among them.
+  std::vector<PlacedOp> ops;
+};
+
 /// Runs parts of a graph. Independent ops run in parallel, and runs overlap.
 /// Copies refer to the same session and may be used from any thread.
 ///
@@ -48,6 +55,7 @@ class Session {
  public:
   Session(const Parent& parent, const Graph& graph, const SessionOptions& options = {});
 
+  /// Computes `fetch`, with `feeds` in place of their values, and commits it if it is an update.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_run(Feeds feeds, const Value& fetch, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -70,10 +78,10 @@ class Session {
   }
   std::vector<Tensor> run(const Feeds& feeds, const std::vector<Value>& fetches) const;
 
+  /// Its store: its own, or `SessionOptions::variables`.
   const VariableStore& variables() const noexcept { return variables_; }
-  /// The plans that it keeps, each as its ops and where they run. Ops that were folded, merged or
-  /// fused away are not among them.
-  std::vector<std::vector<PlacedOp>> plans() const;
+  /// The plans that it keeps. It sends no message.
+  std::vector<PlanInfo> plans() const;
 
  private:
   friend class Cluster;

@@ -26,8 +26,8 @@ struct ActorSnapshot {
   std::vector<std::string> waiting_for;  ///< Such as `pop on "team/batches"`.
   /// The requests that it has not answered or, for a worker, the messages that it has not taken.
   std::int64_t mailbox = 0;
-  std::int64_t restarts = 0;
-  std::int64_t bytes = 0;  ///< Of tensors and log buffers, its children's included.
+  std::int64_t restarts = 0;  ///< How many times this actor has been restarted.
+  std::int64_t bytes = 0;     ///< Of tensors and log buffers, its children's included.
   std::vector<ActorSnapshot> children;
 
   /// The actor with that path, here or below, or null.

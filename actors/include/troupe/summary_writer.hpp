@@ -85,6 +85,7 @@ class SummaryWriter {
   }
   void image(std::string_view tag, const Tensor& pixels, std::int64_t step) const;
 
+  /// Logs the structure of `graph`, for TensorBoard's graph view.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_graph(const Graph& graph, Token&& token = {}) const {
     return async_log({.kind = Kind::graph, .graph = graph}, std::forward<Token>(token));
@@ -99,8 +100,8 @@ class SummaryWriter {
   }
   void mark_start(std::int64_t step) const;
 
-  /// Writes the buffered events of all of this writer's runs. If any were lost since the last
-  /// flush, it fails with the cause and their number.
+  /// Writes all that was logged before it, to any of this writer's runs. If any were lost since the
+  /// last flush, it fails with the cause and their number.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_flush(Token&& token = {}) const {
     return detail::initiate<void>(

@@ -46,7 +46,7 @@ struct WorkerOptions {
   Restart restart = Restart::transient;
   /// Queues that it fills. If a failure ends it for good, they are closed with that failure.
   std::vector<Queue> outputs;
-  std::size_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
+  std::int64_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
 };
 
 /// Runs children, and restarts those that fail. Copies refer to the same supervisor and may be

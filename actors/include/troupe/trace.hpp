@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 
@@ -12,7 +12,7 @@ struct Host;
 }
 
 struct TraceOptions {
-  std::size_t max_events = 500'000;  ///< The newest are kept. Each takes about 150 bytes.
+  std::int64_t max_events = 500'000;  ///< The newest are kept. Each takes about 150 bytes.
 };
 
 /// Records a runtime's ops and messages for as long as it lives. It may be used from any thread.

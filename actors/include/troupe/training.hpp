@@ -36,15 +36,15 @@ struct Objective {
 };
 
 struct TrainingStatus {
-  std::int64_t step = 0;
-  std::int64_t epoch = 0;  ///< How many are complete.
-  std::int64_t row = 0;    ///< How many rows of the next one have gone by.
-  std::int64_t resumed_from_step = 0;
+  std::int64_t step = 0;                   ///< How many have been taken, over all resumes.
+  std::int64_t epoch = 0;                  ///< How many are complete.
+  std::int64_t row = 0;                    ///< How many rows of the next one have gone by.
+  std::int64_t resumed_from_step = 0;      ///< That of the checkpoint that it restored, or 0.
   std::vector<Error> skipped_checkpoints;  ///< Why each newer one could not be used.
   double loss = 0;                         ///< Of the latest rows.
   std::map<std::string, double> metrics;   ///< Of the latest validation.
   double rows_per_second = 0;              ///< Since it started, without the time between epochs.
-  std::int64_t restarts = 0;
+  std::int64_t restarts = 0;               ///< Of workers.
 };
 
 /// Training waits for a hook. What one throws ends the run.
@@ -52,8 +52,10 @@ using TrainingHook = Callback<void(const TrainingStatus&)>;
 
 struct TrainingOptions {
   optim::Rule optimizer = optim::Adam{};
+  /// See `optim::clip_by_global_norm`. By default, no limit.
   std::optional<double> max_gradient_norm;
-  // Both count over all resumes. Training ends at the first to be reached.
+  /// This and `max_steps` count over all resumes. Training ends at the first to be reached, so
+  /// raise `epochs` when you set `max_steps`.
   std::int64_t epochs = 1;
   std::optional<std::int64_t> max_steps;
   /// Their gradients are added in a fixed order, so the weights do not depend on timing.
@@ -66,15 +68,17 @@ struct TrainingOptions {
 
   /// For event files, and for `checkpoints/`. If it is empty, nothing is written.
   std::filesystem::path logdir;
-  std::int64_t log_every = 20;
+  std::int64_t log_every = 20;        ///< In steps. At least 1.
   std::int64_t checkpoint_every = 0;  ///< In steps, besides one after each epoch and at the end.
-  int keep_checkpoints = 3;
-  Metadata metadata;  ///< Saved in each checkpoint. "epoch" and "row" are reserved.
+  int keep_checkpoints = 3;           ///< How many of the newest stay. At least 1.
+  /// Saved in each checkpoint. "epoch", "row" and keys that start with "training." are reserved.
+  Metadata metadata;
 
   TrainingHook on_start;  ///< After restoring.
   TrainingHook after_step;
   TrainingHook after_epoch;  ///< After validating.
   /// The name, the limit on workers' restarts and so on. A restarted worker does its rows again.
+  /// Assigning all of it also replaces these defaults: set its fields one by one.
   SupervisorOptions supervisor{.name = "training"};
 };
 
@@ -98,12 +102,14 @@ class Training {
   }
   TrainingStatus run() const;
 
-  /// Makes `run` end normally after this step.
+  /// Makes `run` end normally after this step, without waiting for another batch. It still
+  /// saves and validates.
   void request_stop() const noexcept;
 
   /// For hooks, and for using the weights afterwards.
   const Session& session() const noexcept;
-  /// Throws if there is no `logdir`.
+  /// For hooks. On rank N of a `Cluster`, other than 0, it is the run `rank-N`. Throws
+  /// `Errc::invalid_argument` if there is no `logdir`.
   const SummaryWriter& logs() const;
 
  private:

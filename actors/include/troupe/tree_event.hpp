@@ -11,7 +11,7 @@ namespace troupe {
 struct TreeEvent {
   enum class Kind : std::uint8_t {
     restarted,      ///< A child has ended, and will be started again.
-    failed,         ///< A worker has thrown, and will not be started again.
+    failed,         ///< A worker has thrown, and its supervisor will not start it again.
     escalated,      ///< A supervisor has had too many restarts, and has given up.
     overdue,        ///< A child was asked to stop, and has outlived its deadline.
     sink_failed,    ///< A writer has lost events, or a checkpoint could not be saved.
@@ -20,7 +20,7 @@ struct TreeEvent {
   };
 
   Kind kind;
-  std::string path;
+  std::string path;          ///< Of the actor that it is about.
   std::exception_ptr error;  ///< An `Error`. Null only if a permanent worker ended without one.
 };
 

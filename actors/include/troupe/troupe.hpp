@@ -6,6 +6,7 @@
 #include <troupe/blocking_pool.hpp>
 #include <troupe/checkpoint_directory.hpp>
 #include <troupe/cluster.hpp>
+#include <troupe/dataset.hpp>
 #include <troupe/dlpack.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>
@@ -25,6 +26,7 @@
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>
+#include <troupe/tfrecord.hpp>
 #include <troupe/trace.hpp>
 #include <troupe/training.hpp>
 #include <troupe/variable_store.hpp>

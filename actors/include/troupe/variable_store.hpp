@@ -48,6 +48,7 @@ class VariableStore {
   }
   NamedTensors snapshot(const std::vector<Variable>& variables) const;
 
+  /// `restore`, for one variable.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_assign(const Variable& variable, const Tensor& value, Token&& token = {}) const {
     return async_restore({variable}, {{variable.name(), value}}, std::forward<Token>(token));

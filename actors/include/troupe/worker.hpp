@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -22,13 +23,14 @@ class Worker {
   /// Its supervisors' names and its own, with slashes between them.
   const std::string& path() const noexcept;
   /// How many times this worker has been restarted.
-  int restarts() const noexcept;
+  std::int64_t restarts() const noexcept;
   /// A stop cancels what the body awaits, and makes its later awaits throw. Only a loop that
   /// awaits nothing needs to look here.
   bool stop_requested() const noexcept;
 
-  /// These two use the runtime's clock, which is virtual in a test.
+  /// The runtime's clock, which is virtual in a test.
   std::chrono::steady_clock::time_point now() const noexcept;
+  /// Waits on that clock.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
     return detail::async_sleep(alarms(), duration, std::forward<Token>(token));
@@ -36,6 +38,7 @@ class Worker {
 
   /// Calls `function` on the runtime's file thread, and completes with its result. It is for
   /// reading and writing files: it cannot be cancelled, and logs and checkpoints wait behind it.
+  /// The result must be default-constructible. What `function` throws comes out as it is.
   template <std::invocable Function,
             CompletionFor<std::invoke_result_t<Function>> Token = DefaultToken>
   auto async_run_blocking(Function function, Token&& token = {}) const {
@@ -60,6 +63,7 @@ class Worker {
   std::shared_ptr<detail::WorkerActor> actor_;
 };
 
+/// What a worker runs. Each restart calls it again.
 using WorkerBody = std::function<Task<>(Worker)>;
 
 }  // namespace troupe

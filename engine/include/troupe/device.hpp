@@ -18,6 +18,7 @@ class Device {
   static constexpr Device cuda(int index = 0) noexcept { return Device(index); }
 
   constexpr bool is_cpu() const noexcept { return is_cpu_; }
+  /// The GPU's number, or 0 for the CPU.
   constexpr int index() const noexcept { return index_; }
 
   friend bool operator==(const Device&, const Device&) = default;
@@ -34,6 +35,7 @@ inline std::string to_string(Device device) {
   return device.is_cpu() ? "cpu" : "cuda:" + std::to_string(device.index());
 }
 
+/// A GPU that a runtime can use.
 struct GpuInfo {
   Device device;
   std::string name;

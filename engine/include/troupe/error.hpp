@@ -9,31 +9,34 @@
 
 namespace troupe {
 
+/// What kind of thing went wrong. Later releases may add codes.
 enum class Errc : std::uint8_t {
-  invalid_argument,
-  shape_mismatch,
-  type_mismatch,
-  not_found,
-  already_exists,
-  no_gradient,
-  cancelled,  ///< By the caller, or because the owner stopped.
-  closed,     ///< The queue has ended, or the actor takes no more work.
-  deadline_exceeded,
-  released,        ///< The array's memory scope has released it.
-  overloaded,      ///< Too many requests are waiting. Nothing was done.
-  stale,           ///< An update came from a snapshot that is too old. Nothing was changed.
-  would_deadlock,  ///< A blocking call was made on a scheduler thread.
-  out_of_memory,
-  io,           ///< The operating system refused a file operation.
-  bad_format,   ///< A file is damaged, or is not what was asked for.
-  unsupported,  ///< A model needs an op, a setting or a type that troupe does not have.
-  unavailable,  ///< Another rank is dead, frozen or gone, or MPI or a GPU cannot be used.
-  failed,       ///< An op or a worker threw something else: see `Error::cause`.
+  invalid_argument,   ///< A setting is out of range, a handle is null, or a call is misused.
+  shape_mismatch,     ///< Shapes do not fit each other or the op, or there is no such axis.
+  type_mismatch,      ///< Element types differ, or the op does not take that one.
+  not_found,          ///< No file, variable, child, port or environment has that name.
+  already_exists,     ///< The name is taken, or the runtime is being traced.
+  no_gradient,        ///< An op on the way has none.
+  cancelled,          ///< By the caller, or because the owner stopped.
+  closed,             ///< The queue has ended, or the actor takes no more work.
+  deadline_exceeded,  ///< The time that was allowed ran out.
+  released,           ///< The array's memory scope has released it.
+  overloaded,         ///< Too many requests are waiting. Nothing was done.
+  stale,              ///< An update came from a snapshot that is too old. Nothing was changed.
+  would_deadlock,     ///< A blocking call was made on a scheduler thread.
+  out_of_memory,      ///< A `MemoryScope`'s limit, or the machine's or a GPU's memory, is used up.
+  io,                 ///< The operating system refused a file operation.
+  bad_format,         ///< A file is damaged, or is not what was asked for.
+  unsupported,        ///< troupe lacks an op, setting, type or format version that a file needs.
+  unavailable,        ///< Another rank is dead, frozen or gone, or MPI or a GPU cannot be used.
+  failed,             ///< An op or a worker threw something else: see `Error::cause`.
 };
 
+/// The name of the code, as "shape_mismatch".
 std::string_view to_string(Errc code);
 
-/// The only exception that troupe throws. `what()` reads
+/// The exception that troupe throws. Only `std::bad_alloc`, and what a function of yours throws in
+/// `BlockingPool::async_run` or `Worker::async_run_blocking`, arrive as they are. `what()` reads
 /// `shape_mismatch: matmul "policy/matmul" (agent.cpp:42): f32[?, 64] has 64 columns but ...`.
 class Error : public std::exception {
  public:

@@ -28,6 +28,7 @@ class Value {
   Value() = default;
 
   explicit operator bool() const noexcept { return node_ != nullptr; }
+  /// Its shape may hold `any_dim`.
   const TensorType& type() const;
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
@@ -43,7 +44,11 @@ class Value {
 };
 
 /// A value that lasts between runs. Its contents live in a `VariableStore`, under its name.
-class Variable : public Value {};
+/// Only a `Graph` makes one that is not null.
+class Variable : public Value {
+ public:
+  Variable() = default;  // So it is no aggregate, which any value could initialise.
+};
 
 /// A value as an argument of an op. It notes the caller's line, for error messages.
 class Arg : public Value {
@@ -78,11 +83,11 @@ class Operand {
 using Initializer = std::function<Tensor(const TensorType& type, std::uint64_t seed)>;
 
 struct GraphOptions {
-  std::uint64_t seed = 0;
+  std::uint64_t seed = 0;  ///< For the first contents of variables: see `Initializer`.
 };
 
 struct VariableOptions {
-  bool trainable = true;
+  bool trainable = true;  ///< Whether `trainable_variables` lists it. Only floating point can be.
 };
 
 /// What to compute. A graph only grows, and any thread may extend it at any time, also while
@@ -100,12 +105,14 @@ class Graph {
   /// A value that each run feeds. `shape` may hold `any_dim`.
   Value input(std::string_view name, DType dtype, const Shape& shape,
               std::source_location where = std::source_location::current()) const;
+  /// A value that is always `value`. It shares the elements.
   Value constant(Tensor value, std::source_location where = std::source_location::current()) const;
 
-  /// A store calls `initializer` when it first needs the variable.
+  /// A store calls `initializer` when it first needs the variable. The shape must be known.
   Variable variable(std::string_view name, const TensorType& type, Initializer initializer,
                     VariableOptions options = {},
                     std::source_location where = std::source_location::current()) const;
+  /// A variable that starts as `initial`.
   Variable variable(std::string_view name, Tensor initial, VariableOptions options = {},
                     std::source_location where = std::source_location::current()) const;
 
@@ -113,6 +120,7 @@ class Graph {
   Variable find_variable(std::string_view name) const;
   /// The variables in and under this scope, in order of name.
   std::vector<Variable> variables() const;
+  /// Those of them that are floating point and were made `trainable`.
   std::vector<Variable> trainable_variables() const;
 
   /// The summaries (see `troupe::summary`) made so far in and under this scope, as one value. With
@@ -139,6 +147,7 @@ struct Feed {
   Tensor tensor;
 };
 
+/// What one run is fed. No value may be fed twice.
 using Feeds = std::vector<Feed>;
 
 }  // namespace troupe

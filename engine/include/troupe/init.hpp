@@ -9,8 +9,9 @@ Initializer constant(double value);
 Initializer uniform(double low, double high);
 Initializer normal(double mean, double deviation);
 
-// These scale by the fan of weights shaped `[..., inputs, outputs]`.
+/// Uniform, scaled by the fan in and out of weights shaped `[..., inputs, outputs]`.
 Initializer glorot_uniform();
+/// Normal, scaled by the fan in of such weights.
 Initializer he_normal();
 
 /// As a matrix with a column for each of the last axis, it has orthogonal columns of length `gain`,

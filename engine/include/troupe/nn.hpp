@@ -15,16 +15,17 @@ struct Dense {
         Initializer initializer = init::glorot_uniform());
   Value operator()(const Arg& x) const;
 
-  Variable weights;
+  Variable weights;  ///< `[inputs, outputs]`.
   Variable bias;
 };
 
+/// `conv2d` with a bias. It throws unless the layout is channels-last.
 struct Conv2d {
   Conv2d(const Graph& scope, std::int64_t channels, std::int64_t filters, Size2d window,
          const ConvOptions& conv_options = {}, Initializer initializer = init::glorot_uniform());
   Value operator()(const Arg& x) const;
 
-  Variable filter;
+  Variable filter;  ///< `[height, width, channels / groups, filters]`.
   Variable bias;
   ConvOptions options;
 };
@@ -48,7 +49,7 @@ struct BatchNorm {
   BatchNorm(const Graph& scope, std::int64_t channels);
   /// With the running statistics.
   Value operator()(const Arg& x) const;
-  /// With the statistics of `x`.
+  /// With the statistics of `x`. `momentum` is their weight in the new running ones.
   Training train(const Arg& x, double momentum = 0.1) const;
 
   Variable scale;
@@ -63,7 +64,7 @@ struct Embedding {
             Initializer initializer = init::normal(0, 1));
   Value operator()(const Arg& indices) const;
 
-  Variable table;
+  Variable table;  ///< `[rows, features]`.
 };
 
 }  // namespace troupe::nn

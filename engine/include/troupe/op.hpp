@@ -16,6 +16,7 @@ namespace troupe {
 namespace detail {
 
 struct KernelContext;
+struct OpAccess;
 
 /// Where one step of a plan finds its operands and its result, in a run's table of addresses.
 struct Binding {
@@ -35,15 +36,19 @@ class AsyncOutcome {
 }  // namespace detail
 
 /// The types of an op's operands. The checks throw errors that troupe completes with the op's
-/// name and line.
+/// name and line. It is a view, valid only during the call that it is given to: copy the types that
+/// a kernel needs.
 class Operands {
  public:
+  /// For testing `Op::infer`. `types` must outlive it.
   explicit Operands(std::span<const TensorType> types) : types_(types) {}
 
   std::size_t size() const noexcept { return types_.size(); }
+  /// Throws `Errc::invalid_argument` if there is no such operand.
   const TensorType& operator[](std::size_t operand) const;
+  /// Throws `Errc::shape_mismatch` unless that operand has that many dimensions.
   void require_rank(std::size_t operand, int rank) const;
-  /// The element type that all operands must share.
+  /// The element type that all operands must share. Throws `Errc::type_mismatch` if they differ.
   DType common_dtype() const;
 
  private:
@@ -51,35 +56,40 @@ class Operands {
 };
 
 /// The memory of one call of a kernel. The output starts out undefined, and overlaps no input.
+/// It is valid only during that call.
 class KernelCall {
  public:
-  KernelCall(const detail::Binding& binding, void* const* addresses, std::int64_t piece,
-             void* scratch) noexcept
-      : binding_(&binding), addresses_(addresses), piece_(piece), scratch_(scratch) {}
-
+  /// The whole operand, whichever piece this is. Throws unless `T` is its element type.
   template <Element T>
   std::span<const T> input(std::size_t operand) const {
     const TensorType& type = Operands(binding_->input_types)[operand];
     return view<const T>(input_data(operand), type);
   }
 
+  /// The whole result. Write only this piece's part of it. Throws unless `T` is its element type.
   template <Element T>
   std::span<T> output() const {
     return view<T>(output_data(), binding_->output_type);
   }
 
-  // Unchecked.
+  /// The memory of `input`, for any element type. `operand` is not checked.
   const void* input_data(std::size_t operand) const noexcept {
     return addresses_[binding_->inputs[operand]];
   }
+  /// The memory of `output`, for any element type.
   void* output_data() const noexcept { return addresses_[binding_->output]; }
 
   /// Which of `Kernel::pieces` to compute.
   std::int64_t piece() const noexcept { return piece_; }
-  /// `Kernel::scratch_bytes` of memory that no other call is using.
+  /// `Kernel::scratch_bytes` of memory that no other call is using. It starts out undefined.
   void* scratch() const noexcept { return scratch_; }
 
  private:
+  friend detail::OpAccess;
+  KernelCall(const detail::Binding& binding, void* const* addresses, std::int64_t piece,
+             void* scratch) noexcept
+      : binding_(&binding), addresses_(addresses), piece_(piece), scratch_(scratch) {}
+
   template <class T, class Void>
   static std::span<T> view(Void* data, const TensorType& type) {
     detail::require_dtype(type, dtype_of<std::remove_const_t<T>>);
@@ -96,10 +106,9 @@ class KernelCall {
 /// without answering fails the run.
 class AsyncResult {
  public:
-  explicit AsyncResult(std::shared_ptr<detail::AsyncOutcome> outcome)
-      : outcome_(std::move(outcome)) {}
-
+  /// `value` must have the type `KernelSetup::out`, or the run fails.
   void set_value(Tensor value) const noexcept { outcome_->settle(nullptr, std::move(value)); }
+  /// Fails the run with `error`.
   void set_error(std::exception_ptr error) const noexcept {
     outcome_->settle(std::move(error), {});
   }
@@ -108,6 +117,10 @@ class AsyncResult {
   std::stop_token stop_token() const noexcept { return outcome_->stop_token(); }
 
  private:
+  friend detail::OpAccess;
+  explicit AsyncResult(std::shared_ptr<detail::AsyncOutcome> outcome)
+      : outcome_(std::move(outcome)) {}
+
   std::shared_ptr<detail::AsyncOutcome> outcome_;
 };
 
@@ -116,26 +129,28 @@ class AsyncResult {
 struct Kernel {
   /// Called once for each piece, in any order.
   std::function<void(const KernelCall&)> compute;
+  /// At least 1. Pieces may run at once, so each must write its own part of the output.
   std::int64_t pieces = 1;
   /// Rough nanoseconds for all pieces. Only ops that cost over 5,000 are worth another thread.
   double cost = 20'000;
-  std::int64_t scratch_bytes = 0;
+  std::int64_t scratch_bytes = 0;  ///< For each call of `compute`: see `KernelCall::scratch`.
   /// Begins asynchronous work on copies of the operands, and returns at once.
   std::function<void(std::vector<Tensor>, AsyncResult)> start;
 };
 
+/// What `Op::prepare` is told. It is valid only during that call.
 struct KernelSetup {
-  Operands in;  ///< Every dimension is known.
-  TensorType out;
-  int threads = 1;  ///< How many may work on the pieces at once.
-  const detail::KernelContext* context = nullptr;
+  Operands in;                                     ///< Every dimension is known.
+  TensorType out;                                  ///< As `Op::infer` gave for `in`.
+  int threads = 1;                                 ///< How many may work on the pieces at once.
+  const detail::KernelContext* context = nullptr;  ///< troupe's own, and no part of the API.
 };
 
 /// An op's place in the backward pass.
 struct Backward {
-  std::vector<Value> in;
-  Value out;
-  Value gradient;  ///< With respect to `out`.
+  std::vector<Value> in;  ///< The op's operands.
+  Value out;              ///< Its result.
+  Value gradient;         ///< With respect to `out`.
 };
 
 /// An immutable operation with one result. It must not hold values of the graph that it joins.
@@ -143,6 +158,8 @@ class Op {
  public:
   virtual ~Op() = default;
 
+  /// The kind of op, for errors, traces and `Faults::fail_op`. The text must last as long as the
+  /// op.
   virtual std::string_view name() const = 0;
   /// The type of the result. Called when the graph is built, where dimensions may be `any_dim`,
   /// and again for each plan, where none is.
@@ -150,7 +167,7 @@ class Op {
   /// Called once for each plan.
   virtual Kernel prepare(const KernelSetup& setup) const = 0;
   /// The gradient with respect to one operand, built from ops, or a null value if it is zero.
-  /// By default it throws `Errc::no_gradient`.
+  /// It must have the type and the shape of that operand. By default it throws `Errc::no_gradient`.
   virtual Value gradient(const Backward& backward, std::size_t operand) const;
 };
 

@@ -17,18 +17,19 @@ struct Sgd {
 
 struct RmsProp {
   Schedule rate = 0.001;
-  double alpha = 0.99;
+  double alpha = 0.99;  ///< How much of the running mean of squared gradients an update keeps.
   double epsilon = 1e-8;
 };
 
 struct Adam {
   Schedule rate = 0.001;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
+  double beta1 = 0.9;    ///< How much of the running mean of gradients an update keeps.
+  double beta2 = 0.999;  ///< The same, for squared gradients.
   double epsilon = 1e-8;
   double weight_decay = 0;  ///< Decoupled, which makes this AdamW.
 };
 
+/// How an `Optimizer` steps. Later releases may add alternatives.
 using Rule = std::variant<Sgd, RmsProp, Adam>;
 
 /// Builds updates (see `assign`) that move `parameters` against their gradients. Its own state

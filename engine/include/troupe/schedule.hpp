@@ -21,8 +21,9 @@ class Schedule {
   std::function<double(std::int64_t)> rate_;
 };
 
-// These go from `first` to `last` in `steps` updates, and stay there.
+/// Goes evenly from `first` to `last` in `steps` updates, and stays there.
 Schedule linear_decay(double first, double last, std::int64_t steps);
+/// As `linear_decay`, along half a period of a cosine.
 Schedule cosine_decay(double first, double last, std::int64_t steps);
 
 /// Multiplies the rate by `factor` after every `steps` updates.

@@ -25,6 +25,7 @@ class Shape {
   explicit Shape(std::span<const std::int64_t> dims);
   Shape(std::initializer_list<std::int64_t> dims) : Shape(std::span(dims.begin(), dims.size())) {}
 
+  /// The number of dimensions.
   int rank() const noexcept { return rank_; }
   std::span<const std::int64_t> dims() const noexcept {
     return {dims_.data(), static_cast<std::size_t>(rank_)};
@@ -33,6 +34,7 @@ class Shape {
   std::int64_t operator[](int axis) const;
   /// The number of elements, or `any_dim` if a dimension is open.
   std::int64_t size() const noexcept { return size_; }
+  /// Whether no dimension is open.
   bool is_known() const noexcept { return size_ != any_dim; }
   /// Whether some tensor could have both shapes.
   bool is_compatible(const Shape& other) const noexcept;
@@ -47,11 +49,12 @@ class Shape {
   int rank_ = 0;
 };
 
+/// An element type and a shape, as in `{f32, {any_dim, 3}}`.
 struct TensorType {
   DType dtype = f32;
   Shape shape;
 
-  /// The shape must be known.
+  /// The size of all the elements. The shape must be known.
   std::int64_t bytes() const noexcept { return shape.size() * size_of(dtype); }
   friend bool operator==(const TensorType&, const TensorType&) = default;
 };

@@ -21,6 +21,7 @@ struct Port {
 /// As `tokens: i64[batch, ?, 3]`.
 std::string to_string(const Port& port);
 
+/// One input or output of a `Signature`.
 struct NamedValue {
   std::string name;
   Value value;
@@ -31,8 +32,9 @@ struct Signature {
   std::vector<NamedValue> inputs;
   std::vector<NamedValue> outputs;
 
-  // These throw `Errc::not_found`, with the names that there are.
+  /// Throws `Errc::not_found`, with the names that there are, if no input has that one.
   Value input(std::string_view name) const;
+  /// As `input`.
   Value output(std::string_view name) const;
 };
 

@@ -57,6 +57,7 @@ class Tensor {
   const TensorType& type() const;
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
+  /// The number of elements.
   std::int64_t size() const { return shape().size(); }
 
   /// The elements, valid while a copy of this tensor lives. Throws unless `T` is their type.
@@ -73,11 +74,13 @@ class Tensor {
     return values<T>()[0];
   }
 
+  /// The elements' memory, valid while a copy of this tensor lives.
   std::span<const std::byte> bytes() const;
 
-  // These two share the elements, and keep all of them alive.
+  /// The same elements, shared, in a shape of the same size.
   Tensor reshape(const Shape& shape) const;
-  /// Positions `[begin, end)` of the first axis.
+  /// Positions `[begin, end)` of the first axis. It shares the elements, and keeps all of them
+  /// alive.
   Tensor rows(std::int64_t begin, std::int64_t end) const;
 
  private:
@@ -96,7 +99,7 @@ template <std::ranges::sized_range Values>
 Tensor tensor(const Values& values, const Shape& shape) {
   detail::require_size(shape, std::ranges::size(values));
   return Tensor::generate<std::ranges::range_value_t<Values>>(
-      shape, [&](auto out) { std::copy(values.begin(), values.end(), out.begin()); });
+      shape, [&](auto out) { std::ranges::copy(values, out.begin()); });
 }
 
 template <Element T>
@@ -110,11 +113,13 @@ Tensor tensor(std::initializer_list<T> values) {
   return tensor(values, {static_cast<std::int64_t>(values.size())});
 }
 
+/// A tensor of rank 0. Its type is that of `value`: `scalar(1)` is i32, and `scalar(1.0)` is f64.
 template <Element T>
 Tensor scalar(T value) {
   return tensor({value}, {});
 }
 
+/// Tensors by name, such as a model's inputs or a snapshot of variables.
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace troupe

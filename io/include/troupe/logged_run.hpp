@@ -16,7 +16,7 @@ struct LoggedRun {
   template <class T>
   using Series = std::vector<std::pair<std::int64_t, T>>;
 
-  /// Of the finite values.
+  /// Of the finite values. TensorFlow 2 stores no sums, which are then NaN.
   struct Histogram {
     double min = 0;
     double max = 0;
@@ -29,12 +29,14 @@ struct LoggedRun {
   std::map<std::string, Series<Histogram>> histograms;
   std::map<std::string, Series<std::string>> texts;
   std::map<std::string, Series<std::string>> images;  ///< As PNG.
+  std::vector<std::string> graph_nodes;  ///< The names in the last graph that was logged.
   /// Where each file that ends in a torn or damaged record does so.
   std::vector<std::string> damage;
 };
 
-/// Reads the kinds of summaries that troupe writes. A directory that does not exist holds nothing.
-/// It blocks, so call it from a plain thread.
+/// Reads these kinds of summaries as troupe, TensorFlow and PyTorch write them, and passes over
+/// others. A directory that does not exist holds nothing. It blocks, so call it from a plain
+/// thread.
 LoggedRun read_logged_run(const std::filesystem::path& directory);
 
 }  // namespace troupe

@@ -25,6 +25,7 @@ class OnnxModel {
   const std::vector<Port>& outputs() const noexcept;
   /// The version of ONNX's operators that it was written for.
   std::int64_t opset() const noexcept;
+  /// The program that wrote it.
   const std::string& producer() const noexcept;
   const Metadata& metadata() const noexcept;
   /// The initializers of its main graph.
@@ -48,7 +49,7 @@ OnnxModel read_onnx(const std::filesystem::path& path);
 /// The same for the contents of a file, which cannot have external data.
 OnnxModel parse_onnx(std::span<const std::byte> bytes);
 
-struct ImportOptions {
+struct OnnxImportOptions {
   /// Values for some of the model's inputs. The others become inputs of the graph.
   std::vector<NamedValue> inputs;
   /// Which weights become variables, by their names in the model. By default all do. The rest are
@@ -62,7 +63,7 @@ struct ImportOptions {
 /// A graph's ops are chosen from shapes alone. Where a branch, a loop or a shape depends on the
 /// values of an input, this or the first run fails with `Errc::unsupported`: use a `Predictor`.
 Signature import_onnx(const Graph& scope, const OnnxModel& model,
-                      const ImportOptions& options = {});
+                      const OnnxImportOptions& options = {});
 
 /// Writes the ops between the inputs and outputs of `signature`, for opset 17, atomically. Each
 /// variable among them is taken from `variables`, such as a store's snapshot. It blocks.

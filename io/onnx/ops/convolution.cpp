@@ -81,10 +81,10 @@ Dims window_of(const Value& filter) {
 }
 
 /// `filter` is `[window..., channels / groups, filters]`.
-Value slide_filter(Value x, const Value& filter, Sweeps sweeps, Index groups) {
+Value slide_filter(const Call& call, Value x, const Value& filter, Sweeps sweeps, Index groups) {
   if (sweeps.size() == 1)
     return squeeze(
-        slide_filter(unsqueeze(x, 1), unsqueeze(filter, 0), {Sweep(), sweeps[0]}, groups), 1);
+        slide_filter(call, unsqueeze(x, 1), unsqueeze(filter, 0), {Sweep(), sweeps[0]}, groups), 1);
   // The kernel pads the last two axes, by as much on either side.
   Dims before(x.rank());
   Dims after(x.rank());
@@ -104,6 +104,7 @@ Value slide_filter(Value x, const Value& filter, Sweeps sweeps, Index groups) {
   if (sweeps.size() == 2) return conv2d(x, filter, options);
 
   const Index depth = sweeps[0].output();
+  call.allowance.spend_ops(14 * sweeps[0].size);
   Value total;
   for (Index tap = 0; tap < sweeps[0].size; ++tap) {
     const Value planes = reshape(slice(x, {sweeps[0].under(1, tap, depth)}),
@@ -177,7 +178,7 @@ Results transposed_convolution(const Call& call) {
     const Index taps = kernels::ceil_div(sweep.span(), sweep.stride);
     plain.push_back({.input = sweep.input, .size = taps, .before = taps - 1, .after = taps - 1});
   }
-  const Value phases = slide_filter(move_axis(call[0], 1, -1),
+  const Value phases = slide_filter(call, move_axis(call[0], 1, -1),
                                     phase_filters(call, sweeps, plain, groups), plain, groups);
   const Value whole = interleaved(phases, sweeps, groups, call[1].shape()[1]);
 
@@ -213,6 +214,7 @@ Value pool_by_axes(const Call& call, Value x, const Sweeps& sweeps, const PoolOp
     after[axis] = sweep.after + sweep.stride;
     const Value wide =
         pad(x, before, after, averages ? 0 : -std::numeric_limits<double>::infinity());
+    call.allowance.spend_ops(5 * sweep.size);
     x = slice(wide, {sweep.under(axis, 0, count)});
     for (Index tap = 1; tap < sweep.size; ++tap) {
       const Value next = slice(wide, {sweep.under(axis, tap, count)});
@@ -262,9 +264,9 @@ Value convolved(const Call& call, const Value& x, const Value& filter, const Val
   const Sweeps sweeps = sweeps_of(call, x, window_of(filter));
   const Index groups = call.integer("group", 1);
   require(groups > 0 && groups <= x.shape()[1], "its groups must divide the channels");
-  return with_bias(
-      slide_filter(move_axis(x, 1, -1), move_axis(move_axis(filter, 1, -1), 0, -1), sweeps, groups),
-      bias);
+  return with_bias(slide_filter(call, move_axis(x, 1, -1),
+                                move_axis(move_axis(filter, 1, -1), 0, -1), sweeps, groups),
+                   bias);
 }
 
 void add_convolution(Converters& all) {

@@ -93,8 +93,9 @@ Results mean_variance_normalized(const Call& call) {
 Results length_normalized(const Call& call) {
   const Value x = call[0];
   const int axis = call.axis(-1, x.rank());
-  const Value length =
-      call.integer("p", 2) == 1 ? sum(abs(x), axis, {true}) : sqrt(sum(square(x), axis, {true}));
+  const Index p = call.integer("p", 2);
+  require(p == 1 || p == 2, "p must be 1 or 2");
+  const Value length = p == 1 ? sum(abs(x), axis, {true}) : sqrt(sum(square(x), axis, {true}));
   return {x / where(equal(length, 0), 1, length)};
 }
 
@@ -108,6 +109,7 @@ Results response_normalized(const Call& call) {
   before[axis] = (size - 1) / 2;
   after[axis] = size / 2;
   const Value squares = pad(square(laid.base), before, after);
+  call.allowance.spend_ops(5 * size);
   Value total;
   for (Index i = 0; i < size; ++i) {
     const Value shifted = slice(squares, {{axis, i, i + laid.base.shape()[axis]}});

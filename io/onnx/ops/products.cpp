@@ -111,6 +111,8 @@ Labelled contracted(Labelled a, Labelled b, const std::string& kept) {
 Results einstein_sum(const Call& call) {
   const Attribute* given = call.find("equation");
   require(given != nullptr && !given->texts.empty(), "it needs an equation");
+  if (given->texts[0].size() > 1024)  // The work grows with its square.
+    fail(Errc::unsupported, "its equation is over the limit of 1,024 characters");
   std::string equation = given->texts[0];
   std::erase(equation, ' ');
   const std::size_t arrow = equation.find("->");

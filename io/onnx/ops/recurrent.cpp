@@ -98,7 +98,13 @@ class Cell {
     if (converter == nullptr || !converter->is_elementwise)
       fail(Errc::unsupported, "troupe lacks the activation \"{}\"", node.op);
     return converter
-        ->convert({node, call_.opset, call_.graph, {x}, call_.evaluate, call_.is_fixed})[0]
+        ->convert({node,
+                   call_.opset,
+                   call_.graph,
+                   {x},
+                   call_.evaluate,
+                   call_.is_fixed,
+                   call_.allowance})[0]
         .values[0];
   }
 
@@ -119,16 +125,33 @@ class Cell {
   Value recurrent_;
 };
 
+/// Adds each row of `x`. The gradient of a slice is as large as what it was cut from, so cutting
+/// them all from `x` itself would make the backward pass quadratic.
+void add_rows(const Value& x, Values& rows) {
+  constexpr Index most_cuts = 32;
+  const Index count = x.shape()[0];
+  const Index each = kernels::ceil_div(count, most_cuts);
+  for (Index at = 0; at < count; at += each) {
+    if (each == 1) {
+      rows.push_back(Cell::row(x, at));
+    } else {
+      add_rows(slice(x, {{0, at, at + each}}), rows);
+    }
+  }
+}
+
 /// The hidden state after each step, as `[steps, 1, batch, size]`.
 Value unroll(const Call& call, Cell& cell, const Value& x, bool goes_back) {
   const Index steps = x.shape()[0];
-  const Value driven = cell.drive(x);
+  call.allowance.spend_ops(40 * steps);
+  Values driven;
+  add_rows(cell.drive(x), driven);
   Values states(steps);
   for (Index i = 0; i < steps; ++i) {
     const Index at = goes_back ? steps - 1 - i : i;
     const Value hidden = cell.hidden;
     const Value memory = cell.memory;
-    cell.step(Cell::row(driven, at));
+    cell.step(driven[at]);
     states[at] = cell.hidden;
     if (!call.has(4)) continue;
     const Value goes_on = unsqueeze(greater(call[4], at), 1);

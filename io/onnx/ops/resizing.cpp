@@ -71,7 +71,8 @@ Value interpolated_along(const Call& call, const Value& x, int axis, const Stret
   const std::string_view mode = coordinate_mode(call);
   const double squeezing = call.integer("antialias", 0) != 0 ? std::min(1.F, stretch.scale) : 1;
   const Index reach = -whole_part((is_cubic ? -2 : -1) / squeezing);
-  require(reach < 1 << 16, "it shrinks its input too far");
+  require(reach > 0 && reach < 1 << 16, "it shrinks its input too far");
+  call.allowance.spend_ops(36 * reach);
   const bool excludes_outside = call.integer("exclude_outside", 0) != 0;
   const double a = call.real("cubic_coeff_a", -0.75);
   Value total;

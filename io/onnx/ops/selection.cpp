@@ -17,7 +17,9 @@ Results nonzero(const Call& call) {
   const Shape shape = call[0].rank() == 0 ? Shape{1} : call[0].shape();
   const Dims found = nonzero_positions(call.reals(0));
   const Index count = std::ssize(found);
-  const kernels::Strides steps = strides(shape);
+  Dims steps;  // Not `strides`, which are 0 for an axis of length 1.
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    steps.push_back(around(shape, axis, axis + 1).inner);
   return {call.table({shape.rank(), count}, [&](Index i) {
     const auto axis = static_cast<int>(i / count);
     return found[i % count] / steps[axis] % shape[axis];
@@ -78,6 +80,7 @@ Results suppress_overlaps(const Call& call) {
     for (const Index i : candidates) {
       const Box box(&corners[4 * ((image * shape[2]) + i)], is_centred);
       if (std::ssize(kept) >= most) break;
+      call.allowance.spend_time(5 * static_cast<double>(kept.size()));
       if (std::ranges::any_of(kept,
                               [&](const Box& other) { return box.overlap(other) > most_overlap; }))
         continue;

@@ -130,6 +130,7 @@ Results sliced(const Call& call) {
   require(ends.size() == begins.size() && steps.size() == begins.size() &&
               (axes.empty() || axes.size() == begins.size()),
           "its starts, ends, axes and steps must be equally many");
+  require(std::ssize(begins) <= laid.base.rank(), "it has more starts than axes");
   std::vector<Slice> slices;
   for (Index i = 0; i < std::ssize(begins); ++i) {
     const int axis = laid.order[checked_axis(axes.empty() ? i : axes[i], laid.base.rank())];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 #include <cstring>
 #include <limits>
 
@@ -10,11 +11,14 @@
 
 #include "kernels/core/arithmetic.hpp"
 
-// Everything in this folder is compiled once for each floating-point type and instruction set.
+// Everything in this folder is compiled once for f64, and once for f32 on each instruction set.
 // It may have no static initialiser, which would run on CPUs that lack the instructions.
 namespace troupe::kernels::real {
 
 using Real = TROUPE_REAL;
+#ifdef __AVX2__
+static_assert(std::same_as<Real, float>, "The code for AVX takes only f32.");
+#endif
 
 #if defined(__AVX512F__)
 inline constexpr Index vector_bytes = 64;

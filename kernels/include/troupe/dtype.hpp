@@ -9,7 +9,14 @@ namespace troupe {
 
 /// The type of a tensor's elements. Ops never convert between types on their own: use `cast`.
 enum class DType : std::uint8_t { f32, f64, i32, i64, u8, boolean };
-using enum DType;
+
+// Short names. `using enum` would put each later type in every user's scope too.
+inline constexpr DType f32 = DType::f32;
+inline constexpr DType f64 = DType::f64;
+inline constexpr DType i32 = DType::i32;
+inline constexpr DType i64 = DType::i64;
+inline constexpr DType u8 = DType::u8;
+inline constexpr DType boolean = DType::boolean;
 
 /// A C++ type that a tensor can hold.
 template <class T>
@@ -17,6 +24,7 @@ concept Element =
     std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, std::int32_t> ||
     std::same_as<T, std::int64_t> || std::same_as<T, std::uint8_t> || std::same_as<T, bool>;
 
+/// The `DType` that stands for `T`.
 template <Element T>
 inline constexpr DType dtype_of = std::same_as<T, float>          ? f32
                                   : std::same_as<T, double>       ? f64
@@ -25,7 +33,8 @@ inline constexpr DType dtype_of = std::same_as<T, float>          ? f32
                                   : std::same_as<T, std::uint8_t> ? u8
                                                                   : boolean;
 
-/// Calls `visitor` with a zero of the C++ type that `dtype` stands for.
+/// Calls `visitor` with a zero of the C++ type that `dtype` stands for. It covers these six types
+/// in every release, so a visitor keeps compiling, and will throw for any type that is added later.
 template <class Visitor>
 constexpr decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
   switch (dtype) {
@@ -46,6 +55,7 @@ constexpr std::int64_t size_of(DType dtype) {
 
 constexpr bool is_floating(DType dtype) { return dtype == f32 || dtype == f64; }
 
+/// As "f32". That of `boolean` is "bool".
 constexpr std::string_view to_string(DType dtype) {
   switch (dtype) {
     case f32: return "f32";

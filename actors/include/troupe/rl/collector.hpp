@@ -10,6 +10,7 @@
 
 namespace troupe::rl {
 
+/// An episode that has ended.
 struct Episode {
   double total_reward = 0;
   std::int64_t length = 0;
@@ -40,7 +41,7 @@ class Collector {
 
   /// Takes `steps` steps in each environment. Episodes go on from one call to the next, unless it
   /// throws: they then start afresh.
-  Task<Trajectory> collect(std::int64_t steps, Policy policy);
+  Task<Trajectory> async_collect(std::int64_t steps, Policy policy);
 
  private:
   /// Adds the step to the episodes in progress, and moves those that it ends to `ended`.

@@ -11,8 +11,8 @@
 #include <troupe/tensor.hpp>
 #include <troupe/worker.hpp>
 
-// Environments, with Gymnasium's meaning. One worker makes an environment, and is the only one to
-// call it. A call may await anything, but must not block: see `BlockingPool`.
+/// Environments, with Gymnasium's meaning. One worker makes an environment, and is the only one to
+/// call it. A call may await anything, but must not block: see `BlockingPool`.
 namespace troupe::rl {
 
 /// An action is an i64 scalar, from 0 to below `count`.
@@ -26,8 +26,10 @@ struct Box {
   std::vector<float> high;
 };
 
+/// Later releases may add alternatives.
 using ActionSpace = std::variant<Discrete, Box>;
 
+/// What came of one action.
 struct Step {
   Tensor observation;
   double reward = 0;
@@ -35,6 +37,7 @@ struct Step {
   bool truncated = false;   ///< The episode is cut short, as by a time limit.
 };
 
+/// A task of yours. Derive from it, and set `EnvironmentSpec::make`.
 class Environment {
  public:
   virtual ~Environment() = default;
@@ -42,6 +45,7 @@ class Environment {
   /// Starts an episode, and gives its first observation. The first call has a seed. Later ones
   /// have none, and go on with the same random numbers.
   virtual Task<Tensor> reset(std::optional<std::uint64_t> seed) = 0;
+  /// Takes one action. After an episode has ended, the next call is `reset`.
   virtual Task<Step> step(Tensor action) = 0;
 };
 
@@ -52,7 +56,7 @@ struct VectorStep {
   Tensor terminated;    ///< Booleans.
   Tensor truncated;     ///< Booleans.
   /// Those that the actions led to, before any reset. It may be null if no episode has ended.
-  Tensor final_observations;
+  Tensor next_observations;
 };
 
 /// Several environments that step together. One whose episode ends is reset within that step.
@@ -62,6 +66,7 @@ class VectorEnvironment {
 
   /// Environment `i` gets `seed + i`.
   virtual Task<Tensor> reset(std::uint64_t seed) = 0;
+  /// Takes a row of `actions` in each environment.
   virtual Task<VectorStep> step(Tensor actions) = 0;
 };
 
@@ -75,6 +80,7 @@ struct EnvironmentSpec {
   std::optional<double> reward_threshold;         ///< The mean return that counts as solving it.
   /// A worker's environments of this kind take their steps in turn.
   std::function<std::unique_ptr<Environment>(const Worker&)> make;
+  /// Makes all `count` of a worker's environments as one.
   std::function<std::unique_ptr<VectorEnvironment>(const Worker&, std::int64_t count)> make_vector;
 };
 

@@ -18,11 +18,12 @@ struct Model {
 };
 
 struct MlpOptions {
-  std::vector<std::int64_t> hidden{64, 64};
+  std::vector<std::int64_t> hidden{64, 64};  ///< The widths of the hidden layers.
   bool normalize = false;  ///< With a `Normalizer`. Without one, u8 is divided by 255.
 };
 
 /// One network of tanh layers for the policy and one for the value, with orthogonal weights.
+/// Observations are flattened. It adds the input "observations" to `scope`.
 Model mlp(const Graph& scope, const EnvironmentSpec& spec, const MlpOptions& options = {});
 
 }  // namespace troupe::rl

@@ -33,8 +33,9 @@ class Disk {
   /// The names in `directory`, sorted. None, if it does not exist.
   std::vector<std::string> list(const std::filesystem::path& directory) const;
 
-  // These copy a file, or a directory with all that is in it, from or to the machine's own disk.
+  /// Copies a file, or a directory with all that is in it, from the machine's own disk.
   void copy_in(const std::filesystem::path& real, const std::filesystem::path& path) const;
+  /// The same, to the machine's own disk.
   void copy_out(const std::filesystem::path& path, const std::filesystem::path& real) const;
 
   /// Cuts the power and restores it, between two steps.

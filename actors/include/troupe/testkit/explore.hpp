@@ -27,34 +27,34 @@ struct SearchOptions {
   int depth = 3;
   std::optional<int> max_deviations;  ///< For `exhaustive`.
   std::string replay;                 ///< A `Failure::schedule` to run, in place of a search.
-  StageOptions stage;
+  StageOptions stage;                 ///< For the stage of each schedule.
 };
 
 struct Failure {
-  std::string schedule;
-  std::string message;  ///< What failed, and the steps before it.
-  std::uint64_t digest = 0;
+  std::string schedule;      ///< For `SearchOptions::replay`, or `TROUPE_REPLAY`.
+  std::string message;       ///< What failed, and the steps before it.
+  std::uint64_t digest = 0;  ///< `Stage::digest` of that schedule.
 };
 
 struct Exploration {
   std::int64_t schedules = 0;  ///< How many were run. A failure ends the search.
-  bool is_exhausted = false;   ///< An exhaustive search has none left within `max_deviations`.
+  bool exhausted = false;      ///< An exhaustive search has none left within `max_deviations`.
   std::optional<Failure> failure;
 };
 
 /// It is called once for each schedule, with a new stage. It fails by a GoogleTest assertion, by
 /// throwing, or as any stage does.
-using TestBody = std::function<void(Stage&)>;
+using StageBody = std::function<void(Stage&)>;
 
 /// Runs `body` under at most `count` schedules. The first that fails fails the test, with the value
 /// of `TROUPE_REPLAY` that runs it alone. `TROUPE_SCHEDULES` takes the place of `count`.
-Exploration for_each_schedule(std::int64_t count, const TestBody& body,
+Exploration for_each_schedule(std::int64_t count, const StageBody& body,
                               const SearchOptions& options = {},
                               std::source_location where = std::source_location::current());
 
 /// The same search, which only returns its failure and reads no environment variable. It also works
 /// outside a test.
-[[nodiscard]] Exploration explore(std::int64_t count, const TestBody& body,
+[[nodiscard]] Exploration explore(std::int64_t count, const StageBody& body,
                                   const SearchOptions& options = {});
 
 }  // namespace troupe::testkit

@@ -17,8 +17,8 @@ namespace troupe::testkit {
 /// Which of its occasions a fault strikes at. They count from when it is added, over all that its
 /// pattern matches. By default it strikes at every one.
 struct When {
-  std::optional<std::int64_t> only;
-  double chance = 1;
+  std::optional<std::int64_t> only;  ///< Just this occasion. The first is 1.
+  double chance = 1;                 ///< From 0 to 1, at each occasion.
 };
 
 /// The first is 1.
@@ -53,11 +53,11 @@ class Faults {
   /// catch that. Its locals are destroyed, and its supervisor sees `Errc::failed`.
   Fault crash(std::string workers, When when = {}) const;
 
-  // These two hold an actor up before a message, and a session before an op. The file thread is
-  // the actor "(disk)", and a GPU's streams are "(cuda:0 upload)", "(cuda:0 compute)" and
-  // "(cuda:0 download)".
+  /// Holds an actor up before a message, and a session before an op. The file thread is
+  /// the actor "(disk)", and a GPU's streams are "(cuda:0 upload)", "(cuda:0 compute)" and
+  /// "(cuda:0 download)".
   Fault delay(std::string actors, std::chrono::nanoseconds duration, When when = {}) const;
-  /// Until the fault is lifted, or a destructor waits for the actor.
+  /// As `delay`, until the fault is lifted or a destructor waits for the actor.
   Fault stall(std::string actors, When when = {}) const;
 
   /// Fails an op, by name or by kind, with `Errc::failed`. Ops that a plan has folded away or fused

@@ -62,6 +62,7 @@ struct Tolerance {
 /// Matches a tensor of the same type whose elements are near. A mismatch gives the first index that
 /// differs, and how many do.
 testing::Matcher<const Tensor&> tensor_near(Tensor expected, Tolerance tolerance = {});
+/// `tensor_near`, with no tolerance.
 inline testing::Matcher<const Tensor&> tensor_eq(Tensor expected) {
   return tensor_near(std::move(expected), {0, 0});
 }
@@ -69,6 +70,7 @@ inline testing::Matcher<const Tensor&> tensor_eq(Tensor expected) {
 /// The same for each tensor of a snapshot or a checkpoint, which must have just these names.
 testing::Matcher<const NamedTensors&> tensors_near(const NamedTensors& expected,
                                                    Tolerance tolerance = {});
+/// `tensors_near`, with no tolerance.
 inline testing::Matcher<const NamedTensors&> tensors_eq(const NamedTensors& expected) {
   return tensors_near(expected, {0, 0});
 }

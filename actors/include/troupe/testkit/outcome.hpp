@@ -59,6 +59,7 @@ class Outcome {
     if constexpr (!std::is_void_v<T>) return std::as_const(state_->value);
   }
 
+  /// Cancels the call, as Asio's terminal cancellation does.
   void cancel() const { state_->signal.emit(boost::asio::cancellation_type::terminal); }
 
  private:

@@ -19,20 +19,20 @@ namespace troupe::testkit {
 struct StageOptions {
   std::uint64_t seed = 0;  ///< In a search, that of the first schedule.
   /// `threads` is only how many lanes a heavy op is cut into, and is 1 by default. There can be no
-  /// `pool`.
+  /// `pool` and no `executor`.
   RuntimeOptions runtime;
   /// Virtual time that each step takes. With none, time moves only while nothing can run.
   std::chrono::nanoseconds step_time{};
   /// A call that has run this many steps fails the test.
   std::int64_t max_steps = 1'000'000;
-  std::size_t history = 24;  ///< How many steps a failure shows.
+  std::int64_t history = 24;  ///< How many steps a failure shows.
   /// Uses the machine's disk, which takes no faults, in place of a `Disk`.
   bool real_files = false;
   /// On a stage, `Device::cuda(n)` is simulated. These are how many there are, and each one's
   /// memory.
   int gpus = 1;
   std::int64_t gpu_bytes = std::int64_t{1} << 30;
-  bool check_leaks = true;
+  bool check_leaks = true;  ///< Fails the test for what is left when the stage ends.
 };
 
 /// A runtime that runs on the test's own thread, one step at a time, in an order that a seed
@@ -56,6 +56,7 @@ class Stage {
 
   /// Runs one step. Returns false if nothing can run before time moves.
   bool step();
+  /// Runs steps until none can run before time moves.
   void run_until_idle();
   /// Runs as many steps as the schedule chooses, as if the test's thread had been put aside.
   void yield();
@@ -74,7 +75,9 @@ class Stage {
   /// A number below `count`, which is part of the schedule.
   int choose(int count);
 
+  /// Virtual time since the stage was made.
   std::chrono::nanoseconds elapsed() const noexcept;
+  /// How many have run.
   std::int64_t steps() const noexcept;
   /// A hash of every step so far: its time, its actors and its kind of message.
   std::uint64_t digest() const noexcept;

@@ -16,18 +16,13 @@ void PrintTo(const LoggedRun& summaries, std::ostream* out);
 
 namespace testkit {
 
-using Summaries = LoggedRun;
-template <class T>
-using Series = LoggedRun::Series<T>;
+/// As `troupe::read_logged_run`, from a stage's disk. A directory that does not exist holds
+/// nothing.
+LoggedRun read_logged_run(const Disk& disk, const std::filesystem::path& directory);
 
-/// A directory that does not exist holds nothing.
-Summaries read_summaries(const Disk& disk, const std::filesystem::path& directory);
-/// From the machine's own disk.
-Summaries read_summaries(const std::filesystem::path& directory);
-
-/// Matches summaries with a scalar of that tag whose series matches.
-testing::Matcher<const Summaries&> has_scalars(
-    const std::string& tag, const testing::Matcher<const Series<float>&>& series);
+/// Matches a run with a scalar of that tag whose series matches.
+testing::Matcher<const LoggedRun&> has_scalars(
+    const std::string& tag, const testing::Matcher<const LoggedRun::Series<float>&>& series);
 
 }  // namespace testkit
 }  // namespace troupe

@@ -4,17 +4,21 @@
 
 #include <troupe/graph.hpp>
 
-// Updates are values that change variables. An update takes effect in a run that fetches it,
-// after everything else in that run has succeeded, and all of a run's updates commit together.
-// It yields the store's new version, as an i64 scalar, and cannot be an operand.
+/// @file
+/// Updates are values that change variables. An update takes effect in a run that fetches it,
+/// after everything else in that run has succeeded, and all of a run's updates commit together.
+/// It yields the store's new version, as an i64 scalar, and cannot be an operand.
 namespace troupe {
 
+/// A variable, and what it is to become.
 struct Assignment {
   Variable variable;
   Arg value;
 };
 
+/// An update that sets `variable` to `value`, which must have its type and shape.
 Value assign(const Variable& variable, const Arg& value);
+/// One update that sets all of them.
 Value assign(const std::vector<Assignment>& assignments);
 
 /// Adds to the variable as it is at the commit, so overlapping runs lose no increment.

@@ -6,9 +6,11 @@
 
 #include <troupe/graph.hpp>
 
-// Convolution and pooling, for floating point. They have gradients, but not gradients of those.
+/// @file
+/// Convolution and pooling, for floating point. They have gradients, but not gradients of those.
 namespace troupe {
 
+/// The order of an image's axes.
 enum class Layout : std::uint8_t {
   /// Images are `[batch, height, width, channels]`, and filters
   /// `[height, width, channels / groups, filters]`. The kernels work in this layout.
@@ -25,11 +27,12 @@ struct ConvOptions {
   Size2d stride{1, 1};
   Size2d padding{0, 0};  ///< Zeros, on both sides.
   Size2d dilation{1, 1};
-  std::int64_t groups = 1;
+  std::int64_t groups = 1;  ///< Splits channels and filters into that many separate parts.
   Layout layout = Layout::channels_last;
 };
 
-/// A cross-correlation, as in other engines. The filter's shape must be known.
+/// A cross-correlation, as in other engines. The filter's shape must be known. A padded image may
+/// have up to 2^40 elements, counting its channels or the filters, whichever are more.
 Value conv2d(const Arg& x, const Arg& filter, const ConvOptions& options = {});
 /// `bias` has one element for each filter.
 Value conv2d(const Arg& x, const Arg& filter, const Arg& bias, const ConvOptions& options = {});

@@ -13,10 +13,13 @@ enum class Reduction : std::uint8_t { mean, sum, none };
 /// `logits`, or integer classes without that axis. A class outside the range fails the run.
 Value cross_entropy(const Arg& logits, const Arg& labels, Reduction reduction = Reduction::mean);
 
-// In these, both operands have the same shape: a broadcast here is nearly always a mistake.
+/// Of the probabilities `sigmoid(logits)`. `targets` has the same shape: it is never broadcast.
 Value sigmoid_cross_entropy(const Arg& logits, const Arg& targets,
                             Reduction reduction = Reduction::mean);
+/// The squared error. `targets` has the same shape: it is never broadcast.
 Value mse_loss(const Arg& predictions, const Arg& targets, Reduction reduction = Reduction::mean);
+/// Half the squared error up to an error of `delta`, and linear beyond. Shapes are as for
+/// `mse_loss`.
 Value huber_loss(const Arg& predictions, const Arg& targets, double delta = 1,
                  Reduction reduction = Reduction::mean);
 

@@ -9,6 +9,8 @@ struct LayerNormOptions {
   double epsilon = 1e-5;
 };
 
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`. `scale` and `bias` must broadcast to
+/// `x`.
 Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptions options = {});
 
 struct BatchNormOptions {
@@ -24,6 +26,7 @@ struct BatchNormResult {
   Value running_variance;  ///< Follows the batch's unbiased variance.
 };
 
+/// The formula of `layer_norm`, with statistics for each channel, over all other axes.
 /// All operands but `x` have one element for each channel.
 BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,
                            const Arg& running_variance, BatchNormOptions options = {});

@@ -17,8 +17,9 @@ struct RandomKey {
 Value random_uniform(const TensorType& type, const RandomKey& key);
 /// With mean 0 and deviation 1.
 Value random_normal(const TensorType& type, const RandomKey& key);
-// The same, with the type and the run-time shape of `like`.
+/// `random_uniform`, with the type and the run-time shape of `like`.
 Value random_uniform_like(const Arg& like, const RandomKey& key);
+/// `random_normal`, with the type and the run-time shape of `like`.
 Value random_normal_like(const Arg& like, const RandomKey& key);
 
 /// Zeroes each element with probability `rate`, and scales the rest to keep the mean.

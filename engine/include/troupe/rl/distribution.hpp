@@ -18,8 +18,9 @@ class Distribution {
   /// The most likely action.
   Value mode() const;
 
-  // These have one number for each row.
+  /// One number for each row. `actions` is shaped like a sample.
   Value log_prob(const Arg& actions) const;
+  /// One number for each row.
   Value entropy() const;
 
  private:

@@ -6,9 +6,10 @@ namespace troupe::rl {
 
 /// Scales each feature of an observation by the mean and the deviation of all that it has been
 /// shown. Until it has been shown some, it only clips.
-struct Normalizer {
-  /// `shape` is that of one observation.
-  Normalizer(const Graph& scope, const Shape& shape, double clip_at = 10);
+class Normalizer {
+ public:
+  /// `shape` is that of one observation, and `limit` must be above 0.
+  Normalizer(const Graph& scope, const Shape& shape, double limit = 10);
 
   /// Rows of observations of any numeric type, as f32 within `limit` of 0.
   Value operator()(const Arg& observations) const;
@@ -16,7 +17,9 @@ struct Normalizer {
   Value update(const Arg& observations) const;
 
   Variable sums;  ///< Of 1, of each feature and of its square, in f64.
-  double limit;
+
+ private:
+  double limit_;
 };
 
 }  // namespace troupe::rl

@@ -15,25 +15,24 @@ struct Outcomes {
 
 /// In the shape of the outcomes. No gradient flows back through them.
 struct Targets {
-  Value advantage;
-  Value value;
+  Value advantage;  ///< How much better the action did than was expected.
+  Value value;      ///< What the value function should learn.
 };
 
 struct GaeOptions {
-  double gamma = 0.99;
-  double lambda = 0.95;
+  double gamma = 0.99;   ///< The discount, from 0 to 1.
+  double lambda = 0.95;  ///< From 0, which looks one step ahead, to 1, which looks to the end.
 };
 
 /// Generalised advantage estimation (Schulman et al., 2016).
 Targets gae(const Outcomes& outcomes, const GaeOptions& options = {});
 
 struct VtraceOptions {
-  double gamma = 0.99;
-  double lambda = 1;
-  // Caps on the importance ratio: in the value target, in the trace, and in the advantage.
-  double rho_bar = 1;
-  double c_bar = 1;
-  double pg_rho_bar = 1;
+  double gamma = 0.99;    ///< As in `GaeOptions`.
+  double lambda = 1;      ///< As in `GaeOptions`.
+  double rho_bar = 1;     ///< The cap on the importance ratio in the value target.
+  double c_bar = 1;       ///< That in the trace.
+  double pg_rho_bar = 1;  ///< That in the advantage.
 };
 
 /// V-trace (Espeholt et al., 2018). `log_ratio` is each action's log-probability under the policy

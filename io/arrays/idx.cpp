@@ -1,0 +1,59 @@
+#include <troupe/idx.hpp>
+
+#include <boost/endian/conversion.hpp>
+
+#include "engine/tensor/shapes.hpp"
+#include "io/arrays/array_file.hpp"
+
+// The format: two zero bytes, a type code, the rank, a 32-bit length for each axis, and then the
+// elements in row-major order. All numbers are big-endian.
+namespace troupe {
+namespace detail {
+namespace {
+
+std::optional<FileType> idx_type(unsigned code) {
+  switch (code) {
+    case 0x08: return FileType::u8;
+    case 0x09: return FileType::i8;
+    case 0x0B: return FileType::i16;
+    case 0x0C: return FileType::i32;
+    case 0x0D: return FileType::f32;
+    case 0x0E: return FileType::f64;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+bool is_idx(std::string_view start) {
+  return start.size() > 2 && start[0] == 0 && start[1] == 0 && idx_type(start[2]);
+}
+
+ArrayHeader read_idx_header(Stream& input) {
+  const auto next_word = [&] {
+    const std::string_view word = input.peek(4);
+    if (word.size() < 4) fail(Errc::bad_format, "it ends inside the IDX header");
+    input.skip(4);
+    return boost::endian::load_big_u32(reinterpret_cast<const unsigned char*>(word.data()));
+  };
+  const std::uint32_t magic = next_word();
+  const std::uint32_t rank = magic & 0xFFU;
+  if (magic >> 16U != 0)
+    fail(Errc::bad_format, "it is not an IDX file: those start with two zero bytes");
+  const std::optional<FileType> type = idx_type(magic >> 8U);
+  if (!type)
+    fail(Errc::bad_format, "it is not an IDX file: {:#04x} is no element type", magic >> 8U);
+  if (rank > Shape::max_rank)
+    fail(Errc::bad_format, "it has {} dimensions, and the limit is {}", rank, Shape::max_rank);
+  Dims dims(rank);
+  for (Index& dim : dims) dim = next_word();
+  return {.type = *type, .shape = Shape(dims), .is_big_endian = true};
+}
+
+}  // namespace detail
+
+Tensor read_idx(const std::filesystem::path& path) {
+  return detail::read_array(*detail::open_stream(path), detail::read_idx_header);
+}
+
+}  // namespace troupe

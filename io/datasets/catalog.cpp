@@ -1,0 +1,196 @@
+#include "io/datasets/catalog.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "io/tables/text.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Words = std::vector<std::string>;
+using Sources = std::vector<DataSource>;
+
+enum class Split : std::uint8_t { none, train, validation, test };
+enum class Role : std::uint8_t { none, features, labels };
+
+Split split_named(std::string_view word) {
+  if (word.size() > 4 && (word[0] == 'x' || word[0] == 'y'))
+    word.remove_prefix(1);  // As in xtrain.
+  if (word == "train" || word == "training") return Split::train;
+  if (word == "test" || word == "testing") return Split::test;
+  for (const std::string_view name : {"val", "valid", "validation", "eval", "dev"}) {
+    if (word == name) return Split::validation;
+  }
+  return Split::none;
+}
+
+Split split_of(const Words& words) {
+  const Words mnist_test{"t", "10", "k"};
+  if (!std::ranges::search(words, mnist_test).empty()) return Split::test;
+  for (const std::string& word : words) {
+    if (split_named(word) != Split::none) return split_named(word);
+  }
+  return Split::none;
+}
+
+Role role_named(std::string_view word) {
+  if (split_named(word) != Split::none) word = word.substr(0, 1);
+  for (const std::string_view name : {"y", "label", "labels", "target", "targets"}) {
+    if (word == name) return Role::labels;
+  }
+  for (const std::string_view name : {"x", "features", "image", "images", "inputs", "data"}) {
+    if (word == name) return Role::features;
+  }
+  return Role::none;
+}
+
+/// Whether `name` is the source's name, with or without its split.
+bool has_name(const DataSource& source, std::string_view name) {
+  const Words wanted = words_in(name);
+  return !wanted.empty() && !std::ranges::search(source.words, wanted).empty();
+}
+
+Role role_of(const DataSource& source, const DatasetOptions& options) {
+  if (has_name(source, options.label)) return Role::labels;
+  const Words& words = source.words;
+  Role role = Role::none;
+  // What numpy.savez calls arrays that it is given without names.
+  if (words.size() >= 2 && words[0] == "arr")
+    role = words[1] == "0" ? Role::features : words[1] == "1" ? Role::labels : role;
+  for (const std::string& word : words) {
+    // "data" says little, so a later word may overrule it. "label_names" are not labels.
+    if (role != Role::labels && role_named(word) != Role::none) role = role_named(word);
+    if (word == "names") return Role::none;
+  }
+  return role == Role::labels && !options.label.empty() ? Role::none : role;
+}
+
+/// Several files are one set only if their names differ in nothing but numbers.
+void require_shards(const Sources& sources, std::string_view what) {
+  const auto blurred = [](const std::string& word) {
+    return word[0] >= '0' && word[0] <= '9' ? "0" : word;
+  };
+  for (const DataSource& source : sources) {
+    if (source.format == sources[0].format &&
+        std::ranges::equal(source.words, sources[0].words, {}, blurred, blurred))
+      continue;
+    fail(Errc::bad_format, "{} and {} could both be {}. Keep one of them, or give the path of one",
+         sources[0].path.string(), source.path.string(), what);
+  }
+}
+
+std::string names_of(const Sources& sources) {
+  constexpr std::size_t most = 10;
+  std::string list;
+  for (const DataSource& source : std::span(sources).first(std::min(sources.size(), most)))
+    list += (list.empty() ? "" : ", ") + in_quotes(source.path.filename().string());
+  return sources.size() > most ? list + " and more" : list;
+}
+
+std::vector<Shard> paired_arrays(const Path& path, const Sources& arrays,
+                                 const DatasetOptions& options) {
+  std::map<Role, Sources> by_role;
+  for (const DataSource& source : arrays) by_role[role_of(source, options)].push_back(source);
+  const Sources& labels = by_role[Role::labels];
+  const bool is_named = !by_role[Role::features].empty();
+  const Sources& features = by_role[is_named ? Role::features : Role::none];
+  const bool is_table =
+      labels.empty() && (arrays.size() == 1 || (!is_named && options.label.empty()));
+  if (features.empty() || (labels.empty() && !is_table && options.labels != Labels::none)) {
+    bad_file(path,
+             "it is not evident which arrays have the features and the labels. Name them like "
+             "x and y, or images and labels, or use the option \"label\". It has {}",
+             names_of(arrays));
+  }
+  require_shards(features, "the features");
+  require_shards(labels, "the labels");
+  if (!labels.empty() && labels.size() != features.size())
+    bad_file(path, "it has {} files of features, but {} of labels", features.size(), labels.size());
+  std::vector<Shard> shards;
+  shards.reserve(features.size());
+  for (std::size_t i = 0; i < features.size(); ++i)
+    shards.push_back(
+        {features[i], labels.empty() || options.labels == Labels::none ? nullptr : labels[i].open});
+  return shards;
+}
+
+std::vector<Shard> shards_of(const Path& path, Sources sources, const DatasetOptions& options) {
+  const auto is_array = [](const DataSource& source) { return source.format == DataFormat::array; };
+  const auto is_ignored = [&](const DataSource& source) {
+    return is_array(source) && std::ranges::any_of(options.ignore, [&](const auto& name) {
+             return has_name(source, name);
+           });
+  };
+  if (sources.size() > 1) std::erase_if(sources, is_ignored);
+  if (sources.empty()) return {};
+  if (std::ranges::all_of(sources, is_array)) return paired_arrays(path, sources, options);
+  for (const DataSource& source : sources) {
+    if (sources.size() > 1 && source.format == DataFormat::table &&
+        role_of(source, {}) == Role::labels)
+      bad_file(source.path, "labels in text must be a column of the table that has the features");
+  }
+  require_shards(sources, "the data");
+  std::vector<Shard> shards;
+  for (DataSource& source : sources) shards.push_back({std::move(source)});
+  return shards;
+}
+
+/// For a lone array of features, adds the file beside it whose name differs only in saying labels.
+void add_labels_beside(Sources& sources, const DatasetOptions& options) {
+  const auto without_role = [](Words words) {
+    // MNIST's names have their arrays' ranks: idx3 and idx1.
+    if (const auto idx = std::ranges::find(words, "idx"); idx != words.end())
+      words.erase(idx, words.end());
+    std::erase_if(words, [](const std::string& word) {
+      return role_named(word) != Role::none || split_named(word) != Split::none;
+    });
+    return words;
+  };
+  const DataSource features = sources[0];
+  const Path folder = features.path.has_parent_path() ? features.path.parent_path() : ".";
+  std::vector<std::string> names;
+  real_files().list(folder, names);  // A folder may give its files, and yet no list of them.
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    const DataSource other{.words = words_in(name)};
+    if (name.starts_with('.') || role_of(other, options) != Role::labels ||
+        split_of(other.words) != split_of(features.words) ||
+        without_role(other.words) != without_role(features.words)) {
+      continue;
+    }
+    const Sources found = sources_in_file(folder / name, {});
+    sources.insert(sources.end(), found.begin(), found.end());
+    return;
+  }
+}
+
+}  // namespace
+
+Catalog find_shards(const Path& path, const DatasetOptions& options) {
+  const SpoolOptions spool{options.memory_bytes, options.temporary_directory};
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  Sources sources = is_folder ? sources_in_folder(path, spool) : sources_in_file(path, spool);
+  if (sources.size() == 1) {
+    const DataSource& only = sources[0];
+    if (only.path == path && only.format == DataFormat::array && options.labels != Labels::none &&
+        role_of(only, options) == Role::features) {
+      add_labels_beside(sources, options);
+    }
+    if (sources.size() == 1) return {.train = {{sources[0]}}};
+  }
+
+  std::map<Split, Sources> by_split;
+  for (DataSource& source : sources) by_split[split_of(source.words)].push_back(std::move(source));
+  const auto first_of = [&](Split first, Split second) {
+    return shards_of(path, by_split[by_split[first].empty() ? second : first], options);
+  };
+  Catalog catalog{first_of(Split::train, Split::none), first_of(Split::test, Split::validation)};
+  if (catalog.train.empty()) catalog.train.swap(catalog.test);
+  if (catalog.train.empty())
+    bad_file(path, "it holds no CSV, TSV, .npy, .npz, IDX or TFRecord file");
+  return catalog;
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace troupe::detail {
+
+/// Gives the file and the place in it that is being read, for a message.
+using Where = std::function<std::string()>;
+
+/// The one spelling of a class that is a number, so that 1, 1.0 and "1,0" are the same class.
+std::string class_name(double number);
+std::string class_name(float number);
+
+/// The classes of a data set, as they turn up.
+class Classes {
+ public:
+  /// Its number in order of appearance. Throws for what cannot be the name of a class.
+  std::int64_t add(std::string_view name, const Where& where);
+
+  struct Sorted {
+    std::vector<std::string> names;
+    std::vector<std::int64_t> places;  ///< In `names`, of each number that `add` gave.
+  };
+  /// Throws for a lone word among numbers, which is more likely a slip than a class.
+  Sorted sorted() const;
+
+ private:
+  struct Class {
+    std::string name;
+    std::string first_place;
+    std::int64_t rows = 0;
+  };
+
+  std::int64_t add_spelling(std::string_view spelling, const Where& where);
+
+  std::vector<Class> classes_;
+  std::map<std::string, std::int64_t, std::less<>> by_spelling_;
+  std::map<std::string, std::int64_t> by_likeness_;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,64 @@
+#include "io/datasets/collector.hpp"
+
+#include "io/files/checks.hpp"
+
+namespace troupe::detail {
+
+RowCollector::RowCollector(const DatasetOptions& options)
+    : options_(options), store_(std::make_shared<RowStore>(spool_options())) {}
+
+void RowCollector::begin_file(const Path& path, RowLayout layout) {
+  if (layout.features.shape.size() == 0) bad_file(path, "it has no features beside its labels");
+  if (options_.shape) {
+    if (options_.shape->size() != layout.features.shape.size()) {
+      fail(Errc::invalid_argument, "{}: a row has {} features, which do not fill the shape {}",
+           path.string(), layout.features.shape.size(), *options_.shape);
+    }
+    layout.features.shape = *options_.shape;
+  }
+  if (!layout_) {
+    layout_ = std::move(layout);
+    first_path_ = path;
+  } else if (layout.features != layout_->features) {
+    bad_file(path, "its rows are {}, but those of {} are {}", layout.features, first_path_.string(),
+             layout_->features);
+  } else if (layout.label_shape != layout_->label_shape) {
+    bad_file(path, "its labels are {}, but those of {} are {}", layout.label_shape,
+             first_path_.string(), layout_->label_shape);
+  }
+}
+
+void RowCollector::append(Bytes bytes) {
+  store_->bytes.append(bytes);
+  store_->checksum = crc32c(bytes, store_->checksum);
+}
+
+void RowCollector::add_features(Bytes features) {
+  append(features);
+  ++rows_;
+}
+
+void RowCollector::add_class(std::string_view name, const Where& where) {
+  const std::int64_t number = classes_.add(name, where);
+  append(std::as_bytes(std::span(&number, 1)));
+}
+
+Dataset RowCollector::finish(std::int64_t training_rows) {
+  Classes::Sorted classes = classes_.sorted();
+  store_->features = layout_->features;
+  if (options_.labels == Labels::classes) store_->label = {i64, {}};
+  if (options_.labels == Labels::values) store_->label = {f32, layout_->label_shape};
+  for (const std::int64_t place : classes.places)
+    store_->checksum = crc32c(bytes_of(classes.names[place] + '\n'), store_->checksum);
+  store_->class_places = std::move(classes.places);
+  return {.train = RowView::range(store_, 0, training_rows),
+          .test = RowView::range(store_, training_rows, rows_),
+          .features = layout_->features,
+          .feature_names = std::move(layout_->feature_names),
+          .label = std::move(layout_->label),
+          .class_names = std::move(classes.names),
+          .skipped = skipped_,
+          .checksum = store_->checksum};
+}
+
+}  // namespace troupe::detail

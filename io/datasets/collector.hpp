@@ -1,0 +1,52 @@
+#pragma once
+
+#include "io/datasets/classes.hpp"
+#include "io/datasets/row_view.hpp"
+#include "io/files/file.hpp"
+
+namespace troupe::detail {
+
+/// What each row of a file has.
+struct RowLayout {
+  TensorType features;
+  std::vector<std::string> feature_names;
+  std::string label;
+  Shape label_shape;  ///< Of `Labels::values`.
+};
+
+/// Makes a data set from the rows of its files: the training set's, and then the test set's.
+class RowCollector {
+ public:
+  explicit RowCollector(const DatasetOptions& options);
+
+  const DatasetOptions& options() const { return options_; }
+  SpoolOptions spool_options() const {
+    return {options_.memory_bytes, options_.temporary_directory};
+  }
+  /// Of the first file, once it has begun. Later files find their columns by these names.
+  const std::optional<RowLayout>& layout() const { return layout_; }
+
+  /// Throws unless the rows of this file are like those of the first.
+  void begin_file(const Path& path, RowLayout layout);
+  /// Then comes its label, if there are labels.
+  void add_features(Bytes features);
+  void add_class(std::string_view name, const Where& where);
+  void add_values(std::span<const float> values) { append(std::as_bytes(values)); }
+  void count_skipped(std::int64_t records) { skipped_ += records; }
+
+  std::int64_t rows() const { return rows_; }
+  Dataset finish(std::int64_t training_rows);
+
+ private:
+  void append(Bytes bytes);
+
+  const DatasetOptions& options_;
+  std::shared_ptr<RowStore> store_;
+  std::optional<RowLayout> layout_;
+  Path first_path_;
+  Classes classes_;
+  std::int64_t rows_ = 0;
+  std::int64_t skipped_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,176 @@
+#include <cmath>
+
+#include "engine/tensor/shapes.hpp"
+#include "io/arrays/array_file.hpp"
+#include "io/datasets/columns.hpp"
+#include "io/datasets/formats.hpp"
+#include "io/records/examples.hpp"
+#include "io/tables/text.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using ByteStrings = std::vector<std::string>;
+using WholeNumbers = std::vector<std::int64_t>;
+
+Index length_of(const TfExample::mapped_type& list) {
+  return std::visit([](const auto& values) { return std::ssize(values); }, list);
+}
+
+/// The first record says which features there are, and how long each is. They are taken in the
+/// order of their names.
+class ExampleCollector {
+ public:
+  ExampleCollector(const Opener& open, RowCollector& collector)
+      : stream_(open(), collector.options().skip_damaged),
+        collector_(collector),
+        options_(collector.options()) {}
+
+  void read() {
+    const Where label_place = [this] { return place_of(label_); };
+    for (bool is_first = true; (example_ = stream_.next()); is_first = false) {
+      if (is_first) begin();
+      if (image_.empty()) {
+        numbers_.clear();
+        for (const Part& part : parts_) append_numbers(part);
+        collector_.add_features(std::as_bytes(std::span(numbers_)));
+      } else {
+        add_image();
+      }
+      if (options_.labels == Labels::classes) collector_.add_class(class_of(), label_place);
+      if (options_.labels != Labels::values) continue;
+      numbers_.clear();
+      append_numbers({label_, label_length_});
+      collector_.add_values(numbers_);
+    }
+    collector_.count_skipped(stream_.skipped());
+  }
+
+ private:
+  struct Part {
+    std::string name;
+    Index length;
+  };
+
+  std::string place_of(std::string_view name) const {
+    return fmt::format("{}, feature {}", stream_.where(), in_quotes(name));
+  }
+
+  [[noreturn]] void refuse(std::string_view name, std::string_view reason) const {
+    fail(Errc::bad_format, "{}: {}", place_of(name), reason);
+  }
+
+  const TfExample::mapped_type& list_of(const Part& part) const {
+    const auto found = example_->find(part.name);
+    if (found == example_->end()) refuse(part.name, "it is missing");
+    if (const Index length = length_of(found->second); length != part.length)
+      refuse(part.name, fmt::format("it has {} values, where {} are needed", length, part.length));
+    return found->second;
+  }
+
+  void begin() {
+    std::vector<Column> columns;
+    for (const auto& [name, list] : *example_) columns.push_back({name});
+    const ColumnChoice choice(stream_.path(), columns, collector_, false);
+    RowLayout layout = choice.layout();
+    if (choice.label()) {
+      label_ = columns[*choice.label()].name;
+      label_length_ = length_of(example_->at(label_));
+      if (options_.labels == Labels::values && label_length_ != 1)
+        layout.label_shape = {label_length_};
+    }
+    Index total = 0;
+    for (const std::size_t column : choice.features()) {
+      const auto& list = example_->at(columns[column].name);
+      total += parts_.emplace_back(Part{columns[column].name, length_of(list)}).length;
+      if (image_.empty() && std::holds_alternative<ByteStrings>(list)) image_ = parts_.back().name;
+    }
+    layout.features = image_.empty() ? TensorType{f32, {total}} : TensorType{u8, image_shape()};
+    if (layout.features.shape.size() > largest_row)
+      fail(Errc::bad_format, "{}: it is over the limit of 16,777,216 numbers", stream_.where());
+    image_shape_ = layout.features.shape;
+    collector_.begin_file(stream_.path(), std::move(layout));
+  }
+
+  /// Bytes could stand for anything, so they are pixels only if they fill a shape that is given.
+  Shape image_shape() const {
+    std::array<std::optional<Index>, 3> dims;
+    for (const Part& part : parts_) {
+      if (part.name == image_) continue;
+      const std::string key = name_key(part.name.substr(part.name.rfind('/') + 1));
+      const int axis = key == "height"                       ? 0
+                       : key == "width"                      ? 1
+                       : key == "depth" || key == "channels" ? 2
+                                                             : -1;
+      const auto* length = std::get_if<WholeNumbers>(&list_of(part));
+      if (axis < 0 || length == nullptr || length->size() != 1) {
+        refuse(image_, fmt::format("it holds bytes, which cannot be joined with {}. Name one of "
+                                   "them in the option \"ignore\"",
+                                   in_quotes(part.name)));
+      }
+      if (length->front() < 1 || length->front() > 1 << 16)
+        refuse(part.name, "it is not from 1 to 65,536");
+      dims.at(axis) = length->front();
+    }
+    if (options_.shape) return *options_.shape;
+    if (!dims[0] || !dims[1])
+      refuse(image_, "it holds bytes. If each is a number, give the option \"shape\" of a row");
+    return dims[2] ? Shape{*dims[0], *dims[1], *dims[2]} : Shape{*dims[0], *dims[1]};
+  }
+
+  void add_image() {
+    const auto* strings = std::get_if<ByteStrings>(&list_of({image_, 1}));
+    if (strings == nullptr) refuse(image_, "it holds numbers here, but bytes in the first record");
+    const std::string& bytes = strings->front();
+    if (bytes.starts_with("\x89PNG\r\n") ||
+        (bytes.starts_with("\xFF\xD8\xFF") && std::ssize(bytes) != image_shape_.size()))
+      refuse(image_, "it is an encoded image, and only raw pixels can be read");
+    if (std::ssize(bytes) != image_shape_.size() || image_shape() != image_shape_)
+      refuse(image_,
+             fmt::format("its {} bytes are not an image of {}", bytes.size(), image_shape_));
+    collector_.add_features(bytes_of(bytes));
+  }
+
+  void append_numbers(const Part& part) {
+    std::visit(
+        [&]<class T>(const std::vector<T>& values) {
+          if constexpr (std::same_as<T, std::string>) {
+            refuse(part.name, "it holds bytes, not numbers");
+          } else {
+            for (const T value : values) {
+              if (!std::isfinite(numbers_.emplace_back(static_cast<float>(value))))
+                refuse(part.name, fmt::format("{} is not a finite f32", value));
+            }
+          }
+        },
+        list_of(part));
+  }
+
+  std::string class_of() const {
+    const auto& list = list_of({label_, 1});
+    if (const auto* names = std::get_if<ByteStrings>(&list))
+      return std::string(trimmed(names->front()));
+    if (const auto* numbers = std::get_if<WholeNumbers>(&list))
+      return std::to_string(numbers->front());
+    return class_name(std::get<std::vector<float>>(list).front());
+  }
+
+  ExampleStream stream_;
+  RowCollector& collector_;
+  const DatasetOptions& options_;
+  std::optional<TfExample> example_;
+  std::vector<Part> parts_;
+  std::string image_;  // The part that has the pixels, if one has.
+  Shape image_shape_;
+  std::string label_;
+  Index label_length_ = 1;
+  std::vector<float> numbers_;
+};
+
+}  // namespace
+
+void collect_examples(const Opener& open, RowCollector& collector) {
+  ExampleCollector(open, collector).read();
+}
+
+}  // namespace troupe::detail

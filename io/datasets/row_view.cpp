@@ -1,0 +1,108 @@
+#include "io/datasets/row_view.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <ranges>
+
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
+
+namespace troupe {
+namespace detail {
+
+DataRows RowView::handle() const {
+  DataRows rows;
+  rows.view_ = std::make_shared<const RowView>(*this);
+  return rows;
+}
+
+DataRows RowView::range(std::shared_ptr<const RowStore> store, Index begin, Index end) {
+  RowView view;
+  view.store_ = std::move(store);
+  view.begin_ = begin;
+  view.size_ = end - begin;
+  return begin == end ? DataRows() : view.handle();
+}
+
+const RowView& RowView::of(const DataRows& rows) {
+  if (!rows.view_) fail(Errc::invalid_argument, "there are no rows. Has the data no test set?");
+  return *rows.view_;
+}
+
+DataRows RowView::part(std::uint64_t seed, Index begin, Index end) const {
+  // A shuffle's streams are numbered by its passes, which stay below this.
+  const kernels::RandomStream stream{seed, (std::uint64_t{1} << 63U) + cuts_.size()};
+  RowView view = *this;
+  view.cuts_.push_back({Permutation(size_, stream), begin});
+  view.size_ = end - begin;
+  return view.handle();
+}
+
+Index RowView::stored_row(Index position) const {
+  for (const Cut& cut : std::views::reverse(cuts_)) position = cut.order(cut.begin + position);
+  return begin_ + position;
+}
+
+std::string RowView::describe() const {
+  return fmt::format("{} of {}, from row {} of data with checksum {:08x}", size_, store_->features,
+                     stored_row(0), store_->checksum);
+}
+
+std::vector<Tensor> RowView::gather(std::span<const Index> rows, Ledger* ledger) const {
+  std::vector<TensorType> types{store_->features};
+  if (store_->label) types.push_back(*store_->label);
+  std::vector<Tensor> batch;
+  Index row_bytes = 0;
+  for (const TensorType& type : types) {
+    batch.push_back(TensorAccess::allocate({type.dtype, with_rows(std::ssize(rows), type.shape)},
+                                           ledger, {"batch"}));
+    row_bytes += type.bytes();
+  }
+
+  std::vector<std::byte> stored(row_bytes);  // One read gets both parts.
+  for (Index i = 0; i < std::ssize(rows); ++i) {
+    store_->bytes.read(stored_row(rows[i]) * row_bytes, stored);
+    Bytes rest = stored;
+    for (std::size_t part = 0; part < types.size(); ++part) {
+      const Index size = types[part].bytes();
+      kernels::copy_bytes(rest.first(size),
+                          kernels::advance(TensorAccess::data(batch[part]), i * size));
+      rest = rest.subspan(size);
+    }
+  }
+  if (!store_->class_places.empty()) {
+    for (Index& label : std::span(static_cast<Index*>(TensorAccess::data(batch[1])), rows.size()))
+      label = store_->class_places[label];
+  }
+  return batch;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+std::int64_t DataRows::size() const noexcept { return view_ ? view_->size() : 0; }
+
+std::vector<Tensor> DataRows::read(std::int64_t begin, std::int64_t end) const {
+  if (begin < 0 || end < begin || end > size())
+    fail(Errc::invalid_argument, "rows [{}, {}) are not among the {} there are", begin, end,
+         size());
+  std::vector<Index> rows(end - begin);
+  std::iota(rows.begin(), rows.end(), begin);
+  return RowView::of(*this).gather(rows, nullptr);
+}
+
+std::pair<DataRows, DataRows> DataRows::split(double fraction, std::uint64_t seed) const {
+  if (size() < 2 || std::isnan(fraction) || fraction <= 0 || fraction >= 1) {
+    fail(Errc::invalid_argument,
+         "a split needs two rows or more and a fraction between 0 and 1, not {} and {}", size(),
+         fraction);
+  }
+  const Index taken =
+      std::clamp<Index>(std::llround(fraction * static_cast<double>(size())), 1, size() - 1);
+  return {view_->part(seed, taken, size()), view_->part(seed, 0, taken)};
+}
+
+}  // namespace troupe

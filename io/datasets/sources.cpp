@@ -1,0 +1,179 @@
+#include "io/datasets/sources.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "io/arrays/array_file.hpp"
+#include "io/files/checks.hpp"
+#include "io/files/zip.hpp"
+#include "io/tables/text.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::size_t most_data_files = 100'000;
+constexpr std::size_t telling_bytes = 512;
+
+/// What people bring that troupe does not read, and the way out.
+const char* foreign_format(std::string_view start) {
+  constexpr std::array<std::pair<std::string_view, const char*>, 12> known{
+      {{"PAR1", "it is a Parquet file. Save it as CSV or .npz"},
+       {"ARROW1", "it is an Arrow file. Save it as CSV or .npz"},
+       {"\x89HDF", "it is an HDF5 file. Save it as CSV or .npz"},
+       {"\xD0\xCF\x11\xE0", "it is a spreadsheet. Save it as CSV"},
+       {"\x80\x04\x95", "it is a Python pickle. Save it as CSV or .npz"},
+       {"\x80\x05\x95", "it is a Python pickle. Save it as CSV or .npz"},
+       {"\xFD"
+        "7zXZ",
+        "it is packed by xz. Unpack it, or pack it by gzip"},
+       {"\x28\xB5\x2F\xFD", "it is packed by zstd. Unpack it, or pack it by gzip"},
+       {"BZh91AY", "it is packed by bzip2. Unpack it, or pack it by gzip"},
+       {"\x1F\x8B", "it is packed twice. Unpack it once"},
+       {"<!DOCTYPE", "it is a web page. Did a download fail?"},
+       {"version https://git-lfs", "it is a pointer of Git LFS. Run git lfs pull"}}};
+  for (const auto& [signature, advice] : known) {
+    if (start.starts_with(signature)) return advice;
+  }
+  if (start.size() > 262 && start.substr(257, 5) == "ustar")
+    return "it is a tar archive. Unpack it";
+  return is_zip(start) ? "it is packed twice. Unpack it once" : nullptr;
+}
+
+std::optional<DataFormat> format_of(std::string_view start) {
+  if (record_length(start)) return DataFormat::examples;
+  if (is_npy(start) || is_idx(start)) return DataFormat::array;
+  if (foreign_format(start) != nullptr) return std::nullopt;
+  // A TFRecord file whose first record is damaged still has the upper half of its length, and the
+  // tag that starts an example.
+  if (start.size() > record_header_size &&
+      (start.substr(4, 4) == "\0\0\0\0"sv && start[record_header_size] == '\n'))
+    return DataFormat::examples;
+  return is_text(start) ? std::optional(DataFormat::table) : std::nullopt;
+}
+
+[[noreturn]] void refuse_format(const Path& path, std::string_view start) {
+  const char* advice = foreign_format(start);
+  bad_file(path, "{}",
+           advice != nullptr
+               ? advice
+               : "it is not CSV, TSV, .npy, .npz, IDX or TFRecord, or its start is damaged");
+}
+
+/// The name in lower case, without ".gz".
+Path plain_name(const Path& path) {
+  const Path name = folded(path.filename().string());
+  return name.extension() == ".gz" ? name.stem() : name;
+}
+
+bool is_among(const std::string& word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+/// Among other files, one is data if its content is of a binary format for data, or if it is named
+/// as data is. So damage cannot make a shard go unnoticed, and notes are not taken for a table.
+bool is_named_as_data(const Path& path) {
+  const std::string name = plain_name(path);
+  const std::vector<std::string> words = words_in(name);
+  if (!words.empty() && is_among(words[0], {"readme", "license", "licence"})) return false;
+  return is_among(plain_name(path).extension(), {".csv", ".tsv", ".tab", ".txt", ".dat", ".data",
+                                                 ".test", ".npy", ".npz", ".idx", ".record"}) ||
+         name.find("tfrec") != std::string::npos || name.ends_with("ubyte") ||
+         name.find("-of-") != std::string::npos;
+}
+
+/// Adds it, if it is data. Empty shards are not.
+void add_source(std::vector<DataSource>& sources, DataSource source, bool is_alone) {
+  const std::unique_ptr<Stream> input = source.open();
+  const std::string_view start = input->peek(telling_bytes);
+  if (start.empty() && is_alone) bad_file(source.path, "it is empty");
+  const std::optional<DataFormat> format = format_of(start);
+  const bool is_expected = is_alone || is_named_as_data(source.path);
+  if (start.empty() || (!is_expected && format.value_or(DataFormat::table) == DataFormat::table))
+    return;
+  if (!format) refuse_format(source.path, start);
+  source.format = *format;
+  sources.push_back(std::move(source));
+}
+
+bool is_hidden(const Path& path) { return path.filename().string().starts_with('.'); }
+
+void add_file(std::vector<DataSource>& sources, const Path& path, const SpoolOptions& spool,
+              bool is_alone) {
+  const std::vector<std::string> words = words_in(path.filename().string());
+  if (!is_zip(open_stream(path)->peek(telling_bytes))) {
+    add_source(sources,
+               {.path = path, .words = words, .open = [path] { return open_stream(path); }},
+               is_alone);
+    return;
+  }
+  if (!is_alone && plain_name(path).extension() != ".npz") return;  // A download, beside its files.
+  std::vector<ZipMember> members = list_zip(path, spool);
+  std::ranges::sort(members, {}, &ZipMember::name);
+  for (const ZipMember& member : members) {
+    if (is_among(member.name, {"[Content_Types].xml", "META-INF/manifest.xml"}))
+      bad_file(path, "it is a spreadsheet. Save it as CSV");
+  }
+  for (ZipMember& member : members) {
+    if (is_hidden(member.name)) continue;
+    DataSource source{.path = path.string() + '/' + member.name,
+                      .words = words_in(Path(member.name).filename().string()),
+                      .open = std::move(member.open)};
+    if (!is_alone) source.words.insert(source.words.end(), words.begin(), words.end());
+    add_source(sources, std::move(source), members.size() == 1);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> words_in(std::string_view name) {
+  enum Class : std::uint8_t { other, digit, small, capital };
+  const auto class_of = [](char c) {
+    return c >= '0' && c <= '9'                        ? digit
+           : c >= 'A' && c <= 'Z'                      ? capital
+           : (c >= 'a' && c <= 'z') || (c & 0x80) != 0 ? small
+                                                       : other;
+  };
+  std::vector<std::string> words;
+  Class before = other;
+  for (const std::string_view extension : {".gz", ".npy", ".npz", ".data"}) {
+    if (name.size() > extension.size() &&
+        folded(name.substr(name.size() - extension.size())) == extension)
+      name.remove_suffix(extension.size());
+  }
+  for (const char c : name) {
+    const Class now = class_of(c);
+    if (now != other && now != before && (before != capital || now != small)) words.emplace_back();
+    if (now != other) words.back() += now == capital ? static_cast<char>(c - 'A' + 'a') : c;
+    before = now;
+  }
+  return words;
+}
+
+std::vector<DataSource> sources_in_file(const Path& path, const SpoolOptions& spool) {
+  std::vector<DataSource> sources;
+  add_file(sources, path, spool, true);
+  return sources;
+}
+
+std::vector<DataSource> sources_in_folder(const Path& folder, const SpoolOptions& spool) {
+  const std::vector<std::string> listed = list_directory(real_files(), folder);
+  if (listed.size() > most_data_files)
+    bad_file(folder, "it has more than the limit of 100,000 files");
+  const std::set<std::string> names(listed.begin(), listed.end());
+  std::vector<DataSource> sources;
+  for (const Path name : names) {
+    std::error_code ignored;
+    // Unpacking a download leaves the gzipped file beside the plain one.
+    if (is_hidden(name) || !std::filesystem::is_regular_file(folder / name, ignored) ||
+        (name.extension() == ".gz" && names.contains(name.stem()))) {
+      continue;
+    }
+    add_file(sources, folder / name, spool, false);
+  }
+  return sources;
+}
+
+}  // namespace troupe::detail

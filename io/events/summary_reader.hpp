@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <protozero/pbf_reader.hpp>
+#include <variant>
+
+#include <troupe/logged_run.hpp>
+
+namespace troupe::detail {
+
+/// The first such field of a message, which is empty if it is left out.
+protozero::data_view bytes_in(protozero::pbf_reader message, int field);
+
+/// One value of a summary.
+struct SummaryValue {
+  struct Texts : std::vector<std::string> {};
+  struct Images : std::vector<std::string> {};
+  using Content = std::variant<float, LoggedRun::Histogram, Texts, Images>;
+
+  std::string tag;
+  Content content;
+};
+
+/// Reads the values of one run, in order. A tensor means what its TensorBoard plugin says, and
+/// TensorFlow names that only with the first value of a tag.
+class SummaryReader {
+ public:
+  /// Nothing, for another kind, such as audio. Throws protozero's exceptions.
+  std::optional<SummaryValue> read(protozero::pbf_reader message);
+
+ private:
+  std::map<std::string, std::string> plugins_;
+};
+
+}  // namespace troupe::detail

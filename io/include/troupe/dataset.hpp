@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <troupe/tensor.hpp>
+
+namespace troupe {
+namespace detail {
+class RowView;
+}
+
+/// What the label of a row is.
+enum class Labels : std::uint8_t {
+  classes,  ///< A name or a number. A row has its i64 position in `Dataset::class_names`.
+  values,   ///< Numbers to predict, as f32.
+  none,     ///< A row has only features.
+};
+
+/// Columns, arrays and features are named in any letter case and spacing. A column can also be
+/// named by its number, from 1.
+struct DatasetOptions {
+  Labels labels = Labels::classes;
+  /// By default it is one called label, class or target. Failing that, it is the only column of
+  /// text, or else the last.
+  std::string label;
+  std::vector<std::string> ignore;  ///< What is neither a feature nor the label.
+  std::optional<Shape> shape;       ///< For the features of one row, such as `{28, 28}`.
+  std::filesystem::path test_data;  ///< The test set, if it is not beside the training set.
+
+  /// For a table that leaves it in doubt: the line of its header, or 0 for none.
+  std::optional<std::int64_t> header;
+  std::optional<char> decimal;  ///< The same, for its decimal mark: '.' or ','.
+  bool skip_damaged = false;    ///< As in `TfRecordOptions`.
+
+  /// Rows past this go to a temporary file, which has no name and lasts as long as they do.
+  std::int64_t memory_bytes = std::int64_t{64} << 20;
+  std::filesystem::path temporary_directory;  ///< By default `TMPDIR`, or else /var/tmp.
+};
+
+/// Rows of a data set, for `Pipeline::rows`. It is immutable. Copies share the rows, and may be
+/// used from any thread. A default-constructed one is empty.
+class DataRows {
+ public:
+  DataRows() = default;
+
+  std::int64_t size() const noexcept;
+  /// The features of rows `[begin, end)` and then, if there are any, their labels. It may block.
+  std::vector<Tensor> read(std::int64_t begin, std::int64_t end) const;
+  /// The rest, and a random `fraction` of the rows, which depends only on `seed` and on how many
+  /// there are. Each part gets at least one, so there must be two.
+  std::pair<DataRows, DataRows> split(double fraction, std::uint64_t seed = 0) const;
+
+ private:
+  friend detail::RowView;
+  std::shared_ptr<const detail::RowView> view_;
+};
+
+struct Dataset {
+  DataRows train;
+  DataRows test;        ///< Empty if the files have no test set: see `DataRows::split`.
+  TensorType features;  ///< Of one row. They are u8 if they are stored so, and else f32.
+  /// In lower case, with underscores between words. Arrays, and tables with no header, have none.
+  std::vector<std::string> feature_names;
+  std::string label;  ///< What the labels were taken from, named likewise.
+  /// In order of value if all are numbers, and else of their UTF-8.
+  std::vector<std::string> class_names;
+  std::int64_t skipped = 0;    ///< With `skip_damaged`, how many records were.
+  std::uint32_t checksum = 0;  ///< Of the rows and the classes, however they were saved.
+};
+
+/// Reads and checks all of a file, or of a folder with a training set and perhaps a test set:
+/// tables of text, .npy, .npz, IDX, or TFRecord of `tf.train.Example`, gzipped or not, known by
+/// their content. It may be larger than memory. It blocks, so call it from a plain thread.
+///
+/// Throws `Errc::not_found`, `Errc::io`, `Errc::invalid_argument` for an option that does not fit
+/// the data, or `Errc::bad_format` with the place of what is missing, damaged or ambiguous.
+Dataset read_dataset(const std::filesystem::path& path, const DatasetOptions& options = {});
+
+}  // namespace troupe

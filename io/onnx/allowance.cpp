@@ -1,0 +1,43 @@
+#include "io/onnx/allowance.hpp"
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail::onnx {
+
+void Allowance::spend_ops(Index ops) {
+  if (ops > limits_.ops - spent_.ops) refuse(fmt::format("{} ops", limits_.ops));
+  spent_.ops += ops;
+}
+
+void Allowance::spend_bytes(Index bytes) {
+  if (bytes > limits_.bytes - spent_.bytes) refuse(fmt::format("{} bytes", limits_.bytes));
+  spent_.bytes += bytes;
+}
+
+void Allowance::spend_time(double nanoseconds) {
+  spent_.nanoseconds += nanoseconds;
+  if (spent_.nanoseconds > limits_.nanoseconds)
+    refuse(fmt::format("{} seconds", limits_.nanoseconds / 1e9));
+}
+
+Plan Allowance::plan_for(const PlanRequest& request) {
+  constexpr double planning_time = 1000;
+  // Sizes come first, as some kernels make tables when they are planned.
+  for (const Node* node : ancestry(request.fetches, {})) {
+    spend_time(planning_time);
+    if (node->kind == Node::Kind::op) spend_bytes(node->type.bytes());
+  }
+  Plan plan = compile(request, {.optimize = false});
+  for (const Step& step : plan.steps) {
+    spend_bytes(step.kernel.scratch_bytes);
+    spend_time(step.kernel.cost);
+  }
+  return plan;
+}
+
+void Allowance::refuse(const std::string& limit) {
+  is_spent_ = true;
+  fail(Errc::unsupported, "tracing the model takes more than the limit of {}", limit);
+}
+
+}  // namespace troupe::detail::onnx

@@ -1,0 +1,238 @@
+#include "io/tables/table_layout.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "io/tables/cell_reader.hpp"
+#include "io/tables/numbers.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Kind = TableLayout::Kind;
+
+struct SampleRow {
+  std::int64_t line = 0;
+  std::vector<std::string> cells;
+  std::vector<Kind> kinds;  ///< Up to the last cell that is not empty.
+
+  Kind kind(std::size_t column) const {
+    return column < kinds.size() ? kinds[column] : Kind::empty;
+  }
+  std::int64_t count(Kind wanted) const { return std::ranges::count(kinds, wanted); }
+  std::int64_t filled() const { return std::ssize(kinds) - count(Kind::empty); }
+};
+
+struct Sample {
+  char separator = ',';
+  Path path;
+  std::vector<SampleRow> rows;
+  std::exception_ptr fault;  ///< What cut it short.
+};
+
+SampleRow sample_row(std::span<const Cell> cells) {
+  SampleRow row{.line = cells[0].line};
+  for (const Cell& cell : cells) {
+    row.cells.emplace_back(cell.text);
+    row.kinds.push_back(cell.text.empty()      ? Kind::empty
+                        : is_number(cell.text) ? Kind::number
+                                               : Kind::text);
+  }
+  while (row.kinds.back() == Kind::empty) row.kinds.pop_back();
+  return row;
+}
+
+/// The first rows, from `first_line` on.
+Sample take_sample(const Opener& open, char separator, std::int64_t first_line) {
+  constexpr std::size_t most_rows = 200;
+  constexpr std::size_t enough_rows = 8;
+  constexpr std::size_t enough_bytes = 1U << 20U;
+  CellReader reader(open(), separator);
+  Sample sample{separator, reader.path()};
+  try {
+    std::size_t bytes = 0;
+    while (sample.rows.size() < (bytes < enough_bytes ? most_rows : enough_rows)) {
+      const std::span<const Cell> cells = reader.next();
+      if (cells.empty()) break;
+      if (cells[0].line < first_line) continue;
+      for (const Cell& cell : cells) bytes += cell.text.size() + 1;
+      sample.rows.push_back(sample_row(cells));
+    }
+  } catch (const Error& error) {
+    if (error.code() != Errc::bad_format) throw;
+    sample.fault = std::current_exception();  // It may be this separator's fault alone.
+  }
+  return sample;
+}
+
+/// The sample at the separator that sets the most numbers apart, or failing that the most cells.
+/// Commas lose a tie, since they may be decimal marks. Spaces, which may group thousands, come
+/// last.
+Sample best_sample(const Opener& open, std::int64_t first_line) {
+  std::optional<Sample> best;
+  using Score = std::pair<std::int64_t, std::int64_t>;
+  Score best_score;
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    if (separator == ' ' && best_score.first > 0) break;
+    Sample sample = take_sample(open, separator, first_line);
+    Score score;
+    for (const SampleRow& row : sample.rows) {
+      if (row.cells.size() < 2) continue;
+      score.first += row.count(Kind::number);
+      score.second += separator == ' ' ? 0 : 1;
+    }
+    // If nothing splits the rows, the reason may be what stopped this one, such as too many cells.
+    const bool explains = best && best_score == Score() && sample.fault && !best->fault;
+    if (best && score <= best_score && !explains) continue;
+    best = std::move(sample);
+    best_score = score;
+  }
+  if (best->fault) std::rethrow_exception(best->fault);
+  if (best->rows.empty()) bad_file(best->path, "it has no rows");
+  return std::move(*best);
+}
+
+/// The kinds of the rows that between them have the most numbers. A tie goes to the later row.
+std::vector<Kind> usual_kinds(std::span<const SampleRow> rows) {
+  std::map<std::vector<Kind>, std::pair<std::int64_t, std::int64_t>> weights;
+  for (const SampleRow& row : rows) {
+    auto& [numbers, last_line] = weights[row.kinds];
+    numbers += row.count(Kind::number);
+    last_line = row.line;
+  }
+  return std::ranges::max_element(weights, {}, [](const auto& each) { return each.second; })->first;
+}
+
+class HeaderSearch {
+ public:
+  HeaderSearch(const Sample& sample, const LayoutHints& hints)
+      : sample_(sample), rows_(sample.rows), hints_(hints), usual_(usual_kinds(rows_)) {
+    while (first_data_ < rows_.size() && !is_data(rows_[first_data_])) ++first_data_;
+  }
+
+  std::optional<std::size_t> header() const {
+    if (hints_.header) return *hints_.header == 0 ? std::nullopt : std::optional<std::size_t>(0);
+    std::optional<std::size_t> found;
+    for (std::size_t i = 0; i < first_data_; ++i) {
+      if (!is_full(rows_[i]) || !reads_as_names(rows_[i])) continue;
+      // A title can have as many commas as the header, but is set apart or names no label.
+      if (!found || (!names_label(rows_[*found]) &&
+                     (names_label(rows_[i]) || rows_[i].line > rows_[i - 1].line + 1))) {
+        found = i;
+      }
+    }
+    if (found) return found;
+    // Where this has fewer cells than the data, that is a fault to report.
+    if (first_data_ > 0 && rows_[first_data_ - 1].filled() > 1 &&
+        reads_as_names(rows_[first_data_ - 1]))
+      return first_data_ - 1;
+    const std::size_t first = first_without_header();
+    if (first < rows_.size() && is_header_of_numbers(first)) return first;
+    return std::nullopt;
+  }
+
+  /// Without a header, titles are the rows at the top that have no number.
+  std::size_t first_without_header() const {
+    std::size_t first = 0;
+    while (first < first_data_ && first + 1 < rows_.size() &&
+           rows_[first].count(Kind::number) == 0 && !is_full(rows_[first])) {
+      ++first;
+    }
+    return first;
+  }
+
+ private:
+  /// How many of the columns of numbers have that kind of cell in `row`.
+  std::int64_t under_numbers(const SampleRow& row, Kind kind) const {
+    std::int64_t count = 0;
+    for (std::size_t i = 0; i < usual_.size(); ++i) {
+      if (usual_[i] == Kind::number && row.kind(i) == kind && !marks_missing(row.cells[i])) ++count;
+    }
+    return count;
+  }
+
+  bool is_data(const SampleRow& row) const {
+    const std::int64_t columns = std::ssize(usual_) - std::ranges::count(usual_, Kind::empty);
+    return under_numbers(row, Kind::number) > 0 && under_numbers(row, Kind::text) == 0 &&
+           2 * row.filled() > columns;
+  }
+
+  /// pandas leaves the name of its index empty.
+  bool is_full(const SampleRow& row) const {
+    for (std::size_t i = 1; i < usual_.size(); ++i) {
+      if (usual_[i] != Kind::empty && row.kind(i) == Kind::empty) return false;
+    }
+    return true;
+  }
+
+  bool names_label(const SampleRow& row) const {
+    return std::ranges::any_of(row.cells, hints_.names_label);
+  }
+
+  bool reads_as_names(const SampleRow& row) const {
+    const std::int64_t numbers = under_numbers(row, Kind::number);
+    const std::int64_t words = under_numbers(row, Kind::text);
+    if (numbers == 0) return words > 0 || first_data_ == rows_.size();
+    return words > numbers + 1 || names_label(row);
+  }
+
+  /// Columns may be named by years, by wavelengths or, as pandas does by default, by 0, 1, 2.
+  bool is_header_of_numbers(std::size_t index) const {
+    const SampleRow& row = rows_[index];
+    std::int64_t counted = 0;
+    bool is_doubtful = false;
+    for (std::size_t i = 0; i < row.kinds.size(); ++i) {
+      if (row.cells[i] == std::to_string(counted)) ++counted;
+      if (row.kinds[i] != Kind::text) continue;
+      std::map<std::string_view, int> seen;
+      for (const SampleRow& other : rows_.subspan(index))
+        ++seen[i < other.cells.size() ? other.cells[i] : std::string_view()];
+      if (seen[row.cells[i]] > 1) continue;
+      if (hints_.names_label(row.cells[i])) return true;
+      // It is the one word of its column that does not come again.
+      is_doubtful |= seen.size() > 1 && i < usual_.size() && usual_[i] == Kind::text &&
+                     std::ranges::count(seen, 1, [](const auto& each) { return each.second; }) == 1;
+    }
+    if (!is_doubtful && (counted < 3 || counted < row.count(Kind::number))) return false;
+    bad_file(sample_.path,
+             "line {0}, column 1: this row could be the header or data. Set the option \"header\" "
+             "to {0} if it is the header, and to 0 if there is none",
+             row.line);
+  }
+
+  const Sample& sample_;
+  std::span<const SampleRow> rows_;
+  const LayoutHints& hints_;
+  std::vector<Kind> usual_;
+  std::size_t first_data_ = 0;
+};
+
+}  // namespace
+
+TableLayout find_layout(const Opener& open, const LayoutHints& hints) {
+  const Sample sample = best_sample(open, hints.header.value_or(0));
+  if (hints.header > 0 && sample.rows[0].line != *hints.header)
+    bad_file(sample.path, "line {} is empty, so it cannot be the header", *hints.header);
+  const HeaderSearch search(sample, hints);
+  const std::optional<std::size_t> header = search.header();
+  const auto data =
+      std::span(sample.rows).subspan(header ? *header + 1 : search.first_without_header());
+  if (data.empty()) bad_file(sample.path, "it has a header, but no rows");
+
+  TableLayout layout{
+      .separator = sample.separator, .first_line = data[0].line, .kinds = usual_kinds(data)};
+  if (header) {
+    layout.names = sample.rows[*header].cells;
+    if (layout.separator == ' ' && layout.names[0] == "#") layout.names.erase(layout.names.begin());
+    layout.kinds.resize(layout.names.size());
+  }
+  // A column is empty only if it is so in every row.
+  for (const SampleRow& row : data) {
+    for (std::size_t i = 0; i < layout.kinds.size(); ++i) {
+      if (layout.kinds[i] == Kind::empty) layout.kinds[i] = row.kind(i);
+    }
+  }
+  return layout;
+}
+
+}  // namespace troupe::detail

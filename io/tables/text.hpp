@@ -1,0 +1,29 @@
+#pragma once
+
+#include "io/files/stream.hpp"
+
+namespace troupe::detail {
+
+/// Whether a file that starts so is text, in an encoding that `as_text` knows.
+bool is_text(std::string_view start);
+/// `input` without its byte-order mark, and as UTF-8 if it is UTF-16 or UTF-32.
+std::unique_ptr<Stream> as_text(std::unique_ptr<Stream> input);
+
+/// `text` if it is UTF-8, and else what it says in Windows-1252. Nothing, if it is neither.
+std::optional<std::string> as_utf8(std::string_view text);
+/// UTF-8 without the spaces of any kind around it.
+std::string_view trimmed(std::string_view text);
+/// In Unicode's composed form (NFC), with one plain space between words.
+std::string tidy_text(std::string_view utf8);
+/// Without differences of letter case, width or composition (NFKC and case folding).
+std::string folded(std::string_view utf8);
+
+/// A column's name, folded, with one underscore between its words.
+std::string tidy_name(std::string_view name);
+/// What is the same in all spellings of a column's name.
+std::string name_key(std::string_view name);
+
+/// The start of a user's text, in quotes, for a message.
+std::string in_quotes(std::string_view text);
+
+}  // namespace troupe::detail
