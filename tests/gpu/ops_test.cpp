@@ -157,6 +157,17 @@ TEST_P(GpuOps, EmptyOperandsGiveWhatTheyDoOnTheCpu) {
                     gradients(sum(conv2d(images, filter)), {filter})[0]});
 }
 
+// An empty array has no address, so under UBSan this also finds offsets from a null pointer.
+TEST_P(GpuOps, ArraysAddUpToZeroOverAnEmptyAxis) {
+  const MemoryScope scope = runtime.memory(device);
+  const auto empty = [&](const Shape& shape) { return scope.array(Tensor::full({f32, shape}, 1)); };
+  const auto read = [](const Array& array) { return array.read(); };
+  const Tensor zeros = Tensor::full({f32, {2, 3}}, 0);
+  EXPECT_TRUE(is_same(read(sum(empty({2, 0, 3}), 1)), zeros));
+  EXPECT_TRUE(is_same(read(matmul(empty({2, 0}), empty({0, 3}))), zeros));
+  EXPECT_TRUE(is_same(read(matmul(empty({0, 2}), empty({0, 3}), {.transpose_a = true})), zeros));
+}
+
 TEST_P(GpuOps, RandomNumbersAreTheCpus) {
   const RandomKey key{11, input(scalar(std::int64_t{5}))};
   expect_as_on_cpu({random_uniform({f32, {1001}}, key), random_uniform({f64, {7}}, key)}, {0, 0});

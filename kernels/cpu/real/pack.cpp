@@ -73,6 +73,7 @@ void pack_block(const Product& product, Range depth, Range columns, Real* to) {
 }
 
 void pack(const Product& product, void* packed) {
+  if (product.depth == 0) return;  // The address of an empty `b` takes no offset.
   for_each_panel(product.columns, [&](Range columns) {
     pack_block(product, {0, product.depth}, columns,
                reals(packed) + (columns.begin * product.depth));

@@ -225,7 +225,16 @@ void multiply_panels(const Product& product) {
 }
 
 void multiply(const Product& product) {
-  if (product.rows > 0) is_narrow(product) ? multiply_narrow(product) : multiply_panels(product);
+  if (product.rows <= 0) return;
+  if (product.depth > 0) {
+    is_narrow(product) ? multiply_narrow(product) : multiply_panels(product);
+    return;
+  }
+  // Only the epilogue is left. The operands are empty, and their addresses take no offset.
+  Product empty = product;
+  empty.a_rows = {};
+  empty.b_is_packed = true;
+  multiply_panels(empty);
 }
 
 }  // namespace troupe::kernels::real

@@ -14,10 +14,11 @@ template <Element T>
 TROUPE_HOST_DEVICE void compute(const Fold& fold, const Arguments& arguments, Index i) {
   const Around& shape = fold.shape;
   const Index outer = i / shape.inner / fold.parts;
-  const T* line = input<T>(arguments, 0) + (outer * shape.length * shape.inner) + (i % shape.inner);
+  // Not a pointer: that of an empty operand is null, and takes no offset.
+  const Index line = (outer * shape.length * shape.inner) + (i % shape.inner);
   T total = identity<T>(fold.reducer);
   for (Index at = i / shape.inner % fold.parts; at < shape.length; at += fold.parts) {
-    T term = line[at * shape.inner];
+    T term = input<T>(arguments, 0)[line + (at * shape.inner)];
     if constexpr (std::floating_point<T>) {
       if (fold.exponentiates) term = std::exp(term - input<T>(arguments, 1)[outer]);
     }
