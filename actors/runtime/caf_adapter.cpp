@@ -8,7 +8,16 @@
 #include "actors/runtime/brief_mutex.hpp"
 #include "actors/runtime/caf_coordinator.hpp"
 
+// g++ and clang each have their own way to say so.
 #ifdef __SANITIZE_THREAD__
+#define TROUPE_THREAD_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define TROUPE_THREAD_SANITIZER
+#endif
+#endif
+
+#ifdef TROUPE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
 #endif
 
@@ -25,7 +34,7 @@ namespace troupe::detail {
 namespace {
 
 // A mailbox's atomics are in the CAF library, where ThreadSanitizer cannot see them.
-#ifdef __SANITIZE_THREAD__
+#ifdef TROUPE_THREAD_SANITIZER
 void announce_release(void* address) { __tsan_release(address); }
 void announce_acquire(void* address) { __tsan_acquire(address); }
 #else
