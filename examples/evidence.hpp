@@ -26,7 +26,7 @@ inline std::int64_t resident_kilobytes() {
 }
 
 /// A sanitizer holds on to freed memory, and has a thread of its own.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef TROUPE_SANITIZED
 inline constexpr bool is_sanitized = true;
 #else
 inline constexpr bool is_sanitized = false;

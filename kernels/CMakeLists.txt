@@ -7,6 +7,10 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 set(optimised $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O3>)
 if(CMAKE_CXX_FLAGS MATCHES sanitize)
   set(optimised -O1)  # The rest may be built with less, which would make these crawl.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)  # Unrolled, the checks take three times as long to build.
+    list(APPEND optimised
+      "SHELL:-mllvm -unroll-count=1" "SHELL:-mllvm -pragma-unroll-threshold=0" -Wno-pass-failed)
+  endif()
 endif()
 
 troupe_add_layer(kernels

@@ -91,7 +91,7 @@ TEST_F(TrainOnTable, InspectSaysHowAFileIsRead) {
 }
 
 // The sanitizers reserve more addresses than any such limit allows.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#ifndef TROUPE_SANITIZED
 /// With 256 MiB of addresses and 20 s of CPU.
 Exit run_capped(const Words& arguments) {
   const Words shell{"/bin/sh", "-c",
