@@ -4,41 +4,44 @@ find_library(CAF_CORE_LIBRARY caf_core REQUIRED)
 find_path(CAF_INCLUDE_DIR caf/actor_system.hpp REQUIRED)
 
 troupe_add_layer(actors
-  cluster/agreement.cpp cluster/buckets.cpp cluster/calls.cpp cluster/cluster.cpp
-  cluster/cluster_actor.cpp cluster/collectives.cpp cluster/combine.cpp cluster/courier.cpp
-  cluster/membership.cpp cluster/message.cpp cluster/peers.cpp cluster/post_office.cpp
-  cluster/proxy.cpp cluster/share.cpp cluster/spares.cpp
-  device/device_actor.cpp device/gpus.cpp
-  imperative/array.cpp imperative/array_engine.cpp imperative/array_op.cpp imperative/device_kernels.cpp
-  imperative/memory_scope.cpp imperative/scope_graph.cpp
-  queues/input_stage.cpp queues/numbered_rows.cpp queues/pipeline.cpp queues/queue.cpp queues/record_store.cpp
-  queues/records.cpp queues/remote_queue.cpp queues/step.cpp
-  rl/action_parts.cpp rl/agent_format.cpp rl/gym_description.cpp
-  rl/actor_critic.cpp rl/agent.cpp rl/builtin.cpp rl/child_process.cpp rl/collector.cpp
-  rl/course.cpp rl/gymnasium.cpp rl/in_turn.cpp rl/learner.cpp rl/method.cpp rl/model.cpp
-  rl/players.cpp rl/ppo.cpp rl/replay_buffer.cpp rl/spaces.cpp rl/status_cargo.cpp
-  rl/weight_publisher.cpp
-  runtime/actor.cpp runtime/alarms.cpp runtime/budget.cpp runtime/caf_adapter.cpp
-  runtime/caf_coordinator.cpp runtime/caf_guests.cpp runtime/emergency.cpp runtime/errors.cpp
-  runtime/guest_scheduler.cpp runtime/launch.cpp runtime/modules.cpp runtime/pool.cpp runtime/reply.cpp
-  runtime/runtime.cpp runtime/threads.cpp runtime/tracer.cpp runtime/unheard.cpp
-  serving/backlog.cpp serving/batcher.cpp serving/batcher_actor.cpp serving/latency.cpp
-  serving/predictor.cpp serving/predictor_actor.cpp serving/query.cpp serving/swap_checks.cpp
-  session/frame.cpp session/plan_cache.cpp session/replica.cpp session/run.cpp session/session.cpp
-  session/session_actor.cpp session/shortcuts.cpp
-  summary/log_directory_lock.cpp summary/log_locks.cpp
-  summary/log_store.cpp summary/sink.cpp summary/summary_writer.cpp
-  supervision/blocking_pool.cpp supervision/blocking_service.cpp
-  supervision/inbox.cpp supervision/roster.cpp supervision/service.cpp supervision/snapshot.cpp
-  supervision/supervisor.cpp supervision/supervisor_actor.cpp supervision/supervisor_reports.cpp
-  supervision/worker.cpp
-  training/checkpoint_directory.cpp training/crew.cpp training/gradient_exchange.cpp
-  training/loop.cpp training/remote_checkpoints.cpp training/supervised_job.cpp training/training.cpp
-  variables/store_actor.cpp variables/variable_store.cpp)
+  core/actor/actor.cpp core/actor/caf_adapter.cpp core/actor/caf_coordinator.cpp core/actor/tracer.cpp
+  core/scheduler/emergency.cpp core/scheduler/errors.cpp core/scheduler/guest_scheduler.cpp
+  core/scheduler/pool.cpp core/scheduler/reply.cpp core/scheduler/threads.cpp core/scheduler/unheard.cpp
+  core/supervision/alarms.cpp core/supervision/blocking_pool.cpp core/supervision/blocking_service.cpp
+  core/supervision/inbox.cpp core/supervision/roster.cpp core/supervision/service.cpp
+  core/supervision/snapshot.cpp core/supervision/supervisor.cpp core/supervision/supervisor_actor.cpp
+  core/supervision/supervisor_reports.cpp core/supervision/worker.cpp
+  jobs/rl/action_parts.cpp jobs/rl/actor_critic.cpp jobs/rl/agent.cpp jobs/rl/agent_format.cpp
+  jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp jobs/rl/course.cpp
+  jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/in_turn.cpp jobs/rl/learner.cpp
+  jobs/rl/method.cpp jobs/rl/model.cpp jobs/rl/players.cpp jobs/rl/ppo.cpp jobs/rl/replay_buffer.cpp
+  jobs/rl/spaces.cpp jobs/rl/status_cargo.cpp jobs/rl/weight_publisher.cpp
+  jobs/serving/backlog.cpp jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp
+  jobs/serving/latency.cpp jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp
+  jobs/serving/query.cpp jobs/serving/swap_checks.cpp
+  jobs/training/crew.cpp jobs/training/gradient_exchange.cpp jobs/training/loop.cpp
+  jobs/training/supervised_job.cpp jobs/training/training.cpp
+  net/calls.cpp net/cluster_actor.cpp net/collectives.cpp net/combine.cpp net/courier.cpp
+  net/membership.cpp net/message.cpp net/peers.cpp net/post_office.cpp net/proxy.cpp net/spares.cpp
+  runtime/agreement.cpp runtime/buckets.cpp runtime/budget.cpp runtime/caf_guests.cpp
+  runtime/cluster.cpp runtime/launch.cpp runtime/modules.cpp runtime/replica.cpp runtime/runtime.cpp
+  runtime/share.cpp
+  services/arrays/array.cpp services/arrays/array_engine.cpp services/arrays/array_op.cpp
+  services/arrays/device_kernels.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
+  services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp
+  services/device/device_actor.cpp services/device/gpus.cpp
+  services/queues/input_stage.cpp services/queues/numbered_rows.cpp services/queues/pipeline.cpp
+  services/queues/queue.cpp services/queues/record_store.cpp services/queues/records.cpp
+  services/queues/remote_queue.cpp services/queues/step.cpp
+  services/session/frame.cpp services/session/plan_cache.cpp services/session/run.cpp
+  services/session/session.cpp services/session/session_actor.cpp services/session/shortcuts.cpp
+  services/summary/log_directory_lock.cpp services/summary/log_locks.cpp services/summary/log_store.cpp
+  services/summary/sink.cpp services/summary/summary_writer.cpp
+  services/variables/store_actor.cpp services/variables/variable_store.cpp)
 troupe_compile_by_folder(troupe_actors)
-file(READ rl/gym_adapter.py gym_adapter)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS rl/gym_adapter.py)
-configure_file(rl/gym_adapter.hpp.in generated/actors/rl/gym_adapter.hpp @ONLY)
+file(READ jobs/rl/gym_adapter.py gym_adapter)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS jobs/rl/gym_adapter.py)
+configure_file(jobs/rl/gym_adapter.hpp.in generated/actors/jobs/rl/gym_adapter.hpp @ONLY)
 target_include_directories(troupe_actors PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(troupe_actors PUBLIC troupe_io Boost::headers Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
@@ -63,7 +66,7 @@ if(TROUPE_MPI)
   find_package(MPI 3 COMPONENTS CXX GLOBAL)
 endif()
 if(TROUPE_MPI AND MPI_CXX_FOUND)
-  add_subdirectory(cluster/mpi)
+  add_subdirectory(net/mpi)
 endif()
 if(TARGET troupe_cuda)
   add_dependencies(troupe_actors troupe_cuda)
@@ -73,7 +76,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
     $<BUILD_INTERFACE:TROUPE_DETAIL_MODULE_DIR="${PROJECT_BINARY_DIR}/lib/troupe">)
 endif()
 if(TROUPE_BUILD_COMMAND OR TROUPE_BUILD_TESTS)
-  add_subdirectory(cli)
+  add_subdirectory(frontends/cli)
 endif()
 if(TARGET GTest::gmock)
   add_subdirectory(testkit)

@@ -6,7 +6,7 @@
 
 #include <troupe/supervisor.hpp>
 
-#include "actors/runtime/actor.hpp"
+#include "actors/core/actor/actor.hpp"
 #include "actors/runtime/budget.hpp"
 
 namespace troupe::detail {

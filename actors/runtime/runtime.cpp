@@ -1,13 +1,13 @@
 #include <troupe/runtime.hpp>
 
-#include "actors/cluster/cluster_actor.hpp"
-#include "actors/imperative/scope_graph.hpp"
-#include "actors/runtime/alarms.hpp"
-#include "actors/runtime/guest_scheduler.hpp"
+#include "actors/core/scheduler/guest_scheduler.hpp"
+#include "actors/core/scheduler/pool.hpp"
+#include "actors/core/supervision/alarms.hpp"
+#include "actors/core/supervision/supervisor_actor.hpp"
+#include "actors/net/cluster_actor.hpp"
 #include "actors/runtime/launch.hpp"
 #include "actors/runtime/parts.hpp"
-#include "actors/runtime/pool.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
+#include "actors/services/arrays/scope_graph.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe {

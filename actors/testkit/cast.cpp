@@ -1,6 +1,6 @@
 #include "actors/testkit/cast.hpp"
 
-#include "actors/supervision/worker.hpp"
+#include "actors/core/supervision/worker.hpp"
 #include "engine/graph/node.hpp"
 
 namespace troupe::detail {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "actors/runtime/tracer.hpp"
+#include "actors/core/actor/tracer.hpp"
 
 namespace troupe::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "actors/supervision/worker.hpp"
+#include "actors/core/supervision/worker.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {

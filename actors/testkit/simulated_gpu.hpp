@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "actors/runtime/actor.hpp"
+#include "actors/core/actor/actor.hpp"
 #include "kernels/device/backend.hpp"
 
 namespace troupe::detail {

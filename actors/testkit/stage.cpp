@@ -4,8 +4,8 @@
 
 #include <troupe/testkit/probe.hpp>
 
-#include "actors/device/device_actor.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
+#include "actors/core/supervision/supervisor_actor.hpp"
+#include "actors/services/device/device_actor.hpp"
 #include "actors/testkit/reports.hpp"
 #include "actors/testkit/simulated_gpu.hpp"
 #include "actors/testkit/stage_parts.hpp"

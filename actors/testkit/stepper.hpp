@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "actors/runtime/timer_queue.hpp"
+#include "actors/core/scheduler/timer_queue.hpp"
 #include "actors/testkit/cast.hpp"
 
 namespace troupe::detail {

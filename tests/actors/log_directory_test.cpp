@@ -1,7 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "actors/runtime/weak_map.hpp"
+#include "actors/core/actor/weak_map.hpp"
 #include "actors/testkit/memory_disk.hpp"
 #include "io/events/event_directories.hpp"
 #include "tests/support/actors.hpp"

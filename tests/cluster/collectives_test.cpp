@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "actors/cluster/buckets.hpp"
+#include "actors/runtime/buckets.hpp"
 #include "tests/cluster/jobs.hpp"
 
 namespace troupe::test {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "actors/cluster/cluster_access.hpp"
-#include "actors/supervision/supervisor_actor.hpp"
+#include "actors/core/supervision/supervisor_actor.hpp"
+#include "actors/runtime/cluster_access.hpp"
 
 namespace troupe::test {
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <tuple>
 
-#include "actors/cluster/transport.hpp"
+#include "actors/net/transport.hpp"
 
 namespace troupe::test {
 

@@ -2,8 +2,8 @@
 #include <map>
 #include <sstream>
 
-#include "actors/cluster/message.hpp"
-#include "actors/rl/gym_description.hpp"
+#include "actors/jobs/rl/gym_description.hpp"
+#include "actors/net/message.hpp"
 #include "actors/runtime/budget.hpp"
 #include "actors/testkit/chooser.hpp"
 #include "examples/service/protocol.hpp"

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "actors/core/actor/actor.hpp"
+#include "actors/core/scheduler/emergency_containers.hpp"
+
+namespace troupe::detail {
+
+/// The request `id` has reached its deadline, if it is still waiting.
+struct Expire {
+  RequestId id;
+};
+
+/// Requests that an actor cannot serve yet, in order of arrival. Each has a `reply`.
+template <class Request>
+class Line {
+ public:
+  explicit Line(Clock& clock) : clock_(clock) {}
+
+  bool is_empty() const { return entries_.empty(); }
+  Request& front() { return entries_.front().request; }
+  void add(Request request) { entries_.push_back({std::move(request), std::nullopt}); }
+  Request take_front() { return take_at(entries_.begin()); }
+
+  /// The request `id`, if it is here.
+  std::optional<Request> take(RequestId id) {
+    const auto entry =
+        std::ranges::find(entries_, id, [](const Entry& one) { return one.request.reply.id(); });
+    return entry == entries_.end() ? std::nullopt : std::optional(take_at(entry));
+  }
+
+  /// Has `owner` sent an `Expire` for the newest request, if there is one. Call it after trying to
+  /// serve that: most requests never wait, and so need no timer.
+  template <class Owner>
+  void expire_newest_at(Owner& owner, Clock::Time deadline) {
+    if (entries_.empty() || deadline == Clock::Time::max()) return;
+    entries_.back().timer = send_at(owner, deadline, Expire{entries_.back().request.reply.id()});
+  }
+
+ private:
+  struct Entry {
+    Request request;
+    std::optional<Clock::Timer> timer;
+  };
+
+  Request take_at(typename emergency::Deque<Entry>::iterator entry) {
+    if (entry->timer) clock_.cancel_timer(*entry->timer);
+    Request request = std::move(entry->request);
+    entries_.erase(entry);
+    return request;
+  }
+
+  Clock& clock_;
+  emergency::Deque<Entry> entries_;
+};
+
+}  // namespace troupe::detail

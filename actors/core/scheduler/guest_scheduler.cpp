@@ -1,0 +1,281 @@
+#include "actors/core/scheduler/guest_scheduler.hpp"
+
+#include <boost/asio/bind_allocator.hpp>
+#include <boost/asio/dispatch.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
+#include "actors/runtime/budget.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+namespace asio = boost::asio;
+
+// No job starts after this much of a turn. One job is up to 200 us of ops, or one piece of an op.
+constexpr std::chrono::microseconds guest_turn{200};
+
+/// Tells schedulers that their context is ending.
+class GuestList final : public asio::execution_context::service {
+ public:
+  static inline asio::execution_context::id id;  // Asio knows a service by this name.
+
+  explicit GuestList(asio::execution_context& context) : service(context) {}
+
+  void add(const std::shared_ptr<GuestScheduler>& guest) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(guests_, [](const auto& one) { return one.expired(); });
+    guests_.push_back(guest);
+  }
+
+ private:
+  void shutdown() override {
+    for (const std::weak_ptr<GuestScheduler>& guest : std::exchange(guests_, {})) {
+      if (const auto alive = guest.lock()) alive->leave_context();
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<GuestScheduler>> guests_;
+};
+
+bool is_thread_of(const asio::any_io_executor& executor) {
+  if (const auto* loop = executor.target<asio::io_context::executor_type>())
+    return loop->running_in_this_thread();
+  // A dispatch runs at once only there.
+  const auto caller = std::make_shared<std::atomic<std::thread::id>>();
+  asio::dispatch(executor, [caller] { *caller = std::this_thread::get_id(); });
+  return caller->load() == std::this_thread::get_id();
+}
+
+bool has_stopped(const asio::any_io_executor& executor) {
+  const auto* loop = executor.target<asio::io_context::executor_type>();
+  return loop != nullptr && loop->context().stopped();
+}
+
+/// Only an executor of a known type can be given an allocator. For another this waits for memory.
+template <class Handler>
+void post_surely(const asio::any_io_executor& executor, const Handler& handler) noexcept {
+  auto bound = asio::bind_allocator(emergency::Allocator<char>(), handler);
+  if (const auto* loop = executor.target<asio::io_context::executor_type>()) {
+    asio::post(*loop, std::move(bound));
+  } else if (const auto* pool = executor.target<asio::thread_pool::executor_type>()) {
+    asio::post(*pool, std::move(bound));
+  } else {
+    emergency::retry([&] { asio::post(executor, handler); });
+  }
+}
+
+int threads_of(const asio::any_io_executor& executor) {
+  const auto* pool = executor.target<asio::thread_pool::executor_type>();
+  if (pool == nullptr) return 1;
+  const std::size_t threads = asio::query(*pool, asio::execution::occupancy);
+  return static_cast<int>(std::clamp<std::size_t>(threads, 1, max_threads));
+}
+
+}  // namespace
+
+GuestScheduler::GuestScheduler(const asio::any_io_executor& executor, int threads,
+                               bool has_file_thread)
+    : threads_(threads == 0 ? threads_of(executor) : threads),
+      executor_(executor),
+      alarm_(executor) {
+  if (threads_ < 1 || threads_ > max_threads)
+    fail(Errc::invalid_argument, "threads must be from 1 to {}, not {}", max_threads, threads_);
+  if (has_file_thread) file_thread_.emplace("troupe-file");
+}
+
+std::shared_ptr<GuestScheduler> GuestScheduler::start(const asio::any_io_executor& executor,
+                                                      int threads, bool has_file_thread) {
+  auto guest = std::make_shared<GuestScheduler>(executor, threads, has_file_thread);
+  asio::use_service<GuestList>(asio::query(executor, asio::execution::context)).add(guest);
+  return guest;
+}
+
+void GuestScheduler::retire() {
+  if (file_thread_) file_thread_->retire();
+  Lock lock(mutex_);
+  is_retired_ = true;
+  alarm_.reset();
+  executor_ = nullptr;
+  if (seat_of_caller() < 0) work(lock, true, [] { return true; });
+}
+
+void GuestScheduler::leave_context() {
+  if (process_.is_inherited()) return;
+  Lock lock(mutex_);
+  alarm_.reset();
+  executor_ = nullptr;
+  // A runtime that is still there could have work without end. Its destructor stops that first.
+  if (!is_unattended_) return;
+  lock.unlock();
+  retire();
+}
+
+void GuestScheduler::note_unattended_stop() {
+  const Lock lock(mutex_);
+  is_unattended_ = true;
+}
+
+int GuestScheduler::seat_of_caller() const noexcept {
+  const auto found = std::ranges::find(workers_, std::this_thread::get_id());
+  return found == workers_.end() ? -1 : static_cast<int>(found - workers_.begin()) % threads_;
+}
+
+int GuestScheduler::current_thread() const noexcept {
+  const Lock lock(mutex_);
+  return seat_of_caller();
+}
+
+bool GuestScheduler::owns_current_thread() const noexcept {
+  const Lock lock(mutex_);
+  return seat_of_caller() >= 0 || (file_thread_ && file_thread_->is_current()) ||
+         (executor_ && emergency::retry([&] { return is_thread_of(executor_); }));
+}
+
+asio::any_io_executor GuestScheduler::socket_executor() {
+  const Lock lock(mutex_);
+  if (!executor_) std::rethrow_exception(cancelled_error());
+  return executor_;
+}
+
+void GuestScheduler::submit(Job& job, Priority priority) noexcept {
+  std::shared_ptr<GuestScheduler> alive;  // A job may drop the last holder.
+  Lock lock(mutex_);
+  (job.runs_user_code ? user_jobs_ : library_jobs_).push(job);
+  ++queued_;
+  const bool is_working = seat_of_caller() >= 0;
+  if (is_retired_ && !is_working) {
+    alive = self();
+    work(lock, true, [] { return true; });
+  } else if (!is_working || priority == Priority::parallel || queued_ > 1) {
+    call_for_help();
+  }
+}
+
+void GuestScheduler::call_for_help() noexcept {
+  if (queued_ == 0) return;
+  for (Waiter* waiter : waiters_) waiter->nudge();
+  post_turn();
+}
+
+void GuestScheduler::post_turn() noexcept {
+  if (queued_ == 0 || !executor_ || turns_ == threads_) return;
+  ++turns_;
+  post_surely(executor_, [guest = self()] { guest->take_turn(); });
+}
+
+Job* GuestScheduler::pop(bool takes_user_code) noexcept {
+  is_users_turn_ = !is_users_turn_ || library_jobs_.front() == nullptr;
+  Job* job = takes_user_code && is_users_turn_ ? user_jobs_.pop() : nullptr;
+  if (job == nullptr) job = library_jobs_.pop();
+  if (job != nullptr) --queued_;
+  return job;
+}
+
+template <class GoesOn>
+void GuestScheduler::work(Lock& lock, bool takes_user_code, GoesOn goes_on) noexcept {
+  workers_.push_back(std::this_thread::get_id());
+  while (Job* job = is_retired_ || goes_on() ? pop(takes_user_code || is_retired_) : nullptr) {
+    lock.unlock();
+    job->run();
+    timers_.run_due(now());
+    lock.lock();
+  }
+  workers_.erase(std::ranges::find(workers_, std::this_thread::get_id()));
+}
+
+void GuestScheduler::take_turn() noexcept {
+  if (process_.is_inherited()) return;  // The parent runs these jobs.
+  Lock lock(mutex_);
+  work(lock, true, [this, until = now() + guest_turn, jobs = 0]() mutable {
+    return jobs++ == 0 || now() < until;
+  });
+  --turns_;
+  call_for_help();
+}
+
+void GuestScheduler::wait(Waiter& waiter) {
+  const std::string_view operation = waiter.operation;
+  waiter.begin();
+  for (bool is_done = false; !is_done;) {
+    timers_.run_due(now());
+    Lock lock(mutex_);
+    const bool takes_user_code =
+        operation == destruction || (operation == "stop" && executor_ && has_stopped(executor_));
+    work(lock, takes_user_code, [&] { return !waiter.is_done(); });
+    post_turn();
+    waiters_.push_back(&waiter);
+    lock.unlock();
+    is_done = waiter.sleep(timers_.earliest());
+    lock.lock();
+    std::erase(waiters_, &waiter);
+    if (is_done) call_for_help();
+  }
+}
+
+void GuestScheduler::run_blocking(ActionPtr action) {
+  if (file_thread_) {
+    file_thread_->run(std::move(action));
+    return;
+  }
+  Lock lock(mutex_);
+  file_actions_.push_back(std::move(action));
+  if (file_actions_.size() > 1) return;
+  lock.unlock();
+  submit(file_job_, Priority::parallel);
+}
+
+void GuestScheduler::FileJob::run() noexcept {
+  Lock lock(owner.mutex_);
+  ActionPtr action = std::move(owner.file_actions_.front());
+  lock.unlock();
+  std::exchange(action, nullptr)->run();
+  lock.lock();
+  owner.file_actions_.pop_front();
+  if (owner.file_actions_.empty()) return;
+  lock.unlock();
+  owner.submit(*this, Priority::last);
+}
+
+Clock::Timer GuestScheduler::set_timer(Time time, ActionPtr action) {
+  const Timer timer = timers_.add(time, std::move(action));
+  const Lock lock(mutex_);
+  for (Waiter* waiter : waiters_) waiter->nudge();
+  set_alarm();
+  return timer;
+}
+
+void GuestScheduler::cancel_timer(Timer timer) {
+  timers_.remove(timer);
+  const Lock lock(mutex_);
+  set_alarm();
+}
+
+// An alarm that is set too early is left to ring. One with no timer behind it is not, as it would
+// keep the host's `run` from returning.
+void GuestScheduler::set_alarm() {
+  const Time earliest = timers_.earliest();
+  if (!alarm_ || earliest == alarm_time_ || (earliest > alarm_time_ && earliest != Time::max()))
+    return;
+  alarm_time_ = earliest;
+  alarm_->expires_at(earliest);
+  if (earliest == Time::max()) return;
+  const auto ring = [guest = self()](const boost::system::error_code& error) {
+    if (error || guest->process_.is_inherited()) return;
+    guest->timers_.run_due(guest->now());
+    const Lock lock(guest->mutex_);
+    if (guest->alarm_time_ <= guest->now()) guest->alarm_time_ = Time::max();
+    guest->set_alarm();
+  };
+  try {
+    alarm_->async_wait(ring);
+  } catch (const std::bad_alloc&) {  // It rings early instead, and so is set again.
+    alarm_time_ = now();
+    post_surely(executor_, [ring] { ring({}); });
+  }
+}
+
+}  // namespace troupe::detail

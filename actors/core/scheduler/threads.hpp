@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "actors/core/scheduler/emergency_containers.hpp"
+#include "actors/core/scheduler/scheduler.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+// Every thread that troupe has is started here.
+namespace troupe::detail {
+
+/// A thread with that name, which leaves the host's signals to the host's threads.
+std::thread start_thread(const std::string& name, std::function<void()> body);
+/// Joins `thread`, or lets it go if it is the caller.
+void finish_thread(std::thread& thread);
+/// As `changed.wait_until`, for any `until`, however far off.
+std::cv_status wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+                          Clock::Time until);
+
+/// A thread for actions that block, which it runs in order. It starts on first use.
+class BlockingThread {
+ public:
+  explicit BlockingThread(const char* name) : name_(name) {}
+
+  /// After `retire`, the caller runs the action.
+  void run(ActionPtr action);
+  bool is_current() const noexcept { return id_.load() == std::this_thread::get_id(); }
+  /// Finishes what is queued, and ends the thread.
+  void retire();
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    emergency::Deque<ActionPtr> actions;
+    bool retired = false;
+  };
+
+  const char* name_;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::thread thread_;
+  std::atomic<std::thread::id> id_;
+};
+
+/// The thread for users' sockets. It starts on first use.
+class SocketThread {
+ public:
+  boost::asio::io_context& context();
+  bool is_current() const noexcept { return id_.load() == std::this_thread::get_id(); }
+  /// Ends the thread. Sockets stay valid, but make no more progress.
+  void retire();
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<boost::asio::io_context> context_;
+  std::thread thread_;
+  std::atomic<std::thread::id> id_;
+  bool retired_ = false;
+};
+
+}  // namespace troupe::detail

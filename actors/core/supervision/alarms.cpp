@@ -1,0 +1,27 @@
+#include "actors/core/supervision/alarms.hpp"
+
+namespace troupe::detail {
+
+void Alarms::on(Sleep& message) {
+  if (stopped_) return;
+  const RequestId id = message.reply.id();
+  sleepers_.emplace(id, Sleeper{send_at(*this, message.until, Ring{id}), std::move(message.reply)});
+}
+
+void Alarms::on(Ring& message) {
+  if (auto sleeper = sleepers_.extract(message.id)) sleeper.mapped().reply.succeed();
+}
+
+void Alarms::on(Withdraw& message) {
+  if (const auto sleeper = sleepers_.extract(message.id))
+    clock().cancel_timer(sleeper.mapped().timer);
+}
+
+void Alarms::on(Stop& message) {
+  stopped_ = true;
+  for (const auto& [id, sleeper] : sleepers_) clock().cancel_timer(sleeper.timer);
+  sleepers_.clear();
+  message.reply.succeed();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <unordered_map>
+
+#include "actors/core/supervision/service.hpp"
+
+namespace troupe::detail {
+
+/// Serves `async_sleep`.
+class Alarms final : public Service {
+ public:
+  explicit Alarms(Place place) : Service(std::move(place), "clock", Role::server) {}
+
+  struct Sleep {
+    Clock::Time until;
+    Reply<void> reply;
+  };
+  struct Ring {
+    RequestId id;
+  };
+
+  void on(Sleep& message);
+  void on(Ring& message);
+  void on(Withdraw& message);
+  void on(Stop& message);
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+
+ private:
+  struct Sleeper {
+    Clock::Timer timer;
+    Reply<void> reply;
+  };
+
+  std::unordered_map<RequestId, Sleeper> sleepers_;
+
+  bool stopped_ = false;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,31 @@
+#include <troupe/rl/agent.hpp>
+
+#include "actors/jobs/rl/learner.hpp"
+
+namespace troupe::rl {
+
+using namespace detail;
+
+Agent::Agent(const Parent& parent, const Graph& graph, Model model, EnvironmentSpec environment,
+             AgentOptions options)
+    : home_(RuntimeAccess::owned_supervisor(parent, options.supervisor)) {
+  learner_ = std::make_shared<Learner>(
+      home_, Course(home_, graph, std::move(model), std::move(environment), std::move(options)));
+}
+
+std::shared_ptr<Endpoint> Agent::endpoint() const { return learner_->endpoint(); }
+
+void Agent::start_run(Reply<AgentStatus>& reply) const {
+  learner_->run("learner", home_,
+                converting<void>(reply, [learner = learner_](auto) { return learner->status(); }));
+}
+
+AgentStatus Agent::run() const {
+  return block<AgentStatus>(*endpoint(), "run", [&](auto& reply) { start_run(reply); });
+}
+
+void Agent::request_stop() const noexcept { learner_->stop_collecting(); }
+const Session& Agent::session() const noexcept { return learner_->session(); }
+const SummaryWriter& Agent::logs() const { return learner_->logs(); }
+
+}  // namespace troupe::rl

@@ -1,0 +1,56 @@
+#include "actors/jobs/rl/agent_format.hpp"
+
+#include <troupe/rl/agent.hpp>
+
+#include "actors/jobs/rl/action_parts.hpp"
+#include "actors/jobs/training/supervised_job.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::rl {
+
+using namespace detail;
+
+namespace {
+
+/// The environment's own 0, in the agent's `Box`.
+Tensor zero_action(const EnvironmentSpec& spec, const Box& box) {
+  if (!spec.action_parts) return Tensor::full({f32, {std::ssize(box.low)}}, 0);
+  std::vector<float> zero;
+  for (const ActionPart& part : spec.action_parts->all) {
+    const auto add = [&](auto origin) { zero.push_back(-static_cast<float>(origin)); };
+    if (part.origin.dtype() == f64) {
+      std::ranges::for_each(part.origin.values<double>(), add);
+    } else {
+      std::ranges::for_each(part.origin.values<std::int64_t>(), add);
+    }
+  }
+  return tensor(zero, {std::ssize(zero)});
+}
+
+/// A network of format 1 gave its actions in the environment's units, whatever the bounds.
+void add_unit_scales(NamedTensors& tensors, const Tensor& zero) {
+  NamedTensors added;
+  for (const auto& [name, value] : tensors) {
+    const std::string scope = name.substr(0, name.rfind('/') + 1);
+    if (name != scope + log_deviation_name || scope.starts_with("optimizer/")) continue;
+    added[scope + action_center_name] = zero;
+    added[scope + action_scale_name] = Tensor::full(zero.type(), 1);
+  }
+  tensors.merge(added);
+}
+
+}  // namespace
+
+Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec) {
+  const std::int64_t format = metadata_count(checkpoint, agent_format_key, "an agent");
+  if (format < 1 || format > agent_format) {
+    fail(Errc::unsupported, "the agent's checkpoint is of format {}, and this troupe reads 1 to {}",
+         format, agent_format);
+  }
+  if (const auto* box = std::get_if<Box>(&spec.actions); box != nullptr && format == 1)
+    add_unit_scales(checkpoint.tensors, zero_action(spec, *box));
+  checkpoint.metadata[agent_format_key] = std::to_string(agent_format);
+  return checkpoint;
+}
+
+}  // namespace troupe::rl

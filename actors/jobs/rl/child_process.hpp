@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <boost/asio/local/stream_protocol.hpp>
+#include <string>
+#include <vector>
+
+#include "actors/core/scheduler/scheduler.hpp"
+
+namespace troupe::detail {
+
+/// A program with a socket to us as its descriptor 3. It must exit when that is closed.
+///
+/// It has no standard input, and its standard output goes to our standard error. It is in a process
+/// group of its own, so that a terminal's Ctrl-C leaves the order of stopping to us.
+class ChildProcess {
+ public:
+  using Socket = boost::asio::local::stream_protocol::socket;
+
+  /// `command[0]` is looked for on the `PATH`. No shell is involved.
+  ChildProcess(const std::shared_ptr<Scheduler>& scheduler, std::vector<std::string> command);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  /// Closes the socket. The file thread then gives the child a second to exit, kills its group, and
+  /// reaps it.
+  ~ChildProcess();
+
+  Socket& socket() { return socket_; }
+  /// Once its socket has closed: how it ended, as "was killed by signal 9". It waits, for up to a
+  /// second.
+  std::string fate() const;
+
+ private:
+  std::shared_ptr<Scheduler> scheduler_;
+  Socket socket_;
+  pid_t id_ = 0;
+};
+
+}  // namespace troupe::detail

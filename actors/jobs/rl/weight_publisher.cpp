@@ -1,0 +1,172 @@
+#include <troupe/rl/weight_publisher.hpp>
+
+#include <set>
+
+#include "actors/net/proxy.hpp"
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::rl {
+
+using namespace detail;
+
+namespace {
+
+// Messages take effect in order of arrival. Stopping drops the weights, and cancels every waiter
+// and every later request.
+struct Publish {
+  Weights weights;
+  Reply<void> reply;
+};
+struct Latest {
+  std::optional<std::int64_t> except;
+  Reply<Weights> reply;
+};
+
+// Between ranks, a request's numbers are one of these and then its version, if it has one. Those of
+// the answer are the version, and whether its tensors are there: a reader gets them only once.
+enum PublisherRequest : std::uint8_t { publish_request, latest_request };
+
+class PublisherActor final : public Service {
+ public:
+  explicit PublisherActor(Place place) : Service(std::move(place), "publisher", Role::server) {}
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+
+  void on(Publish& message) {
+    if (stopped_) return;
+    weights_ = std::move(message.weights);
+    up_to_date_.clear();
+    std::int64_t bytes = 0;
+    for (const auto& [name, tensor] : weights_->tensors) bytes += total_bytes({&tensor, 1});
+    bytes_ = bytes;
+    for (Latest& reader : std::exchange(waiting_, {})) on(reader);
+    message.reply.succeed();
+  }
+
+  void on(Latest& message) {
+    if (weights_ && weights_->version != message.except) {
+      message.reply.succeed(*weights_);
+    } else if (!stopped_) {
+      waiting_.push_back(std::move(message));
+    }
+  }
+
+  /// Serves a `RemotePublisher`.
+  Desk desk() {
+    const auto serve = [this](int /*caller*/, Cargo& request, Reply<Cargo>& reply) {
+      const std::optional<std::int64_t> version =
+          request.numbers.size() > 1 ? std::optional(request.numbers[1]) : std::nullopt;
+      if (request.numbers[0] == publish_request) {
+        send(*this, Publish{{*version, request.named()}, giving_receipt(reply)});
+        return;
+      }
+      // It is called only for an answer that succeeds, and so in this actor's turn.
+      const auto packed = [this, reader = request.texts.at(0)](const Weights& weights) {
+        const bool is_new = up_to_date_.insert(reader).second;
+        Cargo answer{.numbers = {weights.version, is_new ? 1 : 0}};
+        if (is_new) answer.add(weights.tensors);
+        return answer;
+      };
+      send(*this, Latest{version, converting<Weights>(reply, packed)});
+    };
+    return {serve, shared(*this)};
+  }
+
+  void on(Withdraw& message) { withdraw_from(waiting_, message.id); }
+
+  void on(Stop& message) {
+    stopped_ = true;
+    weights_.reset();
+    bytes_ = 0;
+    waiting_.clear();
+    message.reply.succeed();
+  }
+
+ private:
+  void add_details(ActorSnapshot& snapshot) const override { snapshot.bytes = bytes_; }
+
+  std::optional<Weights> weights_;
+  std::vector<Latest> waiting_;
+  std::set<std::string> up_to_date_;  // The readers of other ranks that have `weights_`.
+  std::atomic<std::int64_t> bytes_ = 0;
+  bool stopped_ = false;
+};
+
+class RemotePublisher final : public Proxy<> {
+ public:
+  RemotePublisher(Place place, const Home& home)
+      : Proxy(std::move(place), "publisher", home),
+        reader_(home.cluster->next_name(fmt::format("reader of rank {}", home.cluster->rank()))) {}
+
+  void publish(const Weights& weights, Reply<void>& reply) {
+    Cargo request{.numbers = {publish_request, weights.version}};
+    request.add(weights.tensors);
+    call(std::move(request), awaiting_receipt(reply));
+  }
+
+  void latest(std::optional<std::int64_t> except, Reply<Weights>& reply) {
+    Cargo request{.numbers = {latest_request}, .texts = {reader_}};
+    if (except) request.numbers.push_back(*except);
+    call(std::move(request), converting<Cargo>(reply, [self = shared(*this)](const Cargo& answer) {
+           if (answer.numbers.at(1) != 0) self->known_ = answer.named();
+           return Weights{answer.numbers[0], self->known_};
+         }));
+  }
+
+ private:
+  std::string reader_;
+  NamedTensors known_;  // For the cluster actor, which gives the answers in order.
+};
+
+}  // namespace
+
+Feeds Weights::feeds(const std::vector<Variable>& variables) const {
+  Feeds all;
+  for (const Variable& variable : variables) {
+    const auto found = tensors.find(variable.name());
+    if (found == tensors.end())
+      fail(Errc::not_found, "version {} of the weights has no \"{}\"", version, variable.name());
+    all.push_back({variable, found->second});
+  }
+  return all;
+}
+
+WeightPublisher::WeightPublisher(const Parent& parent, const WeightPublisherOptions& options) {
+  const Home home = Home::of(parent, options.rank, "publisher", options.name);
+  if (home.is_remote()) {
+    actor_ = launch<RemotePublisher>(parent, options.name, home);
+    return;
+  }
+  const auto own = launch<PublisherActor>(parent, options.name);
+  if (home.cluster) home.offer(own, own->desk());
+  actor_ = own;
+}
+
+void WeightPublisher::start_publish(Weights weights, Reply<void>& reply) const {
+  if (auto* own = dynamic_cast<PublisherActor*>(actor_.get())) {
+    send(*own, Publish{std::move(weights), std::move(reply)});
+  } else {
+    static_cast<RemotePublisher&>(*actor_).publish(weights, reply);
+  }
+}
+
+void WeightPublisher::start_latest(std::optional<std::int64_t> except,
+                                   Reply<Weights>& reply) const {
+  if (auto* own = dynamic_cast<PublisherActor*>(actor_.get())) {
+    send(*own, Latest{except, std::move(reply)});
+  } else {
+    static_cast<RemotePublisher&>(*actor_).latest(except, reply);
+  }
+}
+
+void WeightPublisher::publish(Weights weights) const {
+  block<void>(*actor_, "publish", [&](auto& reply) { start_publish(std::move(weights), reply); });
+}
+
+Weights WeightPublisher::latest(std::optional<std::int64_t> except) const {
+  return block<Weights>(*actor_, "latest", [&](auto& reply) { start_latest(except, reply); });
+}
+
+}  // namespace troupe::rl

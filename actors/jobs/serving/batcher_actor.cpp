@@ -1,0 +1,402 @@
+#include "actors/jobs/serving/batcher_actor.hpp"
+
+#include "actors/jobs/serving/ask.hpp"
+#include "actors/jobs/serving/predictor_actor.hpp"
+
+namespace troupe::detail {
+namespace {
+
+// A request is taken only if the work ahead of it could be this much slower than of late.
+constexpr double admission_margin = 2;
+
+double in_seconds(std::chrono::nanoseconds duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+template <class ToMessage>
+RequestId predict(BatcherActor& batcher, const Version& version, std::vector<Tensor> inputs,
+                  ToMessage to_message) {
+  PredictorActor& predictor = PredictorActor::of(version.predictor);
+  const auto start = [&](auto& reply) {
+    send(predictor, PredictorActor::Predict{std::move(inputs), std::move(reply)});
+  };
+  return ask<std::vector<Tensor>>(batcher, predictor, true, start, to_message);
+}
+
+}  // namespace
+
+BatcherActor::BatcherActor(Place place, const Predictor& predictor, const BatcherOptions& options)
+    : Service(std::move(place), "batcher", Role::server),
+      options_(options),
+      stats_{.wait_time = empty_histogram(),
+             .run_time = empty_histogram(),
+             .latency = empty_histogram()},
+      version_(std::make_shared<Version>(predictor, options.batch_axis)) {
+  if (std::min(options.max_batch, options.max_waiting) < 1 || options.max_delay.count() < 0 ||
+      options.max_in_flight < 0 || options.max_waiting_bytes < 0) {
+    fail(Errc::invalid_argument,
+         "a batcher's max_batch and max_waiting must be at least 1, and its other limits at least "
+         "0");
+  }
+  if (options.max_in_flight == 0) options_.max_in_flight = scheduler().concurrency();
+}
+
+template <class Edit>
+void BatcherActor::note(Edit edit) {
+  const std::lock_guard lock(mutex_);
+  edit(stats_);
+  stats_.waiting = std::ssize(line_);
+  stats_.running = std::ssize(requests_) - stats_.waiting;
+}
+
+BatcherStats BatcherActor::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+Predictor BatcherActor::predictor() const {
+  const std::lock_guard lock(mutex_);
+  return version_ ? version_->predictor : Predictor();
+}
+
+void BatcherActor::add_details(ActorSnapshot& snapshot) const {
+  snapshot.bytes = waiting_bytes_.load(std::memory_order_relaxed);
+  const std::lock_guard lock(mutex_);
+  if (stats_.running > 0) snapshot.waiting_for.emplace_back("its model");
+}
+
+void BatcherActor::require_room(const Query& query) const {
+  if (counted_ >= options_.max_waiting ||
+      (counted_ > 0 && counted_bytes_ + query.bytes > options_.max_waiting_bytes)) {
+    fail(Errc::overloaded, "the batcher \"{}\" has {} requests waiting, with {} bytes", path(),
+         counted_, counted_bytes_);
+  }
+}
+
+// The first in line is always taken, so an estimate that is too high is soon corrected.
+void BatcherActor::require_time(const Query& query, Clock::Time deadline) const {
+  const Clock::Time now = clock().now();
+  if (line_.empty() || deadline == Clock::Time::max() || deadline <= now) return;
+  const double left = in_seconds(deadline - now);
+  // However long a request ahead takes, it holds up only one of the batches in flight.
+  const double allowed = left / admission_margin;
+  const double own = backlog_.seconds_for(query.bytes);
+  double work = std::min(own, allowed) + backlog_.seconds_waiting(allowed);
+  for (const auto& [number, batch] : batches_)
+    work += std::clamp(batch.expected_seconds - in_seconds(now - batch.start), 0., allowed);
+  if (own > left) {
+    fail(Errc::overloaded,
+         "the batcher \"{}\" needs {:.3g} s for such a request, which is too much for the deadline",
+         path(), own);
+  }
+  if (work >= allowed * options_.max_in_flight) {
+    fail(Errc::overloaded,
+         "the batcher \"{}\" has at least {:.3g} s of work, which is too much for the deadline",
+         path(), work / options_.max_in_flight);
+  }
+}
+
+void BatcherActor::on(Submit& message) {
+  const RequestId id = message.reply.id();
+  Counter outcome = &BatcherStats::refused;
+  try {
+    if (refusal_) std::rethrow_exception(refusal_);
+    outcome = &BatcherStats::failed;
+    Query query(version_, message.inputs);
+    outcome = &BatcherStats::refused;
+    if (is_counted(message.reply)) require_room(query);
+    require_time(query, message.deadline);
+    if (query.is_example) version_->has_taken_example = true;
+    requests_.emplace(id, Request{std::move(query), message.arrival, std::move(message.reply)});
+  } catch (...) {
+    note([&](BatcherStats& stats) { ++(stats.*outcome); });
+    throw;
+  }
+  message.inputs.clear();
+  Request& request = requests_.at(id);
+  enter_line(id, request);
+  note([](BatcherStats&) {});
+  if (message.deadline <= clock().now()) {
+    Expire late{id};
+    on(late);
+    return;
+  }
+  if (message.deadline != Clock::Time::max())
+    request.timer = send_at(*this, message.deadline, Expire{id});
+  // Through the mailbox, so that requests that have already arrived can join this one.
+  if (!std::exchange(is_dispatch_sent_, true)) send(*this, Dispatch{});
+}
+
+void BatcherActor::enter_line(RequestId id, Request& request) {
+  request.batch = 0;
+  line_.insert(id);
+  backlog_.add(request.query.bytes);
+  waiting_bytes_ += request.query.bytes;
+  if (!is_counted(request.reply)) return;
+  ++counted_;
+  counted_bytes_ += request.query.bytes;
+}
+
+void BatcherActor::leave_line(RequestId id, const Request& request) {
+  line_.erase(id);
+  backlog_.remove(request.query.bytes);
+  waiting_bytes_ -= request.query.bytes;
+  if (!is_counted(request.reply)) return;
+  --counted_;
+  counted_bytes_ -= request.query.bytes;
+}
+
+void BatcherActor::on(Dispatch& /*message*/) {
+  is_dispatch_sent_ = false;
+  dispatch();
+}
+
+void BatcherActor::dispatch() {
+  advance_swaps();
+  Clock::Time due = Clock::Time::max();
+  while (!line_.empty() && std::ssize(batches_) < options_.max_in_flight) {
+    bool is_full = false;
+    const std::vector<RequestId> ids = next_batch(is_full);
+    const std::chrono::nanoseconds waited = clock().now() - requests_.at(ids[0]).arrival;
+    if (!batches_.empty() && !is_full && !refusal_ && waited < options_.max_delay) {
+      due = clock().after(options_.max_delay - waited);
+      break;
+    }
+    start_batch(ids);
+  }
+  if (delay_timer_) clock().cancel_timer(*std::exchange(delay_timer_, std::nullopt));
+  if (due != Clock::Time::max()) delay_timer_ = send_at(*this, due, Dispatch{});
+  if (!requests_.empty() || !batches_.empty() || !swaps_.empty()) return;
+  for (Reply<void>& reply : std::exchange(drain_replies_, {})) reply.succeed();
+}
+
+std::vector<RequestId> BatcherActor::next_batch(bool& is_full) const {
+  const Query& first = requests_.at(*line_.begin()).query;
+  std::vector<RequestId> ids{*line_.begin()};
+  std::int64_t room = first.runs_alone ? 0 : options_.max_batch - first.rows;
+  // Callers that await can make the line of any length, and a full search would be quadratic.
+  std::int64_t unsearched = std::max(options_.max_waiting, options_.max_batch);
+  for (auto id = std::next(line_.begin()); id != line_.end() && room > 0 && --unsearched > 0;
+       ++id) {
+    const Query& query = requests_.at(*id).query;
+    if (!first.can_join(query)) continue;
+    room -= query.rows;
+    if (room >= 0) ids.push_back(*id);
+  }
+  is_full = room <= 0;
+  return ids;
+}
+
+void BatcherActor::start_batch(const std::vector<RequestId>& ids) {
+  const std::uint64_t number = ++batches_started_;
+  Batch& batch = batches_[number] = {.unanswered = ids.size(), .start = clock().now()};
+  std::vector<const Query*> queries;
+  for (const RequestId id : ids) {
+    Request& request = requests_.at(id);
+    leave_line(id, request);
+    request.batch = number;
+    queries.push_back(&request.query);
+    batch.expected_seconds += backlog_.seconds_for(request.query.bytes);
+    batch.members.emplace_back(id, std::exchange(batch.rows, batch.rows + request.query.rows));
+  }
+  batch.version = queries[0]->version;
+  note([&](BatcherStats& stats) {
+    ++stats.batches;
+    stats.batched_rows += batch.rows;
+    for (const RequestId id : ids)
+      record_in(stats.wait_time, batch.start - requests_.at(id).arrival);
+  });
+  try {
+    batch.run = predict(*this, *batch.version, joined_inputs(queries),
+                        [number](std::exception_ptr error, std::vector<Tensor> outputs) {
+                          return BatchEnded{number, std::move(error), std::move(outputs)};
+                        });
+  } catch (...) {
+    send(*this, BatchEnded{number, std::current_exception()});
+  }
+}
+
+void BatcherActor::on(BatchEnded& message) {
+  const Batch batch = std::move(batches_.extract(message.number).mapped());
+  const std::chrono::nanoseconds took = clock().now() - batch.start;
+  note([&](BatcherStats& stats) { record_in(stats.run_time, took); });
+  const bool is_joined = batch.members.size() > 1;
+  const bool must_run_again =
+      is_joined &&
+      (message.error || !have_rows(message.outputs, options_.batch_axis.value_or(0), batch.rows));
+  for (const auto& [id, first_row] : batch.members) {
+    const auto found = requests_.find(id);
+    if (found == requests_.end()) continue;
+    Query& query = found->second.query;
+    if (must_run_again) {
+      query.runs_alone = true;
+      enter_line(id, found->second);
+    } else if (message.error) {
+      finish(id, &BatcherStats::failed, message.error);
+    } else {
+      const double share =
+          is_joined ? static_cast<double>(query.rows) / static_cast<double>(batch.rows) : 1;
+      backlog_.measure(query.bytes, share * in_seconds(took), message.number);
+      answer_member(id, batch, first_row, message.outputs);
+    }
+  }
+  note([](BatcherStats&) {});
+  dispatch();
+}
+
+void BatcherActor::answer_member(RequestId id, const Batch& batch, std::int64_t first_row,
+                                 const std::vector<Tensor>& outputs) {
+  const Query& query = requests_.at(id).query;
+  NamedTensors answer;
+  try {
+    std::vector<Tensor> own =
+        batch.members.size() > 1 ? query.share_of(outputs, first_row) : outputs;
+    if (query.version == version_) samples_.offer(query, own);
+    answer = query.answer_from(std::move(own));
+  } catch (...) {  // With no memory for one answer, the others must still be given.
+    finish(id, &BatcherStats::failed, std::current_exception());
+    return;
+  }
+  finish(id, &BatcherStats::succeeded, nullptr, std::move(answer));
+}
+
+void BatcherActor::finish(RequestId id, Counter outcome, const std::exception_ptr& error,
+                          NamedTensors outputs) {
+  Request& request = requests_.at(id);
+  if (request.timer) clock().cancel_timer(*request.timer);
+  Reply<NamedTensors> reply = std::move(request.reply);
+  const std::chrono::nanoseconds took = clock().now() - request.arrival;
+  requests_.erase(id);
+  note([&](BatcherStats& stats) {
+    ++(stats.*outcome);
+    if (!error) record_in(stats.latency, took);
+  });
+  reply.answer(error, std::move(outputs));
+}
+
+void BatcherActor::give_up(RequestId id, Counter outcome, const std::exception_ptr& error) {
+  const auto found = requests_.find(id);
+  if (found == requests_.end()) return;
+  if (found->second.batch == 0) {
+    leave_line(id, found->second);
+  } else if (Batch& batch = batches_.at(found->second.batch); --batch.unanswered == 0) {
+    PredictorActor::of(batch.version->predictor).withdraw(batch.run);
+  }
+  finish(id, outcome, error);
+}
+
+void BatcherActor::on(Expire& message) {
+  give_up(
+      message.id, &BatcherStats::expired,
+      std::make_exception_ptr(make_error(
+          Errc::deadline_exceeded, "the batcher \"{}\" had no answer at the deadline", path())));
+  dispatch();
+}
+
+void BatcherActor::on(Withdraw& message) {
+  give_up(message.id, &BatcherStats::cancelled, cancelled_error());
+  for (Swap& swap : swaps_) {
+    if (!swap.reply || swap.reply.id() != message.id) continue;
+    cancel_trials(swap);
+    swap.reply = {};
+  }
+  std::erase_if(drain_replies_, [&](const Reply<void>& reply) { return reply.id() == message.id; });
+  dispatch();
+}
+
+void BatcherActor::on(Swap& message) {
+  if (refusal_) std::rethrow_exception(refusal_);
+  if (!requests_.empty()) message.last_earlier = requests_.rbegin()->first;
+  swaps_.push_back(std::move(message));
+  advance_swaps();
+}
+
+void BatcherActor::cancel_trials(const Swap& swap) {
+  for (const RequestId trial : swap.trials)
+    PredictorActor::of(swap.next->predictor).withdraw(trial);
+}
+
+// Only for requests that came before it, so clients whose requests all fail cannot hold it up.
+bool BatcherActor::awaits_sample(const Swap& swap) const {
+  return samples_.all().empty() && !requests_.empty() &&
+         requests_.begin()->first <= swap.last_earlier;
+}
+
+void BatcherActor::start_trials(Swap& swap) {
+  swap.trials.reserve(samples_.all().size());
+  for (const std::shared_ptr<const ServedRequest>& sample : samples_.all()) {
+    const auto ended = [sample](std::exception_ptr error, std::vector<Tensor> outputs) {
+      return TrialEnded{sample, std::move(error), std::move(outputs)};
+    };
+    swap.trials.push_back(
+        predict(*this, *swap.next, Query(swap.next, sample->inputs()).inputs, ended));
+  }
+}
+
+void BatcherActor::on(TrialEnded& message) {
+  if (swaps_.empty()) return;  // It has stopped.
+  Swap& swap = swaps_.front();
+  ++swap.trials_ended;
+  try {
+    if (message.error) std::rethrow_exception(message.error);
+    message.sample->require_usable(
+        *version_, by_name(swap.next->predictor.outputs(), std::move(message.outputs)));
+  } catch (...) {
+    if (!swap.error) {
+      swap.error = std::current_exception();
+      cancel_trials(swap);
+    }
+  }
+  dispatch();
+}
+
+void BatcherActor::advance_swaps() {
+  while (!swaps_.empty()) {
+    if (Swap& swap = swaps_.front(); swap.reply && !swap.is_forced && swap.trials.empty()) {
+      try {
+        require_same_interface(*version_, *swap.next);
+        if (awaits_sample(swap)) return;
+        start_trials(swap);
+      } catch (...) {
+        swap.error = std::current_exception();
+      }
+    }
+    if (swaps_.front().trials_ended < swaps_.front().trials.size()) return;
+    Swap swap = std::move(swaps_.front());
+    swaps_.pop_front();
+    if (swap.reply && !swap.error) {
+      if (swap.is_forced) {
+        samples_.clear();
+      } else {
+        swap.next->has_taken_example = version_->has_taken_example;
+      }
+      note([&](BatcherStats& stats) {
+        ++stats.version;
+        version_.swap(swap.next);
+      });
+    }
+    swap.reply.answer(swap.error, {});
+  }
+}
+
+void BatcherActor::on(Drain& message) {
+  if (!refusal_)
+    refusal_ =
+        std::make_exception_ptr(make_error(Errc::closed, "the batcher \"{}\" has stopped", path()));
+  drain_replies_.push_back(std::move(message.reply));
+  dispatch();
+}
+
+void BatcherActor::on(Stop& message) {
+  refusal_ = cancelled_error();
+  while (!requests_.empty()) give_up(requests_.begin()->first, &BatcherStats::cancelled, refusal_);
+  for (const Swap& swap : swaps_) cancel_trials(swap);
+  swaps_.clear();
+  samples_.clear();
+  std::shared_ptr<Version> last;  // It goes after the lock.
+  note([&](BatcherStats&) { last.swap(version_); });
+  dispatch();
+  message.reply.succeed();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include <troupe/batcher.hpp>
+
+#include "actors/core/actor/line.hpp"
+#include "actors/core/supervision/service.hpp"
+#include "actors/jobs/serving/backlog.hpp"
+#include "actors/jobs/serving/latency.hpp"
+#include "actors/jobs/serving/query.hpp"
+#include "actors/jobs/serving/swap_checks.hpp"
+
+namespace troupe::detail {
+
+/// Each request is answered once: by its batch, its deadline or its withdrawal, whichever is first.
+/// The oldest waiting request starts each batch. A batch that nobody waits for is cancelled.
+class BatcherActor final : public Service {
+ public:
+  BatcherActor(Place place, const Predictor& predictor, const BatcherOptions& options);
+
+  struct Submit {
+    NamedTensors inputs;
+    Clock::Time arrival;
+    Clock::Time deadline;
+    Reply<NamedTensors> reply;
+  };
+  /// Starts the batches that are due.
+  struct Dispatch {};
+  struct BatchEnded {
+    std::uint64_t number;
+    std::exception_ptr error;
+    std::vector<Tensor> outputs;
+  };
+  /// Swaps take effect in order of arrival.
+  struct Swap {
+    std::shared_ptr<Version> next;
+    bool is_forced;
+    Reply<void> reply;              // Empty once it is withdrawn.
+    RequestId last_earlier = 0;     // The newest request that was unanswered when it arrived.
+    std::vector<RequestId> trials;  // The runs of `next` on the samples, once they have started.
+    std::size_t trials_ended = 0;
+    std::exception_ptr error;  // Of the first that failed.
+  };
+  struct TrialEnded {
+    std::shared_ptr<const ServedRequest> sample;
+    std::exception_ptr error;
+    std::vector<Tensor> outputs;
+  };
+  /// Answered when no request is left.
+  struct Drain {
+    Reply<void> reply;
+  };
+
+  void on(Submit& message);
+  void on(Dispatch& message);
+  void on(BatchEnded& message);
+  void on(Swap& message);
+  void on(TrialEnded& message);
+  void on(Drain& message);
+  void on(Expire& message);
+  void on(Withdraw& message);
+  void on(Stop& message);
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+
+  // From any thread.
+  BatcherStats stats() const;
+  Predictor predictor() const;
+  std::optional<int> batch_axis() const { return options_.batch_axis; }
+
+ private:
+  using Counter = std::int64_t BatcherStats::*;
+
+  struct Request {
+    Query query;
+    Clock::Time arrival;
+    Reply<NamedTensors> reply;
+    std::optional<Clock::Timer> timer;
+    std::uint64_t batch = 0;  // 0 while it waits.
+  };
+  struct Batch {
+    std::shared_ptr<Version> version;
+    std::vector<std::pair<RequestId, std::int64_t>> members;  // Each with its first row.
+    std::int64_t rows = 0;
+    double expected_seconds = 0;
+    std::size_t unanswered = 0;
+    Clock::Time start;
+    RequestId run = 0;
+  };
+
+  void add_details(ActorSnapshot& snapshot) const override;
+  template <class Edit>
+  void note(Edit edit);
+  bool is_counted(const Reply<NamedTensors>& reply) const {
+    return options_.shed_load || !reply.caller_waits();
+  }
+  void require_room(const Query& query) const;
+  void require_time(const Query& query, Clock::Time deadline) const;
+  void enter_line(RequestId id, Request& request);
+  void leave_line(RequestId id, const Request& request);
+  void dispatch();
+  /// The oldest waiting request, and those that can join it.
+  std::vector<RequestId> next_batch(bool& is_full) const;
+  void start_batch(const std::vector<RequestId>& ids);
+  void finish(RequestId id, Counter outcome, const std::exception_ptr& error,
+              NamedTensors outputs = {});
+  void give_up(RequestId id, Counter outcome, const std::exception_ptr& error);
+  void answer_member(RequestId id, const Batch& batch, std::int64_t first_row,
+                     const std::vector<Tensor>& outputs);
+  static void cancel_trials(const Swap& swap);
+  bool awaits_sample(const Swap& swap) const;
+  void start_trials(Swap& swap);
+  void advance_swaps();
+
+  BatcherOptions options_;
+  std::map<RequestId, Request> requests_;
+  std::set<RequestId> line_;
+  // The part of the line that counts toward `max_waiting` and `max_waiting_bytes`.
+  std::int64_t counted_ = 0;
+  std::int64_t counted_bytes_ = 0;
+  std::map<std::uint64_t, Batch> batches_;
+  std::uint64_t batches_started_ = 0;
+  Backlog backlog_;  // It carries over a swap.
+  bool is_dispatch_sent_ = false;
+  std::optional<Clock::Timer> delay_timer_;
+  std::deque<Swap> swaps_;  // The first is on trial.
+  RequestSamples samples_;
+  std::exception_ptr refusal_;  // Once it takes no more requests.
+  emergency::Vector<Reply<void>> drain_replies_;
+
+  // Only the actor changes these, so it reads them with no lock.
+  mutable std::mutex mutex_;
+  BatcherStats stats_;
+  std::shared_ptr<Version> version_;
+  std::atomic<std::int64_t> waiting_bytes_ = 0;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,154 @@
+#include "actors/jobs/serving/query.hpp"
+
+#include "actors/jobs/serving/predictor_actor.hpp"
+#include "engine/graph/ports.hpp"
+#include "engine/tensor/access.hpp"
+#include "kernels/core/bytes.hpp"
+
+namespace troupe::detail {
+namespace {
+
+/// An input or output that does not leave `axis` open, or null. An output of unknown rank may.
+const Port* port_without_open_axis(const Predictor& model, int axis) {
+  const auto is_open = [axis](const Port& port) {
+    return port.shape && port.shape->rank() > axis && (*port.shape)[axis] == any_dim;
+  };
+  for (const Port& port : model.inputs()) {
+    if (!is_open(port)) return &port;
+  }
+  for (const Port& port : model.outputs()) {
+    if (port.shape && !is_open(port)) return &port;
+  }
+  return nullptr;
+}
+
+/// As in `[time, batch, features]`, where one example is not one step of the first axis.
+bool has_later_batch_axis(const Port& port) {
+  const auto named = std::ranges::find_if(
+      port.axis_names, [](const std::string& name) { return name.starts_with("batch"); });
+  return named != port.axis_names.end() && named != port.axis_names.begin();
+}
+
+Shape shape_of_row(const Tensor& tensor, int axis) {
+  Dims dims = dims_of(tensor.shape());
+  dims.erase(dims.begin() + axis);
+  return Shape(dims);
+}
+
+Tensor as_one_row(const Tensor& example, int axis) {
+  Dims dims = dims_of(example.shape());
+  dims.insert(dims.begin() + std::min(axis, example.shape().rank()), 1);
+  return example.reshape(Shape(dims));
+}
+
+/// The bytes of rows `[first, first + count)` along `axis`, at one index of the axes before it.
+std::span<const std::byte> bytes_of_rows(const Tensor& tensor, int axis, Index outer, Index first,
+                                         Index count) {
+  const Shape& shape = tensor.shape();
+  const Index row_bytes =
+      TensorType{tensor.dtype(), sub_shape(shape, axis + 1, shape.rank())}.bytes();
+  return tensor.bytes().subspan(((outer * shape[axis]) + first) * row_bytes, count * row_bytes);
+}
+
+/// A tensor like `like` with `rows` along `axis`. `copy(outer, to)` writes those at one index of
+/// the axes before that, and returns their end.
+template <class Copy>
+Tensor gather_rows(const Tensor& like, int axis, Index rows, Copy copy) {
+  Tensor result = TensorAccess::allocate({like.dtype(), with_dim(like.shape(), axis, rows)});
+  auto* to = static_cast<std::byte*>(TensorAccess::data(result));
+  const Index count = result.size() > 0 ? sub_shape(like.shape(), 0, axis).size() : 0;
+  for (Index outer = 0; outer < count; ++outer) to = copy(outer, to);
+  return result;
+}
+
+}  // namespace
+
+Version::Version(Predictor served, std::optional<int> batch_axis)
+    : predictor(std::move(served)), joins_requests(batch_axis.has_value()), row_axis(batch_axis) {
+  const std::vector<Port>& inputs = predictor.inputs();
+  if (!batch_axis) {
+    if (!inputs.empty() && port_without_open_axis(predictor, 0) == nullptr &&
+        std::ranges::none_of(inputs, has_later_batch_axis))
+      row_axis = 0;
+    return;
+  }
+  if (*batch_axis < 0) fail(Errc::invalid_argument, "the batch axis cannot be {}", *batch_axis);
+  if (inputs.empty()) fail(Errc::invalid_argument, "a model with no input has no batch axis");
+  if (const Port* port = port_without_open_axis(predictor, *batch_axis)) {
+    fail(Errc::invalid_argument,
+         "the batch axis {} must be open in every input and output, but the model has {}",
+         *batch_axis, to_string(*port));
+  }
+}
+
+Query::Query(std::shared_ptr<Version> taker, const NamedTensors& given)
+    : version(std::move(taker)),
+      inputs(in_port_order(version->predictor.inputs(), given)),
+      bytes(total_bytes(inputs)) {
+  const std::vector<Port>& ports = version->predictor.inputs();
+  const std::optional<int> axis = version->row_axis;
+  is_example = axis && inputs[0].shape().rank() + 1 == ports[0].shape.value_or(Shape()).rank();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (axis && is_example) inputs[i] = as_one_row(inputs[i], *axis);
+    require_fit(ports[i], inputs[i].type());
+  }
+  if (!axis) return;
+  rows = inputs[0].shape()[*axis];
+  runs_alone = !version->joins_requests || rows == 0 || !have_rows(inputs, *axis, rows);
+}
+
+bool Query::can_join(const Query& other) const {
+  if (runs_alone || other.runs_alone || version != other.version) return false;
+  const auto other_axes = [axis = version->row_axis.value_or(0)](const Tensor& input) {
+    return with_dim(input.shape(), axis, 0);
+  };
+  return std::ranges::equal(inputs, other.inputs, {}, other_axes, other_axes);
+}
+
+std::vector<Tensor> Query::share_of(const std::vector<Tensor>& outputs,
+                                    std::int64_t first_row) const {
+  const int axis = version->row_axis.value_or(0);
+  std::vector<Tensor> own;
+  own.reserve(outputs.size());
+  for (const Tensor& output : outputs) {
+    const auto copy = [&](Index outer, std::byte* to) {
+      return kernels::copy_bytes(bytes_of_rows(output, axis, outer, first_row, rows), to);
+    };
+    own.push_back(axis == 0 ? output.rows(first_row, first_row + rows)
+                            : gather_rows(output, axis, rows, copy));
+  }
+  return own;
+}
+
+NamedTensors Query::answer_from(std::vector<Tensor> outputs) const {
+  const int axis = version->row_axis.value_or(0);
+  for (Tensor& output : outputs) {
+    if (is_example && have_rows({&output, 1}, axis, 1))
+      output = output.reshape(shape_of_row(output, axis));
+  }
+  return by_name(version->predictor.outputs(), std::move(outputs));
+}
+
+std::vector<Tensor> joined_inputs(std::span<const Query* const> queries) {
+  std::vector<Tensor> joined = queries[0]->inputs;
+  if (queries.size() == 1) return joined;
+  const int axis = queries[0]->version->row_axis.value_or(0);
+  Index rows = 0;
+  for (const Query* query : queries) rows += query->rows;
+  for (std::size_t i = 0; i < joined.size(); ++i) {
+    joined[i] = gather_rows(joined[i], axis, rows, [&](Index outer, std::byte* to) {
+      for (const Query* query : queries)
+        to = kernels::copy_bytes(bytes_of_rows(query->inputs[i], axis, outer, 0, query->rows), to);
+      return to;
+    });
+  }
+  return joined;
+}
+
+bool have_rows(std::span<const Tensor> tensors, int axis, std::int64_t rows) {
+  return std::ranges::all_of(tensors, [&](const Tensor& tensor) {
+    return tensor.shape().rank() > axis && tensor.shape()[axis] == rows;
+  });
+}
+
+}  // namespace troupe::detail

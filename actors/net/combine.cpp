@@ -1,0 +1,87 @@
+#include "actors/net/combine.hpp"
+
+#include "engine/tensor/access.hpp"
+
+namespace troupe::detail {
+namespace {
+
+// The running totals of this many elements stay in the nearest cache.
+constexpr kernels::Index combined_at_once = 1024;
+
+kernels::Binary binary_for(ReduceOp reduction) {
+  if (reduction == ReduceOp::min) return kernels::Binary::minimum;
+  return reduction == ReduceOp::max ? kernels::Binary::maximum : kernels::Binary::add;
+}
+
+struct Summand {
+  Tensor elements;
+  Tensor weight{};  // A scalar, or null.
+};
+
+/// Leaves out those that count for nothing, since a mean over no rows is not a number.
+std::vector<Summand> summands_of(std::span<const Cargo> parts) {
+  double rows = 0;
+  for (const Cargo& part : parts)
+    rows += part.numbers.empty() ? 0 : static_cast<double>(part.numbers[0]);
+  std::vector<Summand> summands;
+  for (const Cargo& part : parts) {
+    const Tensor& elements = part.tensors.at(0);
+    if (rows == 0) {
+      summands.push_back({elements});
+    } else if (const auto own = static_cast<double>(part.numbers.at(0)); own > 0) {
+      summands.push_back({elements, Tensor::full({elements.dtype(), {}}, own / rows)});
+    }
+  }
+  return summands;
+}
+
+/// The same elements of several tensors.
+struct Stretch {
+  std::byte* in(const Tensor& tensor) const {
+    return static_cast<std::byte*>(TensorAccess::data(tensor)) + first_byte;
+  }
+
+  /// The result is in `room`, unless it is one of the summands as it stands.
+  const std::byte* merge_in_pairs(std::span<const Summand> all, std::byte* room) const {
+    if (all.size() > 1) {
+      alignas(64) std::array<std::byte, combined_at_once * sizeof(double)> spare;
+      const std::byte* first = merge_in_pairs(all.first(all.size() / 2), room);
+      merge({first}, {merge_in_pairs(all.subspan(all.size() / 2), spare.data())}, room, length);
+      return room;
+    }
+    if (!all[0].weight) return in(all[0].elements);
+    multiply({in(all[0].elements)}, {TensorAccess::data(all[0].weight), true}, room, length);
+    return room;
+  }
+
+  kernels::BinaryKernel merge;
+  kernels::BinaryKernel multiply;
+  kernels::Index first_byte = 0;
+  kernels::Index length = 0;
+};
+
+}  // namespace
+
+void combine(std::span<const Cargo> parts, ReduceOp reduction, kernels::Isa isa,
+             const Tensor& total) {
+  const kernels::Arithmetic& arithmetic = kernels::arithmetic(isa, total.dtype());
+  const std::vector<Summand> summands = summands_of(parts);
+  const Tensor count = Tensor::full({total.dtype(), {}}, static_cast<double>(parts.size()));
+  const kernels::Index width = size_of(total.dtype());
+  const kernels::FlushDenormals flush;
+  Stretch stretch{arithmetic.binary(binary_for(reduction)),
+                  arithmetic.binary(kernels::Binary::mul)};
+  for (kernels::Index begin = 0; begin < total.size(); begin += combined_at_once) {
+    stretch.first_byte = begin * width;
+    stretch.length = std::min(combined_at_once, total.size() - begin);
+    std::byte* out = stretch.in(total);
+    if (const std::byte* merged = stretch.merge_in_pairs(summands, out); merged != out)
+      std::copy_n(merged, stretch.length * width, out);
+    if (reduction == ReduceOp::mean) {
+      arithmetic.binary(kernels::Binary::div)({out}, {TensorAccess::data(count), true}, out,
+                                              stretch.length);
+    }
+  }
+}
+
+}  // namespace troupe::detail

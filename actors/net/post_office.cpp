@@ -1,0 +1,70 @@
+#include "actors/net/post_office.hpp"
+
+namespace troupe::detail {
+
+void PostOffice::open(ClusterActor& cluster) {
+  const std::shared_ptr<PostOffice> self = shared(*this);
+  const auto put = [this](int sender, Cargo& cargo, Reply<Cargo>& reply) {
+    send(*this, Put{{cargo.texts.at(0), sender}, cargo.tensors.at(0), std::move(reply)});
+  };
+  send(cluster, ClusterActor::Offer{desk_name, {put, self}});
+  send(cluster, ClusterActor::Watch{[self](int rank, std::exception_ptr why) {
+         send(*self, SenderGone{rank, std::move(why)});
+       }});
+}
+
+std::exception_ptr PostOffice::refusal() const {
+  return host()->membership.explain(cancelled_error());
+}
+
+void PostOffice::on(Put& message) {
+  if (stopped_) return;
+  const Address address = message.address;
+  boxes_[address].puts.push_back(std::move(message));
+  serve(address);
+}
+
+void PostOffice::on(Take& message) {
+  if (stopped_) std::rethrow_exception(refusal());
+  const Address address = message.address;
+  boxes_[address].takes.push_back(std::move(message));
+  serve(address);
+}
+
+void PostOffice::on(SenderGone& message) {
+  gone_[message.rank] = message.why;
+  for (auto next = boxes_.begin(); next != boxes_.end();) serve((next++)->first);
+}
+
+void PostOffice::serve(Address address) {
+  auto& [puts, takes] = boxes_[address];
+  for (; !puts.empty() && !takes.empty(); puts.pop_front(), takes.pop_front()) {
+    puts.front().reply.succeed();
+    takes.front().reply.succeed(std::move(puts.front().tensor));
+  }
+  for (Put& put : puts | std::views::take(box_capacity)) put.reply.succeed();
+  if (const auto gone = gone_.find(address.second); gone != gone_.end()) {
+    for (Take& take : std::exchange(takes, {})) take.reply.fail(gone->second);
+  }
+  if (puts.empty() && takes.empty()) boxes_.erase(address);
+}
+
+void PostOffice::on(Withdraw& message) {
+  for (auto& [address, box] : boxes_) {
+    std::erase_if(box.puts, [&](Put& put) { return put.reply && put.reply.id() == message.id; });
+    withdraw_from(box.takes, message.id);
+  }
+  std::erase_if(boxes_, [](const auto& entry) {
+    return entry.second.puts.empty() && entry.second.takes.empty();
+  });
+}
+
+void PostOffice::on(Stop& message) {
+  stopped_ = true;
+  for (auto& [address, box] : std::exchange(boxes_, {})) {
+    for (Take& take : box.takes) take.reply.fail(refusal());
+  }
+  message.reply.succeed();
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,27 @@
+#include "actors/net/spares.hpp"
+
+#include <utility>
+
+#include "engine/tensor/access.hpp"
+
+namespace troupe::detail {
+
+Tensor Spares::take(const TensorType& type) {
+  constexpr std::int64_t least_bytes = std::int64_t{32} << 10;  // malloc keeps smaller ones itself.
+  for (auto [next, end] = kept_.equal_range(type.bytes()); next != end; ++next) {
+    auto& [tensor, is_recent] = next->second;
+    if (tensor.type() != type || !TensorAccess::is_exclusive(tensor)) continue;
+    is_recent = true;
+    return tensor;
+  }
+  Tensor fresh = TensorAccess::allocate(type, &ledger_, {"all_reduce"});
+  if (type.bytes() >= least_bytes) kept_.emplace(type.bytes(), Kept{fresh});
+  return fresh;
+}
+
+void Spares::sweep() {
+  for (auto next = kept_.begin(); next != kept_.end();)
+    next = std::exchange(next->second.is_recent, false) ? std::next(next) : kept_.erase(next);
+}
+
+}  // namespace troupe::detail

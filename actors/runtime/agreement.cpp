@@ -1,0 +1,113 @@
+#include "actors/runtime/agreement.hpp"
+
+#include <boost/container_hash/hash.hpp>
+#include <unordered_map>
+
+#include "actors/runtime/cluster_access.hpp"
+#include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
+
+namespace troupe::detail {
+namespace {
+
+std::size_t hash_of_own_part(const Node& node) {
+  std::size_t hash =
+      boost::hash_value(fmt::format("{} {} {}", node.kind_name(), node.label, node.type));
+  if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get()))
+    boost::hash_combine(hash, builtin->attributes());
+  if (node.constant) {
+    const std::span<const std::byte> bytes = node.constant.bytes();
+    boost::hash_combine(
+        hash, std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  }
+  return hash;
+}
+
+/// A schedule is a function, so it can only be sampled.
+std::string rates_of(const optim::Schedule& rate) {
+  return fmt::format("rates {}, {} and {} at steps 0, 100 and 10000", rate(0), rate(100),
+                     rate(10'000));
+}
+
+void require_same_terms(Terms own, Terms first) {
+  for (const auto& term : own) first.try_emplace(term.first, "none");
+  for (const auto& [name, wanted] : first) {
+    const std::string& given = own.try_emplace(name, "none").first->second;
+    if (given == wanted) continue;
+    fail(Errc::invalid_argument, "it disagrees with rank 0 on {}: {} against {}", name, given,
+         wanted);
+  }
+}
+
+}  // namespace
+
+std::string fingerprint(std::span<const Value> values) {
+  std::vector<const Node*> roots;
+  for (const Value& value : values) {
+    if (value) roots.push_back(&node_of(value));
+  }
+  // Not the nodes' ids, which depend on what else has been built.
+  std::unordered_map<const Node*, std::size_t> hashes;
+  for (const Node* node : ancestry(roots)) {
+    std::size_t hash = hash_of_own_part(*node);
+    for (const Node* input : node->inputs) boost::hash_combine(hash, hashes[input]);
+    hashes[node] = hash;
+  }
+  std::size_t all = 0;
+  for (const Node* root : roots) boost::hash_combine(all, hashes[root]);
+  return fmt::format("{:016x}", all);
+}
+
+Terms terms_of(const Graph& graph, std::span<const Value> values) {
+  // The hash says the least, so its name comes last.
+  Terms terms{{"the graph's seed", std::to_string(GraphAccess::data(graph)->seed())},
+              {"what the model computes", "the fingerprint " + fingerprint(values)}};
+  for (const Variable& variable : graph.variables())
+    terms[fmt::format("the variable \"{}\"", variable.name())] = to_string(variable.type());
+  return terms;
+}
+
+void add_metadata(Terms& terms, const Metadata& metadata) {
+  for (const auto& [key, value] : metadata) terms[fmt::format("\"{}\"", key)] = value;
+}
+
+std::string text_of(const optim::Rule& rule) {
+  if (const auto* sgd = std::get_if<optim::Sgd>(&rule))
+    return fmt::format("SGD({}, {}) with {}", sgd->momentum, sgd->nesterov, rates_of(sgd->rate));
+  if (const auto* rms = std::get_if<optim::RmsProp>(&rule))
+    return fmt::format("RMSprop({}, {}) with {}", rms->alpha, rms->epsilon, rates_of(rms->rate));
+  const auto& adam = std::get<optim::Adam>(rule);
+  return fmt::format("Adam({}, {}, {}, {}) with {}", adam.beta1, adam.beta2, adam.epsilon,
+                     adam.weight_decay, rates_of(adam.rate));
+}
+
+Task<> agree(Cluster cluster, Terms terms) {
+  Cargo own;
+  for (const auto& [name, value] : terms) own.texts.insert(own.texts.end(), {name, value});
+  const Cargo given = co_await from_first_rank(cluster, std::move(own));
+  Terms first;
+  for (std::size_t i = 0; i < given.texts.size(); i += 2)
+    first[given.texts[i]] = given.texts[i + 1];
+  try {
+    require_same_terms(std::move(terms), std::move(first));
+  } catch (...) {
+    cluster.request_stop(std::current_exception());
+    throw;
+  }
+  co_await cluster.async_barrier();
+}
+
+Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables) {
+  Cargo cargo;
+  if (cluster.rank() == 0) {
+    const NamedTensors own = co_await store.async_snapshot(variables);
+    cargo.add(own);
+  }
+  cargo = co_await from_first_rank(cluster, std::move(cargo));
+  if (cluster.rank() == 0) co_return;
+  NamedTensors given = cargo.named();
+  cargo = Cargo();
+  co_await store.async_restore(std::move(variables), std::move(given));
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,172 @@
+#include "actors/runtime/replica.hpp"
+
+#include <troupe/ops.hpp>
+
+#include "actors/runtime/agreement.hpp"
+#include "actors/runtime/buckets.hpp"
+#include "actors/runtime/cluster_access.hpp"
+#include "actors/services/session/session_actor.hpp"
+#include "engine/ops/update.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+namespace {
+
+/// Its operands are a mean over this rank's rows, and their number.
+class MeanOverRanks final : public Op {
+ public:
+  MeanOverRanks(std::weak_ptr<const Cluster> channel, std::string purpose)
+      : channel_(std::move(channel)), purpose_(std::move(purpose)) {}
+
+  std::string_view name() const override { return "all_reduce"; }
+  TensorType infer(const Operands& in) const override { return in[0]; }
+
+  Kernel prepare(const KernelSetup& /*setup*/) const override {
+    const auto start = [this](std::vector<Tensor> operands, const AsyncResult& result) {
+      const auto answer = [result](std::exception_ptr error, Tensor sum) {
+        error ? result.set_error(std::move(error)) : result.set_value(std::move(sum));
+      };
+      ClusterAccess::start_sum(*std::shared_ptr(channel_), std::move(operands[0]), purpose_,
+                               operands[1].item<std::int64_t>(), make_reply<Tensor>(answer));
+    };
+    return {.cost = 1'000, .start = start};  // So cheap that it runs as soon as it can.
+  }
+
+ private:
+  std::weak_ptr<const Cluster> channel_;  // The graph may outlive the job.
+  std::string purpose_;
+};
+
+/// The values to average for `update`. They are those that `gradients` gave, so that what follows,
+/// such as clipping, sees the whole batch. If that could differ between ranks, they are its
+/// operands.
+std::vector<const Node*> averaged_for(const Node& update) {
+  const auto is_gradient = [](const Node* node) { return node->graph->is_gradient(*node); };
+  std::vector<const Node*> found;
+  for (const Node* node : ancestry(update.inputs, is_gradient)) {
+    if (is_gradient(node) && node->type.shape.is_known()) {
+      found.push_back(node);
+    } else if (is_gradient(node) || node->kind == Node::Kind::input) {
+      return update.inputs;
+    }
+  }
+  return found;
+}
+
+/// `update`, on the values that stand in for some of its ancestors.
+Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
+  const auto is_replaced = [&](const Node* node) { return stand_ins.contains(node); };
+  const auto operands_of = [&](const Node& node) {
+    std::vector<Arg> operands;
+    operands.reserve(node.inputs.size());
+    for (const Node* input : node.inputs)
+      operands.emplace_back(is_replaced(input) ? stand_ins[input] : GraphAccess::handle(*input),
+                            node.where);
+    return operands;
+  };
+  for (const Node* node : ancestry(update.inputs, is_replaced)) {
+    if (is_replaced(node) || std::ranges::none_of(node->inputs, is_replaced)) continue;
+    stand_ins[node] = apply_op(node->op, operands_of(*node));
+  }
+  return add_update(std::static_pointer_cast<const Update>(update.op), operands_of(update));
+}
+
+/// The length of the first feed that leaves it open. Without one, all ranks count the same.
+std::int64_t rows_in(const Feeds& feeds) {
+  for (const auto& [value, tensor] : feeds) {
+    if (value.rank() > 0 && value.shape()[0] == any_dim && tensor.shape().rank() > 0)
+      return tensor.shape()[0];
+  }
+  return 1;
+}
+
+}  // namespace
+
+bool is_descent(const Node& node) {
+  return node.kind == Node::Kind::update && node.op->name() == descent_name;
+}
+
+Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
+  std::vector<Value> handles;
+  handles.reserve(updates.size());
+  for (const Node* update : updates) handles.push_back(GraphAccess::handle(*update));
+  const std::string purpose = "the update " + fingerprint(handles);
+  Rewrite result{handles[0].graph().constant(scalar(std::int64_t{1}))};
+  std::size_t sums = 0;
+  const auto mean_over_ranks = [&](const Value& value) {
+    if (sums == channels_.size())
+      channels_.push_back(std::make_shared<Cluster>(ranks_.channel(std::to_string(sums))));
+    result.sent.push_back(value);
+    return apply_op(std::make_shared<MeanOverRanks>(channels_[sums++], purpose),
+                    {value, result.rows});
+  };
+
+  for (const Node* update : updates) {
+    const std::vector<const Node*> nodes = averaged_for(*update);
+    const bool are_operands = nodes == update->inputs;
+    std::vector<Value> values;
+    std::vector<TensorType> types;
+    for (const Node* node : nodes) {
+      const auto& targets = static_cast<const Update&>(*update->op).targets();
+      types.push_back(are_operands ? targets[values.size()]->type : node->type);
+      values.push_back(GraphAccess::handle(*node));
+    }
+    const Buckets buckets(values, std::move(types));
+    std::vector<Value> means;
+    for (const Value& vector : buckets.vectors()) means.push_back(mean_over_ranks(vector));
+    means = buckets.unpack(means);
+    std::map<const Node*, Value> stand_ins;
+    for (std::size_t i = 0; i < nodes.size(); ++i) stand_ins[nodes[i]] = means[i];
+    result.updates[update] = rebuilt(*update, std::move(stand_ins));
+  }
+  return result;
+}
+
+RunReply Replica::ending_turn(SessionActor& session, RunReply& reply, std::size_t results) {
+  const RequestId id = reply.id();
+  const bool caller_waits = reply.caller_waits();
+  auto answer = [this, owner = shared(session), reply = std::move(reply), results](
+                    std::exception_ptr error, std::vector<Tensor> values) mutable {
+    values.resize(results);
+    is_running_ = false;
+    if (error) {  // Other ranks may have committed, or may be waiting.
+      const Membership& membership = owner->host()->membership;
+      const std::exception_ptr earlier = membership.explain(nullptr);
+      membership.stop_job(error);
+      if (earlier) error = earlier;
+    }
+    if (reply.one) return reply.one.answer(std::move(error), std::move(values[0]));
+    reply.all.answer(std::move(error), std::move(values));
+  };
+  return {.all = make_reply<std::vector<Tensor>>(std::move(answer), id, caller_waits)};
+}
+
+void Replica::start(SessionActor& session, Feeds feeds, std::span<const Value> fetches,
+                    RunReply reply) noexcept {
+  std::vector<Value> replaced(fetches.begin(), fetches.end());
+  try {
+    std::vector<const Node*> updates;
+    for (const Value& fetch : fetches) {
+      const Node& node = node_of(fetch);
+      if (is_descent(node) && std::ranges::count(updates, &node) == 0) updates.push_back(&node);
+    }
+    if (updates.empty()) return session.start(feeds, fetches, std::move(reply));
+    if (is_running_.exchange(true))
+      fail(Errc::overloaded, "a session that ranks share applies one update at a time");
+    reply = ending_turn(session, reply, fetches.size());
+
+    auto found = rewrites_.find(updates);
+    if (found == rewrites_.end()) found = rewrites_.emplace(updates, rewrite(updates)).first;
+    for (Value& fetch : replaced) {
+      if (is_descent(node_of(fetch))) fetch = found->second.updates.at(&node_of(fetch));
+    }
+    std::ranges::copy(found->second.sent, std::back_inserter(replaced));
+    feeds.push_back({found->second.rows, scalar(rows_in(feeds))});
+  } catch (...) {
+    reply.fail(std::current_exception());
+    return;
+  }
+  session.start(feeds, replaced, std::move(reply));
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,238 @@
+#include "actors/services/arrays/array_engine.hpp"
+
+#include "actors/services/arrays/scope_graph.hpp"
+#include "actors/services/common/async_answer.hpp"
+
+namespace troupe::detail {
+namespace {
+
+// In a kernel's rough nanoseconds.
+constexpr double piece_overhead = 500;
+constexpr double turn_budget = 400'000;
+
+}  // namespace
+
+/// Works through the ready ops, and makes way for other actors now and then.
+class ArrayEngine::Runner final : public Job, public emergency::Allocated<Runner> {
+ public:
+  explicit Runner(std::shared_ptr<ArrayEngine> engine) : engine_(std::move(engine)) {}
+
+  void run() noexcept override {
+    Lock lock(engine_->mutex_);
+    // Any piece costs more than the budget of a stepped turn.
+    for (double budget = engine_->scheduler().is_stepped() ? 1 : turn_budget;
+         !engine_->ready_.empty(); budget -= engine_->run_piece(lock)) {
+      if (budget > 0) continue;
+      lock.unlock();
+      engine_->scheduler().shared_from_this()->submit(*this, Scheduler::Priority::last);
+      return;
+    }
+    --engine_->runners_;
+    lock.unlock();
+    delete this;
+  }
+
+  Label label() const noexcept override { return {engine_.get(), "op"}; }
+
+ private:
+  std::shared_ptr<ArrayEngine> engine_;
+};
+
+void ArrayEngine::require_running() const {
+  process().require_own();
+  if (stop_source_.stop_requested()) fail(Errc::cancelled, "the runtime has stopped");
+}
+
+void ArrayEngine::add_details(ActorSnapshot& snapshot) const {
+  if (const auto root = root_.lock()) snapshot.bytes = root->array_bytes();
+  const std::lock_guard lock(mutex_);
+  snapshot.mailbox += std::ssize(in_flight_);
+  if (computing_ > 0 || !ready_.empty()) {
+    snapshot.state = ActorState::running;
+  } else if (!in_flight_.empty()) {
+    snapshot.waiting_for.emplace_back("an asynchronous op");
+  }
+}
+
+void ArrayEngine::submit(std::unique_ptr<ArrayOp> op) {
+  Lock lock(mutex_);
+  make_room(lock);
+  require_running();
+  op->ticket = ++tickets_;
+  ArrayOp& added = *in_flight_.emplace_hint(in_flight_.end(), tickets_, std::move(op))->second;
+  for (const auto& operand : added.operands()) {
+    if (operand->done) continue;
+    operand->dependents.push_back(&added);
+    ++added.missing;
+  }
+  if (added.missing > 0) return;
+  ready_.push_back(&added);
+  recruit();
+}
+
+void ArrayEngine::make_room(Lock& lock) {
+  while (in_flight_.size() >= max_ops_) {
+    if (!scheduler().owns_current_thread()) {
+      lock.unlock();
+      block<void>(*this, "room", [&](auto& reply) {
+        Lock inner(mutex_);
+        sleepers_.push_back({0, std::move(reply)});
+        answer_sleepers(inner);
+      });
+      lock.lock();
+    } else if (!ready_.empty()) {
+      run_piece(lock);
+      recruit();  // For what that made ready, since this caller may now leave.
+    } else if (computing_ > 0) {
+      piece_done_.wait(lock);  // For no longer than one piece of a kernel.
+    } else {
+      fail(Errc::overloaded,
+           "{} ops on arrays are waiting for asynchronous ops or a GPU. Await a read or a settle "
+           "first",
+           in_flight_.size());
+    }
+  }
+}
+
+// Waking a blocked caller for every free place would cost more than small ops do.
+bool ArrayEngine::has_ample_room() const {
+  return in_flight_.size() <= max_ops_ / 2 || (in_flight_.size() < max_ops_ && ready_.empty());
+}
+
+void ArrayEngine::recruit() {
+  // A runner that is not computing is on its way to the list.
+  if (ready_.empty() || runners_ > computing_ || runners_ >= scheduler().concurrency()) return;
+  ++runners_;
+  scheduler().submit(*new Runner(shared(*this)), Scheduler::Priority::parallel);
+}
+
+double ArrayEngine::run_piece(Lock& lock) {
+  ArrayOp& op = *ready_.front();
+  const std::int64_t piece = op.claimed++;
+  if (piece == 0) op.pieces = op.begin(stop_source_.stop_requested(), watcher());
+  if (op.claimed >= op.pieces) ready_.pop_front();
+  const double cost = op.kernel().cost / static_cast<double>(op.pieces);
+  const bool starts_async = piece == 0 && op.is_asynchronous();
+  ++computing_;
+  if (cost > 10 * piece_overhead) recruit();  // Cheaper work is not worth waking a thread for.
+  lock.unlock();
+  std::exception_ptr error;
+  host()->tracer.time_op(
+      *this, [&] { return std::string(op.node().kind_name()); },
+      [&] {
+        if (starts_async) {
+          start_async(op);
+        } else {
+          error = op.compute(piece);
+        }
+      });
+  lock.lock();
+  if (error) op.note_failure(error);
+  // An asynchronous op is done when it has both returned and answered.
+  if (++op.finished == (starts_async ? 2 : op.pieces)) finish(op, lock);
+  --computing_;
+  piece_done_.notify_all();
+  return cost + piece_overhead;
+}
+
+void ArrayEngine::start_async(ArrayOp& op) {
+  const auto deliver = [self = shared(*this), &op](const std::exception_ptr& error, Tensor value) {
+    Lock lock(self->mutex_);
+    op.take_answer(error, std::move(value));
+    if (++op.finished < 2) return;
+    ++self->computing_;
+    self->finish(op, lock);
+    --self->computing_;
+    self->recruit();
+    self->piece_done_.notify_all();
+  };
+  std::shared_ptr<AsyncAnswer> answer;
+  try {
+    answer = std::make_shared<AsyncAnswer>(stop_source_.get_token(), deliver);
+  } catch (const std::bad_alloc&) {
+    return deliver(std::current_exception(), {});
+  }
+  op.start(OpAccess::result(std::move(answer)));
+}
+
+void ArrayEngine::finish(ArrayOp& op, Lock& lock) {
+  const std::uint64_t ticket = op.ticket;
+  std::shared_ptr<Contents> result = std::move(op.result);
+  op.end(*result);
+  // They go first, depth before breadth, so that operands are freed early and are still in cache.
+  for (ArrayOp* dependent : std::views::reverse(std::exchange(result->dependents, {}))) {
+    if (--dependent->missing == 0) ready_.push_front(dependent);
+  }
+  emergency::Vector<Reply<Tensor>> readers;
+  for (const RequestId id : std::exchange(result->readers, {})) {
+    if (auto reader = readers_.extract(id)) readers.push_back(std::move(reader.mapped()));
+  }
+  std::unique_ptr<ArrayOp> finished = std::move(in_flight_.at(ticket));
+  lock.unlock();
+  finished.reset();
+  for (Reply<Tensor>& reply : readers) reply.answer(result->error, result->value);
+  result.reset();
+  lock.lock();
+  in_flight_.erase(ticket);
+  answer_sleepers(lock);
+}
+
+void ArrayEngine::answer_sleepers(Lock& lock) {
+  emergency::Vector<Reply<void>> due;
+  for (Sleeper& sleeper : sleepers_) {
+    if (sleeper.ticket == 0 ? has_ample_room()
+                            : in_flight_.empty() || in_flight_.begin()->first > sleeper.ticket) {
+      due.push_back(std::move(sleeper.reply));
+    }
+  }
+  if (due.empty()) return;
+  std::erase_if(sleepers_, [](const Sleeper& sleeper) { return !sleeper.reply; });
+  lock.unlock();
+  for (Reply<void>& reply : due) reply.succeed();
+  lock.lock();
+}
+
+void ArrayEngine::read(const std::shared_ptr<Contents>& contents, Reply<Tensor>& reply) {
+  if (device_) {
+    const RequestId id = reply.id();
+    auto fetch = [device = device_, inner = std::move(reply)](std::exception_ptr error,
+                                                              Tensor value) mutable {
+      error ? inner.fail(std::move(error)) : download(*device, std::move(value), std::move(inner));
+    };
+    reply = make_reply<Tensor>(std::move(fetch), id);
+  }
+  Lock lock(mutex_);
+  if (contents->done) {
+    lock.unlock();
+    reply.answer(contents->error, contents->value);
+    return;
+  }
+  contents->readers.push_back(reply.id());
+  readers_.emplace(contents->readers.back(), std::move(reply));
+}
+
+void ArrayEngine::settle(Reply<void>& reply) {
+  Lock lock(mutex_);
+  sleepers_.push_back({tickets_, std::move(reply)});  // With no ticket yet, there is room too.
+  answer_sleepers(lock);
+}
+
+void ArrayEngine::withdraw(RequestId id) {
+  Reply<void> sleeper;  // Both answer as they go, after the lock.
+  decltype(readers_)::node_type reader;
+  const std::lock_guard lock(mutex_);
+  reader = readers_.extract(id);
+  const auto found =
+      std::ranges::find(sleepers_, id, [](const Sleeper& one) { return one.reply.id(); });
+  if (found == sleepers_.end()) return;
+  sleeper = std::move(found->reply);
+  sleepers_.erase(found);
+}
+
+void ArrayEngine::stop(Reply<void> reply) {
+  stop_source_.request_stop();
+  if (const auto root = root_.lock()) root->release_all_except({});
+  settle(reply);
+}
+
+}  // namespace troupe::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <troupe/detail/reply.hpp>
+
+#include "actors/services/arrays/device_kernels.hpp"
+#include "engine/graph/node.hpp"
+#include "kernels/cpu/cpu.hpp"
+
+namespace troupe::detail {
+
+class ArrayOp;
+
+/// An array's contents, now or to come. Those who will need them share it, so releasing the array
+/// takes nothing from them. Until it is done, it is under its engine's lock.
+struct Contents {
+  bool done = false;
+  Tensor value;
+  std::exception_ptr error;
+  emergency::Vector<ArrayOp*> dependents;
+  std::vector<RequestId> readers;
+};
+
+/// The arithmetic of one call of an op on arrays. It knows nothing of threads: its engine calls
+/// `begin` once the operands are done, then `compute` for each piece, and then `end`.
+class ArrayOp {
+ public:
+  /// `operands` has one entry for each of `types`. With `copies_views`, the result never shares
+  /// the elements of its operand. `device` is null on the CPU.
+  ArrayOp(std::shared_ptr<const Node> node, std::vector<TensorType> types,
+          std::vector<std::shared_ptr<Contents>> operands, std::shared_ptr<Ledger> ledger,
+          bool copies_views, kernels::Isa isa, int threads,
+          const std::shared_ptr<DeviceActor>& device);
+  /// For a node with no operands, whose contents an asynchronous kernel gives.
+  ArrayOp(std::shared_ptr<const Node> node, Kernel kernel, std::shared_ptr<Ledger> ledger)
+      : node_(std::move(node)), ledger_(std::move(ledger)), kernel_(std::move(kernel)) {}
+
+  const Node& node() const { return *node_; }
+  const Kernel& kernel() const { return kernel_; }
+  /// Only those that it reads.
+  const std::vector<std::shared_ptr<Contents>>& operands() const { return operands_; }
+
+  /// Takes an operand's failure, or allocates the result. Returns the number of pieces.
+  /// `watcher` may be null.
+  std::int64_t begin(bool cancelled, Watcher* watcher) noexcept;
+  bool is_asynchronous() const { return !error_ && kernel_.start != nullptr; }
+  /// What the piece threw, or null.
+  std::exception_ptr compute(std::int64_t piece) const noexcept;
+  void start(const AsyncResult& answer) const noexcept;
+  /// Keeps the first failure.
+  void note_failure(const std::exception_ptr& cause) noexcept;
+  void take_answer(const std::exception_ptr& error, Tensor value) noexcept;
+  void end(Contents& contents) noexcept;
+
+  // The engine's.
+  std::shared_ptr<Contents> result;
+  std::uint64_t ticket = 0;
+  int missing = 0;
+  std::int64_t pieces = 0;
+  std::int64_t claimed = 0;
+  std::int64_t finished = 0;
+
+ private:
+  std::shared_ptr<const Node> node_;
+  std::vector<std::shared_ptr<Contents>> operands_;
+  std::shared_ptr<Ledger> ledger_;
+  bool shares_operand_ = false;
+  Kernel kernel_;
+  Binding binding_;
+  std::vector<void*> addresses_;
+  Tensor output_;
+  std::exception_ptr error_;
+};
+
+}  // namespace troupe::detail

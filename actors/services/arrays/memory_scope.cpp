@@ -1,0 +1,84 @@
+#include <troupe/memory_scope.hpp>
+
+#include <malloc.h>
+
+#include "actors/services/arrays/scope_graph.hpp"
+#include "actors/services/arrays/scope_ledger.hpp"
+
+namespace troupe {
+namespace detail {
+
+struct ScopeAccess {
+  static const ScopeGraph& graph(const MemoryScope& scope) { return *scope.graph_; }
+};
+
+std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, Host& host,
+                                  Device device) {
+  if (scope) {
+    const ScopeGraph& graph = ScopeAccess::graph(*scope);
+    if (graph.engine()->host().get() != &host)
+      fail(Errc::invalid_argument, "the memory scope \"{}\" is of another runtime", scope->path());
+    if (scope->device() == device) return graph.ledger();
+  }
+  return device.is_cpu() ? host.memory : host.gpus.open(device)->ledger();
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+MemoryScope Runtime::memory(Device device) const {
+  if (device.is_cpu()) return MemoryScope(parts_->arrays);
+  std::shared_ptr<DeviceActor> actor = parts_->host->gpus.open(device);
+  const std::lock_guard lock(parts_->gpu_arrays_mutex);
+  std::shared_ptr<ScopeGraph>& root = parts_->gpu_arrays[device.index()];
+  if (!root) {
+    root =
+        ScopeGraph::make_root(adopt<ArrayEngine>(Place(parts_->root, to_string(device) + "-arrays"),
+                                                 parts_->max_array_ops, std::move(actor)));
+  }
+  return MemoryScope(root);
+}
+
+MemoryScope MemoryScope::nest(const MemoryScopeOptions& options) const {
+  return MemoryScope(lease(graph_->nest(options),
+                           [outer = *this](ScopeGraph& closed) { closed.release_all_except({}); }));
+}
+
+Device MemoryScope::device() const noexcept { return graph_->ledger()->device(); }
+const std::string& MemoryScope::path() const noexcept { return graph_->ledger()->path(); }
+
+Array MemoryScope::array(Tensor contents, std::source_location where) const {
+  return graph_->as_graph().constant(std::move(contents), where);
+}
+
+Array MemoryScope::enter(const Arg& array) const { return graph_->as_graph().enter(array); }
+
+std::vector<LiveTensor> MemoryScope::tensors() const { return graph_->ledger()->tensors(); }
+std::int64_t MemoryScope::live_bytes() const { return graph_->ledger()->live_bytes(); }
+std::int64_t MemoryScope::peak_bytes() const { return graph_->ledger()->peak_bytes(); }
+
+void MemoryScope::release_all_except(const std::vector<Array>& kept) const {
+  std::vector<const Node*> nodes;
+  for (const Array& array : kept) {
+    if (array) nodes.push_back(&node_of(array));
+  }
+  graph_->release_all_except(std::move(nodes));
+}
+
+std::shared_ptr<Endpoint> MemoryScope::endpoint() const { return graph_->engine(); }
+void MemoryScope::start_settle(Reply<void>& reply) const { graph_->engine()->settle(reply); }
+
+void MemoryScope::settle() const {
+  block<void>(*endpoint(), "settle", [&](auto& reply) { start_settle(reply); });
+}
+
+void MemoryScope::trim() const {
+  graph_->ledger()->trim();
+  if (const auto& device = graph_->engine()->device()) device->trim();
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
+}  // namespace troupe

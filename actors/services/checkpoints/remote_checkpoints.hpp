@@ -1,0 +1,36 @@
+#pragma once
+
+#include <troupe/checkpoint_directory.hpp>
+
+#include "actors/net/proxy.hpp"
+#include "io/files/file.hpp"
+
+// A job's checkpoints are on the disk of rank 0.
+namespace troupe::detail {
+
+Cargo cargo_of(const LatestCheckpoint& latest);
+LatestCheckpoint latest_checkpoint_in(const Cargo& cargo);
+
+/// Saves, on the file thread, unless a lower rank than `rank` saves to `directory`. Ranks that
+/// share a directory have the same state, so one copy is enough. Returns whether it saved.
+bool save_for_rank(Host& host, int rank, const Path& directory, const Checkpoint& checkpoint,
+                   int keep);
+
+/// Lets the other ranks use this one's disk.
+void offer_checkpoints(ClusterActor& cluster);
+
+/// A `CheckpointDirectory` of another rank than 0.
+class RemoteCheckpoints final : public Proxy<> {
+ public:
+  RemoteCheckpoints(Place place, std::shared_ptr<ClusterActor> cluster, Path directory, int keep);
+
+  void save(const Checkpoint& checkpoint, Reply<void>& reply);
+  void load(Reply<LatestCheckpoint>& reply);
+
+ private:
+  Path directory_;
+  int keep_;
+  std::atomic<bool> is_saved_by_another_ = false;
+};
+
+}  // namespace troupe::detail

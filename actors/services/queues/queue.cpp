@@ -1,0 +1,280 @@
+#include <troupe/queue.hpp>
+
+#include "actors/core/actor/line.hpp"
+#include "actors/services/queues/queue_access.hpp"
+#include "actors/services/queues/queue_service.hpp"
+#include "actors/services/queues/record_store.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace detail;
+
+struct Hold {
+  bool held;
+};
+
+class QueueActor final : public QueueService {
+ public:
+  QueueActor(Place place, const QueueOptions& options)
+      : QueueService(std::move(place), "queue", Role::server),
+        capacity_(options.capacity),
+        reserve_(options.min_after_pop),
+        store_(options) {
+    if (reserve_ < 0 || capacity_ <= reserve_)
+      fail(Errc::invalid_argument,
+           "a queue's capacity must be at least 1, and over its min_after_pop, which cannot be "
+           "negative");
+  }
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+
+  void submit(Push push) override {
+    if (std::holds_alternative<Record>(push.load)) return hand_over(*this, std::move(push));
+    send(*this, std::move(push));
+  }
+  void submit(Pop pop) override {
+    if (pop.reply.one) return hand_over(*this, std::move(pop));
+    send(*this, std::move(pop));
+  }
+  void submit(Close close) override { send(*this, std::move(close)); }
+
+  void on(Push& push) {
+    require_fit(std::ssize(push.records()));
+    for (const Record& record : push.records()) store_.check(record);
+    if (pushes_.is_empty() && can_serve(push)) {
+      serve(push);
+      serve_all();
+      return;
+    }
+    const Clock::Time deadline = push.deadline;
+    waiting_bytes_ += push.bytes();
+    pushes_.add(std::move(push));
+    serve_all();
+    pushes_.expire_newest_at(*this, deadline);
+  }
+
+  void on(Pop& pop) {
+    if (pop.most < 1) fail(Errc::invalid_argument, "a pop must ask for at least one record");
+    require_fit(pop.most);
+    if (pops_.is_empty() && can_serve(pop)) {
+      serve(pop);
+      serve_all();
+      return;
+    }
+    const Clock::Time deadline = pop.deadline;
+    pops_.add(std::move(pop));
+    serve_all();
+    pops_.expire_newest_at(*this, deadline);
+  }
+
+  void on(Close& close) {
+    if (push_error_) return;
+    push_error_ = emergency::error_from(
+        [&] { return make_error(Errc::closed, "the queue \"{}\" is closed", path()); });
+    pop_error_ = close.error ? close.error : push_error_;
+    serve_all();
+  }
+
+  void on(Hold& hold) {
+    held_ = hold.held && !stopped_;
+    serve_all();
+  }
+
+  void on(Withdraw& message) { give_up(message.id, cancelled_error()); }
+
+  void on(Expire& message) {
+    give_up(message.id, emergency::error_from([&] {
+              return make_error(Errc::deadline_exceeded,
+                                "the queue \"{}\" held {} of {} records at the deadline", path(),
+                                store_.size(), capacity_);
+            }));
+  }
+
+  void on(Stop& message) {
+    // A producer's failure stands, and so does an end that lost nothing. Otherwise a consumer must
+    // not take a stop for the end of its input.
+    if (!pop_error_ || (pop_error_ == push_error_ && store_.size() > 0))
+      pop_error_ = cancelled_error();
+    push_error_ = cancelled_error();
+    stopped_ = true;
+    held_ = false;
+    store_.clear();
+    serve_all();
+    message.reply.succeed();
+  }
+
+ private:
+  void add_details(ActorSnapshot& snapshot) const override {
+    snapshot.bytes = bytes_.load(std::memory_order_relaxed);
+    if (const char* need = need_.load(std::memory_order_relaxed))
+      snapshot.waiting_for.emplace_back(need);
+  }
+
+  void require_fit(std::int64_t count) const {
+    if (count <= capacity_ - reserve_) return;
+    fail(Errc::invalid_argument, "the queue \"{}\" can move at most {} records at once, not {}",
+         path(), capacity_ - reserve_, count);
+  }
+
+  void give_up(RequestId id, const std::exception_ptr& error) {
+    if (std::optional<Pop> pop = pops_.take(id)) pop->reply.fail(error);
+    if (std::optional<Push> push = pushes_.take(id)) {
+      waiting_bytes_ -= push->bytes();
+      push->reply.fail(error);
+    }
+    serve_all();
+  }
+
+  void serve_all() {
+    while (true) {
+      if (!pushes_.is_empty() && can_serve(pushes_.front())) {
+        Push push = pushes_.take_front();
+        waiting_bytes_ -= push.bytes();
+        serve(push);
+      } else if (!pops_.is_empty() && can_serve(pops_.front())) {
+        Pop pop = pops_.take_front();
+        serve(pop);
+      } else {
+        break;
+      }
+    }
+    publish();
+  }
+
+  void publish() {
+    bytes_.store(store_.bytes() + waiting_bytes_, std::memory_order_relaxed);
+    need_.store(need(), std::memory_order_relaxed);
+  }
+
+  const char* need() const {
+    if (!pops_.is_empty()) return held_ ? "its stage to start" : "records";
+    return pushes_.is_empty() ? nullptr : "room";
+  }
+
+  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + reserve_; }
+
+  bool can_serve(Push& push) {
+    // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
+    // goes in, and the pop at once brings the queue back within its capacity.
+    return push_error_ || store_.size() + std::ssize(push.records()) <= capacity_ ||
+           (!pops_.is_empty() && !held_ && is_starved(pops_.front()));
+  }
+
+  bool can_serve(const Pop& pop) const { return !held_ && (pop_error_ || !is_starved(pop)); }
+
+  void serve(Push& push) {
+    if (!push_error_) {
+      for (Record& record : push.records()) store_.put(std::move(record));
+    }
+    publish();
+    push.reply.answer(push_error_, {});
+  }
+
+  void serve(Pop& pop) {
+    if (store_.size() < pop.least) {
+      publish();
+      pop.reply.fail(pop_error_);
+      return;
+    }
+    std::vector<Record> records(pop.reply.many ? std::min(pop.most, store_.size()) : 0);
+    for (Record& record : records) record = store_.take();
+    Record record = pop.reply.one ? store_.take() : Record();
+    publish();
+    pop.reply.one.succeed(std::move(record));
+    pop.reply.many.succeed(std::move(records));
+  }
+
+  std::int64_t capacity_;
+  std::int64_t reserve_;
+  RecordStore store_;
+  Line<Push> pushes_{clock()};
+  Line<Pop> pops_{clock()};
+  std::int64_t waiting_bytes_ = 0;
+  std::exception_ptr push_error_;
+  std::exception_ptr pop_error_;
+  bool held_ = false;
+  bool stopped_ = false;
+  // For snapshots.
+  std::atomic<std::int64_t> bytes_ = 0;
+  std::atomic<const char*> need_ = nullptr;
+};
+
+QueueService& queue(Endpoint& actor) { return static_cast<QueueService&>(actor); }
+
+}  // namespace
+
+void QueueAccess::hold(const Queue& handle, bool held) {
+  send(static_cast<QueueActor&>(*handle.actor_), Hold{held});
+}
+
+void QueueAccess::end(const Queue& handle, const Error& error) {
+  handle.close(std::make_exception_ptr(error));
+  queue(*handle.actor_).dismiss();
+}
+
+Queue::Queue(const Parent& parent, const QueueOptions& options) {
+  Home home = Home::of(parent, options.rank, "queue", options.name);
+  if (home.is_remote()) {
+    actor_ = launch_remote_queue(parent, options.name, std::move(home));
+    return;
+  }
+  actor_ = launch<QueueActor>(parent, options.name, options);
+  if (home.cluster) home.offer(actor_, desk_of(queue(*actor_)));
+}
+
+Queue Queue::within(std::chrono::nanoseconds timeout) const {
+  Queue hurried = *this;
+  hurried.timeout_ = timeout;
+  return hurried;
+}
+
+void Queue::start_push(Endpoint& actor, std::chrono::nanoseconds timeout, Record record,
+                       Reply<void>& reply) {
+  QueueService& target = queue(actor);
+  target.submit(
+      QueueService::Push{std::move(record), target.clock().after(timeout), std::move(reply)});
+}
+
+void Queue::start_push_many(std::vector<Record> records, Reply<void>& reply) const {
+  QueueService& target = queue(*actor_);
+  target.submit(
+      QueueService::Push{std::move(records), target.clock().after(timeout_), std::move(reply)});
+}
+
+void Queue::start_pop(Endpoint& actor, std::chrono::nanoseconds timeout, Reply<Record>& reply) {
+  QueueService& target = queue(actor);
+  target.submit(QueueService::Pop{1, 1, target.clock().after(timeout), {.one = std::move(reply)}});
+}
+
+void Queue::start_take(std::int64_t least, std::int64_t most,
+                       Reply<std::vector<Record>>& reply) const {
+  QueueService& target = queue(*actor_);
+  target.submit(
+      QueueService::Pop{least, most, target.clock().after(timeout_), {.many = std::move(reply)}});
+}
+
+void Queue::push(Record record) const {
+  block<void>(*actor_, "push",
+              [&](auto& reply) { start_push(*actor_, timeout_, std::move(record), reply); });
+}
+
+void Queue::push_many(std::vector<Record> records) const {
+  block<void>(*actor_, "push", [&](auto& reply) { start_push_many(std::move(records), reply); });
+}
+
+Record Queue::pop() const {
+  return block<Record>(*actor_, "pop", [&](auto& reply) { start_pop(*actor_, timeout_, reply); });
+}
+
+std::vector<Record> Queue::take(std::int64_t least, std::int64_t most) const {
+  return block<std::vector<Record>>(*actor_, "pop",
+                                    [&](auto& reply) { start_take(least, most, reply); });
+}
+
+void Queue::close(std::exception_ptr error) const {
+  queue(*actor_).submit(QueueService::Close{std::move(error)});
+}
+
+}  // namespace troupe

@@ -1,0 +1,78 @@
+#include "actors/services/queues/records.hpp"
+
+#include "engine/tensor/access.hpp"
+#include "engine/tensor/fail.hpp"
+#include "engine/tensor/shapes.hpp"
+#include "kernels/core/bytes.hpp"
+#include "kernels/cpu/indexing.hpp"
+
+namespace troupe {
+namespace detail {
+
+Index count_rows(const Record& columns) {
+  if (columns.empty()) fail(Errc::invalid_argument, "rows need at least one column");
+  const Index rows = columns[0].shape()[0];
+  for (const Tensor& column : columns) {
+    if (column.shape()[0] == rows) continue;
+    fail(Errc::shape_mismatch, "the columns {} and {} differ in rows", columns[0].type(),
+         column.type());
+  }
+  return rows;
+}
+
+Record slice_rows(const Record& columns, Index begin, Index end) {
+  Record part;
+  for (const Tensor& column : columns) part.push_back(column.rows(begin, end));
+  return part;
+}
+
+Record row_of(const Record& columns, Index row) {
+  Record one = slice_rows(columns, row, row + 1);
+  for (Tensor& part : one) part = part.reshape(sub_shape(part.shape(), 1, part.shape().rank()));
+  return one;
+}
+
+Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* ledger) {
+  const Index count = std::ssize(rows);
+  Record batch;
+  for (const Tensor& column : columns) {
+    const Tensor& result = batch.emplace_back(TensorAccess::allocate(
+        {column.dtype(), with_dim(column.shape(), 0, count)}, ledger, {"batch"}));
+    kernels::gather({column.dtype(), around(column.shape(), 0, 1), count},
+                    TensorAccess::data(column), rows.data(), TensorAccess::data(result),
+                    {0, count});
+  }
+  return batch;
+}
+
+Record stack_rows(std::span<const Record> records, Ledger* ledger) {
+  if (records.empty()) fail(Errc::invalid_argument, "there are no records to stack");
+  for (const Record& record : records) {
+    if (record.size() == records[0].size()) continue;
+    fail(Errc::shape_mismatch, "records of {} and {} tensors cannot be stacked", records[0].size(),
+         record.size());
+  }
+  Record batch;
+  for (std::size_t field = 0; field < records[0].size(); ++field) {
+    const TensorType& type = records[0][field].type();
+    const Tensor& result = batch.emplace_back(TensorAccess::allocate(
+        {type.dtype, with_rows(std::ssize(records), type.shape)}, ledger, {"batch"}));
+    auto* out = static_cast<std::byte*>(TensorAccess::data(result));
+    for (const Record& record : records) {
+      if (record[field].type() != type) {
+        fail(Errc::shape_mismatch, "tensor {} is {} in one record and {} in another", field, type,
+             record[field].type());
+      }
+      out = kernels::copy_bytes(record[field].bytes(), out);
+    }
+  }
+  return batch;
+}
+
+}  // namespace detail
+
+Record stack_records(std::span<const Record> records) {
+  return detail::stack_rows(records, nullptr);
+}
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+#include "actors/services/queues/step.hpp"
+
+#include "engine/tensor/access.hpp"
+
+namespace troupe::detail {
+
+Task<std::optional<Record>> Link::next() {
+  std::optional<Record> item;
+  try {
+    item = co_await in->async_pop();
+  } catch (const Error& error) {
+    // A failure upstream is closed into the queue with its worker's name, whatever its code.
+    if (!error.subject().empty()) throw Interrupted{std::current_exception()};
+    if (error.code() != Errc::closed) throw;
+    exhausted = true;
+  }
+  if (item && item->size() == 1 && item->front() &&
+      TensorAccess::data(item->front()) == TensorAccess::data(boundary))
+    item.reset();
+  co_return item;
+}
+
+Task<bool> Link::is_wanted() const {
+  try {
+    co_await out.async_push_many(std::vector<Record>());
+  } catch (const Error&) {
+    co_return false;
+  }
+  co_return true;
+}
+
+Task<> Link::emit(Record record) const {
+  try {
+    co_await out.async_push(std::move(record));
+  } catch (const Error& error) {
+    if (error.code() == Errc::closed) throw Interrupted{};
+    throw;
+  }
+}
+
+Task<> Link::emit_rows(std::span<const Index> rows) const {
+  if (rows.empty()) co_return;
+  Record numbers(1, TensorAccess::copy_of({i64, {std::ssize(rows)}}, rows.data(), ledger.get(),
+                                          {"row numbers"}));
+  co_await emit(std::move(numbers));
+}
+
+}  // namespace troupe::detail

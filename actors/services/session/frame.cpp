@@ -1,0 +1,336 @@
+#include "actors/services/session/frame.hpp"
+
+#include "actors/services/common/async_answer.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Priority = Scheduler::Priority;
+
+// In a kernel's rough nanoseconds.
+constexpr double cheap_cost = 5'000;  // Less than it costs to hand a step to another core.
+constexpr double step_overhead = 20;
+constexpr double turn_budget = 200'000;
+
+}  // namespace
+
+Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost)
+    : pieces(count, lane_count),
+      lanes(lane_count),
+      piece_cost(total_cost / static_cast<double>(count)) {
+  for (int i = 0; i < lane_count; ++i) {
+    lanes[i].op = &op;
+    lanes[i].index = i;
+  }
+}
+
+Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* device)
+    : owner_(owner),
+      scheduler_(owner.scheduler()),
+      tracer_(owner.host()->tracer),
+      gate_(gate),
+      device_(device),
+      watcher_(owner.watcher()),
+      is_stepped_(scheduler_.is_stepped()),
+      workspace_(plan),
+      ops_(plan.steps.size()) {
+  for (const Step& step : plan.steps) {
+    for (const int index : step.successors) successors_.push_back(&ops_[index]);
+  }
+  std::span<OpActor* const> later_successors = successors_;
+  for (std::size_t i = 0; i < ops_.size(); ++i) {
+    const Step& step = plan.steps[i];
+    OpActor& op = ops_[i];
+    op.frame = this;
+    op.step = &step;
+    op.successors = later_successors.first(step.successors.size());
+    later_successors = later_successors.subspan(step.successors.size());
+    op.cost = static_cast<float>(step.kernel.cost);
+    if (step.plain.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
+        op.cost < cheap_cost) {
+      op.plain = step.plain;
+      op.plain_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
+      op.plain_count = static_cast<int>(step.binding.output_type.shape.size());
+    }
+    op.is_join = step.dependencies > 1;
+    if (op.is_join) joins_.push_back(&op);
+    if (step.kernel.compute && step.kernel.pieces > 1) {
+      op.split = std::make_unique<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost);
+    }
+    if (step.dependencies == 0) sources_.push_back(&op);
+  }
+  for (OpActor& op : ops_) {
+    const OpActor* const next = op.successors.size() == 1 ? op.successors[0] : nullptr;
+    if (next != nullptr && !next->is_join && next->plain.kernel != nullptr) op.next_plain = next;
+  }
+  commit_.frame = this;
+  if (plan.commit_pieces > 0) {
+    commit_.split =
+        std::make_unique<Split>(commit_, plan.commit_pieces, plan.commit_lanes, plan.commit_cost);
+  }
+}
+
+Frame::~Frame() = default;
+
+/// One job of the frame: `begin(agenda)`, and then what that made ready, while the budget lasts.
+template <class Begin>
+void Frame::take_turn(Begin begin) noexcept {
+  Agenda agenda{.budget = is_stepped_ ? 0 : turn_budget};
+  {
+    const kernels::FlushDenormals flush;
+    begin(agenda);
+    while (agenda.budget > 0 && (agenda.cheap != nullptr || agenda.heavy != nullptr))
+      fire_next(agenda);
+  }
+  if (agenda.cheap != nullptr) submit(*agenda.cheap, Priority::last);  // The stack goes with it.
+  if (agenda.heavy != nullptr) submit(*agenda.heavy, Priority::last);
+  if (jobs_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
+}
+
+void Frame::run_steps(RunControl& control, Job& then) noexcept {
+  control_ = &control;
+  then_ = &then;
+  jobs_.store(1, std::memory_order_relaxed);
+  for (OpActor* op : joins_) op->missing.store(op->step->dependencies, std::memory_order_relaxed);
+  take_turn([this](Agenda& agenda) {
+    for (OpActor* op : sources_) add(agenda, *op);
+  });
+}
+
+void Frame::write_commit(Job& then) noexcept {
+  then_ = &then;
+  jobs_.store(1, std::memory_order_relaxed);
+  take_turn([this](Agenda& agenda) { start_lanes(agenda, commit_); });
+}
+
+void Frame::OpActor::run() noexcept {
+  frame->take_turn([this](Agenda& agenda) {
+    agenda.cheap = next_ready;
+    if (std::exchange(has_answer, false)) {
+      if (step->segment >= 0) frame->end_segment(*this);
+      frame->finish(agenda, *this);
+    } else {
+      frame->fire(agenda, *this);
+    }
+  });
+}
+
+void Frame::Lane::run() noexcept {
+  op->frame->take_turn([this](Agenda& agenda) { op->frame->work_lane(agenda, *this); });
+}
+
+void Frame::submit(Job& job, Priority priority) noexcept {
+  jobs_.fetch_add(1, std::memory_order_relaxed);
+  scheduler_.submit(job, priority);
+}
+
+[[gnu::always_inline]] inline void Frame::add(Agenda& agenda, OpActor& op) noexcept {
+  if (op.cost < cheap_cost && !is_stepped_) {
+    op.next_ready = std::exchange(agenda.cheap, &op);
+    return;
+  }
+  op.next_ready = nullptr;
+  if (agenda.heavy == nullptr && !is_stepped_) {
+    agenda.heavy = &op;
+  } else {
+    submit(op, Priority::parallel);
+  }
+}
+
+[[gnu::always_inline]] inline void Frame::notify_successors(Agenda& agenda,
+                                                            const OpActor& op) noexcept {
+  for (OpActor* successor : op.successors) {
+    // The last operand to arrive has nobody to race with, and so needs no locked instruction.
+    if (!successor->is_join || successor->missing.load(std::memory_order_acquire) == 1 ||
+        successor->missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      add(agenda, *successor);
+    }
+  }
+}
+
+[[gnu::always_inline]] inline void Frame::fire_next(Agenda& agenda) noexcept {
+  OpActor& op = agenda.cheap != nullptr ? *std::exchange(agenda.cheap, agenda.cheap->next_ready)
+                                        : *std::exchange(agenda.heavy, nullptr);
+  if (op.plain.kernel == nullptr || control_->is_stopped() || tracer_.is_on()) {
+    fire(agenda, op);
+    return;
+  }
+  // Each kernel is looked up one op ahead, so that a mispredicted call is corrected at once.
+  auto budget = static_cast<int>(agenda.budget);
+  const OpActor* next = &op;
+  for (kernels::BinaryKernel next_kernel = op.plain.kernel;;) {
+    const OpActor& current = *std::exchange(next, next->next_plain);
+    const kernels::BinaryKernel kernel =
+        std::exchange(next_kernel, next != nullptr ? next->plain.kernel : nullptr);
+    const auto [first, second, result] = current.plain_slots;
+    kernel({workspace_.address(first), current.plain.first_repeats},
+           {workspace_.address(second), current.plain.second_repeats}, workspace_.address(result),
+           current.plain_count);
+    budget -= static_cast<int>(current.cost) + static_cast<int>(step_overhead);
+    if (next != nullptr && budget > 0) continue;
+    agenda.budget = budget;
+    return notify_successors(agenda, current);
+  }
+}
+
+void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
+  if (control_->is_stopped()) {
+    return_permit(op);
+    return;
+  }
+  if (gate_ != nullptr && !std::exchange(op.has_permit, true)) {
+    op.next_ready = nullptr;
+    jobs_.fetch_add(1, std::memory_order_relaxed);
+    if (!gate_->enter(op)) return;
+    jobs_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  const Kernel& kernel = op.step->kernel;
+  if (watcher_ != nullptr && !may_start(*op.step)) {
+    return_permit(op);
+  } else if (op.split) {
+    start_lanes(agenda, op);
+  } else if (kernel.compute) {
+    compute(op, 0, 0);
+    agenda.budget -= kernel.cost + step_overhead;
+    finish(agenda, op);
+  } else if (op.step->segment >= 0) {
+    start_segment(op);
+  } else {
+    start_async(op);
+  }
+}
+
+bool Frame::may_start(const Step& step) noexcept {
+  const Node* node = step.origin;
+  try {
+    watcher_->before_op(*node);
+    for (const Node* follower : step.followers) watcher_->before_op(*(node = follower));
+    return true;
+  } catch (...) {
+    fail_run(*node);
+    return false;
+  }
+}
+
+void Frame::fail_run(const Node& node) noexcept {
+  control_->fail(emergency::error_from([&] { return node.blame(std::current_exception()); }));
+}
+
+void Frame::start_lanes(Agenda& agenda, OpActor& op) noexcept {
+  std::vector<Lane>& lanes = op.split->lanes;
+  op.split->pieces.reset();
+  for (std::size_t i = 1; i < lanes.size(); ++i) submit(lanes[i], Priority::parallel);
+  work_lane(agenda, lanes[0]);
+}
+
+void Frame::work_lane(Agenda& agenda, Lane& lane) noexcept {
+  OpActor& op = *lane.op;
+  Split& split = *op.split;
+  const int thread = std::max(0, scheduler_.current_thread());
+  kernels::Index done = 0;
+  bool exhausted = false;
+  do {
+    const kernels::Index piece = split.pieces.claim(thread);
+    exhausted = piece < 0;
+    if (exhausted) break;
+    if (op.step == nullptr) {
+      tracer_.time_op(owner_, [] { return "commit"; }, [&] { workspace_.write_commit(piece); });
+    } else if (!control_->is_stopped()) {
+      compute(op, piece, lane.index);
+    }
+    ++done;
+    agenda.budget -= split.piece_cost + step_overhead;
+  } while (agenda.budget > 0);
+
+  if (split.pieces.finish(done)) {
+    if (op.step != nullptr) finish(agenda, op);
+  } else if (!exhausted) {
+    submit(lane, Priority::last);
+  }
+}
+
+void Frame::start_async(OpActor& op) noexcept {
+  const Step& step = *op.step;
+  // The answer can come at any time from now on, so the permit must not be the op's to return.
+  const bool has_permit = std::exchange(op.has_permit, false);
+  std::shared_ptr<AsyncAnswer> outcome;  // Outlives a throw, which would otherwise count as a drop.
+  try {
+    jobs_.fetch_add(1, std::memory_order_relaxed);
+    outcome = std::make_shared<AsyncAnswer>(
+        control_->stop_token(), [this, &op](const std::exception_ptr& error, const Tensor& value) {
+          take_answer(op, error, value);
+        });
+    if (!control_->is_stopped())
+      step.kernel.start(workspace_.copy_inputs(step), OpAccess::result(outcome));
+  } catch (...) {
+    if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
+    fail_run(*step.origin);
+  }
+  if (has_permit) gate_->leave();
+}
+
+void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
+                        const Tensor& value) noexcept {
+  try {
+    if (error) std::rethrow_exception(error);
+    workspace_.set_output(*op.step, value);
+  } catch (...) {
+    if (!control_->is_stopped()) fail_run(*op.step->origin);
+  }
+  resume(op);
+}
+
+void Frame::start_segment(OpActor& op) noexcept {
+  return_permit(op);
+  try {
+    const int segment = op.step->segment;
+    DeviceActor::Submit work{
+        .issue = [this, segment] { workspace_.device().issue(segment, device_->pinned()); },
+        .demand = workspace_.device().stage(segment),
+        .control = control_,
+        .reply = make_reply<void>([this, &op](std::exception_ptr error, auto) {
+          if (error) control_->fail(std::move(error));
+          resume(op);
+        })};
+    jobs_.fetch_add(1, std::memory_order_relaxed);
+    hand_over(*device_, std::move(work));
+  } catch (...) {
+    fail_run(*op.step->origin);
+  }
+}
+
+void Frame::end_segment(const OpActor& op) noexcept {
+  try {
+    if (!control_->is_stopped()) workspace_.device().unstage(op.step->segment);
+  } catch (...) {
+    control_->fail(std::current_exception());
+  }
+}
+
+void Frame::resume(OpActor& op) noexcept {
+  op.has_answer = true;
+  op.next_ready = nullptr;
+  // Once submitted, the run may end and its runtime go, while this thread is still in `submit`.
+  scheduler_.shared_from_this()->submit(op, Priority::parallel);
+}
+
+void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept {
+  try {
+    tracer_.time_op(
+        owner_, [&] { return op.step->name(); },
+        [&] { workspace_.compute(*op.step, piece, lane); });
+  } catch (...) {
+    fail_run(*op.step->origin);
+  }
+}
+
+void Frame::finish(Agenda& agenda, OpActor& op) noexcept {
+  return_permit(op);
+  notify_successors(agenda, op);
+}
+
+void Frame::return_permit(OpActor& op) noexcept {
+  if (gate_ != nullptr && std::exchange(op.has_permit, false)) gate_->leave();
+}
+
+}  // namespace troupe::detail

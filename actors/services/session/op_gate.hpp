@@ -1,0 +1,40 @@
+#pragma once
+
+#include <mutex>
+
+#include "actors/core/scheduler/scheduler.hpp"
+
+namespace troupe::detail {
+
+/// Caps the ops that compute at one time. Nothing blocks: an op that must wait is parked.
+class OpGate {
+ public:
+  OpGate(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
+
+  /// Takes a permit. If there is none, `op` is submitted when it has been given one.
+  bool enter(Job& op) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (permits_ == 0) {
+      parked_.push(op);
+      return false;
+    }
+    --permits_;
+    return true;
+  }
+
+  void leave() noexcept {
+    std::unique_lock lock(mutex_);
+    Job* next = parked_.pop();
+    if (next == nullptr) ++permits_;
+    lock.unlock();
+    if (next != nullptr) scheduler_.submit(*next, Scheduler::Priority::parallel);
+  }
+
+ private:
+  Scheduler& scheduler_;
+  std::mutex mutex_;
+  JobQueue parked_;
+  int permits_;
+};
+
+}  // namespace troupe::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <troupe/session.hpp>
+
+#include "actors/core/scheduler/brief_mutex.hpp"
+#include "actors/services/session/frame.hpp"
+
+namespace troupe::detail {
+
+/// A session's plans, each with its idle frames. The plan that was used longest ago goes first.
+/// It may be used from any thread.
+class PlanCache {
+ public:
+  struct Entry {
+    std::vector<const Node*> feeds;
+    std::vector<TensorType> feed_types;
+    std::vector<const Node*> fetches;
+    Plan plan;
+    // Under the cache's lock.
+    std::vector<std::unique_ptr<Frame>> idle_frames;
+    std::uint64_t last_use = 0;
+  };
+
+  /// A frame for one run. It keeps its plan, even if the cache drops that.
+  struct Lease {
+    std::shared_ptr<Entry> entry;
+    std::unique_ptr<Frame> frame;
+  };
+
+  PlanCache(std::size_t capacity, const PlanOptions& options, const Actor& owner, OpGate* gate,
+            DeviceActor* device)
+      : capacity_(capacity), options_(options), owner_(owner), gate_(gate), device_(device) {
+    options_.folds = &folds_;
+    options_.device_constants = &device_constants_;
+  }
+
+  /// Compiles the plan if need be, with no lock held.
+  Lease acquire(const PlanRequest& request);
+  void release(Lease lease);
+  void drop_idle_frames();
+  void clear();
+  std::vector<PlanInfo> infos();
+
+ private:
+  /// With the lock held.
+  Lease find(const PlanRequest& request);
+
+  std::size_t capacity_;
+  FoldCache folds_;
+  ConstantCache device_constants_;
+  PlanOptions options_;
+  const Actor& owner_;
+  OpGate* gate_;
+  DeviceActor* device_;
+  BriefMutex mutex_;
+  std::vector<std::shared_ptr<Entry>> entries_;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace troupe::detail

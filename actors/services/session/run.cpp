@@ -1,0 +1,131 @@
+#include "actors/services/session/run.hpp"
+
+#include "actors/services/session/session_actor.hpp"
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail {
+
+void Run::load(const Feeds& feeds, std::span<const Value> fetches) {
+  for (const auto& [value, tensor] : feeds) {
+    feeds_.push_back(&node_of(value));
+    if (!tensor) fail(Errc::invalid_argument, "\"{}\" was fed a null tensor", value.name());
+    feed_values_.push_back(tensor);
+  }
+  for (const Value& fetch : fetches) fetches_.push_back(&node_of(fetch));
+}
+
+void Run::unload() noexcept {
+  feeds_.clear();
+  feed_values_.clear();
+  fetches_.clear();
+  stage_ = Stage::admission;
+  control.reset();
+}
+
+Job::Label Run::label() const noexcept {
+  return {&session_, stage_ == Stage::admission ? "start of a run" : "rest of a run"};
+}
+
+void Run::complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept {
+  (stage_ == Stage::commit_launch ? launch_error_ : store_error_) = std::move(error);
+  session_.scheduler().submit(*this, Scheduler::Priority::next);
+}
+
+void Run::run() noexcept {
+  std::exception_ptr error = std::exchange(store_error_, nullptr);
+  if (!error && stage_ < Stage::commit_start) error = control.error();  // A commit always ends.
+  try {
+    if (!error) {
+      proceed();
+      return;
+    }
+  } catch (...) {
+    error = std::current_exception();
+  }
+  finish(std::move(error));
+}
+
+template <class Message>
+void Run::ask_store(Stage stage, Message message) {
+  stage_ = stage;
+  // Once it has answered, the run may end and the session let go of the store.
+  const std::shared_ptr<StoreActor> store = session_.store();
+  hand_over(*store, std::move(message));
+}
+
+// Each case ends by passing the run on, after which this thread must not touch it.
+void Run::proceed() {
+  if (stage_ == Stage::admission) {
+    lease_ = session_.plans().acquire({feeds_, feed_values_, fetches_});
+    lease_.frame->workspace().bind_feeds(feed_values_);
+  }
+  const Plan& plan = lease_.entry->plan;
+  Workspace* workspace = &lease_.frame->workspace();
+
+  switch (stage_) {
+    case Stage::admission:
+      if (!plan.variables.empty()) {
+        ask_store(Stage::binding, StoreActor::Bind{workspace, Reply<void>(this)});
+        return;
+      }
+      [[fallthrough]];
+    case Stage::binding:
+      stage_ = Stage::steps;
+      lease_.frame->run_steps(control, *this);
+      return;
+    case Stage::steps:
+      if (plan.updates.empty()) break;
+      workspace->finish_steps();
+      ask_store(Stage::commit_start,
+                StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
+      return;
+    case Stage::commit_start:
+      if (plan.device) {
+        stage_ = Stage::commit_launch;
+        hand_over(*shared(*session_.device()),
+                  DeviceActor::Submit{.issue = [workspace] { workspace->launch_commit(); },
+                                      .demand = workspace->device().note_commit(),
+                                      .kind = DeviceActor::Submit::Kind::commit,
+                                      .reply = Reply<void>(this)});
+        return;
+      }
+      [[fallthrough]];
+    case Stage::commit_launch:
+      if (!launch_error_ && plan.commit_pieces > 0) {
+        stage_ = Stage::commit_writes;
+        lease_.frame->write_commit(*this);
+        return;
+      }
+      [[fallthrough]];
+    case Stage::commit_writes:
+      ask_store(Stage::commit,
+                StoreActor::FinishCommit{workspace, launch_error_ != nullptr, Reply<void>(this)});
+      return;
+    case Stage::commit: break;
+  }
+  finish(std::exchange(launch_error_, nullptr));
+}
+
+void Run::finish(std::exception_ptr error) noexcept {
+  RunReply answer = std::move(reply);
+  RunReply::Results results;
+  if (lease_.frame) {
+    Workspace& workspace = lease_.frame->workspace();
+    try {
+      if (!error) results = answer.fetch(workspace, fetches_.size());
+      workspace.release();
+      session_.keep(asking_thread, std::move(lease_));
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lease_.frame.reset();
+    lease_.entry.reset();
+  }
+  // The credit goes back first, so that the caller's next run finds it free.
+  SessionActor& session = session_;
+  session.recycle(*this);
+  answer.answer(error, std::move(results));
+  session.note_answered();
+}
+
+}  // namespace troupe::detail

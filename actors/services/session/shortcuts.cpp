@@ -1,0 +1,73 @@
+#include "actors/services/session/shortcuts.hpp"
+
+#include <algorithm>
+
+namespace troupe::detail {
+namespace {
+
+bool serves(const PlanCache::Entry& entry, const Feeds& feeds, std::span<const Value> fetches) {
+  const auto is_of = [](const Node* node, const Value& value) { return node == &node_of(value); };
+  const auto fits = [](const TensorType& type, const Feed& feed) {
+    return feed.tensor && feed.tensor.type() == type;
+  };
+  return std::ranges::equal(entry.fetches, fetches, is_of) &&
+         std::ranges::equal(entry.feeds, feeds, is_of, {}, &Feed::value) &&
+         std::ranges::equal(entry.feed_types, feeds, fits);
+}
+
+}  // namespace
+
+template <class Match>
+PlanCache::Lease* Shortcuts::find(Shelf& shelf, Match match) {
+  return std::ranges::find_if(
+      shelf.leases, [&](const PlanCache::Lease& kept) { return kept.frame && match(*kept.entry); });
+}
+
+bool Shortcuts::try_run(int thread, const Feeds& feeds, std::span<const Value> fetches,
+                        RunReply& reply) {
+  Shelf& shelf = shelf_of(thread);
+  std::unique_lock lock(shelf.mutex, std::try_to_lock);
+  if (!lock) return false;
+  auto* const lease = find(shelf, [&](const auto& entry) { return serves(entry, feeds, fetches); });
+  if (lease == shelf.leases.end()) return false;
+  RunReply::Results results;
+  try {
+    Workspace& workspace = lease->frame->workspace();
+    workspace.run_trivial_plan(feeds);
+    results = reply.fetch(workspace, fetches.size());
+  } catch (...) {
+    return false;  // It has changed nothing, and an ordinary run will name the op at fault.
+  }
+  lock.unlock();
+  reply.answer(nullptr, std::move(results));
+  return true;
+}
+
+PlanCache::Lease Shortcuts::keep(int thread, PlanCache::Lease lease) {
+  Shelf& shelf = shelf_of(thread);
+  const std::unique_lock lock(shelf.mutex, std::try_to_lock);
+  const auto is_same = [&](const PlanCache::Entry& entry) { return &entry == lease.entry.get(); };
+  if (!lock || shelf.is_closed || find(shelf, is_same) != shelf.leases.end()) return lease;
+  std::ranges::rotate(shelf.leases, shelf.leases.end() - 1);
+  std::swap(shelf.leases[0], lease);
+  return lease;
+}
+
+void Shortcuts::trim() {
+  for (Shelf& shelf : shelves_) {
+    Leases dropped;  // They are freed after the lock.
+    const std::unique_lock lock(shelf.mutex, std::try_to_lock);
+    if (lock) dropped.swap(shelf.leases);
+  }
+}
+
+void Shortcuts::close() {
+  for (Shelf& shelf : shelves_) {
+    Leases dropped;
+    const std::lock_guard lock(shelf.mutex);
+    dropped.swap(shelf.leases);
+    shelf.is_closed = true;
+  }
+}
+
+}  // namespace troupe::detail

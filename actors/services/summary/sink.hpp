@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "actors/core/scheduler/emergency_containers.hpp"
+#include "actors/core/supervision/service.hpp"
+#include "actors/services/summary/log_store.hpp"
+
+namespace troupe::detail {
+
+/// Encodes events into a buffer for each run, and hands the buffers to its store, one batch at a
+/// time. Messages take effect in order of arrival. A Stop writes all that came before it.
+class Sink final : public Service {
+ public:
+  Sink(Place place, Path directory, std::shared_ptr<LogStore> store)
+      : Service(std::move(place), "writer", Role::sink),
+        directory_(std::move(directory)),
+        store_(std::move(store)) {}
+
+  struct Log {  // Answered when the events are buffered. If one is refused, all are.
+    std::string run;
+    std::vector<Event> events;
+    std::int64_t step;
+    Reply<void> reply;
+  };
+  struct Flush {  // Answered when all earlier events are written or lost.
+    bool report_losses;
+    Reply<void> reply;
+  };
+  struct Tick {};
+  using Written = LogStore::Written;
+
+  void on(Log& message);
+  void on(Flush& message);
+  void on(Tick& message);
+  void on(Written& message);
+  void on(Withdraw& message);
+  void on(Stop& message);
+
+  /// Buffers one event on the calling thread, if the sink is idle and has room. The encoding comes
+  /// first, so that many threads can do it at once.
+  bool try_log(const std::string& run, const Event& event, std::int64_t step);
+
+  void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
+  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
+  void drain(Reply<void> reply) override;
+  /// Flushes, and then syncs the files even if events were lost.
+  void sync(Reply<void>& reply);
+
+ private:
+  void add_details(ActorSnapshot& snapshot) const override;
+  void buffer(Log& message);
+  void keep(const std::string& run, const std::string& record);
+  void await_write(Flush& flush);
+  void admit();
+  void advance();
+  void start_writing();
+  void answer(Flush& flush);
+  std::exception_ptr loss(std::int64_t events, const std::exception_ptr& cause) const noexcept;
+
+  Path directory_;
+  std::shared_ptr<LogStore> store_;
+
+  LogStore::Batch buffers_;
+  std::size_t buffered_bytes_ = 0;
+  emergency::Deque<std::variant<Log, Flush>> held_;  // Until the buffers have room.
+  std::optional<Clock::Timer> timer_;
+  std::atomic<std::size_t> writing_bytes_ = 0;    // With the store.
+  std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.
+  bool write_due_ = false;
+  bool stopped_ = false;
+  emergency::Vector<Flush> after_this_write_;
+  emergency::Vector<Flush> after_next_write_;
+  std::exception_ptr error_;  // The first since a flush last reported one.
+  std::int64_t lost_events_ = 0;
+};
+
+}  // namespace troupe::detail
