@@ -61,26 +61,26 @@ troupe_add_tests(troupe-test-engine
 target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
 
 troupe_add_tests(troupe-test-actors
-  actors/array_test.cpp actors/blocking_pool_test.cpp actors/caf_test.cpp
-  actors/checkpoint_directory_test.cpp actors/custom_op_test.cpp actors/event_files_test.cpp
-  actors/fast_paths_test.cpp actors/log_directory_test.cpp actors/mailbox_test.cpp
-  actors/memory_test.cpp actors/observing_test.cpp actors/pipeline_test.cpp actors/queue_test.cpp
-  actors/random_graph_test.cpp actors/runtime_test.cpp actors/session_limits_test.cpp
-  actors/session_test.cpp actors/shutdown_test.cpp actors/summary_test.cpp actors/threads_test.cpp
-  actors/unheard_test.cpp actors/variables_test.cpp cli/logdir_test.cpp cli/rl_test.cpp
-  cli/train_test.cpp cluster/collectives_test.cpp cluster/jobs.cpp cluster/learning_test.cpp
-  cluster/network.cpp cluster/stopping_test.cpp gpu/learning_test.cpp gpu/runs_test.cpp
-  rl/agent_test.cpp rl/gymnasium_test.cpp rl/pieces_test.cpp serving/hosting_test.cpp
+  actors/services/arrays/array_test.cpp actors/core/blocking_pool_test.cpp actors/runtime/caf_test.cpp
+  actors/services/checkpoints/checkpoint_directory_test.cpp actors/services/session/custom_op_test.cpp actors/services/summary/event_files_test.cpp
+  actors/core/fast_paths_test.cpp actors/services/summary/log_directory_test.cpp actors/core/mailbox_test.cpp
+  actors/services/arrays/memory_test.cpp actors/runtime/observing_test.cpp actors/services/queues/pipeline_test.cpp actors/services/queues/queue_test.cpp
+  actors/services/session/random_graph_test.cpp actors/runtime/runtime_test.cpp actors/services/session/session_limits_test.cpp
+  actors/services/session/session_test.cpp actors/core/shutdown_test.cpp actors/services/summary/summary_test.cpp actors/runtime/threads_test.cpp
+  actors/core/unheard_test.cpp actors/services/variables/variables_test.cpp actors/frontends/cli/logdir_test.cpp actors/frontends/cli/rl_test.cpp
+  actors/frontends/cli/train_test.cpp actors/net/collectives_test.cpp actors/net/jobs.cpp actors/net/learning_test.cpp
+  actors/net/network.cpp actors/net/stopping_test.cpp gpu/learning_test.cpp gpu/runs_test.cpp
+  actors/jobs/rl/agent_test.cpp actors/jobs/rl/gymnasium_test.cpp actors/jobs/rl/pieces_test.cpp actors/runtime/hosting_test.cpp
   support/faults.cpp)
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize=thread)  # These test files, numbers, or actors on a stage.
   target_sources(troupe-test-actors PRIVATE
-    actors/budget_test.cpp actors/reference_ops_test.cpp actors/reference_training_test.cpp
-    actors/resuming_test.cpp actors/supervisor_test.cpp actors/training_test.cpp
-    actors/tree_test.cpp cli/info_test.cpp cli/model_test.cpp cli/train_data_test.cpp
-    cli/train_input_test.cpp cluster/handles_test.cpp gpu/backend_test.cpp gpu/memory_test.cpp
-    gpu/ops_test.cpp gpu/planted_test.cpp rl/collector_test.cpp rl/reference_rl_test.cpp
-    serving/batcher_test.cpp serving/onnx_export_test.cpp serving/onnx_import_test.cpp
-    serving/onnx_nodes_test.cpp serving/onnx_numbers_test.cpp serving/swap_test.cpp)
+    actors/runtime/budget_test.cpp actors/services/session/reference_ops_test.cpp actors/services/session/reference_training_test.cpp
+    actors/jobs/training/resuming_test.cpp actors/core/supervisor_test.cpp actors/jobs/training/training_test.cpp
+    actors/core/tree_test.cpp actors/frontends/cli/info_test.cpp actors/frontends/cli/model_test.cpp actors/frontends/cli/train_data_test.cpp
+    actors/frontends/cli/train_input_test.cpp actors/net/handles_test.cpp gpu/backend_test.cpp gpu/memory_test.cpp
+    gpu/ops_test.cpp gpu/planted_test.cpp actors/jobs/rl/collector_test.cpp actors/jobs/rl/reference_rl_test.cpp
+    actors/jobs/serving/batcher_test.cpp io/onnx/onnx_export_test.cpp io/onnx/onnx_import_test.cpp
+    io/onnx/onnx_nodes_test.cpp io/onnx/onnx_numbers_test.cpp actors/jobs/serving/swap_test.cpp)
   add_subdirectory(fuzz)
 endif()
 target_link_libraries(troupe-test-actors PRIVATE
@@ -91,11 +91,11 @@ target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_F
   TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
 add_dependencies(troupe-test-actors troupe)
 if(TARGET example-service)
-  target_sources(troupe-test-actors PRIVATE serving/service_test.cpp)
+  target_sources(troupe-test-actors PRIVATE examples/service_test.cpp)
   target_compile_definitions(troupe-test-actors PRIVATE TROUPE_SERVICE="$<TARGET_FILE:example-service>")
   add_dependencies(troupe-test-actors example-service)
 endif()
-set_source_files_properties(actors/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(actors/runtime/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TARGET troupe_cuda)
   add_subdirectory(gpu)
@@ -104,8 +104,8 @@ endif()
 troupe_add_tests(troupe-test-kit
   soak/agent_soak_test.cpp soak/compute_soak_test.cpp soak/files_soak_test.cpp
   soak/messages_soak_test.cpp soak/tree_soak_test.cpp
-  testkit/explore_test.cpp testkit/faults_test.cpp testkit/matchers_test.cpp
-  testkit/planted_bugs_test.cpp testkit/stage_test.cpp)
+  actors/testkit/explore_test.cpp actors/testkit/faults_test.cpp actors/testkit/matchers_test.cpp
+  actors/testkit/planted_bugs_test.cpp actors/testkit/stage_test.cpp)
 set_target_properties(troupe-test-kit PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
 target_compile_definitions(troupe-test-kit PRIVATE
@@ -117,15 +117,15 @@ if(TARGET troupe_mpi AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
 endif()
 if(launcher MATCHES "Open MPI|OpenRTE")
-  add_executable(troupe-test-rank cluster/mpi/rank.cpp)
+  add_executable(troupe-test-rank actors/net/mpi/rank.cpp)
   target_link_libraries(troupe-test-rank PRIVATE troupe::troupe troupe_warnings MPI::MPI_CXX)
   target_compile_options(troupe-test-rank PRIVATE -O0)
-  troupe_add_tests(troupe-test-launches cluster/mpi/launch_test.cpp)
+  troupe_add_tests(troupe-test-launches actors/net/mpi/launch_test.cpp)
   target_link_libraries(troupe-test-launches PRIVATE nlohmann_json::nlohmann_json)
   target_compile_definitions(troupe-test-launches PRIVATE
     TROUPE_MPIRUN="${MPIEXEC_EXECUTABLE}" TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
     TROUPE_RANK="$<TARGET_FILE:troupe-test-rank>" TROUPE_STAGES="$<TARGET_FILE:example-stages>"
-    TROUPE_TWO_NODES="${CMAKE_CURRENT_SOURCE_DIR}/cluster/mpi/on-two-nodes")
+    TROUPE_TWO_NODES="${CMAKE_CURRENT_SOURCE_DIR}/actors/net/mpi/on-two-nodes")
   add_dependencies(troupe-test-launches troupe troupe-test-rank example-stages)
 endif()
 

@@ -1,7 +1,7 @@
 #include <troupe/rl.hpp>
 
 #include "classifier.hpp"
-#include "tests/serving/models.hpp"
+#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
 
 namespace troupe::test {

@@ -1,7 +1,7 @@
 #include <troupe/rl/targets.hpp>
 
 #include "engine/ops/internal.hpp"
-#include "tests/serving/models.hpp"
+#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/random_graph.hpp"
 

@@ -1,4 +1,4 @@
-#include "tests/cli/program.hpp"
+#include "tests/actors/frontends/cli/program.hpp"
 #include "tests/release/0.1/user.hpp"
 
 namespace user {

@@ -1,0 +1,140 @@
+#include <csignal>
+
+#include <troupe/onnx.hpp>
+#include <troupe/predictor.hpp>
+
+#include "tests/actors/frontends/cli/program.hpp"
+#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/actors.hpp"
+
+namespace troupe::test {
+namespace {
+
+using testing::HasSubstr;
+
+class RlCommand : public testing::Test {
+ protected:
+  Words rl(const Words& flags) const { return Words{"rl", "--logdir", scratch / "logs"} + flags; }
+  void expect_solved(const Words& flags, double target) const {
+    const nlohmann::json result =
+        troupe_json(rl(flags + Words{"--target-return", std::to_string(target)}));
+    EXPECT_EQ(result["solved"], true);
+    EXPECT_GE(result["mean_return"], target);
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(RlCommand, SolvingCartPoleWithPpoGivesAPolicyThatBalances) {
+  expect_solved({}, 475);
+  EXPECT_GT(troupe_json({"rl", "--eval", scratch / "logs", "--episodes", "5"})["mean_return"], 475);
+}
+TEST_F(RlCommand, SolvingCartPoleWithImpala) { expect_solved({"--algo", "impala"}, 475); }
+TEST_F(RlCommand, SolvingCartPoleWithA3c) { expect_solved({"--algo", "a3c"}, 475); }
+TEST_F(RlCommand, SolvingCartPoleWith32AsynchronousWorkers) {
+  expect_solved({"--algo", "a3c", "--workers", "32"}, 475);
+}
+TEST_F(RlCommand, SolvingPendulum) { expect_solved({"--env", "Pendulum-v1"}, -200); }
+TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
+
+TEST_F(RlCommand, LogsEachWorkerAndTheLearner) {
+  const nlohmann::json result =
+      troupe_json(rl({"--steps", "1024", "--workers", "2", "--epochs", "1"}));
+  EXPECT_EQ(result["env_steps"], 1024);
+  EXPECT_EQ(result["solved"], false);
+  EXPECT_EQ(result["restarts"], 0);
+  EXPECT_GT(result["steps_per_second"], 0);
+  EXPECT_GT(result["seconds"], 0);
+  const auto learner = read_logged_run(scratch / "logs").scalars;
+  for (const char* tag :
+       {"loss/policy", "loss/value", "loss/entropy", "lag/mean", "speed/steps_per_second"})
+    EXPECT_TRUE(learner.contains(tag)) << tag;
+  std::vector<float> returns;
+  for (const char* run : {"logs/workers/w0", "logs/workers/w1"}) {
+    const LoggedRun own = read_logged_run(scratch / run);
+    for (const auto& [step, value] : own.scalars.at("episode/return")) returns.push_back(value);
+  }
+  ASSERT_EQ(result["episodes"], returns.size());
+  EXPECT_NEAR(result["mean_return"],
+              std::reduce(returns.begin(), returns.end(), 0.0) / std::ssize(returns), 1e-9);
+}
+
+TEST_F(RlCommand, ASignalStopsItCleanlyAndItResumesWithItsSettings) {
+  Child child(Words{TROUPE_PROGRAM} + rl({"--env", "Acrobot-v1", "--algo", "impala", "--hidden",
+                                          "8", "--steps", "99999999999", "--json"}));
+  ASSERT_TRUE(child.wait_for("training impala"));
+  child.signal(SIGINT);
+  const Exit exit = child.finish();
+  ASSERT_EQ(exit.status, 128 + SIGINT) << exit.err;
+  const std::int64_t steps = nlohmann::json::parse(exit.out)["env_steps"];
+
+  const Exit resumed =
+      run_troupe(rl({"--steps", std::to_string(steps + 1), "--workers", "1", "--json"}));
+  EXPECT_THAT(resumed.err, HasSubstr("impala on Acrobot-v1: 1 worker of"));
+  EXPECT_EQ(nlohmann::json::parse(resumed.out)["resumed_from_step"], steps);
+  expect_refusal(rl({"--env", "CartPole-v1"}), "whose env is Acrobot-v1");
+}
+
+TEST_F(RlCommand, ACheckpointOfFormat1IsPlayedAndResumed) {
+  const std::string saved = read_file(data_file("agent-v1.safetensors"));
+  const std::string step = std::to_string(read_checkpoint(data_file("agent-v1.safetensors")).step);
+  const std::filesystem::path file =
+      scratch.write("logs/checkpoints/step-" + step + ".safetensors", saved);
+  EXPECT_GT(troupe_json({"rl", "--eval", file, "--episodes", "3"})["mean_return"], 475);
+  const nlohmann::json result = troupe_json(rl({"--steps", std::to_string(std::stoll(step) + 1)}));
+  EXPECT_EQ(result["resumed_from_step"], std::stoll(step));
+  EXPECT_GT(result["mean_return"], 470);
+  expect_refusal({"rl", "--eval", file, "--env", "Acrobot-v1"}, "but was given");
+}
+
+TEST_F(RlCommand, APolicyOverABoxActsAsItDidWhateverItsFormat) {
+  const Runtime runtime({.threads = 1});
+  std::mt19937 random(1);
+  const NamedTensors inputs{{"observations", random_tensor(random, {f32, {50, 3}}, -1, 1)}};
+  // The return is what the troupe that wrote each one got from it.
+  for (const auto& [format, mean_return, scale] : {std::tuple("1", -697.3, 1), {"2", -64.9, 2}}) {
+    const std::filesystem::path fixture = data_file(std::string("agent-box-v") + format);
+    const std::filesystem::path logs = scratch / format;
+    std::filesystem::copy(fixture, logs, std::filesystem::copy_options::recursive);
+    EXPECT_NEAR(troupe_json({"rl", "--eval", logs, "--episodes", "2"})["mean_return"], mean_return,
+                1);
+
+    std::filesystem::remove(logs / "model.onnx");
+    const std::int64_t step = troupe_json({"rl", "--logdir", logs, "--steps", "1"})["env_steps"];
+    EXPECT_TRUE(are_near(Predictor(runtime, read_onnx(logs / "model.onnx")).run(inputs),
+                         Predictor(runtime, read_onnx(fixture / "model.onnx")).run(inputs),
+                         {1e-5, 1e-6}));
+
+    const std::int64_t later =
+        troupe_json({"rl", "--logdir", logs, "--steps", std::to_string(step + 1)})["env_steps"];
+    const Checkpoint saved =
+        read_checkpoint(logs / "checkpoints" / ("step-" + std::to_string(later) + ".safetensors"));
+    EXPECT_EQ(saved.metadata.at("agent.format"), "2");
+    EXPECT_EQ(saved.tensors.at("policy/action_scale").item<float>(), scale);
+  }
+}
+
+TEST_F(RlCommand, AnEvaluationTakesATimeLimitAndRefusesALaterFormat) {
+  const Words evaluation{"rl", "--episodes", "2", "--max-episode-steps", "30", "--eval"};
+  EXPECT_EQ(troupe_json(evaluation + Words{data_file("agent-v1.safetensors")})["env_steps"], 60);
+  Checkpoint later = read_checkpoint(data_file("agent-v1.safetensors"));
+  later.metadata["agent.format"] = "3";
+  write_checkpoint(scratch / "later", later);
+  expect_refusal(evaluation + Words{scratch / "later"}, "of format 3");
+}
+
+TEST_F(RlCommand, BadFlagsAndFilesAreRefusedByName) {
+  expect_refusal(rl({"--env", "Cartpole"}), "\"Cartpole\" is not built in");
+  expect_refusal(rl({"--algo", "dqn"}), "ppo, impala or a3c");
+  expect_refusal(rl({"--gamma", "nan"}), "--gamma: \"nan\" is not a number from 0 to 1");
+  expect_refusal(rl({"--workers", "2.5"}), "whole number");
+  expect_refusal(rl({"--hidden", "64,,"}), "such as 64,64");
+  expect_refusal(rl({"--algo", "a3c", "--clip", "0.1"}), "does not apply");
+  expect_refusal(rl({"--env", "gym:X", "--python", scratch / "none"}), "cannot start");
+  EXPECT_FALSE(std::filesystem::exists(scratch / "logs"));
+  expect_refusal({"rl", "--eval", scratch.path()}, "holds no checkpoint");
+  expect_refusal({"rl", "--eval", data_file("checkpoint-v1.safetensors")}, "not one of troupe rl");
+}
+
+}  // namespace
+}  // namespace troupe::test

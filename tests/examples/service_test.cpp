@@ -1,0 +1,247 @@
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/read_until.hpp>
+#include <boost/asio/write.hpp>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/process.hpp"
+
+namespace troupe::test {
+namespace {
+
+using nlohmann::json;
+using testing::HasSubstr;
+
+struct HttpAnswer {
+  int status = 0;  // 0 if the server closed the connection instead.
+  std::string head;
+  std::string body;
+};
+
+class HttpClient {
+ public:
+  explicit HttpClient(std::uint16_t port) {
+    socket_.connect({asio::ip::address_v4::loopback(), port});
+  }
+
+  static std::string request(const std::string& line, const std::string& body = "",
+                             const std::string& fields = "") {
+    return line + " HTTP/1.1\r\nHost: test\r\nContent-Length: " + std::to_string(body.size()) +
+           "\r\n" + fields + "\r\n" + body;
+  }
+
+  void send(const std::string& bytes) { asio::write(socket_, asio::buffer(bytes)); }
+
+  HttpAnswer receive() {
+    boost::system::error_code error;
+    const std::size_t end =
+        asio::read_until(socket_, asio::dynamic_buffer(unread_), "\r\n\r\n", error);
+    if (error) return {};
+    HttpAnswer answer{std::stoi(unread_.substr(9, 3)), unread_.substr(0, end)};
+    const std::size_t field = answer.head.find("\nContent-Length: ");
+    const std::size_t length =
+        field == std::string::npos ? 0 : std::stoul(answer.head.substr(field + 17));
+    if (unread_.size() < end + length)
+      asio::read(socket_, asio::dynamic_buffer(unread_),
+                 asio::transfer_exactly(end + length - unread_.size()));
+    answer.body = unread_.substr(end, length);
+    unread_.erase(0, end + length);
+    return answer;
+  }
+
+  HttpAnswer ask(const std::string& line, const std::string& body = "",
+                 const std::string& fields = "") {
+    send(request(line, body, fields));
+    return receive();
+  }
+
+ private:
+  asio::io_context context_;
+  asio::ip::tcp::socket socket_{context_};
+  std::string unread_;
+};
+
+class ExampleService : public testing::Test {
+ protected:
+  static constexpr const char* infer = "POST /v2/models/net/infer";
+
+  HttpClient& start(std::vector<std::string> flags = {}, const std::filesystem::path& source = {}) {
+    flags.insert(
+        flags.begin(),
+        {TROUPE_SERVICE, scratch.write("net.onnx", read_file(source.empty() ? mlp.path : source)),
+         "--port", "0", "--threads", "1"});
+    server.emplace(flags);
+    EXPECT_TRUE(server->wait_for("is ready\n"));
+    EXPECT_THAT(server->errors_so_far(), testing::StartsWith("http://127.0.0.1:"));
+    port = std::stoi(server->errors_so_far().substr(17));
+    return client.emplace(port);
+  }
+
+  json input(const json& changes = json::object()) const {
+    json entry{{"name", "x"},
+               {"datatype", "FP32"},
+               {"shape", {7, 20}},
+               {"data", as_doubles(mlp.inputs.at("x"))}};
+    entry.merge_patch(changes);
+    return {{"id", "a \"b\""}, {"inputs", {entry}}};
+  }
+
+  void expect_right(const HttpAnswer& answer) const {
+    ASSERT_EQ(answer.status, 200) << answer.body;
+    const json reply = json::parse(answer.body);
+    EXPECT_EQ(reply.at("id"), "a \"b\"");
+    const json& output = reply.at("outputs").at(0);
+    const Tensor got = from_doubles(
+        output.at("data"), {f32, Shape(output.at("shape").get<std::vector<std::int64_t>>())});
+    EXPECT_TRUE(are_near({{output.at("name"), got}}, mlp.outputs));
+  }
+
+  ExportedModel mlp{"mlp"};
+  Scratch scratch;
+  std::optional<Child> server;
+  std::uint16_t port = 0;
+  std::optional<HttpClient> client;
+};
+
+TEST_F(ExampleService, AnswersHealthMetadataInferenceAndMetrics) {
+  HttpClient& http = start({"--on-loop"});
+  for (const std::string path :
+       {"/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/n%65t/versions/1/ready"})
+    EXPECT_EQ(http.ask("GET " + path).status, 200) << path;
+  EXPECT_EQ(json::parse(http.ask("GET /v2/models/net").body).at("inputs"),
+            R"([{"name": "x", "datatype": "FP32", "shape": [-1, 20]}])"_json);
+  expect_right(http.ask(infer, input().dump()));
+  const std::string metrics = http.ask("GET /metrics").body;
+  EXPECT_THAT(metrics, HasSubstr("\ntroupe_requests_total{outcome=\"succeeded\"} 1\n"));
+  EXPECT_THAT(metrics, HasSubstr("\ntroupe_request_seconds_bucket{le=\"50\"} 1\n"));
+  EXPECT_EQ(http.ask("GET /v2/models/other").status, 404);
+  EXPECT_EQ(http.ask("GET /v2/models/net/infer").status, 405);
+}
+
+TEST_F(ExampleService, TakesAndGivesBinaryTensors) {
+  HttpClient& http = start();
+  const auto bytes = mlp.inputs.at("x").bytes();
+  json header = input({{"data", nullptr}, {"parameters", {{"binary_data_size", bytes.size()}}}});
+  header["parameters"]["binary_data_output"] = true;
+  for (std::string text = header.dump(); text.size() < header.dump().size() + 4;
+       text += ' ') {  // Each alignment.
+    const std::string field =
+        "Inference-Header-Content-Length: " + std::to_string(text.size()) + "\r\n";
+    const std::string body =
+        text + std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const HttpAnswer answer = http.ask(infer, body, field);
+    ASSERT_EQ(answer.status, 200) << answer.body;
+    const std::size_t length = answer.body.size() - sizeof(float[7][5]);  // NOLINT(*-c-arrays)
+    EXPECT_THAT(answer.head,
+                HasSubstr("Inference-Header-Content-Length: " + std::to_string(length)));
+    const Tensor got = Tensor::generate<float>({7, 5}, [&](auto out) {
+      answer.body.copy(reinterpret_cast<char*>(out.data()), out.size_bytes(), length);
+    });
+    EXPECT_TRUE(are_near({{"probabilities", got}}, mlp.outputs));
+    EXPECT_EQ(http.ask(infer, body.substr(0, body.size() - 1), field).status, 400);
+    EXPECT_EQ(http.ask(infer, body + 'x', field).status, 400);
+  }
+}
+
+TEST_F(ExampleService, AnswersBadInputWith400AndItsCause) {
+  HttpClient& http = start();
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"{", "parse error"},
+      {"[]", "not an inference request"},
+      {std::string(100'000, '[') + std::string(100'000, ']'), "nested more than 32 deep"},
+      {R"({"inputs": []})", "was not given"},
+      {input({{"name", "z"}}).dump(), "no input"},
+      {input({{"shape", {14, 10}}}).dump(), "f32[batch, 20]"},
+      {input({{"shape", {1'000'000'000, 20}}}).dump(), "does not hold"},
+      {input({{"shape", {-1, 20}}}).dump(), "not negative"},
+      {input({{"datatype", "BYTES"}}).dump(), "BYTES"},
+      {input({{"datatype", "INT32"}}).dump(), "not of its datatype"},
+      {input({{"data", {"a"}}}).dump(), "not of its datatype"}};
+  for (const auto& [body, cause] : cases) {
+    const HttpAnswer answer = http.ask(infer, body);
+    EXPECT_EQ(answer.status, 400) << cause;
+    EXPECT_THAT(json::parse(answer.body).at("error").get<std::string>(), HasSubstr(cause));
+  }
+  expect_right(http.ask(infer, input().dump()));
+  http.send("not HTTP\r\n\r\n");
+  EXPECT_EQ(http.receive().status, 400);
+}
+
+TEST_F(ExampleService, LimitsBodiesAndConnections) {
+  HttpClient& http = start({"--max-body-bytes", "1000", "--max-connections", "1"});
+  EXPECT_EQ(HttpClient(port).ask("GET /v2").status, 503);
+  EXPECT_EQ(http.ask(infer, std::string(1001, ' ')).status, 413);
+}
+
+TEST_F(ExampleService, ClosesAnIdleConnection) {
+  EXPECT_EQ(start({"--idle-ms", "1"}).receive().status, 0);
+}
+
+TEST_F(ExampleService, AnswersOverloadWith503AndAMissedDeadlineWith504) {
+  start({"--max-waiting", "1", "--deadline-ms", "600000"},
+        data_file("onnx_cases/endless/model.onnx"));
+  const auto endless = [](int timeout) {
+    return R"({"inputs": [{"name": "x", "datatype": "FP32", "shape": [], "data": [1]},
+                          {"name": "go", "datatype": "BOOL", "shape": [], "data": [true]}],
+               "parameters": {"timeout": )" +
+           std::to_string(timeout) + "}}";
+  };
+  EXPECT_EQ(client->ask(infer, endless(1000)).status, 504);
+  std::deque<HttpClient> stuck;
+  for (const char* gauge : {"running", "waiting"}) {
+    stuck.emplace_back(port).send(HttpClient::request(infer, endless(0)));
+    while (
+        client->ask("GET /metrics").body.find(std::string("\ntroupe_requests_") + gauge + " 1") ==
+        std::string::npos) {
+    }
+  }
+  EXPECT_EQ(client->ask(infer, endless(0)).status, 503);
+}
+
+TEST_F(ExampleService, SwapsOnSighupAndKeepsTheOldModelIfTheNewIsBad) {
+  HttpClient& http = start();
+  scratch.write("net.onnx", "damaged");
+  server->signal(SIGHUP);
+  ASSERT_TRUE(server->wait_for("keeping the old model"));
+  EXPECT_EQ(http.ask("POST /v2/repository/models/net/load").status, 400);
+  expect_right(http.ask(infer, input().dump()));
+  scratch.write("net.onnx", read_file(ExportedModel("resnet").path));
+  const std::string load = "POST /v2/repository/models/net/load";
+  EXPECT_THAT(http.ask(load, "{}").body, HasSubstr("cannot serve the present clients"));
+  EXPECT_EQ(http.ask(load, R"({"parameters": {"force": "yes"}})").status, 400);
+  expect_right(http.ask(infer, input().dump()));
+  EXPECT_EQ(http.ask(load, R"({"parameters": {"force": true}})").status, 200);
+  EXPECT_THAT(http.ask("GET /v2/models/net").body, HasSubstr("image"));
+  server->signal(SIGHUP);
+  EXPECT_TRUE(server->wait_for("swapped"));
+}
+
+TEST_F(ExampleService, RefusesToStartOnABatchAxisThatIsNotOpen) {
+  Child refused({TROUPE_SERVICE, mlp.path, "--port", "0", "--batch-axis", "1"});
+  EXPECT_TRUE(refused.wait_for("the batch axis 1 must be open"));
+  EXPECT_EQ(refused.finish().status, 2);
+}
+
+TEST_F(ExampleService, AnswersEveryRequestThatHasBegunBeforeSigterm) {
+  HttpClient& idle = start({"--batch-axis", "0"});
+  const std::string request = HttpClient::request(infer, input().dump());
+  std::deque<HttpClient> clients;
+  for (int i = 0; i < 20; ++i)
+    clients.emplace_back(port).send(i == 0 ? request.substr(0, 100) : request);
+  expect_right(clients[1].receive());
+  server->signal(SIGTERM);
+  EXPECT_EQ(idle.receive().status, 0);
+  clients[0].send(request.substr(100));
+  EXPECT_EQ(clients[0].receive().status, 503);
+  for (int i = 2; i < 20; ++i) {
+    if (const HttpAnswer answer = clients[i].receive(); answer.status != 503) expect_right(answer);
+  }
+  clients.clear();
+  EXPECT_EQ(server->finish().status, 0);
+}
+
+}  // namespace
+}  // namespace troupe::test
