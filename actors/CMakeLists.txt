@@ -7,25 +7,27 @@ troupe_add_layer(actors
   core/actor/actor.cpp core/actor/caf_adapter.cpp core/actor/caf_coordinator.cpp core/actor/tracer.cpp
   core/scheduler/emergency.cpp core/scheduler/errors.cpp core/scheduler/guest_scheduler.cpp
   core/scheduler/pool.cpp core/scheduler/reply.cpp core/scheduler/threads.cpp core/scheduler/unheard.cpp
-  core/supervision/alarms.cpp core/supervision/blocking_pool.cpp core/supervision/blocking_service.cpp
-  core/supervision/inbox.cpp core/supervision/roster.cpp core/supervision/service.cpp
-  core/supervision/snapshot.cpp core/supervision/supervisor.cpp core/supervision/supervisor_actor.cpp
-  core/supervision/supervisor_reports.cpp core/supervision/worker.cpp
+  core/supervision/blocking_pool.cpp core/supervision/blocking_service.cpp
+  core/supervision/child_registry.cpp core/supervision/inbox.cpp core/supervision/service.cpp
+  core/supervision/sleep_service.cpp core/supervision/snapshot.cpp core/supervision/supervisor.cpp
+  core/supervision/supervisor_actor.cpp core/supervision/supervisor_reports.cpp
+  core/supervision/worker.cpp
   jobs/rl/action_parts.cpp jobs/rl/actor_critic.cpp jobs/rl/agent.cpp jobs/rl/agent_format.cpp
   jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp jobs/rl/course.cpp
   jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/in_turn.cpp jobs/rl/learner.cpp
   jobs/rl/method.cpp jobs/rl/model.cpp jobs/rl/players.cpp jobs/rl/ppo.cpp jobs/rl/replay_buffer.cpp
-  jobs/rl/spaces.cpp jobs/rl/status_cargo.cpp jobs/rl/weight_publisher.cpp
+  jobs/rl/spaces.cpp jobs/rl/status_payload.cpp jobs/rl/weight_publisher.cpp
   jobs/serving/backlog.cpp jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp
   jobs/serving/latency.cpp jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp
   jobs/serving/query.cpp jobs/serving/swap_checks.cpp
-  jobs/training/crew.cpp jobs/training/gradient_exchange.cpp jobs/training/loop.cpp
-  jobs/training/supervised_job.cpp jobs/training/training.cpp
-  net/calls.cpp net/cluster_actor.cpp net/collectives.cpp net/combine.cpp net/courier.cpp
-  net/membership.cpp net/message.cpp net/peers.cpp net/post_office.cpp net/proxy.cpp net/spares.cpp
+  jobs/training/crew.cpp jobs/training/loop.cpp jobs/training/supervised_job.cpp
+  jobs/training/training.cpp
+  net/buffer_pool.cpp net/calls.cpp net/cluster_actor.cpp net/collectives.cpp net/combine.cpp
+  net/membership.cpp net/message.cpp net/messenger.cpp net/peers.cpp net/proxy.cpp
+  net/tensor_receiver.cpp
   runtime/agreement.cpp runtime/buckets.cpp runtime/budget.cpp runtime/caf_guests.cpp
-  runtime/cluster.cpp runtime/launch.cpp runtime/modules.cpp runtime/replica.cpp runtime/runtime.cpp
-  runtime/share.cpp
+  runtime/cluster.cpp runtime/gradient_reducer.cpp runtime/launch.cpp runtime/modules.cpp
+  runtime/replica.cpp runtime/runtime.cpp runtime/share.cpp
   services/arrays/array.cpp services/arrays/array_engine.cpp services/arrays/array_op.cpp
   services/arrays/device_kernels.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
   services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp

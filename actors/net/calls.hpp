@@ -5,8 +5,8 @@
 #include <set>
 #include <tuple>
 
-#include "actors/core/actor/line.hpp"
-#include "actors/net/courier.hpp"
+#include "actors/core/actor/wait_queue.hpp"
+#include "actors/net/messenger.hpp"
 
 // Requests from one rank to what another has offered under a name.
 namespace troupe::detail {

@@ -5,8 +5,8 @@
 
 #include <troupe/cluster.hpp>
 
-#include "actors/net/courier.hpp"
-#include "actors/net/spares.hpp"
+#include "actors/net/buffer_pool.hpp"
+#include "actors/net/messenger.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {

@@ -1,6 +1,6 @@
 #include "actors/net/proxy.hpp"
 
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe::detail {
 

@@ -3,7 +3,7 @@
 #include <boost/container_hash/hash.hpp>
 #include <unordered_map>
 
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/net/channel.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
 

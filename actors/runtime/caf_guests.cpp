@@ -1,7 +1,7 @@
 #include <troupe/caf.hpp>
 
 #include "actors/core/supervision/service.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe {
 namespace {

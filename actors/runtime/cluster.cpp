@@ -1,9 +1,9 @@
 #include <troupe/cluster.hpp>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/net/post_office.hpp"
+#include "actors/net/channel.hpp"
 #include "actors/net/proxy.hpp"
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/net/tensor_receiver.hpp"
 #include "actors/runtime/modules.hpp"
 #include "actors/services/checkpoints/remote_checkpoints.hpp"
 #include "actors/services/summary/log_store.hpp"

@@ -2,9 +2,9 @@
 
 #include <troupe/ops.hpp>
 
+#include "actors/net/channel.hpp"
 #include "actors/runtime/agreement.hpp"
 #include "actors/runtime/buckets.hpp"
-#include "actors/runtime/cluster_access.hpp"
 #include "actors/services/session/session_actor.hpp"
 #include "engine/ops/update.hpp"
 #include "engine/tensor/fail.hpp"

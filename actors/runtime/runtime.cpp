@@ -2,11 +2,11 @@
 
 #include "actors/core/scheduler/guest_scheduler.hpp"
 #include "actors/core/scheduler/pool.hpp"
-#include "actors/core/supervision/alarms.hpp"
+#include "actors/core/supervision/sleep_service.hpp"
 #include "actors/core/supervision/supervisor_actor.hpp"
 #include "actors/net/cluster_actor.hpp"
 #include "actors/runtime/launch.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "actors/services/arrays/scope_graph.hpp"
 #include "engine/tensor/fail.hpp"
 

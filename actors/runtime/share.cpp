@@ -1,8 +1,8 @@
 #include <boost/asio/co_spawn.hpp>
 
+#include "actors/net/channel.hpp"
 #include "actors/runtime/agreement.hpp"
-#include "actors/runtime/cluster_access.hpp"
-#include "actors/services/queues/input_stage_access.hpp"
+#include "actors/services/queues/input_stage_state.hpp"
 #include "actors/services/session/session_actor.hpp"
 
 namespace troupe {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "actors/testkit/simulated_gpu.hpp"
 #include "tests/support/actors.hpp"
 #include "tests/support/process.hpp"

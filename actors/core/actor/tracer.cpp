@@ -4,7 +4,7 @@
 
 #include <troupe/trace.hpp>
 
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe {
 namespace detail {

@@ -6,7 +6,7 @@
 
 #include <troupe/mailbox.hpp>
 
-#include "actors/core/actor/line.hpp"
+#include "actors/core/actor/wait_queue.hpp"
 
 namespace troupe::detail {
 

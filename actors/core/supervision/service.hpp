@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "actors/core/actor/actor.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe::detail {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "actors/core/scheduler/emergency_containers.hpp"
-#include "actors/core/supervision/roster.hpp"
+#include "actors/core/supervision/child_registry.hpp"
 #include "actors/core/supervision/worker.hpp"
 
 namespace troupe::detail {

@@ -4,7 +4,7 @@
 
 #include "actors/jobs/rl/spaces.hpp"
 #include "actors/net/proxy.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/rl/checks.hpp"
 #include "engine/tensor/shapes.hpp"

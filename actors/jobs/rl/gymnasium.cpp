@@ -9,7 +9,7 @@
 #include "actors/jobs/rl/child_process.hpp"
 #include "actors/jobs/rl/gym_adapter.hpp"
 #include "actors/jobs/rl/gym_description.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "actors/jobs/rl/agent_format.hpp"
-#include "actors/jobs/rl/status_cargo.hpp"
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/jobs/rl/status_payload.hpp"
+#include "actors/net/channel.hpp"
 #include "actors/services/queues/queue_access.hpp"
 #include "engine/tensor/fail.hpp"
 

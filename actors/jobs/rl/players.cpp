@@ -3,7 +3,7 @@
 #include <troupe/ops.hpp>
 
 #include "actors/core/supervision/worker.hpp"
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/net/channel.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
 

@@ -8,7 +8,7 @@
 
 #include <troupe/batcher.hpp>
 
-#include "actors/core/actor/line.hpp"
+#include "actors/core/actor/wait_queue.hpp"
 #include "actors/core/supervision/service.hpp"
 #include "actors/jobs/serving/backlog.hpp"
 #include "actors/jobs/serving/latency.hpp"

@@ -5,7 +5,7 @@
 
 #include <troupe/training.hpp>
 
-#include "actors/jobs/training/gradient_exchange.hpp"
+#include "actors/runtime/gradient_reducer.hpp"
 
 namespace troupe::detail {
 

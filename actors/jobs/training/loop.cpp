@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "actors/services/queues/input_stage_access.hpp"
+#include "actors/services/queues/input_stage_state.hpp"
 #include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/records.hpp"
 #include "engine/tensor/access.hpp"

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/net/channel.hpp"
 #include "actors/services/checkpoints/remote_checkpoints.hpp"
 
 namespace troupe::detail {

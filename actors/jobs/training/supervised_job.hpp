@@ -9,7 +9,7 @@
 #include <troupe/summary_writer.hpp>
 
 #include "actors/runtime/agreement.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe::detail {
 

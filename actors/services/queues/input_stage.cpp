@@ -4,7 +4,7 @@
 #include <troupe/supervisor.hpp>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/services/queues/input_stage_access.hpp"
+#include "actors/services/queues/input_stage_state.hpp"
 #include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/step.hpp"
 

@@ -1,6 +1,6 @@
 #include <troupe/queue.hpp>
 
-#include "actors/core/actor/line.hpp"
+#include "actors/core/actor/wait_queue.hpp"
 #include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/queue_service.hpp"
 #include "actors/services/queues/record_store.hpp"

@@ -1,7 +1,7 @@
 #include <troupe/summary_writer.hpp>
 
 #include "actors/net/proxy.hpp"
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "actors/services/summary/sink.hpp"
 #include "engine/ops/summary.hpp"
 #include "engine/tensor/access.hpp"

@@ -1,7 +1,7 @@
 #include <boost/asio/detached.hpp>
 #include <future>
 
-#include "actors/runtime/parts.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "tests/support/actors.hpp"
 #include "tests/support/files.hpp"
 

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/runtime/cluster_access.hpp"
+#include "actors/net/channel.hpp"
 
 namespace troupe::test {
 

@@ -1,4 +1,4 @@
-#include "actors/net/post_office.hpp"
+#include "actors/net/tensor_receiver.hpp"
 
 namespace troupe::detail {
 

@@ -1,4 +1,4 @@
-#include "actors/core/supervision/alarms.hpp"
+#include "actors/core/supervision/sleep_service.hpp"
 
 namespace troupe::detail {
 

@@ -1,4 +1,4 @@
-#include "actors/net/courier.hpp"
+#include "actors/net/messenger.hpp"
 
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"

@@ -1,4 +1,4 @@
-#include "actors/core/supervision/roster.hpp"
+#include "actors/core/supervision/child_registry.hpp"
 
 namespace troupe::detail {
 

@@ -1,4 +1,4 @@
-#include "actors/net/spares.hpp"
+#include "actors/net/buffer_pool.hpp"
 
 #include <utility>
 

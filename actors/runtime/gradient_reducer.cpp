@@ -1,10 +1,10 @@
-#include "actors/jobs/training/gradient_exchange.hpp"
+#include "actors/runtime/gradient_reducer.hpp"
 
 #include <troupe/op.hpp>
 #include <troupe/ops.hpp>
 
+#include "actors/net/channel.hpp"
 #include "actors/runtime/buckets.hpp"
-#include "actors/runtime/cluster_access.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {

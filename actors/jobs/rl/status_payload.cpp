@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/status_cargo.hpp"
+#include "actors/jobs/rl/status_payload.hpp"
 
 #include <bit>
 
