@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-Tensor Spares::take(const TensorType& type) {
+Tensor BufferPool::take(const TensorType& type) {
   constexpr std::int64_t least_bytes = std::int64_t{32} << 10;  // malloc keeps smaller ones itself.
   for (auto [next, end] = kept_.equal_range(type.bytes()); next != end; ++next) {
     auto& [tensor, is_recent] = next->second;
@@ -19,7 +19,7 @@ Tensor Spares::take(const TensorType& type) {
   return fresh;
 }
 
-void Spares::sweep() {
+void BufferPool::sweep() {
   for (auto next = kept_.begin(); next != kept_.end();)
     next = std::exchange(next->second.is_recent, false) ? std::next(next) : kept_.erase(next);
 }

@@ -8,9 +8,9 @@ namespace troupe::detail {
 
 /// Room for tensors that come again with each step. Fresh memory costs a fault for each page, which
 /// is several times what filling it does. It is for one thread at a time.
-class Spares {
+class BufferPool {
  public:
-  explicit Spares(Ledger& ledger) : ledger_(ledger) {}
+  explicit BufferPool(Ledger& ledger) : ledger_(ledger) {}
 
   /// One that it gave before and that nobody holds any more, or else a new one.
   Tensor take(const TensorType& type);

@@ -8,9 +8,9 @@ namespace troupe::detail {
 void OutgoingCalls::start(Call& call,
                           const std::function<Clock::Timer(Clock::Time, RequestId)>& set_timer) {
   const std::int64_t id = call.reply ? ++last_id_ : 0;
-  courier_.send(
+  messenger_.send(
       call.peer,
-      {.topic = Topic::call, .id = id, .name = call.name, .cargo = std::move(call.cargo)});
+      {.topic = Topic::call, .id = id, .name = call.name, .payload = std::move(call.payload)});
   if (id == 0) return;
   Pending& pending = pending_.emplace(id, Pending{std::move(call)}).first->second;
   by_caller_.emplace(pending.call.caller.get(), pending.call.reply.id(), id);
@@ -31,10 +31,10 @@ void OutgoingCalls::take_answer(Message& message, const std::exception_ptr& caus
   Pending pending = take(found);
   Call& call = pending.call;
   if (message.topic == Topic::answer) {
-    call.reply.succeed(std::move(message.cargo));
+    call.reply.succeed(std::move(message.payload));
     return;
   }
-  const std::exception_ptr& error = message.cargo.errors.at(0);
+  const std::exception_ptr& error = message.payload.errors.at(0);
   if (!is_cancellation(error)) {
     call.reply.fail(error);
   } else if (pending.has_expired) {
@@ -50,7 +50,7 @@ void OutgoingCalls::expire(RequestId id) {
   const auto found = pending_.find(static_cast<std::int64_t>(id));
   if (found == pending_.end()) return;
   found->second.has_expired = true;
-  courier_.send(found->second.call.peer, {Topic::withdraw, found->first});
+  messenger_.send(found->second.call.peer, {Topic::withdraw, found->first});
 }
 
 void OutgoingCalls::withdraw(const Caller& caller, std::optional<RequestId> id) {
@@ -58,7 +58,7 @@ void OutgoingCalls::withdraw(const Caller& caller, std::optional<RequestId> id) 
        ++next) {
     const auto& [source, request, number] = *next;
     if (source != &caller || (id && request != id)) break;
-    courier_.send(pending_.at(number).call.peer, {Topic::withdraw, number});
+    messenger_.send(pending_.at(number).call.peer, {Topic::withdraw, number});
   }
 }
 
@@ -69,9 +69,9 @@ void OutgoingCalls::fail_those_to(int peer, const std::exception_ptr& error) {
   }
 }
 
-void IncomingCalls::offer(const std::string& name, Desk desk, const Return& back) {
-  retire_desks();
-  desks_[name] = std::move(desk);
+void IncomingCalls::offer(const std::string& name, CallHandler handler, const Return& back) {
+  retire_handlers();
+  handlers_[name] = std::move(handler);
   retired_.erase(name);
   const auto waiting = early_.extract(name);
   if (!waiting) return;
@@ -79,15 +79,15 @@ void IncomingCalls::offer(const std::string& name, Desk desk, const Return& back
   for (auto& [peer, message] : waiting.mapped()) take(peer, message, back);
 }
 
-void IncomingCalls::retire_desks() {
-  if (desks_.size() <= 2 * desks_after_retiring_) return;
-  std::erase_if(desks_, [&](const auto& entry) {
-    const auto& [name, desk] = entry;
-    if (!desk.holder || !desk.holder->expired()) return false;
+void IncomingCalls::retire_handlers() {
+  if (handlers_.size() <= 2 * handlers_after_retiring_) return;
+  std::erase_if(handlers_, [&](const auto& entry) {
+    const auto& [name, handler] = entry;
+    if (!handler.holder || !handler.holder->expired()) return false;
     retired_.insert(name);
     return true;
   });
-  desks_after_retiring_ = desks_.size();
+  handlers_after_retiring_ = handlers_.size();
 }
 
 void IncomingCalls::hold(int peer, Message& message) {
@@ -97,33 +97,34 @@ void IncomingCalls::hold(int peer, Message& message) {
 }
 
 void IncomingCalls::take(int peer, Message& message, const Return& back) {
-  const auto found = desks_.find(message.name);
-  if (found == desks_.end() && is_stopped_) {
+  const auto found = handlers_.find(message.name);
+  if (found == handlers_.end() && is_stopped_) {
     refuse(peer, message);
     return;
   }
-  if (found == desks_.end() && retired_.contains(message.name)) {
+  if (found == handlers_.end() && retired_.contains(message.name)) {
     send_answer({peer, message.id, cancelled_error()});
     return;
   }
-  if (found == desks_.end()) {
+  if (found == handlers_.end()) {
     hold(peer, message);
     return;
   }
   const auto& [serve, target, holder] = found->second;
-  Reply<Cargo> reply;
+  Reply<Payload> reply;
   if (message.id != 0) {
     const RequestId id = target ? target->open_request() : 0;
     if (target) serving_[{peer, message.id}] = {target, id};
-    reply = make_reply<Cargo>(
-        [back, peer, call = message.id, served = target](std::exception_ptr error, Cargo cargo) {
+    reply = make_reply<Payload>(
+        [back, peer, call = message.id, served = target](std::exception_ptr error,
+                                                         Payload payload) {
           if (served) served->close_request();
-          back({peer, call, std::move(error), std::move(cargo)});
+          back({peer, call, std::move(error), std::move(payload)});
         },
         id);
   }
   try {
-    serve(peer, message.cargo, reply);
+    serve(peer, message.payload, reply);
   } catch (...) {
     reply.fail(std::current_exception());
   }
@@ -132,10 +133,10 @@ void IncomingCalls::take(int peer, Message& message, const Return& back) {
 void IncomingCalls::send_answer(Answer answer) {
   serving_.erase({answer.peer, answer.id});
   if (answer.id == 0) return;
-  if (answer.error) answer.cargo = {.errors = {answer.error}};
-  courier_.send(answer.peer, {.topic = answer.error ? Topic::failure : Topic::answer,
-                              .id = answer.id,
-                              .cargo = std::move(answer.cargo)});
+  if (answer.error) answer.payload = {.errors = {answer.error}};
+  messenger_.send(answer.peer, {.topic = answer.error ? Topic::failure : Topic::answer,
+                                .id = answer.id,
+                                .payload = std::move(answer.payload)});
 }
 
 void IncomingCalls::withdraw(int peer, std::optional<std::int64_t> id) {
@@ -165,7 +166,7 @@ void IncomingCalls::stop_waiting() {
 
 void IncomingCalls::refuse(int peer, const Message& call) {
   const Error error =
-      make_error(Errc::cancelled, "rank {} has ended, and has no {}", courier_.rank(), call.name);
+      make_error(Errc::cancelled, "rank {} has ended, and has no {}", messenger_.rank(), call.name);
   send_answer({peer, call.id, std::make_exception_ptr(error)});
 }
 

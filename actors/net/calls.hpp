@@ -12,9 +12,9 @@
 namespace troupe::detail {
 
 /// Serves the calls to one name, in the cluster actor's turn. It must not block.
-struct Desk {
+struct CallHandler {
   /// `reply` is empty if the caller wants no answer.
-  std::function<void(int caller, Cargo&, Reply<Cargo>& reply)> serve;
+  std::function<void(int caller, Payload&, Reply<Payload>& reply)> serve;
   /// Numbers and withdraws the requests. Without one, they cannot be withdrawn.
   std::shared_ptr<Endpoint> target{};
   /// What the handles to `target` share. Once they have gone, calls are cancelled.
@@ -29,9 +29,9 @@ struct Caller {
 struct Call {
   int peer;
   std::string name;
-  Cargo cargo;
+  Payload payload;
   std::shared_ptr<Caller> caller;
-  Reply<Cargo> reply{};  ///< Empty for a call that needs no answer.
+  Reply<Payload> reply{};  ///< Empty for a call that needs no answer.
   Clock::Time deadline = Clock::Time::max();
 };
 
@@ -39,7 +39,7 @@ struct Call {
 /// it: that rank's answer decides, so a record that was already popped is not lost.
 class OutgoingCalls {
  public:
-  OutgoingCalls(Courier& courier, Clock& clock) : courier_(courier), clock_(clock) {}
+  OutgoingCalls(Messenger& messenger, Clock& clock) : messenger_(messenger), clock_(clock) {}
 
   /// `set_timer(deadline, id)` must lead to `expire(id)`.
   void start(Call& call, const std::function<Clock::Timer(Clock::Time, RequestId)>& set_timer);
@@ -59,7 +59,7 @@ class OutgoingCalls {
 
   Pending take(std::map<std::int64_t, Pending>::iterator entry);
 
-  Courier& courier_;
+  Messenger& messenger_;
   Clock& clock_;
   std::map<std::int64_t, Pending> pending_;
   using CallerKey = std::tuple<const Caller*, RequestId, std::int64_t>;
@@ -71,38 +71,38 @@ class OutgoingCalls {
 /// Other ranks' calls to this one. Those to a name that has not been offered wait for it.
 class IncomingCalls {
  public:
-  /// A desk's answer, on its way back to the cluster actor.
+  /// A handler's answer, on its way back to the cluster actor.
   struct Answer {
     int peer;
     std::int64_t id;
     std::exception_ptr error;
-    Cargo cargo;
+    Payload payload;
   };
   /// Must lead to `send_answer`. It is called on any thread.
   using Return = std::function<void(Answer)>;
 
-  explicit IncomingCalls(Courier& courier) : courier_(courier) {}
+  explicit IncomingCalls(Messenger& messenger) : messenger_(messenger) {}
 
-  void offer(const std::string& name, Desk desk, const Return& back);
+  void offer(const std::string& name, CallHandler handler, const Return& back);
   void take(int peer, Message& message, const Return& back);
   void send_answer(Answer answer);
   /// With no `id`, all of that rank's.
   void withdraw(int peer, std::optional<std::int64_t> id);
   /// No more names will be offered.
   void stop_waiting();
-  void clear() { desks_.clear(); }
+  void clear() { handlers_.clear(); }
 
  private:
   using EarlyCalls = std::list<std::pair<int, Message>>;
 
   void refuse(int peer, const Message& call);
   void hold(int peer, Message& message);
-  /// Lets go of the desks whose holders have gone, each time that the desks have doubled.
-  void retire_desks();
+  /// Lets go of the handlers whose holders have gone, each time that the handlers have doubled.
+  void retire_handlers();
 
-  Courier& courier_;
-  std::map<std::string, Desk> desks_;
-  std::size_t desks_after_retiring_ = 0;
+  Messenger& messenger_;
+  std::map<std::string, CallHandler> handlers_;
+  std::size_t handlers_after_retiring_ = 0;
   std::set<std::string> retired_;  // Without these, a late call would wait for its name for ever.
   std::map<std::string, EarlyCalls> early_;  // By the name that they wait for.
   std::map<std::pair<int, std::int64_t>, EarlyCalls::iterator> early_by_id_;

@@ -22,7 +22,7 @@ struct ClusterAccess {
                         std::optional<std::int64_t> rows, Reply<Tensor> reply) noexcept;
 };
 
-/// Gives every rank the cargo of rank 0.
-Task<Cargo> from_first_rank(Cluster cluster, Cargo cargo);
+/// Gives every rank the payload of rank 0.
+Task<Payload> from_first_rank(Cluster cluster, Payload payload);
 
 }  // namespace troupe::detail

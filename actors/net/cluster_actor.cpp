@@ -29,9 +29,9 @@ std::exception_ptr blamed_on_rank(int rank, std::exception_ptr error) {
 
 ClusterActor::ClusterActor(Place place, std::unique_ptr<Transport> transport, nanoseconds liveness)
     : Service(std::move(place), "cluster", Role::link),
-      courier_(std::move(transport), *this),
+      messenger_(std::move(transport), *this),
       peers_(rank_, size_, liveness, clock().now()),
-      collectives_(courier_, host()->isa, *ledger_),
+      collectives_(messenger_, host()->isa, *ledger_),
       last_news_(clock().now()) {}
 
 void ClusterActor::stop_job(std::exception_ptr error) {
@@ -113,7 +113,7 @@ void ClusterActor::on(Call& message) {
 
 void ClusterActor::on(Offer& message) {
   if (is_finished_) return;
-  incoming_.offer(message.name, std::move(message.desk), way_back());
+  incoming_.offer(message.name, std::move(message.handler), way_back());
   advance(true);
 }
 
@@ -163,7 +163,7 @@ IncomingCalls::Return ClusterActor::way_back() {
 }
 
 void ClusterActor::send_to_all(const Message& message) {
-  for (int peer = 0; peer < size_; ++peer) courier_.send(peer, message);
+  for (int peer = 0; peer < size_; ++peer) messenger_.send(peer, message);
 }
 
 // Every rank passes the cause on. A collective fails only when a rank that it waits for has done
@@ -172,7 +172,7 @@ void ClusterActor::announce() {
   const std::exception_ptr stopping = cause();
   if (!stopping || own_state_ != State::running) return;
   own_state_ = State::stopping;
-  send_to_all({.topic = Topic::stop, .cargo = {.errors = {stopping}}});
+  send_to_all({.topic = Topic::stop, .payload = {.errors = {stopping}}});
 }
 
 void ClusterActor::take(int peer, Message& message) {
@@ -198,14 +198,14 @@ void ClusterActor::handle(int peer, Message& message) {
     case Topic::answer:
     case Topic::failure: outgoing_.take_answer(message, cause()); break;
     case Topic::stop:
-      adopt_cause(message.cargo.errors.at(0));
+      adopt_cause(message.payload.errors.at(0));
       note_state(peer, State::stopping);
       break;
     case Topic::lost:
       // If it is this rank, the others will not answer it any more.
       for (int other = 0; other < size_; ++other) {
         if (other != rank_ && (other == message.id || rank_ == message.id))
-          lose(other, message.cargo.errors.at(0));
+          lose(other, message.payload.errors.at(0));
       }
       break;
     case Topic::bye: note_state(peer, State::left); break;
@@ -222,16 +222,16 @@ Tensor ClusterActor::make_room(int peer, const Message& message, const TensorTyp
 void ClusterActor::note_broken(int peer, const std::string& problem) {
   if (peers_.state(peer) == State::lost) return;
   const std::exception_ptr why = unavailable_rank(peer, "it is unavailable: " + problem);
-  const Message news{.topic = Topic::lost, .id = peer, .cargo = {.errors = {why}}};
+  const Message news{.topic = Topic::lost, .id = peer, .payload = {.errors = {why}}};
   for (int other = 0; other < size_; ++other) {
-    if (other != rank_) courier_.send(other, news);
+    if (other != rank_) messenger_.send(other, news);
   }
   lose(peer, why);
 }
 
 void ClusterActor::lose(int peer, const std::exception_ptr& cause) {
   adopt_cause(cause);
-  courier_.give_up(peer);
+  messenger_.give_up(peer);
   note_state(peer, State::lost);
   outgoing_.fail_those_to(peer, cause);
   incoming_.withdraw(peer, std::nullopt);
@@ -264,7 +264,7 @@ void ClusterActor::require_present(int peer) {
 
 void ClusterActor::advance(bool is_news) {
   if (!is_finished_) {
-    courier_.poll();
+    messenger_.poll();
     const Clock::Time now = clock().now();
     if (std::exchange(has_news_, false) || is_news) last_news_ = now;
     keep_time(now);
@@ -281,7 +281,7 @@ void ClusterActor::keep_time(Clock::Time now) {
   std::vector<std::string> awaited;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
-    courier_.send(peer, {.topic = Topic::beat, .name = std::string(version())});
+    messenger_.send(peer, {.topic = Topic::beat, .name = std::string(version())});
     if (const auto signature = collectives_.waiting_for(peer))
       awaited.push_back(fmt::format("rank {} in {}", peer, *signature));
   }
@@ -298,12 +298,12 @@ void ClusterActor::take_leave() {
   if (own_state_ == State::left && peers_.have_all_reached(State::left)) {
     own_state_ = State::ended;
     send_to_all({Topic::end});
-    for (int peer = 0; peer < size_; ++peer) courier_.close_route(peer);
-    courier_.poll();
+    for (int peer = 0; peer < size_; ++peer) messenger_.close_route(peer);
+    messenger_.poll();
   }
-  if (!peers_.have_all_reached(State::ended) || !courier_.is_settled()) return;
+  if (!peers_.have_all_reached(State::ended) || !messenger_.is_settled()) return;
   is_finished_ = true;
-  courier_.finish();
+  messenger_.finish();
   collectives_.clear();
   incoming_.clear();
   watch_ = nullptr;
@@ -312,8 +312,9 @@ void ClusterActor::take_leave() {
 
 void ClusterActor::set_next_poll(Clock::Time now) {
   if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
-  if (is_finished_ || (size_ == 1 && courier_.is_settled())) return;
-  const nanoseconds longest = courier_.is_carrying() ? longest_delay_while_carrying : longest_delay;
+  if (is_finished_ || (size_ == 1 && messenger_.is_settled())) return;
+  const nanoseconds longest =
+      messenger_.is_carrying() ? longest_delay_while_carrying : longest_delay;
   const nanoseconds delay =
       std::min({(now - last_news_) / delay_divisor, longest, peers_.beat_interval()});
   timer_ = send_at(*this, now + std::max(delay, least_delay), Poll{});

@@ -17,7 +17,7 @@ std::exception_ptr blamed_on_rank(int rank, std::exception_ptr error);
 ///
 /// It is the last of its tree to stop. It then says `bye`, and serves the other ranks' logs until
 /// each has said so too, or is lost.
-class ClusterActor final : public Service, private Courier::Listener {
+class ClusterActor final : public Service, private Messenger::Listener {
  public:
   ClusterActor(Place place, std::unique_ptr<Transport> transport,
                std::chrono::nanoseconds liveness);
@@ -43,11 +43,11 @@ class ClusterActor final : public Service, private Courier::Listener {
 
   struct Begin {
     Collective call;
-    Reply<Cargo> reply;
+    Reply<Payload> reply;
   };
   struct Offer {  // It replaces an earlier one of that name.
     std::string name;
-    Desk desk;
+    CallHandler handler;
   };
   struct Recall {  // Withdraws a call or, with no `id`, stops the caller.
     std::shared_ptr<Caller> caller;
@@ -107,13 +107,13 @@ class ClusterActor final : public Service, private Courier::Listener {
   void set_next_poll(Clock::Time now);
 
   std::shared_ptr<Ledger> ledger_ = make_ledger();
-  Courier courier_;
-  const int rank_ = courier_.rank();
-  const int size_ = courier_.size();
+  Messenger messenger_;
+  const int rank_ = messenger_.rank();
+  const int size_ = messenger_.size();
   Peers peers_;
   Collectives collectives_;
-  OutgoingCalls outgoing_{courier_, clock()};
-  IncomingCalls incoming_{courier_};
+  OutgoingCalls outgoing_{messenger_, clock()};
+  IncomingCalls incoming_{messenger_};
   std::function<void(int, std::exception_ptr)> watch_;
 
   Clock::Time last_news_;

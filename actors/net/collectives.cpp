@@ -35,7 +35,7 @@ std::string Collective::signature() const {
   std::string text = "barrier";
   if (kind == Kind::all_reduce) {
     text = fmt::format("all_reduce ({}) of {}", reductions.at(static_cast<std::size_t>(reduction)),
-                       cargo.tensors[0].type());
+                       payload.tensors[0].type());
   } else if (kind != Kind::barrier) {
     text = fmt::format("{} rank {}", kind == Kind::gather ? "gather to" : "broadcast from", root);
   }
@@ -49,8 +49,8 @@ bool Collectives::Operation::awaits(int peer) const {
 
 void Collectives::choose_neighbours(Operation& operation) const {
   const Collective& call = *operation.call;
-  const int size = courier_.size();
-  const int rank = courier_.rank();
+  const int size = messenger_.size();
+  const int rank = messenger_.rank();
   if (call.kind == Collective::Kind::broadcast) {  // A binomial tree.
     const auto place = static_cast<unsigned>((rank - call.root + size) % size);
     const auto rank_at = [&](unsigned other) {
@@ -63,7 +63,7 @@ void Collectives::choose_neighbours(Operation& operation) const {
   }
   operation.parents = {call.root};
   if (call.kind == Collective::Kind::all_reduce) {
-    const Index bytes = call.cargo.tensors[0].type().bytes();
+    const Index bytes = call.payload.tensors[0].type().bytes();
     operation.parents = first_ranks(count_owners(bytes, size));
   }
   if (std::ranges::count(operation.parents, rank) > 0) operation.children = first_ranks(size);
@@ -76,40 +76,40 @@ Tensor Collectives::slice_of(const Operation& operation, const Tensor& whole, in
 }
 
 void Collectives::send(const Key& key, const Operation& operation, Topic topic, int peer,
-                       Cargo cargo) {
-  courier_.send(peer, {topic, key.second, key.first, operation.signature, std::move(cargo)});
+                       Payload payload) {
+  messenger_.send(peer, {topic, key.second, key.first, operation.signature, std::move(payload)});
 }
 
-void Collectives::start(Collective call, Reply<Cargo>& reply) {
+void Collectives::start(Collective call, Reply<Payload>& reply) {
   using Kind = Collective::Kind;
-  const int size = courier_.size();
+  const int size = messenger_.size();
   const Key key{call.channel, ++calls_[call.channel]};
   Operation& operation = operations_[key];
   operation.signature = call.signature();
   operation.reply = std::move(reply);
   operation.call = std::move(call);
   const Kind kind = operation.call->kind;
-  Cargo own = operation.call->cargo;
+  Payload own = operation.call->payload;
 
   choose_neighbours(operation);
-  operation.awaited.emplace(Topic::check, (courier_.rank() + size - 1) % size);
+  operation.awaited.emplace(Topic::check, (messenger_.rank() + size - 1) % size);
   for (const int parent : operation.parents) operation.awaited.emplace(Topic::down, parent);
   for (const int child : operation.children) operation.awaited.emplace(Topic::up, child);
   operation.missing_ups = operation.children.size();
   if (kind != Kind::broadcast) operation.parts.resize(operation.children.size());
   if (kind == Kind::broadcast && operation.parents.empty()) operation.result = own;
-  if (kind == Kind::all_reduce) operation.result.tensors = {spares_.take(own.tensors[0].type())};
-  if (size == 1) spares_.clear();
+  if (kind == Kind::all_reduce) operation.result.tensors = {buffers_.take(own.tensors[0].type())};
+  if (size == 1) buffers_.clear();
 
-  send(key, operation, Topic::check, (courier_.rank() + 1) % size, {});
+  send(key, operation, Topic::check, (messenger_.rank() + 1) % size, {});
   for (const int parent : operation.parents) {
-    Cargo up;
+    Payload up;
     if (kind == Kind::all_reduce) up.tensors = {slice_of(operation, own.tensors[0], parent)};
     if (operation.call->rows) up.numbers = {*operation.call->rows};
     if (kind == Kind::gather) up = own;
     send(key, operation, Topic::up, parent, std::move(up));
   }
-  operation.call->cargo = {};
+  operation.call->payload = {};
   for (auto& [peer, message] : std::exchange(operation.early, {})) take(peer, message);
 }
 
@@ -141,9 +141,9 @@ void Collectives::apply(const Key& key, Operation& operation, int peer, Message&
   operation.awaited.erase({message.topic, peer});
   if (message.topic == Topic::up) {
     --operation.missing_ups;
-    if (!is_broadcast) operation.parts.at(peer) = std::move(message.cargo);
+    if (!is_broadcast) operation.parts.at(peer) = std::move(message.payload);
   } else if (message.topic == Topic::down && is_broadcast) {
-    operation.result = std::move(message.cargo);
+    operation.result = std::move(message.payload);
   }
   const bool awaits_data = is_broadcast && !operation.parents.empty() &&
                            operation.awaited.contains({Topic::down, operation.parents[0]});
@@ -155,7 +155,7 @@ void Collectives::apply(const Key& key, Operation& operation, int peer, Message&
 
 Tensor Collectives::make_room(int peer, const Message& message, const TensorType& type) {
   if (!message.signature.starts_with("all_reduce")) return {};
-  if (message.topic != Topic::down) return spares_.take(type);
+  if (message.topic != Topic::down) return buffers_.take(type);
   const auto found = operations_.find({message.name, message.id});
   if (found == operations_.end()) return {};
   const Operation& operation = found->second;
@@ -167,15 +167,15 @@ Tensor Collectives::make_room(int peer, const Message& message, const TensorType
 }
 
 void Collectives::answer_children(const Key& key, Operation& operation) {
-  Cargo down;
+  Payload down;
   switch (operation.call->kind) {
     case Collective::Kind::all_reduce:
-      down.tensors = {slice_of(operation, operation.result.tensors[0], courier_.rank())};
+      down.tensors = {slice_of(operation, operation.result.tensors[0], messenger_.rank())};
       combine(operation.parts, operation.call->reduction, isa_, down.tensors[0]);
       break;
     case Collective::Kind::broadcast: down = operation.result; break;
     case Collective::Kind::gather:
-      for (const Cargo& part : operation.parts)
+      for (const Payload& part : operation.parts)
         operation.result.tensors.push_back(part.tensors.at(0));
       break;
     case Collective::Kind::barrier: break;

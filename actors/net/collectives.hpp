@@ -17,7 +17,7 @@ struct Collective {
 
   Kind kind = Kind::barrier;
   std::string channel{};
-  Cargo cargo{};  ///< One tensor, but for a broadcast, which takes any, and a barrier.
+  Payload payload{};  ///< One tensor, but for a broadcast, which takes any, and a barrier.
   int root = 0;
   ReduceOp reduction = ReduceOp::sum;
   std::string purpose{};  ///< The ranks must agree on it too.
@@ -37,17 +37,17 @@ struct Collective {
 /// are found even if no other message would pass between them.
 class Collectives {
  public:
-  Collectives(Courier& courier, kernels::Isa isa, Ledger& ledger)
-      : courier_(courier), isa_(isa), spares_(ledger) {}
+  Collectives(Messenger& messenger, kernels::Isa isa, Ledger& ledger)
+      : messenger_(messenger), isa_(isa), buffers_(ledger) {}
 
   // What these two throw must stop the job, since the other ranks would wait for ever.
-  void start(Collective call, Reply<Cargo>& reply);
+  void start(Collective call, Reply<Payload>& reply);
   void take(int peer, Message& message);
 
   /// Where the tensor of a message belongs if that is of an all-reduce, and else null.
   Tensor make_room(int peer, const Message& message, const TensorType& type);
   /// To be called about once a second, if there are other ranks.
-  void free_unused_room() { spares_.sweep(); }
+  void free_unused_room() { buffers_.sweep(); }
   /// Answers the caller. The operation goes on, since other ranks depend on it.
   void withdraw(RequestId id);
   /// The signature of one that waits for `peer`, if there is one.
@@ -57,7 +57,7 @@ class Collectives {
   void close_channel(const std::string& channel) { calls_.erase(channel); }
   void clear() {
     operations_.clear();
-    spares_.clear();
+    buffers_.clear();
   }
 
  private:
@@ -67,13 +67,13 @@ class Collectives {
     std::optional<Collective> call;  // Nothing, until this rank has made it.
     std::vector<std::pair<int, Message>> early;
     std::string signature;
-    Reply<Cargo> reply;
+    Reply<Payload> reply;
     std::vector<int> parents;
     std::vector<int> children;
     std::set<std::pair<Topic, int>> awaited;
     std::size_t missing_ups = 0;
-    std::vector<Cargo> parts;  // By rank.
-    Cargo result;
+    std::vector<Payload> parts;  // By rank.
+    Payload result;
     bool has_answered_children = false;
 
     bool awaits(int peer) const;
@@ -82,13 +82,13 @@ class Collectives {
   void choose_neighbours(Operation& operation) const;
   /// The slice of `whole` that `owner` adds up.
   static Tensor slice_of(const Operation& operation, const Tensor& whole, int owner);
-  void send(const Key& key, const Operation& operation, Topic topic, int peer, Cargo cargo);
+  void send(const Key& key, const Operation& operation, Topic topic, int peer, Payload payload);
   void apply(const Key& key, Operation& operation, int peer, Message& message);
   void answer_children(const Key& key, Operation& operation);
 
-  Courier& courier_;
+  Messenger& messenger_;
   kernels::Isa isa_;
-  Spares spares_;
+  BufferPool buffers_;
   std::map<std::string, std::int64_t> calls_;  // So far, by channel.
   std::map<Key, Operation> operations_;
 };

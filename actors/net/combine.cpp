@@ -19,12 +19,12 @@ struct Summand {
 };
 
 /// Leaves out those that count for nothing, since a mean over no rows is not a number.
-std::vector<Summand> summands_of(std::span<const Cargo> parts) {
+std::vector<Summand> summands_of(std::span<const Payload> parts) {
   double rows = 0;
-  for (const Cargo& part : parts)
+  for (const Payload& part : parts)
     rows += part.numbers.empty() ? 0 : static_cast<double>(part.numbers[0]);
   std::vector<Summand> summands;
-  for (const Cargo& part : parts) {
+  for (const Payload& part : parts) {
     const Tensor& elements = part.tensors.at(0);
     if (rows == 0) {
       summands.push_back({elements});
@@ -62,7 +62,7 @@ struct Stretch {
 
 }  // namespace
 
-void combine(std::span<const Cargo> parts, ReduceOp reduction, kernels::Isa isa,
+void combine(std::span<const Payload> parts, ReduceOp reduction, kernels::Isa isa,
              const Tensor& total) {
   const kernels::Arithmetic& arithmetic = kernels::arithmetic(isa, total.dtype());
   const std::vector<Summand> summands = summands_of(parts);

@@ -9,7 +9,7 @@ namespace troupe::detail {
 
 class ClusterActor;
 class LogDirectories;
-class PostOffice;
+class TensorReceiver;
 
 /// A runtime's place in a job of several ranks, for any thread. The actors last as long as the
 /// tree.
@@ -17,7 +17,7 @@ class Membership {
  public:
   struct Parts {
     std::weak_ptr<ClusterActor> cluster;
-    std::weak_ptr<PostOffice> post_office;
+    std::weak_ptr<TensorReceiver> receiver;
     std::weak_ptr<LogDirectories> logs;
   };
 

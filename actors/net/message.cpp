@@ -95,7 +95,7 @@ Tensor decode_tensor(protozero::pbf_reader& in, const Message& message, const Te
 Message decode_fields(protozero::pbf_reader in, const TensorPlacer& place,
                       std::vector<Tensor>& bodies) {
   Message message;
-  Cargo& cargo = message.cargo;
+  Payload& payload = message.payload;
   Errc code = Errc::failed;
   std::string subject;
   while (in.next()) {
@@ -106,15 +106,15 @@ Message decode_fields(protozero::pbf_reader in, const TensorPlacer& place,
       case number_field(field::id): message.id = in.get_int64(); break;
       case bytes_field(field::name): message.name = in.get_string(); break;
       case bytes_field(field::signature): message.signature = in.get_string(); break;
-      case number_field(field::number): cargo.numbers.push_back(in.get_sint64()); break;
-      case bytes_field(field::text): cargo.texts.push_back(in.get_string()); break;
+      case number_field(field::number): payload.numbers.push_back(in.get_sint64()); break;
+      case bytes_field(field::text): payload.texts.push_back(in.get_string()); break;
       case bytes_field(field::layout):
-        cargo.tensors.push_back(decode_tensor(in, message, place, bodies));
+        payload.tensors.push_back(decode_tensor(in, message, place, bodies));
         break;
       case number_field(field::error_code): code = enum_up_to(Errc::failed, in.get_int64()); break;
       case bytes_field(field::error_subject): subject = in.get_string(); break;
       case bytes_field(field::error_message):
-        cargo.errors.push_back(decode_error(code, std::exchange(subject, {}), in.get_string()));
+        payload.errors.push_back(decode_error(code, std::exchange(subject, {}), in.get_string()));
         break;
       default:
         if (in.tag() <= field::error_message) refuse_head("a field is out of place");
@@ -126,14 +126,14 @@ Message decode_fields(protozero::pbf_reader in, const TensorPlacer& place,
 
 }  // namespace
 
-void Cargo::add(const NamedTensors& named) {
+void Payload::add(const NamedTensors& named) {
   for (const auto& [name, tensor] : named) {
     texts.push_back(name);
     tensors.push_back(tensor);
   }
 }
 
-NamedTensors Cargo::named() const {
+NamedTensors Payload::named() const {
   NamedTensors all;
   for (std::size_t i = 0; i < tensors.size(); ++i)
     all.emplace(texts.at(texts.size() - tensors.size() + i), tensors[i]);
@@ -147,10 +147,10 @@ std::string encode_head(const Message& message, std::vector<Tensor>& bodies) {
   out.add_int64(field::id, message.id);
   out.add_string(field::name, message.name);
   out.add_string(field::signature, message.signature);
-  for (const std::int64_t number : message.cargo.numbers) out.add_sint64(field::number, number);
-  for (const std::string& text : message.cargo.texts) out.add_string(field::text, text);
-  for (const std::exception_ptr& error : message.cargo.errors) encode_error(out, error);
-  for (const Tensor& tensor : message.cargo.tensors) {
+  for (const std::int64_t number : message.payload.numbers) out.add_sint64(field::number, number);
+  for (const std::string& text : message.payload.texts) out.add_string(field::text, text);
+  for (const std::exception_ptr& error : message.payload.errors) encode_error(out, error);
+  for (const Tensor& tensor : message.payload.tensors) {
     std::vector<std::int64_t> layout{tensor ? static_cast<int>(tensor.dtype()) : -1};
     if (tensor) std::ranges::copy(tensor.shape().dims(), std::back_inserter(layout));
     out.add_packed_int64(field::layout, layout.begin(), layout.end());

@@ -12,7 +12,7 @@
 // What ranks send each other. All run the same version of troupe, on one kind of CPU.
 namespace troupe::detail {
 
-struct Cargo {
+struct Payload {
   /// Appends the names to `texts`, and the tensors to `tensors`.
   void add(const NamedTensors& named);
   /// The reverse: `tensors`, by the last of `texts`.
@@ -36,7 +36,7 @@ enum class Topic : std::uint8_t {
   answer,
   failure,  ///< An answer that is an error.
   // How a job ends.
-  stop,  ///< The sender is stopping, for the cargo's error, and will begin no more collectives.
+  stop,  ///< The sender is stopping, for the payload's error, and will begin no more collectives.
   lost,  ///< The sender has given rank `id` up.
   bye,   ///< The sender's tree has stopped. It still answers calls.
   end,   ///< The sender has heard every `bye`, and sends nothing more.
@@ -47,13 +47,13 @@ struct Message {
   std::int64_t id = 0;
   std::string name{};
   std::string signature{};  ///< Of a collective: all that the ranks' calls must have in common.
-  Cargo cargo{};
+  Payload payload{};
 };
 
 /// All of `message` but the elements of its large tensors, which it adds to `bodies`.
 std::string encode_head(const Message& message, std::vector<Tensor>& bodies);
 
-/// Gives a tensor of that type to fill. The message has its fields but for the cargo.
+/// Gives a tensor of that type to fill. The message has its fields but for the payload.
 using TensorPlacer = std::function<Tensor(const Message&, const TensorType&)>;
 
 /// The tensors that it adds to `bodies` have yet to be filled. Throws an `Error` for a head that

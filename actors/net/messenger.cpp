@@ -14,46 +14,47 @@ constexpr int most_rounds = 4;
 
 }  // namespace
 
-Courier::Courier(std::unique_ptr<Transport> transport, Listener& listener)
+Messenger::Messenger(std::unique_ptr<Transport> transport, Listener& listener)
     : transport_(std::move(transport)),
       listener_(listener),
       rank_(transport_ ? transport_->rank() : 0),
       routes_(transport_ ? transport_->size() : 1) {}
 
-void Courier::send(int peer, Message message) {
+void Messenger::send(int peer, Message message) {
   if (routes_[peer].is_closed) return;
   if (peer == rank_) {
     own_.push_back(std::move(message));
     return;
   }
-  const auto shipment = std::make_shared<Shipment>(Shipment{.peer = peer});
-  shipment->head = encode_head(message, shipment->bodies);
-  if (shipment->head.size() > Transport::most_bytes)
+  const auto transmission = std::make_shared<Transmission>(Transmission{.peer = peer});
+  transmission->head = encode_head(message, transmission->bodies);
+  if (transmission->head.size() > Transport::most_bytes)
     fail(Errc::invalid_argument, "a message has over 1 GiB besides its tensors");
-  begin(shipment, Transport::Lane::head, std::as_writable_bytes(std::span(shipment->head)));
-  begin_bodies(shipment);
+  begin(transmission, Transport::Lane::head, std::as_writable_bytes(std::span(transmission->head)));
+  begin_bodies(transmission);
 }
 
-void Courier::begin(const ShipmentPtr& shipment, Transport::Lane lane, std::span<std::byte> bytes) {
-  transfers_.emplace(++last_ticket_, shipment);
-  ++shipment->transfers;
-  if (shipment->is_inbound) {
-    transport_->receive(shipment->peer, lane, bytes, last_ticket_);
+void Messenger::begin(const TransmissionPtr& transmission, Transport::Lane lane,
+                      std::span<std::byte> bytes) {
+  transfers_.emplace(++last_ticket_, transmission);
+  ++transmission->transfers;
+  if (transmission->is_inbound) {
+    transport_->receive(transmission->peer, lane, bytes, last_ticket_);
   } else {
-    transport_->send(shipment->peer, lane, bytes, last_ticket_);
+    transport_->send(transmission->peer, lane, bytes, last_ticket_);
   }
 }
 
-void Courier::begin_bodies(const ShipmentPtr& shipment) {
-  for (const Tensor& body : shipment->bodies) {
+void Messenger::begin_bodies(const TransmissionPtr& transmission) {
+  for (const Tensor& body : transmission->bodies) {
     const std::span all(static_cast<std::byte*>(TensorAccess::data(body)), body.bytes().size());
     for (std::size_t done = 0; done < all.size(); done += piece_bytes)
-      begin(shipment, Transport::Lane::body,
+      begin(transmission, Transport::Lane::body,
             all.subspan(done, std::min(piece_bytes, all.size() - done)));
   }
 }
 
-void Courier::poll() {
+void Messenger::poll() {
   bool has_moved = true;
   for (int round = 0; has_moved && round < most_rounds; ++round) {
     has_moved = deliver_own();
@@ -71,7 +72,7 @@ void Courier::poll() {
   deliver_own();
 }
 
-bool Courier::deliver_own() {
+bool Messenger::deliver_own() {
   const bool has_any = !own_.empty();
   while (!own_.empty()) {
     Message message = std::move(own_.front());
@@ -81,38 +82,39 @@ bool Courier::deliver_own() {
   return has_any;
 }
 
-bool Courier::meet_arrivals() {
+bool Messenger::meet_arrivals() {
   for (int met = 0; met < most_arrivals; ++met) {
     const std::optional<Transport::Arrival> arrival = transport_->probe();
     if (!arrival) return met > 0;
-    const auto shipment = std::make_shared<Shipment>(Shipment{
+    const auto transmission = std::make_shared<Transmission>(Transmission{
         .peer = arrival->peer, .is_inbound = true, .head = std::string(arrival->bytes, 0)});
-    begin(shipment, Transport::Lane::head, std::as_writable_bytes(std::span(shipment->head)));
+    begin(transmission, Transport::Lane::head,
+          std::as_writable_bytes(std::span(transmission->head)));
     if (Route& route = routes_[arrival->peer]; !route.is_given_up)
-      route.inbound.push_back(shipment);
+      route.inbound.push_back(transmission);
   }
   return true;
 }
 
-bool Courier::end_transfers() {
+bool Messenger::end_transfers() {
   outcomes_.clear();
   transport_->collect(outcomes_);
   for (const auto& [ticket, problem] : outcomes_) {
-    const ShipmentPtr shipment = std::move(transfers_.extract(ticket).mapped());
-    --shipment->transfers;
-    if (routes_[shipment->peer].is_given_up) continue;
+    const TransmissionPtr transmission = std::move(transfers_.extract(ticket).mapped());
+    --transmission->transfers;
+    if (routes_[transmission->peer].is_given_up) continue;
     if (!problem.empty()) {
-      listener_.note_broken(shipment->peer, problem);
-    } else if (shipment->is_inbound) {
-      listener_.note_sign_of_life(shipment->peer);
-      deliver_from(shipment->peer);
+      listener_.note_broken(transmission->peer, problem);
+    } else if (transmission->is_inbound) {
+      listener_.note_sign_of_life(transmission->peer);
+      deliver_from(transmission->peer);
     }
   }
   return !outcomes_.empty();
 }
 
-void Courier::deliver_from(int peer) {
-  std::deque<ShipmentPtr>& inbound = routes_[peer].inbound;
+void Messenger::deliver_from(int peer) {
+  std::deque<TransmissionPtr>& inbound = routes_[peer].inbound;
   const TensorPlacer place = [&](const Message& message, const TensorType& type) {
     return listener_.make_room(peer, message, type);
   };
@@ -120,9 +122,9 @@ void Courier::deliver_from(int peer) {
     // Bodies are matched in order, so heads must be decoded in order.
     auto next = std::ranges::partition_point(inbound, [](auto& one) { return one->is_decoded; });
     for (; next != inbound.end() && (*next)->transfers == 0; ++next) {
-      Shipment& shipment = **next;
-      shipment.message = decode_head(shipment.head, place, shipment.bodies);
-      shipment.is_decoded = true;
+      Transmission& transmission = **next;
+      transmission.message = decode_head(transmission.head, place, transmission.bodies);
+      transmission.is_decoded = true;
       begin_bodies(*next);
     }
     while (!inbound.empty() && inbound.front()->is_decoded && inbound.front()->transfers == 0) {
@@ -135,21 +137,21 @@ void Courier::deliver_from(int peer) {
   }
 }
 
-bool Courier::is_carrying() const {
+bool Messenger::is_carrying() const {
   return std::ranges::any_of(transfers_, [&](const auto& transfer) {
     return !transfer.second->bodies.empty() && !routes_[transfer.second->peer].is_given_up;
   });
 }
 
-bool Courier::is_settled() const {
+bool Messenger::is_settled() const {
   return own_.empty() && std::ranges::all_of(transfers_, [&](const auto& transfer) {
            return routes_[transfer.second->peer].is_given_up;
          });
 }
 
-void Courier::give_up(int peer) { routes_[peer] = {.is_closed = true, .is_given_up = true}; }
+void Messenger::give_up(int peer) { routes_[peer] = {.is_closed = true, .is_given_up = true}; }
 
-void Courier::finish() {
+void Messenger::finish() {
   if (transport_ && std::ranges::any_of(routes_, &Route::is_given_up))
     transport_->abandon(std::make_shared<decltype(transfers_)>(std::exchange(transfers_, {})));
   transport_.reset();

@@ -11,7 +11,7 @@ namespace troupe::detail {
 
 /// Carries messages over a transport, in order between any two ranks. Large tensors go straight
 /// from their own memory to their own memory. It is for one thread at a time.
-class Courier {
+class Messenger {
  public:
   /// Called only from `poll`.
   class Listener {
@@ -28,7 +28,7 @@ class Courier {
   };
 
   /// With no transport, there is one rank.
-  Courier(std::unique_ptr<Transport> transport, Listener& listener);
+  Messenger(std::unique_ptr<Transport> transport, Listener& listener);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(routes_.size()); }
@@ -50,7 +50,7 @@ class Courier {
   void finish();
 
  private:
-  struct Shipment {
+  struct Transmission {
     int peer = 0;
     bool is_inbound = false;
     bool is_decoded = false;
@@ -59,16 +59,16 @@ class Courier {
     std::vector<Tensor> bodies{};
     Message message{};
   };
-  using ShipmentPtr = std::shared_ptr<Shipment>;
+  using TransmissionPtr = std::shared_ptr<Transmission>;
 
   struct Route {
-    std::deque<ShipmentPtr> inbound;
+    std::deque<TransmissionPtr> inbound;
     bool is_closed = false;
     bool is_given_up = false;
   };
 
-  void begin(const ShipmentPtr& shipment, Transport::Lane lane, std::span<std::byte> bytes);
-  void begin_bodies(const ShipmentPtr& shipment);
+  void begin(const TransmissionPtr& transmission, Transport::Lane lane, std::span<std::byte> bytes);
+  void begin_bodies(const TransmissionPtr& transmission);
   /// Each returns whether it has moved anything.
   bool meet_arrivals();
   bool end_transfers();
@@ -80,7 +80,7 @@ class Courier {
   int rank_;
   std::vector<Route> routes_;
   std::deque<Message> own_;  // To this rank.
-  std::unordered_map<Transport::Ticket, ShipmentPtr> transfers_;
+  std::unordered_map<Transport::Ticket, TransmissionPtr> transfers_;
   Transport::Ticket last_ticket_ = 0;
   std::vector<Transport::Outcome> outcomes_;
 };

@@ -9,22 +9,23 @@ std::shared_ptr<ClusterActor> cluster_of_several(const Host& host) {
   return cluster && cluster->size() > 1 ? cluster : nullptr;
 }
 
-Home Home::of(const Parent& parent, std::optional<int> rank, std::string_view kind,
-              std::string_view name) {
+Location Location::of(const Parent& parent, std::optional<int> rank, std::string_view kind,
+                      std::string_view name) {
   if (!rank) return {};
   const Host& host = *RuntimeAccess::host(parent);
   host.membership.require_joined();
-  Home home{cluster_of_several(host), *rank, fmt::format("{} \"{}\"", kind, name)};
-  const int size = home.cluster ? home.cluster->size() : 1;
-  if (home.rank < 0 || home.rank >= size)
-    fail(Errc::invalid_argument, "the {} cannot be on rank {} of {}", home.name, home.rank, size);
-  return home;
+  Location location{cluster_of_several(host), *rank, fmt::format("{} \"{}\"", kind, name)};
+  const int size = location.cluster ? location.cluster->size() : 1;
+  if (location.rank < 0 || location.rank >= size)
+    fail(Errc::invalid_argument, "the {} cannot be on rank {} of {}", location.name, location.rank,
+         size);
+  return location;
 }
 
-void Home::offer(const std::shared_ptr<Endpoint>& handle, Desk desk) const {
+void Location::offer(const std::shared_ptr<Endpoint>& handle, CallHandler handler) const {
   cluster->claim_name(name, handle);
-  desk.holder = handle;
-  send(*cluster, ClusterActor::Offer{name, std::move(desk)});
+  handler.holder = handle;
+  send(*cluster, ClusterActor::Offer{name, std::move(handler)});
 }
 
 }  // namespace troupe::detail

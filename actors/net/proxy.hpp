@@ -8,16 +8,16 @@ namespace troupe::detail {
 std::shared_ptr<ClusterActor> cluster_of_several(const Host& host);
 
 /// Where something that the whole job shares is, as seen from this rank.
-struct Home {
+struct Location {
   /// `kind` and `name` identify it. With no `rank`, it is this rank's own. Throws if the job has no
   /// such rank.
-  static Home of(const Parent& parent, std::optional<int> rank, std::string_view kind,
-                 std::string_view name);
+  static Location of(const Parent& parent, std::optional<int> rank, std::string_view kind,
+                     std::string_view name);
 
   bool is_remote() const { return cluster && rank != cluster->rank(); }
-  /// Lets the other ranks call `desk`. `handle` is what its handles share. Throws if another of the
-  /// same name still has some.
-  void offer(const std::shared_ptr<Endpoint>& handle, Desk desk) const;
+  /// Lets the other ranks call `handler`. `handle` is what its handles share. Throws if another of
+  /// the same name still has some.
+  void offer(const std::shared_ptr<Endpoint>& handle, CallHandler handler) const;
 
   std::shared_ptr<ClusterActor> cluster{};  ///< Null if no other rank is concerned.
   int rank = 0;
@@ -29,35 +29,36 @@ struct Home {
 template <class Base = Service>
 class Proxy : public Base {
  public:
-  Proxy(Place place, const char* kind, Home home)
-      : Base(std::move(place), kind, Role::server), home_(std::move(home)) {}
+  Proxy(Place place, const char* kind, Location location)
+      : Base(std::move(place), kind, Role::server), location_(std::move(location)) {}
 
-  void call(Cargo cargo, Reply<Cargo> reply, Clock::Time deadline = Clock::Time::max()) {
-    send(*home_.cluster,
-         Call{home_.rank, home_.name, std::move(cargo), caller_, std::move(reply), deadline});
+  void call(Payload payload, Reply<Payload> reply, Clock::Time deadline = Clock::Time::max()) {
+    send(*location_.cluster, Call{location_.rank, location_.name, std::move(payload), caller_,
+                                  std::move(reply), deadline});
   }
 
-  void withdraw(RequestId id) final { send(*home_.cluster, ClusterActor::Recall{caller_, id}); }
+  void withdraw(RequestId id) final { send(*location_.cluster, ClusterActor::Recall{caller_, id}); }
   void stop(Reply<void> reply) final {
-    send(*home_.cluster, ClusterActor::Recall{caller_, std::nullopt});
+    send(*location_.cluster, ClusterActor::Recall{caller_, std::nullopt});
     reply.succeed();
   }
 
  private:
   void add_details(ActorSnapshot& snapshot) const final {
-    if (snapshot.mailbox > 0) snapshot.waiting_for.push_back("rank " + std::to_string(home_.rank));
+    if (snapshot.mailbox > 0)
+      snapshot.waiting_for.push_back("rank " + std::to_string(location_.rank));
   }
 
-  Home home_;
+  Location location_;
   std::shared_ptr<Caller> caller_ = std::make_shared<Caller>();
 };
 
 /// Takes `reply` away, and returns one for an answer that carries nothing.
-inline Reply<Cargo> awaiting_receipt(Reply<void>& reply) {
-  return converting<Cargo>(reply, [](const Cargo&) { return std::monostate(); });
+inline Reply<Payload> awaiting_receipt(Reply<void>& reply) {
+  return converting<Payload>(reply, [](const Payload&) { return std::monostate(); });
 }
-inline Reply<void> giving_receipt(Reply<Cargo>& reply) {
-  return converting<void>(reply, [](std::monostate) { return Cargo(); });
+inline Reply<void> giving_receipt(Reply<Payload>& reply) {
+  return converting<void>(reply, [](std::monostate) { return Payload(); });
 }
 
 }  // namespace troupe::detail

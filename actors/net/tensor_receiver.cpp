@@ -2,41 +2,41 @@
 
 namespace troupe::detail {
 
-void PostOffice::open(ClusterActor& cluster) {
-  const std::shared_ptr<PostOffice> self = shared(*this);
-  const auto put = [this](int sender, Cargo& cargo, Reply<Cargo>& reply) {
-    send(*this, Put{{cargo.texts.at(0), sender}, cargo.tensors.at(0), std::move(reply)});
+void TensorReceiver::open(ClusterActor& cluster) {
+  const std::shared_ptr<TensorReceiver> self = shared(*this);
+  const auto put = [this](int sender, Payload& payload, Reply<Payload>& reply) {
+    send(*this, Put{{payload.texts.at(0), sender}, payload.tensors.at(0), std::move(reply)});
   };
-  send(cluster, ClusterActor::Offer{desk_name, {put, self}});
+  send(cluster, ClusterActor::Offer{handler_name, {put, self}});
   send(cluster, ClusterActor::Watch{[self](int rank, std::exception_ptr why) {
          send(*self, SenderGone{rank, std::move(why)});
        }});
 }
 
-std::exception_ptr PostOffice::refusal() const {
+std::exception_ptr TensorReceiver::refusal() const {
   return host()->membership.explain(cancelled_error());
 }
 
-void PostOffice::on(Put& message) {
+void TensorReceiver::on(Put& message) {
   if (stopped_) return;
   const Address address = message.address;
   boxes_[address].puts.push_back(std::move(message));
   serve(address);
 }
 
-void PostOffice::on(Take& message) {
+void TensorReceiver::on(Take& message) {
   if (stopped_) std::rethrow_exception(refusal());
   const Address address = message.address;
   boxes_[address].takes.push_back(std::move(message));
   serve(address);
 }
 
-void PostOffice::on(SenderGone& message) {
+void TensorReceiver::on(SenderGone& message) {
   gone_[message.rank] = message.why;
   for (auto next = boxes_.begin(); next != boxes_.end();) serve((next++)->first);
 }
 
-void PostOffice::serve(Address address) {
+void TensorReceiver::serve(Address address) {
   auto& [puts, takes] = boxes_[address];
   for (; !puts.empty() && !takes.empty(); puts.pop_front(), takes.pop_front()) {
     puts.front().reply.succeed();
@@ -49,7 +49,7 @@ void PostOffice::serve(Address address) {
   if (puts.empty() && takes.empty()) boxes_.erase(address);
 }
 
-void PostOffice::on(Withdraw& message) {
+void TensorReceiver::on(Withdraw& message) {
   for (auto& [address, box] : boxes_) {
     std::erase_if(box.puts, [&](Put& put) { return put.reply && put.reply.id() == message.id; });
     withdraw_from(box.takes, message.id);
@@ -59,7 +59,7 @@ void PostOffice::on(Withdraw& message) {
   });
 }
 
-void PostOffice::on(Stop& message) {
+void TensorReceiver::on(Stop& message) {
   stopped_ = true;
   for (auto& [address, box] : std::exchange(boxes_, {})) {
     for (Take& take : box.takes) take.reply.fail(refusal());

@@ -9,12 +9,12 @@ namespace troupe::detail {
 
 /// Holds what other ranks have sent, until it is received. There is a box for each channel and
 /// sender, served in order of arrival. Stopping drops the tensors, and cancels all that waits.
-class PostOffice final : public Service {
+class TensorReceiver final : public Service {
  public:
-  static constexpr const char* desk_name = "post office";
+  static constexpr const char* handler_name = "receiver";
   static constexpr std::size_t box_capacity = 16;
 
-  explicit PostOffice(Place place) : Service(std::move(place), "post office", Role::server) {}
+  explicit TensorReceiver(Place place) : Service(std::move(place), "receiver", Role::server) {}
   /// Lets `cluster` deliver here.
   void open(ClusterActor& cluster);
 
@@ -22,7 +22,7 @@ class PostOffice final : public Service {
   struct Put {  // Answered when the tensor is among the first `box_capacity` of its box.
     Address address;
     Tensor tensor;
-    Reply<Cargo> reply;
+    Reply<Payload> reply;
   };
   struct Take {
     Address address;

@@ -29,8 +29,8 @@ std::string rates_of(const optim::Schedule& rate) {
                      rate(10'000));
 }
 
-void require_same_terms(Terms own, Terms first) {
-  for (const auto& term : own) first.try_emplace(term.first, "none");
+void require_same_settings(JobSettings own, JobSettings first) {
+  for (const auto& setting : own) first.try_emplace(setting.first, "none");
   for (const auto& [name, wanted] : first) {
     const std::string& given = own.try_emplace(name, "none").first->second;
     if (given == wanted) continue;
@@ -58,17 +58,17 @@ std::string fingerprint(std::span<const Value> values) {
   return fmt::format("{:016x}", all);
 }
 
-Terms terms_of(const Graph& graph, std::span<const Value> values) {
+JobSettings settings_of(const Graph& graph, std::span<const Value> values) {
   // The hash says the least, so its name comes last.
-  Terms terms{{"the graph's seed", std::to_string(GraphAccess::data(graph)->seed())},
-              {"what the model computes", "the fingerprint " + fingerprint(values)}};
+  JobSettings settings{{"the graph's seed", std::to_string(GraphAccess::data(graph)->seed())},
+                       {"what the model computes", "the fingerprint " + fingerprint(values)}};
   for (const Variable& variable : graph.variables())
-    terms[fmt::format("the variable \"{}\"", variable.name())] = to_string(variable.type());
-  return terms;
+    settings[fmt::format("the variable \"{}\"", variable.name())] = to_string(variable.type());
+  return settings;
 }
 
-void add_metadata(Terms& terms, const Metadata& metadata) {
-  for (const auto& [key, value] : metadata) terms[fmt::format("\"{}\"", key)] = value;
+void add_metadata(JobSettings& settings, const Metadata& metadata) {
+  for (const auto& [key, value] : metadata) settings[fmt::format("\"{}\"", key)] = value;
 }
 
 std::string text_of(const optim::Rule& rule) {
@@ -81,15 +81,15 @@ std::string text_of(const optim::Rule& rule) {
                      adam.weight_decay, rates_of(adam.rate));
 }
 
-Task<> agree(Cluster cluster, Terms terms) {
-  Cargo own;
-  for (const auto& [name, value] : terms) own.texts.insert(own.texts.end(), {name, value});
-  const Cargo given = co_await from_first_rank(cluster, std::move(own));
-  Terms first;
+Task<> agree(Cluster cluster, JobSettings settings) {
+  Payload own;
+  for (const auto& [name, value] : settings) own.texts.insert(own.texts.end(), {name, value});
+  const Payload given = co_await from_first_rank(cluster, std::move(own));
+  JobSettings first;
   for (std::size_t i = 0; i < given.texts.size(); i += 2)
     first[given.texts[i]] = given.texts[i + 1];
   try {
-    require_same_terms(std::move(terms), std::move(first));
+    require_same_settings(std::move(settings), std::move(first));
   } catch (...) {
     cluster.request_stop(std::current_exception());
     throw;
@@ -98,15 +98,15 @@ Task<> agree(Cluster cluster, Terms terms) {
 }
 
 Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables) {
-  Cargo cargo;
+  Payload payload;
   if (cluster.rank() == 0) {
     const NamedTensors own = co_await store.async_snapshot(variables);
-    cargo.add(own);
+    payload.add(own);
   }
-  cargo = co_await from_first_rank(cluster, std::move(cargo));
+  payload = co_await from_first_rank(cluster, std::move(payload));
   if (cluster.rank() == 0) co_return;
-  NamedTensors given = cargo.named();
-  cargo = Cargo();
+  NamedTensors given = payload.named();
+  payload = Payload();
   co_await store.async_restore(std::move(variables), std::move(given));
 }
 

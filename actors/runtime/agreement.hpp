@@ -14,14 +14,14 @@
 namespace troupe::detail {
 
 /// What the ranks must agree on, by names that a user would know.
-using Terms = std::map<std::string, std::string>;
+using JobSettings = std::map<std::string, std::string>;
 
 /// A hash of the ops, settings and constants that `values` are computed from. Null ones are
 /// skipped.
 std::string fingerprint(std::span<const Value> values);
 /// The graph's seed and variables, and the fingerprint of `values`.
-Terms terms_of(const Graph& graph, std::span<const Value> values);
-void add_metadata(Terms& terms, const Metadata& metadata);
+JobSettings settings_of(const Graph& graph, std::span<const Value> values);
+void add_metadata(JobSettings& settings, const Metadata& metadata);
 std::string text_of(const optim::Rule& rule);
 
 template <class T>
@@ -29,9 +29,9 @@ std::string text_of(const std::optional<T>& number) {
   return number ? fmt::format("{}", *number) : "none";
 }
 
-/// A collective. A rank whose terms are not those of rank 0 stops the job with the first
+/// A collective. A rank whose settings are not those of rank 0 stops the job with the first
 /// difference.
-Task<> agree(Cluster cluster, Terms terms);
+Task<> agree(Cluster cluster, JobSettings settings);
 /// A collective, which gives every rank the contents that rank 0 has.
 Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables);
 

@@ -21,7 +21,7 @@ class CafGuests final : public Service {
 }  // namespace
 
 caf::actor_system& actor_system(const Runtime& runtime) {
-  RuntimeParts& parts = RuntimeAccess::parts(runtime);
+  RuntimeState& parts = RuntimeAccess::parts(runtime);
   std::call_once(parts.caf_opened, [&] { adopt<CafGuests>(Place(parts.root, "caf")); });
   return parts.host->system.native();
 }

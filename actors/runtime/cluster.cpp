@@ -16,8 +16,9 @@ namespace {
 
 using CollectiveKind = Collective::Kind;
 
-Reply<Cargo> awaiting_tensor(Reply<Tensor>& reply) {
-  return converting<Cargo>(reply, [](Cargo cargo) { return std::move(cargo.tensors.at(0)); });
+Reply<Payload> awaiting_tensor(Reply<Tensor>& reply) {
+  return converting<Payload>(reply,
+                             [](Payload payload) { return std::move(payload.tensors.at(0)); });
 }
 
 void require_rank(const Cluster& cluster, int rank) {
@@ -25,7 +26,7 @@ void require_rank(const Cluster& cluster, int rank) {
     fail(Errc::invalid_argument, "there is no rank {} among {}", rank, cluster.size());
 }
 
-Cargo cargo_with(const Tensor& value) {
+Payload payload_with(const Tensor& value) {
   if (!value) fail(Errc::invalid_argument, "a null tensor cannot be sent");
   return {.tensors = {value}};
 }
@@ -41,7 +42,7 @@ std::unique_ptr<Transport> open_mpi(const Host& host, std::optional<int> communi
   return transport;
 }
 
-std::unique_ptr<Transport> connect_ranks(const RuntimeParts& runtime,
+std::unique_ptr<Transport> connect_ranks(const RuntimeState& runtime,
                                          const ClusterOptions& options) {
   if (options.communicator) return open_mpi(*runtime.host, options.communicator);
   if (runtime.launched_ranks == 1) return nullptr;
@@ -60,7 +61,7 @@ std::unique_ptr<Transport> connect_ranks(const RuntimeParts& runtime,
 Cluster ClusterAccess::join(const Runtime& runtime, std::unique_ptr<Transport> transport,
                             const ClusterOptions& options) {
   const std::shared_ptr<SupervisorActor>& root = RuntimeAccess::parts(runtime).root;
-  const auto office = adopt<PostOffice>(Place(root, "post"));
+  const auto office = adopt<TensorReceiver>(Place(root, "receiver"));
   const auto cluster =
       adopt<ClusterActor>(Place(root, "cluster"), std::move(transport), options.liveness);
   office->open(*cluster);
@@ -68,7 +69,7 @@ Cluster ClusterAccess::join(const Runtime& runtime, std::unique_ptr<Transport> t
   root->host()->membership.join({cluster, office, LogDirectories::open(*cluster)});
   Cluster handle;
   handle.actor_ = cluster;
-  handle.post_office_ = office;
+  handle.receiver_ = office;
   return handle;
 }
 
@@ -91,30 +92,30 @@ void ClusterAccess::start_sum(const Cluster& cluster, Tensor value, std::string 
                               std::optional<std::int64_t> rows, Reply<Tensor> reply) noexcept {
   detail::send(actor(cluster), ClusterActor::Begin{{.kind = CollectiveKind::all_reduce,
                                                     .channel = cluster.channel_,
-                                                    .cargo = {.tensors = {std::move(value)}},
+                                                    .payload = {.tensors = {std::move(value)}},
                                                     .purpose = std::move(purpose),
                                                     .rows = rows},
                                                    awaiting_tensor(reply)});
 }
 
-Task<Cargo> detail::from_first_rank(Cluster cluster, Cargo cargo) {
+Task<Payload> detail::from_first_rank(Cluster cluster, Payload payload) {
   ClusterActor& actor = ClusterAccess::actor(cluster);
-  Collective call{CollectiveKind::broadcast, ClusterAccess::channel(cluster), std::move(cargo)};
-  return initiate<Cargo>(
+  Collective call{CollectiveKind::broadcast, ClusterAccess::channel(cluster), std::move(payload)};
+  return initiate<Payload>(
       shared(actor), "broadcast",
-      [&actor, call = std::move(call)](Reply<Cargo>& reply) mutable {
+      [&actor, call = std::move(call)](Reply<Payload>& reply) mutable {
         send(actor, ClusterActor::Begin{std::move(call), std::move(reply)});
       },
       DefaultToken());
 }
 
 Cluster::Cluster(const Runtime& runtime, const ClusterOptions& options) {
-  RuntimeParts& parts = RuntimeAccess::parts(runtime);
+  RuntimeState& parts = RuntimeAccess::parts(runtime);
   const std::lock_guard lock(parts.joining);
   const Membership::Parts joined = parts.host->membership.parts();
   actor_ = joined.cluster.lock();
-  post_office_ = joined.post_office.lock();
-  if (actor_ && post_office_) return;
+  receiver_ = joined.receiver.lock();
+  if (actor_ && receiver_) return;
   if (parts.root->is_ending()) fail(Errc::closed, "a runtime that has stopped cannot join a job");
   if (options.liveness < std::chrono::milliseconds(1))
     fail(Errc::invalid_argument, "the liveness limit must be at least 1 ms");
@@ -143,7 +144,7 @@ void Cluster::request_stop(std::exception_ptr cause) const {
 
 void Cluster::start_all_reduce(const Tensor& value, ReduceOp reduction,
                                Reply<Tensor>& reply) const {
-  Collective call{CollectiveKind::all_reduce, channel_, cargo_with(value), 0, reduction};
+  Collective call{CollectiveKind::all_reduce, channel_, payload_with(value), 0, reduction};
   if (value.dtype() == boolean || (reduction == ReduceOp::mean && !is_floating(value.dtype())))
     fail(Errc::type_mismatch, "there is no {}. Cast it first", call.signature());
   detail::send(ClusterAccess::actor(*this),
@@ -152,18 +153,18 @@ void Cluster::start_all_reduce(const Tensor& value, ReduceOp reduction,
 
 void Cluster::start_broadcast(const Tensor& value, int root, Reply<Tensor>& reply) const {
   require_rank(*this, root);
-  Collective call{CollectiveKind::broadcast, channel_, rank() == root ? cargo_with(value) : Cargo(),
-                  root};
+  Collective call{CollectiveKind::broadcast, channel_,
+                  rank() == root ? payload_with(value) : Payload(), root};
   detail::send(ClusterAccess::actor(*this),
                ClusterActor::Begin{std::move(call), awaiting_tensor(reply)});
 }
 
 void Cluster::start_gather(const Tensor& value, int root, Reply<std::vector<Tensor>>& reply) const {
   require_rank(*this, root);
-  Collective call{CollectiveKind::gather, channel_, cargo_with(value), root};
-  const auto tensors = [](Cargo cargo) { return std::move(cargo.tensors); };
+  Collective call{CollectiveKind::gather, channel_, payload_with(value), root};
+  const auto tensors = [](Payload payload) { return std::move(payload.tensors); };
   detail::send(ClusterAccess::actor(*this),
-               ClusterActor::Begin{std::move(call), converting<Cargo>(reply, tensors)});
+               ClusterActor::Begin{std::move(call), converting<Payload>(reply, tensors)});
 }
 
 void Cluster::start_barrier(Reply<void>& reply) const {
@@ -174,16 +175,16 @@ void Cluster::start_barrier(Reply<void>& reply) const {
 void Cluster::start_send(const Tensor& value, int to, Reply<void>& reply) const {
   require_rank(*this, to);
   ClusterActor& cluster = ClusterAccess::actor(*this);
-  Cargo letter = cargo_with(value);
+  Payload letter = payload_with(value);
   letter.texts = {channel_};
-  detail::send(cluster, Call{to, PostOffice::desk_name, std::move(letter), cluster.own_calls,
+  detail::send(cluster, Call{to, TensorReceiver::handler_name, std::move(letter), cluster.own_calls,
                              awaiting_receipt(reply)});
 }
 
 void Cluster::start_receive(int from, Reply<Tensor>& reply) const {
   require_rank(*this, from);
-  detail::send(static_cast<PostOffice&>(*post_office_),
-               PostOffice::Take{{channel_, from}, std::move(reply)});
+  detail::send(static_cast<TensorReceiver&>(*receiver_),
+               TensorReceiver::Take{{channel_, from}, std::move(reply)});
 }
 
 Tensor Cluster::all_reduce(const Tensor& value, ReduceOp reduction) const {
@@ -210,7 +211,7 @@ void Cluster::send(const Tensor& value, int to) const {
 }
 
 Tensor Cluster::receive(int from) const {
-  return block<Tensor>(*post_office_, "receive", [&](auto& reply) { start_receive(from, reply); });
+  return block<Tensor>(*receiver_, "receive", [&](auto& reply) { start_receive(from, reply); });
 }
 
 }  // namespace troupe

@@ -29,16 +29,17 @@ class PoolOwner {
 
 namespace {
 
-std::unique_ptr<RuntimeParts> assemble(std::shared_ptr<Scheduler> scheduler,
+std::unique_ptr<RuntimeState> assemble(std::shared_ptr<Scheduler> scheduler,
                                        std::shared_ptr<Clock> clock,
                                        const RuntimeOptions& options) {
   if (options.max_array_ops < 1) fail(Errc::invalid_argument, "max_array_ops must be at least 1");
-  auto parts = std::make_unique<RuntimeParts>();
+  auto parts = std::make_unique<RuntimeState>();
   parts->threads_source = "host";
   parts->host = std::make_shared<Host>(std::move(scheduler), std::move(clock), choose_isa());
   parts->root = std::make_shared<SupervisorActor>(
       Place(parts->host), SupervisorOptions{.on_event = options.on_event}, true);
-  parts->host->alarms = parts->alarms = adopt<Alarms>(Place(parts->root, "clock"));
+  parts->host->sleep_service = parts->sleep_service =
+      adopt<SleepService>(Place(parts->root, "clock"));
   parts->host->gpus.root = parts->root;
   parts->host->gpus.allow_tf32 = options.allow_tf32;
   parts->max_array_ops = options.max_array_ops;
@@ -54,9 +55,9 @@ Runtime RuntimeAccess::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_
   return Runtime(assemble(std::move(scheduler), std::move(clock), options));
 }
 
-void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void>& reply) {
-  auto& actor = static_cast<Alarms&>(alarms);
-  send(actor, Alarms::Sleep{actor.clock().after(duration), std::move(reply)});
+void start_sleep(Endpoint& sleep_service, std::chrono::nanoseconds duration, Reply<void>& reply) {
+  auto& actor = static_cast<SleepService&>(sleep_service);
+  send(actor, SleepService::Sleep{actor.clock().after(duration), std::move(reply)});
 }
 
 }  // namespace detail
@@ -73,7 +74,7 @@ std::string_view version() noexcept { return TROUPE_VERSION; }
 ThreadPool::ThreadPool(int threads)
     : owner_(std::make_shared<PoolOwner>(thread_budget(threads, Machine::current()))) {}
 
-Runtime::Runtime(std::unique_ptr<RuntimeParts> parts) : parts_(std::move(parts)) {}
+Runtime::Runtime(std::unique_ptr<RuntimeState> parts) : parts_(std::move(parts)) {}
 
 Runtime::Runtime(RuntimeOptions options, const char* module_directory) {
   if (options.pool && (options.threads != 0 || options.executor)) {
@@ -143,7 +144,9 @@ int Runtime::threads() const noexcept { return parts_->host->scheduler->concurre
 const std::string& Runtime::threads_source() const noexcept { return parts_->threads_source; }
 std::string_view Runtime::isa() const noexcept { return kernels::to_string(parts_->host->isa); }
 std::vector<GpuInfo> Runtime::gpus() const { return parts_->host->gpus.list(); }
-const std::shared_ptr<Endpoint>& Runtime::alarms() const noexcept { return parts_->alarms; }
+const std::shared_ptr<Endpoint>& Runtime::sleep_service() const noexcept {
+  return parts_->sleep_service;
+}
 
 boost::asio::any_io_executor Runtime::io_executor() const {
   parts_->root->process().require_own();
@@ -155,7 +158,8 @@ std::chrono::steady_clock::time_point Runtime::now() const noexcept {
 }
 
 void Runtime::sleep(std::chrono::nanoseconds duration) const {
-  block<void>(*alarms(), "sleep", [&](auto& reply) { start_sleep(*alarms(), duration, reply); });
+  block<void>(*sleep_service(), "sleep",
+              [&](auto& reply) { start_sleep(*sleep_service(), duration, reply); });
 }
 
 }  // namespace troupe

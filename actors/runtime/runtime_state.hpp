@@ -13,12 +13,12 @@ namespace troupe::detail {
 
 class ScopeGraph;
 
-struct RuntimeParts {
+struct RuntimeState {
   std::shared_ptr<void> threads;  ///< Letting go of it retires the scheduler. Null on a stage.
   std::string threads_source;
   std::shared_ptr<Host> host;
   std::shared_ptr<SupervisorActor> root;
-  std::shared_ptr<Endpoint> alarms;
+  std::shared_ptr<Endpoint> sleep_service;
   std::shared_ptr<ScopeGraph> arrays;  ///< The root scope of the CPU.
   int max_array_ops = 0;
   std::mutex gpu_arrays_mutex;
@@ -29,7 +29,7 @@ struct RuntimeParts {
 };
 
 struct RuntimeAccess {
-  static RuntimeParts& parts(const Runtime& runtime) { return *runtime.parts_; }
+  static RuntimeState& parts(const Runtime& runtime) { return *runtime.parts_; }
   static const std::shared_ptr<Host>& host(const Runtime& runtime) { return runtime.parts_->host; }
   static std::shared_ptr<Host> host(const Worker& worker) {
     return static_cast<Actor&>(*worker.endpoint()).host();

@@ -16,9 +16,9 @@ Task<> start_alike(Cluster ranks, Graph graph, VariableStore store, std::string 
   for (const Node* node : GraphAccess::data(graph)->nodes()) {
     if (is_descent(*node)) updates.push_back(GraphAccess::handle(*node));
   }
-  Terms terms = terms_of(graph, updates);
-  terms["the pipeline"] = std::move(pipeline);
-  co_await agree(ranks, std::move(terms));
+  JobSettings settings = settings_of(graph, updates);
+  settings["the pipeline"] = std::move(pipeline);
+  co_await agree(ranks, std::move(settings));
   co_await share_variables(ranks, store, graph.variables());
 }
 

@@ -103,8 +103,8 @@ std::string describe_waits(const Cast& cast, const ActorSnapshot& tree,
 }
 
 void Leaks::add_actor(std::string_view kind, const std::string& path) {
-  constexpr std::array kinds_of_runtime{"arrays", "caf",         "clock", "cluster",
-                                        "device", "post office", "stream"};
+  constexpr std::array kinds_of_runtime{"arrays", "caf",      "clock", "cluster",
+                                        "device", "receiver", "stream"};
   if (path.empty() || std::ranges::count(kinds_of_runtime, kind) > 0) return;
   std::string line = fmt::format("{} \"{}\"", kind, path);
   if (actors_.insert(line).second) lines_.push_back(std::move(line));

@@ -29,8 +29,9 @@ struct Host {
   std::shared_ptr<Clock> clock;
   kernels::Isa isa;
   std::shared_ptr<Ledger> memory = std::make_shared<Ledger>(Device::cpu());
-  std::weak_ptr<Endpoint> alarms;  ///< Set once. It is there for as long as any worker can start.
-  std::string module_directory;    ///< Set once, as `load_module` takes it.
+  std::weak_ptr<Endpoint>
+      sleep_service;             ///< Set once. It is there for as long as any worker can start.
+  std::string module_directory;  ///< Set once, as `load_module` takes it.
   std::shared_ptr<UnheardFailures> unheard = std::make_shared<UnheardFailures>(clock);
   Gpus gpus;
   Membership membership;

@@ -15,9 +15,9 @@ struct Expire {
 
 /// Requests that an actor cannot serve yet, in order of arrival. Each has a `reply`.
 template <class Request>
-class Line {
+class WaitQueue {
  public:
-  explicit Line(Clock& clock) : clock_(clock) {}
+  explicit WaitQueue(Clock& clock) : clock_(clock) {}
 
   bool is_empty() const { return entries_.empty(); }
   Request& front() { return entries_.front().request; }

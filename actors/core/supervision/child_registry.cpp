@@ -2,7 +2,7 @@
 
 namespace troupe::detail {
 
-ChildId Roster::reserve(std::string& name, Place::IfTaken if_taken) {
+ChildId ChildRegistry::reserve(std::string& name, Place::IfTaken if_taken) {
   const std::lock_guard lock(mutex_);
   const ChildId id = ++last_id_;
   while (!names_.emplace(name, id).second) {
@@ -12,13 +12,13 @@ ChildId Roster::reserve(std::string& name, Place::IfTaken if_taken) {
   return id;
 }
 
-void Roster::vacate(const std::string& name, ChildId id) {
+void ChildRegistry::vacate(const std::string& name, ChildId id) {
   const std::lock_guard lock(mutex_);
   if (const auto held = names_.find(name); held != names_.end() && held->second == id)
     names_.erase(held);
 }
 
-bool Roster::add(std::shared_ptr<Member> member) {
+bool ChildRegistry::add(std::shared_ptr<Member> member) {
   const std::lock_guard lock(mutex_);
   Group& joined = group(member->role());
   const ChildId id = member->place().id();
@@ -26,35 +26,35 @@ bool Roster::add(std::shared_ptr<Member> member) {
   return !joined.closed;
 }
 
-bool Roster::erase(const Member& member) {
+bool ChildRegistry::erase(const Member& member) {
   const std::lock_guard lock(mutex_);  // The caller holds the member, so it is not destroyed here.
   Group& left = group(member.role());
   return left.members.erase(member.place().id()) > 0 && left.closed && left.members.empty();
 }
 
-Roster::Members Roster::listed(const Group& group) {
+ChildRegistry::Members ChildRegistry::listed(const Group& group) {
   Members all;
   all.reserve(group.members.size());
   for (const auto& [id, member] : group.members) all.push_back(member);
   return all;
 }
 
-Roster::Members Roster::close(Role role) {
+ChildRegistry::Members ChildRegistry::close(Role role) {
   const std::lock_guard lock(mutex_);
   return std::exchange(group(role).closed, true) ? Members() : listed(group(role));
 }
 
-bool Roster::has(Role role) const {
+bool ChildRegistry::has(Role role) const {
   const std::lock_guard lock(mutex_);
   return !group(role).members.empty();
 }
 
-Roster::Members Roster::members(Role role) const {
+ChildRegistry::Members ChildRegistry::members(Role role) const {
   const std::lock_guard lock(mutex_);
   return listed(group(role));
 }
 
-std::shared_ptr<Member> Roster::find(const std::string& name) const {
+std::shared_ptr<Member> ChildRegistry::find(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto id = names_.find(name);
   if (id == names_.end()) return nullptr;
@@ -65,13 +65,13 @@ std::shared_ptr<Member> Roster::find(const std::string& name) const {
   return nullptr;
 }
 
-void Roster::note_abandoned(const std::shared_ptr<Actor>& worker) {
+void ChildRegistry::note_abandoned(const std::shared_ptr<Actor>& worker) {
   const std::lock_guard lock(mutex_);
   std::erase_if(abandoned_, [](const auto& earlier) { return earlier.expired(); });
   abandoned_.push_back(worker);
 }
 
-emergency::Vector<std::weak_ptr<Actor>> Roster::abandoned() const {
+emergency::Vector<std::weak_ptr<Actor>> ChildRegistry::abandoned() const {
   const std::lock_guard lock(mutex_);
   return abandoned_;
 }

@@ -10,7 +10,7 @@ namespace troupe::detail {
 
 /// Who a supervisor's children are. It is for any thread, so that a name is refused at the call,
 /// and a snapshot needs no answer from a busy actor.
-class Roster {
+class ChildRegistry {
  public:
   using Members = emergency::Vector<std::shared_ptr<Member>>;
 

@@ -64,8 +64,8 @@ class InboxActor final : public Actor {
   std::string path_;
   std::size_t capacity_;
   emergency::Deque<Letter> letters_;
-  Line<Ask> asks_{clock()};
-  Line<Receive> receives_{clock()};
+  WaitQueue<Ask> asks_{clock()};
+  WaitQueue<Receive> receives_{clock()};
   std::exception_ptr closed_;
   std::atomic<std::int64_t> depth_ = 0;
 };

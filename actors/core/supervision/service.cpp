@@ -16,13 +16,13 @@ Place::Place(std::shared_ptr<SupervisorActor> parent, std::string name, IfTaken 
   if (depth_ > max_depth) fail(Errc::invalid_argument, "a tree is at most {} deep", max_depth);
   // With room for a number, so that nothing throws once the name is taken.
   path_.reserve(above.size() + name_.size() + 24);
-  id_ = parent_->roster().reserve(name_, if_taken);
+  id_ = parent_->registry().reserve(name_, if_taken);
   path_.append(above).append(name_);
   if (id_ == 0) fail(Errc::already_exists, "\"{}\" is already running", path_);
 }
 
 void Place::vacate() const noexcept {
-  if (parent_ && !parent_->process().is_inherited()) parent_->roster().vacate(name_, id_);
+  if (parent_ && !parent_->process().is_inherited()) parent_->registry().vacate(name_, id_);
 }
 
 ActorSnapshot Service::describe() const {
@@ -40,7 +40,7 @@ void Service::dismiss(Reply<void> reply) {
   place().vacate();
   stop(make_reply<void>([self = shared(*this), reply = std::move(reply)](auto&&...) mutable {
     SupervisorActor& parent = *self->place().parent();
-    if (parent.roster().erase(*self)) send(parent, SupervisorActor::Advance{});
+    if (parent.registry().erase(*self)) send(parent, SupervisorActor::Advance{});
     reply.succeed();
   }));
 }
@@ -56,7 +56,7 @@ std::shared_ptr<Ledger> Service::make_ledger(std::shared_ptr<Ledger> above) cons
 }
 
 void enrol(const std::shared_ptr<Service>& service) {
-  if (!service->place().parent()->roster().add(service)) service->dismiss();
+  if (!service->place().parent()->registry().add(service)) service->dismiss();
 }
 
 }  // namespace troupe::detail

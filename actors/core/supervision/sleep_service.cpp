@@ -2,22 +2,22 @@
 
 namespace troupe::detail {
 
-void Alarms::on(Sleep& message) {
+void SleepService::on(Sleep& message) {
   if (stopped_) return;
   const RequestId id = message.reply.id();
   sleepers_.emplace(id, Sleeper{send_at(*this, message.until, Ring{id}), std::move(message.reply)});
 }
 
-void Alarms::on(Ring& message) {
+void SleepService::on(Ring& message) {
   if (auto sleeper = sleepers_.extract(message.id)) sleeper.mapped().reply.succeed();
 }
 
-void Alarms::on(Withdraw& message) {
+void SleepService::on(Withdraw& message) {
   if (const auto sleeper = sleepers_.extract(message.id))
     clock().cancel_timer(sleeper.mapped().timer);
 }
 
-void Alarms::on(Stop& message) {
+void SleepService::on(Stop& message) {
   stopped_ = true;
   for (const auto& [id, sleeper] : sleepers_) clock().cancel_timer(sleeper.timer);
   sleepers_.clear();

@@ -8,9 +8,9 @@
 namespace troupe::detail {
 
 /// Serves `async_sleep`.
-class Alarms final : public Service {
+class SleepService final : public Service {
  public:
-  explicit Alarms(Place place) : Service(std::move(place), "clock", Role::server) {}
+  explicit SleepService(Place place) : Service(std::move(place), "clock", Role::server) {}
 
   struct Sleep {
     Clock::Time until;

@@ -64,7 +64,7 @@ Supervisor Supervisor::start_supervisor(SupervisorOptions options, Restart resta
 }
 
 void Supervisor::start_remove(const std::string& name, Reply<void>& reply) const {
-  const std::shared_ptr<Member> child = supervisor(actor_).roster().find(name);
+  const std::shared_ptr<Member> child = supervisor(actor_).registry().find(name);
   if (!child) fail(Errc::not_found, R"("{}" has no child "{}")", path(), name);
   if (child->role() == Role::runner) {
     send(supervisor(actor_), SupervisorActor::Remove{child->place().id(), std::move(reply)});

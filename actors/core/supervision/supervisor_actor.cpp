@@ -24,14 +24,14 @@ bool SupervisorActor::is_ending() const {
 }
 
 void SupervisorActor::add(std::shared_ptr<WorkerSlot> worker, Restart restart) {
-  roster_.add(worker);
+  registry_.add(worker);
   for (SupervisorActor* above = this; above != nullptr; above = above->accountant())
     ++above->workers_;
   send(*this, Start{{.worker = std::move(worker), .restart = restart}});
 }
 
 void SupervisorActor::add(std::shared_ptr<SupervisorActor> subtree, Restart restart) {
-  roster_.add(subtree);
+  registry_.add(subtree);
   send(*this, Start{{.subtree = std::move(subtree), .restart = restart, .alive = true}});
 }
 
@@ -43,7 +43,7 @@ void SupervisorActor::stop_because(std::exception_ptr cause, Reply<void> reply) 
 
 void SupervisorActor::stop_and_wait() {
   block<void>(*this, destruction, [&](auto& reply) { stop(std::move(reply)); });
-  for (const auto& abandoned : roster_.abandoned()) {
+  for (const auto& abandoned : registry_.abandoned()) {
     const std::shared_ptr<Actor> worker = abandoned.lock();
     if (!worker) continue;
     // The action is dropped, which answers, once the worker's last turn is over.
@@ -63,9 +63,9 @@ void SupervisorActor::add_details(ActorSnapshot& snapshot) const {
   }
   if (place().parent() == nullptr) snapshot.kind = "runtime";
   snapshot.restarts = resumes_;
-  Roster::Members all;
+  ChildRegistry::Members all;
   for (const Role role : {Role::runner, Role::server, Role::sink, Role::link}) {
-    std::ranges::move(roster_.members(role), std::back_inserter(all));
+    std::ranges::move(registry_.members(role), std::back_inserter(all));
   }
   std::ranges::sort(all, {}, [](const auto& member) { return member->place().id(); });
   for (const auto& member : all)
@@ -212,10 +212,10 @@ std::exception_ptr SupervisorActor::overdue_error(const Member& member) const no
 
 void SupervisorActor::on(Overdue& message) {
   if (message.id == 0) {  // A sink is waiting for the disk, say. Giving up would lose its data.
-    const Role stopping = roster_.has(Role::server)
+    const Role stopping = registry_.has(Role::server)
                               ? Role::server
-                              : (roster_.has(Role::sink) ? Role::sink : Role::link);
-    for (const auto& member : roster_.members(stopping)) {
+                              : (registry_.has(Role::sink) ? Role::sink : Role::link);
+    for (const auto& member : registry_.members(stopping)) {
       if (member->has_own_deadline()) continue;
       report(Kind::overdue, member->place().path(), overdue_error(*member));
     }
@@ -232,7 +232,7 @@ void SupervisorActor::on(Overdue& message) {
   const std::shared_ptr<WorkerActor>& life = child.worker->life();
   send(*life, WorkerActor::Abandon{});
   for (SupervisorActor* above = this; above != nullptr; above = above->place().parent()) {
-    above->roster_.note_abandoned(life);
+    above->registry_.note_abandoned(life);
   }
   report(Kind::overdue, life->path(), error);
   to_halt_.erase(message.id);
@@ -288,7 +288,7 @@ void SupervisorActor::erase(ChildId id, const std::exception_ptr& failure) {
   to_start_.erase(id);
   if (child.worker) child.worker->retire(failure ? failure : cause_, child.leaving);
   child.member().place().vacate();
-  roster_.erase(child.member());
+  registry_.erase(child.member());
   for (Reply<void>& reply : child.removals) reply.answer(failure, {});
   if (!child.worker) return;
   --workers_;
@@ -368,10 +368,10 @@ void SupervisorActor::start_due_children() {
 
 bool SupervisorActor::stop_services() {
   for (const Role role : {Role::server, Role::sink, Role::link}) {
-    const Roster::Members members = roster_.close(role);
+    const ChildRegistry::Members members = registry_.close(role);
     for (const auto& member : std::views::reverse(members))
       static_cast<Service&>(*member).dismiss();
-    if (!roster_.has(role)) continue;
+    if (!registry_.has(role)) continue;
     if (!timer_) timer_ = send_at(*this, clock().after(options_.stop_deadline), Overdue{0});
     return false;
   }
@@ -383,27 +383,27 @@ void SupervisorActor::finish_stopping() {
   if (phase_.exchange(Phase::stopped) != Phase::stopped) {
     options_.on_event = nullptr;
     if (SupervisorActor* parent = place().parent()) {
-      parent->roster_.erase(*this);  // Whoever hears of the stop must not see it in a snapshot.
+      parent->registry_.erase(*this);  // Whoever hears of the stop must not see it in a snapshot.
       send(*parent, Left{place().id(), failure_});
     }
   }
   for (Reply<void>& reply : std::exchange(stops_, {})) reply.succeed();
 }
 
-void SupervisorActor::collect_sinks(Roster::Members& sinks) const {
-  std::ranges::move(roster_.members(Role::sink), std::back_inserter(sinks));
-  for (const auto& member : roster_.members(Role::runner)) {
+void SupervisorActor::collect_sinks(ChildRegistry::Members& sinks) const {
+  std::ranges::move(registry_.members(Role::sink), std::back_inserter(sinks));
+  for (const auto& member : registry_.members(Role::runner)) {
     if (const auto* subtree = dynamic_cast<const SupervisorActor*>(member.get()))
       subtree->collect_sinks(sinks);
   }
 }
 
 void SupervisorActor::answer_joins() {
-  Roster::Members sinks;
+  ChildRegistry::Members sinks;
   collect_sinks(sinks);
   for (const SupervisorActor* above = place().parent(); above != nullptr;
        above = above->place().parent()) {
-    std::ranges::move(above->roster_.members(Role::sink), std::back_inserter(sinks));
+    std::ranges::move(above->registry_.members(Role::sink), std::back_inserter(sinks));
   }
   if (failure_) host()->unheard->note_joined(waiting_joins_);
   waiting_joins_ = 0;

@@ -22,7 +22,7 @@ class SupervisorActor final : public Service {
 
   // From any thread.
 
-  Roster& roster() { return roster_; }
+  ChildRegistry& registry() { return registry_; }
   std::int64_t restarts() const { return restarts_; }
   /// Whether it, or one above it, has been asked to stop.
   bool is_ending() const;
@@ -92,7 +92,7 @@ class SupervisorActor final : public Service {
     std::exception_ptr error;
   };
   struct WorkerGone {};
-  // From timers and the roster.
+  // From timers and the registry.
   struct Overdue {  // Child 0 stands for the servers and sinks.
     ChildId id;
   };
@@ -141,14 +141,14 @@ class SupervisorActor final : public Service {
   bool stop_services();
   void finish_stopping();
   void answer_joins();
-  void collect_sinks(Roster::Members& sinks) const;
+  void collect_sinks(ChildRegistry::Members& sinks) const;
 
   SupervisorOptions options_;
   bool stands_alone_;
   bool is_observed_;  // By an event handler, here or above.
 
   // For any thread.
-  Roster roster_;
+  ChildRegistry registry_;
   std::atomic<bool> stop_requested_ = false;
   std::atomic<Phase> phase_ = Phase::running;
   std::atomic<std::int64_t> workers_ =

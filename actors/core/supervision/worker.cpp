@@ -172,7 +172,9 @@ const std::string& Worker::path() const noexcept { return actor_->path_; }
 std::int64_t Worker::restarts() const noexcept { return actor_->restarts_; }
 bool Worker::stop_requested() const noexcept { return actor_->stop_requested_; }
 std::chrono::steady_clock::time_point Worker::now() const noexcept { return actor_->clock().now(); }
-const std::shared_ptr<detail::Endpoint>& Worker::alarms() const noexcept { return actor_->alarms_; }
+const std::shared_ptr<detail::Endpoint>& Worker::sleep_service() const noexcept {
+  return actor_->sleep_service_;
+}
 std::shared_ptr<detail::Endpoint> Worker::endpoint() const noexcept { return actor_; }
 std::shared_ptr<detail::Endpoint> Worker::inbox() const noexcept { return actor_->inbox_; }
 

@@ -21,7 +21,7 @@ class WorkerActor final : public Actor {
  public:
   WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, std::int64_t restarts)
       : Actor(place.host(), "worker", true),
-        alarms_(place.host()->alarms),
+        sleep_service_(place.host()->sleep_service),
         inbox_(std::move(inbox)),
         name_(place.name()),
         path_(place.path()),
@@ -63,7 +63,7 @@ class WorkerActor final : public Actor {
   /// Returns whether it awaits a request, which is always answered in the end.
   bool never_resume();
 
-  std::shared_ptr<Endpoint> alarms_;
+  std::shared_ptr<Endpoint> sleep_service_;
   std::shared_ptr<InboxActor> inbox_;
   std::string name_;
   std::string path_;

@@ -125,7 +125,7 @@ class Cluster {
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_receive(int from, Token&& token = {}) const {
     return detail::initiate<Tensor>(
-        post_office_, "receive",
+        receiver_, "receive",
         [self = *this, from](auto& reply) { self.start_receive(from, reply); },
         std::forward<Token>(token));
   }
@@ -147,7 +147,7 @@ class Cluster {
   void start_receive(int from, detail::Reply<Tensor>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;
-  std::shared_ptr<detail::Endpoint> post_office_;
+  std::shared_ptr<detail::Endpoint> receiver_;
   std::string channel_;
 };
 

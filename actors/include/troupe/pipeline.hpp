@@ -16,7 +16,7 @@ namespace detail {
 struct InputStageAccess;
 class NumberedRows;
 struct PipelineStep;
-class StageState;
+class InputStageState;
 }  // namespace detail
 
 struct BatchOptions {
@@ -53,7 +53,7 @@ class Pipeline {
   Pipeline prefetch(std::int64_t records) const;
 
  private:
-  friend detail::StageState;
+  friend detail::InputStageState;
   explicit Pipeline(detail::PipelineStep last);
   static Pipeline numbering(std::shared_ptr<const detail::NumberedRows> rows);
   Pipeline then(detail::PipelineStep step) const;
@@ -104,7 +104,7 @@ class InputStage {
   std::shared_ptr<detail::Endpoint> endpoint() const;
   void start_stop(detail::Reply<void>& reply) const;
 
-  std::shared_ptr<detail::StageState> state_;
+  std::shared_ptr<detail::InputStageState> state_;
 };
 
 }  // namespace troupe

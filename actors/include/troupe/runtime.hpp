@@ -34,16 +34,18 @@ class Supervisor;
 namespace detail {
 class PoolOwner;
 class SupervisorActor;
-struct RuntimeParts;
+struct RuntimeState;
 struct RuntimeAccess;
-void start_sleep(Endpoint& alarms, std::chrono::nanoseconds duration, Reply<void>& reply);
+void start_sleep(Endpoint& sleep_service, std::chrono::nanoseconds duration, Reply<void>& reply);
 
 template <class Token>
-auto async_sleep(const std::shared_ptr<Endpoint>& alarms, std::chrono::nanoseconds duration,
+auto async_sleep(const std::shared_ptr<Endpoint>& sleep_service, std::chrono::nanoseconds duration,
                  Token&& token) {
   return initiate<void>(
-      alarms, "sleep",
-      [target = alarms.get(), duration](auto& reply) { start_sleep(*target, duration, reply); },
+      sleep_service, "sleep",
+      [target = sleep_service.get(), duration](auto& reply) {
+        start_sleep(*target, duration, reply);
+      },
       std::forward<Token>(token));
 }
 }  // namespace detail
@@ -132,19 +134,19 @@ class Runtime {
   /// Waits on the runtime's clock, which needs no thread.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
-    return detail::async_sleep(alarms(), duration, std::forward<Token>(token));
+    return detail::async_sleep(sleep_service(), duration, std::forward<Token>(token));
   }
   void sleep(std::chrono::nanoseconds duration) const;
 
  private:
   friend detail::RuntimeAccess;
   Runtime(RuntimeOptions options, const char* module_directory);
-  explicit Runtime(std::unique_ptr<detail::RuntimeParts> parts);
-  const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;
+  explicit Runtime(std::unique_ptr<detail::RuntimeState> parts);
+  const std::shared_ptr<detail::Endpoint>& sleep_service() const noexcept;
   std::shared_ptr<detail::Endpoint> root() const;
   static void start_stop(detail::Endpoint& root, detail::Reply<void>& reply);
 
-  std::unique_ptr<detail::RuntimeParts> parts_;
+  std::unique_ptr<detail::RuntimeState> parts_;
 };
 
 /// Where a new actor joins the tree: under a runtime or a supervisor. The actor stops when that

@@ -33,7 +33,7 @@ class Worker {
   /// Waits on that clock.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
-    return detail::async_sleep(alarms(), duration, std::forward<Token>(token));
+    return detail::async_sleep(sleep_service(), duration, std::forward<Token>(token));
   }
 
   /// Calls `function` on the runtime's file thread, and completes with its result. It is for
@@ -55,7 +55,7 @@ class Worker {
   friend detail::RuntimeAccess;
   friend Supervisor;
   explicit Worker(std::shared_ptr<detail::WorkerActor> actor) : actor_(std::move(actor)) {}
-  const std::shared_ptr<detail::Endpoint>& alarms() const noexcept;
+  const std::shared_ptr<detail::Endpoint>& sleep_service() const noexcept;
   std::shared_ptr<detail::Endpoint> endpoint() const noexcept;
   std::shared_ptr<detail::Endpoint> inbox() const noexcept;
   void run_blocking(detail::ActionPtr action) const;

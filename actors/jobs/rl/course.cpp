@@ -79,8 +79,8 @@ Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
   require_type("value", model.value, {f32, {any_dim}});
 }
 
-Terms Course::terms() const {
-  Terms all = terms_of(graph, std::array{model.policy.mode(), model.value});
+JobSettings Course::terms() const {
+  JobSettings all = settings_of(graph, std::array{model.policy.mode(), model.value});
   const auto text = [](auto number) { return fmt::format("{}", number); };
   all.insert({{"entropy_weight", text(options.entropy_weight)},
               {"environments", text(options.environments)},

@@ -12,7 +12,7 @@ struct Course {
          rl::EnvironmentSpec given_environment, rl::AgentOptions given_options);
 
   /// What the ranks of a job must agree on.
-  Terms terms() const;
+  JobSettings terms() const;
   /// The model's variables that `values` depend on.
   std::vector<Variable> variables_behind(const std::vector<Value>& values) const;
 

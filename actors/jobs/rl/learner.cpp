@@ -90,7 +90,7 @@ Task<> Learner::learn() {
 }
 
 Task<> Learner::share_result() {
-  const Cargo result = co_await from_first_rank(*ranks_, cargo_of(status_));
+  const Payload result = co_await from_first_rank(*ranks_, payload_of(status_));
   take_progress(result, status_);
   // Their logs are about to be flushed. One that crashes as it stops undoes nothing.
   co_await workers_.async_stop(asio::as_tuple(DefaultToken()));

@@ -7,8 +7,8 @@
 namespace troupe::detail {
 
 /// What only the learner's rank knows of `status`.
-Cargo cargo_of(const rl::AgentStatus& status);
+Payload payload_of(const rl::AgentStatus& status);
 /// Sets those fields.
-void take_progress(const Cargo& cargo, rl::AgentStatus& status);
+void take_progress(const Payload& payload, rl::AgentStatus& status);
 
 }  // namespace troupe::detail

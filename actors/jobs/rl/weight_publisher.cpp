@@ -54,8 +54,8 @@ class PublisherActor final : public Service {
   }
 
   /// Serves a `RemotePublisher`.
-  Desk desk() {
-    const auto serve = [this](int /*caller*/, Cargo& request, Reply<Cargo>& reply) {
+  CallHandler handler() {
+    const auto serve = [this](int /*caller*/, Payload& request, Reply<Payload>& reply) {
       const std::optional<std::int64_t> version =
           request.numbers.size() > 1 ? std::optional(request.numbers[1]) : std::nullopt;
       if (request.numbers[0] == publish_request) {
@@ -65,7 +65,7 @@ class PublisherActor final : public Service {
       // It is called only for an answer that succeeds, and so in this actor's turn.
       const auto packed = [this, reader = request.texts.at(0)](const Weights& weights) {
         const bool is_new = up_to_date_.insert(reader).second;
-        Cargo answer{.numbers = {weights.version, is_new ? 1 : 0}};
+        Payload answer{.numbers = {weights.version, is_new ? 1 : 0}};
         if (is_new) answer.add(weights.tensors);
         return answer;
       };
@@ -96,20 +96,22 @@ class PublisherActor final : public Service {
 
 class RemotePublisher final : public Proxy<> {
  public:
-  RemotePublisher(Place place, const Home& home)
-      : Proxy(std::move(place), "publisher", home),
-        reader_(home.cluster->next_name(fmt::format("reader of rank {}", home.cluster->rank()))) {}
+  RemotePublisher(Place place, const Location& location)
+      : Proxy(std::move(place), "publisher", location),
+        reader_(location.cluster->next_name(
+            fmt::format("reader of rank {}", location.cluster->rank()))) {}
 
   void publish(const Weights& weights, Reply<void>& reply) {
-    Cargo request{.numbers = {publish_request, weights.version}};
+    Payload request{.numbers = {publish_request, weights.version}};
     request.add(weights.tensors);
     call(std::move(request), awaiting_receipt(reply));
   }
 
   void latest(std::optional<std::int64_t> except, Reply<Weights>& reply) {
-    Cargo request{.numbers = {latest_request}, .texts = {reader_}};
+    Payload request{.numbers = {latest_request}, .texts = {reader_}};
     if (except) request.numbers.push_back(*except);
-    call(std::move(request), converting<Cargo>(reply, [self = shared(*this)](const Cargo& answer) {
+    call(std::move(request),
+         converting<Payload>(reply, [self = shared(*this)](const Payload& answer) {
            if (answer.numbers.at(1) != 0) self->known_ = answer.named();
            return Weights{answer.numbers[0], self->known_};
          }));
@@ -134,13 +136,13 @@ Feeds Weights::feeds(const std::vector<Variable>& variables) const {
 }
 
 WeightPublisher::WeightPublisher(const Parent& parent, const WeightPublisherOptions& options) {
-  const Home home = Home::of(parent, options.rank, "publisher", options.name);
-  if (home.is_remote()) {
-    actor_ = launch<RemotePublisher>(parent, options.name, home);
+  const Location location = Location::of(parent, options.rank, "publisher", options.name);
+  if (location.is_remote()) {
+    actor_ = launch<RemotePublisher>(parent, options.name, location);
     return;
   }
   const auto own = launch<PublisherActor>(parent, options.name);
-  if (home.cluster) home.offer(own, own->desk());
+  if (location.cluster) location.offer(own, own->handler());
   actor_ = own;
 }
 

@@ -64,12 +64,12 @@ void TrainingLoop::stop_reading() noexcept {
   InputStageAccess::end_pass(batches_);
 }
 
-Terms TrainingLoop::terms() const {
+JobSettings TrainingLoop::terms() const {
   std::vector<Value> computed = objective_.inputs;
   computed.push_back(objective_.loss);
   computed.insert(computed.end(), objective_.updates.begin(), objective_.updates.end());
   for (const auto& metric : objective_.metrics) computed.push_back(metric.second);
-  Terms all = terms_of(graph_, computed);
+  JobSettings all = settings_of(graph_, computed);
   all.insert({{"checkpoint_every", std::to_string(options_.checkpoint_every)},
               {"device", options_.device.is_cpu() ? "cpu" : "cuda"},  // They round differently.
               {"epochs", std::to_string(options_.epochs)},

@@ -29,7 +29,7 @@ class TrainingLoop final : public SupervisedJob {
   };
 
   Task<> lead() override;
-  Terms terms() const;
+  JobSettings terms() const;
   Task<> restore();
   Task<> log_start();
   bool should_stop() const;

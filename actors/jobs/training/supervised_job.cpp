@@ -106,7 +106,7 @@ Task<LatestCheckpoint> SupervisedJob::load_latest() {
   LatestCheckpoint latest;
   if (checkpoints_) latest = co_await checkpoints_->async_load_latest();
   if (!ranks_) co_return latest;
-  const Cargo given = co_await from_first_rank(*ranks_, cargo_of(latest));
+  const Payload given = co_await from_first_rank(*ranks_, payload_of(latest));
   co_return latest_checkpoint_in(given);
 }
 

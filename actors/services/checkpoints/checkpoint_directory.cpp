@@ -72,8 +72,9 @@ CheckpointDirectory::CheckpointDirectory(const Parent& parent, std::filesystem::
                                          const CheckpointDirectoryOptions& options) {
   if (directory.empty() || options.keep < 1)
     fail(Errc::invalid_argument, "checkpoints need a directory, and at least 1 must be kept");
-  if (const Home home = Home::of(parent, 0, "checkpoints", options.name); home.is_remote()) {
-    actor_ = launch<RemoteCheckpoints>(parent, options.name, home.cluster, std::move(directory),
+  if (const Location location = Location::of(parent, 0, "checkpoints", options.name);
+      location.is_remote()) {
+    actor_ = launch<RemoteCheckpoints>(parent, options.name, location.cluster, std::move(directory),
                                        options.keep);
   } else {
     actor_ = launch<CheckpointActor>(parent, options.name, std::move(directory), options);

@@ -8,8 +8,8 @@
 // A job's checkpoints are on the disk of rank 0.
 namespace troupe::detail {
 
-Cargo cargo_of(const LatestCheckpoint& latest);
-LatestCheckpoint latest_checkpoint_in(const Cargo& cargo);
+Payload payload_of(const LatestCheckpoint& latest);
+LatestCheckpoint latest_checkpoint_in(const Payload& payload);
 
 /// Saves, on the file thread, unless a lower rank than `rank` saves to `directory`. Ranks that
 /// share a directory have the same state, so one copy is enough. Returns whether it saved.

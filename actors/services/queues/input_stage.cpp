@@ -48,9 +48,9 @@ Task<> run_step(Worker self, Step step, Link link) {
 
 }  // namespace
 
-class StageState {
+class InputStageState {
  public:
-  StageState(const Parent& parent, std::string name, const Pipeline& pipeline)
+  InputStageState(const Parent& parent, std::string name, const Pipeline& pipeline)
       : parent_(parent),
         name_(std::move(name)),
         pipeline_(pipeline.expanded()),
@@ -184,7 +184,7 @@ std::string InputStageAccess::describe(const InputStage& stage) { return stage.s
 using namespace detail;
 
 InputStage::InputStage(const Parent& parent, std::string name, const Pipeline& pipeline)
-    : state_(std::make_shared<StageState>(parent, std::move(name), pipeline)) {}
+    : state_(std::make_shared<InputStageState>(parent, std::move(name), pipeline)) {}
 
 void InputStage::start() const { state_->start(std::nullopt); }
 void InputStage::start(std::int64_t pass) const { state_->start(pass); }

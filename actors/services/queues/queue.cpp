@@ -189,8 +189,8 @@ class QueueActor final : public QueueService {
   std::int64_t capacity_;
   std::int64_t reserve_;
   RecordStore store_;
-  Line<Push> pushes_{clock()};
-  Line<Pop> pops_{clock()};
+  WaitQueue<Push> pushes_{clock()};
+  WaitQueue<Pop> pops_{clock()};
   std::int64_t waiting_bytes_ = 0;
   std::exception_ptr push_error_;
   std::exception_ptr pop_error_;
@@ -215,13 +215,13 @@ void QueueAccess::end(const Queue& handle, const Error& error) {
 }
 
 Queue::Queue(const Parent& parent, const QueueOptions& options) {
-  Home home = Home::of(parent, options.rank, "queue", options.name);
-  if (home.is_remote()) {
-    actor_ = launch_remote_queue(parent, options.name, std::move(home));
+  Location location = Location::of(parent, options.rank, "queue", options.name);
+  if (location.is_remote()) {
+    actor_ = launch_remote_queue(parent, options.name, std::move(location));
     return;
   }
   actor_ = launch<QueueActor>(parent, options.name, options);
-  if (home.cluster) home.offer(actor_, desk_of(queue(*actor_)));
+  if (location.cluster) location.offer(actor_, call_handler_for(queue(*actor_)));
 }
 
 Queue Queue::within(std::chrono::nanoseconds timeout) const {

@@ -60,8 +60,8 @@ class QueueService : public Service {
 };
 
 std::shared_ptr<QueueService> launch_remote_queue(const Parent& parent, std::string name,
-                                                  Home home);
+                                                  Location location);
 /// Serves what those stand-ins ask of `queue`.
-Desk desk_of(QueueService& queue);
+CallHandler call_handler_for(QueueService& queue);
 
 }  // namespace troupe::detail

@@ -6,12 +6,12 @@ namespace {
 
 enum QueueRequest : std::uint8_t { asks_to_push, asks_to_pop, asks_to_close };
 
-Cargo with_records(Cargo cargo, std::span<Record> records) {
+Payload with_records(Payload payload, std::span<Record> records) {
   for (Record& record : records) {
-    cargo.numbers.push_back(std::ssize(record));
-    std::ranges::move(record, std::back_inserter(cargo.tensors));
+    payload.numbers.push_back(std::ssize(record));
+    std::ranges::move(record, std::back_inserter(payload.tensors));
   }
-  return cargo;
+  return payload;
 }
 
 std::vector<Record> records_of(std::span<const std::int64_t> sizes, std::vector<Tensor>& tensors) {
@@ -26,7 +26,8 @@ std::vector<Record> records_of(std::span<const std::int64_t> sizes, std::vector<
 
 class RemoteQueue final : public Proxy<QueueService> {
  public:
-  RemoteQueue(Place place, Home home) : Proxy(std::move(place), "queue", std::move(home)) {}
+  RemoteQueue(Place place, Location location)
+      : Proxy(std::move(place), "queue", std::move(location)) {}
 
   void submit(Push push) override {
     call(with_records({.numbers = {asks_to_push}}, push.records()), awaiting_receipt(push.reply),
@@ -34,16 +35,16 @@ class RemoteQueue final : public Proxy<QueueService> {
   }
 
   void submit(Pop pop) override {
-    const auto one = [](Cargo cargo) { return std::move(cargo.tensors); };
-    const auto many = [](Cargo cargo) { return records_of(cargo.numbers, cargo.tensors); };
+    const auto one = [](Payload payload) { return std::move(payload.tensors); };
+    const auto many = [](Payload payload) { return records_of(payload.numbers, payload.tensors); };
     call({.numbers = {asks_to_pop, pop.least, pop.most}},
-         pop.reply.one ? converting<Cargo>(pop.reply.one, one)
-                       : converting<Cargo>(pop.reply.many, many),
+         pop.reply.one ? converting<Payload>(pop.reply.one, one)
+                       : converting<Payload>(pop.reply.many, many),
          pop.deadline);
   }
 
   void submit(Close close) override {
-    Cargo request{.numbers = {asks_to_close}};
+    Payload request{.numbers = {asks_to_close}};
     if (close.error) request.errors = {close.error};
     call(std::move(request), {});
   }
@@ -52,12 +53,12 @@ class RemoteQueue final : public Proxy<QueueService> {
 }  // namespace
 
 std::shared_ptr<QueueService> launch_remote_queue(const Parent& parent, std::string name,
-                                                  Home home) {
-  return launch<RemoteQueue>(parent, std::move(name), std::move(home));
+                                                  Location location) {
+  return launch<RemoteQueue>(parent, std::move(name), std::move(location));
 }
 
-Desk desk_of(QueueService& queue) {
-  const auto serve = [&queue](int caller, Cargo& request, Reply<Cargo>& reply) {
+CallHandler call_handler_for(QueueService& queue) {
+  const auto serve = [&queue](int caller, Payload& request, Reply<Payload>& reply) {
     constexpr Clock::Time never = Clock::Time::max();  // The caller keeps the deadline.
     const std::span<const std::int64_t> details = std::span(request.numbers).subspan(1);
     const auto packed = [](std::vector<Record> records) { return with_records({}, records); };

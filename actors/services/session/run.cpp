@@ -18,22 +18,22 @@ void Run::unload() noexcept {
   feeds_.clear();
   feed_values_.clear();
   fetches_.clear();
-  stage_ = Stage::admission;
+  phase_ = Phase::admission;
   control.reset();
 }
 
 Job::Label Run::label() const noexcept {
-  return {&session_, stage_ == Stage::admission ? "start of a run" : "rest of a run"};
+  return {&session_, phase_ == Phase::admission ? "start of a run" : "rest of a run"};
 }
 
 void Run::complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept {
-  (stage_ == Stage::commit_launch ? launch_error_ : store_error_) = std::move(error);
+  (phase_ == Phase::commit_launch ? launch_error_ : store_error_) = std::move(error);
   session_.scheduler().submit(*this, Scheduler::Priority::next);
 }
 
 void Run::run() noexcept {
   std::exception_ptr error = std::exchange(store_error_, nullptr);
-  if (!error && stage_ < Stage::commit_start) error = control.error();  // A commit always ends.
+  if (!error && phase_ < Phase::commit_start) error = control.error();  // A commit always ends.
   try {
     if (!error) {
       proceed();
@@ -46,8 +46,8 @@ void Run::run() noexcept {
 }
 
 template <class Message>
-void Run::ask_store(Stage stage, Message message) {
-  stage_ = stage;
+void Run::ask_store(Phase phase, Message message) {
+  phase_ = phase;
   // Once it has answered, the run may end and the session let go of the store.
   const std::shared_ptr<StoreActor> store = session_.store();
   hand_over(*store, std::move(message));
@@ -55,33 +55,33 @@ void Run::ask_store(Stage stage, Message message) {
 
 // Each case ends by passing the run on, after which this thread must not touch it.
 void Run::proceed() {
-  if (stage_ == Stage::admission) {
+  if (phase_ == Phase::admission) {
     lease_ = session_.plans().acquire({feeds_, feed_values_, fetches_});
     lease_.frame->workspace().bind_feeds(feed_values_);
   }
   const Plan& plan = lease_.entry->plan;
   Workspace* workspace = &lease_.frame->workspace();
 
-  switch (stage_) {
-    case Stage::admission:
+  switch (phase_) {
+    case Phase::admission:
       if (!plan.variables.empty()) {
-        ask_store(Stage::binding, StoreActor::Bind{workspace, Reply<void>(this)});
+        ask_store(Phase::binding, StoreActor::Bind{workspace, Reply<void>(this)});
         return;
       }
       [[fallthrough]];
-    case Stage::binding:
-      stage_ = Stage::steps;
+    case Phase::binding:
+      phase_ = Phase::steps;
       lease_.frame->run_steps(control, *this);
       return;
-    case Stage::steps:
+    case Phase::steps:
       if (plan.updates.empty()) break;
       workspace->finish_steps();
-      ask_store(Stage::commit_start,
+      ask_store(Phase::commit_start,
                 StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
       return;
-    case Stage::commit_start:
+    case Phase::commit_start:
       if (plan.device) {
-        stage_ = Stage::commit_launch;
+        phase_ = Phase::commit_launch;
         hand_over(*shared(*session_.device()),
                   DeviceActor::Submit{.issue = [workspace] { workspace->launch_commit(); },
                                       .demand = workspace->device().note_commit(),
@@ -90,18 +90,18 @@ void Run::proceed() {
         return;
       }
       [[fallthrough]];
-    case Stage::commit_launch:
+    case Phase::commit_launch:
       if (!launch_error_ && plan.commit_pieces > 0) {
-        stage_ = Stage::commit_writes;
+        phase_ = Phase::commit_writes;
         lease_.frame->write_commit(*this);
         return;
       }
       [[fallthrough]];
-    case Stage::commit_writes:
-      ask_store(Stage::commit,
+    case Phase::commit_writes:
+      ask_store(Phase::commit,
                 StoreActor::FinishCommit{workspace, launch_error_ != nullptr, Reply<void>(this)});
       return;
-    case Stage::commit: break;
+    case Phase::commit: break;
   }
   finish(std::exchange(launch_error_, nullptr));
 }

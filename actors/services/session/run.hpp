@@ -59,7 +59,7 @@ class Run final : public Job, private Completion<void> {
 
  private:
   /// What has just ended.
-  enum class Stage : std::uint8_t {
+  enum class Phase : std::uint8_t {
     admission,
     binding,
     steps,
@@ -72,7 +72,7 @@ class Run final : public Job, private Completion<void> {
   /// The store's answer, or the device's.
   void complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept override;
   template <class Message>
-  void ask_store(Stage stage, Message message);
+  void ask_store(Phase phase, Message message);
   void proceed();
   void finish(std::exception_ptr error) noexcept;
 
@@ -81,7 +81,7 @@ class Run final : public Job, private Completion<void> {
   std::vector<Tensor> feed_values_;
   std::vector<const Node*> fetches_;
   PlanCache::Lease lease_;
-  Stage stage_ = Stage::admission;
+  Phase phase_ = Phase::admission;
   std::exception_ptr store_error_;
   std::exception_ptr launch_error_;  // Kept until the store has been let go.
 };

@@ -8,7 +8,7 @@ using namespace detail;
 
 LogDirectoryLock::LogDirectoryLock(const Parent& parent, const std::filesystem::path& directory) {
   if (directory.empty()) fail(Errc::invalid_argument, "a lock needs a directory");
-  if (Home::of(parent, 0, "log directory", directory.native()).is_remote()) return;
+  if (Location::of(parent, 0, "log directory", directory.native()).is_remote()) return;
   Host& host = *RuntimeAccess::host(parent);
   held_ = host.log_locks.lock(host.scheduler->files(), directory);
 }

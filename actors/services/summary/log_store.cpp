@@ -74,14 +74,14 @@ class RemoteLogStore final : public LogStore {
 
   void write(Batch batch, std::function<void(Written)> done) override {
     const std::int64_t events = Written::failure(batch, nullptr).lost_events;
-    Cargo request{.texts = {name_, directory_}};
+    Payload request{.texts = {name_, directory_}};
     for (auto& [run, buffer] : batch) {
       request.texts.push_back(run);
       request.texts.push_back(std::move(buffer.records));
       request.tensors.push_back(tensor(buffer.ends, {std::ssize(buffer.ends)}));
     }
-    call(std::move(request),
-         make_reply<Cargo>([done = std::move(done), events](std::exception_ptr error, Cargo loss) {
+    call(std::move(request), make_reply<Payload>([done = std::move(done), events](
+                                                     std::exception_ptr error, Payload loss) {
            if (error) return done({std::move(error), events});
            done(loss.errors.empty() ? Written() : Written{loss.errors[0], loss.numbers[0]});
          }));
@@ -93,9 +93,9 @@ class RemoteLogStore final : public LogStore {
   void close() override { call({.texts = {name_}}, {}); }
 
  private:
-  void call(Cargo request, Reply<Cargo> reply) {
+  void call(Payload request, Reply<Payload> reply) {
     send(*cluster_,
-         Call{rank_, LogDirectories::desk_name, std::move(request), caller_, std::move(reply)});
+         Call{rank_, LogDirectories::handler_name, std::move(request), caller_, std::move(reply)});
   }
 
   std::shared_ptr<ClusterActor> cluster_;
@@ -123,10 +123,10 @@ std::shared_ptr<LogStore> LogStore::open(const std::shared_ptr<Host>& host, cons
 
 std::shared_ptr<LogDirectories> LogDirectories::open(ClusterActor& cluster) {
   const auto directories = std::make_shared<LogDirectories>();
-  const auto serve = [directories, &cluster](int caller, Cargo& request, Reply<Cargo>& reply) {
+  const auto serve = [directories, &cluster](int caller, Payload& request, Reply<Payload>& reply) {
     directories->serve(cluster.host(), caller, request, reply);
   };
-  send(cluster, ClusterActor::Offer{desk_name, {serve}});
+  send(cluster, ClusterActor::Offer{handler_name, {serve}});
   return directories;
 }
 
@@ -139,8 +139,8 @@ std::shared_ptr<LogStore> LogDirectories::store_for(const std::shared_ptr<Host>&
   return store;
 }
 
-void LogDirectories::serve(const std::shared_ptr<Host>& host, int caller, Cargo& request,
-                           Reply<Cargo>& reply) {
+void LogDirectories::serve(const std::shared_ptr<Host>& host, int caller, Payload& request,
+                           Reply<Payload>& reply) {
   const std::pair writer{caller, request.texts.at(0)};
   if (request.texts.size() == 1) {
     used_by_others_.erase(writer);
@@ -159,11 +159,11 @@ void LogDirectories::serve(const std::shared_ptr<Host>& host, int caller, Cargo&
     batch[text[0]] = {std::move(text[1]), {values.begin(), values.end()}};
     text += 2;
   }
-  store->write(std::move(batch), [answer = std::make_shared<Reply<Cargo>>(std::move(reply))](
+  store->write(std::move(batch), [answer = std::make_shared<Reply<Payload>>(std::move(reply))](
                                      LogStore::Written written) {
     answer->succeed(written.error
-                        ? Cargo{.numbers = {written.lost_events}, .errors = {written.error}}
-                        : Cargo());
+                        ? Payload{.numbers = {written.lost_events}, .errors = {written.error}}
+                        : Payload());
   });
 }
 

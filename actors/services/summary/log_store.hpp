@@ -46,7 +46,7 @@ class LogStore : public std::enable_shared_from_this<LogStore> {
 /// can have only one live file.
 class LogDirectories {
  public:
-  static constexpr const char* desk_name = "log directories";
+  static constexpr const char* handler_name = "log directories";
 
   /// Lets other ranks write here, for as long as `cluster` serves them.
   static std::shared_ptr<LogDirectories> open(ClusterActor& cluster);
@@ -54,7 +54,8 @@ class LogDirectories {
   std::shared_ptr<LogStore> store_for(const std::shared_ptr<Host>& host, const Path& directory);
 
  private:
-  void serve(const std::shared_ptr<Host>& host, int caller, Cargo& request, Reply<Cargo>& reply);
+  void serve(const std::shared_ptr<Host>& host, int caller, Payload& request,
+             Reply<Payload>& reply);
 
   std::mutex mutex_;
   WeakMap<Path, LogStore> stores_;

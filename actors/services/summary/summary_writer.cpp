@@ -26,10 +26,11 @@ Event event_of(Summary& summary) {
 SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directory,
                              SummaryWriterOptions options) {
   if (directory.empty()) fail(Errc::invalid_argument, "a summary writer needs a directory");
-  const Home home = Home::of(parent, options.rank.value_or(0), "writer", options.name);
-  if (!options.rank && home.is_remote()) run_ = fmt::format("rank-{}", home.cluster->rank());
+  const Location location = Location::of(parent, options.rank.value_or(0), "writer", options.name);
+  if (!options.rank && location.is_remote())
+    run_ = fmt::format("rank-{}", location.cluster->rank());
   std::shared_ptr<LogStore> store =
-      LogStore::open(RuntimeAccess::host(parent), directory, home.rank);
+      LogStore::open(RuntimeAccess::host(parent), directory, location.rank);
   actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory), std::move(store));
 }
 
