@@ -22,12 +22,13 @@ troupe_add_layer(actors
   jobs/serving/query.cpp jobs/serving/swap_checks.cpp
   jobs/training/crew.cpp jobs/training/loop.cpp jobs/training/supervised_job.cpp
   jobs/training/training.cpp
-  net/buffer_pool.cpp net/calls.cpp net/cluster_actor.cpp net/collectives.cpp net/combine.cpp
-  net/membership.cpp net/message.cpp net/messenger.cpp net/peers.cpp net/proxy.cpp
+  net/buffer_pool.cpp net/calls.cpp net/channel.cpp net/cluster_actor.cpp net/collectives.cpp
+  net/combine.cpp net/membership.cpp net/message.cpp net/messenger.cpp net/peers.cpp net/proxy.cpp
   net/tensor_receiver.cpp
   runtime/agreement.cpp runtime/buckets.cpp runtime/budget.cpp runtime/caf_guests.cpp
-  runtime/cluster.cpp runtime/gradient_reducer.cpp runtime/launch.cpp runtime/modules.cpp
-  runtime/replica.cpp runtime/runtime.cpp runtime/share.cpp
+  runtime/cluster.cpp runtime/gradient_reducer.cpp runtime/join.cpp runtime/launch.cpp
+  runtime/modules.cpp runtime/replica.cpp runtime/runtime.cpp runtime/runtime_state.cpp
+  runtime/share.cpp runtime/trace.cpp
   services/arrays/array.cpp services/arrays/array_engine.cpp services/arrays/array_op.cpp
   services/arrays/device_kernels.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
   services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include <troupe/tensor.hpp>
+
 #include "engine/memory/ledger.hpp"
 
 namespace troupe::detail {

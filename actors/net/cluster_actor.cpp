@@ -9,6 +9,8 @@ namespace {
 
 using std::chrono::nanoseconds;
 
+constexpr std::string_view own_version = TROUPE_VERSION;
+
 // An answer is seen late by at most this share of the time that it took.
 constexpr int delay_divisor = 16;
 constexpr nanoseconds least_delay = std::chrono::microseconds(2);
@@ -187,8 +189,8 @@ void ClusterActor::take(int peer, Message& message) {
 void ClusterActor::handle(int peer, Message& message) {
   switch (message.topic) {
     case Topic::beat:
-      if (message.name == version()) break;
-      fail(Errc::invalid_argument, "it runs troupe {}, but rank {} runs {}", version(), peer,
+      if (message.name == own_version) break;
+      fail(Errc::invalid_argument, "it runs troupe {}, but rank {} runs {}", own_version, peer,
            message.name);
     case Topic::check:
     case Topic::up:
@@ -281,7 +283,7 @@ void ClusterActor::keep_time(Clock::Time now) {
   std::vector<std::string> awaited;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
-    messenger_.send(peer, {.topic = Topic::beat, .name = std::string(version())});
+    messenger_.send(peer, {.topic = Topic::beat, .name = std::string(own_version)});
     if (const auto signature = collectives_.waiting_for(peer))
       awaited.push_back(fmt::format("rank {} in {}", peer, *signature));
   }

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include <troupe/cluster.hpp>
+#include <troupe/reduce_op.hpp>
 
 #include "actors/net/buffer_pool.hpp"
 #include "actors/net/messenger.hpp"

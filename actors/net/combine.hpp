@@ -2,7 +2,8 @@
 
 #include <span>
 
-#include <troupe/cluster.hpp>
+#include <troupe/reduce_op.hpp>
+#include <troupe/tensor.hpp>
 
 #include "actors/net/message.hpp"
 #include "kernels/cpu/cpu.hpp"

@@ -15,15 +15,21 @@ void Membership::require_joined() const {
        ranks);
 }
 
-void Membership::join(Parts parts) {
+void Membership::join(std::weak_ptr<ClusterActor> cluster, std::weak_ptr<TensorReceiver> receiver) {
   const std::lock_guard lock(mutex_);
-  parts_ = std::move(parts);
+  cluster_ = std::move(cluster);
+  receiver_ = std::move(receiver);
   unjoined_ranks_ = 1;
 }
 
-Membership::Parts Membership::parts() const {
+std::shared_ptr<ClusterActor> Membership::cluster() const {
   const std::lock_guard lock(mutex_);
-  return parts_;
+  return cluster_.lock();
+}
+
+std::shared_ptr<TensorReceiver> Membership::receiver() const {
+  const std::lock_guard lock(mutex_);
+  return receiver_.lock();
 }
 
 void Membership::stop_job(std::exception_ptr error) const {

@@ -1,5 +1,7 @@
 #include "actors/net/tensor_receiver.hpp"
 
+#include "actors/net/membership.hpp"
+
 namespace troupe::detail {
 
 void TensorReceiver::open(ClusterActor& cluster) {
@@ -14,7 +16,7 @@ void TensorReceiver::open(ClusterActor& cluster) {
 }
 
 std::exception_ptr TensorReceiver::refusal() const {
-  return host()->membership.explain(cancelled_error());
+  return host()->component<Membership>().explain(cancelled_error());
 }
 
 void TensorReceiver::on(Put& message) {

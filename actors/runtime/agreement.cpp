@@ -3,7 +3,6 @@
 #include <boost/container_hash/hash.hpp>
 #include <unordered_map>
 
-#include "actors/net/channel.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
 
@@ -81,30 +80,30 @@ std::string text_of(const optim::Rule& rule) {
                      adam.weight_decay, rates_of(adam.rate));
 }
 
-Task<> agree(Cluster cluster, JobSettings settings) {
+Task<> agree(Channel ranks, JobSettings settings) {
   Payload own;
   for (const auto& [name, value] : settings) own.texts.insert(own.texts.end(), {name, value});
-  const Payload given = co_await from_first_rank(cluster, std::move(own));
+  const Payload given = co_await ranks.broadcast(std::move(own));
   JobSettings first;
   for (std::size_t i = 0; i < given.texts.size(); i += 2)
     first[given.texts[i]] = given.texts[i + 1];
   try {
     require_same_settings(std::move(settings), std::move(first));
   } catch (...) {
-    cluster.request_stop(std::current_exception());
+    ranks.cluster().stop_job(std::current_exception());
     throw;
   }
-  co_await cluster.async_barrier();
+  co_await ranks.barrier();
 }
 
-Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables) {
+Task<> share_variables(Channel ranks, VariableStore store, std::vector<Variable> variables) {
   Payload payload;
-  if (cluster.rank() == 0) {
+  if (ranks.rank() == 0) {
     const NamedTensors own = co_await store.async_snapshot(variables);
     payload.add(own);
   }
-  payload = co_await from_first_rank(cluster, std::move(payload));
-  if (cluster.rank() == 0) co_return;
+  payload = co_await ranks.broadcast(std::move(payload));
+  if (ranks.rank() == 0) co_return;
   NamedTensors given = payload.named();
   payload = Payload();
   co_await store.async_restore(std::move(variables), std::move(given));

@@ -6,9 +6,10 @@
 #include <span>
 
 #include <troupe/checkpoint.hpp>
-#include <troupe/cluster.hpp>
 #include <troupe/optim.hpp>
 #include <troupe/variable_store.hpp>
+
+#include "actors/net/channel.hpp"
 
 // How the ranks of a job come to start from the same place.
 namespace troupe::detail {
@@ -31,8 +32,8 @@ std::string text_of(const std::optional<T>& number) {
 
 /// A collective. A rank whose settings are not those of rank 0 stops the job with the first
 /// difference.
-Task<> agree(Cluster cluster, JobSettings settings);
+Task<> agree(Channel ranks, JobSettings settings);
 /// A collective, which gives every rank the contents that rank 0 has.
-Task<> share_variables(Cluster cluster, VariableStore store, std::vector<Variable> variables);
+Task<> share_variables(Channel ranks, VariableStore store, std::vector<Variable> variables);
 
 }  // namespace troupe::detail

@@ -14,6 +14,7 @@
 #include <sstream>
 #include <vector>
 
+#include "actors/core/scheduler/threads.hpp"
 #include "actors/runtime/launch.hpp"
 #include "engine/tensor/fail.hpp"
 #include "io/files/host_name.hpp"

@@ -9,8 +9,6 @@
 // What this process may use of the machine.
 namespace troupe::detail {
 
-inline constexpr int max_threads = 4096;
-
 struct ThreadBudget {
   int threads = 1;
   std::string source;

@@ -21,9 +21,9 @@ class CafGuests final : public Service {
 }  // namespace
 
 caf::actor_system& actor_system(const Runtime& runtime) {
-  RuntimeState& parts = RuntimeAccess::parts(runtime);
-  std::call_once(parts.caf_opened, [&] { adopt<CafGuests>(Place(parts.root, "caf")); });
-  return parts.host->system.native();
+  RuntimeState& state = RuntimeState::of(runtime);
+  std::call_once(state.caf_opened, [&] { adopt<CafGuests>(Place(state.root, "caf")); });
+  return state.host->system.native();
 }
 
 }  // namespace troupe

@@ -1,152 +1,209 @@
 #include "actors/runtime/gradient_reducer.hpp"
 
 #include <troupe/op.hpp>
-#include <troupe/ops.hpp>
+#include <troupe/session.hpp>
 
-#include "actors/net/channel.hpp"
 #include "actors/runtime/buckets.hpp"
-#include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
+namespace {
 
-/// The buckets of the current step, for any thread.
-class GradientExchange::Tray : public std::enable_shared_from_this<Tray> {
+constexpr std::int64_t runs_at_once = 1'000;  // An op of this cost starts as soon as it is ready.
+
+}  // namespace
+
+/// The buckets of the current step, on their way from the `Send` ops to the `Receive` ops. It may
+/// be used from any thread.
+class GradientReducer::Step : public std::enable_shared_from_this<Step> {
  public:
-  Tray(const Supervisor& home, const Cluster& ranks, const std::vector<Value>& vectors)
-      : reduced(home, {.capacity = std::ssize(vectors), .name = "gradients"}),
-        adder_(home, sums_,
-               {.max_waiting = std::ssize(vectors),
-                .max_waiting_bytes = std::numeric_limits<std::int64_t>::max(),
-                .max_plans = 2 * static_cast<int>(vectors.size()),
-                .name = "adder"}) {
+  Step(const Channel& ranks, const std::vector<Value>& vectors,
+       const GradientReducerOptions& options)
+      : purpose_(options.purpose) {
     for (const Value& vector : vectors)
-      slots_.push_back({vector.type(), ranks.channel(std::to_string(slots_.size()))});
+      buckets_.push_back({vector.type(), ranks.nested(std::to_string(buckets_.size()))});
+    if (!options.workers) return;
+    adder_ = Session(*options.workers, sums_,
+                     {.max_waiting = std::ssize(vectors),
+                      .max_waiting_bytes = std::numeric_limits<std::int64_t>::max(),
+                      .max_plans = 2 * static_cast<int>(vectors.size()),
+                      .name = "adder"});
   }
 
-  void begin(std::int64_t step, std::size_t parts) {
+  std::int64_t number() const { return number_; }
+
+  void begin(std::size_t parts, std::optional<std::int64_t> rows) {
     std::unique_lock lock(mutex_);
-    step_ = step;
-    for (std::size_t bucket = 0; bucket < slots_.size(); ++bucket) {
-      Slot& slot = slots_[bucket];
-      slot.parts.assign(parts, {});
-      slot.missing = parts;
-      if (parts < 2 || slot.sums.contains(parts)) continue;
-      for (std::size_t i = slot.inputs.size(); i < parts; ++i) {
-        slot.inputs.push_back(
-            sums_.input(fmt::format("{}/{}", bucket, i), slot.type.dtype, slot.type.shape));
+    ++number_;
+    rows_ = rows;
+    for (std::size_t index = 0; index < buckets_.size(); ++index) {
+      Bucket& bucket = buckets_[index];
+      bucket.parts.assign(parts, {});
+      bucket.missing = parts;
+      if (parts < 2 || bucket.sums.contains(parts)) continue;
+      for (std::size_t i = bucket.inputs.size(); i < parts; ++i) {
+        bucket.inputs.push_back(
+            sums_.input(fmt::format("{}/{}", index, i), bucket.type.dtype, bucket.type.shape));
       }
-      slot.sums[parts] = sum_in_pairs(std::span(slot.inputs).first(parts));
+      bucket.sums[parts] = sum_in_pairs(std::span(bucket.inputs).first(parts));
     }
     lock.unlock();
-    for (std::size_t bucket = 0; parts == 0 && bucket < slots_.size(); ++bucket)
-      reduce(bucket, Tensor::full(slots_[bucket].type, 0));
+    for (std::size_t index = 0; parts == 0 && index < buckets_.size(); ++index)
+      all_reduce(index, Tensor::full(buckets_[index].type, 0));
   }
 
-  void put(std::int64_t step, std::size_t part, std::size_t bucket, Tensor vector) {
+  void send(std::int64_t step, std::size_t part, std::size_t index, Tensor vector) {
     std::unique_lock lock(mutex_);
-    Slot& slot = slots_[bucket];
-    if (step != step_ || slot.missing == 0 || slot.parts[part]) return;
-    slot.parts[part] = std::move(vector);
-    if (--slot.missing > 0) return;
-    std::vector<Tensor> parts = std::exchange(slot.parts, {});
-    lock.unlock();  // Nothing changes the slot before its sum has been collected.
-    if (parts.size() == 1) return reduce(bucket, std::move(parts[0]));
+    Bucket& bucket = buckets_[index];
+    if (step != number_ || bucket.missing == 0 || bucket.parts[part]) return;
+    bucket.parts[part] = std::move(vector);
+    if (--bucket.missing > 0) return;
+    std::vector<Tensor> parts = std::exchange(bucket.parts, {});
+    lock.unlock();  // The next step does not begin before this bucket's total has been received.
+    if (parts.size() == 1) return all_reduce(index, std::move(parts[0]));
     Feeds feeds;
     for (std::size_t i = 0; i < parts.size(); ++i)
-      feeds.push_back({slot.inputs[i], std::move(parts[i])});
-    adder_.async_run(std::move(feeds), slot.sums.at(parts.size()),
-                     [self = shared_from_this(), bucket](std::exception_ptr error, Tensor sum) {
-                       if (error) return self->reduced.close(std::move(error));
-                       self->reduce(bucket, std::move(sum));
-                     });
+      feeds.push_back({bucket.inputs[i], std::move(parts[i])});
+    adder_->async_run(std::move(feeds), bucket.sums.at(parts.size()),
+                      [self = shared_from_this(), index](std::exception_ptr error, Tensor sum) {
+                        if (error) return self->finish(index, {std::move(error)});
+                        self->all_reduce(index, std::move(sum));
+                      });
   }
 
-  /// Each bucket's number and its sum over the ranks, as they come. An error closes it.
-  const Queue reduced;
+  void receive(std::size_t index, const AsyncResult& receiver) {
+    std::unique_lock lock(mutex_);
+    buckets_[index].receiver = receiver;
+    deliver(buckets_[index], lock);
+  }
 
  private:
-  struct Slot {
-    TensorType type;
-    Cluster channel;
-    std::vector<Tensor> parts{};
-    std::size_t missing = 0;
-    std::vector<Value> inputs{};
-    std::map<std::size_t, Value> sums{};  // Of that many of `inputs`.
+  struct Total {
+    std::exception_ptr error;
+    Tensor vector{};
   };
 
-  void reduce(std::size_t bucket, Tensor vector) const {
-    auto deliver = [queue = reduced, bucket](std::exception_ptr error, Tensor sum) {
-      if (error) return queue.close(std::move(error));
-      queue.async_push({scalar(static_cast<std::int64_t>(bucket)), std::move(sum)},
-                       [](std::exception_ptr /*stopped*/) {});
-    };
-    ClusterAccess::start_sum(slots_[bucket].channel, std::move(vector), "gradients", std::nullopt,
-                             make_reply<Tensor>(std::move(deliver)));
+  struct Bucket {
+    TensorType type;
+    Channel channel;  // Its own, since ranks may compute the buckets in different orders.
+    std::vector<Tensor> parts{};
+    std::size_t missing = 0;  // Of `parts`.
+    std::optional<Total> total{};
+    std::optional<AsyncResult> receiver{};
+    // In the adder's graph: an input for each part, and the sum of the first so many.
+    std::vector<Value> inputs{};
+    std::map<std::size_t, Value> sums{};
+  };
+
+  void all_reduce(std::size_t index, Tensor vector) {
+    Reply<Tensor> reply =
+        make_reply<Tensor>([weak = weak_from_this(), index](std::exception_ptr error, Tensor sum) {
+          if (const auto self = weak.lock())
+            self->finish(index, {std::move(error), std::move(sum)});
+        });
+    buckets_[index].channel.start({.kind = Collective::Kind::all_reduce,
+                                   .payload = {.tensors = {std::move(vector)}},
+                                   .purpose = purpose_,
+                                   .rows = rows_},
+                                  awaiting_tensor(reply));
   }
 
+  void finish(std::size_t index, Total total) {
+    std::unique_lock lock(mutex_);
+    buckets_[index].total = std::move(total);
+    deliver(buckets_[index], lock);
+  }
+
+  /// Answers the bucket's receiver, once both it and the total are there.
+  static void deliver(Bucket& bucket, std::unique_lock<std::mutex>& lock) {
+    if (!bucket.total || !bucket.receiver) return;
+    Total total = *std::exchange(bucket.total, std::nullopt);
+    const AsyncResult receiver = *std::exchange(bucket.receiver, std::nullopt);
+    lock.unlock();
+    total.error ? receiver.set_error(total.error) : receiver.set_value(std::move(total.vector));
+  }
+
+  std::string purpose_;
   Graph sums_;
-  Session adder_;
+  std::optional<Session> adder_;
   std::mutex mutex_;
-  std::int64_t step_ = -1;
-  std::vector<Slot> slots_;
+  std::atomic<std::int64_t> number_ = 0;
+  std::optional<std::int64_t> rows_;
+  std::vector<Bucket> buckets_;
 };
 
-/// Its operands are a bucket, and the step and the part that it is of.
-class GradientExchange::HandOver final : public Op {
+/// Its operands are a bucket and the ticket. Its result is the ticket.
+class GradientReducer::Send final : public Op {
  public:
-  HandOver(std::weak_ptr<Tray> tray, std::size_t bucket)
-      : tray_(std::move(tray)), bucket_(bucket) {}
+  Send(std::weak_ptr<Step> step, std::size_t bucket) : step_(std::move(step)), bucket_(bucket) {}
 
-  std::string_view name() const override { return "hand_over"; }
+  std::string_view name() const override { return "send_gradients"; }
   TensorType infer(const Operands& in) const override { return in[1]; }
 
   Kernel prepare(const KernelSetup& /*setup*/) const override {
     const auto start = [this](std::vector<Tensor> operands, const AsyncResult& result) {
       const std::span<const std::int64_t> ticket = operands[1].values<std::int64_t>();
-      if (const auto tray = tray_.lock())
-        tray->put(ticket[0], ticket[1], bucket_, std::move(operands[0]));
+      if (const auto step = step_.lock())
+        step->send(ticket[0], ticket[1], bucket_, std::move(operands[0]));
       result.set_value(operands[1]);
     };
-    return {.cost = 1'000, .start = start};  // So cheap that it runs as soon as it can.
+    return {.cost = runs_at_once, .start = start};
   }
 
  private:
-  std::weak_ptr<Tray> tray_;  // The graph may outlive the job.
+  std::weak_ptr<Step> step_;  // The graph may outlive the job.
   std::size_t bucket_;
 };
 
-GradientExchange::GradientExchange(const Supervisor& home, const Cluster& ranks, const Graph& scope,
-                                   const std::vector<Value>& values, std::vector<TensorType> types)
-    : ticket_(scope.input("ticket", i64, {2})) {
-  const Buckets buckets(values, std::move(types));
-  tray_ = std::make_shared<Tray>(home, ranks, buckets.vectors());
+/// Its operand only says when it may start. Its result is a bucket's total.
+class GradientReducer::Receive final : public Op {
+ public:
+  Receive(std::weak_ptr<Step> step, std::size_t bucket, TensorType type)
+      : step_(std::move(step)), bucket_(bucket), type_(std::move(type)) {}
+
+  std::string_view name() const override { return "all_reduce"; }
+  TensorType infer(const Operands& /*in*/) const override { return type_; }
+
+  Kernel prepare(const KernelSetup& /*setup*/) const override {
+    const auto start = [this](const std::vector<Tensor>& /*operands*/, const AsyncResult& result) {
+      const auto step = step_.lock();
+      step ? step->receive(bucket_, result) : result.set_error(cancelled_error());
+    };
+    return {.cost = runs_at_once, .start = start};
+  }
+
+ private:
+  std::weak_ptr<Step> step_;
+  std::size_t bucket_;
+  TensorType type_;
+};
+
+GradientReducer::GradientReducer(const Channel& ranks, const Graph& graph,
+                                 const std::vector<Value>& gradients, std::vector<TensorType> types,
+                                 const GradientReducerOptions& options)
+    : ticket_(graph.constant(Tensor::full({i64, {2}}, 0))) {
+  const Buckets buckets(gradients, std::move(types));
+  step_ = std::make_shared<Step>(ranks, buckets.vectors(), options);
+  std::vector<Value> received;
   for (const Value& vector : buckets.vectors()) {
-    const std::size_t bucket = reduced_.size();
-    reduced_.push_back(scope.input(std::to_string(bucket), vector.dtype(), vector.shape()));
-    fetches_.push_back(vector);  // An asynchronous op gets what is fetched without a copy.
-    fetches_.push_back(apply_op(std::make_shared<HandOver>(tray_, bucket), {vector, ticket_}));
+    const std::size_t bucket = received.size();
+    const Value sent = apply_op(std::make_shared<Send>(step_, bucket), {vector, ticket_});
+    fetches_.push_back(vector);  // An asynchronous op gets a fetched operand without a copy.
+    fetches_.push_back(sent);
+    // Within one run, the planner must know that a total comes after the sending of its bucket.
+    received.push_back(apply_op(std::make_shared<Receive>(step_, bucket, vector.type()),
+                                {options.workers ? ticket_ : sent}));
   }
-  totals_ = buckets.unpack(reduced_);
+  totals_ = buckets.unpack(received);
 }
 
-void GradientExchange::add_to_run(Feeds& feeds, std::vector<Value>& fetches, std::int64_t step,
-                                  std::int64_t part) const {
-  feeds.push_back({ticket_, tensor({step, part})});
+void GradientReducer::begin_step(std::int64_t parts, std::optional<std::int64_t> rows) const {
+  step_->begin(parts, rows);
+}
+
+void GradientReducer::add_to_run(Feeds& feeds, std::vector<Value>& fetches,
+                                 std::int64_t part) const {
+  feeds.push_back({ticket_, tensor({step_->number(), part})});
   fetches.insert(fetches.end(), fetches_.begin(), fetches_.end());
-}
-
-void GradientExchange::begin(std::int64_t step, std::int64_t parts) const {
-  tray_->begin(step, parts);
-}
-
-Task<Feeds> GradientExchange::collect() const {
-  std::vector<Record> sums = co_await tray_->reduced.async_pop_many(std::ssize(reduced_));
-  Feeds feeds(sums.size());
-  for (Record& sum : sums) {
-    const auto bucket = sum[0].item<std::int64_t>();
-    feeds[bucket] = {reduced_[bucket], std::move(sum[1])};
-  }
-  co_return feeds;
 }
 
 }  // namespace troupe::detail

@@ -1,43 +1,58 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include <troupe/cluster.hpp>
-#include <troupe/session.hpp>
-#include <troupe/supervisor.hpp>
+#include <troupe/graph.hpp>
+#include <troupe/parent.hpp>
+
+#include "actors/net/channel.hpp"
 
 namespace troupe::detail {
 
-/// Adds up some values over all workers of all ranks, once for each step.
+struct GradientReducerOptions {
+  std::string purpose;  ///< Ranks that give different ones have diverged, which stops the job.
+  /// Set if several workers each run a part of the step, and a later run reads the totals. The
+  /// session that adds up the parts is then made here. Without it, one run does the whole step.
+  std::optional<Parent> workers{};
+};
+
+/// Adds up gradients over all ranks, once for each step. Both a `Training` and a session that ranks
+/// share use it.
 ///
-/// A worker's run hands over each bucket as soon as that is computed, and goes on with its backward
-/// pass. When all of this rank's workers have, their sum is reduced over the ranks. A worker that
-/// is restarted may hand a bucket over again, which changes nothing.
-class GradientExchange {
+/// It adds two asynchronous ops to the graph for each bucket of gradients. The first sends the
+/// bucket off as soon as a run has computed it, so that the network works during the rest of the
+/// backward pass. The second waits for the bucket's total, which any op can then read.
+class GradientReducer {
  public:
-  /// Each of `values` has the type in the same place of `types`.
-  GradientExchange(const Supervisor& home, const Cluster& ranks, const Graph& scope,
-                   const std::vector<Value>& values, std::vector<TensorType> types);
+  /// Each of `gradients` has the type in the same place of `types`, whose shape is known.
+  GradientReducer(const Channel& ranks, const Graph& graph, const std::vector<Value>& gradients,
+                  std::vector<TensorType> types, const GradientReducerOptions& options);
 
-  /// Makes a run hand over that part of the step. It adds fetches, whose results are of no use.
-  void add_to_run(Feeds& feeds, std::vector<Value>& fetches, std::int64_t step,
-                  std::int64_t part) const;
+  /// Call it before any run of the step, with the number of runs that will send gradients. That
+  /// may be 0. With `rows`, this rank's share of the batch, the totals are means over all ranks'
+  /// rows instead of sums.
+  void begin_step(std::int64_t parts, std::optional<std::int64_t> rows = std::nullopt) const;
 
-  /// Before any run of the step. This rank may have no parts.
-  void begin(std::int64_t step, std::int64_t parts) const;
-  /// Waits for the step's sums, and gives the feeds that `totals` need.
-  Task<Feeds> collect() const;
+  /// Makes a run send its gradients, as that part of the current step. It appends fetches, whose
+  /// results the caller should drop. A restarted worker may send its part again, which changes
+  /// nothing.
+  void add_to_run(Feeds& feeds, std::vector<Value>& fetches, std::int64_t part) const;
+
+  /// One for each gradient. Only one run of each step may compute them.
   const std::vector<Value>& totals() const { return totals_; }
 
  private:
-  class Tray;
-  class HandOver;
+  class Step;
+  class Send;
+  class Receive;
 
-  Value ticket_;
+  Value ticket_;  // Fed with the numbers of the step and the part.
   std::vector<Value> fetches_;
-  std::vector<Value> reduced_;  // An input for each bucket.
   std::vector<Value> totals_;
-  std::shared_ptr<Tray> tray_;
+  std::shared_ptr<Step> step_;
 };
 
 }  // namespace troupe::detail

@@ -2,40 +2,13 @@
 
 #include <troupe/ops.hpp>
 
-#include "actors/net/channel.hpp"
+#include "actors/net/membership.hpp"
 #include "actors/runtime/agreement.hpp"
-#include "actors/runtime/buckets.hpp"
-#include "actors/services/session/session_actor.hpp"
 #include "engine/ops/update.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
 namespace {
-
-/// Its operands are a mean over this rank's rows, and their number.
-class MeanOverRanks final : public Op {
- public:
-  MeanOverRanks(std::weak_ptr<const Cluster> channel, std::string purpose)
-      : channel_(std::move(channel)), purpose_(std::move(purpose)) {}
-
-  std::string_view name() const override { return "all_reduce"; }
-  TensorType infer(const Operands& in) const override { return in[0]; }
-
-  Kernel prepare(const KernelSetup& /*setup*/) const override {
-    const auto start = [this](std::vector<Tensor> operands, const AsyncResult& result) {
-      const auto answer = [result](std::exception_ptr error, Tensor sum) {
-        error ? result.set_error(std::move(error)) : result.set_value(std::move(sum));
-      };
-      ClusterAccess::start_sum(*std::shared_ptr(channel_), std::move(operands[0]), purpose_,
-                               operands[1].item<std::int64_t>(), make_reply<Tensor>(answer));
-    };
-    return {.cost = 1'000, .start = start};  // So cheap that it runs as soon as it can.
-  }
-
- private:
-  std::weak_ptr<const Cluster> channel_;  // The graph may outlive the job.
-  std::string purpose_;
-};
 
 /// The values to average for `update`. They are those that `gradients` gave, so that what follows,
 /// such as clipping, sees the whole batch. If that could differ between ranks, they are its
@@ -86,38 +59,29 @@ bool is_descent(const Node& node) {
   return node.kind == Node::Kind::update && node.op->name() == descent_name;
 }
 
-Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
+Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) const {
   std::vector<Value> handles;
-  handles.reserve(updates.size());
-  for (const Node* update : updates) handles.push_back(GraphAccess::handle(*update));
-  const std::string purpose = "the update " + fingerprint(handles);
-  Rewrite result{handles[0].graph().constant(scalar(std::int64_t{1}))};
-  std::size_t sums = 0;
-  const auto mean_over_ranks = [&](const Value& value) {
-    if (sums == channels_.size())
-      channels_.push_back(std::make_shared<Cluster>(ranks_.channel(std::to_string(sums))));
-    result.sent.push_back(value);
-    return apply_op(std::make_shared<MeanOverRanks>(channels_[sums++], purpose),
-                    {value, result.rows});
-  };
-
+  std::vector<std::vector<const Node*>> averaged;  // For each update.
+  std::vector<Value> gradients;
+  std::vector<TensorType> types;
   for (const Node* update : updates) {
-    const std::vector<const Node*> nodes = averaged_for(*update);
+    handles.push_back(GraphAccess::handle(*update));
+    const std::vector<const Node*>& nodes = averaged.emplace_back(averaged_for(*update));
     const bool are_operands = nodes == update->inputs;
-    std::vector<Value> values;
-    std::vector<TensorType> types;
-    for (const Node* node : nodes) {
-      const auto& targets = static_cast<const Update&>(*update->op).targets();
-      types.push_back(are_operands ? targets[values.size()]->type : node->type);
-      values.push_back(GraphAccess::handle(*node));
+    const auto& targets = static_cast<const Update&>(*update->op).targets();
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      types.push_back(are_operands ? targets[i]->type : nodes[i]->type);
+      gradients.push_back(GraphAccess::handle(*nodes[i]));
     }
-    const Buckets buckets(values, std::move(types));
-    std::vector<Value> means;
-    for (const Value& vector : buckets.vectors()) means.push_back(mean_over_ranks(vector));
-    means = buckets.unpack(means);
+  }
+
+  Rewrite result{GradientReducer(ranks_, handles[0].graph(), gradients, std::move(types),
+                                 {.purpose = "the update " + fingerprint(handles)})};
+  auto mean = result.reducer.totals().begin();
+  for (std::size_t i = 0; i < updates.size(); ++i) {
     std::map<const Node*, Value> stand_ins;
-    for (std::size_t i = 0; i < nodes.size(); ++i) stand_ins[nodes[i]] = means[i];
-    result.updates[update] = rebuilt(*update, std::move(stand_ins));
+    for (const Node* node : averaged[i]) stand_ins[node] = *mean++;
+    result.updates[updates[i]] = rebuilt(*updates[i], std::move(stand_ins));
   }
   return result;
 }
@@ -130,7 +94,7 @@ RunReply Replica::ending_turn(SessionActor& session, RunReply& reply, std::size_
     values.resize(results);
     is_running_ = false;
     if (error) {  // Other ranks may have committed, or may be waiting.
-      const Membership& membership = owner->host()->membership;
+      const Membership& membership = owner->host()->component<Membership>();
       const std::exception_ptr earlier = membership.explain(nullptr);
       membership.stop_job(error);
       if (earlier) error = earlier;
@@ -160,8 +124,8 @@ void Replica::start(SessionActor& session, Feeds feeds, std::span<const Value> f
     for (Value& fetch : replaced) {
       if (is_descent(node_of(fetch))) fetch = found->second.updates.at(&node_of(fetch));
     }
-    std::ranges::copy(found->second.sent, std::back_inserter(replaced));
-    feeds.push_back({found->second.rows, scalar(rows_in(feeds))});
+    found->second.reducer.begin_step(1, rows_in(feeds));
+    found->second.reducer.add_to_run(feeds, replaced, 0);
   } catch (...) {
     reply.fail(std::current_exception());
     return;

@@ -3,42 +3,38 @@
 #include <atomic>
 #include <map>
 
-#include <troupe/cluster.hpp>
-
-#include "actors/services/session/run.hpp"
+#include "actors/runtime/gradient_reducer.hpp"
+#include "actors/services/session/session_actor.hpp"
 
 namespace troupe::detail {
 
 /// Whether `node` is an update that an optimizer has made.
 bool is_descent(const Node& node);
 
-/// Makes a session one of several, which stay the same: in place of an optimizer's update, it runs
-/// one whose gradients are the mean over all ranks' rows. That is for any thread.
-class Replica {
+/// Keeps a session in step with its twins on the other ranks. Where a run fetches an optimizer's
+/// update, it runs a copy of that update whose gradients are the mean over all ranks' rows. It may
+/// be used from any thread.
+class Replica final : public RunInterceptor {
  public:
-  explicit Replica(Cluster ranks) : ranks_(std::move(ranks)) {}
+  explicit Replica(Channel ranks) : ranks_(std::move(ranks)) {}
 
-  /// As `SessionActor::start`.
   void start(SessionActor& session, Feeds feeds, std::span<const Value> fetches,
-             RunReply reply) noexcept;
+             RunReply reply) noexcept override;
 
  private:
   struct Rewrite {
-    Value rows;  // To be fed.
-    std::map<const Node*, Value> updates;
-    std::vector<Value> sent;  // To be fetched: an asynchronous op then gets them without a copy.
+    GradientReducer reducer;
+    std::map<const Node*, Value> updates{};  // The copy of each update.
   };
 
-  Rewrite rewrite(const std::vector<const Node*>& updates);
-  /// Takes `reply` away, and returns one that gives it the first `results`, and ends the run's
-  /// turn.
+  Rewrite rewrite(const std::vector<const Node*>& updates) const;
+  /// Takes `reply` away, and returns one that gives it the first `results`, and then lets the next
+  /// update start.
   RunReply ending_turn(SessionActor& session, RunReply& reply, std::size_t results);
 
-  Cluster ranks_;
+  Channel ranks_;
   std::atomic<bool> is_running_ = false;
-  // For the run whose turn it is.
-  std::map<std::vector<const Node*>, Rewrite> rewrites_;
-  std::vector<std::shared_ptr<const Cluster>> channels_;  // For the Nth sum of any run.
+  std::map<std::vector<const Node*>, Rewrite> rewrites_;  // For the one update that is running.
 };
 
 }  // namespace troupe::detail

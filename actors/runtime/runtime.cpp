@@ -1,13 +1,16 @@
 #include <troupe/runtime.hpp>
 
+#include <troupe/memory_scope.hpp>
+
 #include "actors/core/scheduler/guest_scheduler.hpp"
 #include "actors/core/scheduler/pool.hpp"
-#include "actors/core/supervision/sleep_service.hpp"
 #include "actors/core/supervision/supervisor_actor.hpp"
 #include "actors/net/cluster_actor.hpp"
+#include "actors/net/membership.hpp"
 #include "actors/runtime/launch.hpp"
 #include "actors/runtime/runtime_state.hpp"
 #include "actors/services/arrays/scope_graph.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe {
@@ -27,39 +30,6 @@ class PoolOwner {
   std::shared_ptr<Pool> pool;
 };
 
-namespace {
-
-std::unique_ptr<RuntimeState> assemble(std::shared_ptr<Scheduler> scheduler,
-                                       std::shared_ptr<Clock> clock,
-                                       const RuntimeOptions& options) {
-  if (options.max_array_ops < 1) fail(Errc::invalid_argument, "max_array_ops must be at least 1");
-  auto parts = std::make_unique<RuntimeState>();
-  parts->threads_source = "host";
-  parts->host = std::make_shared<Host>(std::move(scheduler), std::move(clock), choose_isa());
-  parts->root = std::make_shared<SupervisorActor>(
-      Place(parts->host), SupervisorOptions{.on_event = options.on_event}, true);
-  parts->host->sleep_service = parts->sleep_service =
-      adopt<SleepService>(Place(parts->root, "clock"));
-  parts->host->gpus.root = parts->root;
-  parts->host->gpus.allow_tf32 = options.allow_tf32;
-  parts->max_array_ops = options.max_array_ops;
-  parts->arrays = ScopeGraph::make_root(
-      adopt<ArrayEngine>(Place(parts->root, "arrays"), options.max_array_ops));
-  return parts;
-}
-
-}  // namespace
-
-Runtime RuntimeAccess::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock,
-                              const RuntimeOptions& options) {
-  return Runtime(assemble(std::move(scheduler), std::move(clock), options));
-}
-
-void start_sleep(Endpoint& sleep_service, std::chrono::nanoseconds duration, Reply<void>& reply) {
-  auto& actor = static_cast<SleepService&>(sleep_service);
-  send(actor, SleepService::Sleep{actor.clock().after(duration), std::move(reply)});
-}
-
 }  // namespace detail
 
 using namespace detail;
@@ -74,7 +44,7 @@ std::string_view version() noexcept { return TROUPE_VERSION; }
 ThreadPool::ThreadPool(int threads)
     : owner_(std::make_shared<PoolOwner>(thread_budget(threads, Machine::current()))) {}
 
-Runtime::Runtime(std::unique_ptr<RuntimeState> parts) : parts_(std::move(parts)) {}
+Runtime::Runtime(std::unique_ptr<RuntimeState> state) : state_(std::move(state)) {}
 
 Runtime::Runtime(RuntimeOptions options, const char* module_directory) {
   if (options.pool && (options.threads != 0 || options.executor)) {
@@ -85,47 +55,47 @@ Runtime::Runtime(RuntimeOptions options, const char* module_directory) {
     const auto guest =
         GuestScheduler::start(options.executor, options.threads, options.file_thread);
     std::shared_ptr<void> owner = lease(guest, [](GuestScheduler& ended) { ended.retire(); });
-    parts_ = assemble(guest, guest, options);
-    parts_->threads = std::move(owner);
+    state_ = std::make_unique<RuntimeState>(guest, guest, options, module_directory);
+    state_->threads = std::move(owner);
   } else {
     const std::shared_ptr<PoolOwner> owner =
         (options.pool ? *options.pool : ThreadPool(options.threads)).owner_;
     owner->process.require_own();
-    parts_ = assemble(owner->pool, owner->pool, options);
-    parts_->threads = owner;
-    parts_->threads_source = owner->budget.source;
+    state_ = std::make_unique<RuntimeState>(owner->pool, owner->pool, options, module_directory);
+    state_->threads = owner;
+    state_->threads_source = owner->budget.source;
   }
-  parts_->host->module_directory = module_directory;
   const Machine machine = Machine::current();
   if (options.independent || machine.environment("TROUPE_INDEPENDENT") == "1") return;
-  parts_->launched_ranks = Launch::of(machine).ranks;
-  parts_->host->membership.expect(parts_->launched_ranks);
+  state_->launched_ranks = Launch::of(machine).ranks;
+  state_->host->component<Membership>().expect(state_->launched_ranks);
 }
 
 Runtime::~Runtime() {
-  SupervisorActor& root = *parts_->root;
+  SupervisorActor& root = *state_->root;
   if (root.process().is_inherited()) {
-    std::ignore = parts_.release();
+    std::ignore = state_.release();
     return;
   }
-  const std::shared_ptr<UnheardFailures>& unheard = parts_->host->unheard;
+  const std::shared_ptr<UnheardFailures>& unheard = state_->host->unheard;
   if (root.scheduler().owns_current_thread()) {
     // The reply keeps the threads until the tree has stopped.
     root.scheduler().note_unattended_stop();
     root.stop(make_reply<void>(
-        [unheard, threads = std::move(parts_->threads)](auto&&...) { unheard->close(); }));
+        [unheard, threads = std::move(state_->threads)](auto&&...) { unheard->close(); }));
   } else {
     root.stop_and_wait();
     unheard->close();
   }
-  parts_->host->system.release_thread();
+  state_->host->system.release_thread();
 }
 
-std::shared_ptr<Endpoint> Runtime::root() const { return parts_->root; }
+std::shared_ptr<Endpoint> Runtime::root() const { return state_->root; }
 
 void Runtime::start_stop(Endpoint& root, Reply<void>& reply) {
   auto& supervisor = static_cast<SupervisorActor&>(root);
-  if (const auto cluster = supervisor.host()->membership.cluster()) cluster->stop_others();
+  if (const auto cluster = supervisor.host()->component<Membership>().cluster())
+    cluster->stop_others();
   supervisor.stop(std::move(reply));
 }
 
@@ -133,28 +103,44 @@ void Runtime::stop() const {
   block<void>(*root(), "stop", [&](auto& reply) { start_stop(*root(), reply); });
 }
 
-Parent::Parent(const Runtime& runtime) : actor_(RuntimeAccess::parts(runtime).root) {}
+Parent::Parent(const Runtime& runtime) : actor_(RuntimeState::of(runtime).root) {}
 
-ActorSnapshot Runtime::snapshot() const {
-  parts_->root->process().require_own();
-  return parts_->root->describe();
+Supervisor::Supervisor(const Runtime& runtime, SupervisorOptions options)
+    : Supervisor(SupervisorActor::start_owned(runtime, std::move(options))) {}
+
+MemoryScope Runtime::memory(Device device) const {
+  if (device.is_cpu()) return MemoryScope(state_->arrays);
+  std::shared_ptr<DeviceActor> actor = state_->host->component<Gpus>().open(device);
+  const std::lock_guard lock(state_->gpu_arrays_mutex);
+  std::shared_ptr<ScopeGraph>& root = state_->gpu_arrays[device.index()];
+  if (!root) {
+    root =
+        ScopeGraph::make_root(adopt<ArrayEngine>(Place(state_->root, to_string(device) + "-arrays"),
+                                                 state_->max_array_ops, std::move(actor)));
+  }
+  return MemoryScope(root);
 }
 
-int Runtime::threads() const noexcept { return parts_->host->scheduler->concurrency(); }
-const std::string& Runtime::threads_source() const noexcept { return parts_->threads_source; }
-std::string_view Runtime::isa() const noexcept { return kernels::to_string(parts_->host->isa); }
-std::vector<GpuInfo> Runtime::gpus() const { return parts_->host->gpus.list(); }
+ActorSnapshot Runtime::snapshot() const {
+  state_->root->process().require_own();
+  return state_->root->describe();
+}
+
+int Runtime::threads() const noexcept { return state_->host->scheduler->concurrency(); }
+const std::string& Runtime::threads_source() const noexcept { return state_->threads_source; }
+std::string_view Runtime::isa() const noexcept { return kernels::to_string(state_->host->isa); }
+std::vector<GpuInfo> Runtime::gpus() const { return state_->host->component<Gpus>().list(); }
 const std::shared_ptr<Endpoint>& Runtime::sleep_service() const noexcept {
-  return parts_->sleep_service;
+  return state_->sleep_service;
 }
 
 boost::asio::any_io_executor Runtime::io_executor() const {
-  parts_->root->process().require_own();
-  return parts_->host->scheduler->socket_executor();
+  state_->root->process().require_own();
+  return state_->host->scheduler->socket_executor();
 }
 
 std::chrono::steady_clock::time_point Runtime::now() const noexcept {
-  return parts_->host->clock->now();
+  return state_->host->clock->now();
 }
 
 void Runtime::sleep(std::chrono::nanoseconds duration) const {

@@ -1,7 +1,10 @@
 #include <boost/asio/co_spawn.hpp>
 
+#include <troupe/cluster.hpp>
+
 #include "actors/net/channel.hpp"
 #include "actors/runtime/agreement.hpp"
+#include "actors/runtime/replica.hpp"
 #include "actors/services/queues/input_stage_state.hpp"
 #include "actors/services/session/session_actor.hpp"
 
@@ -11,7 +14,7 @@ using namespace detail;
 
 namespace {
 
-Task<> start_alike(Cluster ranks, Graph graph, VariableStore store, std::string pipeline) {
+Task<> start_alike(Channel ranks, Graph graph, VariableStore store, std::string pipeline) {
   std::vector<Value> updates;
   for (const Node* node : GraphAccess::data(graph)->nodes()) {
     if (is_descent(*node)) updates.push_back(GraphAccess::handle(*node));
@@ -25,23 +28,23 @@ Task<> start_alike(Cluster ranks, Graph graph, VariableStore store, std::string 
 }  // namespace
 
 void Cluster::share(const Session& session, const InputStage& stage) const {
-  ClusterActor& cluster = ClusterAccess::actor(*this);
-  auto& actor = static_cast<SessionActor&>(*session.actor_);
+  ClusterActor& cluster = own_channel().cluster();
+  SessionActor& actor = *SessionActor::of(session);
   if (actor.host() != cluster.host())
     fail(Errc::invalid_argument, "the session is not of the cluster's runtime");
-  const std::optional<Cluster> ranks = ClusterAccess::next_channel(*cluster.host(), "session");
+  const std::optional<Channel> ranks = Channel::next(*cluster.host(), "session");
   if (!ranks) return;
   block<void>(cluster, "share", [&](Reply<void>& reply) {
-    asio::co_spawn(
-        asio::any_io_executor(EndpointExecutor(actor_, false)),
-        start_alike(*ranks, actor.graph(), session.variables(), InputStageAccess::describe(stage)),
-        [&cluster, reply = std::move(reply)](std::exception_ptr error) mutable {
-          if (error) cluster.stop_job(error);
-          reply.answer(error ? cluster.cause() : nullptr, {});
-        });
+    asio::co_spawn(asio::any_io_executor(EndpointExecutor(actor_, false)),
+                   start_alike(*ranks, actor.graph(), session.variables(),
+                               InputStageState::of(stage).describe()),
+                   [&cluster, reply = std::move(reply)](std::exception_ptr error) mutable {
+                     if (error) cluster.stop_job(error);
+                     reply.answer(error ? cluster.cause() : nullptr, {});
+                   });
   });
-  actor.become_replica(*ranks);
-  InputStageAccess::share(stage, rank(), size());
+  actor.intercept_runs(std::make_unique<Replica>(*ranks));
+  InputStageState::of(stage).share(rank(), size());
 }
 
 }  // namespace troupe

@@ -147,7 +147,7 @@ void run_body(const StageBody& body, Stage& stage, Verdict& verdict) {
       verdict.add("The test threw " +
                   std::string(Error::blame({}, std::current_exception()).what()));
   }
-  StageAccess::parts(stage).finish(verdict.has_failed());
+  StageParts::of(stage).finish(verdict.has_failed());
 }
 
 Findings search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
@@ -163,14 +163,14 @@ Findings search(std::int64_t count, const StageBody& body, const SearchOptions& 
   ScheduleSource source(count, options);
   FaultUse use;
   while (const std::optional<Schedule> schedule = source.next()) {
-    Stage stage = StageAccess::make(std::make_unique<StageParts>(
+    Stage stage = StageParts::make_stage(std::make_unique<StageParts>(
         options.stage, *schedule, [&](const std::string& message) { verdict.add(message); }));
     verdict.watch(stage);
     run_body(body, stage, verdict);
     ++result.schedules;
     if (verdict.has_failed()) result.failure = verdict.failure(*schedule);
     if (result.failure || findings.skipped) return findings;
-    const Cast& cast = StageAccess::parts(stage).host->cast();
+    const Cast& cast = StageParts::of(stage).host->cast();
     cast.faults.note_use(use);
     source.learn_from(cast.chooser);
   }

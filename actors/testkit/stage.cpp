@@ -5,7 +5,9 @@
 #include <troupe/testkit/probe.hpp>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
+#include "actors/runtime/runtime_state.hpp"
 #include "actors/services/device/device_actor.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "actors/testkit/reports.hpp"
 #include "actors/testkit/simulated_gpu.hpp"
 #include "actors/testkit/stage_parts.hpp"
@@ -59,23 +61,23 @@ StageParts::StageParts(const testkit::StageOptions& options, Schedule schedule,
     : host(std::make_shared<StageHost>(options, std::move(schedule))),
       // NOLINTNEXTLINE(modernize-make-unique): a runtime cannot be moved.
       runtime(new Runtime(
-          RuntimeAccess::hosted(host, host, with_remarks(options.runtime, host->cast())))),
+          RuntimeState::hosted(host, host, with_remarks(options.runtime, host->cast())))),
       checks_leaks(options.check_leaks) {
   host->report = std::move(report);
-  host->snapshot = [root = std::weak_ptr(RuntimeAccess::parts(*runtime).root)] {
+  host->snapshot = [root = std::weak_ptr(RuntimeState::of(*runtime).root)] {
     const auto alive = root.lock();
     return alive ? alive->describe() : ActorSnapshot();
   };
-  const std::shared_ptr<Host>& actors = RuntimeAccess::host(*runtime);
+  const std::shared_ptr<Host> actors = host_of(*runtime);
   guard_allocations(*actors->memory, host->cast().shared_from_this());
-  actors->gpus.stand_in = simulate_gpus(actors, gpus_of(*host, options));
+  actors->component<Gpus>().stand_in = simulate_gpus(actors, gpus_of(*host, options));
 }
 
 void StageParts::finish(bool test_has_failed) {
   if (!runtime) return;
   Cast& cast = host->cast();
   cast.faults.lift_all();
-  const std::shared_ptr<Ledger> memory = RuntimeAccess::host(*runtime)->memory;
+  const std::shared_ptr<Ledger> memory = host_of(*runtime)->memory;
   Leaks leaks;
   // After a failure, actors may refer to what the test no longer has. They are only stopped.
   if (!test_has_failed && !host->has_failed()) {
@@ -119,12 +121,12 @@ void OutcomeState::await() {
 }
 
 void fail_test(testkit::Stage& stage, const std::string& message) {
-  StageHost& host = *StageAccess::parts(stage).host;
+  StageHost& host = *StageParts::of(stage).host;
   if (!host.has_failed()) host.fail_test(message + '\n');
 }
 
 void abandon_test(testkit::Stage& stage, const std::string& message) {
-  StageHost& host = *StageAccess::parts(stage).host;
+  StageHost& host = *StageParts::of(stage).host;
   host.fail_test(message + '\n' + host.waits());
   throw Error(Errc::failed, message);
 }
@@ -177,7 +179,7 @@ bool Stage::run_until(const std::function<bool()>& condition, std::chrono::nanos
 }
 
 void Stage::stop_runtime() {
-  RuntimeAccess::parts(runtime()).root->stop_and_wait();
+  RuntimeState::of(runtime()).root->stop_and_wait();
   parts_->host->settle();
 }
 

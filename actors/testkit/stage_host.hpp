@@ -19,6 +19,8 @@ class StageHost final : public Scheduler, public Clock {
   StageHost(const testkit::StageOptions& options, Schedule schedule);
   ~StageHost() override;
 
+  static StageHost& of(const testkit::Disk& disk) { return disk.host_; }
+
   Cast& cast() const { return *cast_; }
   /// Throws if the stage uses the machine's disk.
   FaultyFiles& simulated_files();

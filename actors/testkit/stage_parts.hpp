@@ -9,20 +9,17 @@ struct StageParts {
   StageParts(const testkit::StageOptions& options, Schedule schedule,
              std::function<void(const std::string&)> report);
 
+  static StageParts& of(const testkit::Stage& stage) { return *stage.parts_; }
+  static testkit::Stage make_stage(std::unique_ptr<StageParts> parts) {
+    return testkit::Stage(std::move(parts));
+  }
+
   /// Ends the runtime, and reports what is left. Safe to repeat.
   void finish(bool test_has_failed);
 
   std::shared_ptr<StageHost> host;
   std::unique_ptr<Runtime> runtime;
   bool checks_leaks;
-};
-
-struct StageAccess {
-  static testkit::Stage make(std::unique_ptr<StageParts> parts) {
-    return testkit::Stage(std::move(parts));
-  }
-  static StageParts& parts(const testkit::Stage& stage) { return *stage.parts_; }
-  static StageHost& host(const testkit::Disk& disk) { return disk.host_; }
 };
 
 }  // namespace troupe::detail

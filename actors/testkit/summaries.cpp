@@ -32,8 +32,7 @@ class HasScalars final : public testing::MatcherInterface<const LoggedRun&> {
 }  // namespace
 
 LoggedRun read_logged_run(const Disk& disk, const std::filesystem::path& directory) {
-  return detail::read_logged_run(detail::StageAccess::host(disk).simulated_files().disk(),
-                                 directory);
+  return detail::read_logged_run(detail::StageHost::of(disk).simulated_files().disk(), directory);
 }
 
 testing::Matcher<const LoggedRun&> has_scalars(

@@ -1,3 +1,5 @@
+#include "actors/core/supervision/service.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "tests/support/devices.hpp"
 
 // What troupe asks of a back end, seen and spoilt on the way to the simulated one.
@@ -107,7 +109,7 @@ struct MeddledDescent {
   };
 
   static const Runtime& meddle(const testkit::Stage& stage, Meddling& log) {
-    auto& stand_in = detail::RuntimeAccess::host(stage.runtime())->gpus.stand_in;
+    auto& stand_in = detail::host_of(stage.runtime())->component<detail::Gpus>().stand_in;
     const auto driver = std::make_shared<Driver>();
     driver->inner = std::exchange(stand_in, driver);
     driver->log = &log;

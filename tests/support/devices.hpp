@@ -1,6 +1,8 @@
 #pragma once
 
+#include "actors/core/supervision/service.hpp"
 #include "actors/runtime/runtime_state.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "actors/testkit/simulated_gpu.hpp"
 #include "tests/support/actors.hpp"
 #include "tests/support/process.hpp"
@@ -13,8 +15,8 @@ class OnDevice : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (GetParam() == "simulated") {
-      const std::shared_ptr<detail::Host>& host = detail::RuntimeAccess::host(runtime);
-      host->gpus.stand_in = detail::simulate_gpus(host, {});
+      const std::shared_ptr<detail::Host> host = detail::host_of(runtime);
+      host->component<detail::Gpus>().stand_in = detail::simulate_gpus(host, {});
     }
     if (!device.is_cpu() && runtime.gpus().empty()) GTEST_SKIP() << "there is no GPU";
     if (!isa) return;

@@ -3,45 +3,9 @@
 #include <memory>
 #include <utility>
 
-#include "actors/core/actor/caf_adapter.hpp"
-#include "actors/core/actor/tracer.hpp"
-#include "actors/core/scheduler/scheduler.hpp"
-#include "actors/core/scheduler/unheard.hpp"
-#include "actors/net/membership.hpp"
-#include "actors/services/device/gpus.hpp"
-#include "actors/services/summary/log_locks.hpp"
-#include "engine/memory/ledger.hpp"
-#include "io/events/event_directories.hpp"
-#include "kernels/cpu/cpu.hpp"
+#include "actors/core/actor/host.hpp"
 
 namespace troupe::detail {
-
-/// What the actors of one runtime run on. Each of them keeps it alive.
-struct Host {
-  Host(std::shared_ptr<Scheduler> jobs, std::shared_ptr<Clock> time, kernels::Isa kernel_isa)
-      : scheduler(std::move(jobs)),
-        clock(std::move(time)),
-        isa(kernel_isa),
-        tracer(*scheduler, *clock),
-        system(*scheduler, *clock) {}
-
-  std::shared_ptr<Scheduler> scheduler;
-  std::shared_ptr<Clock> clock;
-  kernels::Isa isa;
-  std::shared_ptr<Ledger> memory = std::make_shared<Ledger>(Device::cpu());
-  std::weak_ptr<Endpoint>
-      sleep_service;             ///< Set once. It is there for as long as any worker can start.
-  std::string module_directory;  ///< Set once, as `load_module` takes it.
-  std::shared_ptr<UnheardFailures> unheard = std::make_shared<UnheardFailures>(clock);
-  Gpus gpus;
-  Membership membership;
-  LogLocks log_locks;
-  EventDirectories event_directories;  ///< For the file thread, as the next is.
-  /// The lowest rank that has saved to each directory of checkpoints.
-  std::map<std::filesystem::path, int> checkpoint_savers;
-  Tracer tracer;
-  ActorSystem system;
-};
 
 /// The base of every full actor. A subclass lists its messages as plain structs and has a public
 /// `on(Message&)` for each. It lives while it has mail or a holder.

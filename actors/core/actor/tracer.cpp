@@ -2,12 +2,9 @@
 
 #include <boost/core/demangle.hpp>
 
-#include <troupe/trace.hpp>
+#include "engine/tensor/fail.hpp"
 
-#include "actors/runtime/runtime_state.hpp"
-
-namespace troupe {
-namespace detail {
+namespace troupe::detail {
 
 std::string message_name(const std::type_info& message) {
   const std::string type = boost::core::demangle(message.name());
@@ -70,15 +67,4 @@ ActionPtr Tracer::follow(const ActionPtr& action, const std::type_info& message,
   }
 }
 
-}  // namespace detail
-
-Trace::Trace(const Runtime& runtime, TraceOptions options)
-    : host_(detail::RuntimeAccess::host(runtime)) {
-  host_->tracer.start(options.max_events);
-}
-
-Trace::~Trace() { host_->tracer.stop(); }
-
-void Trace::save(const std::filesystem::path& path) const { host_->tracer.save(path); }
-
-}  // namespace troupe
+}  // namespace troupe::detail

@@ -6,7 +6,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
-#include "actors/runtime/budget.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {

@@ -18,6 +18,9 @@ class io_context;
 // Every thread that troupe has is started here.
 namespace troupe::detail {
 
+/// The most threads that any one pool may have.
+inline constexpr int max_threads = 4096;
+
 /// A thread with that name, which leaves the host's signals to the host's threads.
 std::thread start_thread(const std::string& name, std::function<void()> body);
 /// Joins `thread`, or lets it go if it is the caller.

@@ -2,7 +2,6 @@
 
 #include "actors/core/scheduler/threads.hpp"
 #include "actors/core/supervision/blocking_service.hpp"
-#include "actors/runtime/budget.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe {

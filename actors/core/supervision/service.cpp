@@ -5,6 +5,11 @@
 
 namespace troupe::detail {
 
+std::shared_ptr<Host> host_of(const Parent& parent) { return SupervisorActor::of(parent)->host(); }
+
+Place::Place(const Parent& parent, std::string name)
+    : Place(SupervisorActor::of(parent), std::move(name)) {}
+
 Place::Place(std::shared_ptr<SupervisorActor> parent, std::string name, IfTaken if_taken)
     : host_(parent->host()),
       parent_(std::move(parent)),

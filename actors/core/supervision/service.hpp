@@ -5,10 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include <troupe/parent.hpp>
+#include <troupe/snapshot.hpp>
+
 #include "actors/core/actor/actor.hpp"
-#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe::detail {
+
+/// What the actors under `parent` run on.
+std::shared_ptr<Host> host_of(const Parent& parent);
 
 using ChildId = std::uint64_t;  ///< In order of starting.
 
@@ -21,8 +26,7 @@ class Place {
   explicit Place(std::shared_ptr<Host> host) : host_(std::move(host)) {}
   Place(std::shared_ptr<SupervisorActor> parent, std::string name,
         IfTaken if_taken = IfTaken::add_number);
-  Place(const Parent& parent, std::string name)
-      : Place(RuntimeAccess::actor(parent), std::move(name)) {}
+  Place(const Parent& parent, std::string name);
   Place(Place&&) noexcept = default;
   Place& operator=(Place&&) = delete;
   ~Place() { vacate(); }

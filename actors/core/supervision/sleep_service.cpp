@@ -1,5 +1,7 @@
 #include "actors/core/supervision/sleep_service.hpp"
 
+#include <troupe/detail/sleep.hpp>
+
 namespace troupe::detail {
 
 void SleepService::on(Sleep& message) {
@@ -22,6 +24,11 @@ void SleepService::on(Stop& message) {
   for (const auto& [id, sleeper] : sleepers_) clock().cancel_timer(sleeper.timer);
   sleepers_.clear();
   message.reply.succeed();
+}
+
+void start_sleep(Endpoint& sleep_service, std::chrono::nanoseconds duration, Reply<void>& reply) {
+  auto& actor = static_cast<SleepService&>(sleep_service);
+  send(actor, SleepService::Sleep{actor.clock().after(duration), std::move(reply)});
 }
 
 }  // namespace troupe::detail

@@ -23,12 +23,10 @@ Place place_for_runner(SupervisorActor& parent, std::string name) {
 Parent::Parent(const Supervisor& supervisor_handle)
     : actor_(shared(supervisor(supervisor_handle.actor_))) {}
 
-std::shared_ptr<Host> RuntimeAccess::host(const Parent& parent) { return parent.actor_->host(); }
-
-Supervisor RuntimeAccess::owned_supervisor(const Parent& parent, SupervisorOptions options) {
+Supervisor SupervisorActor::start_owned(const Parent& parent, SupervisorOptions options) {
   Place place(parent, options.name);
   const auto made = std::make_shared<SupervisorActor>(std::move(place), std::move(options), true);
-  actor(parent)->add(made, Restart::temporary);
+  of(parent)->add(made, Restart::temporary);
   return Supervisor(lease(made, [](SupervisorActor& dropped) {
     // Bodies often refer to their caller's variables, which are about to go.
     if (dropped.scheduler().owns_current_thread()) {
@@ -39,19 +37,16 @@ Supervisor RuntimeAccess::owned_supervisor(const Parent& parent, SupervisorOptio
   }));
 }
 
-Supervisor::Supervisor(const Runtime& runtime, SupervisorOptions options)
-    : Supervisor(RuntimeAccess::owned_supervisor(runtime, std::move(options))) {}
-
 std::shared_ptr<Endpoint> Supervisor::start_worker(std::string name, WorkerBody body,
-                                                   WorkerOptions options, bool has_inbox) const {
+                                                   WorkerSpec spec) const {
   if (!body) fail(Errc::invalid_argument, "the worker \"{}\" needs a body", name);
   Place place = place_for_runner(supervisor(actor_), std::move(name));
   std::shared_ptr<InboxActor> inbox;
-  if (has_inbox)
-    inbox = std::make_shared<InboxActor>(place.host(), place.path(), options.mailbox_capacity);
+  if (spec.mailbox_capacity)
+    inbox = std::make_shared<InboxActor>(place.host(), place.path(), *spec.mailbox_capacity);
   supervisor(actor_).add(std::make_shared<WorkerSlot>(std::move(place), std::move(body),
-                                                      std::move(options.outputs), inbox),
-                         options.restart);
+                                                      std::move(spec.on_final_failure), inbox),
+                         spec.restart);
   return inbox;
 }
 

@@ -173,7 +173,7 @@ void SupervisorActor::on(Exited& message) {
     } else {
       child.leaving = true;
       child.subtree->stop_because(error ? error : cause_, {});
-      if (error && place().parent() == nullptr) host()->membership.stop_job(error);
+      if (error && on_subtree_failure) on_subtree_failure(error);
     }
   } else if (asked) {
     // It failed of itself as it was being halted, which costs no restart.

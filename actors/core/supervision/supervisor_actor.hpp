@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+
+#include <troupe/supervisor.hpp>
 
 #include "actors/core/scheduler/emergency_containers.hpp"
 #include "actors/core/supervision/child_registry.hpp"
@@ -19,6 +22,14 @@ class SupervisorActor final : public Service {
  public:
   /// One that `stands_alone` keeps its workers and failures out of its ancestors' joins.
   SupervisorActor(Place place, SupervisorOptions options, bool stands_alone);
+
+  static std::shared_ptr<SupervisorActor> of(const Parent& parent) { return parent.actor_; }
+  /// Starts a supervisor that its handles own. Its parent stops it and hears its events, but
+  /// neither restarts it nor counts its workers and failures in a `join`.
+  static Supervisor start_owned(const Parent& parent, SupervisorOptions options);
+
+  /// Told when a child supervisor has failed for good. Set it before there is any child.
+  std::function<void(const std::exception_ptr&)> on_subtree_failure;
 
   // From any thread.
 

@@ -111,11 +111,11 @@ void WorkerActor::describe(ActorSnapshot& snapshot) const {
                                    : ActorState::waiting;
 }
 
-WorkerSlot::WorkerSlot(Place place, WorkerBody body, std::vector<Queue> outputs,
+WorkerSlot::WorkerSlot(Place place, WorkerBody body, OnFailure on_final_failure,
                        std::shared_ptr<InboxActor> inbox)
     : Member(std::move(place), Role::runner),
       body_(std::make_shared<const WorkerBody>(std::move(body))),
-      outputs_(std::move(outputs)),
+      on_final_failure_(std::move(on_final_failure)),
       inbox_(std::move(inbox)) {}
 
 void WorkerSlot::begin(Reply<void> ended) noexcept {
@@ -134,9 +134,7 @@ void WorkerSlot::note_ended() {
 }
 
 void WorkerSlot::retire(const std::exception_ptr& failure, bool was_stopped) {
-  if (failure) {
-    for (const Queue& output : outputs_) output.close(failure);
-  }
+  if (failure) on_final_failure_(failure);
   if (inbox_) {
     const auto ended = [&] {
       return make_error(was_stopped ? Errc::cancelled : Errc::closed, "worker \"{}\" has ended",
@@ -144,7 +142,7 @@ void WorkerSlot::retire(const std::exception_ptr& failure, bool was_stopped) {
     };
     send(*inbox_, InboxActor::Close{failure ? failure : emergency::error_from(ended)});
   }
-  outputs_.clear();
+  on_final_failure_ = nullptr;
   body_ = nullptr;
 }
 

@@ -7,6 +7,8 @@
 
 #include <boost/asio/cancellation_signal.hpp>
 
+#include <troupe/worker.hpp>
+
 #include "actors/core/scheduler/brief_mutex.hpp"
 #include "actors/core/supervision/inbox.hpp"
 #include "actors/core/supervision/service.hpp"
@@ -26,6 +28,8 @@ class WorkerActor final : public Actor {
         name_(place.name()),
         path_(place.path()),
         restarts_(restarts) {}
+
+  static WorkerActor& of(const Worker& worker) { return *worker.actor_; }
 
   struct Begin {  // Answered when the body has ended, with what it threw, or has been abandoned.
     std::shared_ptr<const WorkerBody> body;
@@ -80,7 +84,9 @@ class WorkerActor final : public Actor {
 /// A worker, through all of its lives. Only its supervisor changes it.
 class WorkerSlot final : public Member {
  public:
-  WorkerSlot(Place place, WorkerBody body, std::vector<Queue> outputs,
+  using OnFailure = std::function<void(const std::exception_ptr&)>;
+
+  WorkerSlot(Place place, WorkerBody body, OnFailure on_final_failure,
              std::shared_ptr<InboxActor> inbox);
 
   /// Starts a life, and answers `ended` when that is over.
@@ -95,7 +101,7 @@ class WorkerSlot final : public Member {
 
  private:
   std::shared_ptr<const WorkerBody> body_;
-  std::vector<Queue> outputs_;
+  OnFailure on_final_failure_;
   std::shared_ptr<InboxActor> inbox_;  // Or null.
   mutable std::mutex mutex_;           // For snapshots.
   std::shared_ptr<WorkerActor> life_;

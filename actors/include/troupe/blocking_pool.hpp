@@ -5,7 +5,7 @@
 #include <string>
 #include <type_traits>
 
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 

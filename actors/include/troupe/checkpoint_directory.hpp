@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <troupe/checkpoint.hpp>
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <troupe/reduce_op.hpp>
 #include <troupe/runtime.hpp>
 #include <troupe/tensor.hpp>
 
@@ -18,11 +19,8 @@ class InputStage;
 class Session;
 
 namespace detail {
-struct ClusterAccess;
+class Channel;
 }
-
-/// How `Cluster::all_reduce` combines the ranks' tensors, element by element.
-enum class ReduceOp : std::uint8_t { sum, mean, min, max };
 
 struct ClusterOptions {
   /// A rank that is silent for this long is given up, which stops the job. It is silent if it is
@@ -136,8 +134,7 @@ class Cluster {
   void request_stop(std::exception_ptr cause = nullptr) const;
 
  private:
-  friend detail::ClusterAccess;
-  Cluster() = default;
+  detail::Channel own_channel() const;
   void start_all_reduce(const Tensor& value, ReduceOp reduction,
                         detail::Reply<Tensor>& reply) const;
   void start_broadcast(const Tensor& value, int root, detail::Reply<Tensor>& reply) const;

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 

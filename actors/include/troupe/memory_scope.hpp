@@ -8,12 +8,12 @@
 #include <vector>
 
 #include <troupe/array.hpp>
-#include <troupe/runtime.hpp>
+#include <troupe/device.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 namespace detail {
 class ScopeGraph;
-struct ScopeAccess;
 }  // namespace detail
 
 struct MemoryScopeOptions {
@@ -69,7 +69,7 @@ class MemoryScope {
 
  private:
   friend Runtime;
-  friend detail::ScopeAccess;
+  friend detail::ScopeGraph;
   explicit MemoryScope(std::shared_ptr<detail::ScopeGraph> graph) : graph_(std::move(graph)) {}
   std::shared_ptr<detail::Endpoint> endpoint() const;
   void start_settle(detail::Reply<void>& reply) const;

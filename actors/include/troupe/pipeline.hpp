@@ -13,7 +13,6 @@
 
 namespace troupe {
 namespace detail {
-struct InputStageAccess;
 class NumberedRows;
 struct PipelineStep;
 class InputStageState;
@@ -99,7 +98,7 @@ class InputStage {
   Record pop() const { return output().pop(); }
 
  private:
-  friend detail::InputStageAccess;
+  friend detail::InputStageState;
   Queue output() const;
   std::shared_ptr<detail::Endpoint> endpoint() const;
   void start_stop(detail::Reply<void>& reply) const;

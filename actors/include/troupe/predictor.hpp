@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <troupe/onnx.hpp>
+#include <troupe/runtime.hpp>
 #include <troupe/session.hpp>
 
 namespace troupe {

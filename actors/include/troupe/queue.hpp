@@ -9,12 +9,12 @@
 #include <string>
 #include <vector>
 
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 #include <troupe/tensor.hpp>
 
 namespace troupe {
 namespace detail {
-struct QueueAccess;
+class QueueService;
 }
 
 /// Tensors that travel together, such as an image and its label.
@@ -109,7 +109,7 @@ class Queue {
   void close(std::exception_ptr error = nullptr) const;
 
  private:
-  friend detail::QueueAccess;
+  friend detail::QueueService;
 
   template <class Token>
   auto async_take(std::int64_t least, std::int64_t most, Token&& token) const {

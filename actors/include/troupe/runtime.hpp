@@ -10,7 +10,9 @@
 #include <boost/asio/any_io_executor.hpp>
 
 #include <troupe/async.hpp>
+#include <troupe/detail/sleep.hpp>
 #include <troupe/device.hpp>
+#include <troupe/parent.hpp>
 #include <troupe/snapshot.hpp>
 #include <troupe/tree_event.hpp>
 
@@ -29,25 +31,10 @@
 namespace troupe {
 
 class MemoryScope;
-class Supervisor;
 
 namespace detail {
 class PoolOwner;
-class SupervisorActor;
 struct RuntimeState;
-struct RuntimeAccess;
-void start_sleep(Endpoint& sleep_service, std::chrono::nanoseconds duration, Reply<void>& reply);
-
-template <class Token>
-auto async_sleep(const std::shared_ptr<Endpoint>& sleep_service, std::chrono::nanoseconds duration,
-                 Token&& token) {
-  return initiate<void>(
-      sleep_service, "sleep",
-      [target = sleep_service.get(), duration](auto& reply) {
-        start_sleep(*target, duration, reply);
-      },
-      std::forward<Token>(token));
-}
 }  // namespace detail
 
 /// The library's version, as "major.minor.patch".
@@ -139,26 +126,14 @@ class Runtime {
   void sleep(std::chrono::nanoseconds duration) const;
 
  private:
-  friend detail::RuntimeAccess;
+  friend detail::RuntimeState;
   Runtime(RuntimeOptions options, const char* module_directory);
-  explicit Runtime(std::unique_ptr<detail::RuntimeState> parts);
+  explicit Runtime(std::unique_ptr<detail::RuntimeState> state);
   const std::shared_ptr<detail::Endpoint>& sleep_service() const noexcept;
   std::shared_ptr<detail::Endpoint> root() const;
   static void start_stop(detail::Endpoint& root, detail::Reply<void>& reply);
 
-  std::unique_ptr<detail::RuntimeState> parts_;
-};
-
-/// Where a new actor joins the tree: under a runtime or a supervisor. The actor stops when that
-/// does, or when its own last handle goes. If its name is taken, a number is added to it.
-class Parent {
- public:
-  Parent(const Runtime& runtime);
-  Parent(const Supervisor& supervisor);
-
- private:
-  friend detail::RuntimeAccess;
-  std::shared_ptr<detail::SupervisorActor> actor_;
+  std::unique_ptr<detail::RuntimeState> state_;
 };
 
 }  // namespace troupe

@@ -6,10 +6,13 @@
 #include <vector>
 
 #include <troupe/graph.hpp>
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 #include <troupe/variable_store.hpp>
 
 namespace troupe {
+namespace detail {
+class SessionActor;
+}
 
 struct SessionOptions {
   /// Runs in progress, each with its own memory. Later ones wait in line.
@@ -84,8 +87,7 @@ class Session {
   std::vector<PlanInfo> plans() const;
 
  private:
-  friend class Cluster;
-  friend class Predictor;
+  friend detail::SessionActor;
   static void start_run(detail::Endpoint& actor, const Feeds& feeds, const Value& fetch,
                         detail::Reply<Tensor>& reply);
   static void start_run(detail::Endpoint& actor, const Feeds& feeds,

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include <troupe/graph.hpp>
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <troupe/mailbox.hpp>
 #include <troupe/queue.hpp>
+#include <troupe/tree_event.hpp>
 #include <troupe/worker.hpp>
 
 namespace troupe {
@@ -49,6 +51,24 @@ struct WorkerOptions {
   std::int64_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
 };
 
+namespace detail {
+
+/// `WorkerOptions` as a supervisor needs them, since it knows nothing of queues.
+struct WorkerSpec {
+  WorkerSpec(WorkerOptions options, bool has_inbox)
+      : restart(options.restart),
+        mailbox_capacity(has_inbox ? std::optional(options.mailbox_capacity) : std::nullopt),
+        on_final_failure([outputs = std::move(options.outputs)](const std::exception_ptr& failure) {
+          for (const Queue& output : outputs) output.close(failure);
+        }) {}
+
+  Restart restart;
+  std::optional<std::int64_t> mailbox_capacity;
+  std::function<void(const std::exception_ptr&)> on_final_failure;
+};
+
+}  // namespace detail
+
 /// Runs children, and restarts those that fail. Copies refer to the same supervisor and may be
 /// used from any thread.
 ///
@@ -64,7 +84,7 @@ class Supervisor {
   /// child has that name, and `Errc::closed` once the supervisor is stopping.
   TROUPE_DETAIL_NEEDS_COROUTINES
   void start(std::string name, WorkerBody body, WorkerOptions options = {}) const {
-    start_worker(std::move(name), std::move(body), std::move(options), false);
+    start_worker(std::move(name), std::move(body), {std::move(options), false});
   }
 
   /// The same, for a worker with a bounded mailbox.
@@ -77,7 +97,7 @@ class Supervisor {
       return body(self, Inbox<Message>(self.inbox()));
     };
     return Address<Message>(
-        start_worker(std::move(name), body ? with_inbox : nullptr, std::move(options), true));
+        start_worker(std::move(name), body ? with_inbox : nullptr, {std::move(options), true}));
   }
 
   /// A child supervisor, which lasts until it is stopped or removed, whatever becomes of its
@@ -130,11 +150,11 @@ class Supervisor {
 
  private:
   friend Parent;
-  friend detail::RuntimeAccess;
+  friend detail::SupervisorActor;
   explicit Supervisor(std::shared_ptr<detail::Endpoint> actor) : actor_(std::move(actor)) {}
   /// Returns the worker's inbox, if it has one.
   std::shared_ptr<detail::Endpoint> start_worker(std::string name, WorkerBody body,
-                                                 WorkerOptions options, bool has_inbox) const;
+                                                 detail::WorkerSpec spec) const;
   void start_join(detail::Reply<void>& reply) const;
   void start_remove(const std::string& name, detail::Reply<void>& reply) const;
 

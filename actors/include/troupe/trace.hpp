@@ -8,7 +8,7 @@
 
 namespace troupe {
 namespace detail {
-struct Host;
+class Host;
 }
 
 struct TraceOptions {

@@ -11,6 +11,7 @@
 #include <troupe/checkpoint.hpp>
 #include <troupe/optim.hpp>
 #include <troupe/pipeline.hpp>
+#include <troupe/runtime.hpp>
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>

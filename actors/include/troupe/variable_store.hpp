@@ -7,7 +7,7 @@
 
 #include <troupe/graph.hpp>
 #include <troupe/memory_scope.hpp>
-#include <troupe/runtime.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 

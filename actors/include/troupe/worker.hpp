@@ -7,7 +7,8 @@
 #include <string>
 #include <type_traits>
 
-#include <troupe/runtime.hpp>
+#include <troupe/detail/sleep.hpp>
+#include <troupe/parent.hpp>
 
 namespace troupe {
 namespace detail {
@@ -52,7 +53,6 @@ class Worker {
 
  private:
   friend detail::WorkerActor;
-  friend detail::RuntimeAccess;
   friend Supervisor;
   explicit Worker(std::shared_ptr<detail::WorkerActor> actor) : actor_(std::move(actor)) {}
   const std::shared_ptr<detail::Endpoint>& sleep_service() const noexcept;

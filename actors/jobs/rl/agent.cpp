@@ -1,5 +1,6 @@
 #include <troupe/rl/agent.hpp>
 
+#include "actors/core/supervision/supervisor_actor.hpp"
 #include "actors/jobs/rl/learner.hpp"
 
 namespace troupe::rl {
@@ -8,7 +9,7 @@ using namespace detail;
 
 Agent::Agent(const Parent& parent, const Graph& graph, Model model, EnvironmentSpec environment,
              AgentOptions options)
-    : home_(RuntimeAccess::owned_supervisor(parent, options.supervisor)) {
+    : home_(SupervisorActor::start_owned(parent, options.supervisor)) {
   learner_ = std::make_shared<Learner>(
       home_, Course(home_, graph, std::move(model), std::move(environment), std::move(options)));
 }

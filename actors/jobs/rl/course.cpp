@@ -4,7 +4,6 @@
 
 #include "actors/jobs/rl/spaces.hpp"
 #include "actors/net/proxy.hpp"
-#include "actors/runtime/runtime_state.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/rl/checks.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -16,7 +15,7 @@ constexpr std::int64_t most_workers = 4096;
 constexpr Index most_steps_in_a_round = Index{1} << 31U;
 
 rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& home) {
-  const std::shared_ptr<ClusterActor> job = cluster_of_several(*RuntimeAccess::host(home));
+  const std::shared_ptr<ClusterActor> job = cluster_of_several(*host_of(home));
   if (job && options.workers >= 1) options.workers = std::max(options.workers, job->size());
   const auto require = [](bool holds, const char* need) {
     if (!holds) fail(Errc::invalid_argument, "an agent needs {}", need);

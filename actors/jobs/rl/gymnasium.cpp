@@ -6,10 +6,10 @@
 
 #include <troupe/rl/tasks.hpp>
 
+#include "actors/core/supervision/worker.hpp"
 #include "actors/jobs/rl/child_process.hpp"
 #include "actors/jobs/rl/gym_adapter.hpp"
 #include "actors/jobs/rl/gym_description.hpp"
-#include "actors/runtime/runtime_state.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -30,7 +30,7 @@ class Adapter {
         id_(id),
         python_(options.python),
         child_(std::make_shared<ChildProcess>(
-            RuntimeAccess::host(self)->scheduler,
+            WorkerActor::of(self).host()->scheduler,
             std::vector<std::string>{python_, "-c", gym_adapter, id, std::to_string(count),
                                      std::to_string(options.max_episode_steps.value_or(0))})) {}
 
@@ -172,7 +172,7 @@ std::string describe(const Runtime& runtime, const std::string& id,
 
 EnvironmentSpec gymnasium(const Runtime& runtime, const std::string& id,
                           const GymnasiumOptions& options) {
-  if (RuntimeAccess::host(runtime)->scheduler->owns_current_thread())
+  if (host_of(runtime)->scheduler->owns_current_thread())
     fail(Errc::would_deadlock, "rl::gymnasium blocks, so it needs a thread of your own");
   if (options.max_episode_steps.value_or(1) < 1 || options.start_deadline.count() <= 0)
     fail(Errc::invalid_argument, "max_episode_steps and start_deadline must be above 0");

@@ -7,7 +7,7 @@
 #include "actors/jobs/rl/agent_format.hpp"
 #include "actors/jobs/rl/status_payload.hpp"
 #include "actors/net/channel.hpp"
-#include "actors/services/queues/queue_access.hpp"
+#include "actors/services/queues/records.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -56,7 +56,7 @@ Task<> Learner::lead() {
 Task<> Learner::fail_if_crashing() {
   const Players::Crashes own = players_.crashes();
   Tensor all = scalar(own.count);
-  if (ranks_) all = co_await ranks_->async_all_reduce(all, ReduceOp::sum);
+  if (ranks_) all = co_await ranks_->all_reduce(all, ReduceOp::sum);
   const auto count = all.item<std::int64_t>();
   if (count < 2) co_return;  // A task may have no episodes, and one crash shows no pattern.
   fail(Errc::failed, "no episode has finished, and the environments have crashed {} times{}", count,
@@ -90,7 +90,7 @@ Task<> Learner::learn() {
 }
 
 Task<> Learner::share_result() {
-  const Payload result = co_await from_first_rank(*ranks_, payload_of(status_));
+  const Payload result = co_await ranks_->broadcast(payload_of(status_));
   take_progress(result, status_);
   // Their logs are about to be flushed. One that crashes as it stops undoes nothing.
   co_await workers_.async_stop(asio::as_tuple(DefaultToken()));

@@ -3,7 +3,6 @@
 #include <troupe/ops.hpp>
 
 #include "actors/core/supervision/worker.hpp"
-#include "actors/net/channel.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
 
@@ -14,9 +13,9 @@ std::string player_name(std::int64_t index) { return fmt::format("w{}", index); 
 
 /// `options`, for something that the job has once.
 template <class Options>
-Options on_first_rank(Options options, const std::optional<Cluster>& ranks) {
+Options on_first_rank(Options options, const std::optional<Channel>& ranks) {
   if (!ranks) return options;
-  options.name += " of " + ClusterAccess::channel(*ranks);
+  options.name += " of " + ranks->name();
   options.rank = 0;
   return options;
 }
@@ -37,7 +36,7 @@ Delivery Delivery::unpack(Record record) {
 }
 
 Players::Players(const Supervisor& home, const Course& course, const Method& method,
-                 const std::optional<SummaryWriter>& logs, const std::optional<Cluster>& ranks)
+                 const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks)
     : course_(course),
       method_(method),
       publisher_(home, on_first_rank(rl::WeightPublisherOptions(), ranks)),

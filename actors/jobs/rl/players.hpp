@@ -6,6 +6,7 @@
 
 #include "actors/core/scheduler/scheduler.hpp"
 #include "actors/jobs/rl/method.hpp"
+#include "actors/net/channel.hpp"
 
 namespace troupe::detail {
 
@@ -34,7 +35,7 @@ class Players {
 
   /// The arguments must outlive it.
   Players(const Supervisor& home, const Course& course, const Method& method,
-          const std::optional<SummaryWriter>& logs, const std::optional<Cluster>& ranks);
+          const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks);
 
   /// Marks the start in each worker's run, and starts them under `workers`, and their watchdog
   /// under `team`. They hold `owner`.

@@ -9,19 +9,20 @@ namespace troupe {
 using namespace detail;
 
 Predictor::Predictor(const Parent& parent, const OnnxModel& model, const SessionOptions& options)
-    : actor_(launch<PredictorActor>(parent, "predictor", Session(parent, Graph(), options).actor_,
-                                    model, options.max_plans)) {}
+    : actor_(launch<PredictorActor>(parent, "predictor",
+                                    SessionActor::of(Session(parent, Graph(), options)), model,
+                                    options.max_plans)) {}
 
 Predictor::Predictor(const Parent& parent, const Session& session, const Signature& signature)
-    : actor_(launch<PredictorActor>(parent, "predictor", session.actor_, signature)) {}
+    : actor_(launch<PredictorActor>(parent, "predictor", SessionActor::of(session), signature)) {}
 
 std::shared_ptr<Endpoint> Predictor::endpoint_of(const Parent& parent) {
-  return RuntimeAccess::actor(parent);
+  return SupervisorActor::of(parent);
 }
 
 void Predictor::start_load(const Parent& parent, const std::filesystem::path& path,
                            const SessionOptions& options, Reply<Predictor>& reply) {
-  RuntimeAccess::actor(parent)->scheduler().run_blocking(answering(
+  SupervisorActor::of(parent)->scheduler().run_blocking(answering(
       reply, [parent, path, options] { return Predictor(parent, read_onnx(path), options); }));
 }
 

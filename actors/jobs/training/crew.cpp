@@ -48,7 +48,7 @@ Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t dr
 
 Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
            const TrainingOptions& options, const std::optional<SummaryWriter>& logs,
-           const std::optional<Cluster>& ranks)
+           const std::optional<Channel>& ranks)
     : objective_(objective),
       options_(options),
       logs_(logs),
@@ -98,9 +98,10 @@ void Crew::exchange_gradients(const Supervisor& home, const Graph& graph,
   for (const Variable& parameter : graph.trainable_variables()) types.push_back(parameter.type());
   values.push_back(objective_.loss * weight_);
   types.push_back(weight_.type());
-  exchange_.emplace(home, ranks_->channel("gradients"), graph.scope("optimizer/sum"), values,
-                    std::move(types));
-  const std::vector<Value>& totals = exchange_->totals();
+  reducer_.emplace(ranks_->nested("gradients"), graph.scope("optimizer/sum"), values,
+                   std::move(types),
+                   GradientReducerOptions{.purpose = "gradients", .workers = home});
+  const std::vector<Value>& totals = reducer_->totals();
   shared_update_ = {totals.back(), apply({totals.begin(), totals.end() - 1})};
   updated_ = targets_of(objective_.updates);
 }
@@ -172,7 +173,7 @@ Task<Record> Crew::compute(const Record& shard) {
     fetches.push_back(objective_.summaries);
   const std::size_t kept = fetches.size();
   if (is_first) fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
-  if (exchange_) exchange_->add_to_run(feeds, fetches, step, details[part_number]);
+  if (reducer_) reducer_->add_to_run(feeds, fetches, details[part_number]);
   while (true) {
     try {
       Record result = co_await session_.async_run(feeds, fetches);
@@ -187,7 +188,7 @@ Task<Record> Crew::compute(const Record& shard) {
 Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
   const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
   const std::int64_t parts = std::min(rows, std::ssize(seats_));
-  if (exchange_) exchange_->begin(step, parts);
+  if (reducer_) reducer_->begin_step(parts);
   for (std::int64_t part = 0; part < parts; ++part) {
     if (outstanding_ == 2 * seats_.size()) co_await collect_one();
     const auto [begin, end] = part_of_batch(rows, parts, part);
@@ -196,8 +197,8 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
     co_await seats_[part].inbox.async_push(std::move(shard));
     if (options_.async) ++outstanding_;
   }
-  if (exchange_) co_await update_with_other_ranks(parts);
-  if (exchange_ || options_.async) co_return;
+  if (reducer_) co_await update_with_other_ranks(parts);
+  if (reducer_ || options_.async) co_return;
 
   Feeds feeds;
   loss_ = 0;
@@ -214,8 +215,7 @@ Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
 
 Task<> Crew::update_with_other_ranks(std::int64_t parts) {
   for (std::int64_t part = 0; part < parts; ++part) co_await seats_[part].outbox.async_pop();
-  Feeds sums = co_await exchange_->collect();
-  const Record results = co_await session_.async_run(std::move(sums), shared_update_);
+  const Record results = co_await session_.async_run(Feeds(), shared_update_);
   loss_ = as_number(results[0]);
   if (!updated_.empty()) co_await share_variables(*ranks_, session_.variables(), updated_);
 }

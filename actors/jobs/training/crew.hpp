@@ -22,7 +22,7 @@ class Crew {
   /// Adds the gradients and the optimizer to `graph`. The other arguments must outlive the crew.
   Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
        const TrainingOptions& options, const std::optional<SummaryWriter>& logs,
-       const std::optional<Cluster>& ranks);
+       const std::optional<Channel>& ranks);
 
   /// Marks the start in each worker's run, and starts them. They hold `owner`.
   Task<> start(Supervisor team, std::shared_ptr<void> owner, std::int64_t first_step);
@@ -61,7 +61,7 @@ class Crew {
   const Objective& objective_;
   const TrainingOptions& options_;
   const std::optional<SummaryWriter>& logs_;
-  const std::optional<Cluster>& ranks_;
+  const std::optional<Channel>& ranks_;
   int all_workers_;
   int first_worker_ = 0;  // Of this rank.
   Session session_;
@@ -73,7 +73,7 @@ class Crew {
   std::vector<Seat> seats_;
   std::size_t outstanding_ = 0;
   // With other ranks, these take the place of the gradients in `fetches_`, and of `partials_`.
-  std::optional<GradientExchange> exchange_;
+  std::optional<GradientReducer> reducer_;
   std::vector<Value> shared_update_;  // The loss, and the update.
   std::vector<Variable> updated_;     // By `Objective::updates`, which only rank 0 runs.
 

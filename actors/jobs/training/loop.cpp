@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "actors/services/queues/input_stage_state.hpp"
-#include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/records.hpp"
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
@@ -54,14 +53,14 @@ TrainingLoop::TrainingLoop(const Supervisor& home, const Graph& graph, Objective
       batches_(team_, "train", batches) {
   if (options_.validation) validation_.emplace(team_, "validate", *options_.validation);
   if (!ranks_) return;
-  InputStageAccess::share(batches_, ranks_->rank(), ranks_->size());
-  if (validation_) InputStageAccess::share(*validation_, ranks_->rank(), ranks_->size());
+  InputStageState::of(batches_).share(ranks_->rank(), ranks_->size());
+  if (validation_) InputStageState::of(*validation_).share(ranks_->rank(), ranks_->size());
 }
 
 // The flag comes first, so that `tally` does not take this for the end of the epoch.
 void TrainingLoop::stop_reading() noexcept {
   request_stop();
-  InputStageAccess::end_pass(batches_);
+  InputStageState::of(batches_).end_pass();
 }
 
 JobSettings TrainingLoop::terms() const {
@@ -78,8 +77,8 @@ JobSettings TrainingLoop::terms() const {
               {"max_gradient_norm", text_of(options_.max_gradient_norm)},
               {"max_steps", text_of(options_.max_steps)},
               {"the optimizer", text_of(options_.optimizer)},
-              {"the pipeline", InputStageAccess::describe(batches_)},
-              {"validation", validation_ ? InputStageAccess::describe(*validation_) : "none"},
+              {"the pipeline", InputStageState::of(batches_).describe()},
+              {"validation", validation_ ? InputStageState::of(*validation_).describe() : "none"},
               {"workers", std::to_string(options_.workers)}});
   add_metadata(all, options_.metadata);
   return all;
@@ -181,7 +180,7 @@ Task<TrainingLoop::Tally> TrainingLoop::tally(const std::optional<Record>& batch
   entries.resize(rows_of_first_rank + ranks_->size());
   entries[rows_of_first_rank + ranks_->rank()] = own.rows;
   const Tensor vote = tensor(entries, {std::ssize(entries)});
-  const Tensor result = co_await ranks_->async_all_reduce(vote, ReduceOp::sum);
+  const Tensor result = co_await ranks_->all_reduce(vote, ReduceOp::sum);
   const std::span<const std::int64_t> sums = result.values<std::int64_t>();
   const auto rows = sums.begin() + rows_of_first_rank;
   restarts_elsewhere_ = sums[restarts] - own_restarts;
@@ -246,7 +245,7 @@ Task<> TrainingLoop::validate() {
   }
   if (ranks_) {
     const Tensor own = tensor(totals, {std::ssize(totals)});
-    const Tensor all = co_await ranks_->async_all_reduce(own, ReduceOp::sum);
+    const Tensor all = co_await ranks_->all_reduce(own, ReduceOp::sum);
     std::ranges::copy(all.values<double>(), totals.begin());
   }
   const double rows = totals.back();

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/net/channel.hpp"
 #include "actors/services/checkpoints/remote_checkpoints.hpp"
+#include "actors/services/summary/log_locks.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -27,8 +27,8 @@ SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& op
                              const std::filesystem::path& logdir, int keep_checkpoints)
     : team_(home.start_supervisor(team_options(options), Restart::temporary)),
       workers_(team_.start_supervisor(renamed(options, "workers"))),
-      clock_(RuntimeAccess::host(home)->clock),
-      ranks_(ClusterAccess::next_channel(*RuntimeAccess::host(home), options.name)) {
+      clock_(host_of(home)->clock),
+      ranks_(Channel::next(*host_of(home), options.name)) {
   if (logdir.empty()) return;
   logs_ = SummaryWriter(home, logdir, {.rank = 0});
   hooks_logs_ = is_chief() ? *logs_ : logs_->run(fmt::format("rank-{}", ranks_->rank()));
@@ -37,7 +37,7 @@ SupervisedJob::SupervisedJob(const Supervisor& home, const SupervisorOptions& op
   checkpoints_ = CheckpointDirectory(home, logdir / "checkpoints", {.keep = keep_checkpoints});
 }
 
-std::shared_ptr<Endpoint> SupervisedJob::endpoint() const { return RuntimeAccess::actor(team_); }
+std::shared_ptr<Endpoint> SupervisedJob::endpoint() const { return SupervisorActor::of(team_); }
 
 const SummaryWriter& SupervisedJob::logs() const {
   if (!logs_) fail(Errc::invalid_argument, "there is no logdir");
@@ -60,7 +60,7 @@ void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) 
                     std::exception_ptr error, std::monostate) mutable {
     if (!error) error = cancelled_error();
     if (!self->is_finished_ && self->ranks_) {
-      ClusterActor& cluster = ClusterAccess::actor(*self->ranks_);
+      ClusterActor& cluster = self->ranks_->cluster();
       cluster.stop_job(error);
       error = cluster.cause();
     }
@@ -74,10 +74,9 @@ void SupervisedJob::run(const char* leader, Supervisor home, Reply<void> reply) 
       // A worker that crashes as it stops undoes nothing.
       reply.answer(self->is_finished_ ? nullptr : error, {});
     };
-    RuntimeAccess::actor(self->team_)->stop(make_reply<void>(std::move(stopped)));
+    SupervisorActor::of(self->team_)->stop(make_reply<void>(std::move(stopped)));
   };
-  send(*RuntimeAccess::actor(team_),
-       SupervisorActor::Join{make_reply<void>(std::move(joined), id)});
+  send(*SupervisorActor::of(team_), SupervisorActor::Join{make_reply<void>(std::move(joined), id)});
 }
 
 Task<> SupervisedJob::lead_and_stop(Worker leader) {
@@ -92,10 +91,10 @@ Task<> SupervisedJob::lead_and_stop(Worker leader) {
 }
 
 Task<> SupervisedJob::lock_logdir(Worker leader) {
-  const std::shared_ptr<Host> host = RuntimeAccess::host(team_);
-  Holds holds{host->log_locks.claim(logdir_), nullptr};
+  const std::shared_ptr<Host> host = host_of(team_);
+  Holds holds{host->component<LogLocks>().claim(logdir_), nullptr};
   const auto lock_file = [host, logdir = logdir_] {
-    return host->log_locks.lock(host->scheduler->files(), logdir);
+    return host->component<LogLocks>().lock(host->scheduler->files(), logdir);
   };
   holds.file_lock = co_await leader.async_run_blocking(lock_file);
   const std::lock_guard lock(holds_mutex_);
@@ -106,7 +105,7 @@ Task<LatestCheckpoint> SupervisedJob::load_latest() {
   LatestCheckpoint latest;
   if (checkpoints_) latest = co_await checkpoints_->async_load_latest();
   if (!ranks_) co_return latest;
-  const Payload given = co_await from_first_rank(*ranks_, payload_of(latest));
+  const Payload given = co_await ranks_->broadcast(payload_of(latest));
   co_return latest_checkpoint_in(given);
 }
 
@@ -114,7 +113,7 @@ Task<std::int64_t> SupervisedJob::flush_all_ranks() {
   if (logs_) co_await logs_->async_flush();
   const Tensor own = scalar(workers_.restarts());
   if (!ranks_) co_return own.item<std::int64_t>();
-  const Tensor all = co_await ranks_->async_all_reduce(own, ReduceOp::sum);
+  const Tensor all = co_await ranks_->all_reduce(own, ReduceOp::sum);
   co_return all.item<std::int64_t>();
 }
 

@@ -7,9 +7,9 @@
 #include <troupe/checkpoint_directory.hpp>
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
+#include <troupe/supervisor.hpp>
 
 #include "actors/runtime/agreement.hpp"
-#include "actors/runtime/runtime_state.hpp"
 
 namespace troupe::detail {
 
@@ -48,7 +48,7 @@ class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
   Supervisor team_;  ///< The leader, and `workers_`.
   Supervisor workers_;
   std::shared_ptr<Clock> clock_;
-  std::optional<Cluster> ranks_;  ///< This job's channel, if there are other ranks.
+  std::optional<Channel> ranks_;  ///< This job's channel, if there are other ranks.
   std::optional<SummaryWriter> logs_;
   std::optional<CheckpointDirectory> checkpoints_;  ///< For the chief.
 

@@ -1,5 +1,6 @@
 #include <troupe/training.hpp>
 
+#include "actors/core/supervision/supervisor_actor.hpp"
 #include "actors/jobs/training/loop.hpp"
 
 namespace troupe {
@@ -8,7 +9,7 @@ using namespace detail;
 
 Training::Training(const Parent& parent, const Graph& graph, Objective objective,
                    const Pipeline& batches, TrainingOptions options)
-    : home_(RuntimeAccess::owned_supervisor(parent, options.supervisor)) {
+    : home_(SupervisorActor::start_owned(parent, options.supervisor)) {
   loop_ = std::make_shared<TrainingLoop>(home_, graph, std::move(objective), batches,
                                          std::move(options));
 }

@@ -4,41 +4,25 @@
 
 #include "actors/services/arrays/scope_graph.hpp"
 #include "actors/services/arrays/scope_ledger.hpp"
+#include "actors/services/device/gpus.hpp"
 
 namespace troupe {
 namespace detail {
 
-struct ScopeAccess {
-  static const ScopeGraph& graph(const MemoryScope& scope) { return *scope.graph_; }
-};
-
 std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, Host& host,
                                   Device device) {
   if (scope) {
-    const ScopeGraph& graph = ScopeAccess::graph(*scope);
+    const ScopeGraph& graph = ScopeGraph::of(*scope);
     if (graph.engine()->host().get() != &host)
       fail(Errc::invalid_argument, "the memory scope \"{}\" is of another runtime", scope->path());
     if (scope->device() == device) return graph.ledger();
   }
-  return device.is_cpu() ? host.memory : host.gpus.open(device)->ledger();
+  return device.is_cpu() ? host.memory : host.component<Gpus>().open(device)->ledger();
 }
 
 }  // namespace detail
 
 using namespace detail;
-
-MemoryScope Runtime::memory(Device device) const {
-  if (device.is_cpu()) return MemoryScope(parts_->arrays);
-  std::shared_ptr<DeviceActor> actor = parts_->host->gpus.open(device);
-  const std::lock_guard lock(parts_->gpu_arrays_mutex);
-  std::shared_ptr<ScopeGraph>& root = parts_->gpu_arrays[device.index()];
-  if (!root) {
-    root =
-        ScopeGraph::make_root(adopt<ArrayEngine>(Place(parts_->root, to_string(device) + "-arrays"),
-                                                 parts_->max_array_ops, std::move(actor)));
-  }
-  return MemoryScope(root);
-}
 
 MemoryScope MemoryScope::nest(const MemoryScopeOptions& options) const {
   return MemoryScope(lease(graph_->nest(options),

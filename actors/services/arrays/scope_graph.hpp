@@ -50,6 +50,7 @@ struct TapeData : std::enable_shared_from_this<TapeData> {
 class ScopeGraph final : public GraphData {
  public:
   static std::shared_ptr<ScopeGraph> make_root(const std::shared_ptr<ArrayEngine>& engine);
+  static const ScopeGraph& of(const MemoryScope& scope) { return *scope.graph_; }
   std::shared_ptr<ScopeGraph> nest(const MemoryScopeOptions& options);
 
   ScopeGraph(std::shared_ptr<ArrayEngine> engine, std::shared_ptr<ScopeGraph> parent,

@@ -25,7 +25,8 @@ class CheckpointActor final : public BlockingService {
         nullptr, [self = shared(*this), bytes](void*) { self->held_bytes_ -= bytes; });
     request(reply, [this, checkpoint = std::move(checkpoint), counted] {
       try {
-        save_for_rank(*host(), 0, directory_, checkpoint, keep_);
+        host()->component<CheckpointSavers>().save(scheduler().files(), 0, directory_, checkpoint,
+                                                   keep_);
       } catch (...) {
         report_loss(emergency::error_from([&] {
           return Error::blame(fmt::format("checkpoints \"{}\"", path()), std::current_exception());

@@ -7,6 +7,8 @@ namespace troupe::detail {
 namespace {
 
 constexpr const char* checkpoints_handler = "checkpoints";
+constexpr const char* save_verb = "save";
+constexpr const char* load_verb = "load";
 
 }  // namespace
 
@@ -33,31 +35,35 @@ LatestCheckpoint latest_checkpoint_in(const Payload& payload) {
   return latest;
 }
 
-bool save_for_rank(Host& host, int rank, const Path& directory, const Checkpoint& checkpoint,
-                   int keep) {
-  int& saver =
-      host.checkpoint_savers.try_emplace((directory / "").lexically_normal(), rank).first->second;
+bool CheckpointSavers::save(FileSystem& files, int rank, const Path& directory,
+                            const Checkpoint& checkpoint, int keep) {
+  int& saver = lowest_ranks_.try_emplace((directory / "").lexically_normal(), rank).first->second;
   if (saver < rank) return false;
   saver = rank;
-  save_to_series(host.scheduler->files(), directory, checkpoint, keep);
+  save_to_series(files, directory, checkpoint, keep);
   return true;
 }
 
-// A request starts with the directory. One to save also has a checkpoint, and then `keep`.
+// A request's first two texts are its verb and the directory. A request to save goes on with a
+// checkpoint, and its last number is `keep`.
 void offer_checkpoints(ClusterActor& cluster) {
   const auto serve = [&cluster](int caller, Payload& given, Reply<Payload>& reply) {
-    const Path directory = given.texts.at(0);
-    given.texts.erase(given.texts.begin());
-    cluster.scheduler().run_blocking(answering(reply, [host = cluster.host(), caller, directory,
-                                                       request = std::move(given)] {
-      LatestCheckpoint latest = latest_checkpoint_in(request);
-      if (latest.checkpoint) {
-        const auto keep = static_cast<int>(request.numbers.at(1));
-        return Payload{{save_for_rank(*host, caller, directory, *latest.checkpoint, keep) ? 1 : 0}};
+    const bool is_save = given.texts.at(0) == save_verb;
+    const Path directory = given.texts.at(1);
+    given.texts.erase(given.texts.begin(), given.texts.begin() + 2);
+    auto work = [host = cluster.host(), caller, is_save, directory, request = std::move(given)] {
+      FileSystem& files = host->scheduler->files();
+      if (!is_save) {
+        LatestCheckpoint latest;
+        latest.checkpoint = load_from_series(files, directory, latest.skipped);
+        return payload_of(latest);
       }
-      latest.checkpoint = load_from_series(host->scheduler->files(), directory, latest.skipped);
-      return payload_of(latest);
-    }));
+      const bool has_saved = host->component<CheckpointSavers>().save(
+          files, caller, directory, latest_checkpoint_in(request).checkpoint.value(),
+          static_cast<int>(request.numbers.at(1)));
+      return Payload{.numbers = {has_saved ? 1 : 0}};
+    };
+    cluster.scheduler().run_blocking(answering(reply, std::move(work)));
   };
   send(cluster, ClusterActor::Offer{checkpoints_handler, {serve}});
 }
@@ -71,7 +77,7 @@ RemoteCheckpoints::RemoteCheckpoints(Place place, std::shared_ptr<ClusterActor> 
 void RemoteCheckpoints::save(const Checkpoint& checkpoint, Reply<void>& reply) {
   if (is_saved_by_another_) return reply.succeed();
   Payload request = payload_of({checkpoint});
-  request.texts.insert(request.texts.begin(), directory_);
+  request.texts.insert(request.texts.begin(), {save_verb, directory_});
   request.numbers.push_back(keep_);
   call(std::move(request), converting<Payload>(reply, [self = shared(*this)](const Payload& saved) {
          if (saved.numbers.at(0) == 0) self->is_saved_by_another_ = true;
@@ -80,7 +86,7 @@ void RemoteCheckpoints::save(const Checkpoint& checkpoint, Reply<void>& reply) {
 }
 
 void RemoteCheckpoints::load(Reply<LatestCheckpoint>& reply) {
-  call({.texts = {directory_}}, converting<Payload>(reply, latest_checkpoint_in));
+  call({.texts = {load_verb, directory_}}, converting<Payload>(reply, latest_checkpoint_in));
 }
 
 }  // namespace troupe::detail

@@ -11,10 +11,17 @@ namespace troupe::detail {
 Payload payload_of(const LatestCheckpoint& latest);
 LatestCheckpoint latest_checkpoint_in(const Payload& payload);
 
-/// Saves, on the file thread, unless a lower rank than `rank` saves to `directory`. Ranks that
-/// share a directory have the same state, so one copy is enough. Returns whether it saved.
-bool save_for_rank(Host& host, int rank, const Path& directory, const Checkpoint& checkpoint,
-                   int keep);
+/// Which rank's checkpoints go to each directory. Ranks that save to the same directory have the
+/// same state, so only the lowest of them needs to. It is for the file thread.
+class CheckpointSavers {
+ public:
+  /// Saves, unless a lower rank than `rank` has saved to `directory`. Returns whether it saved.
+  bool save(FileSystem& files, int rank, const Path& directory, const Checkpoint& checkpoint,
+            int keep);
+
+ private:
+  std::map<Path, int> lowest_ranks_;
+};
 
 /// Lets the other ranks use this one's disk.
 void offer_checkpoints(ClusterActor& cluster);

@@ -1,11 +1,6 @@
-#include <mutex>
-
-#include <troupe/pipeline.hpp>
-#include <troupe/supervisor.hpp>
-
 #include "actors/core/supervision/supervisor_actor.hpp"
 #include "actors/services/queues/input_stage_state.hpp"
-#include "actors/services/queues/queue_access.hpp"
+#include "actors/services/queues/queue_service.hpp"
 #include "actors/services/queues/step.hpp"
 
 namespace troupe {
@@ -48,136 +43,112 @@ Task<> run_step(Worker self, Step step, Link link) {
 
 }  // namespace
 
-class InputStageState {
- public:
-  InputStageState(const Parent& parent, std::string name, const Pipeline& pipeline)
-      : parent_(parent),
-        name_(std::move(name)),
-        pipeline_(pipeline.expanded()),
-        idle_(parent, {.name = name_}) {
-    QueueAccess::end(idle_, make_error(Errc::cancelled, "the stage \"{}\" is not started", name_));
-  }
-
-  void start(std::optional<std::int64_t> pass) {
-    if (pass.value_or(0) < 0) fail(Errc::invalid_argument, "a pass cannot be {}", *pass);
-    std::optional<Run> old;  // Dropping it can wait, so it goes after the lock.
-    const std::lock_guard lock(mutex_);
-    if (!pass && run_ && run_->paused) {
-      hold(false);
-      return;
-    }
-    old.swap(run_);
-    if (old) old->steps.request_stop();
-    pass_ = pass.value_or(pass_ + 1);
-    run_ = launch_steps();
-  }
-
-  void pause() {
-    const std::lock_guard lock(mutex_);
-    if (run_) hold(true);
-  }
-
-  void stop(Reply<void>& reply) {
-    std::unique_lock lock(mutex_);
-    std::optional<Run> old = std::exchange(run_, std::nullopt);
-    lock.unlock();
-    if (!old) {
-      reply.succeed();
-      return;
-    }
-    // The handle goes with the answer, on the runtime's threads, where dropping it does not wait.
-    const std::shared_ptr<SupervisorActor> steps = RuntimeAccess::actor(old->steps);
-    steps->stop(
-        converting<void>(reply, [run = std::move(old)](std::monostate done) { return done; }));
-  }
-
-  void share(int rank, int ranks) {
-    const std::lock_guard lock(mutex_);
-    rank_ = rank;
-    ranks_ = ranks;
-  }
-
-  std::string describe() const {
-    std::string text;
-    for (Step step = pipeline_.last_; step; step = step->previous)
-      text = fmt::format("{}({}){}{}", step->name, step->settings, text.empty() ? "" : ".", text);
-    return text;
-  }
-
-  Queue output() const {
-    const std::lock_guard lock(mutex_);
-    return run_ ? run_->queues.back() : idle_;
-  }
-
-  std::shared_ptr<Endpoint> endpoint() const { return RuntimeAccess::actor(parent_); }
-
- private:
-  struct Run {
-    std::vector<Queue> queues;
-    Supervisor steps;  // Goes first, so that the steps stop before their queues.
-    bool paused = false;
-  };
-
-  void hold(bool held) {
-    run_->paused = held;
-    for (const Queue& queue : run_->queues) QueueAccess::hold(queue, held);
-  }
-
-  Run launch_steps() const {
-    // With their passes, last first.
-    std::vector<std::pair<Step, std::optional<std::int64_t>>> steps;
-    std::optional<std::int64_t> passes = 1;
-    const PipelineStep* divider = nullptr;
-    for (Step step = (ranks_ > 1 ? pipeline_.divisible() : pipeline_).last_; step;
-         step = step->previous) {
-      if (divider == nullptr && step->divides) divider = step.get();
-      steps.emplace_back(step, passes);
-      if (passes && (!step->repeats || __builtin_mul_overflow(*passes, *step->repeats, &*passes)))
-        passes.reset();
-    }
-
-    Run run{{}, RuntimeAccess::owned_supervisor(parent_, {.name = name_})};
-    const auto ledger =
-        std::make_shared<Ledger>(RuntimeAccess::actor(parent_)->host()->memory, run.steps.path());
-    const Tensor boundary = scalar(false);
-    std::map<std::string, int> uses;
-    for (const auto& [step, step_passes] : std::views::reverse(steps)) {
-      const int use = ++uses[step->name];
-      const std::string name = use == 1 ? step->name : fmt::format("{}-{}", step->name, use);
-      const Link link{run.queues.empty() ? std::nullopt : std::optional(run.queues.back()),
-                      Queue(run.steps, {.capacity = step->capacity, .name = name + "-output"}),
-                      boundary,
-                      wrapping_product(pass_, step_passes.value_or(1)),
-                      step_passes,
-                      ledger,
-                      step.get() == divider ? rank_ : 0,
-                      step.get() == divider ? ranks_ : 1};
-      run.queues.push_back(link.out);
-      // A restart would repeat records, so a failure goes to the consumer instead.
-      run.steps.start(
-          name,
-          [shared = step, link](Worker self) { return run_step(std::move(self), shared, link); },
-          {.restart = Restart::temporary, .outputs = {link.out}});
-    }
-    return run;
-  }
-
-  Parent parent_;
-  std::string name_;
-  Pipeline pipeline_;
-  Queue idle_;  // Refuses the pops that come while there is no run.
-  mutable std::mutex mutex_;
-  std::optional<Run> run_;
-  std::int64_t pass_ = -1;
-  int rank_ = 0;
-  int ranks_ = 1;
-};
-
-void InputStageAccess::share(const InputStage& stage, int rank, int ranks) {
-  stage.state_->share(rank, ranks);
+InputStageState::InputStageState(const Parent& parent, std::string name, const Pipeline& pipeline)
+    : parent_(parent),
+      name_(std::move(name)),
+      pipeline_(pipeline.expanded()),
+      idle_(parent, {.name = name_}) {
+  idle_.close(std::make_exception_ptr(
+      make_error(Errc::cancelled, "the stage \"{}\" is not started", name_)));
+  QueueService::of(idle_).dismiss();
 }
 
-std::string InputStageAccess::describe(const InputStage& stage) { return stage.state_->describe(); }
+void InputStageState::start(std::optional<std::int64_t> pass) {
+  if (pass.value_or(0) < 0) fail(Errc::invalid_argument, "a pass cannot be {}", *pass);
+  std::optional<Run> old;  // Dropping it can wait, so it goes after the lock.
+  const std::lock_guard lock(mutex_);
+  if (!pass && run_ && run_->paused) {
+    set_paused(false);
+    return;
+  }
+  old.swap(run_);
+  if (old) old->steps.request_stop();
+  pass_ = pass.value_or(pass_ + 1);
+  run_ = launch_steps();
+}
+
+void InputStageState::pause() {
+  const std::lock_guard lock(mutex_);
+  if (run_) set_paused(true);
+}
+
+void InputStageState::stop(Reply<void>& reply) {
+  std::unique_lock lock(mutex_);
+  std::optional<Run> old = std::exchange(run_, std::nullopt);
+  lock.unlock();
+  if (!old) {
+    reply.succeed();
+    return;
+  }
+  // The handle goes with the answer, on the runtime's threads, where dropping it does not wait.
+  const std::shared_ptr<SupervisorActor> steps = SupervisorActor::of(old->steps);
+  steps->stop(
+      converting<void>(reply, [run = std::move(old)](std::monostate done) { return done; }));
+}
+
+void InputStageState::share(int rank, int ranks) {
+  const std::lock_guard lock(mutex_);
+  rank_ = rank;
+  ranks_ = ranks;
+}
+
+std::string InputStageState::describe() const {
+  std::string text;
+  for (Step step = pipeline_.last_; step; step = step->previous)
+    text = fmt::format("{}({}){}{}", step->name, step->settings, text.empty() ? "" : ".", text);
+  return text;
+}
+
+Queue InputStageState::output() const {
+  const std::lock_guard lock(mutex_);
+  return run_ ? run_->queues.back() : idle_;
+}
+
+std::shared_ptr<Endpoint> InputStageState::endpoint() const { return SupervisorActor::of(parent_); }
+
+void InputStageState::set_paused(bool paused) {
+  run_->paused = paused;
+  for (const Queue& queue : run_->queues) set_queue_paused(queue, paused);
+}
+
+InputStageState::Run InputStageState::launch_steps() const {
+  // With their passes, last first.
+  std::vector<std::pair<Step, std::optional<std::int64_t>>> steps;
+  std::optional<std::int64_t> passes = 1;
+  const PipelineStep* divider = nullptr;
+  for (Step step = (ranks_ > 1 ? pipeline_.divisible() : pipeline_).last_; step;
+       step = step->previous) {
+    if (divider == nullptr && step->divides) divider = step.get();
+    steps.emplace_back(step, passes);
+    if (passes && (!step->repeats || __builtin_mul_overflow(*passes, *step->repeats, &*passes)))
+      passes.reset();
+  }
+
+  Run run{{}, SupervisorActor::start_owned(parent_, {.name = name_})};
+  const auto ledger =
+      std::make_shared<Ledger>(SupervisorActor::of(parent_)->host()->memory, run.steps.path());
+  const Tensor boundary = scalar(false);
+  std::map<std::string, int> uses;
+  for (const auto& [step, step_passes] : std::views::reverse(steps)) {
+    const int use = ++uses[step->name];
+    const std::string name = use == 1 ? step->name : fmt::format("{}-{}", step->name, use);
+    const Link link{run.queues.empty() ? std::nullopt : std::optional(run.queues.back()),
+                    Queue(run.steps, {.capacity = step->capacity, .name = name + "-output"}),
+                    boundary,
+                    wrapping_product(pass_, step_passes.value_or(1)),
+                    step_passes,
+                    ledger,
+                    step.get() == divider ? rank_ : 0,
+                    step.get() == divider ? ranks_ : 1};
+    run.queues.push_back(link.out);
+    // A restart would repeat records, so a failure goes to the consumer instead.
+    run.steps.start(
+        name,
+        [shared = step, link](Worker self) { return run_step(std::move(self), shared, link); },
+        {.restart = Restart::temporary, .outputs = {link.out}});
+  }
+  return run;
+}
 
 }  // namespace detail
 

@@ -1,7 +1,6 @@
 #include <troupe/queue.hpp>
 
 #include "actors/core/actor/wait_queue.hpp"
-#include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/queue_service.hpp"
 #include "actors/services/queues/record_store.hpp"
 
@@ -10,8 +9,8 @@ namespace {
 
 using namespace detail;
 
-struct Hold {
-  bool held;
+struct SetPaused {
+  bool paused;
 };
 
 class QueueActor final : public QueueService {
@@ -77,8 +76,8 @@ class QueueActor final : public QueueService {
     serve_all();
   }
 
-  void on(Hold& hold) {
-    held_ = hold.held && !stopped_;
+  void on(SetPaused& hold) {
+    paused_ = hold.paused && !stopped_;
     serve_all();
   }
 
@@ -87,7 +86,7 @@ class QueueActor final : public QueueService {
   void on(Expire& message) {
     give_up(message.id, emergency::error_from([&] {
               return make_error(Errc::deadline_exceeded,
-                                "the queue \"{}\" held {} of {} records at the deadline", path(),
+                                "the queue \"{}\" paused {} of {} records at the deadline", path(),
                                 store_.size(), capacity_);
             }));
   }
@@ -99,7 +98,7 @@ class QueueActor final : public QueueService {
       pop_error_ = cancelled_error();
     push_error_ = cancelled_error();
     stopped_ = true;
-    held_ = false;
+    paused_ = false;
     store_.clear();
     serve_all();
     message.reply.succeed();
@@ -149,7 +148,7 @@ class QueueActor final : public QueueService {
   }
 
   const char* need() const {
-    if (!pops_.is_empty()) return held_ ? "its stage to start" : "records";
+    if (!pops_.is_empty()) return paused_ ? "its stage to start" : "records";
     return pushes_.is_empty() ? nullptr : "room";
   }
 
@@ -159,10 +158,10 @@ class QueueActor final : public QueueService {
     // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
     // goes in, and the pop at once brings the queue back within its capacity.
     return push_error_ || store_.size() + std::ssize(push.records()) <= capacity_ ||
-           (!pops_.is_empty() && !held_ && is_starved(pops_.front()));
+           (!pops_.is_empty() && !paused_ && is_starved(pops_.front()));
   }
 
-  bool can_serve(const Pop& pop) const { return !held_ && (pop_error_ || !is_starved(pop)); }
+  bool can_serve(const Pop& pop) const { return !paused_ && (pop_error_ || !is_starved(pop)); }
 
   void serve(Push& push) {
     if (!push_error_) {
@@ -194,7 +193,7 @@ class QueueActor final : public QueueService {
   std::int64_t waiting_bytes_ = 0;
   std::exception_ptr push_error_;
   std::exception_ptr pop_error_;
-  bool held_ = false;
+  bool paused_ = false;
   bool stopped_ = false;
   // For snapshots.
   std::atomic<std::int64_t> bytes_ = 0;
@@ -205,13 +204,8 @@ QueueService& queue(Endpoint& actor) { return static_cast<QueueService&>(actor);
 
 }  // namespace
 
-void QueueAccess::hold(const Queue& handle, bool held) {
-  send(static_cast<QueueActor&>(*handle.actor_), Hold{held});
-}
-
-void QueueAccess::end(const Queue& handle, const Error& error) {
-  handle.close(std::make_exception_ptr(error));
-  queue(*handle.actor_).dismiss();
+void detail::set_queue_paused(const Queue& queue, bool paused) {
+  send(static_cast<QueueActor&>(QueueService::of(queue)), SetPaused{paused});
 }
 
 Queue::Queue(const Parent& parent, const QueueOptions& options) {

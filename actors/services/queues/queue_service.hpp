@@ -17,6 +17,8 @@ class QueueService : public Service {
  public:
   using Service::Service;
 
+  static QueueService& of(const Queue& queue) { return static_cast<QueueService&>(*queue.actor_); }
+
   struct Push {  // Answered when there is room for all.
     std::variant<Record, std::vector<Record>> load;
     Clock::Time deadline;
@@ -58,6 +60,9 @@ class QueueService : public Service {
   virtual void submit(Pop pop) = 0;
   virtual void submit(Close close) = 0;
 };
+
+/// While a queue is paused, pops wait. `queue` must be of this rank.
+void set_queue_paused(const Queue& queue, bool paused);
 
 std::shared_ptr<QueueService> launch_remote_queue(const Parent& parent, std::string name,
                                                   Location location);

@@ -28,4 +28,10 @@ inline kernels::Range part_of_batch(kernels::Index rows, kernels::Index parts,
   return {kernels::ceil_div(rows * part, parts), kernels::ceil_div(rows * (part + 1), parts)};
 }
 
+/// Whether a pop failed only because its queue has ended normally. A producer's failure names the
+/// worker, whatever its code.
+inline bool is_end_of_input(const Error& error) {
+  return error.code() == Errc::closed && error.subject().empty();
+}
+
 }  // namespace troupe::detail

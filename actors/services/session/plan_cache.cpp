@@ -28,7 +28,6 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
   lock.unlock();
 
   if (!lease.entry) {
-    owner_.host()->membership.require_joined();
     auto entry =
         std::make_shared<Entry>(Entry{.feeds = {request.feeds.begin(), request.feeds.end()},
                                       .fetches = {request.fetches.begin(), request.fetches.end()},

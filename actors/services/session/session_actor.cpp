@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/services/arrays/scope_ledger.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "engine/tensor/access.hpp"
 
 namespace troupe::detail {
@@ -33,7 +34,7 @@ std::shared_ptr<DeviceActor> open_device(Host& host, const SessionOptions& optio
     fail(Errc::invalid_argument, "the session's device is {}, but its memory scope is of {}",
          to_string(options.device), to_string(counted));
   }
-  return options.device.is_cpu() ? nullptr : host.gpus.open(options.device);
+  return options.device.is_cpu() ? nullptr : host.component<Gpus>().open(options.device);
 }
 
 }  // namespace
@@ -74,9 +75,11 @@ void SessionActor::offer_cache() {
   if (device_ledger_) device_ledger_->on_trim(drop_idle_frames);
 }
 
-void SessionActor::become_replica(const Cluster& ranks) {
+void SessionActor::intercept_runs(std::unique_ptr<RunInterceptor> interceptor) {
   const std::lock_guard lock(mutex_);
-  if (!own_replica_) replica_ = &own_replica_.emplace(ranks);
+  if (owned_interceptor_) return;
+  owned_interceptor_ = std::move(interceptor);
+  interceptor_ = owned_interceptor_.get();
 }
 
 void SessionActor::add_details(ActorSnapshot& snapshot) const {
@@ -118,6 +121,7 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
   try {
     const int thread = scheduler().current_thread();
     if (!host()->tracer.is_on() && shortcuts_.try_run(thread, feeds, fetches, reply)) return;
+    membership_.require_joined();  // Only a plan that has run before has a shortcut.
     std::int64_t bytes = 0;
     for (const Feed& feed : feeds) bytes += total_bytes({&feed.tensor, 1});
     std::unique_lock lock(mutex_);

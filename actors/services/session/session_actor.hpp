@@ -9,11 +9,20 @@
 
 #include "actors/core/scheduler/brief_mutex.hpp"
 #include "actors/core/supervision/service.hpp"
-#include "actors/runtime/replica.hpp"
+#include "actors/net/membership.hpp"
 #include "actors/services/session/shortcuts.hpp"
 #include "actors/services/variables/store_actor.hpp"
 
 namespace troupe::detail {
+
+/// Stands between a session and its users' runs, and may change them.
+class RunInterceptor {
+ public:
+  virtual ~RunInterceptor() = default;
+  /// It must pass the run on to `session.start`, or else fail `reply`.
+  virtual void start(SessionActor& session, Feeds feeds, std::span<const Value> fetches,
+                     RunReply reply) noexcept = 0;
+};
 
 /// Admits runs against credits. This takes a short lock on the caller's thread and no message, so
 /// a refusal is immediate, and runs do not queue behind one mailbox.
@@ -22,6 +31,10 @@ class SessionActor final : public Service {
   /// `store` is a handle's pointer, so the store lasts until this session has stopped.
   SessionActor(Place place, const Graph& graph, std::shared_ptr<StoreActor> store,
                const SessionOptions& options);
+  /// The pointer is a handle's, so the session lasts as long as it does.
+  static std::shared_ptr<SessionActor> of(const Session& session) {
+    return std::static_pointer_cast<SessionActor>(session.actor_);
+  }
   /// Lets `MemoryScope::trim` free the memory that is kept for later runs.
   void offer_cache();
 
@@ -30,16 +43,16 @@ class SessionActor final : public Service {
   /// The values may be of any one graph, which must last until the answer. That may come before
   /// this returns, so the caller holds no lock, and keeps the session alive.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
-  /// As `start`, for a user's run, which may be one that the ranks share.
+  /// As `start`, for a user's run, which goes through the interceptor if there is one.
   void start_for_user(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept {
-    if (Replica* replica = replica_.load(std::memory_order_acquire)) [[unlikely]] {
-      replica->start(*this, feeds, fetches, std::move(reply));
+    if (RunInterceptor* interceptor = interceptor_.load(std::memory_order_acquire)) [[unlikely]] {
+      interceptor->start(*this, feeds, fetches, std::move(reply));
     } else {
       start(feeds, fetches, std::move(reply));
     }
   }
   /// Only the first call counts.
-  void become_replica(const Cluster& ranks);
+  void intercept_runs(std::unique_ptr<RunInterceptor> interceptor);
   Graph graph() const { return GraphAccess::whole(graph_); }
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
@@ -78,8 +91,9 @@ class SessionActor final : public Service {
   PlanCache plans_;
   bool has_shortcuts_;
   Shortcuts shortcuts_;
-  std::optional<Replica> own_replica_;
-  std::atomic<Replica*> replica_ = nullptr;
+  const Membership& membership_ = host()->component<Membership>();
+  std::unique_ptr<RunInterceptor> owned_interceptor_;
+  std::atomic<RunInterceptor*> interceptor_ = nullptr;
 
   alignas(64) mutable BriefMutex mutex_;
   emergency::Vector<std::unique_ptr<Run>> in_flight_;

@@ -3,9 +3,12 @@
 #include <set>
 
 #include "actors/net/proxy.hpp"
+#include "io/events/event_directories.hpp"
 
 namespace troupe::detail {
 namespace {
+
+constexpr const char* log_handler_name = "log directories";
 
 class DiskLogStore final : public LogStore {
  public:
@@ -41,10 +44,11 @@ class DiskLogStore final : public LogStore {
     for (const auto& [run, buffer] : batch) {
       Bytes rest = bytes_of(buffer.records);
       try {
-        EventFile& file = files_
-                              .try_emplace(run, host_->scheduler->files(), host_->event_directories,
-                                           run.empty() ? directory_ : directory_ / run)
-                              .first->second;
+        EventFile& file =
+            files_
+                .try_emplace(run, host_->scheduler->files(), host_->component<EventDirectories>(),
+                             run.empty() ? directory_ : directory_ / run)
+                .first->second;
         unsynced_.insert(run);
         file.append(rest, now);
       } catch (...) {
@@ -94,8 +98,7 @@ class RemoteLogStore final : public LogStore {
 
  private:
   void call(Payload request, Reply<Payload> reply) {
-    send(*cluster_,
-         Call{rank_, LogDirectories::handler_name, std::move(request), caller_, std::move(reply)});
+    send(*cluster_, Call{rank_, log_handler_name, std::move(request), caller_, std::move(reply)});
   }
 
   std::shared_ptr<ClusterActor> cluster_;
@@ -104,6 +107,39 @@ class RemoteLogStore final : public LogStore {
   std::string name_ = cluster_->next_name("writer");
   std::shared_ptr<Caller> caller_ = std::make_shared<Caller>();
 };
+
+/// The stores that other ranks' writers keep open, by the writer's rank and its name there.
+using RemoteWriters = std::map<std::pair<int, std::string>, std::shared_ptr<LogStore>>;
+
+/// Answers a request of a `RemoteLogStore`, in the cluster actor's turn.
+void serve_remote_writer(const std::shared_ptr<Host>& host, RemoteWriters& in_use, int caller,
+                         Payload& request, Reply<Payload>& reply) {
+  const std::pair writer{caller, request.texts.at(0)};
+  if (request.texts.size() == 1) {
+    in_use.erase(writer);
+    return;
+  }
+  const std::shared_ptr<LogStore> store =
+      host->component<LogDirectories>().store_for(host, request.texts[1]);
+  if (request.tensors.empty()) {
+    Reply<void> synced = giving_receipt(reply);
+    store->sync(synced);
+    return;
+  }
+  in_use[writer] = store;
+  LogStore::Batch batch;
+  for (auto text = request.texts.begin() + 2; const Tensor& ends : request.tensors) {
+    const std::span<const std::int64_t> values = ends.values<std::int64_t>();
+    batch[text[0]] = {std::move(text[1]), {values.begin(), values.end()}};
+    text += 2;
+  }
+  store->write(std::move(batch), [answer = std::make_shared<Reply<Payload>>(std::move(reply))](
+                                     LogStore::Written written) {
+    answer->succeed(written.error
+                        ? Payload{.numbers = {written.lost_events}, .errors = {written.error}}
+                        : Payload());
+  });
+}
 
 }  // namespace
 
@@ -117,17 +153,8 @@ std::shared_ptr<LogStore> LogStore::open(const std::shared_ptr<Host>& host, cons
                                          int rank) {
   const std::shared_ptr<ClusterActor> job = cluster_of_several(*host);
   if (job && job->rank() != rank) return std::make_shared<RemoteLogStore>(job, directory, rank);
-  const std::shared_ptr<LogDirectories> all = job ? host->membership.parts().logs.lock() : nullptr;
-  return all ? all->store_for(host, directory) : std::make_shared<DiskLogStore>(host, directory);
-}
-
-std::shared_ptr<LogDirectories> LogDirectories::open(ClusterActor& cluster) {
-  const auto directories = std::make_shared<LogDirectories>();
-  const auto serve = [directories, &cluster](int caller, Payload& request, Reply<Payload>& reply) {
-    directories->serve(cluster.host(), caller, request, reply);
-  };
-  send(cluster, ClusterActor::Offer{handler_name, {serve}});
-  return directories;
+  if (job) return host->component<LogDirectories>().store_for(host, directory);
+  return std::make_shared<DiskLogStore>(host, directory);
 }
 
 std::shared_ptr<LogStore> LogDirectories::store_for(const std::shared_ptr<Host>& host,
@@ -139,32 +166,12 @@ std::shared_ptr<LogStore> LogDirectories::store_for(const std::shared_ptr<Host>&
   return store;
 }
 
-void LogDirectories::serve(const std::shared_ptr<Host>& host, int caller, Payload& request,
-                           Reply<Payload>& reply) {
-  const std::pair writer{caller, request.texts.at(0)};
-  if (request.texts.size() == 1) {
-    used_by_others_.erase(writer);
-    return;
-  }
-  const std::shared_ptr<LogStore> store = store_for(host, request.texts[1]);
-  if (request.tensors.empty()) {
-    Reply<void> synced = giving_receipt(reply);
-    store->sync(synced);
-    return;
-  }
-  used_by_others_[writer] = store;
-  LogStore::Batch batch;
-  for (auto text = request.texts.begin() + 2; const Tensor& ends : request.tensors) {
-    const std::span<const std::int64_t> values = ends.values<std::int64_t>();
-    batch[text[0]] = {std::move(text[1]), {values.begin(), values.end()}};
-    text += 2;
-  }
-  store->write(std::move(batch), [answer = std::make_shared<Reply<Payload>>(std::move(reply))](
-                                     LogStore::Written written) {
-    answer->succeed(written.error
-                        ? Payload{.numbers = {written.lost_events}, .errors = {written.error}}
-                        : Payload());
-  });
+void offer_log_directories(ClusterActor& cluster) {
+  const auto serve = [&cluster, in_use = std::make_shared<RemoteWriters>()](
+                         int caller, Payload& request, Reply<Payload>& reply) {
+    serve_remote_writer(cluster.host(), *in_use, caller, request, reply);
+  };
+  send(cluster, ClusterActor::Offer{log_handler_name, {serve}});
 }
 
 }  // namespace troupe::detail

@@ -46,21 +46,14 @@ class LogStore : public std::enable_shared_from_this<LogStore> {
 /// can have only one live file.
 class LogDirectories {
  public:
-  static constexpr const char* handler_name = "log directories";
-
-  /// Lets other ranks write here, for as long as `cluster` serves them.
-  static std::shared_ptr<LogDirectories> open(ClusterActor& cluster);
-
   std::shared_ptr<LogStore> store_for(const std::shared_ptr<Host>& host, const Path& directory);
 
  private:
-  void serve(const std::shared_ptr<Host>& host, int caller, Payload& request,
-             Reply<Payload>& reply);
-
   std::mutex mutex_;
   WeakMap<Path, LogStore> stores_;
-  // For the cluster actor. By the rank of a remote writer, and its name there.
-  std::map<std::pair<int, std::string>, std::shared_ptr<LogStore>> used_by_others_;
 };
+
+/// Lets the other ranks write to this one's disk, for as long as `cluster` serves them.
+void offer_log_directories(ClusterActor& cluster);
 
 }  // namespace troupe::detail

@@ -1,7 +1,6 @@
 #include <troupe/summary_writer.hpp>
 
 #include "actors/net/proxy.hpp"
-#include "actors/runtime/runtime_state.hpp"
 #include "actors/services/summary/sink.hpp"
 #include "engine/ops/summary.hpp"
 #include "engine/tensor/access.hpp"
@@ -29,8 +28,7 @@ SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directo
   const Location location = Location::of(parent, options.rank.value_or(0), "writer", options.name);
   if (!options.rank && location.is_remote())
     run_ = fmt::format("rank-{}", location.cluster->rank());
-  std::shared_ptr<LogStore> store =
-      LogStore::open(RuntimeAccess::host(parent), directory, location.rank);
+  std::shared_ptr<LogStore> store = LogStore::open(host_of(parent), directory, location.rank);
   actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory), std::move(store));
 }
 

@@ -1,7 +1,7 @@
 #include "actors/services/variables/store_actor.hpp"
 
 #include "actors/services/arrays/scope_ledger.hpp"
-#include "actors/services/device/device_actor.hpp"
+#include "actors/services/device/gpus.hpp"
 #include "engine/tensor/access.hpp"
 
 namespace troupe::detail {
@@ -46,7 +46,7 @@ void StoreActor::move_for(Message& message) {
   };
   const std::vector<Want> wants = table_.take_wants();
   const auto [is_upload, place] = route(wants.front());
-  const std::shared_ptr<DeviceActor> device = host()->gpus.open(place);
+  const std::shared_ptr<DeviceActor> device = host()->component<Gpus>().open(place);
   Transfer transfer;
   std::vector<std::pair<Tensor*, Tensor>> copies;
   for (const Want& want : wants) {

@@ -7,6 +7,7 @@
 
 #include "actors/core/supervision/service.hpp"
 #include "engine/plan/workspace.hpp"
+#include "actors/services/device/device_actor.hpp"
 
 namespace troupe::detail {
 

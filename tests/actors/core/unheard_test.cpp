@@ -112,7 +112,7 @@ TEST(UnheardFailure, IsWrittenWithinSecondsButNotWhileAJoinWaits) {
   };
   const auto error = std::make_exception_ptr(Error(Errc::io, "the disk is full"));
   const auto joins = std::make_shared<detail::UnheardFailures::Joins>(1);
-  detail::RuntimeAccess::host(stage.runtime())->unheard->add(error, error, {joins});
+  detail::host_of(stage.runtime())->unheard->add(error, error, {joins});
   EXPECT_EQ(printed_in(60s), "");
   *joins = 0;
   EXPECT_EQ(printed_in(2s), "troupe: io: the disk is full\n");

@@ -14,6 +14,7 @@
 #include <troupe/checkpoint.hpp>
 #include <troupe/optim.hpp>
 #include <troupe/rl/model.hpp>
+#include <troupe/runtime.hpp>
 #include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>

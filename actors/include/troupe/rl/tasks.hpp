@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include <troupe/rl/environment.hpp>
+#include <troupe/runtime.hpp>
 
 namespace troupe::rl {
 

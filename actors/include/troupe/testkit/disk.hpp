@@ -8,7 +8,6 @@
 
 namespace troupe::detail {
 class StageHost;
-struct StageAccess;
 }  // namespace troupe::detail
 
 namespace troupe::testkit {
@@ -43,7 +42,7 @@ class Disk {
 
  private:
   friend class Stage;
-  friend detail::StageAccess;
+  friend detail::StageHost;
   explicit Disk(detail::StageHost& host) : host_(host) {}
 
   detail::StageHost& host_;

@@ -85,7 +85,7 @@ class Stage {
   std::string history() const;
 
  private:
-  friend detail::StageAccess;
+  friend detail::StageParts;
   explicit Stage(std::unique_ptr<detail::StageParts> parts);
 
   std::unique_ptr<detail::StageParts> parts_;

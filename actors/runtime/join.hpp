@@ -1,0 +1,17 @@
+#pragma once
+
+#include <troupe/cluster.hpp>
+
+#include "actors/net/transport.hpp"
+
+namespace troupe::detail {
+
+/// Joins the ranks that `transport` reaches, and offers them this rank's services. A `Cluster` made
+/// afterwards is a handle to that job. The runtime must not have joined yet.
+void join_ranks(const Runtime& runtime, std::unique_ptr<Transport> transport,
+                const ClusterOptions& options);
+
+/// Joins the ranks that were launched together with this process, through MPI if there are several.
+void join_launched_ranks(const Runtime& runtime, const ClusterOptions& options);
+
+}  // namespace troupe::detail
