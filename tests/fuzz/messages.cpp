@@ -2,6 +2,7 @@
 #include <map>
 #include <sstream>
 
+#include "actors/core/scheduler/threads.hpp"
 #include "actors/jobs/rl/gym_description.hpp"
 #include "actors/net/message.hpp"
 #include "actors/runtime/budget.hpp"

@@ -11,6 +11,7 @@
 #include <troupe/init.hpp>
 #include <troupe/ops.hpp>
 #include <troupe/optim.hpp>
+#include <troupe/runtime.hpp>
 #include <troupe/session.hpp>
 
 #include "classifier.hpp"

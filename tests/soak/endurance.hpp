@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <troupe/logged_run.hpp>
+#include <troupe/runtime.hpp>
 #include <troupe/supervisor.hpp>
 
 // What the parts of troupe-endurance share.

@@ -76,8 +76,8 @@ class QueueActor final : public QueueService {
     serve_all();
   }
 
-  void on(SetPaused& hold) {
-    paused_ = hold.paused && !stopped_;
+  void on(SetPaused& message) {
+    paused_ = message.paused && !stopped_;
     serve_all();
   }
 
@@ -86,7 +86,7 @@ class QueueActor final : public QueueService {
   void on(Expire& message) {
     give_up(message.id, emergency::error_from([&] {
               return make_error(Errc::deadline_exceeded,
-                                "the queue \"{}\" paused {} of {} records at the deadline", path(),
+                                "the queue \"{}\" held {} of {} records at the deadline", path(),
                                 store_.size(), capacity_);
             }));
   }
