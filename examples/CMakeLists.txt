@@ -1,10 +1,10 @@
-# Each example is also a test, run in the build tree with the arguments after `output`. That is what
-# it must print. If it is empty, the exit status decides.
+# Each example is also a test, which runs in the build tree with any arguments after `output`.
+# `output` is a pattern for all that the example must print. If it is empty, the exit status decides.
 function(troupe_add_example name source output)
   add_executable(example-${name} ${source})
   target_link_libraries(example-${name} PRIVATE troupe::troupe troupe_warnings)
   target_compile_options(example-${name} PRIVATE -O0)
-  if(name STREQUAL dot)  # It precompiles the headers for those after it.
+  if(name STREQUAL dot)  # Later examples reuse this one's precompiled headers.
     target_precompile_headers(example-dot PRIVATE <troupe/troupe.hpp> <iostream>)
   elseif(TARGET example-dot)
     target_precompile_headers(example-${name} REUSE_FROM example-dot)
@@ -19,7 +19,8 @@ endfunction()
 
 troupe_add_example(replay replay.cpp "[0-9]+ messages, [1-9][0-9]* restarts, loss 0.0[0-9]*\n[0-9a-f]+" 5)
 target_link_libraries(example-replay PRIVATE troupe::testkit)
-if(CMAKE_CXX_FLAGS MATCHES sanitize)  # The tests need that one, and run the same code as the rest.
+# Sanitizer builds need only example-replay, which a test runs. The tests cover the others' code.
+if(CMAKE_CXX_FLAGS MATCHES sanitize)
   return()
 endif()
 

@@ -24,7 +24,7 @@ struct Softsign final : Op {
   }
 };
 
-/// Stands for a call to a remote service.
+/// Returns its operand after a millisecond, as a call to a remote service might.
 struct Delay final : Op {
   explicit Delay(const Runtime& clock) : runtime(clock) {}
   std::string_view name() const override { return "delay"; }

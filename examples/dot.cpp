@@ -1,9 +1,9 @@
-// Four supervised workers share one session, and each logs to its own run in runs/dot.
+// Four supervised workers share one session, and each logs its own curve under runs/dot.
 #include <troupe/troupe.hpp>
 using namespace troupe;
 
 int main() {
-  Runtime runtime;  // As many threads as this process was granted.
+  Runtime runtime;  // It starts as many threads as this process was granted CPUs.
   Graph graph;
   const Value x = graph.input("x", f32, {3});
   const Value y = graph.input("y", f32, {3});
@@ -24,5 +24,5 @@ int main() {
       }
     });
   }
-  team.join();  // Rethrows a failure that restarts could not cure. Logs are flushed.
+  team.join();  // Waits for the workers and flushes the logs. It throws if a worker kept failing.
 }

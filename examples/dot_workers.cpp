@@ -17,7 +17,7 @@ int main(int argc, char** argv) try {
   const Graph graph;
   const Session session(runtime, graph);
   const SummaryWriter logs(runtime, argv[1]);
-  logs.mark_start(0);  // Replaces what an earlier run logged here.
+  logs.mark_start(0);  // Makes TensorBoard discard what was logged to this folder before.
 
   std::atomic<int> points = 0;
   const Supervisor team(runtime, {.max_restarts = 0});
@@ -43,9 +43,9 @@ int main(int argc, char** argv) try {
   logs.flush();
 
   std::cout << points << " points of -14 are in " << argv[1] << '\n';
-  Promises promises;
-  promises.check(points == 40, "each of four workers logs ten points");
-  return promises.exit_status();
+  Checks checks;
+  checks.expect(points == 40, "each of four workers logs ten points");
+  return checks.exit_status();
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -1,7 +1,7 @@
 // example-dqn [SEED]
 //
-// Double DQN solves CartPole, from the public pieces: a player fills a replay buffer, and a learner
-// draws from it and publishes its weights.
+// Solves CartPole with Double DQN, built from troupe's public classes. A rollout worker fills a
+// replay buffer, and a learner samples from the buffer and publishes its weights.
 #include <charconv>
 #include <deque>
 #include <iostream>
@@ -11,7 +11,7 @@
 
 using namespace troupe;
 
-/// What each action is worth.
+/// Estimates the value (Q) of each action.
 struct QNetwork {
   explicit QNetwork(const Graph& scope)
       : first(scope.scope("first"), 4, 64),
@@ -46,16 +46,16 @@ int main(int argc, char** argv) {
   const Value terminated = graph.input("terminated", boolean, {any_dim});
   const Value draw = graph.input("draw", i64, {});
 
-  // A random action, with a chance that falls as the draws go by.
-  const Value chance = maximum(1 - cast(draw, f32) / 2000, 0.02);
+  // Epsilon-greedy exploration. `draw` counts the actions chosen so far, and epsilon falls with it.
+  const Value epsilon = maximum(1 - cast(draw, f32) / 2000, 0.02);
   const Value noise = random_uniform_like(online(before), {seed, draw});
-  const Value explores = less(random_uniform({f32, {environments, 1}}, {~seed, draw}), chance);
+  const Value explores = less(random_uniform({f32, {environments, 1}}, {~seed, draw}), epsilon);
   const std::vector<Value> choice{argmax(where(explores, noise, online(before)), 1)};
-  const auto worth = [](const Value& q, const Value& chosen) {
+  const auto q_of = [](const Value& q, const Value& chosen) {
     return sum(q * one_hot(chosen, 2), 1);
   };
-  const Value future = where(terminated, 0, worth(target(after), argmax(online(after), 1)));
-  const Value loss = mse_loss(worth(online(before), action), stop_gradient(reward + 0.99 * future));
+  const Value future = where(terminated, 0, q_of(target(after), argmax(online(after), 1)));
+  const Value loss = mse_loss(q_of(online(before), action), stop_gradient(reward + 0.99 * future));
   const optim::Adam rule{.rate = optim::linear_decay(3e-3, 1e-4, 30'000)};
   const Value update = optim::Optimizer(graph.scope("adam"), online.variables, rule).minimize(loss);
   std::vector<Assignment> copies;
@@ -68,13 +68,14 @@ int main(int argc, char** argv) {
   const Session session(runtime, graph);
   const rl::ReplayBuffer replay(runtime, {.capacity = 100'000, .seed = seed});
   const rl::WeightPublisher publisher(runtime);
-  const Queue played(runtime, {.name = "played"});  // Keeps the two in step.
+  // The worker pushes an empty record after each rollout, and the learner waits for it.
+  const Queue rollout_done(runtime, {.name = "rollout-done"});
   std::deque<double> returns(100, 0.0);
   std::int64_t round = 0;
   const auto mean_return = [&] { return std::reduce(returns.begin(), returns.end()) / 100; };
 
   const Supervisor team(runtime, {.max_restarts = 0});
-  team.start("player", [&](Worker self) -> Task<> {
+  team.start("rollout", [&](Worker self) -> Task<> {
     rl::Collector collector(self, rl::builtin("CartPole-v1"), environments, seed * environments);
     for (std::int64_t draws = 0; mean_return() < 475 && round < max_rounds; ++round) {
       const rl::Weights weights = co_await publisher.async_latest(round - 1);
@@ -94,7 +95,7 @@ int main(int argc, char** argv) {
         returns.pop_front();
         returns.push_back(episode.total_reward);
       }
-      co_await played.async_push(Record());
+      co_await rollout_done.async_push(Record());
     }
     team.request_stop();
   });
@@ -102,7 +103,7 @@ int main(int argc, char** argv) {
     for (rl::Weights weights;; ++weights.version) {
       weights.tensors = co_await session.variables().async_snapshot(online.variables);
       co_await publisher.async_publish(weights);
-      co_await played.async_pop();
+      co_await rollout_done.async_pop();
       co_await session.async_run(Feeds(), refresh_target);
       for (int i = 0; i < 32; ++i) {
         const Record rows = co_await replay.async_sample(128);

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-// What the examples measure of their own process, and how they report a broken promise.
+// The examples are also tests. These helpers measure the process, and check an example's claims.
 
 inline std::vector<std::string> thread_names() {
   std::vector<std::string> names;
@@ -25,15 +25,16 @@ inline std::int64_t resident_kilobytes() {
   return kilobytes;
 }
 
-class Promises {
+/// Prints each claim that does not hold, and then gives `main` its exit status.
+class Checks {
  public:
-  void check(bool is_kept, const char* promise) {
-    if (!is_kept) std::cerr << "broken: " << promise << '\n';
-    all_kept_ = all_kept_ && is_kept;
+  void expect(bool holds, const char* claim) {
+    if (!holds) std::cerr << "failed check: " << claim << '\n';
+    all_hold_ = all_hold_ && holds;
   }
 
-  int exit_status() const { return all_kept_ ? 0 : 1; }
+  int exit_status() const { return all_hold_ ? 0 : 1; }
 
  private:
-  bool all_kept_ = true;
+  bool all_hold_ = true;
 };

@@ -1,4 +1,4 @@
-// Thousands of trainings and writers leave threads, descriptors and memory where they were.
+// Shows that thousands of trainings and summary writers add no threads, open descriptors or memory.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -54,8 +54,8 @@ int main() {
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = std::min<rlim_t>(descriptors.rlim_max, 1024);
-  Promises promises;
-  promises.check(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0, "descriptors are limited");
+  Checks checks;
+  checks.expect(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0, "descriptors are limited");
   const fs::path root = "runs/many-writers-" + std::to_string(::getpid());
 
   Runtime runtime;
@@ -70,9 +70,9 @@ int main() {
     std::cout << done << " trainings: " << threads.back() << " threads, " << kilobytes.back()
               << " kB resident\n";
   }
-  promises.check(fitted == total, "every training converges");
-  // That is under 2 kB for each training.
-  promises.check(kilobytes.back() < kilobytes[1] + 3000, "memory is flat");
+  checks.expect(fitted == total, "every training converges");
+  // Over all the later trainings, 3,000 kB allows less than 2 kB of growth for each.
+  checks.expect(kilobytes.back() < kilobytes[1] + 3000, "memory is flat");
 
   std::vector<SummaryWriter> writers;
   for (int i = 0; i < total; ++i) {
@@ -84,8 +84,8 @@ int main() {
                                            [](const auto& file) { return file.is_regular_file(); });
   std::cout << writers.size() << " writers open with at most " << descriptors.rlim_cur
             << " descriptors: " << threads.back() << " threads, " << files << " event files\n";
-  promises.check(std::ranges::max(threads) == threads[0], "threads stay constant");
-  promises.check(files / 2 == total, "every writer has its file");
+  checks.expect(std::ranges::max(threads) == threads[0], "threads stay constant");
+  checks.expect(files / 2 == total, "every writer has its file");
   fs::remove_all(root);
-  return promises.exit_status();
+  return checks.exit_status();
 }

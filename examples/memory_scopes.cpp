@@ -1,5 +1,5 @@
-// AdaDelta, written imperatively. Each step releases all but its state, so memory stays constant,
-// even though this program hoards a handle from every step.
+// AdaDelta, written with arrays. Each step releases every array except the optimizer's state, so
+// memory stays constant even though the program keeps a handle to every step's gradient.
 #include <troupe/troupe.hpp>
 
 #include "evidence.hpp"
@@ -30,35 +30,35 @@ int main() {
   const auto zeros = [&] { return scope.array(Tensor::full(type, 0)); };
   AdaDelta state{zeros(), zeros(), zeros()};
 
-  Promises promises;
-  std::vector<Array> hoard;
+  Checks checks;
+  std::vector<Array> kept_gradients;
   float loss = 0;
   for (int step = 1; step <= 200; ++step) {
     {
       const Tape tape;
       const Array weights = tape.watch(state.weights);
       const Array total = sum(square(weights - 3));
-      hoard.emplace_back(gradients(total, {weights})[0]);
+      kept_gradients.emplace_back(gradients(total, {weights})[0]);
       loss = total.read().item<float>() / static_cast<float>(type.shape.size());
     }
-    state.step(hoard.back());
-    // The update is still in flight, and keeps what it needs.
+    state.step(kept_gradients.back());
+    // The update may still be computing. That is safe, because an op keeps its operands alive.
     scope.release_all_except({state.weights, state.mean_square_gradient, state.mean_square_change});
     if (step % 40 != 0) continue;
 
     scope.settle();
     std::cout << "step " << step << ": loss " << loss << ", " << scope.live_bytes()
               << " bytes live, " << scope.peak_bytes() << " at the peak\n";
-    promises.check(scope.live_bytes() == 3 * type.bytes(), "only the state is live");
+    checks.expect(scope.live_bytes() == 3 * type.bytes(), "only the state is live");
   }
   for (const LiveTensor& live : scope.tensors())
     std::cout << to_string(live.type) << " from " << live.origin << '\n';
   try {
-    hoard[0].read();
-    promises.check(false, "a released array cannot be read");
+    kept_gradients[0].read();
+    checks.expect(false, "a released array cannot be read");
   } catch (const Error& error) {
     std::cout << error.what() << '\n';
   }
-  promises.check(loss < 0.01F, "the loss falls");
-  return promises.exit_status();
+  checks.expect(loss < 0.01F, "the loss falls");
+  return checks.exit_status();
 }

@@ -1,7 +1,7 @@
 // example-replay SEED
 //
-// Trains with four asynchronous workers and injected crashes, on a stage. The last line is a digest
-// of every message and of the weights: the same for one seed in every process.
+// Trains with four asynchronous workers and injected crashes, on the test kit's stage. The last
+// line of output is a hash of every message and of the weights. One seed always gives one hash.
 #include "replay.hpp"
 
 #include <charconv>

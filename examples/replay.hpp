@@ -7,7 +7,7 @@
 #include <troupe/testkit.hpp>
 
 struct ReplayedTraining {
-  /// Of the trace and of every bit of the weights, by FNV-1a.
+  /// An FNV-1a hash of the messages' trace and of every byte of the weights.
   std::string digest() const {
     std::uint64_t hash = trace;
     for (const auto& [name, tensor] : weights) {
@@ -26,7 +26,8 @@ struct ReplayedTraining {
   troupe::NamedTensors weights;
 };
 
-/// Four asynchronous workers fit a wave, while they crash. The seed sets only the schedule.
+/// Fits a sine wave with four asynchronous workers that crash at random. `seed` decides only the
+/// order of events and the crashes.
 inline ReplayedTraining train_on_a_stage(std::uint64_t seed) {
   using namespace troupe;
   const auto column = [](auto function) {
@@ -44,7 +45,8 @@ inline ReplayedTraining train_on_a_stage(std::uint64_t seed) {
   const Value hidden = tanh(nn::Dense(graph.scope("hidden"), 1, 16)(x));
   const Value loss = mse_loss(nn::Dense(graph.scope("output"), 16, 1)(hidden), y);
 
-  testkit::Stage stage({.seed = seed, .check_leaks = false});  // The weights outlive it.
+  // The returned weights outlive the stage, which would report them as leaked.
+  testkit::Stage stage({.seed = seed, .check_leaks = false});
   stage.faults().crash("training/team/workers/*", testkit::by_chance(0.02));
   const Training training(stage.runtime(), graph,
                           {.inputs = {x, y}, .loss = loss, .metrics = {{"loss", loss}}},

@@ -7,7 +7,7 @@
 
 using namespace troupe;
 
-/// `count` points of y = 3x + 1.
+/// A pipeline of `count` points on the line y = 3x + 1.
 Pipeline points(std::int64_t count) {
   const Tensor xs = Tensor::generate<float>({count, 1}, [](std::span<float> out) {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = std::sin(static_cast<float>(i));
@@ -35,14 +35,14 @@ int main() {
   const InputStage train(runtime, "train", points(64).shuffle(64).repeat().batch(8).prefetch(4));
   const InputStage validate(runtime, "validate", points(30).batch(10));
   Cluster(runtime).share(session, train);  // Under mpirun, the ranks divide each training batch.
-  Promises promises;
+  Checks checks;
   float before = INFINITY;
   for (int round = 1; round <= 4; ++round) {
-    train.start();  // Goes on where it was paused.
+    train.start();  // After a pause, the stage continues with the next batch.
     for (int i = 0; i < 20; ++i) run_next(train, step);
     train.pause();
 
-    // A new variable and new ops, in a graph that this session has already run.
+    // This adds a variable and ops to a graph that the session has already run.
     const Variable worst =
         graph.scope("round" + std::to_string(round)).variable("worst", scalar(0.F));
     const Value note_worst = assign(worst, maximum(worst, max(abs(miss))));
@@ -53,10 +53,10 @@ int main() {
     const auto now = session.variables().read(worst).item<float>();
     std::cout << "round " << round << ": " << graph.variables().size()
               << " variables, largest validation error " << now << '\n';
-    promises.check(now > 0 && now < before, "each round validates better than the last");
+    checks.expect(now > 0 && now < before, "each round validates better than the last");
     before = now;
   }
   std::cout << to_string(*runtime.snapshot().find("train"));
-  promises.check(before < 0.01F, "the line is found");
-  return promises.exit_status();
+  checks.expect(before < 0.01F, "the line is found");
+  return checks.exit_status();
 }

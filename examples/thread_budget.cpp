@@ -1,4 +1,4 @@
-// A job that its batch system has granted one CPU computes on one thread, whatever the machine.
+// Shows that a job which was granted one CPU computes on one thread, however many the machine has.
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
@@ -9,7 +9,7 @@
 
 using namespace troupe;
 
-/// Four workers, an input stage, a writer and checkpoints: none of them has a thread.
+/// Uses four workers, an input stage, a summary writer and checkpoints. None of them owns a thread.
 TrainingStatus train_a_network(const Runtime& runtime) {
   const Graph graph({.seed = 1});
   const Value images = graph.input("images", f32, {any_dim, 28, 28, 1});
@@ -62,9 +62,9 @@ int main() {
     std::cout << name << ' ' << purpose_of(name) << '\n';
     if (name.starts_with("troupe-cpu-")) ++compute_threads;
   }
-  Promises promises;
-  promises.check(compute_threads == 1, "one thread computes");
-  promises.check(thread_names().size() == 3, "there is no hidden thread");
-  promises.check(status.loss < 0.1, "the network learns");
-  return promises.exit_status();
+  Checks checks;
+  checks.expect(compute_threads == 1, "one thread computes");
+  checks.expect(thread_names().size() == 3, "there is no hidden thread");
+  checks.expect(status.loss < 0.1, "the network learns");
+  return checks.exit_status();
 }

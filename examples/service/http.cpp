@@ -15,9 +15,11 @@ namespace {
 using namespace std::chrono_literals;
 using boost::system::error_code;
 
-// After a stop, a request that is already on its way has this long to arrive, and be refused.
+// After a stop, idle connections stay open this long, so that a request already sent gets a
+// refusal.
 constexpr auto grace_time = 200ms;
-// To close a socket with unread data resets it, which can destroy the response.
+// Closing a socket that has unread data resets the connection, and the client may then lose the
+// response. So the server reads and discards for up to this long before it closes.
 constexpr auto linger_time = 500ms;
 constexpr auto accept_pause = 50ms;
 
@@ -45,7 +47,7 @@ struct HttpServer::Connection {
   Connection(tcp::socket socket, bool surplus) : stream(std::move(socket)), is_surplus(surplus) {}
 
   boost::beast::tcp_stream stream;
-  bool is_surplus;
+  bool is_surplus;  // It is over the limit on connections, and only gets a refusal.
   boost::beast::flat_buffer buffer;
   std::optional<http::request_parser<http::string_body>> parser;
 
@@ -74,7 +76,7 @@ Task<> HttpServer::accept_all() {
     tcp::socket socket = co_await acceptor_.async_accept(into(error));
     if (!error) {
       admit(std::move(socket));
-    } else if (!is_stopping_) {  // Such as a lack of descriptors, which may pass.
+    } else if (!is_stopping_) {  // The error may be temporary, such as a lack of descriptors.
       pause_.expires_after(accept_pause);
       co_await pause_.async_wait(into(error));
     }
@@ -83,7 +85,7 @@ Task<> HttpServer::accept_all() {
 
 void HttpServer::stop() {
   if (std::exchange(is_stopping_, true)) return;
-  // Those that the kernel has already taken get an answer too.
+  // Connections that are already in the kernel's backlog get an answer too.
   error_code error;
   for (acceptor_.non_blocking(true); !error;) {
     tcp::socket socket = acceptor_.accept(error);
@@ -98,7 +100,7 @@ void HttpServer::admit(tcp::socket socket) {
   const auto connection = std::make_shared<Connection>(
       std::move(socket), std::ssize(connections_) >= limits_.connections);
   connections_.insert(connection);
-  // Whatever ends a conversation, such as a timeout or a reset, concerns that client alone.
+  // An error that ends a connection, such as a timeout or a reset, affects no other client.
   asio::co_spawn(acceptor_.get_executor(), converse(connection),
                  [this, connection](const std::exception_ptr& /*end*/) {
                    connections_.erase(connection);
@@ -115,7 +117,8 @@ Task<> HttpServer::converse(std::shared_ptr<Connection> connection) {
     response.prepare_payload();
     stream.expires_after(limits_.idle_time);
     co_await http::async_write(stream, response, asio::use_awaitable);
-    if (is_stopping_) break;  // The stop may have passed this connection by during the write.
+    // A stop that came during the write has not closed this connection, because it was busy.
+    if (is_stopping_) break;
   }
   stream.socket().shutdown(tcp::socket::shutdown_send);
   stream.expires_after(linger_time);
@@ -137,7 +140,7 @@ Task<Response> HttpServer::next_response(Connection& connection) {
     co_await http::async_write(connection.stream, go_on, asio::use_awaitable);
   }
   if (!error && !parser.is_done()) {
-    connection.buffer.reserve(1 << 16);  // Beast reads no more at once than there is room for.
+    connection.buffer.reserve(1 << 16);  // Beast limits each read to the buffer's capacity.
     co_await http::async_read(connection.stream, connection.buffer, parser, into(error));
   }
   if (error == http::error::body_limit)

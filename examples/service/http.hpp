@@ -22,14 +22,14 @@ using Response = http::response<http::string_body>;
 struct HttpLimits {
   std::int64_t body_bytes = 16 << 20;
   std::int64_t connections = 1000;
-  /// For a whole request to arrive, and for a whole response to be taken.
+  /// How long a client may take to send a whole request, or to read a whole response.
   std::chrono::milliseconds idle_time{30'000};
 };
 
 Response json_response(http::status status, std::string body);
 Response error_response(http::status status, const std::string& message);
 
-/// An HTTP/1.1 server, for a loop of one thread.
+/// An HTTP/1.1 server. Its event loop must run on a single thread.
 class HttpServer {
  public:
   using Handler = std::function<Task<Response>(Request)>;

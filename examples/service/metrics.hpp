@@ -7,7 +7,7 @@
 
 namespace service {
 
-/// In Prometheus' text format.
+/// A batcher's statistics, in Prometheus' text format.
 inline std::string metrics_of(const troupe::BatcherStats& stats) {
   std::ostringstream text;
   text.precision(12);

@@ -14,7 +14,7 @@ namespace {
 using namespace troupe;
 using nlohmann::json;
 
-// In the order of `DType`.
+// The protocol's names for the element types, in the order of `DType`.
 constexpr std::array<std::string_view, 6> datatypes{"FP32",  "FP64",  "INT32",
                                                     "INT64", "UINT8", "BOOL"};
 
@@ -32,7 +32,7 @@ json describe(const std::string& name, DType dtype, const Shape& shape) {
           {"shape", std::vector(shape.dims().begin(), shape.dims().end())}};
 }
 
-/// The parameter of that name, or null.
+/// The entry `name` in the "parameters" of `owner`, or null if there is none.
 const json* parameter(const json& owner, const char* name) {
   const auto all = owner.find("parameters");
   return all != owner.end() && all->contains(name) ? &all->at(name) : nullptr;
@@ -72,7 +72,7 @@ T element_of(const json& value) {
   return value.get<T>();
 }
 
-/// Data may be flat, or nested as deeply as a tensor can be.
+/// Appends the elements of `data`, which may be flat or nested up to a tensor's highest rank.
 template <class T>
 void add_elements(const json& data, int depth, std::vector<T>& elements) {
   if (!data.is_array() || depth > Shape::max_rank) {
@@ -104,7 +104,7 @@ Tensor binary_tensor(const TensorType& type, std::string_view bytes,
   });
 }
 
-/// Takes what it needs from the front of `binary`.
+/// If the input is binary, this removes its bytes from the front of `binary`.
 Tensor read_input(const json& input, std::string_view& binary,
                   const std::shared_ptr<const Body>& body) {
   const TensorType type = type_of(input);
@@ -140,7 +140,7 @@ InferRequest read_request(const json& header, std::string_view binary,
   return request;
 }
 
-/// Each open bracket would cost the parser a hundred bytes.
+/// Refuses deeply nested JSON, for which the parser would allocate a hundred bytes per bracket.
 void require_shallow(std::string_view text) {
   constexpr int deepest = 32;
   bool is_quoted = false;
@@ -158,7 +158,8 @@ void require_shallow(std::string_view text) {
   require(depth <= deepest, "the body is nested more than 32 deep");
 }
 
-/// With the fewest digits that read back the same. JSON has only null for NaN and infinity.
+/// Appends each element with the fewest digits that read back as the same number. NaN and the
+/// infinities become null, because JSON cannot express them.
 void add_data(std::string& text, const Tensor& tensor) {
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
     for (const T value : tensor.values<T>()) {

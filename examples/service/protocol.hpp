@@ -19,22 +19,23 @@ struct InferRequest {
 
   std::optional<std::string> id;
   troupe::NamedTensors inputs;
-  std::vector<Output> outputs;  ///< Empty for all of them.
+  std::vector<Output> outputs;  ///< If it is empty, the client wants every output.
   bool wants_binary = false;
   std::optional<std::chrono::microseconds> timeout;
 };
 
-/// JSON, and then the bytes of any binary tensors.
+/// A request's or a response's body: JSON, followed by the bytes of any binary tensors.
 struct Body {
   std::string bytes;
-  std::optional<std::size_t> json_length;  ///< Nothing, if it is all JSON.
+  std::optional<std::size_t> json_length;  ///< Unset if the whole body is JSON.
 };
 
-/// Throws `troupe::Error` with what is wrong. Binary tensors share `body` where they can.
+/// Throws a `troupe::Error` that says what is wrong with a bad request. Binary tensors point into
+/// `body` without a copy where they can.
 InferRequest parse_request(const std::shared_ptr<const Body>& body);
 Body write_response(const std::string& model, const InferRequest& request,
                     const troupe::NamedTensors& outputs);
-/// Whether the body of a request to load a model, which may be empty, has the parameter `force`.
+/// Whether a request to load a model sets the parameter `force`. `body` may be empty.
 bool is_forced_load(std::string_view body);
 
 std::string server_metadata();

@@ -14,7 +14,7 @@ using troupe::Errc;
 using troupe::Error;
 
 constexpr const char* json_length_field = "Inference-Header-Content-Length";
-// A new model is tried on requests, which also plans it, and it might never finish that.
+// A swap tries the new model on earlier requests, and a faulty model might never answer them.
 constexpr std::chrono::minutes swap_deadline{1};
 
 http::status status_for(Errc code) {
@@ -33,7 +33,7 @@ http::status status_for(Errc code) {
   }
 }
 
-/// The path of a request, without its query, and with its escapes undone.
+/// The path of a request, without its query string, and percent-decoded.
 std::string path_of(const Request& request) {
   const std::string target(request.target().substr(0, request.target().find('?')));
   std::string path;
@@ -134,7 +134,7 @@ Task<Response> Routes::infer(Request request) const {
 }
 
 Task<> Routes::reload(troupe::SwapOptions options) {
-  // One at a time, as each holds a whole model in memory.
+  // Only one reload runs at a time, because each holds a whole model in memory.
   if (std::exchange(is_reloading_, true))
     throw Error(Errc::overloaded, "the model is already being loaded");
   const std::shared_ptr<void> at_the_end(nullptr, [this](void*) { is_reloading_ = false; });

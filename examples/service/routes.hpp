@@ -17,7 +17,7 @@ struct ModelOptions {
   troupe::BatcherOptions batching{.shed_load = true};
 };
 
-/// One model behind the routes of the Open Inference Protocol.
+/// Serves one model on the routes of the Open Inference Protocol.
 class Routes {
  public:
   Routes(const troupe::Runtime& runtime, const troupe::Predictor& first, ModelOptions options)
@@ -26,9 +26,9 @@ class Routes {
         batcher_(runtime, first, options_.batching) {}
 
   Task<Response> answer(Request request);
-  /// Reads the model's file again, and swaps it in. If that throws, the old version serves on.
+  /// Reads the model's file again, and swaps it in. If that throws, the old model stays in use.
   Task<> reload(troupe::SwapOptions options);
-  /// Refuses later requests, and finishes the others. A reload is given up.
+  /// Refuses new requests, finishes those already accepted, and cancels a reload in progress.
   Task<> drain();
   bool is_draining() const { return is_draining_; }
   troupe::BatcherStats stats() const { return batcher_.stats(); }
