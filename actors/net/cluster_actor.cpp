@@ -2,7 +2,7 @@
 
 #include "actors/core/scheduler/errors.hpp"
 #include "actors/core/supervision/supervisor_actor.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

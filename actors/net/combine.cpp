@@ -1,6 +1,6 @@
 #include "actors/net/combine.hpp"
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "actors/net/courier.hpp"
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

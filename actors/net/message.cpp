@@ -4,8 +4,8 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "actors/core/scheduler/errors.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 

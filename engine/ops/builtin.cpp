@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/graph/node.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 

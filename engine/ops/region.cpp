@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "engine/ops/strided.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 // Ops that take a box out of a tensor, or put boxes together.
 namespace troupe {

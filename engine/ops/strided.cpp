@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/ops/internal.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/cpu/indexing.hpp"
 
 namespace troupe {

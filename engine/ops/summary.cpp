@@ -5,7 +5,7 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 // A summary is a header, its tag and its operand's bytes, so a plan knows its size, and merging is
 // concatenation. Counting buckets and compressing pixels are left to the writer.

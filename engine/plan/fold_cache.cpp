@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 

@@ -4,7 +4,7 @@
 
 #include "engine/graph/routine.hpp"
 #include "engine/plan/program.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {

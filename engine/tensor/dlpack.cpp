@@ -4,9 +4,9 @@
 
 #include <cstring>
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe {

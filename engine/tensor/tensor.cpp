@@ -6,9 +6,9 @@
 #include <new>
 
 #include "engine/memory/ledger.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/core/scalar.hpp"
 #include "kernels/device/backend.hpp"

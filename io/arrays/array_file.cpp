@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/cpu/indexing.hpp"
 

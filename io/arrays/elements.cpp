@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

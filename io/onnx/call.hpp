@@ -8,7 +8,7 @@
 
 #include <troupe/ops.hpp>
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/onnx/allowance.hpp"
 #include "io/onnx/proto.hpp"
 

@@ -9,7 +9,7 @@
 #include "engine/graph/ports.hpp"
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/view.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/files/checks.hpp"
 #include "io/files/file.hpp"
 #include "io/onnx/format.hpp"

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "actors/jobs/rl/action_parts.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

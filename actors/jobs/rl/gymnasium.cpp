@@ -10,9 +10,9 @@
 #include "actors/jobs/rl/gym_adapter.hpp"
 #include "actors/jobs/rl/gym_description.hpp"
 #include "actors/runtime/parts.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 
 // gym_adapter.py describes the protocol.
 namespace troupe::rl {

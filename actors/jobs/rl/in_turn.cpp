@@ -2,9 +2,9 @@
 
 #include "actors/jobs/rl/spaces.hpp"
 #include "engine/memory/ledger.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {

@@ -2,9 +2,9 @@
 
 #include "actors/core/supervision/service.hpp"
 #include "actors/services/queues/records.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/cpu/random.hpp"
 

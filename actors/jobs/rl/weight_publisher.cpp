@@ -3,8 +3,8 @@
 #include <set>
 
 #include "actors/net/proxy.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::rl {
 

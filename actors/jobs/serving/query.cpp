@@ -2,7 +2,7 @@
 
 #include "actors/jobs/serving/predictor_actor.hpp"
 #include "engine/graph/ports.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {

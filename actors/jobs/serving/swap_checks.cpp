@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "actors/jobs/serving/predictor_actor.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include "actors/runtime/buckets.hpp"
 #include "actors/services/queues/records.hpp"
 #include "engine/ops/update.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

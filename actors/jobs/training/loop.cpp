@@ -6,8 +6,8 @@
 #include "actors/services/queues/input_stage_access.hpp"
 #include "actors/services/queues/queue_access.hpp"
 #include "actors/services/queues/records.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

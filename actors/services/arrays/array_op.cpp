@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "engine/ops/builtin.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 

@@ -2,7 +2,7 @@
 
 #include "actors/services/common/async_answer.hpp"
 #include "engine/graph/node.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 // Tensors are moved along, so that no other thread still holds one when its op has answered.
 namespace troupe::detail {

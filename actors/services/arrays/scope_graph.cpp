@@ -1,6 +1,6 @@
 #include "actors/services/arrays/scope_graph.hpp"
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "actors/core/supervision/blocking_service.hpp"
 #include "actors/services/checkpoints/remote_checkpoints.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
 namespace troupe {

@@ -5,7 +5,7 @@
 #include <troupe/queue.hpp>
 
 #include "actors/net/proxy.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "actors/services/arrays/scope_ledger.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include "actors/runtime/parts.hpp"
 #include "actors/services/summary/sink.hpp"
 #include "engine/ops/summary.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/files/checks.hpp"
 
 namespace troupe {

@@ -2,7 +2,7 @@
 
 #include "actors/services/arrays/scope_ledger.hpp"
 #include "actors/services/device/device_actor.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 
