@@ -23,13 +23,13 @@ std::span<const Node* const> data_inputs(const Node& node) {
 /// The scope of a node's gradient ops: its own, under "gradients".
 Graph gradient_scope(const Node& node) {
   Node stand_in{.prefix = node.graph->intern("gradients/" + *node.prefix), .graph = node.graph};
-  return GraphAccess::scope_of(stand_in);
+  return scope_of(stand_in);
 }
 
 void propagate(const Node& node, const Value& gradient, Totals& totals) {
-  Backward backward{.out = GraphAccess::handle(node),
+  Backward backward{.out = handle_of(node),
                     .gradient = gradient_scope(node).enter(Arg(gradient, node.where))};
-  for (const Node* input : node.inputs) backward.in.push_back(GraphAccess::handle(*input));
+  for (const Node* input : node.inputs) backward.in.push_back(handle_of(*input));
   const auto inputs = data_inputs(node);
   const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
   std::function<Value(std::size_t)> rule;

@@ -18,15 +18,15 @@ DeviceWorkspace::DeviceWorkspace(const Plan& plan, std::span<void* const> host)
       held_(plan_.offsets.size()) {}
 
 void DeviceWorkspace::hold(int slot, Tensor contents) {
-  if (contents && TensorAccess::data(contents) != addresses_[slot]) {
-    addresses_[slot] = TensorAccess::data(contents);
+  if (contents && mutable_data(contents) != addresses_[slot]) {
+    addresses_[slot] = mutable_data(contents);
     ++moves_;
   }
   held_[slot] = std::move(contents);
 }
 
 void* DeviceWorkspace::in_arena(Index offset) const {
-  return advance(TensorAccess::data(arena_), offset);
+  return advance(mutable_data(arena_), offset);
 }
 
 // All that can be refused comes first, so that a failure leaves nothing held.
@@ -46,8 +46,8 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
       }
     }
   }
-  Tensor arena = TensorAccess::allocate({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
-                                        {"intermediate results"});
+  Tensor arena = allocate_tensor({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
+                                 {"intermediate results"});
   PinnedPool::Block block = pinned.take(plan_.segments.back().end, whole_.ledger);
   ConstantCache& cache = *plan_.constant_cache;
   cache.drop_unused();
@@ -58,7 +58,7 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
     if (!copy)
       copy = std::make_shared<ConstantCache::Copy>(
           ConstantCache::Copy{value, upload.add(value, *ledger_, origin)});
-    addresses_[slot] = TensorAccess::data(copy->device);
+    addresses_[slot] = mutable_data(copy->device);
   }
   constant_upload_ = std::move(upload);
   constant_upload_.issue(backend_, pinned);

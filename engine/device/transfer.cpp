@@ -7,7 +7,7 @@
 namespace troupe::detail {
 
 Tensor Transfer::add(Tensor source, Ledger& ledger, const Origin& origin) {
-  Tensor copy = TensorAccess::allocate(source.type(), &ledger, origin);
+  Tensor copy = allocate_tensor(source.type(), &ledger, origin);
   is_upload_ = !ledger.device().is_cpu();
   if (copy.size() == 0) return copy;
   pairs_.push_back({std::move(source), copy, bytes_});
@@ -29,9 +29,9 @@ void Transfer::issue(kernels::device::Backend& backend, PinnedPool& pinned) {
     std::byte* staged = block_.get() + offset;
     if (is_upload_) {
       kernels::copy_bytes(from.bytes(), staged);
-      backend.upload(TensorAccess::data(to), staged, to.type().bytes());
+      backend.upload(mutable_data(to), staged, to.type().bytes());
     } else {
-      backend.download(staged, TensorAccess::data(from), to.type().bytes());
+      backend.download(staged, mutable_data(from), to.type().bytes());
     }
   }
   if (!is_upload_) return;
@@ -41,7 +41,7 @@ void Transfer::issue(kernels::device::Backend& backend, PinnedPool& pinned) {
 
 void Transfer::finish() {
   for (const auto& [from, to, offset] : pairs_) {
-    if (!is_upload_) std::memcpy(TensorAccess::data(to), block_.get() + offset, to.type().bytes());
+    if (!is_upload_) std::memcpy(mutable_data(to), block_.get() + offset, to.type().bytes());
   }
   *this = {};
 }

@@ -7,7 +7,7 @@
 namespace troupe {
 
 using detail::fail;
-using detail::GraphAccess;
+using detail::handle_of;
 using detail::Node;
 using detail::qualified;
 
@@ -26,7 +26,7 @@ Node identity_in(detail::GraphData& graph, const std::string* prefix, const Arg&
 
 const TensorType& Value::type() const { return detail::node_of(*this).type; }
 std::string Value::name() const { return detail::node_of(*this).name(); }
-Graph Value::graph() const { return GraphAccess::scope_of(detail::node_of(*this)); }
+Graph Value::graph() const { return detail::scope_of(detail::node_of(*this)); }
 
 Graph::Graph(GraphOptions options)
     : data_(std::make_shared<detail::GraphData>(options)), prefix_(data_->intern("")) {}
@@ -67,7 +67,7 @@ Variable Graph::variable(std::string_view name, const TensorType& type, Initiali
                                   .where = where,
                                   .initializer = std::move(initializer),
                                   .trainable = options.trainable && is_floating(type.dtype)});
-  return GraphAccess::handle<Variable>(detail::node_of(value));
+  return handle_of<Variable>(detail::node_of(value));
 }
 
 Variable Graph::variable(std::string_view name, Tensor initial, VariableOptions options,
@@ -83,13 +83,13 @@ Variable Graph::find_variable(std::string_view name) const {
   if (found.empty() || found[0]->label != label || found[0]->kind != Node::Kind::variable) {
     fail(Errc::not_found, "the graph has no variable \"{}\"", label);
   }
-  return GraphAccess::handle<Variable>(*found[0]);
+  return handle_of<Variable>(*found[0]);
 }
 
 std::vector<Variable> Graph::variables() const {
   std::vector<Variable> found;
   for (const Node* node : data_->labelled(*prefix_)) {
-    if (node->kind == Node::Kind::variable) found.push_back(GraphAccess::handle<Variable>(*node));
+    if (node->kind == Node::Kind::variable) found.push_back(handle_of<Variable>(*node));
   }
   return found;
 }

@@ -84,7 +84,7 @@ Value GraphData::add(Node node) {
   node.id = nodes_.size() + 1;
   const Node& added = nodes_.emplace_back(std::move(node));
   if (!added.label.empty()) by_label_.emplace(added.label, &added);
-  return GraphAccess::handle(added);
+  return handle_of(added);
 }
 
 const std::string* GraphData::intern(std::string prefix) {
@@ -120,9 +120,9 @@ std::vector<const Node*> GraphData::nodes() const {
   return all;
 }
 
-const Node& GraphAccess::node(const Value& value) {
+const Node& node_of(const Value& value) {
   if (!value) fail(Errc::invalid_argument, "the value is null");
-  return *value.node_;
+  return *value.impl();
 }
 
 std::source_location user_line(const Arg& operand) {

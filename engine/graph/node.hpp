@@ -93,35 +93,22 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   SummaryRegister summaries_;
 };
 
-struct GraphAccess {
-  /// Throws if `value` is null.
-  static const Node& node(const Value& value);
-  static const std::shared_ptr<GraphData>& data(const Graph& graph) { return graph.data_; }
-  static Graph whole(const std::shared_ptr<GraphData>& data) { return {data, data->intern("")}; }
-  static Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
-  static const std::string* prefix(const Graph& graph) { return graph.prefix_; }
-  static const auto& contents(const Operand& operand) { return operand.operand_; }
+/// The node that `value` refers to. Throws if `value` is null.
+const Node& node_of(const Value& value);
 
-  template <class Handle = Value>
-  static Handle handle(const Node& node) {
-    Handle value;
-    value.node_ = node.graph->share(node);
-    return value;
-  }
-};
+/// A `Value`, or a `Variable`, that refers to `node` and keeps it alive.
+template <class Handle = Value>
+Handle handle_of(const Node& node) {
+  return Handle(node.graph->share(node));
+}
 
-/// Makes what an op's kernel is given.
-struct OpAccess {
-  static KernelCall call(const Binding& binding, void* const* addresses, std::int64_t piece,
-                         void* scratch) noexcept {
-    return {binding, addresses, piece, scratch};
-  }
-  static AsyncResult result(std::shared_ptr<AsyncOutcome> outcome) {
-    return AsyncResult(std::move(outcome));
-  }
-};
+/// The graph of `node`, in the node's name scope.
+inline Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
 
-inline const Node& node_of(const Value& value) { return GraphAccess::node(value); }
+/// `graph`, outside every name scope.
+inline Graph root_scope(const std::shared_ptr<GraphData>& graph) {
+  return {graph, graph->intern("")};
+}
 
 /// The line of the user's program that passed `operand`, or else the one that built it.
 std::source_location user_line(const Arg& operand);

@@ -252,8 +252,7 @@ Value greater_equal(const Operand& a, const Operand& b) { return less_equal(b, a
 Value where(const Arg& condition, const Operand& a, const Operand& b) {
   DType dtype = f32;
   for (const Operand* choice : {&a, &b}) {
-    if (const Arg* value = std::get_if<Arg>(&GraphAccess::contents(*choice)))
-      dtype = value->dtype();
+    if (const Arg* value = std::get_if<Arg>(&choice->contents())) dtype = value->dtype();
   }
   return make<Where>({condition, as_value(a, condition, dtype), as_value(b, condition, dtype)});
 }

@@ -8,17 +8,17 @@
 namespace troupe::detail {
 
 Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result) {
-  const Tensor scratch = TensorAccess::allocate({u8, {kernel.scratch_bytes}});
+  const Tensor scratch = allocate_tensor({u8, {kernel.scratch_bytes}});
   Binding binding{.output_type = result.type()};
-  std::vector<void*> addresses{TensorAccess::data(result)};
+  std::vector<void*> addresses{mutable_data(result)};
   for (const Tensor& operand : operands) {
     binding.inputs.push_back(static_cast<int>(addresses.size()));
     binding.input_types.push_back(operand.type());
-    addresses.push_back(TensorAccess::data(operand));
+    addresses.push_back(mutable_data(operand));
   }
   const kernels::FlushDenormals as_in_a_run;
   for (Index piece = 0; piece < kernel.pieces; ++piece)
-    kernel.compute(OpAccess::call(binding, addresses.data(), piece, TensorAccess::data(scratch)));
+    kernel.compute(KernelCall(binding, addresses.data(), piece, mutable_data(scratch)));
   return result;
 }
 

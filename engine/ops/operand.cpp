@@ -24,7 +24,7 @@ Tensor exactly(Number number, const Arg& beside, DType dtype) {
 }  // namespace
 
 Arg as_value(const Operand& operand, const Arg& beside, DType dtype) {
-  const auto& contents = GraphAccess::contents(operand);
+  const auto& contents = operand.contents();
   if (const Arg* value = std::get_if<Arg>(&contents)) return *value;
   Tensor number = std::visit([&](auto given) { return exactly(given, beside, dtype); },
                              std::get<Scalar>(contents).number());
@@ -34,8 +34,8 @@ Arg as_value(const Operand& operand, const Arg& beside, DType dtype) {
 }
 
 std::vector<Arg> as_values(const Operand& a, const Operand& b) {
-  const Arg* value = std::get_if<Arg>(&GraphAccess::contents(a));
-  if (value == nullptr) value = std::get_if<Arg>(&GraphAccess::contents(b));
+  const Arg* value = std::get_if<Arg>(&a.contents());
+  if (value == nullptr) value = std::get_if<Arg>(&b.contents());
   if (value == nullptr) fail(Errc::invalid_argument, "at least one operand must be a value");
   return {as_value(a, *value, value->dtype()), as_value(b, *value, value->dtype())};
 }

@@ -63,14 +63,14 @@ class Pack final : public Builtin {
 };
 
 Value add_summary(Kind kind, const Graph& scope, std::string_view name, const Arg& value) {
-  GraphData& graph = *GraphAccess::data(scope);
-  const std::string tag = qualified(*GraphAccess::prefix(scope), name);
+  GraphData& graph = *scope.impl();
+  const std::string tag = qualified(*scope.prefix(), name);
   Node node = describe(std::make_shared<const Pack>(kind, tag), {value});
   if (node.graph != &graph || graph.is_imperative()) {
     reject("summary", value,
            make_error(Errc::invalid_argument, "\"{}\" is not of this graph", value.name()));
   }
-  node.prefix = GraphAccess::prefix(scope);
+  node.prefix = scope.prefix();
   const std::lock_guard lock(graph.summaries().mutex);
   if (graph.summaries().by_tag.contains(tag)) {
     reject("summary", value,
@@ -107,7 +107,7 @@ std::vector<Summary> unpack_summaries(const Tensor& packed) {
     const auto* tag = reinterpret_cast<const char*>(take(header.tag_bytes));
     const std::byte* elements = take(type.bytes());
     summaries.push_back(
-        {kind, {tag, header.tag_bytes}, TensorAccess::copy_of(type, elements, nullptr, {})});
+        {kind, {tag, header.tag_bytes}, copy_to_tensor(type, elements, nullptr, {})});
   }
   return summaries;
 }
@@ -137,17 +137,16 @@ Value Graph::summaries(std::string_view name) const {
   for (auto at = all.by_tag.lower_bound(prefix);
        at != all.by_tag.end() && at->first.starts_with(prefix); ++at) {
     if (name.empty() || at->first == prefix || at->first[prefix.size()] == '/') {
-      parts.push_back(GraphAccess::handle(*at->second));
+      parts.push_back(handle_of(*at->second));
     }
   }
   // Asking at every step must not grow the graph, or make a new plan each time.
   auto& [count, merged] = all.merged[prefix];
   if (merged == nullptr || count != parts.size()) {
-    merged =
-        &node_of(parts.empty() ? constant(TensorAccess::allocate({u8, {0}})) : concat(parts, 0));
+    merged = &node_of(parts.empty() ? constant(allocate_tensor({u8, {0}})) : concat(parts, 0));
     count = parts.size();
   }
-  return GraphAccess::handle(*merged);
+  return handle_of(*merged);
 }
 
 }  // namespace troupe

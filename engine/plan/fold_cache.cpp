@@ -23,7 +23,7 @@ void FoldCache::drop_unused() {
   // An entry holds only older ones, so one pass from the newest lets go of whole chains.
   for (const std::string*& key : std::views::reverse(keys_)) {
     const auto entry = entries_.find(*key);
-    if (!TensorAccess::is_exclusive(entry->second.value)) continue;
+    if (!is_exclusive(entry->second.value)) continue;
     entries_.erase(entry);
     key = nullptr;
   }

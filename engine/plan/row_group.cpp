@@ -38,7 +38,7 @@ struct GroupKernel {
       for (const Step& step : (i + 1) * chunk <= units ? full : rest) {
         for (Index piece = 0; piece < step.kernel.pieces; ++piece) {
           step.kernel.compute(
-              OpAccess::call(step.binding, table, piece, advance(call.scratch(), own_scratch)));
+              KernelCall(step.binding, table, piece, advance(call.scratch(), own_scratch)));
         }
       }
     }

@@ -131,7 +131,7 @@ class Specializer {
     Expansion& results = expansions_[key];
     if (results.empty()) {
       const Graph graph;
-      program_.graphs.push_back(GraphAccess::data(graph));
+      program_.graphs.push_back(graph.impl());
       std::vector<Value> operands;
       for (const Node* input : node.inputs) {
         const Use use = uses_.at(input);
@@ -166,7 +166,7 @@ class Specializer {
     definition.is_on_device = has_device && node.kind == Node::Kind::update;
     if (builtin == nullptr) return define(std::move(definition));
     if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
-    if (type.shape.size() == 0) return constant(node, TensorAccess::allocate(type));
+    if (type.shape.size() == 0) return constant(node, allocate_tensor(type));
     if (has_device && !(options_.optimize && is_foldable(definition))) try_on_device(definition);
     if (!options_.optimize) return define(std::move(definition));
     if (!is_foldable(definition)) pack_second_operand(*builtin, definition);
@@ -268,7 +268,7 @@ class Specializer {
         prepare_step(definition, 0, {.isa = options_.isa, .optimize = definition.is_packed});
     return compute_whole(
         step.kernel, operands,
-        TensorAccess::allocate(definition.type, options_.ledger, definition.origin->as_origin()));
+        allocate_tensor(definition.type, options_.ledger, definition.origin->as_origin()));
   }
 
   Use constant(const Node& node, const Tensor& value) {

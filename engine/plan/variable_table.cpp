@@ -25,12 +25,12 @@ VariableTable::Contents* VariableTable::find(const Node& variable) {
 VariableTable::Contents& VariableTable::at(const Node& variable) {
   if (Contents* contents = find(variable)) return *contents;
   Tensor value = variable.initial_value();
-  TensorAccess::adopt(value, ledger(), variable.as_origin());
+  try_charge(value, ledger(), variable.as_origin());
   return values_.emplace(variable.label, Contents{std::move(value)}).first->second;
 }
 
 bool VariableTable::look_further(Contents& contents, Device device, const Node& variable) {
-  if (contents.device && TensorAccess::device(contents.device) == device) return true;
+  if (contents.device && device_of(contents.device) == device) return true;
   wants_.push_back({&contents, device, variable.as_origin()});
   return false;
 }
@@ -40,7 +40,7 @@ void VariableTable::assign(std::span<const Node* const> variables, std::vector<T
     find(*variables[i]);
     if (!values[i]) values[i] = variables[i]->initial_value();
     require_fit(*variables[i], values[i].type(), "was given");
-    TensorAccess::adopt(values[i], ledger(), variables[i]->as_origin());
+    try_charge(values[i], ledger(), variables[i]->as_origin());
   }
   for (std::size_t i = 0; i < variables.size(); ++i)
     values_[variables[i]->label] = {std::move(values[i])};

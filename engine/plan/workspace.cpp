@@ -10,8 +10,7 @@ namespace troupe::detail {
 
 Workspace::Workspace(const Plan& plan)
     : plan_(&plan),
-      arena_(
-          TensorAccess::allocate({u8, {plan.arena_bytes}}, plan.ledger, {"intermediate results"})),
+      arena_(allocate_tensor({u8, {plan.arena_bytes}}, plan.ledger, {"intermediate results"})),
       addresses_(plan.slots),
       held_(plan.slots),
       update_calls_(plan.updates.size()),
@@ -20,7 +19,7 @@ Workspace::Workspace(const Plan& plan)
     written_places_.resize(written_places_.size() + update.targets().size());
   for (const auto& [slot, value] : plan.constants) hold(slot, value);
   for (const auto& [slot, offset] : plan.temporaries) {
-    addresses_[slot] = kernels::advance(TensorAccess::data(arena_), offset);
+    addresses_[slot] = kernels::advance(mutable_data(arena_), offset);
   }
   std::vector<bool> is_for_updates(plan.slots);
   for (const UpdateStep& update : plan.updates) {
@@ -38,7 +37,7 @@ Workspace::Workspace(const Plan& plan)
 }
 
 void Workspace::hold(int slot, Tensor value) {
-  addresses_[slot] = TensorAccess::data(value);
+  addresses_[slot] = mutable_data(value);
   held_[slot] = std::move(value);
 }
 
@@ -50,7 +49,7 @@ void Workspace::bind_feeds(std::span<Tensor> feeds) {
 
 void Workspace::run_trivial_plan(const Feeds& feeds) {
   for (std::size_t slot = 0; slot < feeds.size(); ++slot)
-    addresses_[slot] = TensorAccess::data(feeds[slot].tensor);
+    addresses_[slot] = mutable_data(feeds[slot].tensor);
   renew_outputs();
   const kernels::FlushDenormals flush;
   for (const Step& step : plan_->steps) {
@@ -60,8 +59,8 @@ void Workspace::run_trivial_plan(const Feeds& feeds) {
 
 void Workspace::renew_outputs() {
   for (const auto& [slot, type, origin] : plan_->outputs) {
-    if (TensorAccess::is_exclusive(held_[slot])) continue;
-    hold(slot, TensorAccess::allocate(type, plan_->ledger, origin));
+    if (is_exclusive(held_[slot])) continue;
+    hold(slot, allocate_tensor(type, plan_->ledger, origin));
   }
 }
 
@@ -101,8 +100,8 @@ std::vector<Tensor> Workspace::copy_inputs(const Step& step) const {
     const int slot = step.binding.inputs[i];
     const TensorType& type = step.binding.input_types[i];
     inputs.push_back(held_[slot] ? held_[slot].reshape(type.shape)
-                                 : TensorAccess::copy_of(type, addresses_[slot], plan_->ledger,
-                                                         step.origin->as_origin()));
+                                 : copy_to_tensor(type, addresses_[slot], plan_->ledger,
+                                                  step.origin->as_origin()));
   }
   return inputs;
 }
@@ -149,14 +148,14 @@ bool Workspace::begin_commit(VariableTable& table) {
       for (const Node* target : update.targets()) {
         const Device device = device_of_target(update, call.targets.size());
         Tensor& variable = (*place++)->side(device);
-        void* after = TensorAccess::data(variable);
-        if (!TensorAccess::is_exclusive(variable)) {
-          Ledger* ledger = device.is_cpu() ? table.ledger() : TensorAccess::ledger(variable);
+        void* after = mutable_data(variable);
+        if (!is_exclusive(variable)) {
+          Ledger* ledger = device.is_cpu() ? table.ledger() : charged_ledger(variable);
           replacements_.push_back(
-              {&variable, TensorAccess::allocate(target->type, ledger, target->as_origin())});
-          after = TensorAccess::data(replacements_.back().value);
+              {&variable, allocate_tensor(target->type, ledger, target->as_origin())});
+          after = mutable_data(replacements_.back().value);
         }
-        call.targets.push_back({TensorAccess::data(variable), after});
+        call.targets.push_back({mutable_data(variable), after});
       }
       if (update.kernel.begin) update.kernel.begin(call);
     } catch (...) {
@@ -191,8 +190,8 @@ void Workspace::finish_commit(VariableTable& table) {
 Tensor Workspace::fetch(std::size_t index) {
   const auto& [slot, shape] = plan_->fetches[index];
   if (slot >= 0) return held_[slot].reshape(shape);
-  if (!TensorAccess::is_exclusive(version_result_)) return version_result_ = scalar(version_);
-  *static_cast<std::int64_t*>(TensorAccess::data(version_result_)) = version_;
+  if (!is_exclusive(version_result_)) return version_result_ = scalar(version_);
+  *static_cast<std::int64_t*>(mutable_data(version_result_)) = version_;
   return version_result_;
 }
 

@@ -28,7 +28,7 @@ class Workspace {
       scratch =
           static_cast<std::byte*>(addresses_[step.scratch]) + (lane * step.lane_scratch_bytes());
     }
-    step.kernel.compute(OpAccess::call(step.binding, addresses_.data(), piece, scratch));
+    step.kernel.compute(KernelCall(step.binding, addresses_.data(), piece, scratch));
   }
   void* address(int slot) const { return addresses_[slot]; }
   /// For a plan that has a part on a device.

@@ -50,7 +50,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   for (int axis = 0; axis < shape.rank(); ++axis)
     held->steps[axis] = around(shape, axis, axis + 1).inner;
   held->managed = {
-      .dl_tensor = {TensorAccess::data(tensor),
+      .dl_tensor = {mutable_data(tensor),
                     {kDLCPU, 0},
                     shape.rank(),
                     data_type_of(tensor.dtype()),
@@ -85,11 +85,11 @@ Tensor from_dlpack(DLManagedTensor* managed) {
   if (given == dense && reinterpret_cast<std::uintptr_t>(first) % bytes == 0)
     return Tensor::borrow(type, first, std::shared_ptr<DLManagedTensor>(managed, give_back));
 
-  Tensor copy = TensorAccess::allocate(type);
+  Tensor copy = allocate_tensor(type);
   const kernels::Walk<2> walk(type.shape.dims(), {given, dense});
   walk.for_each_run({0, type.shape.size()}, [&](const auto& at, Index count) {
     for (Index i = 0; i < count; ++i) {
-      std::memcpy(kernels::advance(TensorAccess::data(copy), (at[1] + i) * bytes),
+      std::memcpy(kernels::advance(mutable_data(copy), (at[1] + i) * bytes),
                   kernels::advance(first, (at[0] + (i * walk.step(0))) * bytes), bytes);
     }
   });

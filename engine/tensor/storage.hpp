@@ -10,30 +10,33 @@ namespace troupe::detail {
 class Ledger;
 struct Origin;
 
-/// Writable access to tensors, for code that knows nobody else can see them. A `ledger` is charged
-/// for the tensor, unless it is null. A GPU's ledger gives a tensor in that GPU's memory, which
-/// only its back end can read, which cannot be adopted, and which is never handed to a user.
-struct TensorAccess {
-  /// The elements are undefined, and aligned to a cache line.
-  static Tensor allocate(const TensorType& type) { return Tensor(type); }
-  static Tensor allocate(const TensorType& type, Ledger* ledger, const Origin& origin);
-  static Tensor copy_of(const TensorType& type, const void* elements, Ledger* ledger,
-                        const Origin& origin);
-  /// Moves an exclusive tensor to `ledger`. It leaves any other alone, and returns false.
-  static bool adopt(const Tensor& tensor, Ledger* ledger, const Origin& origin);
-  /// `tensor` if it can be adopted, and else a copy.
-  static Tensor take(Tensor tensor, Ledger* ledger, const Origin& origin);
+// The memory behind tensors, for troupe's own code. Where a function takes a `ledger`, the tensor
+// is charged to that ledger, or to none if it is null. A GPU's ledger gives a tensor in that GPU's
+// memory. Only the GPU's back end can read such a tensor, so it must never reach a user or
+// `try_charge`.
 
-  static void* data(const Tensor& tensor) { return tensor.data(); }
-  /// Whether this is the only handle to its elements, so that they may be overwritten.
-  static bool is_exclusive(const Tensor& tensor) noexcept;
-  /// The one that is charged for the elements, or null.
-  static Ledger* ledger(const Tensor& tensor) noexcept;
-  static Device device(const Tensor& tensor) noexcept;
+/// A new tensor whose elements are undefined, and aligned to a cache line.
+Tensor allocate_tensor(const TensorType& type);
+Tensor allocate_tensor(const TensorType& type, Ledger* ledger, const Origin& origin);
+/// A new tensor that holds a copy of `elements`.
+Tensor copy_to_tensor(const TensorType& type, const void* elements, Ledger* ledger,
+                      const Origin& origin);
 
- private:
-  static Tensor allocate_on_device(const TensorType& type, Ledger& ledger, const Origin& origin);
-};
+/// The address of the elements. Tensors are immutable to users, so write through it only while
+/// nobody else can read the tensor: before sharing a new one, or when it `is_exclusive`.
+void* mutable_data(const Tensor& tensor) noexcept;
+/// Whether `tensor` is the only handle to its elements, so that they may be overwritten.
+bool is_exclusive(const Tensor& tensor) noexcept;
+
+/// Moves the charge for an exclusive tensor to `ledger`. For any other tensor it does nothing, and
+/// returns false.
+bool try_charge(const Tensor& tensor, Ledger* ledger, const Origin& origin);
+/// `tensor` if `try_charge` succeeds, and otherwise a copy that is charged to `ledger`.
+Tensor charge_or_copy(Tensor tensor, Ledger* ledger, const Origin& origin);
+/// The ledger that is charged for the elements, or null.
+Ledger* charged_ledger(const Tensor& tensor) noexcept;
+/// The device whose memory holds the elements.
+Device device_of(const Tensor& tensor) noexcept;
 
 /// The only element, whatever its type, for a log or a statistic. A large i64 is rounded.
 double as_number(const Tensor& value);

@@ -54,9 +54,9 @@ std::int64_t element_bits(const Tensor& value) {
 }
 
 Tensor from_element_bits(DType dtype, std::int64_t bits) {
-  Tensor value = TensorAccess::allocate({dtype, {}});
+  Tensor value = allocate_tensor({dtype, {}});
   std::copy_n(reinterpret_cast<const std::byte*>(&bits), size_of(dtype),
-              static_cast<std::byte*>(TensorAccess::data(value)));
+              static_cast<std::byte*>(mutable_data(value)));
   return value;
 }
 
@@ -66,18 +66,22 @@ std::int64_t total_bytes(std::span<const Tensor> tensors) {
   return bytes;
 }
 
-Tensor TensorAccess::allocate(const TensorType& type, Ledger* ledger, const Origin& origin) {
-  if (ledger != nullptr && ledger->backend() != nullptr)
-    return allocate_on_device(type, *ledger, origin);
-  Tensor tensor(type);  // Its pages are untouched until the ledger has agreed.
-  adopt(tensor, ledger, origin);
-  return tensor;
+namespace {
+
+TensorData& allocate_on_host(const TensorType& type) {
+  if (!type.shape.is_known()) fail(Errc::invalid_argument, "a tensor cannot be {}", type);
+  constexpr std::size_t alignment = 64;
+  std::size_t room = type.bytes() + alignment;
+  void* block = ::operator new(sizeof(TensorData) + room, std::nothrow);
+  if (block == nullptr)
+    fail(Errc::out_of_memory, "no memory for {} ({} bytes)", type, type.bytes());
+  void* elements = kernels::advance(block, sizeof(TensorData));
+  return *new (block) TensorData{type, std::align(alignment, type.bytes(), elements, room)};
 }
 
-Tensor TensorAccess::allocate_on_device(const TensorType& type, Ledger& ledger,
-                                        const Origin& origin) {
-  Tensor tensor;
-  TensorData& data = *(tensor.data_ = new (::operator new(sizeof(TensorData))) TensorData{type});
+Tensor allocate_on_device(const TensorType& type, Ledger& ledger, const Origin& origin) {
+  TensorData& data = *new (::operator new(sizeof(TensorData))) TensorData{type};
+  Tensor tensor(data);
   data.charge = std::make_unique<Charge>(ledger.shared_from_this(), data.type, origin);
   if (type.bytes() == 0) return tensor;
   try {
@@ -97,40 +101,54 @@ Tensor TensorAccess::allocate_on_device(const TensorType& type, Ledger& ledger,
        ledger.root().holders());
 }
 
-Ledger* TensorAccess::ledger(const Tensor& tensor) noexcept {
-  const TensorData& data = tensor.data_->owner ? *tensor.data_->owner.data_ : *tensor.data_;
+}  // namespace
+
+Tensor allocate_tensor(const TensorType& type) { return Tensor(allocate_on_host(type)); }
+
+Tensor allocate_tensor(const TensorType& type, Ledger* ledger, const Origin& origin) {
+  if (ledger != nullptr && ledger->backend() != nullptr)
+    return allocate_on_device(type, *ledger, origin);
+  Tensor tensor = allocate_tensor(type);  // No page is touched before the ledger accepts it.
+  try_charge(tensor, ledger, origin);
+  return tensor;
+}
+
+void* mutable_data(const Tensor& tensor) noexcept { return tensor.impl()->elements; }
+
+Ledger* charged_ledger(const Tensor& tensor) noexcept {
+  const TensorData& data = tensor.impl()->owner ? *tensor.impl()->owner.impl() : *tensor.impl();
   return data.charge ? &data.charge->ledger() : nullptr;
 }
 
-Device TensorAccess::device(const Tensor& tensor) noexcept {
-  const Ledger* charged = ledger(tensor);
+Device device_of(const Tensor& tensor) noexcept {
+  const Ledger* charged = charged_ledger(tensor);
   return charged != nullptr ? charged->device() : Device::cpu();
 }
 
-bool TensorAccess::adopt(const Tensor& tensor, Ledger* ledger, const Origin& origin) {
+bool try_charge(const Tensor& tensor, Ledger* ledger, const Origin& origin) {
   if (!is_exclusive(tensor)) return false;
-  TensorData& data = *tensor.data_;
+  TensorData& data = *tensor.impl();
   data.charge.reset();
   if (ledger != nullptr)
     data.charge = std::make_unique<Charge>(ledger->shared_from_this(), data.type, origin);
   return true;
 }
 
-Tensor TensorAccess::take(Tensor tensor, Ledger* ledger, const Origin& origin) {
-  if (adopt(tensor, ledger, origin)) return tensor;
+Tensor charge_or_copy(Tensor tensor, Ledger* ledger, const Origin& origin) {
+  if (try_charge(tensor, ledger, origin)) return tensor;
   const TensorType& type = tensor.type();
-  return copy_of(type, tensor.data(), ledger, origin);
+  return copy_to_tensor(type, mutable_data(tensor), ledger, origin);
 }
 
-Tensor TensorAccess::copy_of(const TensorType& type, const void* elements, Ledger* ledger,
-                             const Origin& origin) {
-  Tensor copy = allocate(type, ledger, origin);
-  if (type.bytes() > 0) std::memcpy(copy.data(), elements, type.bytes());
+Tensor copy_to_tensor(const TensorType& type, const void* elements, Ledger* ledger,
+                      const Origin& origin) {
+  Tensor copy = allocate_tensor(type, ledger, origin);
+  if (type.bytes() > 0) std::memcpy(mutable_data(copy), elements, type.bytes());
   return copy;
 }
 
-bool TensorAccess::is_exclusive(const Tensor& tensor) noexcept {
-  const TensorData* data = tensor.data_;
+bool is_exclusive(const Tensor& tensor) noexcept {
+  const TensorData* data = tensor.impl();
   return data != nullptr && !data->owner && !data->lender &&
          data->handles.load(std::memory_order_acquire) == 1;
 }
@@ -140,16 +158,7 @@ bool TensorAccess::is_exclusive(const Tensor& tensor) noexcept {
 using detail::fail;
 using detail::TensorData;
 
-Tensor::Tensor(const TensorType& type) {
-  if (!type.shape.is_known()) fail(Errc::invalid_argument, "a tensor cannot be {}", type);
-  constexpr std::size_t alignment = 64;
-  std::size_t room = type.bytes() + alignment;
-  void* block = ::operator new(sizeof(TensorData) + room, std::nothrow);
-  if (block == nullptr)
-    fail(Errc::out_of_memory, "no memory for {} ({} bytes)", type, type.bytes());
-  void* elements = kernels::advance(block, sizeof(TensorData));
-  data_ = new (block) TensorData{type, std::align(alignment, type.bytes(), elements, room)};
-}
+Tensor::Tensor(const TensorType& type) : Tensor(detail::allocate_on_host(type)) {}
 
 Tensor::Tensor(const Tensor& owner, const Shape& shape, std::int64_t first_element)
     : data_(new(::operator new(sizeof(TensorData)))

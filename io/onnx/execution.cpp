@@ -72,7 +72,7 @@ class StageTracer final : public Tracer {
     }
     // A copy, as a caller's buffer may change once the run has ended.
     return read.parts[found->second.part].elements =
-               TensorAccess::copy_of(tensor.type(), tensor.bytes().data(), nullptr, {});
+               copy_to_tensor(tensor.type(), tensor.bytes().data(), nullptr, {});
   }
 
   void add_write(Register where, const Slot& slot) {

@@ -9,7 +9,7 @@ Laid::Laid(const Value& value) : base(value), order(axes_between(0, value.rank()
   const Node& node = node_of(value);
   const auto* op = dynamic_cast<const Builtin*>(node.op.get());
   if (op == nullptr || op->name() != "transpose") return;
-  base = GraphAccess::handle(*node.inputs[0]);
+  base = handle_of(*node.inputs[0]);
   std::ranges::copy(op->attributes(), order.begin());
 }
 

@@ -16,7 +16,6 @@ namespace troupe {
 namespace detail {
 struct Node;
 class GraphData;
-struct GraphAccess;
 }  // namespace detail
 
 class Graph;
@@ -38,8 +37,11 @@ class Value {
   /// The graph, in this value's name scope.
   Graph graph() const;
 
+  // For troupe's own code, and no part of the API: no public header defines `Node`.
+  explicit Value(std::shared_ptr<const detail::Node> node) noexcept : node_(std::move(node)) {}
+  const detail::Node* impl() const noexcept { return node_.get(); }
+
  private:
-  friend detail::GraphAccess;
   std::shared_ptr<const detail::Node> node_;
 };
 
@@ -47,7 +49,10 @@ class Value {
 /// Only a `Graph` makes one that is not null.
 class Variable : public Value {
  public:
-  Variable() = default;  // So it is no aggregate, which any value could initialise.
+  Variable() = default;
+
+  // For troupe's own code, and no part of the API.
+  explicit Variable(std::shared_ptr<const detail::Node> node) noexcept : Value(std::move(node)) {}
 };
 
 /// A value as an argument of an op. It notes the caller's line, for error messages.
@@ -74,8 +79,10 @@ class Operand {
   Operand(T number) : operand_(Scalar(static_cast<double>(number))) {}
   Operand(Scalar number) : operand_(number) {}
 
+  /// The number or the value.
+  const std::variant<Scalar, Arg>& contents() const noexcept { return operand_; }
+
  private:
-  friend detail::GraphAccess;
   std::variant<Scalar, Arg> operand_;
 };
 
@@ -133,11 +140,14 @@ class Graph {
   /// As `enter`, with a name.
   Value name(std::string_view name, const Arg& value) const;
 
- private:
-  friend detail::GraphAccess;
+  // For troupe's own code, and no part of the API: no public header defines `GraphData`.
+  /// `prefix` is the name scope, as a string that `data` owns.
   Graph(std::shared_ptr<detail::GraphData> data, const std::string* prefix)
       : data_(std::move(data)), prefix_(prefix) {}
+  const std::shared_ptr<detail::GraphData>& impl() const noexcept { return data_; }
+  const std::string* prefix() const noexcept { return prefix_; }
 
+ private:
   std::shared_ptr<detail::GraphData> data_;
   const std::string* prefix_;
 };

@@ -16,7 +16,6 @@ namespace troupe {
 namespace detail {
 
 struct KernelContext;
-struct OpAccess;
 
 /// Where one step of a plan finds its operands and its result, in a run's table of addresses.
 struct Binding {
@@ -85,12 +84,12 @@ class KernelCall {
   /// `Kernel::scratch_bytes` of memory that no other call is using. It starts out undefined.
   void* scratch() const noexcept { return scratch_; }
 
- private:
-  friend detail::OpAccess;
+  // For troupe's executors, and no part of the API.
   KernelCall(const detail::Binding& binding, void* const* addresses, std::int64_t piece,
              void* scratch) noexcept
       : binding_(&binding), addresses_(addresses), piece_(piece), scratch_(scratch) {}
 
+ private:
   template <class T, class Void>
   static std::span<T> view(Void* data, const TensorType& type) {
     detail::require_dtype(type, dtype_of<std::remove_const_t<T>>);
@@ -117,11 +116,11 @@ class AsyncResult {
   /// for the answer.
   std::stop_token stop_token() const noexcept { return outcome_->stop_token(); }
 
- private:
-  friend detail::OpAccess;
+  // For troupe's executors, and no part of the API.
   explicit AsyncResult(std::shared_ptr<detail::AsyncOutcome> outcome)
       : outcome_(std::move(outcome)) {}
 
+ private:
   std::shared_ptr<detail::AsyncOutcome> outcome_;
 };
 

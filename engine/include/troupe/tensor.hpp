@@ -21,7 +21,6 @@
 namespace troupe {
 namespace detail {
 struct TensorData;
-struct TensorAccess;
 void require_dtype(const TensorType& type, DType wanted);
 void require_size(const Shape& shape, std::size_t count);
 }  // namespace detail
@@ -110,8 +109,12 @@ class Tensor {
   /// alive.
   Tensor rows(std::int64_t begin, std::int64_t end) const;
 
+  // For troupe's own code, and no part of the API: no public header defines `TensorData`.
+  /// Takes over one of the references that `data` counts.
+  explicit Tensor(detail::TensorData& data) noexcept : data_(&data) {}
+  detail::TensorData* impl() const noexcept { return data_; }
+
  private:
-  friend detail::TensorAccess;
   explicit Tensor(const TensorType& type);
   Tensor(const Tensor& owner, const Shape& shape, std::int64_t first_element);
   void* data() const;

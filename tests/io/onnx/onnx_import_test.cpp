@@ -257,7 +257,7 @@ TEST(OnnxImport, ALongSequenceIsRightAndItsGradientIsNotQuadratic) {
 
     std::int64_t elements = 0;
     std::set<const detail::Node*> seen;
-    std::vector left{&detail::GraphAccess::node(gradients(sum(y), {x})[0])};
+    std::vector left{&detail::node_of(gradients(sum(y), {x})[0])};
     while (!left.empty()) {
       const detail::Node* node = left.back();
       left.pop_back();
