@@ -216,7 +216,7 @@ void ClusterActor::handle(int peer, Message& message) {
 Tensor ClusterActor::make_room(int peer, const Message& message, const TensorType& type) {
   has_news_ = true;
   const Tensor part = collectives_.make_room(peer, message, type);
-  return part ? part : TensorAccess::allocate(type, ledger_.get(), {"a message"});
+  return part ? part : allocate_tensor(type, ledger_.get(), {"a message"});
 }
 
 void ClusterActor::note_broken(int peer, const std::string& problem) {

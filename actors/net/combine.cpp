@@ -38,7 +38,7 @@ std::vector<Summand> summands_of(std::span<const Cargo> parts) {
 /// The same elements of several tensors.
 struct Stretch {
   std::byte* in(const Tensor& tensor) const {
-    return static_cast<std::byte*>(TensorAccess::data(tensor)) + first_byte;
+    return static_cast<std::byte*>(mutable_data(tensor)) + first_byte;
   }
 
   /// The result is in `room`, unless it is one of the summands as it stands.
@@ -50,7 +50,7 @@ struct Stretch {
       return room;
     }
     if (!all[0].weight) return in(all[0].elements);
-    multiply({in(all[0].elements)}, {TensorAccess::data(all[0].weight), true}, room, length);
+    multiply({in(all[0].elements)}, {mutable_data(all[0].weight), true}, room, length);
     return room;
   }
 
@@ -78,7 +78,7 @@ void combine(std::span<const Cargo> parts, ReduceOp reduction, kernels::Isa isa,
     if (const std::byte* merged = stretch.merge_in_pairs(summands, out); merged != out)
       std::copy_n(merged, stretch.length * width, out);
     if (reduction == ReduceOp::mean) {
-      arithmetic.binary(kernels::Binary::div)({out}, {TensorAccess::data(count), true}, out,
+      arithmetic.binary(kernels::Binary::div)({out}, {mutable_data(count), true}, out,
                                               stretch.length);
     }
   }

@@ -46,7 +46,7 @@ void Courier::begin(const ShipmentPtr& shipment, Transport::Lane lane, std::span
 
 void Courier::begin_bodies(const ShipmentPtr& shipment) {
   for (const Tensor& body : shipment->bodies) {
-    const std::span all(static_cast<std::byte*>(TensorAccess::data(body)), body.bytes().size());
+    const std::span all(static_cast<std::byte*>(mutable_data(body)), body.bytes().size());
     for (std::size_t done = 0; done < all.size(); done += piece_bytes)
       begin(shipment, Transport::Lane::body,
             all.subspan(done, std::min(piece_bytes, all.size() - done)));

@@ -88,7 +88,7 @@ Tensor decode_tensor(protozero::pbf_reader& in, const Message& message, const Te
   if (type.dtype == boolean && std::ranges::any_of(elements, [](unsigned char c) { return c > 1; }))
     refuse_head("a boolean is neither 0 nor 1");
   Tensor tensor = place(message, type);
-  std::ranges::copy(elements, static_cast<char*>(TensorAccess::data(tensor)));
+  std::ranges::copy(elements, static_cast<char*>(mutable_data(tensor)));
   return tensor;
 }
 

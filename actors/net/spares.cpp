@@ -10,11 +10,11 @@ Tensor Spares::take(const TensorType& type) {
   constexpr std::int64_t least_bytes = std::int64_t{32} << 10;  // malloc keeps smaller ones itself.
   for (auto [next, end] = kept_.equal_range(type.bytes()); next != end; ++next) {
     auto& [tensor, is_recent] = next->second;
-    if (tensor.type() != type || !TensorAccess::is_exclusive(tensor)) continue;
+    if (tensor.type() != type || !is_exclusive(tensor)) continue;
     is_recent = true;
     return tensor;
   }
-  Tensor fresh = TensorAccess::allocate(type, &ledger_, {"all_reduce"});
+  Tensor fresh = allocate_tensor(type, &ledger_, {"all_reduce"});
   if (type.bytes() >= least_bytes) kept_.emplace(type.bytes(), Kept{fresh});
   return fresh;
 }

@@ -60,7 +60,7 @@ std::string fingerprint(std::span<const Value> values) {
 
 Terms terms_of(const Graph& graph, std::span<const Value> values) {
   // The hash says the least, so its name comes last.
-  Terms terms{{"the graph's seed", std::to_string(GraphAccess::data(graph)->seed())},
+  Terms terms{{"the graph's seed", std::to_string(graph.impl()->seed())},
               {"what the model computes", "the fingerprint " + fingerprint(values)}};
   for (const Variable& variable : graph.variables())
     terms[fmt::format("the variable \"{}\"", variable.name())] = to_string(variable.type());

@@ -60,8 +60,7 @@ Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
     std::vector<Arg> operands;
     operands.reserve(node.inputs.size());
     for (const Node* input : node.inputs)
-      operands.emplace_back(is_replaced(input) ? stand_ins[input] : GraphAccess::handle(*input),
-                            node.where);
+      operands.emplace_back(is_replaced(input) ? stand_ins[input] : handle_of(*input), node.where);
     return operands;
   };
   for (const Node* node : ancestry(update.inputs, is_replaced)) {
@@ -89,7 +88,7 @@ bool is_descent(const Node& node) {
 Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
   std::vector<Value> handles;
   handles.reserve(updates.size());
-  for (const Node* update : updates) handles.push_back(GraphAccess::handle(*update));
+  for (const Node* update : updates) handles.push_back(handle_of(*update));
   const std::string purpose = "the update " + fingerprint(handles);
   Rewrite result{handles[0].graph().constant(scalar(std::int64_t{1}))};
   std::size_t sums = 0;
@@ -109,7 +108,7 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {
     for (const Node* node : nodes) {
       const auto& targets = static_cast<const Update&>(*update->op).targets();
       types.push_back(are_operands ? targets[values.size()]->type : node->type);
-      values.push_back(GraphAccess::handle(*node));
+      values.push_back(handle_of(*node));
     }
     const Buckets buckets(values, std::move(types));
     std::vector<Value> means;

@@ -13,8 +13,8 @@ namespace {
 
 Task<> start_alike(Cluster ranks, Graph graph, VariableStore store, std::string pipeline) {
   std::vector<Value> updates;
-  for (const Node* node : GraphAccess::data(graph)->nodes()) {
-    if (is_descent(*node)) updates.push_back(GraphAccess::handle(*node));
+  for (const Node* node : graph.impl()->nodes()) {
+    if (is_descent(*node)) updates.push_back(handle_of(*node));
   }
   Terms terms = terms_of(graph, updates);
   terms["the pipeline"] = std::move(pipeline);

@@ -17,9 +17,9 @@ constexpr std::int64_t array_piece = 1 << 20;
 Tensor with_axes_reversed(const Tensor& stored, const Shape& shape) {
   kernels::Strides from = strides(stored.shape());
   std::reverse(from.begin(), from.begin() + shape.rank());
-  Tensor result = TensorAccess::allocate({stored.dtype(), shape});
+  Tensor result = allocate_tensor({stored.dtype(), shape});
   kernels::copy_strided(stored.dtype(), kernels::Walk<2>(shape.dims(), {from, strides(shape)}),
-                        stored.bytes().data(), TensorAccess::data(result), {0, shape.size()});
+                        stored.bytes().data(), mutable_data(result), {0, shape.size()});
   return result;
 }
 

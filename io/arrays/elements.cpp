@@ -26,7 +26,7 @@ float from_brain_float(std::uint16_t bits) {
 
 template <class Narrow, class Wide, class Convert = std::identity>
 Tensor widen(const Tensor& raw, const Shape& shape, Convert convert = {}) {
-  const auto* narrow = static_cast<const Narrow*>(TensorAccess::data(raw));
+  const auto* narrow = static_cast<const Narrow*>(mutable_data(raw));
   return Tensor::generate<Wide>(
       shape, [&](auto out) { std::transform(narrow, narrow + out.size(), out.begin(), convert); });
 }
@@ -46,9 +46,9 @@ std::int64_t width_of(FileType type) {
 Tensor decode_elements(FileType type, const Shape& shape,
                        const std::function<void(std::span<std::byte>)>& fill) {
   const bool is_ours = type <= FileType::boolean;
-  Tensor raw = TensorAccess::allocate(is_ours ? TensorType{widened(type), shape}
-                                              : TensorType{u8, {shape.size() * width_of(type)}});
-  fill({static_cast<std::byte*>(TensorAccess::data(raw)), raw.bytes().size()});
+  Tensor raw = allocate_tensor(is_ours ? TensorType{widened(type), shape}
+                                       : TensorType{u8, {shape.size() * width_of(type)}});
+  fill({static_cast<std::byte*>(mutable_data(raw)), raw.bytes().size()});
   switch (type) {
     case FileType::f16: return widen<std::uint16_t, float>(raw, shape, from_half);
     case FileType::bf16: return widen<std::uint16_t, float>(raw, shape, from_brain_float);

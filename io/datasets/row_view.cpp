@@ -79,8 +79,8 @@ std::vector<Tensor> RowView::gather(std::span<const Index> rows, Ledger* ledger)
   std::vector<Tensor> batch;
   Index row_bytes = 0;
   for (const TensorType& type : types) {
-    batch.push_back(TensorAccess::allocate({type.dtype, with_rows(std::ssize(rows), type.shape)},
-                                           ledger, {"batch"}));
+    batch.push_back(
+        allocate_tensor({type.dtype, with_rows(std::ssize(rows), type.shape)}, ledger, {"batch"}));
     row_bytes += type.bytes();
   }
 
@@ -90,13 +90,12 @@ std::vector<Tensor> RowView::gather(std::span<const Index> rows, Ledger* ledger)
     Bytes rest = stored;
     for (std::size_t part = 0; part < types.size(); ++part) {
       const Index size = types[part].bytes();
-      kernels::copy_bytes(rest.first(size),
-                          kernels::advance(TensorAccess::data(batch[part]), i * size));
+      kernels::copy_bytes(rest.first(size), kernels::advance(mutable_data(batch[part]), i * size));
       rest = rest.subspan(size);
     }
   }
   if (!store_->class_places.empty()) {
-    for (Index& label : std::span(static_cast<Index*>(TensorAccess::data(batch[1])), rows.size()))
+    for (Index& label : std::span(static_cast<Index*>(mutable_data(batch[1])), rows.size()))
       label = store_->class_places[label];
   }
   return batch;

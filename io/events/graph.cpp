@@ -59,7 +59,7 @@ std::string encode_graph(const Graph& graph) {
   pbf_writer writer(message);
   std::vector<std::string> names(1);  // By id, which starts at 1.
   std::unordered_set<std::string> taken;
-  for (const Node* node : GraphAccess::data(graph)->nodes()) {
+  for (const Node* node : graph.impl()->nodes()) {
     if (node->op && node->label.empty() && is_identity(*node->op)) {  // It only changes the scope.
       names.push_back(names[node->inputs[0]->id]);
       continue;

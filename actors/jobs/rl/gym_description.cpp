@@ -46,7 +46,7 @@ class DescriptionReader {
 
   Tensor vector(DType dtype, Index size) {
     const TensorType type{dtype, {size}};
-    return TensorAccess::copy_of(type, bytes(type.bytes()).data(), nullptr, {});
+    return copy_to_tensor(type, bytes(type.bytes()).data(), nullptr, {});
   }
 
   Index count(Index most) {

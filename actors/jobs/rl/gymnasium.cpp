@@ -120,7 +120,7 @@ class GymEnvironments final : public VectorEnvironment {
 
   Tensor take(std::string_view& rest, const TensorType& type) const {
     if (std::ssize(rest) < type.bytes()) adapter_.refuse_size(rest.size());
-    Tensor taken = TensorAccess::copy_of(type, rest.data(), nullptr, {});
+    Tensor taken = copy_to_tensor(type, rest.data(), nullptr, {});
     rest.remove_prefix(type.bytes());
     return taken;
   }

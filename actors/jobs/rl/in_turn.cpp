@@ -32,7 +32,7 @@ class InTurn final : public rl::VectorEnvironment {
     const TensorType action{actions.dtype(), sub_shape(actions.shape(), 1, actions.shape().rank())};
     const std::byte* next_action = actions.bytes().data();
     for (Member& member : members_) {
-      Tensor own = TensorAccess::copy_of(action, next_action, nullptr, {});
+      Tensor own = copy_to_tensor(action, next_action, nullptr, {});
       next_action += action.bytes();
       member.last = co_await member.environment->step(std::move(own));
       member.last.truncated |= ++member.steps == max_steps_;
@@ -64,9 +64,9 @@ class InTurn final : public rl::VectorEnvironment {
   }
 
   Tensor observations() const {
-    Tensor all = TensorAccess::allocate(
-        {observation_.dtype, with_rows(std::ssize(members_), observation_.shape)});
-    auto* out = static_cast<std::byte*>(TensorAccess::data(all));
+    Tensor all =
+        allocate_tensor({observation_.dtype, with_rows(std::ssize(members_), observation_.shape)});
+    auto* out = static_cast<std::byte*>(mutable_data(all));
     for (const Member& member : members_) {
       require_usable("the environment's observation", member.last.observation, observation_);
       out = kernels::copy_bytes(member.last.observation.bytes(), out);

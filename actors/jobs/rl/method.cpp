@@ -56,7 +56,7 @@ Record Method::as_rows(std::span<const Record> batch) {
       continue;
     }
     auto* out = static_cast<std::byte*>(
-        TensorAccess::data(rows.emplace_back(TensorAccess::allocate({first.dtype(), joined}))));
+        mutable_data(rows.emplace_back(allocate_tensor({first.dtype(), joined}))));
     const Index width = first.type().bytes() / shape[0];
     for (Index time = 0; time < shape[0]; ++time) {
       for (const Record& part : batch)

@@ -47,7 +47,7 @@ class ReplayActor final : public Service {
       for (std::size_t i = 0; i < ring_.size(); ++i) {
         const Index width = ring_[i].type().bytes() / options_.capacity;
         kernels::copy_bytes(message.columns[i].bytes().subspan(row * width, count * width),
-                            static_cast<std::byte*>(TensorAccess::data(ring_[i])) + (at * width));
+                            static_cast<std::byte*>(mutable_data(ring_[i])) + (at * width));
       }
       row += count;
       added_ += count;
@@ -93,7 +93,7 @@ class ReplayActor final : public Service {
   Record allocate_like(const Record& columns) const {
     Record ring;
     for (const Tensor& column : columns)
-      ring.push_back(TensorAccess::allocate(ring_type(column), ledger_.get(), {"replay"}));
+      ring.push_back(allocate_tensor(ring_type(column), ledger_.get(), {"replay"}));
     return ring;
   }
 

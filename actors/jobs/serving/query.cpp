@@ -54,8 +54,8 @@ std::span<const std::byte> bytes_of_rows(const Tensor& tensor, int axis, Index o
 /// the axes before that, and returns their end.
 template <class Copy>
 Tensor gather_rows(const Tensor& like, int axis, Index rows, Copy copy) {
-  Tensor result = TensorAccess::allocate({like.dtype(), with_dim(like.shape(), axis, rows)});
-  auto* to = static_cast<std::byte*>(TensorAccess::data(result));
+  Tensor result = allocate_tensor({like.dtype(), with_dim(like.shape(), axis, rows)});
+  auto* to = static_cast<std::byte*>(mutable_data(result));
   const Index count = result.size() > 0 ? sub_shape(like.shape(), 0, axis).size() : 0;
   for (Index outer = 0; outer < count; ++outer) to = copy(outer, to);
   return result;

@@ -80,7 +80,7 @@ ServedRequest::ServedRequest(const Query& query, const std::vector<Tensor>& outp
   const Predictor& model = query.version->predictor;
   std::vector<Tensor> copies = query.inputs;
   for (Tensor& input : copies)
-    input = TensorAccess::copy_of(input.type(), input.bytes().data(), nullptr, {});
+    input = copy_to_tensor(input.type(), input.bytes().data(), nullptr, {});
   inputs_ = by_name(model.inputs(), std::move(copies));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (std::vector<bool> finite = finite_elements(outputs[i]); !finite.empty())

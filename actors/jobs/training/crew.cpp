@@ -28,7 +28,7 @@ std::vector<Variable> targets_of(const std::vector<Value>& updates) {
     const Node& node = node_of(value);
     if (node.kind != Node::Kind::update) continue;
     for (const Node* target : static_cast<const Update&>(*node.op).targets())
-      targets.push_back(GraphAccess::handle<Variable>(*target));
+      targets.push_back(handle_of<Variable>(*target));
   }
   return targets;
 }

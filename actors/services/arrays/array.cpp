@@ -26,7 +26,7 @@ Tensor Array::read() const {
 Tape::Tape() : data_(std::make_shared<TapeData>()) {}
 
 Array Tape::watch(const Array& array) const {
-  return GraphAccess::handle(data_->add_leaf(ArrayNode::of(array)));
+  return handle_of(data_->add_leaf(ArrayNode::of(array)));
 }
 
 }  // namespace troupe

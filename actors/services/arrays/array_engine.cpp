@@ -152,7 +152,7 @@ void ArrayEngine::start_async(ArrayOp& op) {
   } catch (const std::bad_alloc&) {
     return deliver(std::current_exception(), {});
   }
-  op.start(OpAccess::result(std::move(answer)));
+  op.start(AsyncResult(std::move(answer)));
 }
 
 void ArrayEngine::finish(ArrayOp& op, Lock& lock) {

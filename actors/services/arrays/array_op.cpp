@@ -63,11 +63,10 @@ std::int64_t ArrayOp::begin(bool cancelled, Watcher* watcher) noexcept {
   try {
     if (watcher != nullptr) watcher->before_op(*node_);
     if (kernel_.start) return 1;
-    output_ = shares_operand_
-                  ? operands_[0]->value.reshape(node_->type.shape)
-                  : TensorAccess::allocate(node_->type, ledger_.get(), node_->as_origin());
-    for (const auto& operand : operands_) addresses_.push_back(TensorAccess::data(operand->value));
-    addresses_.push_back(TensorAccess::data(output_));
+    output_ = shares_operand_ ? operands_[0]->value.reshape(node_->type.shape)
+                              : allocate_tensor(node_->type, ledger_.get(), node_->as_origin());
+    for (const auto& operand : operands_) addresses_.push_back(mutable_data(operand->value));
+    addresses_.push_back(mutable_data(output_));
     return kernel_.pieces;
   } catch (...) {
     note_failure(std::current_exception());
@@ -80,10 +79,10 @@ std::exception_ptr ArrayOp::compute(std::int64_t piece) const noexcept {
   try {
     Tensor scratch;
     if (kernel_.scratch_bytes > 0)
-      scratch = TensorAccess::allocate({u8, {kernel_.scratch_bytes}}, ledger_.get(), {"scratch"});
+      scratch = allocate_tensor({u8, {kernel_.scratch_bytes}}, ledger_.get(), {"scratch"});
     const kernels::FlushDenormals flush;
-    kernel_.compute(OpAccess::call(binding_, addresses_.data(), piece,
-                                   scratch ? TensorAccess::data(scratch) : nullptr));
+    kernel_.compute(
+        KernelCall(binding_, addresses_.data(), piece, scratch ? mutable_data(scratch) : nullptr));
     return nullptr;
   } catch (...) {
     return std::current_exception();
@@ -110,7 +109,7 @@ void ArrayOp::take_answer(const std::exception_ptr& error, Tensor value) noexcep
     if (error) std::rethrow_exception(error);
     require_result(node_->type, value);
     output_ = ledger_->device().is_cpu()
-                  ? TensorAccess::take(std::move(value), ledger_.get(), node_->as_origin())
+                  ? charge_or_copy(std::move(value), ledger_.get(), node_->as_origin())
                   : std::move(value);
   } catch (...) {
     note_failure(std::current_exception());

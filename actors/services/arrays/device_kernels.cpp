@@ -28,24 +28,24 @@ struct Launches {
   void issue(const Lowering& lowering, const DevicePlace& place) {
     device::Backend& backend = place.device->backend();
     const auto span = [](const Tensor& tensor) {
-      return device::Span{TensorAccess::data(tensor), tensor.type().bytes()};
+      return device::Span{mutable_data(tensor), tensor.type().bytes()};
     };
     const auto allocate = [&](Index bytes) {
-      return TensorAccess::allocate({u8, {bytes}}, place.ledger.get(), {"scratch"});
+      return allocate_tensor({u8, {bytes}}, place.ledger.get(), {"scratch"});
     };
     const Tensor scratch = allocate(lowering.scratch_bytes);
     for (const Lowering::Launch& launch : lowering.launches) {
       const std::unique_ptr<device::LibraryCall> call = backend.prepare(launch.kernel);
       const Tensor workspace = allocate(call ? call->workspace_bytes : 0);
       device::Arguments arguments = launch.bind([&](Index i) { return span(operands[i]); },
-                                                span(output), TensorAccess::data(scratch));
+                                                span(output), mutable_data(scratch));
       if (may_refuse(launch.kernel)) {  // No op has two such kernels.
-        refusal = TensorAccess::allocate({i64, {2}}, place.ledger.get(), {"scratch"});
+        refusal = allocate_tensor({i64, {2}}, place.ledger.get(), {"scratch"});
         backend.launch({i64, 2, device::Fill{}}, {.out = span(refusal)}, nullptr, nullptr);
-        arguments.refusal = static_cast<device::Refusal*>(TensorAccess::data(refusal));
+        arguments.refusal = static_cast<device::Refusal*>(mutable_data(refusal));
         arguments.tag = 1 + (&launch - lowering.launches.data());
       }
-      backend.launch(launch.kernel, arguments, call.get(), TensorAccess::data(workspace));
+      backend.launch(launch.kernel, arguments, call.get(), mutable_data(workspace));
     }
   }
 
@@ -90,8 +90,8 @@ void download(DeviceActor& device, Tensor contents, Reply<Tensor> reply) {
 Kernel launch_kernel(const DevicePlace& place, const TensorType& type, Lowering lowering) {
   const auto start = [place, type, lowered = std::make_shared<const Lowering>(std::move(lowering))](
                          std::vector<Tensor> operands, const AsyncResult& result) {
-    auto call = std::make_shared<Launches>(Launches{
-        std::move(operands), TensorAccess::allocate(type, place.ledger.get(), place.origin)});
+    auto call = std::make_shared<Launches>(
+        Launches{std::move(operands), allocate_tensor(type, place.ledger.get(), place.origin)});
     auto issue = [place, lowered, call] { call->issue(*lowered, place); };
     auto check = [place, lowered, call = std::move(call), result] {
       Launches done = std::move(*call);
@@ -140,11 +140,10 @@ Kernel round_trip_kernel(const DevicePlace& place, const TensorType& type, Kerne
     const auto compute = [=](const std::exception_ptr& error, auto) {
       place.device->execute(make_action([=] {
         const AsyncResult answer =
-            OpAccess::result(std::make_shared<AsyncAnswer>(result.stop_token(), send_back));
+            AsyncResult(std::make_shared<AsyncAnswer>(result.stop_token(), send_back));
         followed_by(answer, [&] {
-          kernel.start
-              ? kernel.start(operands, answer)
-              : answer.set_value(compute_whole(kernel, operands, TensorAccess::allocate(type)));
+          kernel.start ? kernel.start(operands, answer)
+                       : answer.set_value(compute_whole(kernel, operands, allocate_tensor(type)));
         }).answer(error, {});
       }));
     };

@@ -96,9 +96,7 @@ std::shared_ptr<ScopeGraph> ScopeGraph::nest(const MemoryScopeOptions& options) 
   return child;
 }
 
-Graph ScopeGraph::as_graph() {
-  return GraphAccess::scope_of({.prefix = no_prefix_, .graph = this});
-}
+Graph ScopeGraph::as_graph() { return scope_of({.prefix = no_prefix_, .graph = this}); }
 
 std::shared_ptr<ArrayNode> ScopeGraph::make_node(Node node, std::shared_ptr<Contents> contents,
                                                  std::weak_ptr<TapeData> tape) {
@@ -120,9 +118,9 @@ Value ScopeGraph::add(Node node) {
          "a memory scope holds only arrays: inputs and variables need a graph");
   engine_->require_running();
   if (engine_->device()) return add_upload(std::move(node));
-  auto contents = std::make_shared<Contents>(Contents{
-      true, TensorAccess::take(std::move(node.constant), ledger_.get(), node.as_origin())});
-  return GraphAccess::handle(*make_node(std::move(node), std::move(contents), {}));
+  auto contents = std::make_shared<Contents>(
+      Contents{true, charge_or_copy(std::move(node.constant), ledger_.get(), node.as_origin())});
+  return handle_of(*make_node(std::move(node), std::move(contents), {}));
 }
 
 Value ScopeGraph::add_upload(Node node) {
@@ -133,7 +131,7 @@ Value ScopeGraph::add_upload(Node node) {
   auto op = std::make_unique<ArrayOp>(result, std::move(kernel), ledger_);
   op->result = contents;
   engine_->submit(std::move(op));
-  return GraphAccess::handle(*result);
+  return handle_of(*result);
 }
 
 Value ScopeGraph::add_op(Node node) {
@@ -166,7 +164,7 @@ Value ScopeGraph::add_op(Node node) {
     op->result = contents;
     engine_->submit(std::move(op));
     if (tape) tape->keep(result);
-    return GraphAccess::handle(*result);
+    return handle_of(*result);
   } catch (...) {
     throw call.blame(std::current_exception());
   }

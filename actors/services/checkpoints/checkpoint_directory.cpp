@@ -42,7 +42,7 @@ class CheckpointActor final : public BlockingService {
       if (!latest.checkpoint) return latest;
       const std::shared_ptr<Ledger> ledger = make_ledger();
       for (const auto& [name, tensor] : latest.checkpoint->tensors)
-        TensorAccess::adopt(tensor, ledger.get(), {name});
+        try_charge(tensor, ledger.get(), {name});
       return latest;
     });
   }

@@ -36,11 +36,10 @@ Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* l
   const Index count = std::ssize(rows);
   Record batch;
   for (const Tensor& column : columns) {
-    const Tensor& result = batch.emplace_back(TensorAccess::allocate(
-        {column.dtype(), with_dim(column.shape(), 0, count)}, ledger, {"batch"}));
-    kernels::gather({column.dtype(), around(column.shape(), 0, 1), count},
-                    TensorAccess::data(column), rows.data(), TensorAccess::data(result),
-                    {0, count});
+    const Tensor& result = batch.emplace_back(
+        allocate_tensor({column.dtype(), with_dim(column.shape(), 0, count)}, ledger, {"batch"}));
+    kernels::gather({column.dtype(), around(column.shape(), 0, 1), count}, mutable_data(column),
+                    rows.data(), mutable_data(result), {0, count});
   }
   return batch;
 }
@@ -55,9 +54,9 @@ Record stack_rows(std::span<const Record> records, Ledger* ledger) {
   Record batch;
   for (std::size_t field = 0; field < records[0].size(); ++field) {
     const TensorType& type = records[0][field].type();
-    const Tensor& result = batch.emplace_back(TensorAccess::allocate(
+    const Tensor& result = batch.emplace_back(allocate_tensor(
         {type.dtype, with_rows(std::ssize(records), type.shape)}, ledger, {"batch"}));
-    auto* out = static_cast<std::byte*>(TensorAccess::data(result));
+    auto* out = static_cast<std::byte*>(mutable_data(result));
     for (const Record& record : records) {
       if (record[field].type() != type) {
         fail(Errc::shape_mismatch, "tensor {} is {} in one record and {} in another", field, type,

@@ -15,7 +15,7 @@ Task<std::optional<Record>> Link::next() {
     exhausted = true;
   }
   if (item && item->size() == 1 && item->front() &&
-      TensorAccess::data(item->front()) == TensorAccess::data(boundary))
+      mutable_data(item->front()) == mutable_data(boundary))
     item.reset();
   co_return item;
 }
@@ -40,8 +40,8 @@ Task<> Link::emit(Record record) const {
 
 Task<> Link::emit_rows(std::span<const Index> rows) const {
   if (rows.empty()) co_return;
-  Record numbers(1, TensorAccess::copy_of({i64, {std::ssize(rows)}}, rows.data(), ledger.get(),
-                                          {"row numbers"}));
+  Record numbers(
+      1, copy_to_tensor({i64, {std::ssize(rows)}}, rows.data(), ledger.get(), {"row numbers"}));
   co_await emit(std::move(numbers));
 }
 

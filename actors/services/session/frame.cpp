@@ -261,7 +261,7 @@ void Frame::start_async(OpActor& op) noexcept {
           take_answer(op, error, value);
         });
     if (!control_->is_stopped())
-      step.kernel.start(workspace_.copy_inputs(step), OpAccess::result(outcome));
+      step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);

@@ -41,7 +41,7 @@ std::shared_ptr<DeviceActor> open_device(Host& host, const SessionOptions& optio
 SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<StoreActor> store,
                            const SessionOptions& options)
     : Service(std::move(place), "session", Role::server),
-      graph_(GraphAccess::data(graph)),
+      graph_(graph.impl()),
       store_(std::move(store)),
       max_in_flight_(options.max_in_flight),
       max_waiting_(options.max_waiting),

@@ -40,7 +40,7 @@ class SessionActor final : public Service {
   }
   /// Only the first call counts.
   void become_replica(const Cluster& ranks);
-  Graph graph() const { return GraphAccess::whole(graph_); }
+  Graph graph() const { return root_scope(graph_); }
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
 

@@ -41,8 +41,7 @@ void StoreActor::move_for(Message& message) {
   using Want = VariableTable::Want;
   const auto route = [](const Want& want) {
     const bool is_upload = static_cast<bool>(want.contents->host);
-    return std::pair(is_upload,
-                     is_upload ? want.device : TensorAccess::device(want.contents->device));
+    return std::pair(is_upload, is_upload ? want.device : device_of(want.contents->device));
   };
   const std::vector<Want> wants = table_.take_wants();
   const auto [is_upload, place] = route(wants.front());
