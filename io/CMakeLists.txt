@@ -21,7 +21,7 @@ troupe_add_layer(io
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
   files/kinds.cpp files/zip.cpp
-  onnx/allowance.cpp
+  onnx/trace_budget.cpp
   onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp
   onnx/tensor_reader.cpp onnx/tracer.cpp

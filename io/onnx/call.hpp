@@ -9,8 +9,8 @@
 #include <troupe/ops.hpp>
 
 #include "engine/tensor/storage.hpp"
-#include "io/onnx/allowance.hpp"
 #include "io/onnx/proto.hpp"
+#include "io/onnx/trace_budget.hpp"
 
 // How one of ONNX's ops is turned into troupe's.
 namespace troupe::detail::onnx {

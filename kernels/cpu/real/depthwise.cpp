@@ -1,4 +1,4 @@
-#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/real.hpp"
 
 namespace troupe::kernels::real {

@@ -2,7 +2,7 @@
 #include <array>
 #include <span>
 
-#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 
 // With few columns, most lanes of a panel would be empty. So each column of the result is made as a

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 #include "kernels/cpu/real/real.hpp"
 

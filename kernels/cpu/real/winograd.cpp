@@ -1,10 +1,10 @@
 #include <array>
 #include <utility>
 
-#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 #include "kernels/cpu/real/real.hpp"
-#include "kernels/cpu/real/survey.hpp"
+#include "kernels/cpu/real/tile_stats.hpp"
 
 // Winograd's F(2, 3) and F(4, 3): a filter and a line of pixels are polynomials, which are
 // multiplied at a few points. A tile applies each transform along its columns, and then its rows.

@@ -1,4 +1,4 @@
-#include "io/onnx/allowance.hpp"
+#include "io/onnx/trace_budget.hpp"
 
 #include "engine/tensor/fail.hpp"
 
