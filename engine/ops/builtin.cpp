@@ -43,9 +43,9 @@ RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes) {
 
 EpilogueMaker::EpilogueMaker(const KernelSetup& setup) {
   const Fusion& fusion = setup.context->fusion;
-  for (const auto [kind, operand] : fusion.stages) {
+  for (const auto [kind, operand] : fusion.ops) {
     operands_.at(unbound_.count) = operand;
-    unbound_.stages.at(unbound_.count++).kind = kind;
+    unbound_.post_ops.at(unbound_.count++).kind = kind;
   }
   if (fusion.map) unbound_.map = arithmetic(setup).unary(*fusion.map);
 }

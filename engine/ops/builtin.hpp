@@ -24,11 +24,11 @@ using kernels::share;
 
 /// The later ops that the planner has folded into a step. Their operands follow the op's own.
 struct Fusion {
-  struct Stage {
+  struct FusedOp {
     kernels::Epilogue::Kind kind;
     int operand = -1;  ///< Its number, if there is one.
   };
-  std::vector<Stage> stages;
+  std::vector<FusedOp> ops;
   std::optional<kernels::Unary> map;
 };
 
@@ -168,14 +168,14 @@ class EpilogueMaker {
   kernels::Epilogue operator()(const KernelCall& call) const {
     kernels::Epilogue epilogue = unbound_;
     for (int i = 0; i < epilogue.count; ++i) {
-      if (operands_[i] >= 0) epilogue.stages[i].operand = call.input_data(operands_[i]);
+      if (operands_[i] >= 0) epilogue.post_ops[i].operand = call.input_data(operands_[i]);
     }
     return epilogue;
   }
 
  private:
   kernels::Epilogue unbound_;
-  std::array<int, kernels::Epilogue::most_stages> operands_{};
+  std::array<int, kernels::Epilogue::most_post_ops> operands_{};
 };
 
 /// Weights of up to this size stay in a core's second-level cache from one part to the next.

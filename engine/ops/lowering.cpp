@@ -58,11 +58,11 @@ void Lowering::add_reduction(kernels::Reducer reducer, kernels::Around shape, Bu
 
 void Lowering::add_epilogue() {
   const Fusion& fusion = setup_->context->fusion;
-  if (fusion.stages.empty() && !fusion.map) return;
+  if (fusion.ops.empty() && !fusion.map) return;
   device::Finish finish{.columns = setup_->out.shape[-1], .map = fusion.map};
   std::vector<Buffer> in;
-  for (const auto [kind, number] : fusion.stages) {
-    finish.stages.at(finish.count++) = kind;
+  for (const auto [kind, number] : fusion.ops) {
+    finish.post_ops.at(finish.count++) = kind;
     in.push_back(number < 0 ? result() : operand(number));
   }
   add({setup_->out.dtype, setup_->out.shape.size(), finish}, std::move(in));

@@ -95,7 +95,7 @@ struct MaxPoolGradient final : PoolBase {
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;
-    const bool is_gated = !setup.context->fusion.stages.empty();
+    const bool is_gated = !setup.context->fusion.ops.empty();
     return for_each_image(
         setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
           kernel(shape, advance(call.input_data(0), y), advance(call.input_data(1), y),

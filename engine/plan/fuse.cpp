@@ -5,7 +5,7 @@ namespace troupe::detail {
 namespace {
 
 using Absorbs = Builtin::Absorbs;
-using StageKind = kernels::Epilogue::Kind;
+using PostOpKind = kernels::Epilogue::Kind;
 using kernels::Binary;
 
 Absorbs absorbs_of(const Definition& definition) {
@@ -14,17 +14,17 @@ Absorbs absorbs_of(const Definition& definition) {
 }
 
 /// The stage that does `op` on results of type `own` and on `other`.
-std::optional<StageKind> stage_for(const Op& op, const Shape& own, bool is_first,
-                                   const Shape& other) {
+std::optional<PostOpKind> post_op_for(const Op& op, const Shape& own, bool is_first,
+                                      const Shape& other) {
   if (other.rank() > 0 && other[-1] == own[-1] && other.size() == own[-1]) {
-    if (is_binary(op, Binary::add)) return StageKind::add_columns;
-    if (is_binary(op, Binary::mul)) return StageKind::multiply_columns;
-    if (is_binary(op, Binary::sub) && is_first) return StageKind::subtract_columns;
+    if (is_binary(op, Binary::add)) return PostOpKind::add_columns;
+    if (is_binary(op, Binary::mul)) return PostOpKind::multiply_columns;
+    if (is_binary(op, Binary::sub) && is_first) return PostOpKind::subtract_columns;
   }
   if (other.size() != own.size()) return std::nullopt;
-  if (is_binary(op, Binary::add)) return StageKind::add;
-  if (is_binary(op, Binary::relu_gate) && is_first) return StageKind::relu_gate;
-  if (is_binary(op, Binary::tanh_gate) && is_first) return StageKind::tanh_gate;
+  if (is_binary(op, Binary::add)) return PostOpKind::add;
+  if (is_binary(op, Binary::relu_gate) && is_first) return PostOpKind::relu_gate;
+  if (is_binary(op, Binary::tanh_gate) && is_first) return PostOpKind::tanh_gate;
   return std::nullopt;
 }
 
@@ -34,7 +34,7 @@ bool absorb(const Program& program, Definition& producer, const Definition& cons
   const Absorbs absorbs = absorbs_of(producer);
   Fusion& fusion = producer.fusion;
   if (absorbs == Absorbs::none || fusion.map ||
-      fusion.stages.size() == kernels::Epilogue::most_stages ||
+      fusion.ops.size() == kernels::Epilogue::most_post_ops ||
       consumer.type.shape.size() != producer.type.shape.size())
     return false;
 
@@ -46,12 +46,12 @@ bool absorb(const Program& program, Definition& producer, const Definition& cons
         consumer.reads[1].slot != pooled[0].slot ||
         program.definitions[producer.reads[0].slot].op().name() != max_pool_choices)
       return false;
-    fusion.stages.push_back({StageKind::relu_gate, 2});
+    fusion.ops.push_back({PostOpKind::relu_gate, 2});
     return true;
   }
   if (const std::optional<kernels::Unary> unary = as_unary(op)) {
     if (unary == kernels::Unary::relu) {
-      fusion.stages.push_back({StageKind::relu});
+      fusion.ops.push_back({PostOpKind::relu});
     } else {
       fusion.map = unary;
     }
@@ -59,10 +59,10 @@ bool absorb(const Program& program, Definition& producer, const Definition& cons
   }
   if (consumer.reads.size() != 2) return false;
   const Use& other = consumer.reads[1 - operand];
-  const std::optional<StageKind> kind =
-      stage_for(op, producer.type.shape, operand == 0, other.type.shape);
+  const std::optional<PostOpKind> kind =
+      post_op_for(op, producer.type.shape, operand == 0, other.type.shape);
   if (!kind) return false;
-  fusion.stages.push_back({*kind, static_cast<int>(producer.reads.size())});
+  fusion.ops.push_back({*kind, static_cast<int>(producer.reads.size())});
   producer.reads.push_back(other);
   return true;
 }

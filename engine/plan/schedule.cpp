@@ -156,7 +156,7 @@ class Grouper {
 }  // namespace
 
 bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read) {
-  for (const auto [kind, operand] : definition.fusion.stages) {
+  for (const auto [kind, operand] : definition.fusion.ops) {
     if (std::cmp_equal(operand, read)) return kind >= kernels::Epilogue::Kind::add;
   }
   return cut.operand_axes[read] > 0;

@@ -10,27 +10,28 @@ constexpr int longest_unrolling = 20'000;
 
 bool is_small(const Tensor& tensor) { return tensor.type().bytes() <= Tracer::small_bytes; }
 
-class StageTracer final : public Tracer {
+class FragmentTracer final : public Tracer {
  public:
-  StageTracer(const Code& code, int position, const HeldRegisters& registers, Allowance& allowance)
+  FragmentTracer(const Code& code, int position, const HeldRegisters& registers,
+                 Allowance& allowance)
       : Tracer(code, Graph(), position, allowance),
         registers_(registers),
-        stage_{.begin = position} {}
+        fragment_{.begin = position} {}
 
-  Stage trace() {
-    while (position() < code().end() && stage_.is_reusable) {
+  Fragment trace() {
+    while (position() < code().end() && fragment_.is_reusable) {
       const int before = position();
       if (!step()) break;
       if (++steps_ > longest_unrolling && position() <= before) break;
     }
-    stage_.end = position();
+    fragment_.end = position();
     for (const auto& [where, slot] : slots()) {
       if (slot.is_written && code().registers[where].first_write < position() &&
           position() <= code().registers[where].last_use) {
         add_write(where, slot);
       }
     }
-    return std::move(stage_);
+    return std::move(fragment_);
   }
 
  private:
@@ -45,14 +46,15 @@ class StageTracer final : public Tracer {
     const auto found = registers_.find(where);
     require(found != registers_.end(), "it reads a value that nothing gives");
     const Held& held = found->second;
-    Stage::Access& read = stage_.reads.emplace_back(Stage::Access{where, {}, held.is_sequence});
+    Fragment::Access& read =
+        fragment_.reads.emplace_back(Fragment::Access{where, {}, held.is_sequence});
     Item item;
     item.is_sequence = held.is_sequence;
     for (const Tensor& tensor : held.tensors) {
       const Value value = held.is_pinned ? graph().constant(tensor)
                                          : graph().input(std::to_string(sources_.size()),
                                                          tensor.dtype(), tensor.shape());
-      sources_[&node_of(value)] = {stage_.reads.size() - 1, read.parts.size()};
+      sources_[&node_of(value)] = {fragment_.reads.size() - 1, read.parts.size()};
       read.parts.push_back({value, held.is_pinned ? tensor : Tensor()});
       item.values.push_back(value);
     }
@@ -63,11 +65,11 @@ class StageTracer final : public Tracer {
   Tensor reveal(const Value& value) override {
     const auto found = sources_.find(&node_of(value));
     if (found == sources_.end()) return {};
-    Stage::Access& read = stage_.reads[found->second.read];
+    Fragment::Access& read = fragment_.reads[found->second.read];
     const Tensor& tensor = registers_.at(read.where).tensors[found->second.part];
     if (!is_small(tensor)) {
       if (steps_ > 0) return {};
-      stage_.is_reusable = false;
+      fragment_.is_reusable = false;
       return tensor;
     }
     // A copy, as a caller's buffer may change once the run has ended.
@@ -77,30 +79,30 @@ class StageTracer final : public Tracer {
 
   void add_write(Register where, const Slot& slot) {
     // To pin what changes with each turn of a loop would have each turn traced anew.
-    Stage::Access write{
+    Fragment::Access write{
         where,
         {},
         slot.item.is_sequence,
-        stage_.is_reusable && slot.is_whole && !code().registers[where].is_written_in_loop,
+        fragment_.is_reusable && slot.is_whole && !code().registers[where].is_written_in_loop,
         !slot.is_whole};
     for (const Value& value : slot.item.values) {
       const Tensor& constant = node_of(value).constant;
       write.parts.push_back({value, constant});
       write.is_pinned = write.is_pinned && constant && is_small(constant);
-      if (!constant) stage_.fetches.push_back(value);
+      if (!constant) fragment_.fetches.push_back(value);
     }
-    stage_.writes.push_back(std::move(write));
+    fragment_.writes.push_back(std::move(write));
   }
 
   const HeldRegisters& registers_;
-  Stage stage_;
+  Fragment fragment_;
   std::unordered_map<const Node*, Source> sources_;
   int steps_ = 0;
 };
 
 }  // namespace
 
-bool Stage::suits(int position, const HeldRegisters& registers) const {
+bool Fragment::suits(int position, const HeldRegisters& registers) const {
   const auto fits = [](const Part& part, const Tensor& tensor) {
     return part.value.type() == tensor.type() &&
            (!part.elements || std::ranges::equal(part.elements.bytes(), tensor.bytes()));
@@ -112,60 +114,60 @@ bool Stage::suits(int position, const HeldRegisters& registers) const {
          });
 }
 
-std::shared_ptr<const Stage> StageCache::find(int position, const HeldRegisters& registers) {
+std::shared_ptr<const Fragment> FragmentCache::find(int position, const HeldRegisters& registers) {
   const auto found = std::ranges::find_if(
-      stages_, [&](const auto& stage) { return stage->suits(position, registers); });
-  if (found != stages_.end()) {
-    stages_.splice(stages_.begin(), stages_, found);
-    return stages_.front();
+      fragments_, [&](const auto& fragment) { return fragment->suits(position, registers); });
+  if (found != fragments_.end()) {
+    fragments_.splice(fragments_.begin(), fragments_, found);
+    return fragments_.front();
   }
   Allowance allowance(limits_);
-  auto stage = std::make_shared<const Stage>(
-      StageTracer(model().code, position, registers, allowance).trace());
-  if (!stage->is_reusable) return stage;
-  stages_.push_front(stage);
-  if (stages_.size() > capacity_) stages_.pop_back();
-  return stage;
+  auto fragment = std::make_shared<const Fragment>(
+      FragmentTracer(model().code, position, registers, allowance).trace());
+  if (!fragment->is_reusable) return fragment;
+  fragments_.push_front(fragment);
+  if (fragments_.size() > capacity_) fragments_.pop_back();
+  return fragment;
 }
 
-Execution::Execution(StageCache& stages, std::vector<Tensor> inputs) : stages_(stages) {
+Execution::Execution(FragmentCache& fragments, std::vector<Tensor> inputs) : fragments_(fragments) {
   for (std::size_t i = 0; i < inputs.size(); ++i)
-    registers_[stages.model().code.inputs[i]].tensors.push_back(std::move(inputs[i]));
+    registers_[fragments.model().code.inputs[i]].tensors.push_back(std::move(inputs[i]));
 }
 
-const Values& Execution::begin_stage(Feeds& feeds) {
-  stage_ = stages_.find(position_, registers_);
+const Values& Execution::begin_fragment(Feeds& feeds) {
+  fragment_ = fragments_.find(position_, registers_);
   feeds.clear();
-  for (const Stage::Access& read : stage_->reads) {
+  for (const Fragment::Access& read : fragment_->reads) {
     const Held& held = registers_.at(read.where);
     for (std::size_t i = 0; i < read.parts.size(); ++i) {
       const Value& value = read.parts[i].value;
       if (!node_of(value).constant) feeds.push_back({value, held.tensors[i]});
     }
   }
-  return stage_->fetches;
+  return fragment_->fetches;
 }
 
-void Execution::end_stage(std::vector<Tensor> results) {
-  position_ = stage_->end;
-  for (const Stage::Access& read : stage_->reads) {
-    if (stages_.model().code.registers[read.where].last_use < position_)
+void Execution::end_fragment(std::vector<Tensor> results) {
+  position_ = fragment_->end;
+  for (const Fragment::Access& read : fragment_->reads) {
+    if (fragments_.model().code.registers[read.where].last_use < position_)
       registers_.erase(read.where);
   }
   auto next = results.begin();
-  for (const Stage::Access& write : stage_->writes) {
+  for (const Fragment::Access& write : fragment_->writes) {
     Held& held = registers_[write.where];
     if (!write.appends) held.tensors.clear();
     held.is_sequence = write.is_sequence;
     held.is_pinned = write.is_pinned;
-    for (const Stage::Part& part : write.parts)
+    for (const Fragment::Part& part : write.parts)
       held.tensors.push_back(part.elements ? Tensor(part.elements) : std::move(*next++));
   }
 }
 
 std::vector<Tensor> Execution::outputs() const {
   std::vector<Tensor> tensors;
-  for (const Register output : stages_.model().code.outputs) {
+  for (const Register output : fragments_.model().code.outputs) {
     const Held& held = registers_.at(output);
     require(!held.is_sequence && !held.tensors.empty(), "an output of the model is not a tensor");
     tensors.push_back(held.tensors[0]);

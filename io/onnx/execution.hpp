@@ -20,7 +20,7 @@ struct Held {
 
 using HeldRegisters = std::unordered_map<Register, Held>;
 
-struct Stage {
+struct Fragment {
   /// One tensor of a register.
   struct Part {
     Value value;
@@ -47,40 +47,40 @@ struct Stage {
 };
 
 /// The stages of one model. The one that was used longest ago goes first.
-class StageCache {
+class FragmentCache {
  public:
   /// `limits` are for the tracing of each stage.
-  StageCache(OnnxModel model, std::size_t capacity, const Allowance::Limits& limits = {})
+  FragmentCache(OnnxModel model, std::size_t capacity, const Allowance::Limits& limits = {})
       : model_(std::move(model)), capacity_(capacity), limits_(limits) {}
 
   const Model& model() const { return Model::of(model_); }
   /// Traces it if need be.
-  std::shared_ptr<const Stage> find(int position, const HeldRegisters& registers);
+  std::shared_ptr<const Fragment> find(int position, const HeldRegisters& registers);
 
  private:
   OnnxModel model_;
   std::size_t capacity_;
   Allowance::Limits limits_;
-  std::list<std::shared_ptr<const Stage>> stages_;  // The newest is first.
+  std::list<std::shared_ptr<const Fragment>> fragments_;  // The newest is first.
 };
 
 /// One run of a model. It computes nothing itself: until it is done, its owner runs what
-/// `begin_stage` asks for, and passes the results to `end_stage`.
+/// `begin_fragment` asks for, and passes the results to `end_fragment`.
 class Execution {
  public:
   /// `inputs` are in the model's order, and fit.
-  Execution(StageCache& stages, std::vector<Tensor> inputs);
+  Execution(FragmentCache& fragments, std::vector<Tensor> inputs);
 
-  bool is_done() const { return position_ == stages_.model().code.end(); }
+  bool is_done() const { return position_ == fragments_.model().code.end(); }
   /// Sets `feeds`, and returns what to fetch, which may be nothing.
-  const Values& begin_stage(Feeds& feeds);
-  void end_stage(std::vector<Tensor> results);
+  const Values& begin_fragment(Feeds& feeds);
+  void end_fragment(std::vector<Tensor> results);
   /// In the model's order.
   std::vector<Tensor> outputs() const;
 
  private:
-  StageCache& stages_;
-  std::shared_ptr<const Stage> stage_;
+  FragmentCache& fragments_;
+  std::shared_ptr<const Fragment> fragment_;
   HeldRegisters registers_;
   int position_ = 0;
 };

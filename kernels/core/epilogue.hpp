@@ -23,24 +23,25 @@ struct Epilogue {
     relu_gate,
     tanh_gate
   };
-  struct Stage {
+  struct PostOp {
     Kind kind = Kind::relu;
     const void* operand = nullptr;
   };
-  static constexpr int most_stages = 6;  // A bias, a batch norm, a residual and a ReLU.
+  static constexpr int most_post_ops = 6;  // A bias, a batch norm, a residual and a ReLU.
 
   /// For the part of the results that starts that far into a row, and into the whole.
   Epilogue from(Index column_bytes, Index element_bytes) const {
     Epilogue part = *this;
     for (int i = 0; i < count; ++i) {
-      Stage& stage = part.stages[i];
-      if (stage.kind == Kind::relu) continue;
-      stage.operand = advance(stage.operand, stage.kind < Kind::add ? column_bytes : element_bytes);
+      PostOp& post_op = part.post_ops[i];
+      if (post_op.kind == Kind::relu) continue;
+      post_op.operand =
+          advance(post_op.operand, post_op.kind < Kind::add ? column_bytes : element_bytes);
     }
     return part;
   }
 
-  std::array<Stage, most_stages> stages{};
+  std::array<PostOp, most_post_ops> post_ops{};
   int count = 0;
   UnaryKernel map = nullptr;  ///< Comes last, from the nearest cache.
 };

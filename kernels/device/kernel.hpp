@@ -58,7 +58,7 @@ struct Select {
 
 /// An `Epilogue`, in place on the result. Input `i` is the operand of stage `i`.
 struct Finish {
-  std::array<Epilogue::Kind, Epilogue::most_stages> stages{};
+  std::array<Epilogue::Kind, Epilogue::most_post_ops> post_ops{};
   int count = 0;
   Index columns = 1;
   std::optional<Unary> map;
@@ -195,7 +195,7 @@ struct Refusal {
 
 /// The memory of one launch. The result overlaps no input.
 struct Arguments {
-  std::array<Span, Epilogue::most_stages> in{};
+  std::array<Span, Epilogue::most_post_ops> in{};
   Span out;
   Refusal* refusal = nullptr;  ///< For a kernel that `may_refuse`.
   Index tag = 0;

@@ -11,7 +11,7 @@ namespace {
 using kernels::Index;
 using Kind = kernels::Epilogue::Kind;
 
-double after_stage(Kind kind, double x, double of_column, double of_element) {
+double after_post_op(Kind kind, double x, double of_column, double of_element) {
   switch (kind) {
     case Kind::relu: return std::max(x, 0.0);
     case Kind::add_columns: return x + of_column;
@@ -67,7 +67,7 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
     std::vector<float> packed(k * kernels::Strips{n}.padded());
     kernels::Epilogue& epilogue = product.epilogue;
     epilogue.count = static_cast<int>(between(0, 3));
-    for (auto& [kind, operand] : epilogue.stages) {
+    for (auto& [kind, operand] : epilogue.post_ops) {
       kind = static_cast<Kind>(between(0, static_cast<Index>(Kind::tanh_gate)));
       operand = kind < Kind::add ? bias.data() : gate.data();
     }
@@ -89,8 +89,8 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
           total += double{a[(i * product.a_rows.stride) + (d * product.a_depth.stride)]} *
                    b[(d * product.b_depth_stride) + (j * product.b_column_stride)];
         }
-        for (int stage = 0; stage < epilogue.count; ++stage)
-          total = after_stage(epilogue.stages[stage].kind, total, bias[j], gate[at]);
+        for (int post_op = 0; post_op < epilogue.count; ++post_op)
+          total = after_post_op(epilogue.post_ops[post_op].kind, total, bias[j], gate[at]);
         wanted[at] = static_cast<float>(epilogue.map != nullptr ? -total : total);
       }
     }

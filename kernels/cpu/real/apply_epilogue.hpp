@@ -12,7 +12,7 @@ template <class ForEach>
 [[gnu::always_inline]] inline void finish(const Epilogue* epilogue, Real* c, ForEach for_each) {
   using Kind = Epilogue::Kind;
   for (int i = 0; epilogue != nullptr && i < epilogue->count; ++i) {
-    const Real* operand = reals(epilogue->stages[i].operand);
+    const Real* operand = reals(epilogue->post_ops[i].operand);
     const auto with_columns = [&](auto combine) __attribute__((always_inline)) {
       for_each([&](Vec& x, Index, Index at, Index n) { x = combine(x, load(operand + at, n)); });
     };
@@ -21,7 +21,7 @@ template <class ForEach>
         x = combine(x, load(operand + row + at, n));
       });
     };
-    switch (epilogue->stages[i].kind) {
+    switch (epilogue->post_ops[i].kind) {
       case Kind::relu: for_each([](Vec& x, Index, Index, Index) { x = relu(x); }); break;
       case Kind::add_columns: with_columns([](Vec x, Vec y) { return x + y; }); break;
       case Kind::subtract_columns: with_columns([](Vec x, Vec y) { return x - y; }); break;

@@ -20,17 +20,18 @@ using Columns = std::array<std::array<Real, narrow_block>, most_columns>;
 /// been turned into a row. Each operand is turned in the same way.
 void finish_column(const Product& product, Real* results, Index count, Index column, Index first) {
   std::array<Real, narrow_block> operand;
-  for (const auto [kind, data] : std::span(product.epilogue.stages).first(product.epilogue.count)) {
+  for (const auto [kind, data] :
+       std::span(product.epilogue.post_ops).first(product.epilogue.count)) {
     if (kind >= Epilogue::Kind::add) {
       for (Index i = 0; i < count; ++i)
         operand[i] = reals(data)[first + (i * product.c_row_stride)];
     } else if (kind != Epilogue::Kind::relu) {
       std::fill_n(operand.begin(), count, reals(data)[column]);
     }
-    const Epilogue stage{.stages = {{{kind, operand.data()}}}, .count = 1};
+    const Epilogue post_op{.post_ops = {{{kind, operand.data()}}}, .count = 1};
     for_each_vector(count, [&](Index at, Index n) {
       Vec sum = load(results + at, n);
-      finish(&stage, results, [&](auto visit) { visit(sum, 0, at, n); });
+      finish(&post_op, results, [&](auto visit) { visit(sum, 0, at, n); });
     });
   }
   map_block(product.epilogue, results, 1, count, count);

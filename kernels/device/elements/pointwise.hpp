@@ -77,9 +77,9 @@ TROUPE_HOST_DEVICE void compute(const Finish& finish, const Arguments& arguments
   using Kind = Epilogue::Kind;
   const Index column = i % finish.columns;
   T y = output<T>(arguments)[i];
-  for (int stage = 0; stage < finish.count; ++stage) {
-    const T* operand = input<T>(arguments, stage);
-    switch (finish.stages[stage]) {
+  for (int post_op = 0; post_op < finish.count; ++post_op) {
+    const T* operand = input<T>(arguments, post_op);
+    switch (finish.post_ops[post_op]) {
       case Kind::relu: y = relu(y); break;
       case Kind::add_columns: y += operand[column]; break;
       case Kind::subtract_columns: y -= operand[column]; break;
