@@ -82,18 +82,19 @@ void DeviceWorkspace::copy_uploads(const DevicePlan::Segment& segment) const {
 
 bool DeviceWorkspace::is_due_for_recording(const Segment& segment) const {
   return plan_.may_replay && segment.has_run && !segment.recording && segment.launches.size() > 1 &&
-         segment.steady_runs >= segment.patience;
+         segment.steady_runs >= segment.warm_up_runs;
 }
 
 DeviceWorkspace::Demand DeviceWorkspace::stage(int index) {
   constexpr Index copies_and_waits = 6;
-  constexpr int most_patience = 1024;
+  constexpr int most_warm_up_runs = 1024;
   if (!arena_) return {true, copies_and_waits + plan_.segments[index].launches};
   copy_uploads(plan_.segments[index]);
   Segment& segment = segments_[index];
-  segment.steady_runs = std::min(segment.steady_runs + 1, most_patience);
+  segment.steady_runs = std::min(segment.steady_runs + 1, most_warm_up_runs);
   if (std::exchange(segment.moves, moves_) != moves_) {
-    if (segment.recording) segment.patience = std::min(2 * segment.patience, most_patience);
+    if (segment.recording)
+      segment.warm_up_runs = std::min(2 * segment.warm_up_runs, most_warm_up_runs);
     segment.recording.reset();
     segment.steady_runs = 0;
   }
@@ -130,7 +131,7 @@ void DeviceWorkspace::issue(int index, PinnedPool& pinned) {
   Segment& segment = segments_[index];
   if (is_due_for_recording(segment)) {
     segment.recording = backend_.record([&] { launch_all(segment, planned.refusal); });
-    if (!segment.recording) segment.patience *= 2;
+    if (!segment.recording) segment.warm_up_runs *= 2;
     segment.steady_runs = 0;
   }
 

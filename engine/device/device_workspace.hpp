@@ -44,9 +44,9 @@ class DeviceWorkspace {
     std::unique_ptr<device::Recording> recording{};
     bool has_run = false;
     std::uint64_t moves = 0;  // As `moves_`, at its last run.
-    // A recording is made after `patience` runs with no move. Each that is wasted doubles that.
+    // A recording is made after `warm_up_runs` runs with no move. Each that is wasted doubles that.
     int steady_runs = 0;
-    int patience = 1;
+    int warm_up_runs = 1;
   };
 
   void set_up(PinnedPool& pinned);

@@ -43,7 +43,7 @@ struct Node {
 };
 
 /// The summaries of a graph.
-struct SummaryRegister {
+struct SummaryRegistry {
   std::mutex mutex;
   std::map<std::string, const Node*> by_tag;
   /// By prefix: how many summaries were under it when they were last merged, and the result.
@@ -73,7 +73,7 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
 
   bool is_imperative() const { return family() != this; }
   std::uint64_t seed() const { return options_.seed; }
-  SummaryRegister& summaries() { return summaries_; }
+  SummaryRegistry& summaries() { return summaries_; }
   const std::string* intern(std::string prefix);
   /// The nodes whose labels start with `prefix`, in order of label.
   std::vector<const Node*> labelled(std::string_view prefix) const;
@@ -90,7 +90,7 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::set<std::string> prefixes_;
   std::map<std::string_view, const Node*> by_label_;
   std::set<const Node*> gradients_;
-  SummaryRegister summaries_;
+  SummaryRegistry summaries_;
 };
 
 /// The node that `value` refers to. Throws if `value` is null.

@@ -99,7 +99,7 @@ class BinaryOp final : public Elementwise {
     lowering.add_elementwise(device::Zip{kind_, walk_over_operands<2>(setup)}, 2);
   }
 
-  PlainCall plain_call(const KernelSetup& setup) const override {
+  DirectCall direct_call(const KernelSetup& setup) const override {
     const Index size = setup.out.shape.size();
     const Index first = setup.in[0].shape.size();
     const Index second = setup.in[1].shape.size();

@@ -27,16 +27,16 @@ std::size_t data_operands(const Op& op, std::size_t operands) {
   return builtin != nullptr ? std::min(builtin->data_operands(), operands) : operands;
 }
 
-RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes) {
+RowSplit broadcast_split(const Operands& in, const TensorType& out, int axes) {
   for (; axes > 0; --axes) {
     const Index rows = sub_shape(out.shape, 0, axes).size();
-    RowCut cut{axes};
+    RowSplit split{axes};
     for (std::size_t i = 0; i < in.size(); ++i) {
       const int own = std::max(0, axes - (out.shape.rank() - in[i].shape.rank()));
       const Index own_rows = sub_shape(in[i].shape, 0, own).size();
-      if (own_rows == rows || own_rows == 1) cut.operand_axes.push_back(own_rows == 1 ? 0 : own);
+      if (own_rows == rows || own_rows == 1) split.operand_axes.push_back(own_rows == 1 ? 0 : own);
     }
-    if (cut.operand_axes.size() == in.size()) return cut;
+    if (split.operand_axes.size() == in.size()) return split;
   }
   return {};
 }

@@ -41,7 +41,7 @@ struct KernelContext {
 };
 
 /// How an op's result can be made some rows at a time, by kernels that are prepared for fewer.
-struct RowCut {
+struct RowSplit {
   /// The result's first `axes` axes together number the rows. 0 means that it cannot be cut.
   int axes = 0;
   /// The same for each operand, of which a part of the result needs the same share. 0 is all of it.
@@ -50,11 +50,11 @@ struct RowCut {
 };
 
 /// Cuts as many as it can of the first `axes` axes of `out`, to which the operands broadcast.
-RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes);
+RowSplit broadcast_split(const Operands& in, const TensorType& out, int axes);
 
 /// An elementwise op that is one call of a function that cannot fail. An executor may make it
 /// itself.
-struct PlainCall {
+struct DirectCall {
   kernels::BinaryKernel kernel = nullptr;
   bool first_repeats = false;
   bool second_repeats = false;
@@ -65,7 +65,7 @@ using Attributes = std::vector<Index>;
 
 /// Numbers and lists of numbers, end to end. Floating point is kept as its bits.
 template <class... Parts>
-Attributes listed(const Parts&... parts) {
+Attributes make_attributes(const Parts&... parts) {
   Attributes numbers;
   const auto add = [&]<class Part>(const Part& part) {
     if constexpr (std::ranges::range<Part>) {
@@ -86,11 +86,11 @@ class Builtin : public Op {
   static constexpr std::size_t all_operands = std::numeric_limits<std::size_t>::max();
 
   /// Which later ops the kernel can do on the way.
-  enum class Absorbs : std::uint8_t {
+  enum class Fusibility : std::uint8_t {
     none,
     any,
     /// A `relu_gate` by what the first operand was made from, for which the third stands in.
-    pooled_gate,
+    max_pool_relu_gate,
   };
 
   /// Ops with equal `name`, `attributes` and operands give equal results. Operands after the
@@ -111,9 +111,9 @@ class Builtin : public Op {
 
   /// Whether, for these known shapes, the result has just the bytes of the first operand.
   virtual bool is_view(const Operands& /*in*/, const TensorType& /*out*/) const { return false; }
-  virtual Absorbs absorbs() const { return Absorbs::none; }
-  virtual RowCut row_cut(const KernelSetup& /*setup*/) const { return {}; }
-  virtual PlainCall plain_call(const KernelSetup& /*setup*/) const { return {}; }
+  virtual Fusibility fusibility() const { return Fusibility::none; }
+  virtual RowSplit row_split(const KernelSetup& /*setup*/) const { return {}; }
+  virtual DirectCall direct_call(const KernelSetup& /*setup*/) const { return {}; }
   /// An op that puts the second operand in the form that the kernel reads fastest, or null. On a
   /// constant it runs once, when the plan is made.
   virtual std::shared_ptr<const Builtin> packer(const Operands& /*in*/, kernels::Isa /*isa*/,
@@ -140,8 +140,8 @@ class Builtin : public Op {
 struct Elementwise : Builtin {
   using Builtin::Builtin;
 
-  RowCut row_cut(const KernelSetup& setup) const override {
-    return broadcast_cut(setup.in, setup.out, setup.out.shape.rank());
+  RowSplit row_split(const KernelSetup& setup) const override {
+    return broadcast_split(setup.in, setup.out, setup.out.shape.rank());
   }
 };
 

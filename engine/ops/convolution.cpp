@@ -10,7 +10,7 @@ namespace {
 using kernels::ConvolutionShape;
 
 Attributes attributes_of(const ConvOptions& options) {
-  return listed(options.stride, options.padding, options.dilation, options.groups);
+  return make_attributes(options.stride, options.padding, options.dilation, options.groups);
 }
 
 /// The kernels copy an image with its padding, and those of the input's gradient do the same with
@@ -55,17 +55,17 @@ struct Sliding : Builtin {
 
   virtual ConvolutionShape shape_of(const Operands& in) const = 0;
 
-  Absorbs absorbs() const final { return Absorbs::any; }
+  Fusibility fusibility() const final { return Fusibility::any; }
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa isa,
                                         bool is_constant) const final {
     return filter_packer(shape_of(in), kernels::arithmetic(isa, in[0].dtype), is_constant);
   }
 
-  RowCut row_cut(const KernelSetup& setup) const final {
-    RowCut cut{1, std::vector(setup.in.size(), 1), least_images(setup, shape_of(setup.in))};
-    cut.operand_axes[1] = 0;
-    return cut;
+  RowSplit row_split(const KernelSetup& setup) const final {
+    RowSplit split{1, std::vector(setup.in.size(), 1), least_images(setup, shape_of(setup.in))};
+    split.operand_axes[1] = 0;
+    return split;
   }
 
   Kernel prepare(const KernelSetup& setup) const final {
@@ -138,8 +138,8 @@ class FilterGradients final : public Builtin {
     return {in[0].dtype, with_rows(known ? groups : any_dim, in[2].shape)};
   }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
-    return setup.in[0].shape[0] % setup.out.shape[0] == 0 ? RowCut{1, {1, 1, 0}} : RowCut{};
+  RowSplit row_split(const KernelSetup& setup) const override {
+    return setup.in[0].shape[0] % setup.out.shape[0] == 0 ? RowSplit{1, {1, 1, 0}} : RowSplit{};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {

@@ -12,7 +12,7 @@ using kernels::ConvolutionShape;
 using kernels::Winograd;
 
 Index winograd_side(const ConvolutionShape& shape, const kernels::Arithmetic& table) {
-  return table.winograd.spread_input != nullptr ? Winograd::best_side(shape) : 0;
+  return table.winograd.transform_input != nullptr ? Winograd::best_side(shape) : 0;
 }
 
 std::optional<Winograd> winograd_for(const KernelSetup& setup, const ConvolutionShape& shape) {

@@ -10,13 +10,13 @@ namespace troupe {
 namespace detail {
 namespace {
 
-struct Picking {
+struct GatherSpec {
   int axis = 0;
   bool per_element = false;
   bool allow_negative = true;
 
   std::string_view name() const { return per_element ? "gather_elements" : "gather"; }
-  Attributes attributes() const { return listed(axis, per_element, allow_negative); }
+  Attributes attributes() const { return make_attributes(axis, per_element, allow_negative); }
 
   kernels::Lookup lookup(const TensorType& source, const Shape& indices) const {
     return {source.dtype, around(source.shape, axis, axis + 1),
@@ -29,22 +29,21 @@ const Index* indices_of(const KernelCall& call) {
 }
 
 /// Puts operand `updates` in the result, where operand 1 says.
-void lower_put(const KernelSetup& setup, Lowering& lowering, const Picking& picking,
-               std::size_t updates, std::optional<kernels::Binary> merge) {
-  const kernels::Lookup lookup = picking.lookup(setup.out, setup.in[1].shape);
+void lower_scatter(const KernelSetup& setup, Lowering& lowering, const GatherSpec& spec,
+                   std::size_t updates, std::optional<kernels::Binary> merge) {
+  const kernels::Lookup lookup = spec.lookup(setup.out, setup.in[1].shape);
   lowering.add(
-      {lookup.dtype, lookup.source.outer * lookup.source.inner, device::Put{lookup, merge}},
+      {lookup.dtype, lookup.source.outer * lookup.source.inner, device::Scatter{lookup, merge}},
       {Lowering::operand(updates), Lowering::operand(1)});
 }
 
 class Gather final : public Builtin {
  public:
-  Gather(std::string_view name, Picking picking)
-      : Builtin(name, picking.attributes()), picking_(picking) {}
+  Gather(std::string_view name, GatherSpec spec) : Builtin(name, spec.attributes()), spec_(spec) {}
 
   TensorType infer(const Operands& in) const override {
-    const int axis = picking_.axis;
-    if (picking_.per_element) {
+    const int axis = spec_.axis;
+    if (spec_.per_element) {
       if (!with_dim(in[0].shape, axis, any_dim).is_compatible(in[1].shape)) {
         fail(Errc::shape_mismatch, "{} and its indices {} may differ only on axis {}", in[0],
              in[1].shape, axis);
@@ -58,7 +57,7 @@ class Gather final : public Builtin {
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    const kernels::Lookup lookup = picking_.lookup(setup.in[0], setup.in[1].shape);
+    const kernels::Lookup lookup = spec_.lookup(setup.in[0], setup.in[1].shape);
     return split(setup, lookup.source.outer * lookup.count, 4 * memory_cost(setup.out.bytes()),
                  [lookup](const KernelCall& call, Range rows) {
                    kernels::gather(lookup, call.input_data(0), indices_of(call), call.output_data(),
@@ -67,26 +66,26 @@ class Gather final : public Builtin {
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
-    lowering.add_elementwise(device::Pick{picking_.lookup(setup.in[0], setup.in[1].shape)}, 2);
+    lowering.add_elementwise(device::Gather{spec_.lookup(setup.in[0], setup.in[1].shape)}, 2);
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override;
 
  private:
-  Picking picking_;
+  GatherSpec spec_;
 };
 
 /// Of (gathered, indices, like the source).
 class ScatterAdd final : public Builtin {
  public:
-  explicit ScatterAdd(Picking picking)
-      : Builtin("scatter_add", picking.attributes(), 2), picking_(picking) {}
+  explicit ScatterAdd(GatherSpec spec)
+      : Builtin("scatter_add", spec.attributes(), 2), spec_(spec) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     return {.compute =
-                [lookup = picking_.lookup(setup.out, setup.in[1].shape)](const KernelCall& call) {
+                [lookup = spec_.lookup(setup.out, setup.in[1].shape)](const KernelCall& call) {
                   kernels::scatter_add(lookup, call.input_data(0), indices_of(call),
                                        call.output_data());
                 },
@@ -95,31 +94,32 @@ class ScatterAdd final : public Builtin {
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     lowering.add_elementwise(device::Fill{}, 0);
-    lower_put(setup, lowering, picking_, 0, kernels::Binary::add);
+    lower_scatter(setup, lowering, spec_, 0, kernels::Binary::add);
   }
 
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
-    return make<Gather>({backward.gradient, backward.in[1]}, picking_.name(), picking_);
+    return make<Gather>({backward.gradient, backward.in[1]}, spec_.name(), spec_);
   }
 
  private:
-  Picking picking_;
+  GatherSpec spec_;
 };
 
 Value Gather::gradient(const Backward& backward, std::size_t /*operand*/) const {
-  return make<ScatterAdd>({backward.gradient, backward.in[1], backward.in[0]}, picking_);
+  return make<ScatterAdd>({backward.gradient, backward.in[1], backward.in[0]}, spec_);
 }
 
 /// Of (the source, indices, what goes where a gather with those would read).
 class Scatter final : public Builtin {
  public:
-  Scatter(Picking picking, std::optional<kernels::Binary> merge)
-      : Builtin("scatter", listed(picking.attributes(), merge ? static_cast<int>(*merge) : -1)),
-        picking_(picking),
+  Scatter(GatherSpec spec, std::optional<kernels::Binary> merge)
+      : Builtin("scatter",
+                make_attributes(spec.attributes(), merge ? static_cast<int>(*merge) : -1)),
+        spec_(spec),
         merge_(merge) {}
 
   TensorType infer(const Operands& in) const override {
-    const TensorType picked = Gather("gather", picking_).infer(in);
+    const TensorType picked = Gather("gather", spec_).infer(in);
     if (picked.dtype != in[2].dtype || !picked.shape.is_compatible(in[2].shape))
       fail(Errc::shape_mismatch, "its indices pick {}, but it was given {}", picked, in[2]);
     if (merge_ && any_arithmetic(in[0].dtype).binary(*merge_) == nullptr) refuse_dtype(in[0]);
@@ -127,7 +127,7 @@ class Scatter final : public Builtin {
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    const auto compute = [lookup = picking_.lookup(setup.out, setup.in[1].shape),
+    const auto compute = [lookup = spec_.lookup(setup.out, setup.in[1].shape),
                           merge = merge_ ? arithmetic(setup).binary(*merge_) : nullptr,
                           bytes = setup.out.bytes()](const KernelCall& call) {
       std::memcpy(call.output_data(), call.input_data(0), bytes);
@@ -140,19 +140,19 @@ class Scatter final : public Builtin {
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     lowering.add_copy(setup.out.shape, strides(setup.out.shape), Lowering::operand(0),
                       Lowering::result());
-    lower_put(setup, lowering, picking_, 2, merge_);
+    lower_scatter(setup, lowering, spec_, 2, merge_);
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override {
     if (merge_ && merge_ != kernels::Binary::add) return Op::gradient(backward, operand);
     const Value& dy = backward.gradient;
-    if (operand == 2) return make<Gather>({dy, backward.in[1]}, picking_.name(), picking_);
+    if (operand == 2) return make<Gather>({dy, backward.in[1]}, spec_.name(), spec_);
     if (merge_) return dy;
-    return make<Scatter>({dy, backward.in[1], full_like(backward.in[2], 0)}, picking_, merge_);
+    return make<Scatter>({dy, backward.in[1], full_like(backward.in[2], 0)}, spec_, merge_);
   }
 
  private:
-  Picking picking_;
+  GatherSpec spec_;
   std::optional<kernels::Binary> merge_;
 };
 
@@ -164,22 +164,22 @@ Value as_indices(std::string_view name, const Arg& indices) {
   return cast(indices, i64);
 }
 
-Value pick(std::string_view name, const Arg& x, const Arg& indices, Picking picking) {
-  picking.axis = axis_of(name, x, picking.axis);
-  return make<Gather>({x, as_indices(name, indices)}, name, picking);
+Value pick(std::string_view name, const Arg& x, const Arg& indices, GatherSpec spec) {
+  spec.axis = axis_of(name, x, spec.axis);
+  return make<Gather>({x, as_indices(name, indices)}, name, spec);
 }
 
 }  // namespace
 
 Value scatter(const Arg& x, const Arg& indices, const Arg& updates, const ScatterOptions& options) {
   return make<Scatter>({x, as_indices("scatter", indices), updates},
-                       Picking{axis_of("scatter", x, options.axis), options.per_element},
+                       GatherSpec{axis_of("scatter", x, options.axis), options.per_element},
                        options.merge);
 }
 
 Value pick_classes(const Arg& x, const Arg& classes) {
-  const Picking picking{.axis = -1, .per_element = true, .allow_negative = false};
-  return squeeze(pick("cross_entropy", x, unsqueeze(classes, -1), picking), -1);
+  const GatherSpec spec{.axis = -1, .per_element = true, .allow_negative = false};
+  return squeeze(pick("cross_entropy", x, unsqueeze(classes, -1), spec), -1);
 }
 
 }  // namespace detail

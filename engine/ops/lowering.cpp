@@ -7,10 +7,10 @@
 namespace troupe::detail {
 
 void Lowering::Launch::refuse(Index value) const {
-  if (const auto* pick = std::get_if<device::Pick>(&kernel.work))
-    kernels::refuse_index(value, pick->lookup.source.length);
-  if (const auto* put = std::get_if<device::Put>(&kernel.work))
-    kernels::refuse_index(value, put->lookup.source.length);
+  if (const auto* gather = std::get_if<device::Gather>(&kernel.work))
+    kernels::refuse_index(value, gather->lookup.source.length);
+  if (const auto* scatter = std::get_if<device::Scatter>(&kernel.work))
+    kernels::refuse_index(value, scatter->lookup.source.length);
   kernels::refuse_divisor();
 }
 
@@ -32,8 +32,8 @@ void Lowering::add_elementwise(const device::Work& work, std::size_t operands) {
 
 void Lowering::add_copy(const Shape& shape, const kernels::Strides& from_strides, Buffer from,
                         Buffer to) {
-  const device::Move move{{shape.dims(), {from_strides, strides(shape)}}};
-  add({setup_->out.dtype, shape.size(), move}, {from}, to);
+  const device::Copy copy{{shape.dims(), {from_strides, strides(shape)}}};
+  add({setup_->out.dtype, shape.size(), copy}, {from}, to);
 }
 
 void Lowering::add_product(const device::Kernel& kernel, Buffer first, Buffer second, Buffer out) {
@@ -51,7 +51,7 @@ void Lowering::add_reduction(kernels::Reducer reducer, kernels::Around shape, Bu
     parts = std::max(kernels::ceil_div(shape.length, longest_share), warp / shape.inner);
   const Index elements = shape.outer * parts * shape.inner;
   const Buffer partial = parts == 1 ? out : scratch(elements);
-  add({setup_->out.dtype, elements, device::Fold{reducer, shape, parts, shift.has_value()}},
+  add({setup_->out.dtype, elements, device::Reduce{reducer, shape, parts, shift.has_value()}},
       shift ? std::vector{x, *shift} : std::vector{x}, partial);
   if (parts > 1) add_reduction(reducer, {shape.outer, parts, shape.inner}, partial, out);
 }
@@ -59,13 +59,13 @@ void Lowering::add_reduction(kernels::Reducer reducer, kernels::Around shape, Bu
 void Lowering::add_epilogue() {
   const Fusion& fusion = setup_->context->fusion;
   if (fusion.ops.empty() && !fusion.map) return;
-  device::Finish finish{.columns = setup_->out.shape[-1], .map = fusion.map};
+  device::ApplyEpilogue epilogue{.columns = setup_->out.shape[-1], .map = fusion.map};
   std::vector<Buffer> in;
   for (const auto [kind, number] : fusion.ops) {
-    finish.post_ops.at(finish.count++) = kind;
+    epilogue.post_ops.at(epilogue.count++) = kind;
     in.push_back(number < 0 ? result() : operand(number));
   }
-  add({setup_->out.dtype, setup_->out.shape.size(), finish}, std::move(in));
+  add({setup_->out.dtype, setup_->out.shape.size(), epilogue}, std::move(in));
 }
 
 }  // namespace troupe::detail

@@ -63,7 +63,8 @@ class Matmul final : public Builtin {
 
  public:
   explicit Matmul(MatmulOptions options)
-      : Builtin("matmul", listed(options.transpose_a, options.transpose_b)), options_(options) {}
+      : Builtin("matmul", make_attributes(options.transpose_a, options.transpose_b)),
+        options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in.common_dtype()).multiply == nullptr) refuse_dtype(in[0]);
@@ -83,7 +84,7 @@ class Matmul final : public Builtin {
     return {in[0].dtype, Shape(dims)};
   }
 
-  Absorbs absorbs() const override { return Absorbs::any; }
+  Fusibility fusibility() const override { return Fusibility::any; }
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa /*isa*/,
                                         bool is_constant) const override {
@@ -93,11 +94,11 @@ class Matmul final : public Builtin {
     return pays ? matrix_packer(options_.transpose_b) : nullptr;
   }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
+  RowSplit row_split(const KernelSetup& setup) const override {
     const int rank = setup.out.shape.rank();
     const TensorType& b = setup.in[1];
     const bool is_shared = matrices(b.shape, false).batch.size() == 1;
-    if (!is_shared) return broadcast_cut(setup.in, setup.out, rank - 2);
+    if (!is_shared) return broadcast_split(setup.in, setup.out, rank - 2);
     const Index columns = setup.out.shape[-1];
     const bool is_read_in_place =
         !options_.transpose_b && columns <= kernels::Strips::width &&

@@ -8,7 +8,7 @@ namespace {
 class PackMatrix final : public Builtin {
  public:
   explicit PackMatrix(bool transposed)
-      : Builtin("pack", listed(transposed)), transposed_(transposed) {}
+      : Builtin("pack", make_attributes(transposed)), transposed_(transposed) {}
 
   TensorType infer(const Operands& in) const override {
     const kernels::Product product = product_with(in[0].shape);
@@ -41,7 +41,9 @@ class PackMatrix final : public Builtin {
 class TransformFilter final : public Builtin {
  public:
   TransformFilter(Index side, bool mirrored)
-      : Builtin("winograd_filter", listed(side, mirrored)), side_(side), mirrored_(mirrored) {}
+      : Builtin("winograd_filter", make_attributes(side, mirrored)),
+        side_(side),
+        mirrored_(mirrored) {}
 
   TensorType infer(const Operands& in) const override {
     return {in[0].dtype, {kernels::Winograd::filter_size(side_, in[0].shape[2], in[0].shape[3])}};

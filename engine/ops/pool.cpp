@@ -9,12 +9,12 @@ class PoolBase : public Builtin {
  public:
   PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
       : Builtin(name,
-                listed(options.window, options.stride.value_or(options.window), options.padding,
-                       options.ceil_mode, options.count_padding),
+                make_attributes(options.window, options.stride.value_or(options.window),
+                                options.padding, options.ceil_mode, options.count_padding),
                 data_operands),
         options_(options) {}
 
-  RowCut row_cut(const KernelSetup& setup) const final {
+  RowSplit row_split(const KernelSetup& setup) const final {
     return {1, std::vector(setup.in.size(), 1)};
   }
 
@@ -91,7 +91,7 @@ struct MaxPoolGradient final : PoolBase {
       : PoolBase("max_pool2d_gradient", options, 3) {}
 
   TensorType infer(const Operands& in) const override { return in[3]; }
-  Absorbs absorbs() const override { return Absorbs::pooled_gate; }
+  Fusibility fusibility() const override { return Fusibility::max_pool_relu_gate; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;

@@ -13,7 +13,7 @@ class Random final : public Builtin {
  public:
   Random(Distribution distribution, std::uint64_t seed, const TensorType& type = {})
       : Builtin(distribution == Distribution::uniform ? "random_uniform" : "random_normal",
-                listed(seed, type.dtype, type.shape.dims()), 1),
+                make_attributes(seed, type.dtype, type.shape.dims()), 1),
         distribution_(distribution),
         seed_(seed),
         type_(type) {}

@@ -38,7 +38,7 @@ Kernel reduce_kernel(const KernelSetup& setup, Reducer kind, Around shape) {
 class Reduce final : public Builtin {
  public:
   Reduce(std::string_view name, Reducer kind, int begin, int end)
-      : Builtin(name, listed(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
+      : Builtin(name, make_attributes(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in[0].dtype).reduce(kind_) == nullptr) refuse_dtype(in[0]);
@@ -54,8 +54,8 @@ class Reduce final : public Builtin {
 
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
-    return setup.in.size() == 1 ? RowCut{begin_, {begin_}} : RowCut{};
+  RowSplit row_split(const KernelSetup& setup) const override {
+    return setup.in.size() == 1 ? RowSplit{begin_, {begin_}} : RowSplit{};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -83,7 +83,7 @@ class Reduce final : public Builtin {
 class Count final : public Builtin {
  public:
   Count(std::vector<int> axes, Index minus)
-      : Builtin("count", listed(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
+      : Builtin("count", make_attributes(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
 
   TensorType infer(const Operands& in) const override { return {in[0].dtype, {}}; }
 

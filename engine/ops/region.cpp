@@ -36,7 +36,7 @@ Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
 
 Attributes attributes_of(const std::vector<Slice>& slices) {
   Attributes all;
-  for (const Slice& s : slices) all = listed(all, s.axis, s.begin, s.end, s.step);
+  for (const Slice& s : slices) all = make_attributes(all, s.axis, s.begin, s.end, s.step);
   return all;
 }
 
@@ -89,7 +89,7 @@ class SliceOp final : public Extraction {
 class Pad final : public Insertion {
  public:
   Pad(Dims before, Dims after, const Tensor& value)
-      : Insertion("pad", listed(before, after, element_bits(value))),
+      : Insertion("pad", make_attributes(before, after, element_bits(value))),
         before_(std::move(before)),
         after_(std::move(after)),
         value_(as_scalar(value)) {}
@@ -133,7 +133,7 @@ class Pad final : public Insertion {
 /// of (where the part starts, the part), and lets plans add up lengths that a graph leaves open.
 class ConcatEnd final : public Builtin {
  public:
-  explicit ConcatEnd(int axis) : Builtin("concat_end", listed(axis), 0), axis_(axis) {}
+  explicit ConcatEnd(int axis) : Builtin("concat_end", make_attributes(axis), 0), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     const Index start = in[0].shape[0];
@@ -149,7 +149,8 @@ class ConcatEnd final : public Builtin {
 /// Of (a concatenation, where one part starts, like that part).
 class ConcatPart final : public Extraction {
  public:
-  explicit ConcatPart(int axis) : Extraction("concat_part", listed(axis), 1), axis_(axis) {}
+  explicit ConcatPart(int axis)
+      : Extraction("concat_part", make_attributes(axis), 1), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
   Placement source(const KernelSetup& setup) const override {
@@ -164,7 +165,7 @@ class ConcatPart final : public Extraction {
 /// Of (a part, where it starts, like the concatenation). The other parts are zeros.
 class PlacedPart final : public Insertion {
  public:
-  explicit PlacedPart(int axis) : Insertion("placed_part", listed(axis), 1), axis_(axis) {}
+  explicit PlacedPart(int axis) : Insertion("placed_part", make_attributes(axis), 1), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
   Placement target(const KernelSetup& setup) const override {
@@ -184,7 +185,7 @@ Value ConcatPart::gradient(const Backward& backward, std::size_t /*operand*/) co
 
 class Concat final : public Builtin {
  public:
-  explicit Concat(int axis) : Builtin("concat", listed(axis)), axis_(axis) {}
+  explicit Concat(int axis) : Builtin("concat", make_attributes(axis)), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape rest = with_dim(in[0].shape, axis_, any_dim);

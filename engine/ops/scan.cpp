@@ -11,7 +11,7 @@ namespace {
 
 class Argmax final : public Builtin {
  public:
-  explicit Argmax(int axis) : Builtin("argmax", listed(axis)), axis_(axis) {}
+  explicit Argmax(int axis) : Builtin("argmax", make_attributes(axis)), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].shape[axis_] == 0) fail(Errc::shape_mismatch, "axis {} of {} is empty", axis_, in[0]);
@@ -40,7 +40,7 @@ class Argmax final : public Builtin {
 class TopPositions final : public Builtin {
  public:
   TopPositions(int axis, Index count, bool largest)
-      : Builtin("top_positions", listed(axis, count, largest)),
+      : Builtin("top_positions", make_attributes(axis, count, largest)),
         axis_(axis),
         count_(count),
         largest_(largest) {}
@@ -75,7 +75,7 @@ class TopPositions final : public Builtin {
 class CumulativeSum final : public Builtin {
  public:
   CumulativeSum(int axis, bool reverse)
-      : Builtin("cumsum", listed(axis, reverse)), axis_(axis), reverse_(reverse) {}
+      : Builtin("cumsum", make_attributes(axis, reverse)), axis_(axis), reverse_(reverse) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].dtype == boolean) refuse_dtype(in[0]);
@@ -120,8 +120,8 @@ class Softmax final : public Builtin {
     return in[0];
   }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
-    return broadcast_cut(setup.in, setup.out, setup.out.shape.rank() - 1);
+  RowSplit row_split(const KernelSetup& setup) const override {
+    return broadcast_split(setup.in, setup.out, setup.out.shape.rank() - 1);
   }
 
   Kernel prepare(const KernelSetup& setup) const override {

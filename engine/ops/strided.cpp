@@ -29,7 +29,7 @@ void Extraction::lower(const KernelSetup& setup, Lowering& lowering) const {
   const Placement from = source(setup);
   const Shape& shape = setup.out.shape;
   lowering.add_elementwise(
-      device::Move{{shape.dims(), {from.strides, strides(shape)}}, from.offset}, 1);
+      device::Copy{{shape.dims(), {from.strides, strides(shape)}}, from.offset}, 1);
 }
 
 Kernel Insertion::prepare(const KernelSetup& setup) const {
@@ -60,8 +60,8 @@ void Insertion::lower(const KernelSetup& setup, Lowering& lowering) const {
 void lower_placement(const KernelSetup& setup, Lowering& lowering, std::size_t operand,
                      const Placement& target) {
   const Shape& part = setup.in[operand].shape;
-  const device::Move move{{part.dims(), {strides(part), target.strides}}, 0, target.offset};
-  lowering.add({setup.out.dtype, part.size(), move}, {Lowering::operand(operand)});
+  const device::Copy copy{{part.dims(), {strides(part), target.strides}}, 0, target.offset};
+  lowering.add({setup.out.dtype, part.size(), copy}, {Lowering::operand(operand)});
 }
 
 namespace {
@@ -82,7 +82,7 @@ kernels::Strides permuted_strides(const Shape& shape, const std::vector<int>& or
 class Transpose final : public Extraction {
  public:
   explicit Transpose(std::vector<int> order)
-      : Extraction("transpose", listed(order)), order_(std::move(order)) {}
+      : Extraction("transpose", make_attributes(order)), order_(std::move(order)) {}
 
   TensorType infer(const Operands& in) const override {
     std::vector<int> sorted = order_;
@@ -118,7 +118,7 @@ class Transpose final : public Extraction {
 class Broadcast final : public Extraction {
  public:
   explicit Broadcast(const Shape& shape = {})
-      : Extraction("broadcast_to", listed(shape.dims()), 1), shape_(shape) {}
+      : Extraction("broadcast_to", make_attributes(shape.dims()), 1), shape_(shape) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& from = in[0].shape;

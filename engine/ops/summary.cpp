@@ -28,7 +28,7 @@ struct Header {
 
 class Pack final : public Builtin {
  public:
-  Pack(Kind kind, const std::string& tag) : Builtin("summary", listed(tag)), kind_(kind) {}
+  Pack(Kind kind, const std::string& tag) : Builtin("summary", make_attributes(tag)), kind_(kind) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& shape = in[0].shape;
@@ -131,7 +131,7 @@ Value summary::image(const Graph& scope, std::string_view name, const Arg& pixel
 Value Graph::summaries(std::string_view name) const {
   if (data_->is_imperative()) fail(Errc::invalid_argument, "arrays have no summaries");
   const std::string prefix = name.empty() ? *prefix_ : qualified(*prefix_, name);
-  SummaryRegister& all = data_->summaries();
+  SummaryRegistry& all = data_->summaries();
   const std::lock_guard lock(all.mutex);
   std::vector<Value> parts;
   for (auto at = all.by_tag.lower_bound(prefix);

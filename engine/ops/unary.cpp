@@ -97,7 +97,7 @@ class UnaryOp final : public Elementwise {
 
 class Cast final : public Elementwise {
  public:
-  explicit Cast(DType dtype) : Elementwise("cast", listed(dtype)), dtype_(dtype) {}
+  explicit Cast(DType dtype) : Elementwise("cast", make_attributes(dtype)), dtype_(dtype) {}
 
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {

@@ -67,7 +67,7 @@ struct Assign final : Update {
   UpdateKernel prepare_update(const KernelSetup& setup) const override {
     if (setup.context->is_on_device)
       return elementwise_on_device(targets(),
-                                   [](const kernels::Walk<2>& walk) { return device::Move{walk}; });
+                                   [](const kernels::Walk<2>& walk) { return device::Copy{walk}; });
     return {.write = [this](const UpdateCall& call, Index /*piece*/) {
       for (std::size_t i = 0; i < call.operands.size(); ++i) {
         std::memcpy(call.targets[i].after, call.operands[i], targets()[i]->type.bytes());

@@ -48,7 +48,7 @@ class Update : public Op {
 };
 
 /// Of the updates that optimizers make.
-inline constexpr std::string_view descent_name = "descend";
+inline constexpr std::string_view optimizer_update_name = "descend";
 
 Value add_update(std::shared_ptr<const Update> update, const std::vector<Arg>& operands);
 

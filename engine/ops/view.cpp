@@ -84,13 +84,14 @@ Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like
 
 Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel) {
   if (x.shape().is_known() && x.shape() == Shape{like.shape()[channel]}) return x;
-  return make<Unchanged>({x, like}, op_name, listed(channel), [channel](const Operands& in) {
-    if (!in[0].shape.is_compatible({in[1].shape[channel]})) {
-      fail(Errc::shape_mismatch, "{} does not have one element for each channel of {}", in[0],
-           in[1]);
-    }
-    return in[0].shape;
-  });
+  return make<Unchanged>(
+      {x, like}, op_name, make_attributes(channel), [channel](const Operands& in) {
+        if (!in[0].shape.is_compatible({in[1].shape[channel]})) {
+          fail(Errc::shape_mismatch, "{} does not have one element for each channel of {}", in[0],
+               in[1]);
+        }
+        return in[0].shape;
+      });
 }
 
 bool changes_nothing(const Op& op) { return dynamic_cast<const Unchanged*>(&op) != nullptr; }
@@ -104,12 +105,12 @@ using namespace detail;
 Value stop_gradient(const Arg& x) { return make<StopGradient>({x}); }
 
 Value reshape(const Arg& x, const Shape& shape) {
-  return make<View>({x}, "reshape", listed(shape.dims()),
+  return make<View>({x}, "reshape", make_attributes(shape.dims()),
                     [shape](const Operands& in) { return reshaped(in[0], shape); });
 }
 
 Value flatten(const Arg& x, int axis) {
-  return make<View>({x}, "flatten", listed(axis), [axis](const Operands& in) {
+  return make<View>({x}, "flatten", make_attributes(axis), [axis](const Operands& in) {
     const Shape& shape = in[0].shape;
     const int cut = axis == shape.rank() ? axis : resolve_axis(axis, shape.rank());
     return Shape{sub_shape(shape, 0, cut).size(), sub_shape(shape, cut, shape.rank()).size()};
@@ -117,7 +118,7 @@ Value flatten(const Arg& x, int axis) {
 }
 
 Value squeeze(const Arg& x, int axis) {
-  return make<View>({x}, "squeeze", listed(axis), [axis](const Operands& in) {
+  return make<View>({x}, "squeeze", make_attributes(axis), [axis](const Operands& in) {
     if (!dims_agree(in[0].shape[axis], 1)) {
       fail(Errc::shape_mismatch, "axis {} of {} does not have length 1", axis, in[0]);
     }
@@ -128,7 +129,7 @@ Value squeeze(const Arg& x, int axis) {
 }
 
 Value unsqueeze(const Arg& x, int axis) {
-  return make<View>({x}, "unsqueeze", listed(axis), [axis](const Operands& in) {
+  return make<View>({x}, "unsqueeze", make_attributes(axis), [axis](const Operands& in) {
     Dims dims = dims_of(in[0].shape);
     dims.insert(dims.begin() + resolve_axis(axis, in[0].shape.rank() + 1), 1);
     return Shape(dims);

@@ -11,23 +11,23 @@ namespace troupe::optim {
 namespace {
 
 using namespace detail;
-using kernels::Descent;
+using kernels::OptimizerStep;
 
 struct Formula {
-  Descent descent;  // Without the parts that change with the step.
+  OptimizerStep step;  // Without the parts that change with the step.
   Schedule rate;
   double weight_decay = 0;
 
   bool has_first() const {
-    return descent.kind != Descent::Kind::plain && descent.kind != Descent::Kind::rmsprop;
+    return step.kind != OptimizerStep::Kind::plain && step.kind != OptimizerStep::Kind::rmsprop;
   }
   bool has_second() const {
-    return descent.kind == Descent::Kind::rmsprop || descent.kind == Descent::Kind::adam;
+    return step.kind == OptimizerStep::Kind::rmsprop || step.kind == OptimizerStep::Kind::adam;
   }
 };
 
 Formula formula_of(const Rule& rule) {
-  using Kind = Descent::Kind;
+  using Kind = OptimizerStep::Kind;
   if (const auto* sgd = std::get_if<Sgd>(&rule)) {
     const Kind with_momentum = sgd->nesterov ? Kind::nesterov : Kind::momentum;
     return {
@@ -49,12 +49,12 @@ Formula formula_of(const Rule& rule) {
 
 /// Its targets are the parameters, their first moments and their second moments, where the
 /// formula has them, and last the step count.
-class Descend final : public Update {
+class OptimizerUpdate final : public Update {
  public:
-  Descend(const std::vector<Variable>& targets, Formula formula)
+  OptimizerUpdate(const std::vector<Variable>& targets, Formula formula)
       : Update(targets), formula_(std::move(formula)) {}
 
-  std::string_view name() const override { return descent_name; }
+  std::string_view name() const override { return optimizer_update_name; }
   TensorType infer(const Operands& in) const override { return require_operands_fit(in); }
 
   UpdateKernel prepare_update(const KernelSetup& setup) const override {
@@ -62,7 +62,7 @@ class Descend final : public Update {
       return {.begin = [this](UpdateCall& call) { begin(call); },
               .write = [](const UpdateCall& call, Index /*piece*/) { count_step(call); },
               .device_targets = targets().size() - 1,
-              .launch = std::bind_front(&Descend::launch, this)};
+              .launch = std::bind_front(&OptimizerUpdate::launch, this)};
     }
     Index total = 0;
     for (std::size_t i = 0; i < setup.in.size(); ++i) total += setup.in[i].shape.size();
@@ -88,31 +88,31 @@ class Descend final : public Update {
   }
 
   void begin(UpdateCall& call) const {
-    const Index step = steps_before(call);
-    const double rate = formula_.rate(step);
+    const Index count = steps_before(call);
+    const double rate = formula_.rate(count);
     if (!std::isfinite(rate) || rate < 0) {
-      fail(Errc::invalid_argument, "the learning rate at step {} is {}", step, rate);
+      fail(Errc::invalid_argument, "the learning rate at step {} is {}", count, rate);
     }
     const auto bias = [&](double decay) {
-      return formula_.descent.kind == Descent::Kind::adam
-                 ? 1 - std::pow(decay, static_cast<double>(step) + 1)
+      return formula_.step.kind == OptimizerStep::Kind::adam
+                 ? 1 - std::pow(decay, static_cast<double>(count) + 1)
                  : 1;
     };
-    call.constants = {rate / bias(formula_.descent.first_decay), 1 - (rate * formula_.weight_decay),
-                      1 / std::sqrt(bias(formula_.descent.second_decay))};
+    call.constants = {rate / bias(formula_.step.first_decay), 1 - (rate * formula_.weight_decay),
+                      1 / std::sqrt(bias(formula_.step.second_decay))};
   }
 
-  Descent descent_of(const UpdateCall& call) const {
-    Descent descent = formula_.descent;
-    descent.rate = call.constants[0];
-    descent.weight_scale = call.constants[1];
-    descent.root_scale = call.constants[2];
-    return descent;
+  OptimizerStep step_of(const UpdateCall& call) const {
+    OptimizerStep step = formula_.step;
+    step.rate = call.constants[0];
+    step.weight_scale = call.constants[1];
+    step.root_scale = call.constants[2];
+    return step;
   }
 
-  kernels::DescentState state_of(const UpdateCall& call, std::size_t i) const {
+  kernels::OptimizerState state_of(const UpdateCall& call, std::size_t i) const {
     const std::size_t count = call.operands.size();
-    kernels::DescentState state{.weights = call.targets[i]};
+    kernels::OptimizerState state{.weights = call.targets[i]};
     if (formula_.has_first()) state.first = call.targets[count + i];
     if (formula_.has_second())
       state.second = call.targets[((formula_.has_first() ? 2 : 1) * count) + i];
@@ -121,14 +121,14 @@ class Descend final : public Update {
 
   /// `range` numbers the elements of all the parameters, laid end to end.
   void write(const UpdateCall& call, kernels::Isa isa, Range range) const {
-    const Descent descent = descent_of(call);
+    const OptimizerStep step = step_of(call);
     for (std::size_t i = 0; i < call.operands.size() && range.end > 0; ++i) {
       const TensorType& type = targets()[i]->type;
       const Index size = type.shape.size();
       if (range.begin < size) {
         kernels::arithmetic(isa, type.dtype)
-            .descend(descent, state_of(call, i), call.operands[i],
-                     {std::max<Index>(range.begin, 0), std::min(range.end, size)});
+            .apply_optimizer(step, state_of(call, i), call.operands[i],
+                             {std::max<Index>(range.begin, 0), std::min(range.end, size)});
       }
       range = {range.begin - size, range.end - size};
     }
@@ -138,15 +138,15 @@ class Descend final : public Update {
   void launch(const UpdateCall& call, device::Backend& backend) const {
     for (std::size_t i = 0; i < call.operands.size();) {
       const DType dtype = targets()[i]->type.dtype;
-      device::Descend descend{descent_of(call)};
+      device::ApplyOptimizer work{step_of(call)};
       Index elements = 0;
-      for (device::Descend::Parameter& parameter : descend.parameters) {
+      for (device::ApplyOptimizer::Parameter& parameter : work.parameters) {
         if (i == call.operands.size() || targets()[i]->type.dtype != dtype) break;
         elements += targets()[i]->type.shape.size();
         parameter = {state_of(call, i), call.operands[i], elements};
         ++i;
       }
-      if (elements > 0) backend.launch({dtype, elements, descend}, {}, nullptr, nullptr);
+      if (elements > 0) backend.launch({dtype, elements, work}, {}, nullptr, nullptr);
     }
   }
 
@@ -160,12 +160,12 @@ void validate(const Formula& formula, const std::vector<Variable>& parameters) {
     fail(Errc::type_mismatch, "the parameter \"{}\" is {}, not floating point", parameter.name(),
          parameter.type());
   }
-  for (const double decay : {formula.descent.first_decay, formula.descent.second_decay}) {
+  for (const double decay : {formula.step.first_decay, formula.step.second_decay}) {
     const bool valid = decay >= 0 && decay < 1;
     if (!valid)
       fail(Errc::invalid_argument, "a momentum, alpha or beta of {} is not in [0, 1)", decay);
   }
-  const bool valid = formula.descent.epsilon >= 0 && formula.weight_decay >= 0;
+  const bool valid = formula.step.epsilon >= 0 && formula.weight_decay >= 0;
   if (!valid) fail(Errc::invalid_argument, "epsilon and weight decay cannot be negative");
 }
 
@@ -197,7 +197,7 @@ Value Optimizer::apply(const std::vector<Value>& gradients, std::source_location
   std::vector<Arg> operands;
   operands.reserve(gradients.size());
   for (const Value& gradient : gradients) operands.emplace_back(gradient, where);
-  return add_update(std::make_shared<const Descend>(targets, formula_of(rule_)), operands);
+  return add_update(std::make_shared<const OptimizerUpdate>(targets, formula_of(rule_)), operands);
 }
 
 Value Optimizer::minimize(const Arg& loss) const {

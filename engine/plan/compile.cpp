@@ -98,7 +98,7 @@ Step prepare_step(const Definition& definition, int slot, const PlanOptions& opt
   definition.with_setup(options, [&](const KernelSetup& setup) {
     step.kernel = definition.op().prepare(setup);
     const Builtin* builtin = definition.builtin();
-    if (builtin != nullptr && step.kernel.pieces == 1) step.plain = builtin->plain_call(setup);
+    if (builtin != nullptr && step.kernel.pieces == 1) step.direct = builtin->direct_call(setup);
   });
   require_valid(step.kernel);
   step.binding.inputs.reserve(definition.reads.size());

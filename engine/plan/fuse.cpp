@@ -4,13 +4,13 @@
 namespace troupe::detail {
 namespace {
 
-using Absorbs = Builtin::Absorbs;
+using Fusibility = Builtin::Fusibility;
 using PostOpKind = kernels::Epilogue::Kind;
 using kernels::Binary;
 
-Absorbs absorbs_of(const Definition& definition) {
+Fusibility fusibility_of(const Definition& definition) {
   const Builtin* builtin = is_floating(definition.type.dtype) ? definition.builtin() : nullptr;
-  return builtin != nullptr ? builtin->absorbs() : Absorbs::none;
+  return builtin != nullptr ? builtin->fusibility() : Fusibility::none;
 }
 
 /// The stage that does `op` on results of type `own` and on `other`.
@@ -29,17 +29,17 @@ std::optional<PostOpKind> post_op_for(const Op& op, const Shape& own, bool is_fi
 }
 
 /// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
-bool absorb(const Program& program, Definition& producer, const Definition& consumer,
-            std::size_t operand) {
-  const Absorbs absorbs = absorbs_of(producer);
+bool try_fuse(const Program& program, Definition& producer, const Definition& consumer,
+              std::size_t operand) {
+  const Fusibility fusibility = fusibility_of(producer);
   Fusion& fusion = producer.fusion;
-  if (absorbs == Absorbs::none || fusion.map ||
+  if (fusibility == Fusibility::none || fusion.map ||
       fusion.ops.size() == kernels::Epilogue::most_post_ops ||
       consumer.type.shape.size() != producer.type.shape.size())
     return false;
 
   const Op& op = consumer.op();
-  if (absorbs == Absorbs::pooled_gate) {
+  if (fusibility == Fusibility::max_pool_relu_gate) {
     if (producer.is_on_device) return false;
     const std::vector<Use>& pooled = program.definitions[producer.reads[0].slot].reads;
     if (!is_binary(op, Binary::relu_gate) || pooled.size() != 1 ||
@@ -83,7 +83,7 @@ void fuse(Program& program) {
     for (std::size_t operand = 0; operand < consumer.reads.size(); ++operand) {
       const int slot = consumer.reads[operand].slot;
       Definition& producer = definitions[slot];
-      if (readers[slot] != 1 || !absorb(program, producer, consumer, operand)) continue;
+      if (readers[slot] != 1 || !try_fuse(program, producer, consumer, operand)) continue;
       // The fused op takes the consumer's slot, where all of its operands come earlier.
       consumer = std::exchange(producer, {});
       break;

@@ -15,7 +15,7 @@ namespace troupe::detail {
 /// One op of a plan, or several that are computed together.
 struct Step {
   Kernel kernel;
-  PlainCall plain;  ///< If it has a kernel, calling that does all that `kernel` would.
+  DirectCall direct;  ///< If it has a kernel, calling that does all that `kernel` would.
   Binding binding;
   const Node* origin = nullptr;
   std::vector<const Node*> followers;  ///< The ops after the first.

@@ -71,7 +71,7 @@ void fuse(Program& program);
 struct RowGroup {
   struct Member {
     int slot;
-    RowCut cut;
+    RowSplit split;
     bool is_read_outside = false;
   };
 
@@ -96,7 +96,7 @@ struct StepOrder {
 StepOrder schedule(const Program& program, const PlanOptions& options);
 
 /// Whether a member needs just its share of that read.
-bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read);
+bool is_split(const Definition& definition, const RowSplit& split, std::size_t read);
 
 Step prepare_group(const Program& program, const RowGroup& group, const PlanOptions& options);
 

@@ -107,17 +107,17 @@ class GroupBuilder {
   int entry_of(const RowGroup::Member& member) const { return entries_.at({member.slot, true}); }
   Index unit_bytes(int slot) const { return definitions_[slot].type.bytes() / group_.units; }
 
-  Address add_operand(Binding& binding, int slot, bool is_shared_out) const {
+  Address add_operand(Binding& binding, int slot, bool is_divided) const {
     binding.inputs.push_back(slot);
     binding.input_types.push_back(definitions_[slot].type);
-    return {static_cast<int>(binding.inputs.size()) - 1, is_shared_out ? unit_bytes(slot) : 0};
+    return {static_cast<int>(binding.inputs.size()) - 1, is_divided ? unit_bytes(slot) : 0};
   }
 
   std::vector<int> entries_read_by(const RowGroup::Member& member, Binding& binding) {
     const Definition& definition = definitions_[member.slot];
     std::vector<int> read;
     for (std::size_t i = 0; i < definition.reads.size(); ++i) {
-      const std::pair key(definition.reads[i].slot, is_cut(definition, member.cut, i));
+      const std::pair key(definition.reads[i].slot, is_split(definition, member.split, i));
       if (!entries_.contains(key))
         entries_[key] = add_address(add_operand(binding, key.first, key.second));
       read.push_back(entries_[key]);
@@ -170,10 +170,10 @@ class GroupBuilder {
   Step prepare_part(const RowGroup::Member& member, const std::vector<int>& inputs,
                     Index count) const {
     Definition part = definitions_[member.slot];
-    part.type = part_of(part.type, member.cut.axes, count, group_.units);
+    part.type = part_of(part.type, member.split.axes, count, group_.units);
     for (std::size_t i = 0; i < part.operand_types.size(); ++i) {
       part.operand_types[i] =
-          part_of(part.operand_types[i], member.cut.operand_axes[i], count, group_.units);
+          part_of(part.operand_types[i], member.split.operand_axes[i], count, group_.units);
     }
     // Built-in kernels take their shapes from the setup, so the binding needs only addresses.
     part.reads.clear();

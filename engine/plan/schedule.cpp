@@ -28,7 +28,7 @@ class Grouper {
     for (const Use& use : definition.reads) newest = std::max(newest, newest_[use.slot]);
     std::optional<RowGroup> alone = group_of(slot);
     if (!alone) return;
-    if (newest >= 0 && follows_by_rows(definition, alone->members[0].cut, newest) &&
+    if (newest >= 0 && follows_by_rows(definition, alone->members[0].split, newest) &&
         join(groups_[newest], *alone)) {
       is_member_[slot] = true;
     } else if (const int last = static_cast<int>(groups_.size()) - 1;
@@ -36,7 +36,7 @@ class Grouper {
                join(groups_[last], *alone)) {
       newest = last;
       is_member_[slot] = true;
-    } else if (is_large(definition) && is_sound(*alone)) {
+    } else if (is_large(definition) && is_efficient(*alone)) {
       newest = static_cast<int>(groups_.size());
       groups_.push_back(std::move(*alone));
       is_member_[slot] = true;
@@ -96,21 +96,23 @@ class Grouper {
       return std::nullopt;
     return definition.with_setup(
         options_, [&](const KernelSetup& setup) -> std::optional<RowGroup> {
-          const RowCut cut = builtin->row_cut(setup);
-          const Index rows = sub_shape(definition.type.shape, 0, cut.axes).size();
+          const RowSplit split = builtin->row_split(setup);
+          const Index rows = sub_shape(definition.type.shape, 0, split.axes).size();
           if (rows < 2) return std::nullopt;
-          RowGroup group{{{slot, cut}}, rows, cut.least_rows, builtin->prepare(setup).cost};
+          RowGroup group{{{slot, split}}, rows, split.least_rows, builtin->prepare(setup).cost};
           for (std::size_t i = 0; i < definition.reads.size(); ++i) {
-            if (!is_cut(definition, cut, i)) group.weight_bytes += definition.reads[i].type.bytes();
+            if (!is_split(definition, split, i))
+              group.weight_bytes += definition.reads[i].type.bytes();
           }
           return group;
         });
   }
 
-  bool follows_by_rows(const Definition& definition, const RowCut& cut, int group) const {
+  bool follows_by_rows(const Definition& definition, const RowSplit& split, int group) const {
     for (std::size_t i = 0; i < definition.reads.size(); ++i) {
       const int slot = definition.reads[i].slot;
-      if (newest_[slot] == group && !(is_member_[slot] && is_cut(definition, cut, i))) return false;
+      if (newest_[slot] == group && !(is_member_[slot] && is_split(definition, split, i)))
+        return false;
     }
     return true;
   }
@@ -122,7 +124,7 @@ class Grouper {
   }
 
   /// Whether its chunks are short, find their weights in cache, and keep all threads busy.
-  bool is_sound(const RowGroup& group) const {
+  bool is_efficient(const RowGroup& group) const {
     const Index chunks = group.units / group.least_chunk;
     const Index threads = options_.threads_per_op;
     return chunks >= threads && (group.units % threads == 0 || group.units >= 8 * threads) &&
@@ -138,7 +140,7 @@ class Grouper {
       both.least_chunk = std::max(both.least_chunk,
                                   kernels::ceil_div(part->least_chunk, part->units / both.units));
     }
-    if (group.members.size() == most_members || both.units < 2 || !is_sound(both)) return false;
+    if (group.members.size() == most_members || both.units < 2 || !is_efficient(both)) return false;
     both.members = std::move(group.members);
     both.members.push_back(other.members[0]);
     group = std::move(both);
@@ -155,11 +157,11 @@ class Grouper {
 
 }  // namespace
 
-bool is_cut(const Definition& definition, const RowCut& cut, std::size_t read) {
+bool is_split(const Definition& definition, const RowSplit& split, std::size_t read) {
   for (const auto [kind, operand] : definition.fusion.ops) {
     if (std::cmp_equal(operand, read)) return kind >= kernels::Epilogue::Kind::add;
   }
-  return cut.operand_axes[read] > 0;
+  return split.operand_axes[read] > 0;
 }
 
 StepOrder schedule(const Program& program, const PlanOptions& options) {

@@ -10,7 +10,7 @@ namespace troupe::detail {
 namespace {
 
 // Folding must not turn a small constant into a large one that the plan then holds for good.
-constexpr Index folded_bytes_allowance = 64 * Index{1024};
+constexpr Index most_folded_growth_bytes = 64 * Index{1024};
 constexpr Index merged_constant_bytes = 64;
 
 /// Adds plain values to a text that stands for a computation.
@@ -223,7 +223,7 @@ class Specializer {
     Folding folding{std::move(key), {}, {definition}};
     for (const Use& use : definition.reads)
       add_constant_to_key(folding.key, folding.operands.emplace_back(value_of(use.slot)));
-    if (definition.packer || definition.type.bytes() <= folded_bytes_allowance)
+    if (definition.packer || definition.type.bytes() <= most_folded_growth_bytes)
       return constant(*definition.origin, fold_once(folding));
     const Use use = define_once(
         folding.key,
@@ -238,12 +238,12 @@ class Specializer {
 
   bool is_foldable(const Definition& definition) const {
     if (definition.is_on_device) return false;
-    Index allowance = folded_bytes_allowance;
+    Index limit = most_folded_growth_bytes;
     for (const Use& use : definition.reads) {
       if (!is_constant(use)) return false;
-      allowance += use.type.bytes();
+      limit += use.type.bytes();
     }
-    return definition.packer || definition.type.bytes() <= allowance;
+    return definition.packer || definition.type.bytes() <= limit;
   }
 
   const Tensor& value_of(int slot) {

@@ -29,9 +29,9 @@ VariableTable::Contents& VariableTable::at(const Node& variable) {
   return values_.emplace(variable.label, Contents{std::move(value)}).first->second;
 }
 
-bool VariableTable::look_further(Contents& contents, Device device, const Node& variable) {
+bool VariableTable::has_or_request(Contents& contents, Device device, const Node& variable) {
   if (contents.device && device_of(contents.device) == device) return true;
-  wants_.push_back({&contents, device, variable.as_origin()});
+  copy_requests_.push_back({&contents, device, variable.as_origin()});
   return false;
 }
 

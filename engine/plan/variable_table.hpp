@@ -21,7 +21,7 @@ class VariableTable {
     const TensorType& type() const { return (host ? host : device).type(); }
   };
   /// A variable that was needed where it is not.
-  struct Want {
+  struct CopyRequest {
     Contents* contents;
     Device device;
     Origin origin;
@@ -36,11 +36,11 @@ class VariableTable {
   Contents& at(const Node& variable);
   /// Whether `contents` are on that device. If not, that joins the wants.
   bool has(Contents& contents, Device device, const Node& variable) {
-    return (device.is_cpu() && contents.host) || look_further(contents, device, variable);
+    return (device.is_cpu() && contents.host) || has_or_request(contents, device, variable);
   }
   /// For the table's owner to meet, before it asks again.
-  std::vector<Want> take_wants() { return std::exchange(wants_, {}); }
-  void forget_wants() { wants_.clear(); }
+  std::vector<CopyRequest> take_copy_requests() { return std::exchange(copy_requests_, {}); }
+  void clear_copy_requests() { copy_requests_.clear(); }
   /// Sets all of `variables` or, if a value does not fit, none. A null value means the initial one.
   void assign(std::span<const Node* const> variables, std::vector<Tensor> values);
   void clear() { values_.clear(); }
@@ -51,11 +51,11 @@ class VariableTable {
 
  private:
   Contents* find(const Node& variable);
-  bool look_further(Contents& contents, Device device, const Node& variable);
+  bool has_or_request(Contents& contents, Device device, const Node& variable);
 
   std::shared_ptr<Ledger> ledger_;
   std::unordered_map<std::string, Contents> values_;
-  std::vector<Want> wants_;
+  std::vector<CopyRequest> copy_requests_;
   std::int64_t version_ = 0;
 };
 

@@ -28,9 +28,9 @@ Workspace::Workspace(const Plan& plan)
   for (const Plan::Output& output : plan.outputs) is_for_updates[output.slot] = false;
   for (const Step& step : plan.steps) {
     if (step.kernel.start && is_for_updates[step.binding.output])
-      lent_slots_.push_back(step.binding.output);
+      held_result_slots_.push_back(step.binding.output);
   }
-  std::ranges::sort(lent_slots_);
+  std::ranges::sort(held_result_slots_);
   if (!plan.device) return;
   device_ = std::make_unique<DeviceWorkspace>(plan, addresses_);
   other_device_ = plan.device->ledger->device();
@@ -108,7 +108,7 @@ std::vector<Tensor> Workspace::copy_inputs(const Step& step) const {
 
 void Workspace::set_output(const Step& step, const Tensor& value) {
   require_result(step.binding.output_type, value);
-  if (std::ranges::binary_search(lent_slots_, step.binding.output))
+  if (std::ranges::binary_search(held_result_slots_, step.binding.output))
     return hold(step.binding.output, value);
   kernels::copy_bytes(value.bytes(), addresses_[step.binding.output]);
 }
@@ -198,7 +198,7 @@ Tensor Workspace::fetch(std::size_t index) {
 void Workspace::release() {
   std::fill_n(held_.begin(), feeds_, Tensor());
   for (const Plan::VariableRead& read : plan_->variables) let_go(read);
-  for (const int slot : lent_slots_) held_[slot] = {};
+  for (const int slot : held_result_slots_) held_[slot] = {};
   replacements_.clear();
 }
 

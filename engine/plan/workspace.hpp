@@ -83,7 +83,7 @@ class Workspace {
   std::vector<Tensor> held_;  // By slot.
   std::size_t feeds_ = 0;
   // Results of asynchronous steps that last to the commit anyway, and so are held and not copied.
-  std::vector<int> lent_slots_;
+  std::vector<int> held_result_slots_;
   std::vector<UpdateCall> update_calls_;
   std::vector<Replacement> replacements_;
   // Where the table has the variables that are read, and those that are written.

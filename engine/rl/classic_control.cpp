@@ -43,7 +43,7 @@ Four acrobot_rates(const Four& state, double torque) {
 
 }  // namespace
 
-Payoff CartPole::step(std::int64_t action) {
+StepResult CartPole::step(std::int64_t action) {
   constexpr double gravity = 9.8;
   constexpr double mass = 1.1;
   constexpr double pole_mass = 0.1;
@@ -63,7 +63,7 @@ std::array<float, 4> CartPole::observe() const {
   return floats(state[0], state[1], state[2], state[3]);
 }
 
-Payoff Pendulum::step(float action) {
+StepResult Pendulum::step(float action) {
   constexpr double time = 0.05;
   const double torque = std::clamp(action, -max_torque, max_torque);
   auto& [angle, speed] = state;
@@ -78,7 +78,7 @@ std::array<float, 3> Pendulum::observe() const {
   return floats(std::cos(state[0]), std::sin(state[0]), state[1]);
 }
 
-Payoff Acrobot::step(std::int64_t action) {
+StepResult Acrobot::step(std::int64_t action) {
   constexpr double time = 0.2;
   const auto torque = static_cast<double>(action - 1);
   // One step of the classic Runge-Kutta method.

@@ -8,7 +8,7 @@
 // state drawn evenly from within `start_bounds` of 0.
 namespace troupe::detail {
 
-struct Payoff {
+struct StepResult {
   double reward;
   bool terminated;
 };
@@ -17,7 +17,7 @@ struct Payoff {
 struct CartPole {
   static constexpr std::array start_bounds{0.05, 0.05, 0.05, 0.05};
 
-  Payoff step(std::int64_t action);
+  StepResult step(std::int64_t action);
   std::array<float, 4> observe() const;
 
   std::array<double, 4> state{};  // The cart's place and speed, and the pole's angle and speed.
@@ -27,7 +27,7 @@ struct Pendulum {
   static constexpr std::array start_bounds{std::numbers::pi, 1.0};
   static constexpr float max_torque = 2;
 
-  Payoff step(float action);
+  StepResult step(float action);
   std::array<float, 3> observe() const;
 
   std::array<double, 2> state{};  // The angle from upright, and its speed.
@@ -37,7 +37,7 @@ struct Pendulum {
 struct Acrobot {
   static constexpr std::array start_bounds{0.1, 0.1, 0.1, 0.1};
 
-  Payoff step(std::int64_t action);
+  StepResult step(std::int64_t action);
   std::array<float, 6> observe() const;
 
   std::array<double, 4> state{};  // The angles of the shoulder and the elbow, and their speeds.

@@ -9,8 +9,8 @@ namespace troupe::detail::onnx {
 namespace {
 
 template <class Number>
-std::vector<Number> elements_as(const Tensor& tensor, Allowance& allowance) {
-  allowance.spend_bytes(tensor.size() * Index{sizeof(Number)});
+std::vector<Number> elements_as(const Tensor& tensor, TraceBudget& budget) {
+  budget.spend_bytes(tensor.size() * Index{sizeof(Number)});
   std::vector<Number> numbers;
   numbers.reserve(tensor.size());
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
@@ -49,11 +49,11 @@ const Values& Call::sequence(std::size_t operand) const {
 }
 
 Dims Call::integers(std::size_t operand) const {
-  return has(operand) ? elements_as<Index>(evaluate((*this)[operand]), allowance) : Dims();
+  return has(operand) ? elements_as<Index>(evaluate((*this)[operand]), budget) : Dims();
 }
 
 std::vector<double> Call::reals(std::size_t operand) const {
-  return has(operand) ? elements_as<double>(evaluate((*this)[operand]), allowance)
+  return has(operand) ? elements_as<double>(evaluate((*this)[operand]), budget)
                       : std::vector<double>();
 }
 
@@ -91,7 +91,7 @@ std::string_view Call::choice(std::string_view name,
 Dims Call::integers(std::string_view name, const Dims& fallback) const {
   const Attribute* found = find(name);
   if (found == nullptr) return fallback;
-  allowance.spend_bytes(std::ssize(found->integers) * size_of(i64));
+  budget.spend_bytes(std::ssize(found->integers) * size_of(i64));
   return found->integers;
 }
 
@@ -107,10 +107,10 @@ Value Call::full(const TensorType& type, Scalar value) const {
   return broadcast_to(constant(Tensor::full({type.dtype, {}}, value)), type.shape);
 }
 
-void Call::pay_for_table(const Shape& shape) const {
+void Call::charge_table(const Shape& shape) const {
   if (shape.size() > Index{1} << 28)
     fail(Errc::unsupported, "it needs a table of {}, and the limit is 2^28 elements", shape);
-  allowance.spend_bytes(std::max<Index>(0, shape.size()) * size_of(i64));
+  budget.spend_bytes(std::max<Index>(0, shape.size()) * size_of(i64));
 }
 
 const Converter* find_converter(std::string_view op) {

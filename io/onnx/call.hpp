@@ -45,7 +45,7 @@ struct Call {
   /// Whether a value depends on constants and shapes alone.
   const std::function<bool(const Value&)>& is_fixed;
   /// A converter pays for its ops where a shape or an attribute decides how many there are.
-  Allowance& allowance;
+  TraceBudget& budget;
 
   // Operands.
   bool has(std::size_t operand) const;
@@ -80,7 +80,7 @@ struct Call {
   /// A constant whose element `i` is `element(i)`. Past 2^28 elements it throws.
   template <class Make>
   Value table(const Shape& shape, Make element) const {
-    pay_for_table(shape);
+    charge_table(shape);
     return constant(Tensor::generate<decltype(element(Index()))>(shape, [&](auto out) {
       for (Index i = 0; i < std::ssize(out); ++i) out[i] = element(i);
     }));
@@ -89,17 +89,17 @@ struct Call {
   Value positions(const Shape& shape) const {
     return table(shape, [](Index i) { return i; });
   }
-  void pay_for_table(const Shape& shape) const;
+  void charge_table(const Shape& shape) const;
 };
 
 struct Converter {
-  static constexpr std::size_t no_settings = std::numeric_limits<std::size_t>::max();
+  static constexpr std::size_t all_trained = std::numeric_limits<std::size_t>::max();
 
   std::function<Results(const Call&)> convert;
   /// The attributes that it knows, between spaces. A node that has another is refused.
   std::string_view attributes;
   /// The operands from this one on are never trained.
-  std::size_t first_setting = no_settings;
+  std::size_t first_untrained = all_trained;
   /// Whether it works on each element alone, so that its operands may be in any layout.
   bool is_elementwise = false;
 };

@@ -63,8 +63,8 @@ struct Model {
   std::map<std::string, Index> ops;
 };
 
-/// If it adds to `lacks`, the result cannot be run.
-Model lower(ModelProto proto, Lacks& lacks);
+/// If it adds to `missing`, the result cannot be run.
+Model lower(ModelProto proto, MissingFeatures& missing);
 
 /// The nodes that the graph's outputs need, each after those that it reads.
 std::vector<const NodeProto*> needed_nodes(const GraphProto& graph);

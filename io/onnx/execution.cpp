@@ -13,8 +13,8 @@ bool is_small(const Tensor& tensor) { return tensor.type().bytes() <= Tracer::sm
 class FragmentTracer final : public Tracer {
  public:
   FragmentTracer(const Code& code, int position, const HeldRegisters& registers,
-                 Allowance& allowance)
-      : Tracer(code, Graph(), position, allowance),
+                 TraceBudget& budget)
+      : Tracer(code, Graph(), position, budget),
         registers_(registers),
         fragment_{.begin = position} {}
 
@@ -121,9 +121,9 @@ std::shared_ptr<const Fragment> FragmentCache::find(int position, const HeldRegi
     fragments_.splice(fragments_.begin(), fragments_, found);
     return fragments_.front();
   }
-  Allowance allowance(limits_);
+  TraceBudget budget(limits_);
   auto fragment = std::make_shared<const Fragment>(
-      FragmentTracer(model().code, position, registers, allowance).trace());
+      FragmentTracer(model().code, position, registers, budget).trace());
   if (!fragment->is_reusable) return fragment;
   fragments_.push_front(fragment);
   if (fragments_.size() > capacity_) fragments_.pop_back();

@@ -50,7 +50,7 @@ struct Fragment {
 class FragmentCache {
  public:
   /// `limits` are for the tracing of each stage.
-  FragmentCache(OnnxModel model, std::size_t capacity, const Allowance::Limits& limits = {})
+  FragmentCache(OnnxModel model, std::size_t capacity, const TraceBudget::Limits& limits = {})
       : model_(std::move(model)), capacity_(capacity), limits_(limits) {}
 
   const Model& model() const { return Model::of(model_); }
@@ -60,7 +60,7 @@ class FragmentCache {
  private:
   OnnxModel model_;
   std::size_t capacity_;
-  Allowance::Limits limits_;
+  TraceBudget::Limits limits_;
   std::list<std::shared_ptr<const Fragment>> fragments_;  // The newest is first.
 };
 

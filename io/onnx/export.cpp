@@ -23,11 +23,11 @@ namespace {
 struct Export {
   GraphWriter& writer;
   const Node& node;
-  const Attributes& settings;
+  const Attributes& attributes;
   GraphWriter::Names in;
 
   std::string op(std::string_view name, const GraphWriter::Names& inputs,
-                 const std::vector<GraphWriter::Setting>& more = {}) const {
+                 const std::vector<GraphWriter::IntegerAttribute>& more = {}) const {
     return writer.add_node(name, inputs, more);
   }
   std::string list(const Dims& numbers) const { return writer.add_list(numbers); }
@@ -42,11 +42,11 @@ struct Export {
   }
   const TensorType& operand(std::size_t i) const { return node.inputs[i]->type; }
   Dims some(Index begin, Index end) const {
-    return {settings.begin() + begin, settings.begin() + end};
+    return {attributes.begin() + begin, attributes.begin() + end};
   }
   /// The shape that a second operand lends, or that the settings are.
   std::string target_shape() const {
-    return in.size() == 2 ? op("Shape", {in[1]}) : list(settings);
+    return in.size() == 2 ? op("Shape", {in[1]}) : list(attributes);
   }
 };
 
@@ -63,7 +63,7 @@ std::string matmul_form(const Export& e) {
   for (std::size_t i = 0; i < 2; ++i) {
     Dims order = counted_from(0, e.operand(i).shape.rank());
     std::swap(order.back(), order.end()[-2]);
-    if (e.settings[i] != 0) sides[i] = e.moved(sides[i], order);
+    if (e.attributes[i] != 0) sides[i] = e.moved(sides[i], order);
   }
   return e.op("MatMul", sides);
 }
@@ -77,34 +77,34 @@ std::string conv_form(const Export& e) {
             {"strides", e.some(0, 2)},
             {"pads", on_both_sides(e.some(2, 4))},
             {"dilations", e.some(4, 6)},
-            {"group", e.settings[6]}});
+            {"group", e.attributes[6]}});
   return e.moved(y, {0, 2, 3, 1});
 }
 
 std::string pool_form(const Export& e) {
-  std::vector<GraphWriter::Setting> settings{{"kernel_shape", e.some(0, 2)},
-                                             {"strides", e.some(2, 4)},
-                                             {"pads", on_both_sides(e.some(4, 6))},
-                                             {"ceil_mode", e.settings[6]}};
+  std::vector<GraphWriter::IntegerAttribute> attributes{{"kernel_shape", e.some(0, 2)},
+                                                        {"strides", e.some(2, 4)},
+                                                        {"pads", on_both_sides(e.some(4, 6))},
+                                                        {"ceil_mode", e.attributes[6]}};
   const bool averages = e.node.op->name() == "avg_pool2d";
-  if (averages) settings.emplace_back("count_include_pad", e.settings[7]);
+  if (averages) attributes.emplace_back("count_include_pad", e.attributes[7]);
   return e.moved(
-      e.op(averages ? "AveragePool" : "MaxPool", {e.moved(e.in[0], {0, 3, 1, 2})}, settings),
+      e.op(averages ? "AveragePool" : "MaxPool", {e.moved(e.in[0], {0, 3, 1, 2})}, attributes),
       {0, 2, 3, 1});
 }
 
 /// ONNX clamps a backward slice's ends otherwise than Python does, so its axis is reversed first.
 std::string slice_form(const Export& e) {
-  const auto sliced = [&](const std::string& x, const Dims& settings) {
-    if (settings.empty()) return x;
+  const auto sliced = [&](const std::string& x, const Dims& attributes) {
+    if (attributes.empty()) return x;
     std::array<Dims, 4> columns;  // Axes, begins, ends and steps.
-    for (std::size_t i = 0; i < settings.size(); ++i) columns.at(i % 4).push_back(settings[i]);
+    for (std::size_t i = 0; i < attributes.size(); ++i) columns.at(i % 4).push_back(attributes[i]);
     return e.op("Slice", {x, e.list(columns[1]), e.list(columns[2]), e.list(columns[0]),
                           e.list(columns[3])});
   };
   constexpr Index lowest = -std::numeric_limits<Index>::max();
   Dims reversals;
-  Dims forward = e.some(0, std::ssize(e.settings));
+  Dims forward = e.some(0, std::ssize(e.attributes));
   for (std::size_t i = 0; i < forward.size(); i += 4) {
     if (forward[i + 3] > 0) continue;
     reversals.insert(reversals.end(), {forward[i], -1, lowest, -1});
@@ -117,11 +117,11 @@ std::string slice_form(const Export& e) {
 
 std::string count_form(const Export& e) {
   const std::string lengths =
-      e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(e.some(0, std::ssize(e.settings) - 1))});
+      e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(e.some(0, std::ssize(e.attributes) - 1))});
   std::string count =
       e.converted(e.op("ReduceProd", {lengths}, {{"keepdims", 0}}), e.node.type.dtype);
-  if (e.settings.back() == 0) return count;
-  return e.op("Max", {e.op("Sub", {count, e.number(e.settings.back())}), e.number(0)});
+  if (e.attributes.back() == 0) return count;
+  return e.op("Max", {e.op("Sub", {count, e.number(e.attributes.back())}), e.number(0)});
 }
 
 /// ONNX has no largest or smallest of booleans before opset 20.
@@ -129,13 +129,13 @@ Form extreme_form(const char* name) {
   return [name](const Export& e) {
     const bool is_boolean = e.node.type.dtype == boolean;
     const std::string y = e.op(name, {is_boolean ? e.converted(e.in[0], i32) : e.in[0]},
-                               {{"axes", counted_from(e.settings[0], e.settings[1])}});
+                               {{"axes", counted_from(e.attributes[0], e.attributes[1])}});
     return is_boolean ? e.converted(y, boolean) : y;
   };
 }
 
 Form along_axis_form(const char* name) {
-  return [name](const Export& e) { return e.op(name, e.in, {{"axis", e.settings[0]}}); };
+  return [name](const Export& e) { return e.op(name, e.in, {{"axis", e.attributes[0]}}); };
 }
 
 std::map<std::string_view, Form> all_forms() {
@@ -165,8 +165,8 @@ std::map<std::string_view, Form> all_forms() {
   forms["broadcast_to"] = [](E e) { return e.op("Expand", {e.in[0], e.target_shape()}); };
   forms["cast"] = [](E e) { return e.converted(e.in[0], e.node.type.dtype); };
   forms["cumsum"] = [](E e) {
-    return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(e.settings[0]))},
-                {{"reverse", e.settings[1]}});
+    return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(e.attributes[0]))},
+                {{"reverse", e.attributes[1]}});
   };
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
   forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
@@ -176,8 +176,8 @@ std::map<std::string_view, Form> all_forms() {
   forms["not_equal"] = [](E e) { return e.op("Not", {e.op("Equal", e.in)}); };
   forms["pad"] = [](E e) {
     return e.op("Pad",
-                {e.in[0], e.list(e.some(0, std::ssize(e.settings) - 1)),
-                 e.writer.add_tensor(from_element_bits(e.node.type.dtype, e.settings.back()))});
+                {e.in[0], e.list(e.some(0, std::ssize(e.attributes) - 1)),
+                 e.writer.add_tensor(from_element_bits(e.node.type.dtype, e.attributes.back()))});
   };
   forms["reshape"] = [](E e) {
     return e.op("Reshape", {e.in[0], e.target_shape()},
@@ -185,14 +185,14 @@ std::map<std::string_view, Form> all_forms() {
   };
   forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };
   forms["square"] = [](E e) { return e.op("Mul", {e.in[0], e.in[0]}); };
-  forms["squeeze"] = [](E e) { return e.op("Squeeze", {e.in[0], e.list(e.settings)}); };
+  forms["squeeze"] = [](E e) { return e.op("Squeeze", {e.in[0], e.list(e.attributes)}); };
   forms["sum"] = [](E e) {
-    return e.op("ReduceSum", {e.in[0], e.list(counted_from(e.settings[0], e.settings[1]))});
+    return e.op("ReduceSum", {e.in[0], e.list(counted_from(e.attributes[0], e.attributes[1]))});
   };
   forms["transpose"] = [](E e) {
-    return e.settings.empty() ? e.in[0] : e.moved(e.in[0], e.settings);
+    return e.attributes.empty() ? e.in[0] : e.moved(e.in[0], e.attributes);
   };
-  forms["unsqueeze"] = [](E e) { return e.op("Unsqueeze", {e.in[0], e.list(e.settings)}); };
+  forms["unsqueeze"] = [](E e) { return e.op("Unsqueeze", {e.in[0], e.list(e.attributes)}); };
   return forms;
 }
 
@@ -217,10 +217,11 @@ class Exporter {
     for (const Node* node : ancestry(roots, [&](const Node* at) { return names_.contains(at); })) {
       if (!names_.contains(node)) names_.emplace(node, write(*node));
     }
-    if (!lacks_.empty()) {
-      fail(Errc::unsupported, "troupe has no ONNX form for {}{}",
-           fmt::format("{}", fmt::join(lacks_, ", ")),
-           lacks_.contains("onnx") ? ". Import the model again, with inputs of known shapes" : "");
+    if (!missing_.empty()) {
+      fail(
+          Errc::unsupported, "troupe has no ONNX form for {}{}",
+          fmt::format("{}", fmt::join(missing_, ", ")),
+          missing_.contains("onnx") ? ". Import the model again, with inputs of known shapes" : "");
     }
     for (std::size_t i = 0; i < roots.size(); ++i)
       writer_.add_output(outputs[i], names_.at(roots[i]));
@@ -256,7 +257,7 @@ class Exporter {
     const auto form = forms_.find(node.op->name());
     if (builtin != nullptr && form != forms_.end())
       return form->second({writer_, node, builtin->attributes(), std::move(inputs)});
-    lacks_.emplace(node.op->name());
+    missing_.emplace(node.op->name());
     return {};
   }
 
@@ -264,7 +265,7 @@ class Exporter {
   std::map<std::string_view, Form> forms_ = all_forms();
   GraphWriter writer_;
   std::unordered_map<const Node*, std::string> names_;
-  std::set<std::string> lacks_;
+  std::set<std::string> missing_;
 };
 
 }  // namespace

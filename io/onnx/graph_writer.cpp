@@ -84,14 +84,14 @@ std::string GraphWriter::add_tensor(const Tensor& tensor, const std::string& nam
 }
 
 std::string GraphWriter::add_node(std::string_view op, const Names& inputs,
-                                  const std::vector<Setting>& settings) {
+                                  const std::vector<IntegerAttribute>& attributes) {
   std::string output = claim(std::string(op));
-  write_node(op, inputs, output, settings);
+  write_node(op, inputs, output, attributes);
   return output;
 }
 
 void GraphWriter::write_node(std::string_view op, const Names& inputs, const std::string& output,
-                             const std::vector<Setting>& settings) {
+                             const std::vector<IntegerAttribute>& attributes) {
   constexpr int integer_type = 2;
   constexpr int list_type = 7;
   Writer(graph_).add_message(graph_field::node, message_of([&](Writer& node) {
@@ -99,17 +99,17 @@ void GraphWriter::write_node(std::string_view op, const Names& inputs, const std
                                  node.add_string(node_field::input, input);
                                node.add_string(node_field::output, output);
                                node.add_string(node_field::op, op.data(), op.size());
-                               for (const Setting& setting : settings) {
-                                 Writer attribute(node, node_field::attribute);
-                                 attribute.add_string(attribute_field::name, setting.first);
-                                 if (const Dims* list = std::get_if<Dims>(&setting.second)) {
+                               for (const IntegerAttribute& attribute : attributes) {
+                                 Writer message(node, node_field::attribute);
+                                 message.add_string(attribute_field::name, attribute.first);
+                                 if (const Dims* list = std::get_if<Dims>(&attribute.second)) {
                                    for (const Index number : *list)
-                                     attribute.add_int64(attribute_field::integers, number);
-                                   attribute.add_enum(attribute_field::type, list_type);
+                                     message.add_int64(attribute_field::integers, number);
+                                   message.add_enum(attribute_field::type, list_type);
                                  } else {
-                                   attribute.add_int64(attribute_field::integer,
-                                                       std::get<Index>(setting.second));
-                                   attribute.add_enum(attribute_field::type, integer_type);
+                                   message.add_int64(attribute_field::integer,
+                                                     std::get<Index>(attribute.second));
+                                   message.add_enum(attribute_field::type, integer_type);
                                  }
                                }
                              }));

@@ -16,7 +16,7 @@ namespace troupe::detail::onnx {
 class GraphWriter {
  public:
   using Names = std::vector<std::string>;
-  using Setting = std::pair<const char*, std::variant<Index, Dims>>;
+  using IntegerAttribute = std::pair<const char*, std::variant<Index, Dims>>;
 
   /// `wanted` or, if that is taken, something like it.
   std::string claim(const std::string& wanted);
@@ -30,13 +30,13 @@ class GraphWriter {
   }
   /// Returns its result.
   std::string add_node(std::string_view op, const Names& inputs,
-                       const std::vector<Setting>& settings = {});
+                       const std::vector<IntegerAttribute>& attributes = {});
 
   std::string finish(const Metadata& metadata) const;
 
  private:
   void write_node(std::string_view op, const Names& inputs, const std::string& output,
-                  const std::vector<Setting>& settings);
+                  const std::vector<IntegerAttribute>& attributes);
 
   std::set<std::string> names_;
   std::string graph_;

@@ -18,8 +18,8 @@ constexpr std::array<Index, 2> trial_lengths{1, 64};
 class InlineTracer final : public Tracer {
  public:
   InlineTracer(const Code& code, const Graph& graph, const std::vector<Register>& registers,
-               const Values& values, Allowance& allowance)
-      : Tracer(code, graph, 0, allowance) {
+               const Values& values, TraceBudget& budget)
+      : Tracer(code, graph, 0, budget) {
     for (std::size_t i = 0; i < registers.size(); ++i) given_[registers[i]] = values[i];
   }
 
@@ -68,14 +68,14 @@ Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, In
 }
 
 /// Enough to go through most models, and in proportion to the file, so that reading one is too.
-Allowance::Limits trial_limits(const Code& code) {
+TraceBudget::Limits trial_limits(const Code& code) {
   Index size = 500;
   for (const Instruction& instruction : code.instructions)
     size += 1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs);
   Index bytes = Index{4} << 20;
   for (const RegisterFacts& facts : code.registers)
     bytes += facts.constant ? facts.constant.type().bytes() : 0;
-  const Allowance::Limits most;
+  const TraceBudget::Limits most;
   return {std::min(most.ops, 4 * size), std::min(most.bytes, (4 * bytes) + (1000 * size)),
           std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};
 }
@@ -151,7 +151,7 @@ std::vector<TensorType> result_types(const Model& model, const Routine& routine,
 
 }  // namespace
 
-void try_out(const Model& model) {
+void trial_trace(const Model& model) {
   std::vector<TensorType> types;
   bool are_known = true;
   for (const Port& port : model.inputs) {
@@ -160,15 +160,14 @@ void try_out(const Model& model) {
     are_known = are_known && port.shape->is_known();
   }
   for (const Index length : trial_lengths) {
-    Allowance allowance(trial_limits(model.code));
+    TraceBudget budget(trial_limits(model.code));
     try {
       const Graph graph;
-      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length),
-                   allowance)
+      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length), budget)
           .reaches_end(std::numeric_limits<int>::max());
       return;
     } catch (const Error& error) {
-      if (allowance.is_spent()) return;  // The first run finds what is wrong with the rest.
+      if (budget.is_spent()) return;  // The first run finds what is wrong with the rest.
       if (error.code() == Errc::unsupported || are_known) throw;
     }
   }
@@ -201,8 +200,8 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
 
   Routine routine{
       .name = "onnx", .build = [model, registers](const Graph& graph, const Values& values) {
-        Allowance allowance(Allowance::Limits{});
-        return InlineTracer(Model::of(model).code, graph, registers, values, allowance).trace();
+        TraceBudget budget(TraceBudget::Limits{});
+        return InlineTracer(Model::of(model).code, graph, registers, values, budget).trace();
       }};
   Values outputs;
   if (std::ranges::all_of(inputs, [](const Value& x) { return x.shape().is_known(); })) {

@@ -5,7 +5,7 @@
 
 namespace troupe::detail::onnx {
 
-Laid::Laid(const Value& value) : base(value), order(axes_between(0, value.rank())) {
+Permuted::Permuted(const Value& value) : base(value), order(axes_between(0, value.rank())) {
   const Node& node = node_of(value);
   const auto* op = dynamic_cast<const Builtin*>(node.op.get());
   if (op == nullptr || op->name() != "transpose") return;
@@ -13,9 +13,9 @@ Laid::Laid(const Value& value) : base(value), order(axes_between(0, value.rank()
   std::ranges::copy(op->attributes(), order.begin());
 }
 
-Value Laid::restore(const Value& result) const { return permute(result, order); }
+Value Permuted::restore(const Value& result) const { return permute(result, order); }
 
-Value Laid::align(const Value& other) const {
+Value Permuted::align(const Value& other) const {
   if (other.rank() == 0 || std::ranges::is_sorted(order)) return other;
   Value raised = other;
   while (raised.rank() < base.rank()) raised = unsqueeze(raised, 0);
@@ -24,16 +24,16 @@ Value Laid::align(const Value& other) const {
   return permute(raised, inverse);
 }
 
-std::vector<int> Laid::axes_of(std::vector<int> axes) const {
+std::vector<int> Permuted::axes_of(std::vector<int> axes) const {
   for (int& axis : axes) axis = order[axis];
   return axes;
 }
 
 Value permute(const Value& x, const Order& order) {
   require(std::ssize(order) == x.rank(), "an order must name each axis once");
-  const Laid laid(x);
-  const Order joined = laid.axes_of(order);
-  return std::ranges::is_sorted(joined) ? laid.base : transpose(laid.base, joined);
+  const Permuted permuted(x);
+  const Order joined = permuted.axes_of(order);
+  return std::ranges::is_sorted(joined) ? permuted.base : transpose(permuted.base, joined);
 }
 
 Value move_axis(const Value& x, int from, int to) {
@@ -46,15 +46,15 @@ Value move_axis(const Value& x, int from, int to) {
 
 Value in_common_layout(const Values& operands, const std::function<Value(const Values&)>& compute) {
   const auto weight = [](const Value& x) {
-    return std::tuple(x.rank(), x.shape().size(), !std::ranges::is_sorted(Laid(x).order));
+    return std::tuple(x.rank(), x.shape().size(), !std::ranges::is_sorted(Permuted(x).order));
   };
   const Value& leader = *std::ranges::max_element(operands, {}, weight);
   const auto is_larger = [&](const Value& x) { return x.shape().size() > leader.shape().size(); };
   if (std::ranges::any_of(operands, is_larger)) return compute(operands);
-  const Laid laid(leader);
+  const Permuted permuted(leader);
   Values aligned;
-  for (const Value& operand : operands) aligned.push_back(laid.align(operand));
-  return laid.restore(compute(aligned));
+  for (const Value& operand : operands) aligned.push_back(permuted.align(operand));
+  return permuted.restore(compute(aligned));
 }
 
 Value along_axis(const Value& vector, int axis, int rank) {
@@ -65,7 +65,7 @@ Value along_axis(const Value& vector, int axis, int rank) {
 
 Value pad_or_crop(const Value& x, const Dims& before, const Dims& after, Scalar value) {
   constexpr Index most = Index{1} << 40;
-  const Laid laid(x);
+  const Permuted permuted(x);
   Dims front(x.rank());
   Dims back(x.rank());
   std::vector<Slice> crops;
@@ -75,12 +75,12 @@ Value pad_or_crop(const Value& x, const Dims& before, const Dims& after, Scalar 
                 std::min(before[axis], after[axis]) > -most &&
                 length + before[axis] + after[axis] >= 0,
             "its padding is out of range");
-    const int to = laid.order[axis];
+    const int to = permuted.order[axis];
     front[to] = std::max<Index>(0, before[axis]);
     back[to] = std::max<Index>(0, after[axis]);
     crops.push_back({to, front[to] - before[axis], front[to] + length + after[axis]});
   }
-  return laid.restore(slice(pad(laid.base, front, back, value), crops));
+  return permuted.restore(slice(pad(permuted.base, front, back, value), crops));
 }
 
 }  // namespace troupe::detail::onnx

@@ -10,8 +10,8 @@ namespace troupe::detail::onnx {
 using Order = std::vector<int>;
 
 /// A value as `transpose(base, order)`. Its axis `i` is axis `order[i]` of `base`.
-struct Laid {
-  explicit Laid(const Value& value);
+struct Permuted {
+  explicit Permuted(const Value& value);
 
   /// What has been made from `base`, in the order of the value's own axes.
   Value restore(const Value& result) const;

@@ -11,7 +11,7 @@ using Registers = std::vector<Register>;
 
 constexpr Index newest_opset = 23;
 
-Tensor value_of_constant(const NodeProto& node, Lacks& lacks) {
+Tensor value_of_constant(const NodeProto& node, MissingFeatures& missing) {
   if (node.attributes.size() != 1) fail(Errc::bad_format, "a Constant must have one value");
   const auto& [form, value] = *node.attributes.begin();
   if (form == "value") return value.tensor;
@@ -20,7 +20,7 @@ Tensor value_of_constant(const NodeProto& node, Lacks& lacks) {
   if (form == "value_ints") return tensor(value.integers, {std::ssize(value.integers)});
   if (form == "value_float") return scalar(reals.empty() ? 0.F : reals[0]);
   if (form == "value_int") return scalar(value.integers.empty() ? Index{0} : value.integers[0]);
-  lacks.insert("Constant with " + form);
+  missing.insert("Constant with " + form);
   return {};
 }
 
@@ -38,7 +38,8 @@ Registers joined(Registers first, std::span<const Register> rest) {
 
 class Assembler {
  public:
-  Assembler(Model& model, Lacks& lacks) : model_(model), code_(model.code), lacks_(lacks) {}
+  Assembler(Model& model, MissingFeatures& missing)
+      : model_(model), code_(model.code), missing_(missing) {}
 
   void lower_main(const GraphProto& graph) {
     Registers inputs;
@@ -56,7 +57,7 @@ class Assembler {
 
  private:
   Port checked_port(const ValueProto& value) {
-    if (!value.lack.empty()) lacks_.insert("inputs and outputs of " + value.lack);
+    if (!value.missing_type.empty()) missing_.insert("inputs and outputs of " + value.missing_type);
     return value.port;
   }
 
@@ -76,7 +77,7 @@ class Assembler {
     for (const auto& scope : std::views::reverse(scopes_)) {
       if (const auto found = scope.find(name); found != scope.end()) return found->second;
     }
-    if (!lacks_.empty()) return -1;  // It may be what could not be read.
+    if (!missing_.empty()) return -1;  // It may be what could not be read.
     fail(Errc::bad_format, "nothing gives \"{}\"", name);
   }
 
@@ -146,35 +147,35 @@ class Assembler {
     Registers inputs;
     for (const std::string& name : node.inputs) inputs.push_back(find(name));
     if (node.op == "Identity") return inputs;
-    if (node.op == "Constant") return {fresh(value_of_constant(node, lacks_))};
+    if (node.op == "Constant") return {fresh(value_of_constant(node, missing_))};
     if (node.op == "If") return lower_if(node, inputs);
     if (node.op == "Loop") return lower_loop(node, std::move(inputs));
 
     Registers outputs = fresh_registers(node.outputs.size());
     const Converter* converter = find_converter(node.op);
     if (converter == nullptr) {
-      lacks_.insert(node.op);
+      missing_.insert(node.op);
       return outputs;
     }
-    note_lacks(node, *converter);
-    for (std::size_t i = converter->first_setting; i < inputs.size(); ++i) {
+    note_missing(node, *converter);
+    for (std::size_t i = converter->first_untrained; i < inputs.size(); ++i) {
       if (inputs[i] >= 0) code_.registers[inputs[i]].weight.clear();
     }
     emit({Kind::convert, std::move(inputs), outputs, node, converter});
     return outputs;
   }
 
-  void note_lacks(const NodeProto& node, const Converter& converter) {
+  void note_missing(const NodeProto& node, const Converter& converter) {
     const std::string known = fmt::format(" {} ", converter.attributes);
     for (const auto& [name, value] : node.attributes) {
       if (known.find(fmt::format(" {} ", name)) == std::string::npos) {
-        lacks_.insert(fmt::format("{} with {}", node.op, name));
+        missing_.insert(fmt::format("{} with {}", node.op, name));
       } else if (name == "to" && !value.integers.empty() && !dtype_numbered(value.integers[0])) {
-        lacks_.insert("Cast to " + type_name(value.integers[0]));
+        missing_.insert("Cast to " + type_name(value.integers[0]));
       }
     }
     if (node.op == "MaxPool" && node.outputs.size() > 1 && !node.outputs[1].empty())
-      lacks_.insert("MaxPool with indices");
+      missing_.insert("MaxPool with indices");
   }
 
   Registers lower_if(const NodeProto& node, const Registers& inputs) {
@@ -239,7 +240,7 @@ class Assembler {
 
   Model& model_;
   Code& code_;
-  Lacks& lacks_;
+  MissingFeatures& missing_;
   std::vector<std::unordered_map<std::string_view, Register>> scopes_;
   int loop_depth_ = 0;
   Registers read_in_loops_;
@@ -247,14 +248,14 @@ class Assembler {
 
 }  // namespace
 
-Model lower(ModelProto proto, Lacks& lacks) {
+Model lower(ModelProto proto, MissingFeatures& missing) {
   if (proto.opset > newest_opset)
-    lacks.insert(fmt::format("opset {} (it has up to {})", proto.opset, newest_opset));
+    missing.insert(fmt::format("opset {} (it has up to {})", proto.opset, newest_opset));
   Model model{.code = {.opset = proto.opset},
               .producer = std::move(proto.producer),
               .metadata = std::move(proto.metadata),
               .weights = proto.graph.initializers};
-  Assembler(model, lacks).lower_main(proto.graph);
+  Assembler(model, missing).lower_main(proto.graph);
   return model;
 }
 

@@ -15,13 +15,13 @@ void require_model_size(Index bytes) {
 
 OnnxModel load(std::string_view bytes, const std::optional<Path>& path) {
   require_model_size(std::ssize(bytes));
-  Lacks lacks;
-  Model model = lower(parse_model(bytes, path, lacks), lacks);
-  if (!lacks.empty())
+  MissingFeatures missing;
+  Model model = lower(parse_model(bytes, path, missing), missing);
+  if (!missing.empty())
     fail(Errc::unsupported, "the model needs what troupe lacks: {}",
-         fmt::format("{}", fmt::join(lacks, "; ")));
+         fmt::format("{}", fmt::join(missing, "; ")));
   if (model.code.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
-  try_out(model);
+  trial_trace(model);
   return Model::handle(std::move(model));
 }
 

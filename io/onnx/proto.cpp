@@ -32,7 +32,7 @@ void read_shape(Reader message, ValueProto& value) {
     }
   }
   if (std::ssize(dims) > Shape::max_rank) {
-    value.lack = "more than 8 dimensions";
+    value.missing_type = "more than 8 dimensions";
   } else {
     value.port.shape = Shape(dims);
   }
@@ -40,12 +40,12 @@ void read_shape(Reader message, ValueProto& value) {
 
 /// TypeProto.Tensor, which has its element type in 1 and its shape in 2.
 void read_tensor_type(Reader message, ValueProto& value) {
-  value.lack.clear();
+  value.missing_type.clear();
   while (message.next()) {
     if (message.tag() == 1) {
       const Index type = read_integer(message);
       value.port.dtype = dtype_numbered(type).value_or(f32);
-      if (!dtype_numbered(type)) value.lack = type_name(type);
+      if (!dtype_numbered(type)) value.missing_type = type_name(type);
     } else if (message.tag() == 2) {
       read_shape(read_message(message), value);
     } else {
@@ -56,7 +56,7 @@ void read_tensor_type(Reader message, ValueProto& value) {
 
 /// ValueInfoProto, which has its name in 1 and its type in 2.
 ValueProto read_value(Reader message) {
-  ValueProto value{.lack = "sequences, maps and optional values"};
+  ValueProto value{.missing_type = "sequences, maps and optional values"};
   while (message.next()) {
     if (message.tag() == 1) {
       value.port.name = read_text(message);
@@ -79,7 +79,8 @@ void read_opset(const Reader& message, Index& opset) {
 
 class Parser {
  public:
-  Parser(const std::optional<Path>& path, Lacks& lacks) : tensors_(path, lacks), lacks_(lacks) {}
+  Parser(const std::optional<Path>& path, MissingFeatures& missing)
+      : tensors_(path, missing), missing_(missing) {}
 
   ModelProto read_model(Reader message) {
     ModelProto model;
@@ -124,7 +125,7 @@ class Parser {
         case graph_field::initializer:
           graph.initializers.insert(tensors_.read(read_message(message)));
           break;
-        case graph_field::sparse: lacks_.insert("sparse tensors"); [[fallthrough]];
+        case graph_field::sparse: missing_.insert("sparse tensors"); [[fallthrough]];
         default: message.skip();
       }
     }
@@ -186,16 +187,17 @@ class Parser {
   }
 
   TensorReader tensors_;
-  Lacks& lacks_;
+  MissingFeatures& missing_;
   Index parts_ = 0;
   Index members_ = 0;
 };
 
 }  // namespace
 
-ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path, Lacks& lacks) {
+ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path,
+                       MissingFeatures& missing) {
   try {
-    ModelProto model = Parser(path, lacks).read_model(Reader(bytes.data(), bytes.size()));
+    ModelProto model = Parser(path, missing).read_model(Reader(bytes.data(), bytes.size()));
     if (model.graph.outputs.empty()) fail(Errc::bad_format, "it is not an ONNX model with outputs");
     return model;
   } catch (const protozero::exception&) {

@@ -17,7 +17,7 @@
 namespace troupe::detail::onnx {
 
 /// What troupe lacks to run a model. It is collected to the end, so that one error lists it all.
-using Lacks = std::set<std::string>;
+using MissingFeatures = std::set<std::string>;
 
 struct GraphProto;
 
@@ -40,7 +40,7 @@ struct NodeProto {
 
 struct ValueProto {
   Port port;
-  std::string lack;  ///< Why it could not be an input or an output of the whole model.
+  std::string missing_type;  ///< Why it could not be an input or an output of the whole model.
 };
 
 struct GraphProto {
@@ -59,6 +59,7 @@ struct ModelProto {
 
 /// External data is looked for beside `path`, if there is one. A tensor of a type that troupe lacks
 /// is null.
-ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path, Lacks& lacks);
+ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path,
+                       MissingFeatures& missing);
 
 }  // namespace troupe::detail::onnx

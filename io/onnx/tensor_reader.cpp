@@ -80,7 +80,7 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
   const TensorFields fields = read_fields(message);
   const std::optional<FileType> type = file_type_numbered(fields.type);
   if (!type || std::ssize(fields.dims) > Shape::max_rank) {
-    lacks_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
+    missing_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
     return {fields.name, {}};
   }
   const Shape shape(fields.dims);

@@ -9,7 +9,8 @@ namespace troupe::detail::onnx {
 /// Reads the tensors of one model, wherever their elements are kept.
 class TensorReader {
  public:
-  TensorReader(std::optional<Path> model, Lacks& lacks) : model_(std::move(model)), lacks_(lacks) {}
+  TensorReader(std::optional<Path> model, MissingFeatures& missing)
+      : model_(std::move(model)), missing_(missing) {}
 
   /// The name and the tensor, which is null if troupe lacks its type.
   std::pair<std::string, Tensor> read(Reader message);
@@ -20,7 +21,7 @@ class TensorReader {
   Path locate(const std::string& location) const;
 
   std::optional<Path> model_;
-  Lacks& lacks_;
+  MissingFeatures& missing_;
   std::map<Path, Index> bytes_taken_;
 };
 

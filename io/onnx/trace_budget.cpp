@@ -4,23 +4,23 @@
 
 namespace troupe::detail::onnx {
 
-void Allowance::spend_ops(Index ops) {
+void TraceBudget::spend_ops(Index ops) {
   if (ops > limits_.ops - spent_.ops) refuse(fmt::format("{} ops", limits_.ops));
   spent_.ops += ops;
 }
 
-void Allowance::spend_bytes(Index bytes) {
+void TraceBudget::spend_bytes(Index bytes) {
   if (bytes > limits_.bytes - spent_.bytes) refuse(fmt::format("{} bytes", limits_.bytes));
   spent_.bytes += bytes;
 }
 
-void Allowance::spend_time(double nanoseconds) {
+void TraceBudget::spend_time(double nanoseconds) {
   spent_.nanoseconds += nanoseconds;
   if (spent_.nanoseconds > limits_.nanoseconds)
     refuse(fmt::format("{} seconds", limits_.nanoseconds / 1e9));
 }
 
-Plan Allowance::plan_for(const PlanRequest& request) {
+Plan TraceBudget::plan_for(const PlanRequest& request) {
   constexpr double planning_time = 1000;
   // Sizes come first, as some kernels make tables when they are planned.
   for (const Node* node : ancestry(request.fetches, {})) {
@@ -35,7 +35,7 @@ Plan Allowance::plan_for(const PlanRequest& request) {
   return plan;
 }
 
-void Allowance::refuse(const std::string& limit) {
+void TraceBudget::refuse(const std::string& limit) {
   is_spent_ = true;
   fail(Errc::unsupported, "tracing the model takes more than the limit of {}", limit);
 }

@@ -9,7 +9,7 @@ namespace troupe::detail::onnx {
 /// What is left for one trace to spend. A trace cannot be cancelled and is in no memory scope, and
 /// a few bytes of a model can ask for any amount. So each cost is paid here before it is incurred,
 /// and one that is too great throws `Errc::unsupported`.
-class Allowance {
+class TraceBudget {
  public:
   /// An op also counts once for each operand and result. Bytes count when they are written, not
   /// while held.
@@ -19,7 +19,7 @@ class Allowance {
     double nanoseconds = 600e9;  ///< By the kernels' own estimates.
   };
 
-  explicit Allowance(const Limits& limits) : limits_(limits) {}
+  explicit TraceBudget(const Limits& limits) : limits_(limits) {}
 
   void spend_ops(Index ops);
   void spend_bytes(Index bytes);

@@ -29,7 +29,7 @@ Results convert_elementwise(const Converter& converter, const Call& call) {
 bool Tracer::step() {
   const Instruction& instruction = code_.instructions[position_];
   try {
-    allowance_.spend_ops(1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs));
+    budget_.spend_ops(1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs));
     execute(instruction);
     return true;
   } catch (const NeedsARun&) {
@@ -49,7 +49,7 @@ const Item& Tracer::read(Register where) {
   }
   slot.is_whole = true;
   // Its reader copies it, and a sequence may be long.
-  allowance_.spend_bytes(std::ssize(slot.item.values) * Index{sizeof(Value)});
+  budget_.spend_bytes(std::ssize(slot.item.values) * Index{sizeof(Value)});
   return slot.item;
 }
 
@@ -86,7 +86,7 @@ void Tracer::execute(const Instruction& instruction) {
 void Tracer::convert(const Instruction& instruction) {
   const std::function<Tensor(const Value&)> evaluator = [&](const Value& x) { return evaluate(x); };
   const std::function<bool(const Value&)> fixed = [&](const Value& x) { return is_fixed(x); };
-  Call call{instruction.node, code_.opset, graph_, {}, evaluator, fixed, allowance_};
+  Call call{instruction.node, code_.opset, graph_, {}, evaluator, fixed, budget_};
   bool are_all_fixed = true;
   for (const Register input : instruction.inputs) {
     const Values& values = call.operands.emplace_back(read(input)).values;
@@ -117,7 +117,7 @@ Tensor Tracer::compute_fixed(const Value& value) {
   const Node* node = &node_of(value);
   if (node->constant) return node->constant;
   VariableTable none;
-  return interpret(allowance_.plan_for({.fetches = {&node, 1}}), {}, none)[0];
+  return interpret(budget_.plan_for({.fetches = {&node, 1}}), {}, none)[0];
 }
 
 void Tracer::fix(Value& value) {

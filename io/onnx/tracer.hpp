@@ -23,8 +23,8 @@ class Tracer {
     bool is_written = false;
   };
 
-  Tracer(const Code& code, Graph graph, int position, Allowance& allowance)
-      : code_(code), graph_(std::move(graph)), position_(position), allowance_(allowance) {}
+  Tracer(const Code& code, Graph graph, int position, TraceBudget& budget)
+      : code_(code), graph_(std::move(graph)), position_(position), budget_(budget) {}
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer() = default;
@@ -55,7 +55,7 @@ class Tracer {
   const Code& code_;
   Graph graph_;
   int position_;
-  Allowance& allowance_;
+  TraceBudget& budget_;
   std::map<Register, Slot> slots_;
   std::unordered_set<const Node*> fixed_;
 };

@@ -105,7 +105,7 @@ struct Pooling {
 
 /// How the pixels of one tile compare in size. The transforms mix them, so every result of a tile
 /// has a rounding error in proportion to its largest pixel, even where its window lacks that one.
-struct TileSurvey {
+struct TileStats {
   /// How many times larger than a window's largest pixel another may be.
   static constexpr float widest_ratio = 64;
 
@@ -128,7 +128,7 @@ struct TileBlock {
   Index plane_stride;
   /// Null, or one for each tile. Spreading writes them. Gathering then leaves out the uneven tiles,
   /// and gives exactly 0 for a window of zeros.
-  TileSurvey* surveys = nullptr;
+  TileStats* stats = nullptr;
 };
 
 /// Some rows of the nine matrices of a 3x3 filter, and the same of its planes.
@@ -143,20 +143,20 @@ struct FilterBlock {
 
 /// The transforms of Winograd's convolution, and their transposes, which give a filter's gradient.
 struct WinogradKernels {
-  void (*spread_input)(const TileBlock&, const void* images, void* planes) = nullptr;
+  void (*transform_input)(const TileBlock&, const void* images, void* planes) = nullptr;
   /// Each plane is packed, as by `Arithmetic::pack`. For a side of 4, the filter itself follows
   /// them, packed as one matrix.
-  void (*spread_filter)(const FilterBlock&, const void* filter, void* planes) = nullptr;
-  void (*gather_output)(const TileBlock&, const void* planes, void* images,
-                        const Epilogue&) = nullptr;
-  void (*spread_gradient)(const TileBlock&, const void* images, void* planes) = nullptr;
+  void (*transform_filter)(const FilterBlock&, const void* filter, void* planes) = nullptr;
+  void (*transform_output)(const TileBlock&, const void* planes, void* images,
+                           const Epilogue&) = nullptr;
+  void (*transform_output_gradient)(const TileBlock&, const void* images, void* planes) = nullptr;
   /// From planes that are not packed, with `Strips::padded` elements in a row.
-  void (*gather_filter)(const FilterBlock&, const void* planes, Index plane_stride,
-                        void* filter) = nullptr;
+  void (*transform_filter_gradient)(const FilterBlock&, const void* planes, Index plane_stride,
+                                    void* filter) = nullptr;
 };
 
 /// One optimizer step. `kind` says which fields and moments are used.
-struct Descent {
+struct OptimizerStep {
   enum class Kind : std::uint8_t { plain, momentum, nesterov, rmsprop, adam };
   Kind kind = Kind::plain;
   double rate = 0;
@@ -173,7 +173,7 @@ struct Transition {
   void* after = nullptr;
 };
 
-struct DescentState {
+struct OptimizerState {
   Transition weights;
   Transition first;
   Transition second;
@@ -202,7 +202,8 @@ struct Arithmetic {
                             void* dx) = nullptr;
   void (*average_pool)(const Pooling&, const void* x, void* y) = nullptr;
   void (*average_pool_gradient)(const Pooling&, const void* dy, void* dx) = nullptr;
-  void (*descend)(const Descent&, const DescentState&, const void* gradient, Range) = nullptr;
+  void (*apply_optimizer)(const OptimizerStep&, const OptimizerState&, const void* gradient,
+                          Range) = nullptr;
 };
 
 }  // namespace troupe::kernels

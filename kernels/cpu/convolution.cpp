@@ -12,14 +12,14 @@ Index reach(const Slide& slide, Index outputs) {
   return ((outputs - 1) * slide.stride) + ((slide.size - 1) * slide.dilation) + 1;
 }
 
-bool stays_inside(const Slide& slide, Index spread) {
-  return spread == 1 && slide.padding == 0 && reach(slide, slide.output) <= slide.input;
+bool stays_inside(const Slide& slide, Index input_dilation) {
+  return input_dilation == 1 && slide.padding == 0 && reach(slide, slide.output) <= slide.input;
 }
 
-/// The inputs that land in `[0, length)` when input `i` goes to `i * spread + shift`.
-Range landing(Index inputs, Index spread, Index shift, Index length) {
-  return {std::max<Index>(0, ceil_div(-shift, spread)),
-          std::min(inputs, ceil_div(length - shift, spread))};
+/// The inputs that land in `[0, length)` when input `i` goes to `i * input_dilation + shift`.
+Range landing(Index inputs, Index input_dilation, Index shift, Index length) {
+  return {std::max<Index>(0, ceil_div(-shift, input_dilation)),
+          std::min(inputs, ceil_div(length - shift, input_dilation))};
 }
 
 }  // namespace
@@ -30,8 +30,8 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
       element_bytes_(element_bytes),
       shape_(shape),
       band_rows_(band_rows),
-      needs_padding_(!stays_inside(shape.height, shape.spread_height) ||
-                     !stays_inside(shape.width, shape.spread_width)),
+      needs_padding_(!stays_inside(shape.height, shape.input_dilation_height) ||
+                     !stays_inside(shape.width, shape.input_dilation_width)),
       padded_width_(needs_padding_ ? reach(shape.width, shape.width.output) : shape.width.input) {
   const auto offset = [&](Index y, Index x) { return ((y * padded_width_) + x) * shape.channels; };
   for (Index y = 0; y < band_rows; ++y) {
@@ -77,14 +77,15 @@ const void* Convolution::padded(const void* input, Index image, Range rows, void
   const Index padded_height = reach(height, rows.size());
   std::memset(scratch, 0, padded_height * padded_width_ * pixel);
   const Index shift = height.padding - (rows.begin * height.stride);
-  const Range ys = landing(height.input, shape_.spread_height, shift, padded_height);
-  const Range xs = landing(width.input, shape_.spread_width, width.padding, padded_width_);
-  const Index together = shape_.spread_width == 1 ? xs.size() : 1;
+  const Range ys = landing(height.input, shape_.input_dilation_height, shift, padded_height);
+  const Range xs = landing(width.input, shape_.input_dilation_width, width.padding, padded_width_);
+  const Index together = shape_.input_dilation_width == 1 ? xs.size() : 1;
   for (Index y = ys.begin; y < ys.end; ++y) {
-    const Index row = (((y * shape_.spread_height) + shift) * padded_width_) + width.padding;
+    const Index row =
+        (((y * shape_.input_dilation_height) + shift) * padded_width_) + width.padding;
     for (Index x = xs.begin; x < xs.end; x += together) {
-      std::memcpy(advance(scratch, (row + (x * shape_.spread_width)) * pixel), input_at(y, x),
-                  together * pixel);
+      std::memcpy(advance(scratch, (row + (x * shape_.input_dilation_width)) * pixel),
+                  input_at(y, x), together * pixel);
     }
   }
   return scratch;

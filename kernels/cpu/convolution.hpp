@@ -16,8 +16,8 @@ struct ConvolutionShape {
   Index groups = 1;
   // An input's gradient is a convolution too: of the output's gradient, with its pixels spread
   // apart by the stride, and with the filter mirrored.
-  Index spread_height = 1;
-  Index spread_width = 1;
+  Index input_dilation_height = 1;
+  Index input_dilation_width = 1;
   bool mirrored = false;
   bool filter_is_packed = false;  ///< As one matrix, by `Arithmetic::pack`.
 

@@ -46,7 +46,7 @@ struct Integer {
   }
 
   template <auto Function, T Identity>
-  static void fold(const void* x, void* y, Around shape, Index columns) {
+  static void reduce_axis(const void* x, void* y, Around shape, Index columns) {
     for (Index outer = 0; outer < shape.outer; ++outer) {
       T* out = static_cast<T*>(y) + (outer * shape.inner);
       std::fill_n(out, columns, Identity);
@@ -82,9 +82,9 @@ struct Integer {
   }
 
   static ReduceKernel reduce(Reducer kind) {
-    if (kind == Reducer::max) return fold<maximum, std::numeric_limits<T>::lowest()>;
-    if (kind == Reducer::min) return fold<minimum, std::numeric_limits<T>::max()>;
-    return fold<wrapping_add<T>, 0>;
+    if (kind == Reducer::max) return reduce_axis<maximum, std::numeric_limits<T>::lowest()>;
+    if (kind == Reducer::min) return reduce_axis<minimum, std::numeric_limits<T>::max()>;
+    return reduce_axis<wrapping_add<T>, 0>;
   }
 
   static void multiply(const Product& product) {
@@ -118,7 +118,7 @@ constexpr Arithmetic boolean_table{
           return kind == Binary::maximum || kind == Binary::minimum ? Byte::binary(kind) : nullptr;
         },
     .reduce = [](Reducer kind) -> ReduceKernel {
-      if (kind == Reducer::min) return Byte::fold<Byte::minimum, 1>;
+      if (kind == Reducer::min) return Byte::reduce_axis<Byte::minimum, 1>;
       return kind == Reducer::max ? Byte::reduce(kind) : nullptr;
     }};
 

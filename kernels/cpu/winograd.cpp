@@ -30,7 +30,7 @@ Index tiles_of(const ConvolutionShape& shape, Index side) {
 class GradientOutliers {
  public:
   /// Takes the next block of tiles, and marks them as uneven in `inputs`.
-  void mark(std::span<TileSurvey> inputs, std::span<const TileSurvey> gradients) {
+  void mark(std::span<TileStats> inputs, std::span<const TileStats> gradients) {
     const auto product = [&](std::size_t i) { return inputs[i].largest * gradients[i].largest; };
     std::array<float, gradient_tiles> products{};
     float largest = 0;
@@ -42,7 +42,7 @@ class GradientOutliers {
     if (largest <= limit_) return;
     constexpr int tiles_of_a_pixel = 4;  // At most, since the tiles of the input overlap.
     std::ranges::nth_element(products, products.begin() + tiles_of_a_pixel, std::greater());
-    limit_ = std::max(limit_, products[tiles_of_a_pixel] * TileSurvey::widest_ratio);
+    limit_ = std::max(limit_, products[tiles_of_a_pixel] * TileStats::widest_ratio);
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].is_uneven |= product(i) > limit_;
   }
 
@@ -69,7 +69,7 @@ Index Winograd::best_side(const ConvolutionShape& shape) {
     return slide.size == 3 && slide.stride == 1 && slide.dilation == 1;
   };
   if (!is_plain(shape.height) || !is_plain(shape.width) || shape.groups != 1 ||
-      shape.spread_height != 1 || shape.spread_width != 1 ||
+      shape.input_dilation_height != 1 || shape.input_dilation_width != 1 ||
       std::min(shape.channels, shape.filters) < Strips::grain) {
     return 0;
   }
@@ -105,7 +105,7 @@ void Winograd::transform_filter(const Arithmetic& arithmetic, Index element_byte
   const Range columns = Strips{whole.columns}.span({strip, strip + 1});
   FilterBlock block = whole;
   block.columns = columns.size();
-  arithmetic.winograd.spread_filter(
+  arithmetic.winograd.transform_filter(
       block, advance(filter, columns.begin * element_bytes),
       advance(transformed, filter_size(whole.side, whole.depth, columns.begin) * element_bytes));
 }
@@ -136,7 +136,7 @@ Index Winograd::widest_strip() const {
 }
 
 TileBlock Winograd::block_of(Range tiles, Index pixel_stride, Index channels,
-                             TileSurvey* surveys) const {
+                             TileStats* stats) const {
   return {side_,
           shape_.height,
           shape_.width,
@@ -145,7 +145,7 @@ TileBlock Winograd::block_of(Range tiles, Index pixel_stride, Index channels,
           channels,
           Strips{channels}.padded(),
           plane_stride(tiles.size(), channels),
-          surveys};
+          stats};
 }
 
 Winograd::Outputs Winograd::outputs_of(Index tile) const {
@@ -250,14 +250,14 @@ Index Winograd::convolve_scratch_bytes() const {
 void Winograd::convolve(const void* input, const void* transformed, void* output,
                         const Epilogue& epilogue, Range tiles, Range strips, void* scratch) const {
   const Index bytes = element_bytes_;
-  std::array<TileSurvey, most_block_tiles> all_surveys;
-  TileSurvey* const surveys = mixes_windows(side_) ? all_surveys.data() : nullptr;
-  const TileBlock inputs = block_of(tiles, shape_.channels, shape_.channels, surveys);
-  arithmetic_->winograd.spread_input(inputs, input, scratch);
+  std::array<TileStats, most_block_tiles> all_stats;
+  TileStats* const stats = mixes_windows(side_) ? all_stats.data() : nullptr;
+  const TileBlock inputs = block_of(tiles, shape_.channels, shape_.channels, stats);
+  arithmetic_->winograd.transform_input(inputs, input, scratch);
   void* const products = advance(scratch, planes() * inputs.plane_stride * bytes);
   for (Index strip = strips.begin; strip < strips.end; ++strip) {
     const Range columns = filters_.span({strip, strip + 1});
-    const TileBlock outputs = block_of(tiles, shape_.filters, columns.size(), surveys);
+    const TileBlock outputs = block_of(tiles, shape_.filters, columns.size(), stats);
     Product product{
         .rows = tiles.size(),
         .columns = columns.size(),
@@ -276,11 +276,11 @@ void Winograd::convolve(const void* input, const void* transformed, void* output
       product.c = advance(product.c, outputs.plane_stride * bytes);
     }
     const Index first = columns.begin * bytes;
-    arithmetic_->winograd.gather_output(outputs, products, advance(output, first),
-                                        epilogue.from(first, first));
+    arithmetic_->winograd.transform_output(outputs, products, advance(output, first),
+                                           epilogue.from(first, first));
   }
   for (Index i = 0; i < tiles.size(); ++i) {
-    if (all_surveys[i].is_uneven)
+    if (all_stats[i].is_uneven)
       convolve_plainly(input, transformed, output, epilogue, tiles.begin + i, strips, scratch);
   }
 }
@@ -309,25 +309,23 @@ void Winograd::filter_gradient(const void* input, const void* output_gradient, v
   const Index count = images.size() * tiles_per_image();
   const Index first = images.begin * tiles_per_image();
   const Index blocks = ceil_div(count, gradient_tiles);
-  std::array<TileSurvey, gradient_tiles> input_surveys;
-  std::array<TileSurvey, gradient_tiles> output_surveys;
+  std::array<TileStats, gradient_tiles> input_stats;
+  std::array<TileStats, gradient_tiles> output_stats;
   GradientOutliers outliers;
   std::vector<Index> plain_tiles;
   for (Index block = 0; block < blocks; ++block) {
     const Range own = share(count, blocks, block);
     const Range tiles{first + own.begin, first + own.end};
-    const TileBlock inputs =
-        block_of(tiles, shape_.channels, channels.size(), input_surveys.data());
-    const TileBlock outputs =
-        block_of(tiles, shape_.filters, columns.size(), output_surveys.data());
+    const TileBlock inputs = block_of(tiles, shape_.channels, channels.size(), input_stats.data());
+    const TileBlock outputs = block_of(tiles, shape_.filters, columns.size(), output_stats.data());
     void* const output_planes = advance(input_planes, planes() * inputs.plane_stride * bytes);
-    arithmetic_->winograd.spread_input(inputs, advance(input, channels.begin * bytes),
-                                       input_planes);
-    arithmetic_->winograd.spread_gradient(outputs, advance(output_gradient, columns.begin * bytes),
-                                          output_planes);
-    outliers.mark(std::span(input_surveys).first(tiles.size()), output_surveys);
+    arithmetic_->winograd.transform_input(inputs, advance(input, channels.begin * bytes),
+                                          input_planes);
+    arithmetic_->winograd.transform_output_gradient(
+        outputs, advance(output_gradient, columns.begin * bytes), output_planes);
+    outliers.mark(std::span(input_stats).first(tiles.size()), output_stats);
     for (Index i = 0; i < tiles.size(); ++i) {
-      if (!input_surveys[i].is_uneven) continue;
+      if (!input_stats[i].is_uneven) continue;
       plain_tiles.push_back(tiles.begin + i);
       clear_tile(inputs, i, bytes, input_planes);
       clear_tile(outputs, i, bytes, output_planes);
@@ -350,7 +348,7 @@ void Winograd::filter_gradient(const void* input, const void* output_gradient, v
       product.c = advance(product.c, sums_stride * bytes);
     }
   }
-  arithmetic_->winograd.gather_filter(
+  arithmetic_->winograd.transform_filter_gradient(
       {side_, shape_.channels, channels, columns.size(), shape_.filters}, scratch, sums_stride,
       advance(result, columns.begin * bytes));
   for (const Index tile : plain_tiles)

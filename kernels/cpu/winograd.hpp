@@ -10,7 +10,7 @@ namespace troupe::kernels {
 /// An output's bits depend on the side of the tiles, and not on the blocks.
 ///
 /// A pixel must not spoil results that do not depend on it, so the tiles in which one stands out
-/// are computed by plain sums: see `TileSurvey`.
+/// are computed by plain sums: see `TileStats`.
 class Winograd {
  public:
   /// The side that suits one image of that shape best, or 0 if the plain method does.
@@ -47,7 +47,7 @@ class Winograd {
  private:
   Index planes() const { return (side_ + 2) * (side_ + 2); }
   Index widest_strip() const;
-  TileBlock block_of(Range tiles, Index pixel_stride, Index channels, TileSurvey* surveys) const;
+  TileBlock block_of(Range tiles, Index pixel_stride, Index channels, TileStats* stats) const;
 
   /// The output pixels of one tile.
   struct Outputs {

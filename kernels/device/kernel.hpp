@@ -23,7 +23,7 @@ struct Fill {
 };
 
 /// Of the source. An element is one of the walk, which is over the source and the result.
-struct Move {
+struct Copy {
   Walk<2> walk;
   Index from = 0;  ///< Where the walk starts in the source,
   Index to = 0;    ///< and in the result.
@@ -57,7 +57,7 @@ struct Select {
 };
 
 /// An `Epilogue`, in place on the result. Input `i` is the operand of stage `i`.
-struct Finish {
+struct ApplyEpilogue {
   std::array<Epilogue::Kind, Epilogue::most_post_ops> post_ops{};
   int count = 0;
   Index columns = 1;
@@ -66,7 +66,7 @@ struct Finish {
 
 /// Of `x`. It gives `[outer, parts, inner]`, in which part `p` reduces positions `p`, `p + parts`
 /// and so on, so that neighbouring threads read neighbouring memory.
-struct Fold {
+struct Reduce {
   Reducer reducer = Reducer::sum;
   Around shape;
   Index parts = 1;
@@ -97,13 +97,13 @@ struct RunningSum {
 };
 
 /// Of the source and the indices, of which it refuses those that the lookup does not take.
-struct Pick {
+struct Gather {
   Lookup lookup;
 };
 
 /// The reverse, in place on the result: of what was picked, and the indices. An element is one of
 /// `[outer, inner]`, and takes its updates in order.
-struct Put {
+struct Scatter {
   Lookup lookup;
   std::optional<Binary> merge;  ///< Without one, the last update wins.
 };
@@ -117,15 +117,15 @@ struct Random {
 
 /// One optimizer step. It has neither inputs nor a result, but addresses of its own. An element is
 /// one of the parameters, laid end to end.
-struct Descend {
+struct ApplyOptimizer {
   static constexpr int most_parameters = 16;
   struct Parameter {
-    DescentState state;
+    OptimizerState state;
     const void* gradient = nullptr;
     Index end = 0;  ///< Of its elements, among all.
   };
 
-  Descent descent;
+  OptimizerStep step;
   std::array<Parameter, most_parameters> parameters{};
 };
 
@@ -171,8 +171,9 @@ struct Pool {
   bool is_gradient = false;
 };
 
-using Work = std::variant<Fill, Move, Convert, Map, Zip, Compare, Select, Finish, Fold, Softmax,
-                          Argmax, RunningSum, Pick, Put, Random, Descend, Multiply, Convolve, Pool>;
+using Work = std::variant<Fill, Copy, Convert, Map, Zip, Compare, Select, ApplyEpilogue, Reduce,
+                          Softmax, Argmax, RunningSum, Gather, Scatter, Random, ApplyOptimizer,
+                          Multiply, Convolve, Pool>;
 
 struct Kernel {
   DType dtype = f32;
@@ -208,7 +209,8 @@ inline bool is_for_libraries(const Kernel& kernel) {
 
 inline bool may_refuse(const Kernel& kernel) {
   const auto* zip = std::get_if<Zip>(&kernel.work);
-  return std::holds_alternative<Pick>(kernel.work) || std::holds_alternative<Put>(kernel.work) ||
+  return std::holds_alternative<Gather>(kernel.work) ||
+         std::holds_alternative<Scatter>(kernel.work) ||
          (zip != nullptr && zip->function == Binary::div && !is_floating(kernel.dtype));
 }
 

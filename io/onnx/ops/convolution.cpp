@@ -10,7 +10,7 @@ namespace troupe::detail::onnx {
 namespace {
 
 /// How a window slides along one axis.
-struct Sweep {
+struct PaddedSlide {
   Index input = 1;
   Index size = 1;
   Index stride = 1;
@@ -38,7 +38,7 @@ struct Sweep {
   }
 };
 
-using Sweeps = std::vector<Sweep>;
+using Slides = std::vector<PaddedSlide>;
 
 std::string_view padding_rule(const Call& call) {
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
@@ -54,7 +54,7 @@ Dims per_axis(const Call& call, const char* name, std::size_t count, Index least
   return numbers;
 }
 
-Sweeps sweeps_of(const Call& call, const Value& x, const Dims& window) {
+Slides slides_of(const Call& call, const Value& x, const Dims& window) {
   const std::size_t axes = window.size();
   if (axes > 3) fail(Errc::unsupported, "troupe slides windows over at most 3 axes");
   require(axes > 0 && x.rank() == std::ssize(window) + 2 && std::ranges::min(window) > 0 &&
@@ -64,17 +64,17 @@ Sweeps sweeps_of(const Call& call, const Value& x, const Dims& window) {
   const Dims dilations = per_axis(call, "dilations", axes, 1);
   const Dims pads = per_axis(call, "pads", 2 * axes, 0);
   const std::string_view rule = padding_rule(call);
-  Sweeps sweeps;
+  Slides slides;
   for (std::size_t i = 0; i < axes; ++i) {
-    Sweep sweep{x.shape().dims()[2 + i], window[i], strides[i], dilations[i], pads[i],
-                pads[axes + i]};
-    const Index needed = ((kernels::ceil_div(sweep.input, sweep.stride) - 1) * sweep.stride) +
-                         sweep.span() - sweep.input;
+    PaddedSlide slide{x.shape().dims()[2 + i], window[i], strides[i], dilations[i], pads[i],
+                      pads[axes + i]};
+    const Index needed = ((kernels::ceil_div(slide.input, slide.stride) - 1) * slide.stride) +
+                         slide.span() - slide.input;
     if (rule != "NOTSET")
-      sweep.share_padding(rule == "VALID" ? 0 : std::max<Index>(0, needed), rule == "SAME_UPPER");
-    sweeps.push_back(sweep);
+      slide.share_padding(rule == "VALID" ? 0 : std::max<Index>(0, needed), rule == "SAME_UPPER");
+    slides.push_back(slide);
   }
-  return sweeps;
+  return slides;
 }
 
 Dims window_of(const Value& filter) {
@@ -83,33 +83,34 @@ Dims window_of(const Value& filter) {
 }
 
 /// `filter` is `[window..., channels / groups, filters]`.
-Value slide_filter(const Call& call, Value x, const Value& filter, Sweeps sweeps, Index groups) {
-  if (sweeps.size() == 1)
-    return squeeze(
-        slide_filter(call, unsqueeze(x, 1), unsqueeze(filter, 0), {Sweep(), sweeps[0]}, groups), 1);
+Value slide_filter(const Call& call, Value x, const Value& filter, Slides slides, Index groups) {
+  if (slides.size() == 1)
+    return squeeze(slide_filter(call, unsqueeze(x, 1), unsqueeze(filter, 0),
+                                {PaddedSlide(), slides[0]}, groups),
+                   1);
   // The kernel pads the last two axes, by as much on either side.
   Dims before(x.rank());
   Dims after(x.rank());
-  for (std::size_t i = 0; i < sweeps.size(); ++i) {
-    const Index even = i + 2 < sweeps.size() ? 0 : std::min(sweeps[i].before, sweeps[i].after);
-    before[i + 1] = sweeps[i].before - even;
-    after[i + 1] = sweeps[i].after - even;
+  for (std::size_t i = 0; i < slides.size(); ++i) {
+    const Index even = i + 2 < slides.size() ? 0 : std::min(slides[i].before, slides[i].after);
+    before[i + 1] = slides[i].before - even;
+    after[i + 1] = slides[i].after - even;
   }
   x = pad(x, before, after);
-  const Sweep& height = sweeps[sweeps.size() - 2];
-  const Sweep& width = sweeps.back();
+  const PaddedSlide& height = slides[slides.size() - 2];
+  const PaddedSlide& width = slides.back();
   const ConvOptions options{
       {height.stride, width.stride},
       {std::min(height.before, height.after), std::min(width.before, width.after)},
       {height.dilation, width.dilation},
       groups};
-  if (sweeps.size() == 2) return conv2d(x, filter, options);
+  if (slides.size() == 2) return conv2d(x, filter, options);
 
-  const Index depth = sweeps[0].output();
-  call.allowance.spend_ops(14 * sweeps[0].size);
+  const Index depth = slides[0].output();
+  call.budget.spend_ops(14 * slides[0].size);
   Value total;
-  for (Index tap = 0; tap < sweeps[0].size; ++tap) {
-    const Value planes = reshape(slice(x, {sweeps[0].under(1, tap, depth)}),
+  for (Index tap = 0; tap < slides[0].size; ++tap) {
+    const Value planes = reshape(slice(x, {slides[0].under(1, tap, depth)}),
                                  with_rows(x.shape()[0] * depth, sub_shape(x.shape(), 2, 5)));
     const Value part = conv2d(planes, squeeze(slice(filter, {{0, tap, tap + 1}}), 0), options);
     total = total ? total + part : part;
@@ -130,22 +131,22 @@ struct Phases {
 };
 
 /// The distance between the inputs that one phase reads.
-Index input_step(const Sweep& sweep) {
-  return sweep.dilation / std::gcd(sweep.dilation, sweep.stride);
+Index input_step(const PaddedSlide& slide) {
+  return slide.dilation / std::gcd(slide.dilation, slide.stride);
 }
 
 /// How many more positions each phase has than the input.
-Index overhang(const Sweep& sweep) { return (sweep.span() - 1) / sweep.stride; }
+Index overhang(const PaddedSlide& slide) { return (slide.span() - 1) / slide.stride; }
 
-std::vector<Phases> phases_of(const Call& call, const Sweep& sweep) {
-  call.pay_for_table({4, sweep.stride});
-  std::vector<Phases> each(sweep.stride);
-  for (Index tap = 0; tap < sweep.size; ++tap) {
-    Phases& own = each[tap * sweep.dilation % sweep.stride];
-    if (own.taps++ == 0) own.nearest = tap * sweep.dilation / sweep.stride;
+std::vector<Phases> phases_of(const Call& call, const PaddedSlide& slide) {
+  call.charge_table({4, slide.stride});
+  std::vector<Phases> each(slide.stride);
+  for (Index tap = 0; tap < slide.size; ++tap) {
+    Phases& own = each[tap * slide.dilation % slide.stride];
+    if (own.taps++ == 0) own.nearest = tap * slide.dilation / slide.stride;
   }
   std::vector<Phases> runs;
-  for (Index phase = 0; phase < sweep.stride; ++phase) {
+  for (Index phase = 0; phase < slide.stride; ++phase) {
     const Phases& own = each[phase];
     if (phase > 0 && own.taps == runs.back().taps && own.nearest == runs.back().nearest) {
       ++runs.back().count;
@@ -157,7 +158,7 @@ std::vector<Phases> phases_of(const Call& call, const Sweep& sweep) {
 }
 
 /// For some phases of each axis: `[taps..., channels / groups, groups * phases * filters]`.
-Value phase_filters(const Call& call, const Sweeps& sweeps, const std::vector<Phases>& chosen,
+Value phase_filters(const Call& call, const Slides& slides, const std::vector<Phases>& chosen,
                     Index groups) {
   const Value filter = call[1];
   Dims taps;
@@ -171,11 +172,11 @@ Value phase_filters(const Call& call, const Sweeps& sweeps, const std::vector<Ph
     Index tap = at / table[1];
     Index phase = at % table[1];
     Index source = 0;
-    for (Index i = std::ssize(sweeps) - 1, step = 1; i >= 0; step *= sweeps[i--].size) {
+    for (Index i = std::ssize(slides) - 1, step = 1; i >= 0; step *= slides[i--].size) {
       const Index back =
-          chosen[i].nearest + ((taps[i] - 1 - (tap % taps[i])) * input_step(sweeps[i]));
-      const Index offset = (back * sweeps[i].stride) + chosen[i].first + (phase % phases[i]);
-      source += offset / sweeps[i].dilation * step;
+          chosen[i].nearest + ((taps[i] - 1 - (tap % taps[i])) * input_step(slides[i]));
+      const Index offset = (back * slides[i].stride) + chosen[i].first + (phase % phases[i]);
+      source += offset / slides[i].dilation * step;
       tap /= taps[i];
       phase /= phases[i];
     }
@@ -191,55 +192,55 @@ Value phase_filters(const Call& call, const Sweeps& sweeps, const std::vector<Ph
 /// Gives `[positions, groups, phases..., filters]`, for the phases that are `chosen` on the first
 /// axes and for all on the others. Filling up the shorter filters with zeros would save
 /// convolutions, but would turn an infinite pixel into NaN outside its window.
-Value convolve_phases(const Call& call, const Sweeps& sweeps, Index groups,
+Value convolve_phases(const Call& call, const Slides& slides, Index groups,
                       const std::vector<Phases>& chosen = {}) {
-  if (chosen.size() < sweeps.size()) {
+  if (chosen.size() < slides.size()) {
     Values parts;
-    for (const Phases& phases : phases_of(call, sweeps[chosen.size()])) {
-      call.allowance.spend_ops(16);
+    for (const Phases& phases : phases_of(call, slides[chosen.size()])) {
+      call.budget.spend_ops(16);
       std::vector<Phases> more = chosen;
       more.push_back(phases);
-      parts.push_back(convolve_phases(call, sweeps, groups, more));
+      parts.push_back(convolve_phases(call, slides, groups, more));
     }
     return concat(parts, 2 + static_cast<int>(chosen.size()));
   }
   Dims positions{call[0].shape()[0]};
   Dims dims{0, groups};
-  Sweeps plain;
-  for (std::size_t i = 0; i < sweeps.size(); ++i) {
-    const Index step = input_step(sweeps[i]);
-    plain.push_back({.input = sweeps[i].input,
+  Slides plain;
+  for (std::size_t i = 0; i < slides.size(); ++i) {
+    const Index step = input_step(slides[i]);
+    plain.push_back({.input = slides[i].input,
                      .size = chosen[i].taps,
                      .dilation = step,
                      .before = chosen[i].nearest + ((chosen[i].taps - 1) * step),
-                     .after = overhang(sweeps[i]) - chosen[i].nearest});
-    positions.push_back(sweeps[i].input + overhang(sweeps[i]));
+                     .after = overhang(slides[i]) - chosen[i].nearest});
+    positions.push_back(slides[i].input + overhang(slides[i]));
     dims.push_back(chosen[i].count);
   }
   dims[0] = Shape(positions).size();
   dims.push_back(call[1].shape()[1]);
   if (std::ranges::count(chosen, 0, &Phases::taps) > 0)
     return call.full({call[0].dtype(), Shape(dims)}, 0);
-  const Value filters = phase_filters(call, sweeps, chosen, groups);
+  const Value filters = phase_filters(call, slides, chosen, groups);
   return reshape(slide_filter(call, move_axis(call[0], 1, -1), filters, plain, groups),
                  Shape(dims));
 }
 
 /// Moves the phases out of the channels, and in between the positions.
-Value interleaved(const Value& y, const Sweeps& sweeps, Index images) {
-  const auto axes = static_cast<int>(sweeps.size());
+Value interleaved(const Value& y, const Slides& slides, Index images) {
+  const auto axes = static_cast<int>(slides.size());
   const Index groups = y.shape()[1];
   const Index filters = y.shape()[-1];
   Dims split;
-  for (const Sweep& sweep : sweeps) split.push_back(sweep.input + overhang(sweep));
+  for (const PaddedSlide& slide : slides) split.push_back(slide.input + overhang(slide));
   split[0] = Shape{images, split[0]}.size();
   split.push_back(groups);
   Dims whole{images};
   Order order;
   for (int i = 0; i < axes; ++i) {
-    split.push_back(sweeps[i].stride);
+    split.push_back(slides[i].stride);
     order.insert(order.end(), {i, axes + 1 + i});
-    whole.push_back((sweeps[i].input + overhang(sweeps[i])) * sweeps[i].stride);
+    whole.push_back((slides[i].input + overhang(slides[i])) * slides[i].stride);
   }
   split.push_back(filters);
   order.insert(order.end(), {axes, (2 * axes) + 1});
@@ -248,58 +249,58 @@ Value interleaved(const Value& y, const Sweeps& sweeps, Index images) {
 }
 
 Results transposed_convolution(const Call& call) {
-  Sweeps sweeps = sweeps_of(call, call[0], window_of(call[1]));
+  Slides slides = slides_of(call, call[0], window_of(call[1]));
   const Index groups = call.integer("group", 1);
   require(groups > 0 && call[1].shape()[0] % groups == 0, "its groups must divide the channels");
   const Value whole =
-      interleaved(convolve_phases(call, sweeps, groups), sweeps, call[0].shape()[0]);
+      interleaved(convolve_phases(call, slides, groups), slides, call[0].shape()[0]);
 
-  const Dims extra = per_axis(call, "output_padding", sweeps.size(), 0);
+  const Dims extra = per_axis(call, "output_padding", slides.size(), 0);
   const Dims wanted = call.integers("output_shape");
   const std::string_view rule = padding_rule(call);
   Dims before(whole.rank());
   Dims after(whole.rank());
-  for (std::size_t i = 0; i < sweeps.size(); ++i) {
-    Sweep& sweep = sweeps[i];
-    const Index full = ((sweep.input - 1) * sweep.stride) + sweep.span() + extra[i];
-    Index length = full - sweep.before - sweep.after;
-    if (wanted.size() >= sweeps.size() || rule.starts_with("SAME")) {
-      length = wanted.size() >= sweeps.size() ? checked_shape(wanted).dims().last(sweeps.size())[i]
-                                              : sweep.input * sweep.stride;
-      sweep.share_padding(std::max<Index>(0, full - length), rule == "SAME_UPPER");
+  for (std::size_t i = 0; i < slides.size(); ++i) {
+    PaddedSlide& slide = slides[i];
+    const Index full = ((slide.input - 1) * slide.stride) + slide.span() + extra[i];
+    Index length = full - slide.before - slide.after;
+    if (wanted.size() >= slides.size() || rule.starts_with("SAME")) {
+      length = wanted.size() >= slides.size() ? checked_shape(wanted).dims().last(slides.size())[i]
+                                              : slide.input * slide.stride;
+      slide.share_padding(std::max<Index>(0, full - length), rule == "SAME_UPPER");
     }
-    before[i + 1] = -sweep.before;
-    after[i + 1] = length + sweep.before - whole.shape().dims()[i + 1];
+    before[i + 1] = -slide.before;
+    after[i + 1] = length + slide.before - whole.shape().dims()[i + 1];
   }
   return {with_bias(pad_or_crop(whole, before, after), call.has(2) ? call[2] : Value())};
 }
 
 /// Pools one axis after another, for the windows that the kernels do not take.
-Value pool_by_axes(const Call& call, Value x, const Sweeps& sweeps, const PoolOptions& options,
+Value pool_by_axes(const Call& call, Value x, const Slides& slides, const PoolOptions& options,
                    bool averages) {
-  for (int axis = 1; axis <= std::ssize(sweeps); ++axis) {
-    const Sweep& sweep = sweeps[axis - 1];
-    const Index count = sweep.output(options.ceil_mode);
+  for (int axis = 1; axis <= std::ssize(slides); ++axis) {
+    const PaddedSlide& slide = slides[axis - 1];
+    const Index count = slide.output(options.ceil_mode);
     Dims before(x.rank());
     Dims after(x.rank());
-    before[axis] = sweep.before;
-    after[axis] = sweep.after + sweep.stride;
+    before[axis] = slide.before;
+    after[axis] = slide.after + slide.stride;
     const Value wide =
         pad(x, before, after, averages ? 0 : -std::numeric_limits<double>::infinity());
-    call.allowance.spend_ops(5 * sweep.size);
-    x = slice(wide, {sweep.under(axis, 0, count)});
-    for (Index tap = 1; tap < sweep.size; ++tap) {
-      const Value next = slice(wide, {sweep.under(axis, tap, count)});
+    call.budget.spend_ops(5 * slide.size);
+    x = slice(wide, {slide.under(axis, 0, count)});
+    for (Index tap = 1; tap < slide.size; ++tap) {
+      const Value next = slice(wide, {slide.under(axis, tap, count)});
       x = averages ? x + next : maximum(x, next);
     }
     if (!averages) continue;
-    const Index low = options.count_padding ? 0 : sweep.before;
-    const Index high = sweep.before + sweep.input + (options.count_padding ? sweep.after : 0);
+    const Index low = options.count_padding ? 0 : slide.before;
+    const Index high = slide.before + slide.input + (options.count_padding ? slide.after : 0);
     const Value counted = call.table({count}, [&](Index i) {
       const auto taps_below = [&](Index limit) {
         return std::min(
-            sweep.size,
-            kernels::ceil_div(std::max<Index>(0, limit - (i * sweep.stride)), sweep.dilation));
+            slide.size,
+            kernels::ceil_div(std::max<Index>(0, limit - (i * slide.stride)), slide.dilation));
       };
       return std::max<Index>(1, taps_below(high) - taps_below(low));
     });
@@ -309,35 +310,35 @@ Value pool_by_axes(const Call& call, Value x, const Sweeps& sweeps, const PoolOp
 }
 
 Results pooled(const Call& call) {
-  const Sweeps sweeps = sweeps_of(call, call[0], call.integers("kernel_shape"));
+  const Slides slides = slides_of(call, call[0], call.integers("kernel_shape"));
   const Value x = move_axis(call[0], 1, -1);
   const bool averages = call.node.op == "AveragePool";
-  const Sweep height = sweeps.size() > 1 ? sweeps[0] : Sweep();
-  const Sweep& width = sweeps.back();
+  const PaddedSlide height = slides.size() > 1 ? slides[0] : PaddedSlide();
+  const PaddedSlide& width = slides.back();
   const PoolOptions options{{height.size, width.size},
                             Size2d{height.stride, width.stride},
                             {height.before, width.before},
                             call.integer("ceil_mode", 0) != 0 && padding_rule(call) == "NOTSET",
                             call.integer("count_include_pad", 0) != 0};
-  const auto is_plain = [](const Sweep& sweep) {
-    return sweep.dilation == 1 && sweep.before == sweep.after && sweep.before <= sweep.size / 2 &&
-           sweep.size <= sweep.input + (2 * sweep.before);
+  const auto is_plain = [](const PaddedSlide& slide) {
+    return slide.dilation == 1 && slide.before == slide.after && slide.before <= slide.size / 2 &&
+           slide.size <= slide.input + (2 * slide.before);
   };
-  if (sweeps.size() > 2 || !is_floating(x.dtype()) || !std::ranges::all_of(sweeps, is_plain))
-    return {move_axis(pool_by_axes(call, x, sweeps, options, averages), -1, 1)};
+  if (slides.size() > 2 || !is_floating(x.dtype()) || !std::ranges::all_of(slides, is_plain))
+    return {move_axis(pool_by_axes(call, x, slides, options, averages), -1, 1)};
   const auto pool = averages ? avg_pool2d : max_pool2d;
   return {move_axis(
-      sweeps.size() == 2 ? pool(x, options) : squeeze(pool(unsqueeze(x, 1), options), 1), -1, 1)};
+      slides.size() == 2 ? pool(x, options) : squeeze(pool(unsqueeze(x, 1), options), 1), -1, 1)};
 }
 
 }  // namespace
 
 Value convolved(const Call& call, const Value& x, const Value& filter, const Value& bias) {
-  const Sweeps sweeps = sweeps_of(call, x, window_of(filter));
+  const Slides slides = slides_of(call, x, window_of(filter));
   const Index groups = call.integer("group", 1);
   require(groups > 0 && groups <= x.shape()[1], "its groups must divide the channels");
   return with_bias(slide_filter(call, move_axis(x, 1, -1),
-                                move_axis(move_axis(filter, 1, -1), 0, -1), sweeps, groups),
+                                move_axis(move_axis(filter, 1, -1), 0, -1), slides, groups),
                    bias);
 }
 

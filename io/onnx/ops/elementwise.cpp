@@ -96,9 +96,9 @@ Results drop_out(const Call& call) {
 using Formula = Value (*)(const Call&);
 
 Converter each(std::function<Value(const Call&)> formula, std::string_view attributes = "",
-               std::size_t first_setting = Converter::no_settings) {
+               std::size_t first_untrained = Converter::all_trained) {
   return {[formula = std::move(formula)](const Call& call) -> Results { return {formula(call)}; },
-          attributes, first_setting, true};
+          attributes, first_untrained, true};
 }
 
 void add_activations(Converters& all) {

@@ -5,16 +5,16 @@ namespace {
 
 struct Standardized {
   Standardized(const Value& x, const std::vector<int>& axes, double epsilon) {
-    const Laid laid(x);
-    const std::vector<int> own = laid.axes_of(axes);
-    const Value middle = mean(laid.base, own, {true});
-    const Value centred = laid.base - middle;
+    const Permuted permuted(x);
+    const std::vector<int> own = permuted.axes_of(axes);
+    const Value middle = mean(permuted.base, own, {true});
+    const Value centred = permuted.base - middle;
     const Value spread = mean(square(centred), own, {true});
     const Value inverse = rsqrt(spread + epsilon);
-    result = laid.restore(centred * inverse);
-    centre = laid.restore(middle);
-    variance = laid.restore(spread);
-    factor = laid.restore(inverse);
+    result = permuted.restore(centred * inverse);
+    centre = permuted.restore(middle);
+    variance = permuted.restore(spread);
+    factor = permuted.restore(inverse);
   }
 
   Value result;
@@ -100,24 +100,24 @@ Results length_normalized(const Call& call) {
 }
 
 Results response_normalized(const Call& call) {
-  const Laid laid(call[0]);
-  const int axis = laid.order[checked_axis(1, laid.base.rank())];
+  const Permuted permuted(call[0]);
+  const int axis = permuted.order[checked_axis(1, permuted.base.rank())];
   const Index size = call.integer("size", 0);
   require(size > 0 && size < 1 << 16, "its size must be from 1 to 65,535");
-  Dims before(laid.base.rank());
+  Dims before(permuted.base.rank());
   Dims after = before;
   before[axis] = (size - 1) / 2;
   after[axis] = size / 2;
-  const Value squares = pad(square(laid.base), before, after);
-  call.allowance.spend_ops(5 * size);
+  const Value squares = pad(square(permuted.base), before, after);
+  call.budget.spend_ops(5 * size);
   Value total;
   for (Index i = 0; i < size; ++i) {
-    const Value shifted = slice(squares, {{axis, i, i + laid.base.shape()[axis]}});
+    const Value shifted = slice(squares, {{axis, i, i + permuted.base.shape()[axis]}});
     total = total ? total + shifted : shifted;
   }
   const Value divisor =
       total * (call.real("alpha", 1e-4) / static_cast<double>(size)) + call.real("bias", 1);
-  return {laid.restore(laid.base * pow(divisor, -call.real("beta", 0.75)))};
+  return {permuted.restore(permuted.base * pow(divisor, -call.real("beta", 0.75)))};
 }
 
 }  // namespace

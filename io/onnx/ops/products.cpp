@@ -7,8 +7,8 @@ namespace {
 Value product_of(Value a, Value b, MatmulOptions options = {}) {
   const auto look_behind = [](Value& x, bool& is_transposed) {
     if (x.rank() < 2) return;
-    const Laid laid(x);
-    if (laid.order[x.rank() - 2] != x.rank() - 1) return;
+    const Permuted permuted(x);
+    if (permuted.order[x.rank() - 2] != x.rank() - 1) return;
     x = move_axis(x, -1, -2);
     is_transposed = !is_transposed;
   };

@@ -8,12 +8,12 @@ namespace troupe::detail::onnx {
 namespace {
 
 /// A scale or a zero point of `x`, shaped to broadcast.
-Value spread_over(const Call& call, const Value& x, const Value& setting) {
-  if (setting.shape().size() == 1) return reshape(setting, {});
+Value broadcast_parameter(const Call& call, const Value& x, const Value& parameter) {
+  if (parameter.shape().size() == 1) return reshape(parameter, {});
   const int axis = call.axis(1, x.rank());
   const Index block = call.integer("block_size", 0);
-  if (block <= 0) return along_axis(setting, axis, x.rank());
-  return gather(setting, call.positions({x.shape()[axis]}) / block, axis);
+  if (block <= 0) return along_axis(parameter, axis, x.rank());
+  return gather(parameter, call.positions({x.shape()[axis]}) / block, axis);
 }
 
 Value saturated(const Value& steps, const Value& zero) {
@@ -23,14 +23,14 @@ Value saturated(const Value& steps, const Value& zero) {
 
 Results quantized(const Call& call) {
   const Value x = cast(call[0], call[1].dtype());
-  const Value zero = call.has(2) ? spread_over(call, x, call[2]) : call.full({u8, {}}, 0);
-  return {saturated(x / spread_over(call, x, call[1]), zero)};
+  const Value zero = call.has(2) ? broadcast_parameter(call, x, call[2]) : call.full({u8, {}}, 0);
+  return {saturated(x / broadcast_parameter(call, x, call[1]), zero)};
 }
 
 Results dequantized(const Call& call) {
   Value x = cast(call[0], i32);
-  if (call.has(2)) x = x - cast(spread_over(call, x, call[2]), i32);
-  return {cast(x, call[1].dtype()) * spread_over(call, x, call[1])};
+  if (call.has(2)) x = x - cast(broadcast_parameter(call, x, call[2]), i32);
+  return {cast(x, call[1].dtype()) * broadcast_parameter(call, x, call[1])};
 }
 
 Results quantized_by_range(const Call& call) {
@@ -42,27 +42,27 @@ Results quantized_by_range(const Call& call) {
 }
 
 /// A setting that is one number, one for each position of `axis`, or already shaped.
-Value setting_along(const Value& setting, int axis, int rank) {
-  if (setting.shape().size() == 1) return reshape(setting, {});
-  return setting.rank() == 1 ? along_axis(setting, axis, rank) : setting;
+Value parameter_along(const Value& parameter, int axis, int rank) {
+  if (parameter.shape().size() == 1) return reshape(parameter, {});
+  return parameter.rank() == 1 ? along_axis(parameter, axis, rank) : parameter;
 }
 
 /// An operand less its zero point, in f64, in which sums of products of bytes are exact.
 Value centred(const Call& call, std::size_t operand, std::size_t zero, int axis) {
   const Value x = cast(call[operand], f64);
-  return call.has(zero) ? x - cast(setting_along(call[zero], axis, x.rank()), f64) : x;
+  return call.has(zero) ? x - cast(parameter_along(call[zero], axis, x.rank()), f64) : x;
 }
 
 Results quantized_product(const Call& call) {
   const Value total = matmul(centred(call, 0, 2, -2), centred(call, 3, 5, -1));
-  const Value scale = setting_along(call[1], -2, 2) * setting_along(call[4], -1, 2) / call[6];
+  const Value scale = parameter_along(call[1], -2, 2) * parameter_along(call[4], -1, 2) / call[6];
   return {saturated(cast(total, scale.dtype()) * scale, call[7])};
 }
 
 Results quantized_convolution(const Call& call) {
   const Value total = convolved(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0),
                                 call.has(8) ? cast(call[8], f64) : Value());
-  const Value scale = call[1] * setting_along(call[4], 1, total.rank()) / call[6];
+  const Value scale = call[1] * parameter_along(call[4], 1, total.rank()) / call[6];
   return {saturated(cast(total, scale.dtype()) * scale, call[7])};
 }
 

@@ -18,19 +18,19 @@ class Cell {
   }
 
   /// What the inputs add to the gates, for all steps at once.
-  Value drive(const Value& x) const {
+  Value project_inputs(const Value& x) const {
     Value gates = matmul(x, own(1), {.transpose_b = true});
     if (!call_.has(3)) return gates;
     const Value biases = reshape(own(3), {2, any_dim});
     return gates + (resets_late() ? row(biases, 0) : sum(biases, 0));
   }
 
-  void step(const Value& driven) {
+  void step(const Value& projected) {
     if (call_.node.op == "GRU") {
-      step_gated(driven);
+      step_gated(projected);
       return;
     }
-    const Value gates = driven + recur(hidden, recurrent_);
+    const Value gates = projected + recur(hidden, recurrent_);
     if (call_.node.op == "RNN") {
       hidden = activate(0, "Tanh", gates);
       return;
@@ -66,16 +66,16 @@ class Cell {
                direction_);
   }
 
-  void step_gated(const Value& driven) {
+  void step_gated(const Value& projected) {
     Value recurred =
         recur(hidden, resets_late() ? recurrent_ : slice(recurrent_, {{0, 0, 2 * size_}}));
     if (resets_late() && call_.has(3)) recurred = recurred + slice(own(3), {{0, 3 * size_}});
-    const Value update = activate(0, "Sigmoid", part(driven, 0) + part(recurred, 0));
-    const Value reset = activate(0, "Sigmoid", part(driven, 1) + part(recurred, 1));
+    const Value update = activate(0, "Sigmoid", part(projected, 0) + part(recurred, 0));
+    const Value reset = activate(0, "Sigmoid", part(projected, 1) + part(recurred, 1));
     const Value remembered = resets_late()
                                  ? reset * part(recurred, 2)
                                  : recur(reset * hidden, slice(recurrent_, {{0, 2 * size_}}));
-    hidden = (1 - update) * activate(1, "Tanh", part(driven, 2) + remembered) + update * hidden;
+    hidden = (1 - update) * activate(1, "Tanh", part(projected, 2) + remembered) + update * hidden;
   }
 
   Value activate(Index role, const char* usual, const Value& x) const {
@@ -91,25 +91,20 @@ class Cell {
       const Index wanted = (direction_ * roles) + role;
       require(wanted < std::ssize(names->texts), "it names too few activations");
       node.op = names->texts[wanted];
-      take_setting(node, "alpha", std::span(names->texts).first(wanted));
-      take_setting(node, "beta", std::span(names->texts).first(wanted));
+      take_attribute(node, "alpha", std::span(names->texts).first(wanted));
+      take_attribute(node, "beta", std::span(names->texts).first(wanted));
     }
     const Converter* converter = find_converter(node.op);
     if (converter == nullptr || !converter->is_elementwise)
       fail(Errc::unsupported, "troupe lacks the activation \"{}\"", node.op);
     return converter
-        ->convert({node,
-                   call_.opset,
-                   call_.graph,
-                   {x},
-                   call_.evaluate,
-                   call_.is_fixed,
-                   call_.allowance})[0]
+        ->convert(
+            {node, call_.opset, call_.graph, {x}, call_.evaluate, call_.is_fixed, call_.budget})[0]
         .values[0];
   }
 
-  void take_setting(NodeProto& node, const std::string& name,
-                    std::span<const std::string> earlier) const {
+  void take_attribute(NodeProto& node, const std::string& name,
+                      std::span<const std::string> earlier) const {
     const auto taken = std::ranges::count_if(earlier, [&](const std::string& op) {
       const Converter* converter = find_converter(op);
       return converter != nullptr && converter->attributes.find(name) != std::string_view::npos;
@@ -143,15 +138,15 @@ void add_rows(const Value& x, Values& rows) {
 /// The hidden state after each step, as `[steps, 1, batch, size]`.
 Value unroll(const Call& call, Cell& cell, const Value& x, bool goes_back) {
   const Index steps = x.shape()[0];
-  call.allowance.spend_ops(40 * steps);
-  Values driven;
-  add_rows(cell.drive(x), driven);
+  call.budget.spend_ops(40 * steps);
+  Values projected;
+  add_rows(cell.project_inputs(x), projected);
   Values states(steps);
   for (Index i = 0; i < steps; ++i) {
     const Index at = goes_back ? steps - 1 - i : i;
     const Value hidden = cell.hidden;
     const Value memory = cell.memory;
-    cell.step(driven[at]);
+    cell.step(projected[at]);
     states[at] = cell.hidden;
     if (!call.has(4)) continue;
     const Value goes_on = unsqueeze(greater(call[4], at), 1);

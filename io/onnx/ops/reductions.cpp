@@ -84,8 +84,8 @@ Value multiplied(const Value& x, const std::vector<int>& axes) {
 }
 
 Value reduced_in_place(const Value& x, const std::vector<int>& axes, Reduce reduce) {
-  const Laid laid(x);
-  return laid.restore(reduce(laid.base, laid.axes_of(axes)));
+  const Permuted permuted(x);
+  return permuted.restore(reduce(permuted.base, permuted.axes_of(axes)));
 }
 
 Converter reduction(Reduce reduce) {
@@ -126,9 +126,9 @@ Results running_sum(const Call& call) {
 Results over_classes(const Call& call) {
   const bool flattens = call.opset < 13;
   const int given = call.axis(flattens ? 1 : -1, call[0].rank());
-  const Laid laid(flattens ? flatten(call[0], given) : call[0]);
-  const int axis = laid.order[flattens ? 1 : given];
-  const Value& x = laid.base;
+  const Permuted permuted(flattens ? flatten(call[0], given) : call[0]);
+  const int axis = permuted.order[flattens ? 1 : given];
+  const Value& x = permuted.base;
   Value y;
   if (call.node.op == "Hardmax") {
     y = cast(equal(argmax(x, axis, {true}),
@@ -137,7 +137,7 @@ Results over_classes(const Call& call) {
   } else {
     y = call.node.op == "Softmax" ? softmax(x, axis) : log_softmax(x, axis);
   }
-  return {flattens ? reshape(laid.restore(y), call[0].shape()) : laid.restore(y)};
+  return {flattens ? reshape(permuted.restore(y), call[0].shape()) : permuted.restore(y)};
 }
 
 Value likelihood_loss(const Call& call, const Value& log_probabilities) {

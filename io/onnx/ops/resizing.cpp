@@ -9,7 +9,7 @@ namespace troupe::detail::onnx {
 namespace {
 
 /// The resizing of one axis.
-struct Stretch {
+struct AxisScaling {
   Index from;
   Index to;
   float scale = 1;
@@ -46,20 +46,20 @@ Index whole_part(double at) {
   return static_cast<Index>(std::floor(std::fmin(std::fmax(at, -0x1p40), 0x1p40)));
 }
 
-Value nearest_along(const Call& call, const Value& x, int axis, const Stretch& stretch) {
+Value nearest_along(const Call& call, const Value& x, int axis, const AxisScaling& scaling) {
   std::string_view rule =
       call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  if (call.opset < 11) rule = stretch.scale < 1 ? "ceil" : "floor";
+  if (call.opset < 11) rule = scaling.scale < 1 ? "ceil" : "floor";
   const std::string_view mode = coordinate_mode(call);
   const bool rounds = rule.starts_with("round");
   const bool goes_up = rule == "ceil" || rule == "round_prefer_floor";
   const auto source = [&](Index i) {
-    const double at = stretch.source(mode, i);
+    const double at = scaling.source(mode, i);
     const double half = rounds ? 0.5 : 0;
     return std::clamp<Index>(goes_up ? -whole_part(half - at) : whole_part(at + half), 0,
-                             stretch.from - 1);
+                             scaling.from - 1);
   };
-  return gather(x, call.table({stretch.to}, source), axis);
+  return gather(x, call.table({scaling.to}, source), axis);
 }
 
 double cubic_weight(double distance, double a) {
@@ -67,33 +67,33 @@ double cubic_weight(double distance, double a) {
   return distance < 2 ? a * (((((distance - 5) * distance) + 8) * distance) - 4) : 0;
 }
 
-Value interpolated_along(const Call& call, const Value& x, int axis, const Stretch& stretch,
+Value interpolated_along(const Call& call, const Value& x, int axis, const AxisScaling& scaling,
                          bool is_cubic) {
   const std::string_view mode = coordinate_mode(call);
-  const double squeezing = call.integer("antialias", 0) != 0 ? std::min(1.F, stretch.scale) : 1;
+  const double squeezing = call.integer("antialias", 0) != 0 ? std::min(1.F, scaling.scale) : 1;
   const Index reach = -whole_part((is_cubic ? -2 : -1) / squeezing);
   require(reach > 0 && reach < 1 << 16, "it shrinks its input too far");
-  call.allowance.spend_ops(36 * reach);
+  call.budget.spend_ops(36 * reach);
   const bool excludes_outside = call.integer("exclude_outside", 0) != 0;
   const double a = call.real("cubic_coeff_a", -0.75);
   Value total;
   Value weight_sum;
   for (Index tap = 1 - reach; tap <= reach; ++tap) {
-    const auto source = [&](Index i) { return whole_part(stretch.source(mode, i)) + tap; };
-    const auto inside = [&](Index i) { return std::clamp<Index>(source(i), 0, stretch.from - 1); };
+    const auto source = [&](Index i) { return whole_part(scaling.source(mode, i)) + tap; };
+    const auto inside = [&](Index i) { return std::clamp<Index>(source(i), 0, scaling.from - 1); };
     const auto weight = [&](Index i) {
       const double distance =
-          std::abs(static_cast<double>(source(i)) - stretch.source(mode, i)) * squeezing;
+          std::abs(static_cast<double>(source(i)) - scaling.source(mode, i)) * squeezing;
       if (excludes_outside && source(i) != inside(i)) return 0.;
       return is_cubic ? cubic_weight(distance, a) : std::max(0., 1 - distance);
     };
     // A pixel of no weight is not read, since 0 times an infinity would be NaN.
     const auto read = [&](Index i) {
-      const Index nearest = whole_part(stretch.source(mode, i) + 0.5);
-      return weight(i) != 0 ? inside(i) : std::clamp<Index>(nearest, 0, stretch.from - 1);
+      const Index nearest = whole_part(scaling.source(mode, i) + 0.5);
+      return weight(i) != 0 ? inside(i) : std::clamp<Index>(nearest, 0, scaling.from - 1);
     };
-    const Value weights = call.table({stretch.to}, weight);
-    const Value part = gather(x, call.table({stretch.to}, read), axis) *
+    const Value weights = call.table({scaling.to}, weight);
+    const Value part = gather(x, call.table({scaling.to}, read), axis) *
                        along_axis(cast(weights, x.dtype()), axis, x.rank());
     total = total ? total + part : part;
     weight_sum = weight_sum ? weight_sum + weights : weights;
@@ -103,19 +103,19 @@ Value interpolated_along(const Call& call, const Value& x, int axis, const Stret
 }
 
 /// Sizes that keep the aspect ratio scale every axis by as much.
-void keep_aspect(const Call& call, std::vector<Stretch>& stretches) {
+void keep_aspect(const Call& call, std::vector<AxisScaling>& scalings) {
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy == "stretch" || stretches.empty()) return;
-  const auto [least, most] = std::ranges::minmax(stretches, {}, &Stretch::scale);
+  if (policy == "stretch" || scalings.empty()) return;
+  const auto [least, most] = std::ranges::minmax(scalings, {}, &AxisScaling::scale);
   const float scale = policy == "not_larger" ? least.scale : most.scale;
-  for (Stretch& stretch : stretches) {
-    stretch.scale = scale;
-    stretch.to = whole_part((scale * static_cast<float>(stretch.from)) + 0.5);
+  for (AxisScaling& scaling : scalings) {
+    scaling.scale = scale;
+    scaling.to = whole_part((scale * static_cast<float>(scaling.from)) + 0.5);
   }
 }
 
-std::vector<Stretch> stretches_of(const Call& call, const std::vector<int>& axes) {
+std::vector<AxisScaling> scalings_of(const Call& call, const std::vector<int>& axes) {
   const Attribute* listed = call.find("scales");
   const std::vector<double> scales =
       listed != nullptr ? listed->reals : call.reals(call.opset < 11 ? 1 : 2);
@@ -125,31 +125,31 @@ std::vector<Stretch> stretches_of(const Call& call, const std::vector<int>& axes
   const bool crops = coordinate_mode(call) == "tf_crop_and_resize";
   const std::vector<double> region = crops ? call.reals(1) : std::vector<double>();
   require(!crops || region.size() == 2 * axes.size(), "its region needs two numbers for each axis");
-  std::vector<Stretch> stretches;
+  std::vector<AxisScaling> scalings;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    Stretch stretch{call[0].shape()[axes[i]], 0};
-    const auto length = static_cast<float>(stretch.from);
-    stretch.scale =
+    AxisScaling scaling{call[0].shape()[axes[i]], 0};
+    const auto length = static_cast<float>(scaling.from);
+    scaling.scale =
         sizes.empty() ? static_cast<float>(scales[i]) : static_cast<float>(sizes[i]) / length;
-    stretch.to = sizes.empty() ? whole_part(stretch.scale * length) : sizes[i];
-    require(stretch.to == stretch.from || (stretch.to >= 0 && stretch.from > 0),
+    scaling.to = sizes.empty() ? whole_part(scaling.scale * length) : sizes[i];
+    require(scaling.to == scaling.from || (scaling.to >= 0 && scaling.from > 0),
             "a size is negative, or its axis is empty");
     // The standard's tests then divide by the unrounded length, and ONNX Runtime by the rounded
     // one.
     if (coordinate_mode(call) == "align_corners" && sizes.empty() &&
-        std::min(stretch.from, stretch.to) > 1 &&
-        stretch.scale * length != static_cast<float>(stretch.to)) {
+        std::min(scaling.from, scaling.to) > 1 &&
+        scaling.scale * length != static_cast<float>(scaling.to)) {
       fail(Errc::unsupported,
            "align_corners is ambiguous where a scale gives no whole length. Export it with sizes");
     }
     if (crops) {
-      stretch.begin = static_cast<float>(region[i]);
-      stretch.end = static_cast<float>(region[axes.size() + i]);
+      scaling.begin = static_cast<float>(region[i]);
+      scaling.end = static_cast<float>(region[axes.size() + i]);
     }
-    stretches.push_back(stretch);
+    scalings.push_back(scaling);
   }
-  if (!sizes.empty()) keep_aspect(call, stretches);
-  return stretches;
+  if (!sizes.empty()) keep_aspect(call, scalings);
+  return scalings;
 }
 
 /// Calls `interpolate` on integers as floating point, and rounds its result to the nearest.
@@ -166,45 +166,45 @@ Value through_reals(const Value& x, const std::vector<int>& axes, Interpolate in
 }
 
 Results resized(const Call& call) {
-  const Laid laid(call[0]);
-  const int rank = laid.base.rank();
+  const Permuted permuted(call[0]);
+  const int rank = permuted.base.rank();
   const std::string_view method = call.choice("mode", {"nearest", "linear", "cubic"});
   const std::vector<int> axes = call.find("axes") != nullptr
                                     ? checked_axes(call.integers("axes"), rank)
                                     : axes_between(0, rank);
-  const std::vector<Stretch> stretches = stretches_of(call, axes);
+  const std::vector<AxisScaling> scalings = scalings_of(call, axes);
   const std::string_view mode = coordinate_mode(call);
-  std::vector<int> changed;  // Axes of `laid.base`, which also index `stretch_of`.
-  std::map<int, Stretch> stretch_of;
+  std::vector<int> changed;  // Axes of `permuted.base`, which also index `scaling_of`.
+  std::map<int, AxisScaling> scaling_of;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Stretch& stretch = stretches[i];
-    if (stretch.from == 0 || (stretch.scale == 1 && stretch.begin == 0 && stretch.end == 1))
+    const AxisScaling& scaling = scalings[i];
+    if (scaling.from == 0 || (scaling.scale == 1 && scaling.begin == 0 && scaling.end == 1))
       continue;
-    stretch_of.emplace(changed.emplace_back(laid.order[axes[i]]), stretch);
+    scaling_of.emplace(changed.emplace_back(permuted.order[axes[i]]), scaling);
   }
   if (changed.empty()) return {call[0]};
   const auto resize = [&](Value y) {
     for (const int axis : changed) {
       y = method == "nearest"
-              ? nearest_along(call, y, axis, stretch_of.at(axis))
-              : interpolated_along(call, y, axis, stretch_of.at(axis), method == "cubic");
+              ? nearest_along(call, y, axis, scaling_of.at(axis))
+              : interpolated_along(call, y, axis, scaling_of.at(axis), method == "cubic");
     }
     return y;
   };
-  Value y = method == "nearest" || is_floating(laid.base.dtype())
-                ? resize(laid.base)
-                : through_reals(laid.base, changed, resize);
-  if (mode != "tf_crop_and_resize") return {laid.restore(y)};
+  Value y = method == "nearest" || is_floating(permuted.base.dtype())
+                ? resize(permuted.base)
+                : through_reals(permuted.base, changed, resize);
+  if (mode != "tf_crop_and_resize") return {permuted.restore(y)};
   for (const int axis : changed) {
-    const Stretch& stretch = stretch_of.at(axis);
-    const Value is_inside = call.table({stretch.to}, [&](Index at) {
-      return stretch.source(mode, at) >= 0 &&
-             stretch.source(mode, at) <= static_cast<float>(stretch.from - 1);
+    const AxisScaling& scaling = scaling_of.at(axis);
+    const Value is_inside = call.table({scaling.to}, [&](Index at) {
+      return scaling.source(mode, at) >= 0 &&
+             scaling.source(mode, at) <= static_cast<float>(scaling.from - 1);
     });
     y = where(along_axis(is_inside, axis, rank), y,
               call.full({y.dtype(), {}}, call.real("extrapolation_value", 0)));
   }
-  return {laid.restore(y)};
+  return {permuted.restore(y)};
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ Results suppress_overlaps(const Call& call) {
     for (const Index i : candidates) {
       const Box box(&corners[4 * ((image * shape[2]) + i)], is_centred);
       if (std::ssize(kept) >= most) break;
-      call.allowance.spend_time(5 * static_cast<double>(kept.size()));
+      call.budget.spend_time(5 * static_cast<double>(kept.size()));
       if (std::ranges::any_of(kept,
                               [&](const Box& other) { return box.overlap(other) > most_overlap; }))
         continue;

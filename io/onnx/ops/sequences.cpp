@@ -28,7 +28,7 @@ Results joined_sequence(const Call& call) {
   const Attribute* if_empty = call.find("if_empty");  // For a loop that made no turn.
   if (parts.empty() && if_empty != nullptr) return {call.constant(if_empty->tensor)};
   require(!parts.empty(), "its sequence is empty");
-  call.allowance.spend_ops(std::ssize(parts));
+  call.budget.spend_ops(std::ssize(parts));
   const bool stacks = call.integer("new_axis", 0) != 0;
   const int axis = call.axis(0, parts[0].rank() + (stacks ? 1 : 0));
   for (Value& part : parts) part = stacks ? unsqueeze(part, axis) : part;
@@ -46,7 +46,7 @@ Results split_to_sequence(const Call& call) {
     sizes.assign(length / size, size);
     if (length % size != 0) sizes.push_back(length % size);
   }
-  call.allowance.spend_ops(2 * std::ssize(sizes));
+  call.budget.spend_ops(2 * std::ssize(sizes));
   Values parts;
   Index begin = 0;
   for (const Index size : sizes) {

@@ -107,19 +107,19 @@ Results concatenated(const Call& call) {
   // Exporters join an empty list of any rank.
   const auto is_empty = [](const Value& part) { return part.shape() == Shape{0}; };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
-  const Laid laid(parts[0]);
-  const int axis = call.axis(0, laid.base.rank());
+  const Permuted permuted(parts[0]);
+  const int axis = call.axis(0, permuted.base.rank());
   for (Value& part : parts) {
-    require(part.rank() == laid.base.rank(), "its operands must have the same rank");
-    part = laid.align(part);
+    require(part.rank() == permuted.base.rank(), "its operands must have the same rank");
+    part = permuted.align(part);
   }
-  return {laid.restore(concat(parts, laid.order[axis]))};
+  return {permuted.restore(concat(parts, permuted.order[axis]))};
 }
 
 Results split_up(const Call& call) {
-  const Laid laid(call[0]);
-  const int axis = laid.order[call.axis(0, laid.base.rank())];
-  const Index length = laid.base.shape()[axis];
+  const Permuted permuted(call[0]);
+  const int axis = permuted.order[call.axis(0, permuted.base.rank())];
+  const Index length = permuted.base.shape()[axis];
   const auto count = std::ssize(call.node.outputs);
   Dims sizes = call.integers("split", 1);
   for (Index left = length; call.integers("split", 1).empty() && std::ssize(sizes) < count;) {
@@ -130,7 +130,7 @@ Results split_up(const Call& call) {
   Index begin = 0;
   for (const Index size : sizes) {
     require(size >= 0 && size <= length - begin, "its parts do not fit in the axis");
-    parts.emplace_back(laid.restore(slice(laid.base, {{axis, begin, begin + size}})));
+    parts.emplace_back(permuted.restore(slice(permuted.base, {{axis, begin, begin + size}})));
     begin += size;
   }
   require(begin == length && std::ssize(parts) == count,
@@ -139,7 +139,7 @@ Results split_up(const Call& call) {
 }
 
 Results sliced(const Call& call) {
-  const Laid laid(call[0]);
+  const Permuted permuted(call[0]);
   const Dims begins = call.integers("starts", 1);
   const Dims ends = call.integers("ends", 2);
   const Dims axes = call.integers("axes", 3);
@@ -147,15 +147,15 @@ Results sliced(const Call& call) {
   require(ends.size() == begins.size() && steps.size() == begins.size() &&
               (axes.empty() || axes.size() == begins.size()),
           "its starts, ends, axes and steps must be equally many");
-  require(std::ssize(begins) <= laid.base.rank(), "it has more starts than axes");
+  require(std::ssize(begins) <= permuted.base.rank(), "it has more starts than axes");
   std::vector<Slice> slices;
   for (Index i = 0; i < std::ssize(begins); ++i) {
-    const int axis = laid.order[checked_axis(axes.empty() ? i : axes[i], laid.base.rank())];
+    const int axis = permuted.order[checked_axis(axes.empty() ? i : axes[i], permuted.base.rank())];
     // Going backward, ONNX clamps a start before the axis to its first element, and Python does
     // not.
-    slices.push_back({axis, std::max(begins[i], -laid.base.shape()[axis]), ends[i], steps[i]});
+    slices.push_back({axis, std::max(begins[i], -permuted.base.shape()[axis]), ends[i], steps[i]});
   }
-  return {laid.restore(slice(laid.base, slices))};
+  return {permuted.restore(slice(permuted.base, slices))};
 }
 
 Index source_of_padding(std::string_view mode, Index at, Index length) {
@@ -183,8 +183,8 @@ Results padded(const Call& call) {
   const Scalar value = has_value ? as_scalar(call.evaluate(call[2])) : call.real("value", 0);
   const Value filled = pad_or_crop(x, before, after, value);
   if (mode == "constant") return {filled};
-  const Laid laid(x);
-  Value y = laid.base;
+  const Permuted permuted(x);
+  Value y = permuted.base;
   for (const int axis : axes) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     // Negative counts crop first, and only what is left is repeated.
@@ -194,9 +194,9 @@ Results padded(const Call& call) {
     const auto source = [&](Index i) {
       return first + source_of_padding(mode, i - before[axis] - first, kept);
     };
-    y = gather(y, call.table({filled.shape()[axis]}, source), laid.order[axis]);
+    y = gather(y, call.table({filled.shape()[axis]}, source), permuted.order[axis]);
   }
-  return {laid.restore(y)};
+  return {permuted.restore(y)};
 }
 
 Index block_size(const Call& call) {

@@ -9,7 +9,8 @@ namespace troupe::kernels::real {
 /// Runs the stages of `epilogue`, which may be null, on some vectors, and stores them in `c`.
 /// `for_each(visit)` calls `visit(vector, its row's offset, its column, its count)` for each.
 template <class ForEach>
-[[gnu::always_inline]] inline void finish(const Epilogue* epilogue, Real* c, ForEach for_each) {
+[[gnu::always_inline]] inline void apply_epilogue(const Epilogue* epilogue, Real* c,
+                                                  ForEach for_each) {
   using Kind = Epilogue::Kind;
   for (int i = 0; epilogue != nullptr && i < epilogue->count; ++i) {
     const Real* operand = reals(epilogue->post_ops[i].operand);

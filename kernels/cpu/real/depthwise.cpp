@@ -18,10 +18,12 @@ void multiply_rows(const Product& product, Index first) {
       for (int i = 0; i < Rows; ++i)
         sums[i] = multiply_add(load(a + product.a_rows.table[first + i], count), b, sums[i]);
     }
-    finish(&product.epilogue, reals(product.c), [&](auto visit) __attribute__((always_inline)) {
+    apply_epilogue(&product.epilogue, reals(product.c),
+                   [&](auto visit) __attribute__((always_inline)) {
 #pragma GCC unroll 6
-      for (int i = 0; i < Rows; ++i) visit(sums[i], (first + i) * product.c_row_stride, at, count);
-    });
+                     for (int i = 0; i < Rows; ++i)
+                       visit(sums[i], (first + i) * product.c_row_stride, at, count);
+                   });
   });
   map_block(product.epilogue, reals(product.c) + (first * product.c_row_stride), Rows,
             product.columns, product.c_row_stride);

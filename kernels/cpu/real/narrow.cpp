@@ -18,7 +18,8 @@ using Columns = std::array<std::array<Real, narrow_block>, most_columns>;
 
 /// The epilogue on part of column `column`, which starts at element `first` of the results and has
 /// been turned into a row. Each operand is turned in the same way.
-void finish_column(const Product& product, Real* results, Index count, Index column, Index first) {
+void apply_epilogue_to_column(const Product& product, Real* results, Index count, Index column,
+                              Index first) {
   std::array<Real, narrow_block> operand;
   for (const auto [kind, data] :
        std::span(product.epilogue.post_ops).first(product.epilogue.count)) {
@@ -31,7 +32,7 @@ void finish_column(const Product& product, Real* results, Index count, Index col
     const Epilogue post_op{.post_ops = {{{kind, operand.data()}}}, .count = 1};
     for_each_vector(count, [&](Index at, Index n) {
       Vec sum = load(results + at, n);
-      finish(&post_op, results, [&](auto visit) { visit(sum, 0, at, n); });
+      apply_epilogue(&post_op, results, [&](auto visit) { visit(sum, 0, at, n); });
     });
   }
   map_block(product.epilogue, results, 1, count, count);
@@ -124,7 +125,7 @@ void multiply_narrow(const Product& product) {
     const Real* a = reals(product.a) + (first * product.a_rows.stride);
     (takes_dot_products ? add_by_dot_products : add_transposed)(product, a, rows, columns);
     for (Index j = 0; j < product.columns; ++j) {
-      finish_column(product, columns[j].data(), rows, j, (first * stride) + j);
+      apply_epilogue_to_column(product, columns[j].data(), rows, j, (first * stride) + j);
       for (Index i = 0; i < rows; ++i) c[(i * stride) + j] = columns[j][i];
     }
   }

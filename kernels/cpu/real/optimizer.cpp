@@ -3,19 +3,20 @@
 namespace troupe::kernels::real {
 namespace {
 
-using Kind = Descent::Kind;
+using Kind = OptimizerStep::Kind;
 
 // One pass over weights, moments and gradient, with no temporary.
 template <Kind K>
-void descend_as(const Descent& descent, DescentState state, const Real* gradient, Range range) {
-  const auto rate = static_cast<Real>(descent.rate);
-  const auto first_decay = static_cast<Real>(descent.first_decay);
-  const auto first_gain = static_cast<Real>(K == Kind::adam ? 1 - descent.first_decay : 1);
-  const auto second_decay = static_cast<Real>(descent.second_decay);
-  const auto second_gain = static_cast<Real>(1 - descent.second_decay);
-  const auto epsilon = static_cast<Real>(descent.epsilon);
-  const auto weight_scale = static_cast<Real>(descent.weight_scale);
-  const auto root_scale = static_cast<Real>(descent.root_scale);
+void apply_optimizer_as(const OptimizerStep& step, OptimizerState state, const Real* gradient,
+                        Range range) {
+  const auto rate = static_cast<Real>(step.rate);
+  const auto first_decay = static_cast<Real>(step.first_decay);
+  const auto first_gain = static_cast<Real>(K == Kind::adam ? 1 - step.first_decay : 1);
+  const auto second_decay = static_cast<Real>(step.second_decay);
+  const auto second_gain = static_cast<Real>(1 - step.second_decay);
+  const auto epsilon = static_cast<Real>(step.epsilon);
+  const auto weight_scale = static_cast<Real>(step.weight_scale);
+  const auto root_scale = static_cast<Real>(step.root_scale);
 
   for_each_vector(range.size(), [=](Index offset, Index count) {
     const Index at = range.begin + offset;
@@ -40,14 +41,15 @@ void descend_as(const Descent& descent, DescentState state, const Real* gradient
 
 }  // namespace
 
-void descend(const Descent& descent, const DescentState& state, const void* gradient, Range range) {
+void apply_optimizer(const OptimizerStep& step, const OptimizerState& state, const void* gradient,
+                     Range range) {
   const Real* g = reals(gradient);
-  switch (descent.kind) {
-    case Kind::plain: descend_as<Kind::plain>(descent, state, g, range); break;
-    case Kind::momentum: descend_as<Kind::momentum>(descent, state, g, range); break;
-    case Kind::nesterov: descend_as<Kind::nesterov>(descent, state, g, range); break;
-    case Kind::rmsprop: descend_as<Kind::rmsprop>(descent, state, g, range); break;
-    case Kind::adam: descend_as<Kind::adam>(descent, state, g, range); break;
+  switch (step.kind) {
+    case Kind::plain: apply_optimizer_as<Kind::plain>(step, state, g, range); break;
+    case Kind::momentum: apply_optimizer_as<Kind::momentum>(step, state, g, range); break;
+    case Kind::nesterov: apply_optimizer_as<Kind::nesterov>(step, state, g, range); break;
+    case Kind::rmsprop: apply_optimizer_as<Kind::rmsprop>(step, state, g, range); break;
+    case Kind::adam: apply_optimizer_as<Kind::adam>(step, state, g, range); break;
   }
 }
 

@@ -118,7 +118,7 @@ template <int Rows, int Vectors>
     }
   }
   for (; k != end; ++k, b += block.b_stride) step(b, *k);
-  finish(block.epilogue, c, for_each_sum);
+  apply_epilogue(block.epilogue, c, for_each_sum);
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 

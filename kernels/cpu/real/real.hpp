@@ -12,12 +12,13 @@ void from_bytes(const void* x, void* y, Index count);
 void multiply(const Product& product);
 void pack(const Product& product, void* packed);
 void multiply_depthwise(const Product& product);
-void spread_input(const TileBlock& block, const void* images, void* planes);
-void spread_filter(const FilterBlock& block, const void* filter, void* planes);
-void gather_output(const TileBlock& block, const void* planes, void* images,
-                   const Epilogue& epilogue);
-void spread_gradient(const TileBlock& block, const void* images, void* planes);
-void gather_filter(const FilterBlock& block, const void* planes, Index plane_stride, void* filter);
+void transform_input(const TileBlock& block, const void* images, void* planes);
+void transform_filter(const FilterBlock& block, const void* filter, void* planes);
+void transform_output(const TileBlock& block, const void* planes, void* images,
+                      const Epilogue& epilogue);
+void transform_output_gradient(const TileBlock& block, const void* images, void* planes);
+void transform_filter_gradient(const FilterBlock& block, const void* planes, Index plane_stride,
+                               void* filter);
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm);
 void max_pool(const Pooling& pooling, const void* x, void* y);
 void max_pool_choices(const Pooling& pooling, const void* x, void* choices);
@@ -25,6 +26,7 @@ void max_pool_gradient(const Pooling& pooling, const void* choices, const void* 
                        const void* gate, void* dx);
 void average_pool(const Pooling& pooling, const void* x, void* y);
 void average_pool_gradient(const Pooling& pooling, const void* dy, void* dx);
-void descend(const Descent& descent, const DescentState& state, const void* gradient, Range range);
+void apply_optimizer(const OptimizerStep& step, const OptimizerState& state, const void* gradient,
+                     Range range);
 
 }  // namespace troupe::kernels::real

@@ -12,11 +12,11 @@ constexpr Index column_block = 128;
 
 /// Combines `read(offset, count)` over `[begin, end)`, lane by lane.
 template <auto Combine, class Read>
-Vec fold_run(Index begin, Index end, Real identity, const Read& read) {
+Vec reduce_run(Index begin, Index end, Real identity, const Read& read) {
   if (end - begin > leaf_length * lanes) {
     const Index middle = begin + round_up((end - begin) / 2, lanes);
-    return Combine(fold_run<Combine>(begin, middle, identity, read),
-                   fold_run<Combine>(middle, end, identity, read));
+    return Combine(reduce_run<Combine>(begin, middle, identity, read),
+                   reduce_run<Combine>(middle, end, identity, read));
   }
   Vec total = splat(identity);
   for_each_vector(end - begin, [&](Index at, Index count) {
@@ -27,14 +27,14 @@ Vec fold_run(Index begin, Index end, Real identity, const Read& read) {
 }
 
 template <auto Combine>
-Vec fold_row(const Real* x, Index length, Real identity) {
+Vec reduce_row(const Real* x, Index length, Real identity) {
   const auto read = [x](Index at, Index count) { return load(x + at, count); };
-  return across<Combine>(fold_run<Combine>(0, length, identity, read));
+  return across<Combine>(reduce_run<Combine>(0, length, identity, read));
 }
 
 template <auto Combine>
-void fold_columns(const Real* x, Real* y, Index length, Index stride, Index columns,
-                  Real identity) {
+void reduce_columns(const Real* x, Real* y, Index length, Index stride, Index columns,
+                    Real identity) {
   if (length <= leaf_length) {
     // Four chains at a time hide each one's latency.
     for (; columns >= 4 * lanes; columns -= 4 * lanes, x += 4 * lanes, y += 4 * lanes) {
@@ -62,8 +62,9 @@ void fold_columns(const Real* x, Real* y, Index length, Index stride, Index colu
   }
   const Index half = length / 2;
   std::array<Real, column_block> rest;
-  fold_columns<Combine>(x, y, half, stride, columns, identity);
-  fold_columns<Combine>(x + (half * stride), rest.data(), length - half, stride, columns, identity);
+  reduce_columns<Combine>(x, y, half, stride, columns, identity);
+  reduce_columns<Combine>(x + (half * stride), rest.data(), length - half, stride, columns,
+                          identity);
   for_each_vector(columns, [&](Index at, Index count) {
     store(y + at, Combine(load(y + at, count), load(rest.data() + at, count)), count);
   });
@@ -77,7 +78,7 @@ Vec column_of(const Real* rows, Index length, Index j, Index count) {
 }
 
 template <auto Combine, int IdentitySign>
-void fold(const void* x, void* y, Around shape, Index columns) {
+void reduce_axis(const void* x, void* y, Around shape, Index columns) {
   constexpr Real identity = IdentitySign == 0 ? 0 : (IdentitySign > 0 ? infinity : -infinity);
   if (shape.inner == 1 && shape.length <= lanes / 4) {  // One row in each lane.
     for_each_vector(shape.outer, [=](Index first, Index count) {
@@ -93,12 +94,12 @@ void fold(const void* x, void* y, Around shape, Index columns) {
     const Real* from = reals(x) + (outer * shape.length * shape.inner);
     Real* to = reals(y) + (outer * shape.inner);
     if (shape.inner == 1) {
-      *to = fold_row<Combine>(from, shape.length, identity)[0];
+      *to = reduce_row<Combine>(from, shape.length, identity)[0];
       continue;
     }
     for (Index at = 0; at < columns; at += column_block) {
-      fold_columns<Combine>(from + at, to + at, shape.length, shape.inner,
-                            std::min(column_block, columns - at), identity);
+      reduce_columns<Combine>(from + at, to + at, shape.length, shape.inner,
+                              std::min(column_block, columns - at), identity);
     }
   }
 }
@@ -132,9 +133,9 @@ void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logari
 }  // namespace
 
 ReduceKernel reduce(Reducer kind) {
-  if (kind == Reducer::max) return fold<maximum, -1>;
-  if (kind == Reducer::min) return fold<minimum, 1>;
-  return fold<add, 0>;
+  if (kind == Reducer::max) return reduce_axis<maximum, -1>;
+  if (kind == Reducer::min) return reduce_axis<minimum, 1>;
+  return reduce_axis<add, 0>;
 }
 
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
@@ -145,8 +146,8 @@ void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
   for (Index row = 0; row < rows; ++row) {
     const Real* from = reals(x) + (row * length);
     Real* to = reals(y) + (row * length);
-    const Vec top = fold_row<maximum>(from, length, -infinity);
-    const Vec total = across<add>(fold_run<add>(0, length, 0, [=](Index at, Index count) {
+    const Vec top = reduce_row<maximum>(from, length, -infinity);
+    const Vec total = across<add>(reduce_run<add>(0, length, 0, [=](Index at, Index count) {
       const Vec weight = exp(load(from + at, count) - top);
       if (!logarithm) store(to + at, weight, count);
       return weight;

@@ -12,8 +12,8 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
       .multiply_depthwise = real::multiply_depthwise,
 
 #ifdef __AVX2__
-      .winograd = {real::spread_input, real::spread_filter, real::gather_output,
-                   real::spread_gradient, real::gather_filter},
+      .winograd = {real::transform_input, real::transform_filter, real::transform_output,
+                   real::transform_output_gradient, real::transform_filter_gradient},
 #endif
       .softmax = real::softmax,
       .max_pool = real::max_pool,
@@ -21,6 +21,6 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
       .max_pool_gradient = real::max_pool_gradient,
       .average_pool = real::average_pool,
       .average_pool_gradient = real::average_pool_gradient,
-      .descend = real::descend};
+      .apply_optimizer = real::apply_optimizer};
   return &table;
 }

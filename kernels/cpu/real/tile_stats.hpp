@@ -31,20 +31,20 @@ class Magnitude {
 /// Surveys a square of `Size` by `Size` pixels. A window is half as wide, and the first `rows` by
 /// `columns` of them count. `pixel(i, j)` gives the `Magnitude::bits` of all of a pixel's channels.
 template <int Size, class Pixel>
-TileSurvey survey_square(std::int32_t largest_bits, Index rows, Index columns, Pixel pixel) {
+TileStats measure_square(std::int32_t largest_bits, Index rows, Index columns, Pixel pixel) {
   constexpr Index window = Size / 2;
   constexpr float safe_from_overflow = 0x1p60F;
-  TileSurvey survey{.largest = std::bit_cast<float>(largest_bits)};
-  survey.is_uneven = !(survey.largest < safe_from_overflow);
-  if (survey.is_uneven) return survey;
-  const auto least = std::bit_cast<std::int32_t>(survey.largest / TileSurvey::widest_ratio);
+  TileStats stats{.largest = std::bit_cast<float>(largest_bits)};
+  stats.is_uneven = !(stats.largest < safe_from_overflow);
+  if (stats.is_uneven) return stats;
+  const auto least = std::bit_cast<std::int32_t>(stats.largest / TileStats::widest_ratio);
 
   // Every window holds one of these four pixels, which nearly always settles the matter.
   const Index top = std::min(rows, window) - 1;
   const Index left = std::min(columns, window) - 1;
   if (std::min({pixel(top, left), pixel(top, columns - 1), pixel(rows - 1, left),
                 pixel(rows - 1, columns - 1)}) >= least) {
-    return survey;
+    return stats;
   }
 
   std::array<std::array<std::int32_t, window + 1>, Size> along_rows{};
@@ -59,11 +59,11 @@ TileSurvey survey_square(std::int32_t largest_bits, Index rows, Index columns, P
     for (Index j = 0; j < columns; ++j) {
       std::int32_t own = 0;
       for (Index k = 0; k < window; ++k) own = std::max(own, along_rows[i + k][j]);
-      survey.zero_windows |= (own == 0 ? 1U : 0U) << ((i * (window + 1)) + j);
-      survey.is_uneven |= own != 0 && own < least;
+      stats.zero_windows |= (own == 0 ? 1U : 0U) << ((i * (window + 1)) + j);
+      stats.is_uneven |= own != 0 && own < least;
     }
   }
-  return survey;
+  return stats;
 }
 
 }  // namespace troupe::kernels::real

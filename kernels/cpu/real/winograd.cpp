@@ -190,7 +190,7 @@ void for_each_tile(const TileBlock& block, bool of_inputs, Visit visit) {
 }
 
 template <int Size>
-TileSurvey survey_tile(const TileBlock& block, const Square& square, const Real* images,
+TileStats measure_tile(const TileBlock& block, const Square& square, const Real* images,
                        const Magnitude& whole) {
   const auto pixel = [&](Index i, Index j) {
     if (!square.has_row(i) || !square.has_column(j)) return 0;
@@ -201,15 +201,15 @@ TileSurvey survey_tile(const TileBlock& block, const Square& square, const Real*
     return own.bits();
   };
   const auto windows = [](Index spare) { return std::max<Index>(1, (Size / 2) + 1 - spare); };
-  return survey_square<Size>(whole.bits(), windows(square.spare_rows),
-                             windows(square.spare_columns), pixel);
+  return measure_square<Size>(whole.bits(), windows(square.spare_rows),
+                              windows(square.spare_columns), pixel);
 }
 
 template <int From, int To, Line<To> (&Transform)(const Line<From>&)>
-void spread_tiles(const TileBlock block, const Real* images, Real* planes) {
+void transform_to_planes(const TileBlock block, const Real* images, Real* planes) {
   for_each_tile(block, From == To, [&](Index tile, const Square square) {
     Magnitude whole;
-    const auto spread = [&](auto is_inside) {
+    const auto transform = [&](auto is_inside) {
       for_each_vector(block.channels, [&](Index at, Index count) {
         const auto read = [&](Index i, Index j) {
           const Index pixel = square.first + (i * square.row_stride) + (j * block.pixel_stride);
@@ -224,36 +224,36 @@ void spread_tiles(const TileBlock block, const Real* images, Real* planes) {
     };
     const auto has = [&](Index i, Index j) { return square.has_row(i) && square.has_column(j); };
     if (has(0, 0) && has(From - 1, From - 1)) {
-      spread([](Index, Index) { return true; });
+      transform([](Index, Index) { return true; });
     } else {
-      spread(has);
+      transform(has);
     }
-    if (block.surveys != nullptr)
-      block.surveys[tile] = survey_tile<From>(block, square, images, whole);
+    if (block.stats != nullptr)
+      block.stats[tile] = measure_tile<From>(block, square, images, whole);
   });
 }
 
 /// It multiplies, because a weight that is not finite must still give NaN.
 template <int Side>
-void clear_zero_windows(TileSurvey survey, std::array<Line<Side>, std::size_t{Side}>& lines) {
+void clear_zero_windows(TileStats stats, std::array<Line<Side>, std::size_t{Side}>& lines) {
   static constexpr std::array<Real, 2> factors{1, 0};
 #pragma GCC unroll 16
   for (int i = 0; i < Side * Side; ++i) {
     Vec& value = lines[i / Side].at[i % Side];
-    value = multiply_add(value, splat(factors[(survey.zero_windows >> i) & 1]), Vec{});
+    value = multiply_add(value, splat(factors[(stats.zero_windows >> i) & 1]), Vec{});
   }
 }
 
 template <class Method>
-void gather_tiles(const TileBlock block, const Real* planes, Real* images,
-                  const Epilogue& epilogue) {
+void transform_from_planes(const TileBlock block, const Real* planes, Real* images,
+                           const Epilogue& epilogue) {
   constexpr int side = Method::side;
   for_each_tile(block, false, [&](Index tile, const Square square) {
-    const TileSurvey survey = block.surveys != nullptr ? block.surveys[tile] : TileSurvey{};
-    if (survey.is_uneven) return;
+    const TileStats stats = block.stats != nullptr ? block.stats[tile] : TileStats{};
+    if (stats.is_uneven) return;
     const Index rows = side - square.spare_rows;
     const Index columns = side - square.spare_columns;
-    const auto gather = [&](auto is_inside) {
+    const auto transform = [&](auto is_inside) {
       for_each_vector(block.channels, [&](Index at, Index count) {
         const Real* from = planes + (tile * block.row_stride) + at;
         std::array<Line<side>, side> lines;
@@ -262,8 +262,8 @@ void gather_tiles(const TileBlock block, const Real* planes, Real* images,
               return load(from + (((i * (side + 2)) + j) * block.plane_stride));
             },
             [&](int i, const Line<side>& line) { lines[i] = line; });
-        if (survey.zero_windows != 0) clear_zero_windows(survey, lines);
-        finish(&epilogue, images, [&](auto visit) {
+        if (stats.zero_windows != 0) clear_zero_windows(stats, lines);
+        apply_epilogue(&epilogue, images, [&](auto visit) {
           Index row = square.first;
           asm volatile("" : "+r"(row));  // As in a product's tile.
 #pragma GCC unroll 4
@@ -277,9 +277,9 @@ void gather_tiles(const TileBlock block, const Real* planes, Real* images,
       });
     };
     if (rows == side && columns == side) {
-      gather([](Index, Index) { return true; });
+      transform([](Index, Index) { return true; });
     } else {
-      gather([&](Index i, Index j) { return i < rows && j < columns; });
+      transform([&](Index i, Index j) { return i < rows && j < columns; });
     }
     for (Index i = 0; i < rows; ++i) {
       map_block(epilogue, images + square.first + (i * square.row_stride), columns, block.channels,
@@ -289,7 +289,7 @@ void gather_tiles(const TileBlock block, const Real* planes, Real* images,
 }
 
 template <class Method>
-void spread_filter_with(const FilterBlock block, const Real* filter, Real* planes) {
+void transform_filter_with(const FilterBlock block, const Real* filter, Real* planes) {
   const Index plane_stride = block.depth * Strips{block.columns}.padded();
   for_each_panel(block.columns, [&](Range columns) {
     const Index width = round_up(columns.size(), lanes);
@@ -313,8 +313,8 @@ void spread_filter_with(const FilterBlock block, const Real* filter, Real* plane
 }
 
 template <class Method>
-void gather_filter_with(const FilterBlock block, const Real* planes, Index plane_stride,
-                        Real* filter) {
+void transform_filter_gradient_with(const FilterBlock block, const Real* planes, Index plane_stride,
+                                    Real* filter) {
   for (Index row = block.rows.begin; row < block.rows.end; ++row) {
     for (Index at = 0; at < block.columns; at += lanes) {
       const Real* from = planes + ((row - block.rows.begin) * Strips{block.columns}.padded()) + at;
@@ -339,37 +339,38 @@ void with_method(Index side, Body body) {
 
 }  // namespace
 
-[[gnu::flatten]] void spread_input(const TileBlock& block, const void* images, void* planes) {
+[[gnu::flatten]] void transform_input(const TileBlock& block, const void* images, void* planes) {
   with_method(block.side, [&]<class Method>(Method) {
-    spread_tiles<Method::side + 2, Method::side + 2, Method::input>(block, reals(images),
-                                                                    reals(planes));
+    transform_to_planes<Method::side + 2, Method::side + 2, Method::input>(block, reals(images),
+                                                                           reals(planes));
   });
 }
 
-[[gnu::flatten]] void spread_gradient(const TileBlock& block, const void* images, void* planes) {
+[[gnu::flatten]] void transform_output_gradient(const TileBlock& block, const void* images,
+                                                void* planes) {
   with_method(block.side, [&]<class Method>(Method) {
-    spread_tiles<Method::side, Method::side + 2, Method::output_transposed>(block, reals(images),
-                                                                            reals(planes));
+    transform_to_planes<Method::side, Method::side + 2, Method::output_transposed>(
+        block, reals(images), reals(planes));
   });
 }
 
-[[gnu::flatten]] void gather_output(const TileBlock& block, const void* planes, void* images,
-                                    const Epilogue& epilogue) {
+[[gnu::flatten]] void transform_output(const TileBlock& block, const void* planes, void* images,
+                                       const Epilogue& epilogue) {
   with_method(block.side, [&]<class Method>(Method) {
-    gather_tiles<Method>(block, reals(planes), reals(images), epilogue);
+    transform_from_planes<Method>(block, reals(planes), reals(images), epilogue);
   });
 }
 
-[[gnu::flatten]] void spread_filter(const FilterBlock& block, const void* filter, void* planes) {
+[[gnu::flatten]] void transform_filter(const FilterBlock& block, const void* filter, void* planes) {
   with_method(block.side, [&]<class Method>(Method) {
-    spread_filter_with<Method>(block, reals(filter), reals(planes));
+    transform_filter_with<Method>(block, reals(filter), reals(planes));
   });
 }
 
-[[gnu::flatten]] void gather_filter(const FilterBlock& block, const void* planes,
-                                    Index plane_stride, void* filter) {
+[[gnu::flatten]] void transform_filter_gradient(const FilterBlock& block, const void* planes,
+                                                Index plane_stride, void* filter) {
   with_method(block.side, [&]<class Method>(Method) {
-    gather_filter_with<Method>(block, reals(planes), plane_stride, reals(filter));
+    transform_filter_gradient_with<Method>(block, reals(planes), plane_stride, reals(filter));
   });
 }
 

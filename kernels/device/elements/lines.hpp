@@ -11,18 +11,18 @@ constexpr Index line_start(Index i, Index length, Index inner) {
 }
 
 template <Element T>
-TROUPE_HOST_DEVICE void compute(const Fold& fold, const Arguments& arguments, Index i) {
-  const Around& shape = fold.shape;
-  const Index outer = i / shape.inner / fold.parts;
+TROUPE_HOST_DEVICE void compute(const Reduce& reduce, const Arguments& arguments, Index i) {
+  const Around& shape = reduce.shape;
+  const Index outer = i / shape.inner / reduce.parts;
   // Not a pointer: that of an empty operand is null, and takes no offset.
   const Index line = (outer * shape.length * shape.inner) + (i % shape.inner);
-  T total = identity<T>(fold.reducer);
-  for (Index at = i / shape.inner % fold.parts; at < shape.length; at += fold.parts) {
+  T total = identity<T>(reduce.reducer);
+  for (Index at = i / shape.inner % reduce.parts; at < shape.length; at += reduce.parts) {
     T term = input<T>(arguments, 0)[line + (at * shape.inner)];
     if constexpr (std::floating_point<T>) {
-      if (fold.exponentiates) term = std::exp(term - input<T>(arguments, 1)[outer]);
+      if (reduce.exponentiates) term = std::exp(term - input<T>(arguments, 1)[outer]);
     }
-    total = combine(fold.reducer, total, term);
+    total = combine(reduce.reducer, total, term);
   }
   output<T>(arguments)[i] = total;
 }
@@ -86,14 +86,14 @@ constexpr Index locate(const Lookup& lookup, const Arguments& arguments, Index i
 }
 
 template <Element T>
-TROUPE_HOST_DEVICE void compute(const Pick& pick, const Arguments& arguments, Index i) {
-  const Index from = locate(pick.lookup, arguments, i);
+TROUPE_HOST_DEVICE void compute(const Gather& gather, const Arguments& arguments, Index i) {
+  const Index from = locate(gather.lookup, arguments, i);
   output<T>(arguments)[i] = from < 0 ? T{0} : input<T>(arguments, 0)[from];
 }
 
 template <Element T>
-TROUPE_HOST_DEVICE void compute(const Put& put, const Arguments& arguments, Index i) {
-  const Lookup& lookup = put.lookup;
+TROUPE_HOST_DEVICE void compute(const Scatter& scatter, const Arguments& arguments, Index i) {
+  const Lookup& lookup = scatter.lookup;
   const Index first = line_start(i, lookup.count, lookup.source.inner);
   for (Index step = 0; step < lookup.count; ++step) {
     const Index from = first + (step * lookup.source.inner);
@@ -101,7 +101,7 @@ TROUPE_HOST_DEVICE void compute(const Put& put, const Arguments& arguments, Inde
     if (to < 0) return;
     const T update = input<T>(arguments, 0)[from];
     T& target = output<T>(arguments)[to];
-    target = put.merge ? apply(*put.merge, target, update) : update;
+    target = scatter.merge ? apply(*scatter.merge, target, update) : update;
   }
 }
 

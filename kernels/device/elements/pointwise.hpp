@@ -16,9 +16,9 @@ TROUPE_HOST_DEVICE void compute(const Fill& fill, const Arguments& arguments, In
 }
 
 template <Element T>
-TROUPE_HOST_DEVICE void compute(const Move& move, const Arguments& arguments, Index i) {
-  const auto at = move.walk.at(i);
-  output<T>(arguments)[move.to + at[1]] = input<T>(arguments, 0)[move.from + at[0]];
+TROUPE_HOST_DEVICE void compute(const Copy& copy, const Arguments& arguments, Index i) {
+  const auto at = copy.walk.at(i);
+  output<T>(arguments)[copy.to + at[1]] = input<T>(arguments, 0)[copy.from + at[0]];
 }
 
 template <Element T>
@@ -73,13 +73,14 @@ TROUPE_HOST_DEVICE void compute(const Select& select, const Arguments& arguments
 }
 
 template <std::floating_point T>
-TROUPE_HOST_DEVICE void compute(const Finish& finish, const Arguments& arguments, Index i) {
+TROUPE_HOST_DEVICE void compute(const ApplyEpilogue& epilogue, const Arguments& arguments,
+                                Index i) {
   using Kind = Epilogue::Kind;
-  const Index column = i % finish.columns;
+  const Index column = i % epilogue.columns;
   T y = output<T>(arguments)[i];
-  for (int post_op = 0; post_op < finish.count; ++post_op) {
+  for (int post_op = 0; post_op < epilogue.count; ++post_op) {
     const T* operand = input<T>(arguments, post_op);
-    switch (finish.post_ops[post_op]) {
+    switch (epilogue.post_ops[post_op]) {
       case Kind::relu: y = relu(y); break;
       case Kind::add_columns: y += operand[column]; break;
       case Kind::subtract_columns: y -= operand[column]; break;
@@ -89,7 +90,7 @@ TROUPE_HOST_DEVICE void compute(const Finish& finish, const Arguments& arguments
       case Kind::tanh_gate: y = tanh_gate(y, operand[i]); break;
     }
   }
-  output<T>(arguments)[i] = finish.map ? apply(*finish.map, y) : y;
+  output<T>(arguments)[i] = epilogue.map ? apply(*epilogue.map, y) : y;
 }
 
 template <std::floating_point T>
@@ -101,33 +102,33 @@ TROUPE_HOST_DEVICE void compute(const Random& random, const Arguments& arguments
 }
 
 template <std::floating_point T>
-TROUPE_HOST_DEVICE void compute(const Descend& descend, const Arguments& /*arguments*/, Index i) {
-  using Kind = Descent::Kind;
+TROUPE_HOST_DEVICE void compute(const ApplyOptimizer& update, const Arguments& /*arguments*/,
+                                Index i) {
+  using Kind = OptimizerStep::Kind;
   int which = 0;
-  while (i >= descend.parameters[which].end) ++which;
-  const Index at = which == 0 ? i : i - descend.parameters[which - 1].end;
-  const DescentState& state = descend.parameters[which].state;
-  const Descent& descent = descend.descent;
+  while (i >= update.parameters[which].end) ++which;
+  const Index at = which == 0 ? i : i - update.parameters[which - 1].end;
+  const OptimizerState& state = update.parameters[which].state;
+  const OptimizerStep& step = update.step;
   const auto blend = [at](Transition transition, double decay, T term) {
     const T before = static_cast<const T*>(transition.before)[at];
     return static_cast<T*>(transition.after)[at] = (before * static_cast<T>(decay)) + term;
   };
 
-  const T g = static_cast<const T*>(descend.parameters[which].gradient)[at];
+  const T g = static_cast<const T*>(update.parameters[which].gradient)[at];
   T direction = g;
   if (state.first.after != nullptr) {
-    const auto gain = static_cast<T>(descent.kind == Kind::adam ? 1 - descent.first_decay : 1);
-    direction = blend(state.first, descent.first_decay, gain * g);
+    const auto gain = static_cast<T>(step.kind == Kind::adam ? 1 - step.first_decay : 1);
+    direction = blend(state.first, step.first_decay, gain * g);
   }
-  if (descent.kind == Kind::nesterov)
-    direction = g + (static_cast<T>(descent.first_decay) * direction);
+  if (step.kind == Kind::nesterov) direction = g + (static_cast<T>(step.first_decay) * direction);
   if (state.second.after != nullptr) {
     const T second =
-        blend(state.second, descent.second_decay, static_cast<T>(1 - descent.second_decay) * g * g);
+        blend(state.second, step.second_decay, static_cast<T>(1 - step.second_decay) * g * g);
     direction /=
-        (std::sqrt(second) * static_cast<T>(descent.root_scale)) + static_cast<T>(descent.epsilon);
+        (std::sqrt(second) * static_cast<T>(step.root_scale)) + static_cast<T>(step.epsilon);
   }
-  blend(state.weights, descent.weight_scale, -static_cast<T>(descent.rate) * direction);
+  blend(state.weights, step.weight_scale, -static_cast<T>(step.rate) * direction);
 }
 
 }  // namespace troupe::kernels::device

@@ -12,9 +12,9 @@ NamedTensors read_node_data(const std::filesystem::path& folder, const std::stri
   NamedTensors tensors;
   for (const Port& port : ports) {
     const std::string bytes = read_file(folder / (stem + std::to_string(tensors.size()) + ".pb"));
-    detail::onnx::Lacks lacks;
+    detail::onnx::MissingFeatures missing;
     tensors[port.name] =
-        detail::onnx::TensorReader({}, lacks).read(protozero::pbf_reader(bytes)).second;
+        detail::onnx::TensorReader({}, missing).read(protozero::pbf_reader(bytes)).second;
   }
   return tensors;
 }

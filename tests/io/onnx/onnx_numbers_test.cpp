@@ -24,8 +24,8 @@ class OnnxNumbers : public testing::Test {
     const detail::onnx::NodeProto node{.op = op, .attributes = std::move(attributes)};
     const std::function<Tensor(const Value&)> value_of = [](const Value& x) { return evaluate(x); };
     const std::function<bool(const Value&)> is_fixed = [](const Value&) { return true; };
-    detail::onnx::Allowance allowance({});
-    detail::onnx::Call call{node, 21, Graph(), {}, value_of, is_fixed, allowance};
+    detail::onnx::TraceBudget budget({});
+    detail::onnx::Call call{node, 21, Graph(), {}, value_of, is_fixed, budget};
     for (const Tensor& operand : operands)
       call.operands.push_back(operand ? call.constant(operand) : detail::onnx::Item());
     return evaluate(detail::onnx::find_converter(op)->convert(call).at(0).values.at(0));
