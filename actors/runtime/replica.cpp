@@ -82,7 +82,7 @@ std::int64_t rows_in(const Feeds& feeds) {
 }  // namespace
 
 bool is_descent(const Node& node) {
-  return node.kind == Node::Kind::update && node.op->name() == descent_name;
+  return node.kind == Node::Kind::update && node.op->name() == optimizer_update_name;
 }
 
 Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) {

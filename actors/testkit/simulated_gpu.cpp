@@ -144,7 +144,7 @@ void declare_launch(RaceDetector& detector, const Kernel& kernel, const Argument
   for (const Span& input : arguments.in) detector.touch(input, false);
   detector.touch(arguments.out, true);
   if (may_refuse(kernel)) detector.touch({arguments.refusal, sizeof(Refusal)}, true);
-  const auto* descend = std::get_if<Descend>(&kernel.work);
+  const auto* descend = std::get_if<ApplyOptimizer>(&kernel.work);
   for (Index i = 0, begin = 0; descend != nullptr && begin < kernel.elements; ++i) {
     const auto& [state, gradient, end] = descend->parameters.at(i);
     const Index bytes = (end - std::exchange(begin, end)) * size_of(kernel.dtype);

@@ -12,10 +12,10 @@
 namespace troupe::fuzz {
 namespace {
 
-using detail::onnx::Allowance;
+using detail::onnx::TraceBudget;
 
 // A model may ask for any amount of work, so its runs get far less than a user's do.
-constexpr Allowance::Limits brief{.ops = 10'000, .bytes = 4 << 20, .nanoseconds = 5e6};
+constexpr TraceBudget::Limits brief{.ops = 10'000, .bytes = 4 << 20, .nanoseconds = 5e6};
 constexpr int most_stages = 8;
 
 /// Lengths and elements for the inputs. They come from the model's producer, so that they are
@@ -24,7 +24,7 @@ class InputTape {
  public:
   explicit InputTape(const OnnxModel& model) : bytes_(model.producer() + "\1\2\3") {}
 
-  Tensor input_for(const Port& port, Allowance& allowance) {
+  Tensor input_for(const Port& port, TraceBudget& allowance) {
     detail::Dims dims =
         port.shape ? detail::dims_of(*port.shape) : detail::Dims(next() % 5, any_dim);
     for (std::int64_t& dim : dims) dim = dim == any_dim ? next() % 5 : dim;
@@ -53,7 +53,7 @@ class InputTape {
 };
 
 std::vector<Tensor> run_stage(const Feeds& feeds, const std::vector<Value>& fetches,
-                              kernels::Isa isa, Allowance& allowance) {
+                              kernels::Isa isa, TraceBudget& allowance) {
   std::vector<const detail::Node*> fed;
   std::vector<Tensor> values;
   for (const auto& [value, tensor] : feeds) {
@@ -72,7 +72,7 @@ void use_model(std::string_view bytes) {
       test::read_file(test::data_file("onnx_cases/weights/weights.bin")), "onnx/weights.bin");
   const OnnxModel model = read_onnx(file_with(bytes, "onnx/model.onnx"));
 
-  Allowance allowance(brief);
+  TraceBudget allowance(brief);
   InputTape tape(model);
   const auto isa = std::min(static_cast<kernels::Isa>(tape.next() % 3), kernels::widest_isa());
   const Graph graph;
@@ -84,13 +84,13 @@ void use_model(std::string_view bytes) {
         {port.name, graph.input(std::to_string(inputs.size()), input.dtype(), input.shape())});
   }
 
-  detail::onnx::StageCache stages(model, 2, brief);
+  detail::onnx::FragmentCache stages(model, 2, brief);
   detail::onnx::Execution execution(stages, inputs);
   int stage = 0;
   for (Feeds feeds; !execution.is_done(); ++stage) {
     if (stage == most_stages) return;
-    const std::vector<Value>& fetches = execution.begin_stage(feeds);
-    execution.end_stage(run_stage(feeds, fetches, isa, allowance));
+    const std::vector<Value>& fetches = execution.begin_fragment(feeds);
+    execution.end_fragment(run_stage(feeds, fetches, isa, allowance));
   }
   execution.outputs();
   try {

@@ -35,7 +35,7 @@ class Classic final : public Environment {
   }
 
   Task<rl::Step> step(Tensor action) override {
-    const Payoff payoff = dynamics_.step(action.item<Action>());
+    const StepResult payoff = dynamics_.step(action.item<Action>());
     co_return rl::Step{observe(), payoff.reward, payoff.terminated};
   }
 

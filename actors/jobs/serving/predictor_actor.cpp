@@ -6,12 +6,12 @@
 namespace troupe::detail {
 
 PredictorActor::PredictorActor(Place place, std::shared_ptr<Endpoint> session,
-                               const OnnxModel& model, int max_stages)
+                               const OnnxModel& model, int max_fragments)
     : Service(std::move(place), "predictor", Role::server),
       inputs(model.inputs()),
       outputs(model.outputs()),
       session_(std::move(session)),
-      stages_(std::in_place, model, max_stages) {}
+      fragments_(std::in_place, model, max_fragments) {}
 
 PredictorActor::PredictorActor(Place place, std::shared_ptr<Endpoint> session,
                                const Signature& signature)
@@ -34,8 +34,8 @@ void PredictorActor::on(Predict& message) {
   if (stopped_) return;
   Prediction& prediction = predictions_[message.reply.id()];
   prediction.reply = std::move(message.reply);
-  if (stages_) {
-    prediction.execution.emplace(*stages_, std::move(message.inputs));
+  if (fragments_) {
+    prediction.execution.emplace(*fragments_, std::move(message.inputs));
     advance(prediction);
     return;
   }
@@ -44,12 +44,12 @@ void PredictorActor::on(Predict& message) {
   start_run(prediction, feeds, fetches_);
 }
 
-// Every way out is a StageEnded, so even a loop that needs no run lets other messages in.
+// Every way out is a FragmentEnded, so even a loop that needs no run lets other messages in.
 void PredictorActor::advance(Prediction& prediction) {
-  StageEnded ended{prediction.reply.id()};
+  FragmentEnded ended{prediction.reply.id()};
   try {
     Feeds feeds;
-    const std::vector<Value>& fetches = prediction.execution->begin_stage(feeds);
+    const std::vector<Value>& fetches = prediction.execution->begin_fragment(feeds);
     if (!fetches.empty()) {
       start_run(prediction, feeds, fetches);
       return;
@@ -66,15 +66,15 @@ void PredictorActor::start_run(Prediction& prediction, const Feeds& feeds,
       *this, session(), prediction.reply.caller_waits(),
       [&](auto& reply) { session().start(feeds, fetches, {.all = std::move(reply)}); },
       [id = prediction.reply.id()](std::exception_ptr error, std::vector<Tensor> results) {
-        return StageEnded{id, std::move(error), std::move(results)};
+        return FragmentEnded{id, std::move(error), std::move(results)};
       });
 }
 
-void PredictorActor::on(StageEnded& message) {
+void PredictorActor::on(FragmentEnded& message) {
   Prediction& prediction = predictions_.at(message.id);
   try {
     if (!message.error && prediction.execution) {
-      prediction.execution->end_stage(std::move(message.results));
+      prediction.execution->end_fragment(std::move(message.results));
       if (!prediction.execution->is_done()) {
         if (prediction.is_withdrawn) std::rethrow_exception(cancelled_error());
         advance(prediction);
@@ -112,7 +112,7 @@ void PredictorActor::on(Stop& message) {
 void PredictorActor::finish_stopping() {
   if (!stopped_ || !predictions_.empty()) return;
   session_.reset();
-  stages_.reset();
+  fragments_.reset();
   for (Reply<void>& reply : std::exchange(stop_replies_, {})) reply.succeed();
 }
 

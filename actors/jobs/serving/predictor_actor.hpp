@@ -10,7 +10,7 @@
 
 namespace troupe::detail {
 
-/// Takes each request through the stages of its model, each of which is a run of a session. The
+/// Takes each request through the fragments of its model, each of which is a run of a session. The
 /// session's credits bound them. Stopping cancels them, and waits until their runs have ended.
 class PredictorActor final : public Service {
  public:
@@ -20,7 +20,7 @@ class PredictorActor final : public Service {
 
   /// `session` is a handle's pointer.
   PredictorActor(Place place, std::shared_ptr<Endpoint> session, const OnnxModel& model,
-                 int max_stages);
+                 int max_fragments);
   PredictorActor(Place place, std::shared_ptr<Endpoint> session, const Signature& signature);
 
   /// The tensors are in the order of the ports, and the inputs fit theirs.
@@ -28,14 +28,14 @@ class PredictorActor final : public Service {
     std::vector<Tensor> inputs;
     Reply<std::vector<Tensor>> reply;
   };
-  struct StageEnded {
+  struct FragmentEnded {
     RequestId id;
     std::exception_ptr error;
     std::vector<Tensor> results;
   };
 
   void on(Predict& message);
-  void on(StageEnded& message);
+  void on(FragmentEnded& message);
   void on(Withdraw& message);
   void on(Stop& message);
 
@@ -64,7 +64,7 @@ class PredictorActor final : public Service {
 
   std::shared_ptr<Endpoint> session_;
   const std::weak_ptr<Endpoint> watched_session_ = session_;
-  std::optional<onnx::StageCache> stages_;
+  std::optional<onnx::FragmentCache> fragments_;
   Feeds feeds_;  // Of a signature, with no tensors.
   std::vector<Value> fetches_;
   std::map<RequestId, Prediction> predictions_;

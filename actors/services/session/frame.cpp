@@ -46,9 +46,9 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* de
     op.successors = later_successors.first(step.successors.size());
     later_successors = later_successors.subspan(step.successors.size());
     op.cost = static_cast<float>(step.kernel.cost);
-    if (step.plain.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
+    if (step.direct.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
         op.cost < cheap_cost) {
-      op.plain = step.plain;
+      op.plain = step.direct;
       op.plain_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
       op.plain_count = static_cast<int>(step.binding.output_type.shape.size());
     }

@@ -52,7 +52,7 @@ class Frame {
     // All that a cheap op needs of its step is copied here, where it takes a tenth of the cache.
     std::span<OpActor* const> successors;
     const OpActor* next_plain = nullptr;  // Its only successor, if that is plain and no join.
-    PlainCall plain;
+    DirectCall plain;
     std::array<int, 3> plain_slots{};  // Its operands', and its result's.
     int plain_count = 0;
     float cost = 0;

@@ -38,12 +38,12 @@ Ledger& StoreActor::ledger_on(const DeviceActor& device) {
 // to another in two, through the host.
 template <class Message>
 void StoreActor::move_for(Message& message) {
-  using Want = VariableTable::Want;
+  using Want = VariableTable::CopyRequest;
   const auto route = [](const Want& want) {
     const bool is_upload = static_cast<bool>(want.contents->host);
     return std::pair(is_upload, is_upload ? want.device : device_of(want.contents->device));
   };
-  const std::vector<Want> wants = table_.take_wants();
+  const std::vector<Want> wants = table_.take_copy_requests();
   const auto [is_upload, place] = route(wants.front());
   const std::shared_ptr<DeviceActor> device = host()->gpus.open(place);
   Transfer transfer;

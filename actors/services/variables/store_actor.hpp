@@ -51,7 +51,7 @@ class StoreActor final : public Service {
     if (is_busy_) {
       waiting_.push_back(delivery(*this, std::move(message)));
     } else if (!stopped_ || std::same_as<Message, Stop>) {
-      table_.forget_wants();  // Of a request that threw.
+      table_.clear_copy_requests();  // Of a request that threw.
       handle(message);
     }
   }

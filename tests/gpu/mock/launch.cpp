@@ -59,7 +59,7 @@ std::vector<Region> memory_of(const device::Kernel& kernel, const device::Argume
   for (const device::Span& input : arguments.in) add(input.data, input.bytes);
   add(arguments.out.data, arguments.out.bytes);
   add(arguments.refusal, sizeof(device::Refusal));
-  if (const auto* descend = std::get_if<device::Descend>(&kernel.work)) {
+  if (const auto* descend = std::get_if<device::ApplyOptimizer>(&kernel.work)) {
     kernels::Index begin = 0;
     for (const auto& [state, gradient, end] : descend->parameters) {
       if (begin >= kernel.elements) break;

@@ -45,7 +45,7 @@ class ReferenceRl : public ReferenceTest {
       Dynamics one;
       std::ranges::copy(row("state", t), one.state.begin());
       const auto action = static_cast<Action>(row("action", t)[0]);
-      const detail::Payoff payoff = one.step(action);
+      const detail::StepResult payoff = one.step(action);
       ASSERT_THAT(one.state, near(1e-9, "state", t + 1)) << t;
       ASSERT_THAT(one.observe(), near(1e-6, "obs", t + 1)) << t;
       ASSERT_NEAR(payoff.reward, row("reward", t)[0], 1e-6) << t;
