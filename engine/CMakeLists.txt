@@ -23,3 +23,12 @@ troupe_use_privately(troupe_engine Boost::headers fmt::fmt)
 target_precompile_headers(troupe_engine PRIVATE
   <algorithm> <functional> <map> <memory> <mutex> <ranges> <stop_token> <string> <unordered_map>
   <variant> <vector> <boost/intrusive/list.hpp> <fmt/core.h>)
+
+# An error names the line of the user's program that built the failing op. A layer calls this for
+# each of its folders that builds ops on the user's behalf, so that errors skip the lines there.
+function(troupe_hide_source_lines folder)
+  set_property(TARGET troupe_engine APPEND PROPERTY TROUPE_HIDDEN_FOLDERS "\"${folder}/\"")
+endfunction()
+target_compile_definitions(troupe_engine PRIVATE
+  "TROUPE_HIDDEN_FOLDERS=$<JOIN:$<TARGET_PROPERTY:TROUPE_HIDDEN_FOLDERS>,$<COMMA>>")
+troupe_hide_source_lines(engine)

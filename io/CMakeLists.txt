@@ -35,6 +35,7 @@ troupe_add_layer(io
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp
   trace/trace_file.cpp)
 troupe_compile_by_folder(troupe_io)
+troupe_hide_source_lines(io/onnx)
 target_include_directories(troupe_io SYSTEM PRIVATE
   ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)

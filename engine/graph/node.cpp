@@ -1,6 +1,7 @@
 #include "engine/graph/node.hpp"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
 #include "engine/tensor/fail.hpp"
@@ -8,16 +9,18 @@
 namespace troupe::detail {
 namespace {
 
-/// Whether a line is troupe's own, inside an op that is built from other ops or read from a model.
-/// The latter is why this knows the name of a higher layer's folder.
+/// Whether `where` is no line of the user's program: it is unknown, or it is in troupe's own code
+/// that builds ops on the user's behalf. Each layer names its folders of such code with
+/// `troupe_hide_source_lines`: see engine/CMakeLists.txt.
 bool is_internal(const std::source_location& where) {
   static constexpr std::string_view here = __FILE__;
   static constexpr std::string_view top = here.substr(0, here.rfind("engine/graph/node.cpp"));
+  static constexpr auto folders = std::to_array<std::string_view>({TROUPE_HIDDEN_FOLDERS});
   std::string_view file = where.file_name();
   if (where.line() == 0) return true;
   if (!file.starts_with(top)) return false;
   file.remove_prefix(top.size());
-  return file.starts_with("engine/") || file.starts_with("io/onnx/");
+  return std::ranges::any_of(folders, [&](auto folder) { return file.starts_with(folder); });
 }
 
 /// FNV-1a, which unlike std::hash is the same everywhere.

@@ -208,7 +208,11 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
     outputs = routine.build(scope, operands);
   } else {
     routine.results = result_types(parts, routine, operands);
-    outputs = call_routine(std::move(routine), std::vector<Arg>(operands.begin(), operands.end()));
+    // Converted inside std::vector, each operand would note a line of the standard library.
+    std::vector<Arg> arguments;
+    arguments.reserve(operands.size());
+    for (const Value& operand : operands) arguments.emplace_back(operand, std::source_location());
+    outputs = call_routine(std::move(routine), arguments);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i)
     signature.outputs.push_back({parts.outputs[i].name, outputs[i]});

@@ -224,6 +224,19 @@ OnnxModel model_of_one_op(
   return parse_onnx(std::as_bytes(std::span(bytes)));
 }
 
+TEST(OnnxImport, AnErrorInAModelHasTheLineOfItsInputAndNoneOfTroupes) {
+  const OnnxModel model = model_of_one_op("Add", {any_dim}, {{"w", tensor({1.F, 2.F})}});
+  const Graph graph;
+  const std::string line = "(onnx_import_test.cpp:" + std::to_string(__LINE__ + 1) + ")";
+  const Value x = graph.input("x", f32, {any_dim});
+  const auto never = [](std::string_view /*weight*/) { return false; };
+  const Value y =
+      import_onnx(graph, model, {.inputs = {{"x", x}}, .is_trainable = never}).output("y");
+  // The converter's own op, `add`, is followed by no line.
+  EXPECT_FAILS(Errc::shape_mismatch, line + R"(: Add "Add": add "add": [3] and [2])",
+               evaluate(y, {{x, tensor({1.F, 2.F, 3.F})}}));
+}
+
 TEST(OnnxImport, WeightsWhoseNamesDifferOnlyInSlashesStayApart) {
   const OnnxModel model =
       model_of_one_op("Sum", {1}, {{"w", tensor({1.F})}, {"/w", tensor({4.F})}});
