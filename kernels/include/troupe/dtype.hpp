@@ -8,6 +8,7 @@
 namespace troupe {
 
 /// The type of a tensor's elements. Ops never convert between types on their own: use `cast`.
+/// Later releases may add types.
 enum class DType : std::uint8_t { f32, f64, i32, i64, u8, boolean };
 
 // Short names. `using enum` would put each later type in every user's scope too.
@@ -33,8 +34,8 @@ inline constexpr DType dtype_of = std::same_as<T, float>          ? f32
                                   : std::same_as<T, std::uint8_t> ? u8
                                                                   : boolean;
 
-/// Calls `visitor` with a zero of the C++ type that `dtype` stands for. It covers these six types
-/// in every release, so a visitor keeps compiling, and will throw for any type that is added later.
+/// Calls `visitor` with a zero of the C++ type that `dtype` stands for. Later releases may add
+/// element types, and the visitor is then compiled for those too.
 template <class Visitor>
 constexpr decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
   switch (dtype) {
