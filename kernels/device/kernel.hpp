@@ -211,7 +211,8 @@ inline bool may_refuse(const Kernel& kernel) {
   const auto* zip = std::get_if<Zip>(&kernel.work);
   return std::holds_alternative<Gather>(kernel.work) ||
          std::holds_alternative<Scatter>(kernel.work) ||
-         (zip != nullptr && zip->function == Binary::div && !is_floating(kernel.dtype));
+         (zip != nullptr && !is_floating(kernel.dtype) &&
+          (zip->function == Binary::div || zip->function == Binary::pow));
 }
 
 }  // namespace troupe::kernels::device

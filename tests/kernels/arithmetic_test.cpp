@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/core/strips.hpp"
+#include "kernels/device/host.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace troupe::test {
@@ -163,6 +164,21 @@ TEST_P(Arithmetic, ALongSumLosesLittle) {
   EXPECT_NEAR(totals[0], 300'000, 0.5);
   sum(tenths.data(), totals.data(), {1, length / 3, 3}, 3);
   EXPECT_NEAR(totals[2], 100'000, 0.2);
+}
+
+TEST(DeviceKernels, AnIntegerDivisionByZeroIsRefused) {
+  namespace device = kernels::device;
+  const kernels::Walk<2> walk(std::array<Index, 1>{1}, {});
+  for (auto [function, a, b] :
+       {std::tuple(kernels::Binary::div, 1, 0), {kernels::Binary::pow, 0, -1}}) {
+    const device::Kernel kernel{i32, 1, device::Zip{function, walk}};
+    ASSERT_TRUE(may_refuse(kernel));  // Or the engine gives the kernel nowhere to report it.
+    int result = 0;
+    device::Refusal refusal;
+    run_on_host(kernel,
+                {.in = {{{&a, 4}, {&b, 4}}}, .out = {&result, 4}, .refusal = &refusal, .tag = 7});
+    EXPECT_EQ(refusal.tag, 7);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Isas, Arithmetic, testing::ValuesIn(supported_isas()),
