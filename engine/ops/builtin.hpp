@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -10,6 +9,7 @@
 #include <troupe/op.hpp>
 #include <troupe/ops.hpp>
 
+#include "engine/ops/attributes.hpp"
 #include "engine/ops/lowering.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -59,26 +59,6 @@ struct DirectCall {
   bool first_repeats = false;
   bool second_repeats = false;
 };
-
-/// An op's settings. Each op's constructor shows their order, on which the ONNX writer relies.
-using Attributes = std::vector<Index>;
-
-/// Numbers and lists of numbers, end to end. Floating point is kept as its bits.
-template <class... Parts>
-Attributes make_attributes(const Parts&... parts) {
-  Attributes numbers;
-  const auto add = [&]<class Part>(const Part& part) {
-    if constexpr (std::ranges::range<Part>) {
-      numbers.insert(numbers.end(), part.begin(), part.end());
-    } else if constexpr (std::floating_point<Part>) {
-      numbers.push_back(std::bit_cast<Index>(part));
-    } else {
-      numbers.push_back(static_cast<Index>(part));
-    }
-  };
-  (add(parts), ...);
-  return numbers;
-}
 
 /// An op that the planner understands: it is pure, so it may be merged, folded or skipped.
 class Builtin : public Op {

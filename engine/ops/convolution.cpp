@@ -9,10 +9,6 @@ namespace {
 
 using kernels::ConvolutionShape;
 
-Attributes attributes_of(const ConvOptions& options) {
-  return make_attributes(options.stride, options.padding, options.dilation, options.groups);
-}
-
 /// The kernels copy an image with its padding, and those of the input's gradient do the same with
 /// a channel for each filter. The sizes of those copies must not overflow.
 void require_addressable(const ConvolutionShape& shape) {

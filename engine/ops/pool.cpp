@@ -8,11 +8,7 @@ namespace {
 class PoolBase : public Builtin {
  public:
   PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
-      : Builtin(name,
-                make_attributes(options.window, options.stride.value_or(options.window),
-                                options.padding, options.ceil_mode, options.count_padding),
-                data_operands),
-        options_(options) {}
+      : Builtin(name, attributes_of(options), data_operands), options_(options) {}
 
   RowSplit row_split(const KernelSetup& setup) const final {
     return {1, std::vector(setup.in.size(), 1)};

@@ -34,12 +34,6 @@ Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
   return {Shape(dims), placement};
 }
 
-Attributes attributes_of(const std::vector<Slice>& slices) {
-  Attributes all;
-  for (const Slice& s : slices) all = make_attributes(all, s.axis, s.begin, s.end, s.step);
-  return all;
-}
-
 /// Zeros shaped like the second operand, with the first operand at the slices.
 class Unslice final : public Insertion {
  public:

@@ -14,7 +14,7 @@ namespace troupe::detail {
 struct UpdateCall {
   std::vector<kernels::Transition> targets;
   std::vector<const void*> operands;
-  std::array<double, 3> constants{};  ///< From `begin`, for `write`.
+  kernels::OptimizerStep step;  ///< An optimizer's `begin` sets this, for its `write` or `launch`.
 };
 
 /// Whatever can fail happens in `begin`, which changes no variable. `write` must not throw, and

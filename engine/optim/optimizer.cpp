@@ -98,16 +98,10 @@ class OptimizerUpdate final : public Update {
                  ? 1 - std::pow(decay, static_cast<double>(count) + 1)
                  : 1;
     };
-    call.constants = {rate / bias(formula_.step.first_decay), 1 - (rate * formula_.weight_decay),
-                      1 / std::sqrt(bias(formula_.step.second_decay))};
-  }
-
-  OptimizerStep step_of(const UpdateCall& call) const {
-    OptimizerStep step = formula_.step;
-    step.rate = call.constants[0];
-    step.weight_scale = call.constants[1];
-    step.root_scale = call.constants[2];
-    return step;
+    call.step = formula_.step;
+    call.step.rate = rate / bias(formula_.step.first_decay);
+    call.step.weight_scale = 1 - (rate * formula_.weight_decay);
+    call.step.root_scale = 1 / std::sqrt(bias(formula_.step.second_decay));
   }
 
   kernels::OptimizerState state_of(const UpdateCall& call, std::size_t i) const {
@@ -121,13 +115,12 @@ class OptimizerUpdate final : public Update {
 
   /// `range` numbers the elements of all the parameters, laid end to end.
   void write(const UpdateCall& call, kernels::Isa isa, Range range) const {
-    const OptimizerStep step = step_of(call);
     for (std::size_t i = 0; i < call.operands.size() && range.end > 0; ++i) {
       const TensorType& type = targets()[i]->type;
       const Index size = type.shape.size();
       if (range.begin < size) {
         kernels::arithmetic(isa, type.dtype)
-            .apply_optimizer(step, state_of(call, i), call.operands[i],
+            .apply_optimizer(call.step, state_of(call, i), call.operands[i],
                              {std::max<Index>(range.begin, 0), std::min(range.end, size)});
       }
       range = {range.begin - size, range.end - size};
@@ -138,7 +131,7 @@ class OptimizerUpdate final : public Update {
   void launch(const UpdateCall& call, device::Backend& backend) const {
     for (std::size_t i = 0; i < call.operands.size();) {
       const DType dtype = targets()[i]->type.dtype;
-      device::ApplyOptimizer work{step_of(call)};
+      device::ApplyOptimizer work{call.step};
       Index elements = 0;
       for (device::ApplyOptimizer::Parameter& parameter : work.parameters) {
         if (i == call.operands.size() || targets()[i]->type.dtype != dtype) break;

@@ -41,8 +41,10 @@ struct Export {
     return op("Transpose", {x}, {{"perm", order}});
   }
   const TensorType& operand(std::size_t i) const { return node.inputs[i]->type; }
-  Dims some(Index begin, Index end) const {
-    return {attributes.begin() + begin, attributes.begin() + end};
+  /// The attributes of an op that has exactly two, or that has a list and then one number.
+  std::pair<Index, Index> attribute_pair() const { return {attributes[0], attributes[1]}; }
+  std::pair<Dims, Index> list_and_number() const {
+    return {{attributes.begin(), attributes.end() - 1}, attributes.back()};
   }
   /// The shape that a second operand lends, or that the settings are.
   std::string target_shape() const {
@@ -63,73 +65,87 @@ std::string matmul_form(const Export& e) {
   for (std::size_t i = 0; i < 2; ++i) {
     Dims order = counted_from(0, e.operand(i).shape.rank());
     std::swap(order.back(), order.end()[-2]);
-    if (e.attributes[i] != 0) sides[i] = e.moved(sides[i], order);
+    const bool is_transposed = e.attributes[i] != 0;
+    if (is_transposed) sides[i] = e.moved(sides[i], order);
   }
   return e.op("MatMul", sides);
 }
 
-Dims on_both_sides(const Dims& padding) { return {padding[0], padding[1], padding[0], padding[1]}; }
+Dims height_and_width(const Size2d& size) { return {size[0], size[1]}; }
+Dims on_both_sides(const Size2d& padding) {
+  return {padding[0], padding[1], padding[0], padding[1]};
+}
 
 std::string conv_form(const Export& e) {
+  const ConvOptions options = conv_options_of(e.attributes);
   const std::string y =
       e.op("Conv", {e.moved(e.in[0], {0, 3, 1, 2}), e.moved(e.in[1], {3, 2, 0, 1})},
            {{"kernel_shape", dims_of(sub_shape(e.operand(1).shape, 0, 2))},
-            {"strides", e.some(0, 2)},
-            {"pads", on_both_sides(e.some(2, 4))},
-            {"dilations", e.some(4, 6)},
-            {"group", e.attributes[6]}});
+            {"strides", height_and_width(options.stride)},
+            {"pads", on_both_sides(options.padding)},
+            {"dilations", height_and_width(options.dilation)},
+            {"group", options.groups}});
   return e.moved(y, {0, 2, 3, 1});
 }
 
 std::string pool_form(const Export& e) {
-  std::vector<GraphWriter::IntegerAttribute> attributes{{"kernel_shape", e.some(0, 2)},
-                                                        {"strides", e.some(2, 4)},
-                                                        {"pads", on_both_sides(e.some(4, 6))},
-                                                        {"ceil_mode", e.attributes[6]}};
+  const PoolOptions options = pool_options_of(e.attributes);
+  std::vector<GraphWriter::IntegerAttribute> attributes{
+      {"kernel_shape", height_and_width(options.window)},
+      {"strides", height_and_width(options.stride.value_or(options.window))},
+      {"pads", on_both_sides(options.padding)},
+      {"ceil_mode", options.ceil_mode ? 1 : 0}};
   const bool averages = e.node.op->name() == "avg_pool2d";
-  if (averages) attributes.emplace_back("count_include_pad", e.attributes[7]);
+  if (averages) attributes.emplace_back("count_include_pad", options.count_padding ? 1 : 0);
   return e.moved(
       e.op(averages ? "AveragePool" : "MaxPool", {e.moved(e.in[0], {0, 3, 1, 2})}, attributes),
       {0, 2, 3, 1});
 }
 
-/// ONNX clamps a backward slice's ends otherwise than Python does, so its axis is reversed first.
+/// ONNX and Python clamp the ends of a backward slice differently, and troupe follows Python. So a
+/// backward slice is written as a reversal of its axis, followed by a forward slice.
 std::string slice_form(const Export& e) {
-  const auto sliced = [&](const std::string& x, const Dims& attributes) {
-    if (attributes.empty()) return x;
-    std::array<Dims, 4> columns;  // Axes, begins, ends and steps.
-    for (std::size_t i = 0; i < attributes.size(); ++i) columns.at(i % 4).push_back(attributes[i]);
-    return e.op("Slice", {x, e.list(columns[1]), e.list(columns[2]), e.list(columns[0]),
-                          e.list(columns[3])});
+  const auto sliced = [&](const std::string& x, const std::vector<Slice>& slices) {
+    if (slices.empty()) return x;
+    const auto column = [&](auto field) {
+      Dims values;
+      for (const Slice& slice : slices) values.push_back(slice.*field);
+      return e.list(values);
+    };
+    return e.op("Slice", {x, column(&Slice::begin), column(&Slice::end), column(&Slice::axis),
+                          column(&Slice::step)});
   };
   constexpr Index lowest = -std::numeric_limits<Index>::max();
-  Dims reversals;
-  Dims forward = e.some(0, std::ssize(e.attributes));
-  for (std::size_t i = 0; i < forward.size(); i += 4) {
-    if (forward[i + 3] > 0) continue;
-    reversals.insert(reversals.end(), {forward[i], -1, lowest, -1});
-    forward[i + 1] = -1 - forward[i + 1];
-    forward[i + 2] = -1 - forward[i + 2];
-    forward[i + 3] = -std::max(forward[i + 3], lowest);
+  std::vector<Slice> reversals;
+  std::vector<Slice> forward = slices_of(e.attributes);
+  for (Slice& slice : forward) {
+    if (slice.step > 0) continue;
+    reversals.push_back({.axis = slice.axis, .begin = -1, .end = lowest, .step = -1});
+    slice = {slice.axis, -1 - slice.begin, -1 - slice.end, -std::max(slice.step, lowest)};
   }
   return sliced(sliced(e.in[0], reversals), forward);
 }
 
 std::string count_form(const Export& e) {
-  const std::string lengths =
-      e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(e.some(0, std::ssize(e.attributes) - 1))});
+  const auto [axes, minus] = e.list_and_number();
+  const std::string lengths = e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(axes)});
   std::string count =
       e.converted(e.op("ReduceProd", {lengths}, {{"keepdims", 0}}), e.node.type.dtype);
-  if (e.attributes.back() == 0) return count;
-  return e.op("Max", {e.op("Sub", {count, e.number(e.attributes.back())}), e.number(0)});
+  if (minus == 0) return count;
+  return e.op("Max", {e.op("Sub", {count, e.number(minus)}), e.number(0)});
+}
+
+Dims reduced_axes(const Export& e) {
+  const auto [begin, end] = e.attribute_pair();
+  return counted_from(begin, end);
 }
 
 /// ONNX has no largest or smallest of booleans before opset 20.
 Form extreme_form(const char* name) {
   return [name](const Export& e) {
     const bool is_boolean = e.node.type.dtype == boolean;
-    const std::string y = e.op(name, {is_boolean ? e.converted(e.in[0], i32) : e.in[0]},
-                               {{"axes", counted_from(e.attributes[0], e.attributes[1])}});
+    const std::string y =
+        e.op(name, {is_boolean ? e.converted(e.in[0], i32) : e.in[0]}, {{"axes", reduced_axes(e)}});
     return is_boolean ? e.converted(y, boolean) : y;
   };
 }
@@ -165,8 +181,8 @@ std::map<std::string_view, Form> all_forms() {
   forms["broadcast_to"] = [](E e) { return e.op("Expand", {e.in[0], e.target_shape()}); };
   forms["cast"] = [](E e) { return e.converted(e.in[0], e.node.type.dtype); };
   forms["cumsum"] = [](E e) {
-    return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(e.attributes[0]))},
-                {{"reverse", e.attributes[1]}});
+    const auto [axis, reverse] = e.attribute_pair();
+    return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(axis))}, {{"reverse", reverse}});
   };
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
   forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
@@ -175,9 +191,9 @@ std::map<std::string_view, Form> all_forms() {
   forms["minimum"] = [](E e) { return e.op(e.node.type.dtype == boolean ? "And" : "Min", e.in); };
   forms["not_equal"] = [](E e) { return e.op("Not", {e.op("Equal", e.in)}); };
   forms["pad"] = [](E e) {
-    return e.op("Pad",
-                {e.in[0], e.list(e.some(0, std::ssize(e.attributes) - 1)),
-                 e.writer.add_tensor(from_element_bits(e.node.type.dtype, e.attributes.back()))});
+    const auto [counts, value_bits] = e.list_and_number();
+    return e.op("Pad", {e.in[0], e.list(counts),
+                        e.writer.add_tensor(from_element_bits(e.node.type.dtype, value_bits))});
   };
   forms["reshape"] = [](E e) {
     return e.op("Reshape", {e.in[0], e.target_shape()},
@@ -186,9 +202,7 @@ std::map<std::string_view, Form> all_forms() {
   forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };
   forms["square"] = [](E e) { return e.op("Mul", {e.in[0], e.in[0]}); };
   forms["squeeze"] = [](E e) { return e.op("Squeeze", {e.in[0], e.list(e.attributes)}); };
-  forms["sum"] = [](E e) {
-    return e.op("ReduceSum", {e.in[0], e.list(counted_from(e.attributes[0], e.attributes[1]))});
-  };
+  forms["sum"] = [](E e) { return e.op("ReduceSum", {e.in[0], e.list(reduced_axes(e))}); };
   forms["transpose"] = [](E e) {
     return e.attributes.empty() ? e.in[0] : e.moved(e.in[0], e.attributes);
   };
