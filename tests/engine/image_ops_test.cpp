@@ -111,7 +111,8 @@ TEST(ChannelOperands, AreNeverBroadcastAcrossTheChannels) {
         batch_norm(x, v, v, v, open).output, batch_norm(unsqueeze(open, 0), v, v, v, v).output,
         layer_norm(open, v, v)}) {
     EXPECT_FAILS(Errc::shape_mismatch, "", evaluate(fetch, {{open, tensor({1.F})}}));
-    EXPECT_NO_THROW(evaluate(gradients(sum(fetch), {open})[0], {{open, tensor({1.F, 2.F})}}));
+    const Value slope = gradients(sum(fetch), {open})[0];
+    EXPECT_EQ(evaluate(slope, {{open, tensor({1.F, 2.F})}}).shape(), Shape{2});
   }
   EXPECT_FAILS(Errc::shape_mismatch, "layer_norm", layer_norm(ones({2, 2}), ones({3, 2, 1}), v));
 }

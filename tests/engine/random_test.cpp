@@ -32,8 +32,8 @@ TEST_F(Random, TheKeyAloneDecidesTheNumbers) {
 TEST_F(Random, HasTheRightMoments) {
   for (const DType dtype : {f32, f64}) {
     const Value uniform = random_uniform({dtype, {100'000}}, key(1, 0));
-    EXPECT_GE(number(min(uniform)), 0);
-    EXPECT_LT(number(max(uniform)), 1);
+    EXPECT_THAT(number(min(uniform)), testing::AllOf(testing::Ge(0), testing::Lt(1e-3)));
+    EXPECT_THAT(number(max(uniform)), testing::AllOf(testing::Gt(1 - 1e-3), testing::Lt(1)));
     EXPECT_NEAR(number(mean(uniform)), 0.5, 0.004);
     EXPECT_NEAR(number(variance(uniform, 0)), 1.0 / 12, 0.001);
     const Value normal = random_normal_like(uniform, key(2, 0));
