@@ -11,16 +11,17 @@
 namespace troupe::detail {
 namespace {
 
-/// The gradient so far of each node that depends on a value of interest. Null stands for zero.
+/// The gradient that has been summed so far for each node that depends on one of the `xs`. A null
+/// value stands for zero.
 using Totals = std::unordered_map<const Node*, Value>;
 
-/// Those that a gradient can flow back to.
+/// The inputs of `node` that a gradient can flow back to.
 std::span<const Node* const> data_inputs(const Node& node) {
   if (node.kind != Node::Kind::op || is_stop_gradient(*node.op)) return {};
   return std::span(node.inputs).first(data_operands(*node.op, node.inputs.size()));
 }
 
-/// The scope of a node's gradient ops: its own, under "gradients".
+/// The name scope for a node's gradient ops: the node's own scope, with "gradients/" in front.
 Graph gradient_scope(const Node& node) {
   Node stand_in{.prefix = node.graph->intern("gradients/" + *node.prefix), .graph = node.graph};
   return scope_of(stand_in);
@@ -45,7 +46,8 @@ void propagate(const Node& node, const Value& gradient, Totals& totals) {
         fail(Errc::shape_mismatch, "operand {} is {}, but its gradient is {}", i, wanted,
              part.type());
       }
-      // Kernels trust a gradient to have its value's shape, so a user's is checked in each plan.
+      // Kernels assume that a gradient has the shape of its value. A user's op may break that rule
+      // along an open axis, so its gradient is checked again in each plan.
       const Value checked =
           builtin != nullptr ? part : require_same_shape("gradient", part, backward.in[i]);
       total->second = total->second ? total->second + checked : checked;

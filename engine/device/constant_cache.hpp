@@ -7,16 +7,16 @@
 
 namespace troupe::detail {
 
-/// The copies of constants that a session has on its device, so that its plans and its runs share
-/// one of each. It is for the thread that has the back end.
+/// The copies of constants that a session has uploaded to its GPU, so that all its plans and runs
+/// share one copy of each. Only the thread that is using the back end may call it.
 class ConstantCache {
  public:
   struct Copy {
-    Tensor host;  ///< Held, so that its address stands for its contents.
+    Tensor host;  ///< Kept alive, so that its address can serve as the key.
     Tensor device;
   };
 
-  /// Null if no holder has one.
+  /// The copy of `host`, or null if no workspace holds one any more.
   std::shared_ptr<const Copy> find(const Tensor& host) const {
     const auto found = copies_.find(key_of(host));
     return found != copies_.end() ? found->second.lock() : nullptr;

@@ -25,9 +25,12 @@ struct DevicePlan {
     Buffer scratch;
     std::vector<Lowering::Launch> launches;
   };
-  /// Ops that run with no word from the host between them. What crosses over lies side by side at
-  /// the start of the arena, and at the same offsets in pinned memory: the uploads, a `Refusal`,
-  /// and the downloads. So one copy each way moves it, and clears or fetches the refusal.
+  /// A sequence of ops that the GPU runs without waiting for the host.
+  ///
+  /// Everything that a segment exchanges with the host is contiguous in the arena, and has the same
+  /// offsets in pinned memory: first the uploads, then a `Refusal`, then the downloads. So one copy
+  /// to the GPU sends the uploads and clears the refusal, and one copy back fetches the refusal and
+  /// the downloads.
   struct Segment {
     std::vector<Op> ops;
     std::vector<Buffer> uploads;
@@ -49,9 +52,10 @@ struct DevicePlan {
   bool may_replay = true;
   std::vector<Segment> segments;  ///< Each begins after the one before has ended.
   std::vector<Constant> constants;
-  std::vector<Index> offsets;  ///< By slot. Negative for what is not in the arena.
+  std::vector<Index> offsets;  ///< Each slot's offset in the arena, or -1 if it is elsewhere.
   Index arena_bytes = 0;
-  /// An update reads what was uploaded, so the next run's upload must wait for it.
+  /// Whether an update reads an uploaded tensor. The next run's upload overwrites that tensor, and
+  /// so must wait for the commit.
   bool commit_reads_uploads = false;
 };
 

@@ -29,7 +29,8 @@ void* DeviceWorkspace::in_arena(Index offset) const {
   return advance(mutable_data(arena_), offset);
 }
 
-// All that can be refused comes first, so that a failure leaves nothing held.
+// Every allocation that can fail comes before any member is set, so that a failure leaves no memory
+// held.
 void DeviceWorkspace::set_up(PinnedPool& pinned) {
   std::vector<Segment> segments(plan_.segments.size());
   Index library_bytes = 0;

@@ -9,28 +9,32 @@
 
 namespace troupe::detail {
 
-/// What a `Workspace` has on its device. For each segment in turn, an executor calls `stage`, has
-/// `issue` called by the thread that has the back end, and calls `unstage` when the device is done.
+/// The part of a `Workspace` that is on a GPU. An executor makes three calls for each segment in
+/// turn. `stage` copies the segment's inputs to pinned memory. `issue` gives the work to the GPU,
+/// and must be called by the thread that is using the back end. Once the GPU has finished,
+/// `unstage` copies the results out of pinned memory.
 class DeviceWorkspace {
  public:
-  /// What giving work to the device takes.
+  /// What the next `issue` or commit will ask of the back end: whether it may block, and about how
+  /// many commands it adds to the GPU's queue.
   struct Demand {
     bool may_block;
     Index commands;
   };
 
-  /// `host` is the workspace's table of addresses. This one's memory comes with the first `issue`.
+  /// `host` is the `Workspace`'s table of addresses. No GPU memory is allocated until the first
+  /// `issue`.
   DeviceWorkspace(const Plan& plan, std::span<void* const> host);
 
   void* address(int slot) const { return addresses_[slot]; }
-  /// Holds a variable's contents, until they are replaced by null.
+  /// Holds a variable's contents on the GPU, until it is called again with a null tensor.
   void hold(int slot, Tensor contents);
 
   Demand stage(int index);
   void issue(int index, PinnedPool& pinned);
   /// Throws if a kernel has refused an operand.
   void unstage(int index);
-  /// For the updates, which come after the last segment.
+  /// Call this before launching the updates, which come after the last segment.
   Demand note_commit();
 
  private:
@@ -43,8 +47,10 @@ class DeviceWorkspace {
     std::vector<Launch> launches;
     std::unique_ptr<device::Recording> recording{};
     bool has_run = false;
-    std::uint64_t moves = 0;  // As `moves_`, at its last run.
-    // A recording is made after `warm_up_runs` runs with no move. Each that is wasted doubles that.
+    std::uint64_t moves = 0;  // The value of `moves_` when the segment last ran.
+    // A recording has addresses built in, so it is discarded when a variable moves. The segment is
+    // recorded after `warm_up_runs` runs in which nothing moved, and each recording that is
+    // discarded or fails doubles that number.
     int steady_runs = 0;
     int warm_up_runs = 1;
   };
@@ -58,18 +64,20 @@ class DeviceWorkspace {
   const Plan& whole_;
   const DevicePlan& plan_;
   std::span<void* const> host_;
-  // It keeps the back end, which must outlive the members below.
+  // The ledger keeps the back end alive, which must outlive the members below.
   std::shared_ptr<Ledger> ledger_;
   device::Backend& backend_;
   std::vector<void*> addresses_;
   std::vector<Tensor> held_;  // By slot.
   std::uint64_t moves_ = 0;   // How often a variable has been found at a new address.
-  Tensor arena_;              // The libraries' workspace is at its end.
+  Tensor arena_;              // Ends with the workspace of cuBLAS and cuDNN.
   PinnedPool::Block pinned_;
   std::vector<std::shared_ptr<const ConstantCache::Copy>> constants_;
   Transfer constant_upload_;
   std::vector<Segment> segments_;
-  bool upload_must_wait_ = true;  // For the arena's allocation, or for a commit that reads it.
+  // Whether the next upload must wait for the compute stream, which is allocating the arena or
+  // running a commit that reads it.
+  bool upload_must_wait_ = true;
   bool has_committed_ = false;
 };
 

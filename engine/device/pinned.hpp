@@ -11,9 +11,10 @@
 
 namespace troupe::detail {
 
-/// Host memory that a device can copy to and from while the host goes on. The driver takes
-/// milliseconds to give any, and waits for the device to take it back, so blocks are used again.
-/// One returns when its last pointer goes, on any thread.
+/// A pool of pinned (page-locked) host memory, which a GPU can copy to and from asynchronously.
+/// Blocks are reused because the driver takes milliseconds to allocate one, and waits for the GPU
+/// before it frees one. A block returns to the pool when its last pointer is destroyed, on any
+/// thread.
 class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
  public:
   using Block = std::shared_ptr<std::byte>;
@@ -25,14 +26,15 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
   PinnedPool& operator=(const PinnedPool&) = delete;
   ~PinnedPool() { trim(); }
 
-  /// From any thread. Gives null if no idle block fits. `ledger` is charged, unless it is null.
+  /// An idle block that fits, or null. It may be called from any thread. `ledger` is charged for
+  /// the block, unless it is null.
   Block try_take(kernels::Index bytes, Ledger* ledger);
   /// Whether more than `most_idle_bytes` are idle.
   bool has_excess();
 
-  // These two may block, and are for the thread that has the back end.
+  // `take` and `trim` may block, and only the thread that is using the back end may call them.
   Block take(kernels::Index bytes, Ledger* ledger);
-  /// Frees the largest idle blocks, until at most that much is left.
+  /// Frees the largest idle blocks, until at most `kept_bytes` are idle.
   void trim(kernels::Index kept_bytes = 0) noexcept;
 
  private:

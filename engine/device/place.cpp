@@ -3,11 +3,17 @@
 
 #include "engine/plan/program.hpp"
 
-// Ops go in phases: even ones on the host and odd ones on the device, each op in the first phase of
-// its side that has its operands. An odd phase is a segment, and one step of the host's plan.
+// Divides a program between the host and a GPU. Ops are put in numbered phases, of which the even
+// ones run on the host and the odd ones on the GPU. Each op goes in the earliest phase of its own
+// side in which its operands are ready. Each odd phase becomes a segment, which is one step of the
+// host's plan.
 //
-// A segment waits for all of its uploads. So what follows an asynchronous op, which may be waiting
-// for another, comes after all that has fewer of those before it.
+// A segment starts only when all of its uploads are ready, and with asynchronous ops that could
+// deadlock. Take an asynchronous op `a`, a GPU op `g` that reads `a`, and a GPU op `h` that feeds a
+// second asynchronous op `b`. If `a` is waiting for `b`, then `g` and `h` must not share a segment:
+// the segment would wait for `a`, and `b` for the segment. So ops are first sorted into strata, by
+// the greatest number of asynchronous ops on a path that leads to them, and each stratum gets later
+// phases than the one before. Here `h` is in stratum 0, and `g` in stratum 1.
 namespace troupe::detail {
 namespace {
 
@@ -19,7 +25,7 @@ class SerialArena {
  public:
   explicit SerialArena(DevicePlan& plan) : plan_(plan) {}
 
-  /// At the end, for good.
+  /// Adds space at the end of the arena, and returns its offset.
   Index append(Index bytes) {
     const Index offset = plan_.arena_bytes;
     if (__builtin_add_overflow(offset, padded(bytes), &plan_.arena_bytes))
@@ -30,13 +36,13 @@ class SerialArena {
   void take(const Buffer& buffer) {
     const Index bytes = padded(buffer.bytes);
     const auto fit = free_.lower_bound(bytes);
-    // A small tensor in a large buffer would keep it from the next large one.
+    // A much larger buffer is left for a tensor that fits it better.
     const bool fits = fit != free_.end() && fit->first / 4 <= bytes;
     taken_[buffer.slot] = fits ? fit->first : bytes;
     plan_.offsets[buffer.slot] = fits ? free_.extract(fit).mapped() : append(bytes);
   }
 
-  /// It does nothing unless `take` has placed the slot.
+  /// Makes the slot's buffer available again. It does nothing unless `take` placed the slot.
   void release(int slot) {
     if (const auto taken = taken_.extract(slot)) free_.emplace(taken.mapped(), plan_.offsets[slot]);
   }
@@ -85,19 +91,20 @@ class Placer {
 
  private:
   struct Need {
-    int phase = 0;  // That gives it.
+    int phase = 0;  // The phase that computes the slot.
     bool on_host = false;
-    std::optional<int> device_phase;  // The first that reads it there.
+    std::optional<int> device_phase;  // The first phase that reads the slot on the GPU.
     bool is_for_update = false;
   };
 
   Segment& segment_of(int phase) { return device_.segments[phase / 2]; }
   Buffer buffer_of(int slot) const { return {slot, definitions_[slot].type.bytes()}; }
 
-  /// The slots of the live ops and updates, by the most asynchronous ops on a path to each.
+  /// The slots of the live ops and updates, by stratum.
   std::vector<std::vector<int>> stratify() {
     std::vector<std::vector<int>> strata;
-    std::vector<std::size_t> waits(definitions_.size());  // Its own included.
+    // The most asynchronous ops on a path to each slot, its own op included.
+    std::vector<std::size_t> waits(definitions_.size());
     for (int slot = 0; slot < std::ssize(definitions_); ++slot) {
       const Definition& definition = definitions_[slot];
       if (!definition.live ||
@@ -160,7 +167,8 @@ class Placer {
     for (const Use& use : definition.reads) op.reads.push_back(buffer_of(use.slot));
   }
 
-  /// Its own result is empty. The next segment reads that, and so comes later.
+  /// Adds the step that runs a segment. The step has an empty result, which the next segment's step
+  /// reads, so that segments run in order.
   void add_segment_step(int index) {
     const Segment& segment = device_.segments[index];
     const TensorType nothing{u8, {0}};
@@ -168,7 +176,8 @@ class Placer {
               .origin = segment.ops.empty() ? plan_.updates[0].origin : segment.ops[0].origin,
               .further_results = static_cast<int>(segment.downloads.size()),
               .segment = index};
-    step.kernel.cost = 0;  // The sooner it starts, the more overlaps with it.
+    // It should start at once, so that the host's work overlaps with the GPU's.
+    step.kernel.cost = 0;
     for (std::size_t i = 1; i < segment.ops.size(); ++i)
       step.followers.push_back(segment.ops[i].origin);
     const auto bind = [&](int slot, const TensorType& type) {
@@ -217,7 +226,7 @@ class Placer {
   const PlanOptions& options_;
   DevicePlan device_{options_.device_ledger, options_.device_constants, options_.may_replay};
   std::vector<Need> needs_;               // By slot.
-  std::vector<std::vector<int>> phases_;  // The slots of each one's ops.
+  std::vector<std::vector<int>> phases_;  // The slots of each phase's ops.
   std::map<int, Step> host_steps_;        // By slot.
   int last_segment_slot_ = -1;
 };

@@ -6,22 +6,22 @@
 
 namespace troupe::detail {
 
-/// Copies of whole tensors between the host and one device, all in one direction, through one
-/// block of pinned memory. It must last until the device has done them.
+/// Copies whole tensors between the host and one GPU, all in the same direction, through one block
+/// of pinned memory. The object must live until the GPU has finished the copies.
 class Transfer {
  public:
-  /// Allocates the copy in `ledger`, which is of the other side. Its elements are there once the
-  /// device has done the transfer and `finish` has been called.
+  /// Allocates and returns the copy of `source`. `ledger` is a ledger of the destination. The copy
+  /// has its elements once the GPU has finished the transfer and `finish` has been called.
   Tensor add(Tensor source, Ledger& ledger, const Origin& origin);
 
   bool is_empty() const { return pairs_.empty(); }
   kernels::Index copies() const { return std::ssize(pairs_); }
-  /// Returns whether `issue` will be quick.
+  /// Tries to take an idle block of pinned memory. If it returns true, `issue` will not block.
   bool reserve(PinnedPool& pinned);
-  /// An upload comes before later launches, and a download after earlier ones. Either is done when
-  /// the download stream is.
+  /// Gives the copies to the GPU. An upload ends before later launches start, and a download starts
+  /// after earlier launches end. Either kind has finished when the download stream has.
   void issue(kernels::device::Backend& backend, PinnedPool& pinned);
-  /// Lets go of the tensors.
+  /// Copies downloaded elements out of pinned memory, and releases the tensors.
   void finish();
 
  private:

@@ -23,7 +23,7 @@ bool is_internal(const std::source_location& where) {
   return std::ranges::any_of(folders, [&](auto folder) { return file.starts_with(folder); });
 }
 
-/// FNV-1a, which unlike std::hash is the same everywhere.
+/// Hashes with FNV-1a, which unlike std::hash gives the same result on every platform.
 std::uint64_t mix(std::uint64_t seed, std::string_view text) {
   constexpr std::uint64_t prime = 0x100000001b3;
   std::uint64_t hash = 0xcbf29ce484222325;

@@ -15,7 +15,8 @@
 
 namespace troupe::detail {
 
-/// Immutable once it is in a graph, so it is read without a lock.
+/// One node of a graph, to which a `Value` refers. It is immutable once it is in a graph, so it is
+/// read without a lock.
 struct Node {
   enum class Kind : std::uint8_t { input, constant, variable, op, update };
 
@@ -34,9 +35,9 @@ struct Node {
 
   std::string_view kind_name() const;
   std::string name() const;
-  /// `cause`, with this node's name and line.
+  /// Wraps `cause` in an error that has this node's name and the user's line.
   Error blame(std::exception_ptr cause) const;
-  /// For the tensors that it gives.
+  /// How a ledger describes the tensors that this node produces.
   Origin as_origin() const;
   /// A variable's first contents.
   Tensor initial_value() const;
@@ -46,12 +47,13 @@ struct Node {
 struct SummaryRegistry {
   std::mutex mutex;
   std::map<std::string, const Node*> by_tag;
-  /// By prefix: how many summaries were under it when they were last merged, and the result.
+  /// A cache for `Graph::summaries`. For each prefix, it has the number of summaries that were last
+  /// merged under it, and the merged node.
   std::map<std::string, std::pair<std::size_t, const Node*>> merged;
 };
 
-/// Holds nodes until a session runs them. A memory scope overrides this, to run each op as it
-/// comes.
+/// The graph behind a `Graph` handle. It holds nodes until a session runs them. Arrays use a
+/// subclass, which runs each op as soon as it is added.
 class GraphData : public std::enable_shared_from_this<GraphData> {
  public:
   explicit GraphData(GraphOptions options) : options_(options) {}
@@ -61,25 +63,29 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   virtual ~GraphData() = default;
 
   virtual Value add(Node node);
-  /// Values of one family can meet in an op, which joins the deepest of their graphs.
+  /// Values can be operands of one op only if their graphs have the same family. The op joins the
+  /// graph with the greatest `depth`. An ordinary graph is a family of its own, while the memory
+  /// scopes of one runtime and device share a family.
   virtual const void* family() const { return this; }
   virtual int depth() const { return 0; }
   /// A pointer that keeps `node`, and this graph, alive.
   virtual std::shared_ptr<const Node> share(const Node& node) {
     return {shared_from_this(), &node};
   }
-  /// What keeps all that `node` was computed from, or null if that is gone.
+  /// The object that keeps the ancestors of `node` alive, which `gradients` needs. It is null if
+  /// they are gone, as they are for an array that no tape watches.
   virtual std::shared_ptr<const void> history(const Node& /*node*/) { return shared_from_this(); }
 
   bool is_imperative() const { return family() != this; }
   std::uint64_t seed() const { return options_.seed; }
   SummaryRegistry& summaries() { return summaries_; }
+  /// A copy of `prefix` that lives as long as the graph.
   const std::string* intern(std::string prefix);
   /// The nodes whose labels start with `prefix`, in order of label.
   std::vector<const Node*> labelled(std::string_view prefix) const;
   /// Every node so far, in order of id.
   std::vector<const Node*> nodes() const;
-  /// These two are about the nodes that `gradients` has given for variables.
+  /// `gradients` notes each node that it returns as the gradient of a variable.
   void note_gradient(const Node& node);
   bool is_gradient(const Node& node) const;
 
@@ -110,13 +116,14 @@ inline Graph root_scope(const std::shared_ptr<GraphData>& graph) {
   return {graph, graph->intern("")};
 }
 
-/// The line of the user's program that passed `operand`, or else the one that built it.
+/// The line of the user's program that passed `operand` to an op. If troupe's own code passed it,
+/// the line that built the operand.
 std::source_location user_line(const Arg& operand);
 
 /// `name` in the scope `prefix`. Throws if it cannot be a name.
 std::string qualified(const std::string& prefix, std::string_view name);
 
-/// Throws unless an op's kernel can be run.
+/// Throws unless `kernel` follows the rules of `Kernel`.
 void require_valid(const Kernel& kernel);
 /// Throws unless an asynchronous op's answer is of the type that it promised.
 void require_result(const TensorType& type, const Tensor& answer);
@@ -124,8 +131,8 @@ void require_result(const TensorType& type, const Tensor& answer);
 /// A node for `op` on `operands`, checked and typed, but not yet in their graph.
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);
 
-/// `roots` and all that they depend on, in order of id. The inputs of a node that `is_cut` are not
-/// followed.
+/// `roots` and all their ancestors, in order of id, so each node follows its inputs. The search
+/// does not go on to the inputs of a node for which `is_cut` is true.
 std::vector<const Node*> ancestry(std::span<const Node* const> roots,
                                   const std::function<bool(const Node*)>& is_cut = {});
 

@@ -7,12 +7,13 @@
 
 namespace troupe::detail {
 
-/// Throws for a null value, and for a name that is empty or is given twice.
+/// The ports of a signature's inputs or outputs. Throws for a null value, and for a name that is
+/// empty or is given twice.
 std::vector<Port> ports_of(std::span<const NamedValue> values);
 
 /// Throws unless a tensor of that type could be fed to `port`.
 void require_fit(const Port& port, const TensorType& type);
-/// Throws unless the model has an input of that name.
+/// The input of that name. Throws if there is none.
 const Port& find_port(std::span<const Port> inputs, std::string_view name);
 /// The tensor for each of `inputs`, in order. Throws if one is missing or left over.
 std::vector<Tensor> in_port_order(std::span<const Port> inputs, const NamedTensors& tensors);

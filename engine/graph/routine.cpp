@@ -5,8 +5,9 @@
 namespace troupe::detail {
 namespace {
 
-/// Of the operands of `forward`, and then the gradient of its result `index`. It has a result for
-/// each operand, which is null unless that is floating point.
+/// The routine that differentiates result `index` of `forward`. It takes the operands of `forward`,
+/// followed by the gradient of that result. It gives one gradient for each operand, which is null
+/// unless the operand is floating point.
 Routine backward_of(std::shared_ptr<const Routine> forward, std::size_t index,
                     const std::vector<Value>& like) {
   Routine backward{.name = "gradient"};

@@ -9,8 +9,9 @@
 
 namespace troupe::detail {
 
-/// Ops that can be chosen only when the shapes of their operands are known. A graph holds a node
-/// for each result, and each plan puts the ops themselves in its place.
+/// A computation whose ops can be chosen only once the shapes of its operands are known, such as an
+/// ONNX model with an open batch axis. The graph holds one placeholder node for each result. When a
+/// plan is compiled, `build` is called, and its ops replace the placeholders.
 struct Routine {
   std::string_view name;
   std::vector<TensorType> results;
@@ -18,6 +19,7 @@ struct Routine {
   std::function<std::vector<Value>(const Graph&, const std::vector<Value>&)> build;
 };
 
+/// The placeholder for one result of a routine. It has no kernel, since no plan keeps it.
 class RoutineResult final : public Op {
  public:
   RoutineResult(std::shared_ptr<const Routine> routine, std::size_t index)
@@ -34,11 +36,13 @@ class RoutineResult final : public Op {
  private:
   std::shared_ptr<const Routine> routine_;
   std::size_t index_;
-  // All operands' gradients are results of one routine, so that a plan builds them together.
+  // The gradients of all operands are results of one backward routine, so that a plan builds the
+  // work that they share only once.
   mutable std::once_flag has_backward_;
   mutable std::shared_ptr<const Routine> backward_;
 };
 
+/// Adds the placeholders of `routine` to the graph of `operands`, and returns them.
 std::vector<Value> call_routine(Routine routine, const std::vector<Arg>& operands);
 
 }  // namespace troupe::detail

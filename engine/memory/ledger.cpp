@@ -17,7 +17,7 @@ Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin or
   std::unique_lock lock(ledger_->mutex_);
   if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {
     lock.unlock();
-    full->trim();  // What is kept only for reuse must not cause a refusal.
+    full->trim();  // Frees caches, which must never be the reason for a refusal.
     lock.lock();
   }
   if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {

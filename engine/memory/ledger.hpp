@@ -22,7 +22,8 @@ namespace troupe::detail {
 
 class Ledger;
 
-/// A forked child destroys what is still in a list.
+/// A list hook that does not assert, when it is destroyed, that it has left its list. A forked
+/// child cannot take the lock that guards the list, so it destroys objects that are still in it.
 using UncheckedHook =
     boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
 
@@ -38,7 +39,8 @@ struct Origin {
 /// One tensor's entry in a ledger, for as long as its memory is held.
 class Charge : public UncheckedHook {
  public:
-  /// Throws `Errc::out_of_memory` if that would pass the limit of the ledger or of one above it.
+  /// Throws `Errc::out_of_memory` if the tensor would exceed the limit of `ledger` or of an
+  /// ancestor.
   Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin);
   Charge(const Charge&) = delete;
   Charge& operator=(const Charge&) = delete;
@@ -53,11 +55,12 @@ class Charge : public UncheckedHook {
   Origin origin_;
 };
 
-/// Lists and limits tensors. Ledgers nest, and each counts all that is below it. One lasts as long
-/// as its tensors, and may be used from any thread.
+/// The memory accounting behind `MemoryScope`: it lists the tensors that are charged to it, and
+/// limits their total size. Ledgers form a tree for each device, and a ledger's totals include its
+/// descendants. A ledger lives as long as any of its tensors, and may be used from any thread.
 class Ledger : public std::enable_shared_from_this<Ledger>, public UncheckedHook {
  public:
-  /// The root of a device. `backend` has its memory, and is null for the CPU.
+  /// The root ledger of a device. `backend` allocates a GPU's memory, and is null for the CPU.
   explicit Ledger(Device device, std::shared_ptr<kernels::device::Backend> backend = nullptr);
   Ledger(std::shared_ptr<Ledger> parent, std::string path, std::optional<std::int64_t> limit = {});
   Ledger(const Ledger&) = delete;
@@ -70,29 +73,32 @@ class Ledger : public std::enable_shared_from_this<Ledger>, public UncheckedHook
   const Ledger& root() const { return root_; }
   std::int64_t live_bytes() const;
   std::int64_t peak_bytes() const;
-  /// Without the ledgers below.
+  /// The live bytes of this ledger alone, without its descendants.
   std::int64_t own_bytes() const;
   std::vector<LiveTensor> tensors() const;
-  /// The largest holders, as a sentence to follow a refusal. It is empty if there are none.
+  /// A sentence that names what holds the most memory, to append to an out-of-memory error. It is
+  /// empty if nothing is held.
   std::string holders() const;
 
-  /// For a root, before its first tensor. `guard` is called for each allocation here or below,
-  /// with the path of its ledger, and may refuse it by throwing.
+  /// A root's guard is called for each allocation in its tree, with the path of the ledger that is
+  /// charged, and may refuse the allocation by throwing. Set it before the first allocation.
   using Guard = std::function<void(const std::string& path, const TensorType& type)>;
   const Guard& guard() const { return guard_; }
   void set_guard(Guard guard) { guard_ = std::move(guard); }
 
-  /// For a GPU's root, before its first tensor. It is called when the back end has thrown.
+  /// Called when a GPU's back end throws during an allocation. Set it on the GPU's root ledger,
+  /// before the first allocation.
   std::function<void()> on_device_error;
 
-  /// Names the function that frees what the ledger's owner keeps only for reuse.
+  /// Sets the function with which `trim` frees the memory that the ledger's owner keeps only for
+  /// reuse.
   void on_trim(std::function<void()> drop_cache);
-  /// Calls those of this ledger and of all below it.
+  /// Calls the `on_trim` functions of this ledger and of its descendants.
   void trim() const;
 
  private:
   friend Charge;
-  // With the lock held.
+  // The caller of these two must hold the lock.
   const Ledger* outermost_without_room_for(std::int64_t bytes) const;
   template <class Visit>
   void visit_all(Visit visit) const;
@@ -101,14 +107,14 @@ class Ledger : public std::enable_shared_from_this<Ledger>, public UncheckedHook
   std::string path_;
   std::optional<std::int64_t> limit_;
   Process process_;
-  // Of a root.
+  // These three are set only in a root.
   Device device_;
   std::shared_ptr<kernels::device::Backend> backend_;
   Guard guard_;
 
   const Ledger& root_;
   std::mutex root_mutex_;
-  std::mutex& mutex_;  // The root's, for the whole tree.
+  std::mutex& mutex_;  // The root's mutex, which guards the whole tree.
   boost::intrusive::list<Ledger> children_;
   boost::intrusive::list<Charge> charges_;
   std::function<void()> drop_cache_;

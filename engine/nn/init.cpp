@@ -22,14 +22,15 @@ Tensor sample(Distribution distribution, const TensorType& type, std::uint64_t s
                            : Tensor::generate<double>(type.shape, fill);
 }
 
-/// The weights that feed one output (`axis` -1), or that one input feeds (`axis` -2).
+/// The fan in, for an `axis` of -1, or the fan out, for -2: how many weights feed one output, or
+/// are fed by one input.
 double fan(const Shape& shape, int axis) {
   const std::int64_t along = shape.rank() >= 2 ? std::max<std::int64_t>(1, shape[axis]) : 1;
   return std::max(1.0, static_cast<double>(shape.size()) / static_cast<double>(along));
 }
 
-/// Gram-Schmidt on each `length` numbers of `vectors`. Normal ones are never near dependent enough
-/// for its rounding to show in f32.
+/// Applies Gram-Schmidt to `vectors`, which holds vectors of `length` numbers end to end. Random
+/// normal vectors are so far from dependent that the method's rounding error does not show in f32.
 void orthonormalize(std::span<double> vectors, std::size_t length) {
   for (std::size_t at = 0; at < vectors.size(); at += length) {
     const std::span<double> vector = vectors.subspan(at, length);

@@ -13,9 +13,11 @@ namespace {
 using kernels::Binary;
 using kernels::Comparison;
 
-constexpr Index short_run = 6;  // A call for so few elements costs more than copying them.
+// For a run of so few elements, calling the kernel function costs more than copying them.
+constexpr Index short_run = 6;
 
-/// Writes out a block of each operand's broadcast, and then calls `kernel` once for it.
+/// For broadcasts whose contiguous runs are very short. It expands a block of each operand in
+/// scratch memory, and then calls `kernel` once for the whole block.
 template <class Function, std::size_t... I>
 Kernel expanding_kernel(const KernelSetup& setup, Function kernel, double cost,
                         std::index_sequence<I...>) {
@@ -43,7 +45,8 @@ Kernel expanding_kernel(const KernelSetup& setup, Function kernel, double cost,
   return whole;
 }
 
-/// A kernel that calls `kernel(runs..., output, count)` along the broadcast of its operands.
+/// A kernel that calls `kernel(runs..., output, count)` for each contiguous run of the operands'
+/// broadcast.
 template <class Function, std::size_t... I>
 Kernel broadcast_kernel(const KernelSetup& setup, Function kernel,
                         std::index_sequence<I...> operands) {

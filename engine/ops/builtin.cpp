@@ -77,8 +77,10 @@ double product_cost(const KernelSetup& setup, double multiply_adds) {
 }
 
 Index piece_count(const KernelSetup& setup, double cost, Index limit) {
-  constexpr double shortest = 12'000;  // Below this, moving data between cores eats the gain.
-  constexpr double longest = 250'000;  // Above this, other work waits too long for a thread.
+  // A shorter piece gains less than it costs to move its data to another core.
+  constexpr double shortest = 12'000;
+  // A longer piece keeps other work waiting too long for the thread.
+  constexpr double longest = 250'000;
   const double to_balance = setup.threads == 1 ? 1 : std::min(4.0 * setup.threads, cost / shortest);
   const double wanted = std::min(std::max(to_balance, cost / longest), static_cast<double>(limit));
   const auto pieces = std::max<Index>(1, static_cast<Index>(wanted));

@@ -18,63 +18,86 @@
 
 namespace troupe::detail {
 
+// What the built-in ops share. `Builtin` extends the public `Op` with what the planner needs to
+// optimise an op, and the functions after it help an op to check its operands and to divide its
+// kernel among threads.
 using kernels::advance;
 using kernels::Range;
 using kernels::share;
 
-/// The later ops that the planner has folded into a step. Their operands follow the op's own.
+/// The elementwise ops that the planner has fused into an earlier op, whose kernel applies them to
+/// its result. For `tanh(matmul(x, w) + bias)`, the matmul has one fused op, which adds operand 2,
+/// and `map` is tanh. The operands of the fused ops come after the op's own.
 struct Fusion {
   struct FusedOp {
     kernels::Epilogue::Kind kind;
-    int operand = -1;  ///< Its number, if there is one.
+    int operand = -1;  ///< Which operand of the step it reads, or -1 for none.
   };
   std::vector<FusedOp> ops;
+  /// A unary function that is applied after all of `ops`.
   std::optional<kernels::Unary> map;
 };
 
+/// What the planner tells a built-in op's `prepare`, beyond the types.
 struct KernelContext {
   kernels::Isa isa = kernels::Isa::baseline;
   Fusion fusion;
-  bool is_packed = false;  ///< The second operand comes from one of the op's packers.
+  /// Whether the second operand is the result of the op's `packer` or `device_packer`.
+  bool is_packed = false;
+  /// Whether the kernel may use a faster method that rounds differently, such as Winograd's.
   bool may_round_differently = false;
   bool is_on_device = false;
 };
 
-/// How an op's result can be made some rows at a time, by kernels that are prepared for fewer.
+/// How an op can be computed a few rows at a time, which lets the planner put it in a `RowGroup`.
+/// For a matmul of `[batch, n, k]` by `[k, m]`, `axes` is 2 and `operand_axes` is `{2, 0}`: some of
+/// the `batch * n` rows of the result need the same rows of the first operand, and all of the
+/// second.
 struct RowSplit {
-  /// The result's first `axes` axes together number the rows. 0 means that it cannot be cut.
+  /// How many leading axes of the result, taken together, are its rows. 0 means that the op cannot
+  /// be split.
   int axes = 0;
-  /// The same for each operand, of which a part of the result needs the same share. 0 is all of it.
+  /// For each operand, how many of its leading axes are divided in the same proportion as the
+  /// result's rows. 0 means that every row of the result needs the whole operand.
   std::vector<int> operand_axes{};
-  Index least_rows = 1;  ///< With fewer, a call is wasteful.
+  Index least_rows = 1;  ///< The kernel is inefficient on fewer rows than this.
 };
 
-/// Cuts as many as it can of the first `axes` axes of `out`, to which the operands broadcast.
+/// The split of an op whose operands broadcast to `out`. It uses as many of the first `axes` axes
+/// of `out` as it can, such that each operand either has all of those rows or is the same for every
+/// row.
 RowSplit broadcast_split(const Operands& in, const TensorType& out, int axes);
 
-/// An elementwise op that is one call of a function that cannot fail. An executor may make it
-/// itself.
+/// A binary op that amounts to one call of a kernel function that cannot fail. An executor may call
+/// that function directly, which saves the overhead of `Kernel::compute` on tiny tensors.
 struct DirectCall {
   kernels::BinaryKernel kernel = nullptr;
+  /// Whether that operand is a single element, which is broadcast.
   bool first_repeats = false;
   bool second_repeats = false;
 };
 
-/// An op that the planner understands: it is pure, so it may be merged, folded or skipped.
+/// An op that the planner can optimise. Its result depends only on its name, attributes and
+/// operands, so the planner may merge duplicates, compute it ahead from constants, or skip it. A
+/// subclass must define `infer` and `prepare`. Each virtual function below is optional, and enables
+/// one optimisation.
 class Builtin : public Op {
  public:
   static constexpr std::size_t all_operands = std::numeric_limits<std::size_t>::max();
 
-  /// Which later ops the kernel can do on the way.
+  /// Which of the elementwise ops that follow this op can be fused into its kernel.
   enum class Fusibility : std::uint8_t {
     none,
     any,
-    /// A `relu_gate` by what the first operand was made from, for which the third stands in.
+    /// Only a `relu_gate` whose gate is the input of a max pooling. This is for the pooling's
+    /// gradient, which gates by the pooled output instead. The result is the same, and the much
+    /// larger input need not be kept.
     max_pool_relu_gate,
   };
 
-  /// Ops with equal `name`, `attributes` and operands give equal results. Operands after the
-  /// first `data_operands` lend only their shapes: they need not be computed, and get no gradient.
+  /// Two ops with equal `name`, `attributes` and operands must give equal results, because the
+  /// planner merges them. Only the first `data_operands` operands are read. Any later operand
+  /// supplies just its shape, so it need not be computed, and gets no gradient.
   explicit Builtin(std::string_view name, Attributes attributes = {},
                    std::size_t data_operands = all_operands)
       : name_(name), attributes_(std::move(attributes)), data_operands_(data_operands) {}
@@ -83,31 +106,39 @@ class Builtin : public Op {
   const Attributes& attributes() const { return attributes_; }
   std::size_t data_operands() const { return data_operands_; }
 
-  /// `gradient` for each operand in turn, while `backward` lives. An op with many operands
-  /// overrides this, to do once the work that they share.
+  /// A function that gives `gradient` for any operand, and is valid while `backward` lives. An op
+  /// with many operands, such as concat, overrides this to do the work that their gradients share
+  /// only once.
   virtual std::function<Value(std::size_t)> gradient_rule(const Backward& backward) const {
     return [this, &backward](std::size_t operand) { return gradient(backward, operand); };
   }
 
-  /// Whether, for these known shapes, the result has just the bytes of the first operand.
+  /// Whether, for these known shapes, the result has exactly the bytes of the first operand. The
+  /// planner then reuses that operand's memory, and runs no kernel.
   virtual bool is_view(const Operands& /*in*/, const TensorType& /*out*/) const { return false; }
+  /// A kernel that allows fusion must apply `KernelContext::fusion`: see `EpilogueMaker`.
   virtual Fusibility fusibility() const { return Fusibility::none; }
+  /// By default, the op cannot be split by rows.
   virtual RowSplit row_split(const KernelSetup& /*setup*/) const { return {}; }
+  /// By default, the op has no direct call.
   virtual DirectCall direct_call(const KernelSetup& /*setup*/) const { return {}; }
-  /// An op that puts the second operand in the form that the kernel reads fastest, or null. On a
-  /// constant it runs once, when the plan is made.
+  /// An op that rearranges the second operand into the layout that the kernel reads fastest, or
+  /// null if there is none. If the operand is a constant, such as frozen weights, the packer runs
+  /// only once, when the plan is made.
   virtual std::shared_ptr<const Builtin> packer(const Operands& /*in*/, kernels::Isa /*isa*/,
                                                 bool /*is_constant*/) const {
     return nullptr;
   }
 
-  /// Adds the kernels that compute it on a device. An op that adds none runs on the CPU.
+  /// Adds to `lowering` the kernels that compute the op on a GPU. An op that adds none runs on the
+  /// CPU.
   virtual void lower(const KernelSetup& /*setup*/, Lowering& /*lowering*/) const {}
-  /// Those of its `operands` that the kernels read, and number from 0.
+  /// Which of the op's `operands` its GPU kernels read. `Lowering::operand` numbers them from the
+  /// start of this range.
   virtual Range device_operands(std::size_t operands) const {
     return {0, static_cast<Index>(std::min(data_operands_, operands))};
   }
-  /// As `packer`, for a constant on a device.
+  /// As `packer`, for a constant second operand of an op that runs on a GPU.
   virtual std::shared_ptr<const Builtin> device_packer() const { return nullptr; }
 
  private:
@@ -125,22 +156,26 @@ struct Elementwise : Builtin {
   }
 };
 
-/// Computes all of `result` on this thread, and returns it.
+/// Runs every piece of `kernel` on the calling thread, to fill `result`, and returns `result`.
 Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result);
 
-/// How many of an op's operands are read, rather than only measured.
+/// How many of an op's `operands` are read, as opposed to supplying only a shape. A user's op reads
+/// all of them.
 std::size_t data_operands(const Op& op, std::size_t operands);
 
+/// Adds a new op of class `O`, constructed from `parameters`, to the graph of `operands`.
 template <class O, class... Parameters>
 Value make(const std::vector<Arg>& operands, Parameters&&... parameters) {
   return apply_op(std::make_shared<const O>(std::forward<Parameters>(parameters)...), operands);
 }
 
+/// The kernel functions for the plan's instruction set and the element type of the op's result.
 inline const kernels::Arithmetic& arithmetic(const KernelSetup& setup) {
   return kernels::arithmetic(setup.context->isa, setup.out.dtype);
 }
 
-/// A step's fused ops, as a kernel takes them.
+/// Turns a step's `Fusion` into the `Epilogue` that a kernel function takes. Construct it in
+/// `prepare`, and call it in `compute`, when the operands have addresses.
 class EpilogueMaker {
  public:
   explicit EpilogueMaker(const KernelSetup& setup);
@@ -158,20 +193,23 @@ class EpilogueMaker {
   std::array<int, kernels::Epilogue::most_post_ops> operands_{};
 };
 
-/// Weights of up to this size stay in a core's second-level cache from one part to the next.
+/// Weights of up to this size stay in a core's L2 cache from one chunk of rows to the next.
 inline constexpr Index cached_weight_bytes = Index{1} << 20;
 
-/// For checking, when a graph is built, that a type has a kernel.
+/// For `infer`, which must check that a type has a kernel before any instruction set is chosen.
 inline const kernels::Arithmetic& any_arithmetic(DType dtype) {
   return kernels::arithmetic(kernels::Isa::baseline, dtype);
 }
 
+/// Throws `Errc::type_mismatch`, to say that the op is not defined for `type`.
 [[noreturn]] void refuse_dtype(const TensorType& type);
 void require_floating(const TensorType& type);
 
-/// Throws `error` as a fault of the op `name`, called with `operand`.
+/// Throws `error`, blamed on the op `name` and on the user's line that passed `operand`. This is
+/// for checks that are made before the op has a node. An error from `infer` is blamed
+/// automatically.
 [[noreturn]] void reject(std::string_view name, const Arg& operand, const Error& error);
-/// `resolve_axis`, blaming the caller's line.
+/// `axis` of `x` as a number in `[0, rank)`. If there is no such axis, it calls `reject`.
 int axis_of(std::string_view name, const Arg& x, int axis);
 
 /// Rough nanoseconds to read or write that many bytes of cache.
@@ -179,10 +217,12 @@ inline double memory_cost(Index bytes) { return 0.03 * static_cast<double>(bytes
 /// Rough nanoseconds for that many multiply-adds.
 double product_cost(const KernelSetup& setup, double multiply_adds);
 
-/// How many pieces, at most `limit`, work of that cost should be cut into.
+/// How many pieces to divide work of `cost` nanoseconds into. It is at least 1, and at most
+/// `limit`.
 Index piece_count(const KernelSetup& setup, double cost, Index limit);
 
-/// A kernel that calls `body(call, range)` on even parts of `[0, count)`.
+/// A kernel that divides `[0, count)` evenly among its pieces, and calls `body(call, range)` for
+/// each piece. Every range starts at a multiple of `grain`.
 template <class Body>
 Kernel split(const KernelSetup& setup, Index count, double cost, Body body, Index grain = 1) {
   const Index pieces = piece_count(setup, cost, kernels::ceil_div(count, grain));
@@ -193,7 +233,7 @@ Kernel split(const KernelSetup& setup, Index count, double cost, Body body, Inde
       .cost = cost};
 }
 
-/// Pieces of elementwise work start on separate cache lines.
+/// The `grain` for elementwise work, which keeps two pieces from writing to one cache line.
 inline constexpr Index element_grain = 64;
 
 }  // namespace troupe::detail

@@ -9,8 +9,8 @@ namespace {
 
 using kernels::ConvolutionShape;
 
-/// The kernels copy an image with its padding, and those of the input's gradient do the same with
-/// a channel for each filter. The sizes of those copies must not overflow.
+/// Throws if the size of a padded image could overflow. The kernels make a padded copy of each
+/// image, and for the input's gradient that copy has one channel for each filter.
 void require_addressable(const ConvolutionShape& shape) {
   if (shape.height.input == any_dim || shape.width.input == any_dim) return;
   const auto padded = [](const kernels::Slide& slide) {
@@ -45,7 +45,7 @@ device::Convolve on_device(device::Convolve::Pass pass, const Shape& x, const Sh
   return {pass, x[0], shape.height, shape.width, shape.channels, shape.filters, shape.groups};
 }
 
-/// Slides its second operand over its first.
+/// A convolution, whose first operand is the images and whose second is the filter.
 struct Sliding : Builtin {
   using Builtin::Builtin;
 
@@ -69,7 +69,8 @@ struct Sliding : Builtin {
   }
 };
 
-/// Of (the output's gradient, the filter with its channel axes swapped, like the input).
+/// The gradient of a convolution's input. Its operands are the output's gradient, the filter with
+/// its channel axes swapped, and the input, which supplies only its shape.
 class InputGradient final : public Sliding {
  public:
   explicit InputGradient(const ConvOptions& options)
@@ -95,7 +96,8 @@ class InputGradient final : public Sliding {
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     const Shape& swapped = setup.in[1].shape;
     const Index groups = options_.groups;
-    const Index filters = swapped[2];  // These two are of one group.
+    // Here `filters` and `channels` count those of one group.
+    const Index filters = swapped[2];
     const Index channels = swapped[3] / groups;
     const Lowering::Buffer filter = lowering.scratch(swapped.size());
     lower_transpose(lowering, {swapped[0] * swapped[1], filters, groups, channels}, {2, 1, 0, 3},
@@ -112,8 +114,9 @@ class InputGradient final : public Sliding {
   ConvOptions options_;
 };
 
-/// Of (the input, the output's gradient, like the filter). It gives one gradient for each group of
-/// images, to be summed. The groups depend on shapes alone, so the sum does not depend on threads.
+/// Partial gradients of a convolution's filter, one for each group of images, which the caller
+/// sums. The groups depend only on shapes, so the sum is the same at any thread count. Its operands
+/// are the input, the output's gradient, and the filter, which supplies only its shape.
 class FilterGradients final : public Builtin {
  public:
   explicit FilterGradients(const ConvOptions& options)
@@ -125,7 +128,7 @@ class FilterGradients final : public Builtin {
     const Index affordable = in[1].shape.size() / std::max<Index>(1, in[2].shape.size());
     const bool known = in[0].shape.is_known() && in[1].shape.is_known();
     Index groups = std::clamp<Index>(std::min(images, affordable), 1, 16);
-    // Equal groups can be computed along with the ops before and after them.
+    // Prefers groups of equal size, since only then can the op be in a row group.
     for (Index fewer = groups; 2 * fewer > groups; --fewer) {
       if (images % fewer != 0) continue;
       groups = fewer;
@@ -143,7 +146,7 @@ class FilterGradients final : public Builtin {
         setup, convolution_shape(setup.in[0].shape, setup.in[2].shape, options_));
   }
 
-  // The whole gradient goes in the first part.
+  // On a GPU, the first partial gradient is the whole one, and the others are zeros.
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     const Shape& f = setup.in[2].shape;
     const Lowering::Buffer whole = lowering.scratch(f.size());

@@ -50,7 +50,8 @@ Kernel convolve_by_tiles(const KernelSetup& setup, const Winograd& winograd) {
   const double cost = cost_of(setup, winograd, images);
   const Index wanted = piece_count(setup, cost, tiles * strips);
   const Index busy = std::min<Index>(wanted, setup.threads);
-  // More blocks fetch the filter again, and more parts of the strips transform the tiles again.
+  // The work is divided by blocks of tiles and by parts of the filter's strips. Each extra block
+  // reads the filter again, and each extra part transforms the tiles again.
   Index blocks = ceil_div(tiles, winograd.block_tiles());
   if (tiles >= 12 * busy) blocks = kernels::round_up(blocks, busy);
   const Index parts = std::min(strips, std::max(ceil_div(busy, blocks), wanted / blocks / 4));
@@ -74,7 +75,8 @@ Kernel convolve_by_patches(const KernelSetup& setup, const ConvolutionShape& sha
   const double cost = cost_of(setup, shape, images);
   const kernels::Strips strips{shape.filters};
   const Index wanted = ceil_div(piece_count(setup, cost, images * height * strips.count()), images);
-  // Each band reads all of the filter, so a large filter is cut before a small image is.
+  // Each band of rows reads the whole filter. So when the filter is larger than an image, the work
+  // is divided by filters first.
   const bool cuts_filters = shape.groups == 1 && setup.in[1].bytes() > setup.in[0].bytes() / images;
   const Index parts = cuts_filters ? std::min(wanted, strips.count()) : 1;
   Index least_bands = wanted;

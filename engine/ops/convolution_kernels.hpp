@@ -9,11 +9,12 @@ namespace troupe::detail {
 /// As `Builtin::packer`.
 std::shared_ptr<const Builtin> filter_packer(const kernels::ConvolutionShape& shape,
                                              const kernels::Arithmetic& table, bool is_constant);
-/// How many images make one call worthwhile.
+/// The fewest images on which one call of the kernel is efficient.
 Index least_images(const KernelSetup& setup, const kernels::ConvolutionShape& shape);
-/// Of (the images, the filter).
+/// The kernel's operands are the images and the filter.
 Kernel convolve_kernel(const KernelSetup& setup, kernels::ConvolutionShape shape);
-/// Of (the input, the output's gradient). Each row of the result is for its share of the images.
+/// The kernel's operands are the input and the output's gradient. Each row of its result is the
+/// gradient from one group of images.
 Kernel filter_gradients_kernel(const KernelSetup& setup, const kernels::ConvolutionShape& shape);
 
 }  // namespace troupe::detail

@@ -28,7 +28,7 @@ const Index* indices_of(const KernelCall& call) {
   return static_cast<const Index*>(call.input_data(1));
 }
 
-/// Puts operand `updates` in the result, where operand 1 says.
+/// Writes the operand number `updates` into the result, at the indices in operand 1.
 void lower_scatter(const KernelSetup& setup, Lowering& lowering, const GatherSpec& spec,
                    std::size_t updates, std::optional<kernels::Binary> merge) {
   const kernels::Lookup lookup = spec.lookup(setup.out, setup.in[1].shape);
@@ -75,7 +75,8 @@ class Gather final : public Builtin {
   GatherSpec spec_;
 };
 
-/// Of (gathered, indices, like the source).
+/// The gradient of a gather. Its operands are the gathered elements, the indices, and the gather's
+/// source, which supplies only its shape.
 class ScatterAdd final : public Builtin {
  public:
   explicit ScatterAdd(GatherSpec spec)
@@ -109,7 +110,8 @@ Value Gather::gradient(const Backward& backward, std::size_t /*operand*/) const 
   return make<ScatterAdd>({backward.gradient, backward.in[1], backward.in[0]}, spec_);
 }
 
-/// Of (the source, indices, what goes where a gather with those would read).
+/// Its operands are a source, indices and updates. It gives the source, with the updates at the
+/// places that a gather with those indices would read.
 class Scatter final : public Builtin {
  public:
   Scatter(GatherSpec spec, std::optional<kernels::Binary> merge)

@@ -21,7 +21,8 @@ inline Value from_channels_last(const Value& y, Layout layout) {
   return layout == Layout::channels_last ? y : transpose(y, {0, 3, 1, 2});
 }
 
-/// Sets `slide.output` from its other fields. It is open if the input is.
+/// Returns `slide` with `output` computed from its other fields. The output is `any_dim` if the
+/// input is.
 inline kernels::Slide with_output(kernels::Slide slide, bool ceil_mode = false) {
   constexpr Index limit = Index{1} << 30;
   if (std::min({slide.size, slide.stride, slide.dilation}) < 1 || slide.padding < 0 ||

@@ -11,19 +11,20 @@
 // Ops that gradients and composite ops are built from, and that users do not see.
 namespace troupe::detail {
 
-/// The name of the op that notes where each maximum of a pooling is. Fusion looks for it.
+/// The name of the op that records where in its window each maximum of a pooling is. The fusion
+/// pass looks for this name.
 inline constexpr std::string_view max_pool_choices = "max_pool2d_choices";
 
 /// `operand` as a value. A number becomes a constant of `dtype` in the graph of `beside`.
 Arg as_value(const Operand& operand, const Arg& beside, DType dtype);
-/// Both as values, of which at least one must be already.
+/// Both operands as values. At least one must be a value, and a number takes its element type.
 std::vector<Arg> as_values(const Operand& a, const Operand& b);
 
 /// `x` where `gate` is positive, else 0.
 Value relu_gate(const Arg& x, const Arg& gate);
 /// `x * (1 - gate^2)`.
 Value tanh_gate(const Arg& x, const Arg& gate);
-/// For the functions that have no public form.
+/// Applies any unary function, including those that have no public op.
 Value apply_unary(kernels::Unary kind, const Arg& x);
 /// The remainder of floating point, with the sign of `a`.
 Value float_remainder(const Arg& a, const Arg& b);
@@ -32,16 +33,18 @@ bool is_binary(const Op& op, kernels::Binary kind);
 
 /// `x` broadcast to the run-time shape of `like`.
 Value broadcast_like(const Arg& x, const Arg& like);
-/// The reverse: sums `x` over the axes along which `like` was broadcast.
+/// The gradient of a broadcast: sums `x` over the axes along which `like` was broadcast.
 Value sum_like(const Arg& x, const Arg& like);
 
-/// The number of elements along `axes` of `x`, less `minus`, as a scalar of its type.
+/// The number of elements along `axes` of `x`, less `minus`, as a scalar of the element type of
+/// `x`.
 Value count_along(const Arg& x, std::vector<int> axes, kernels::Index minus = 0);
 
 struct ScatterOptions {
   int axis = 0;
-  bool per_element = false;  ///< As `gather_elements`, or else as `gather`.
-  /// What to make of an element and its update. Without one, the last update wins.
+  /// Whether indices are as for `gather_elements`, and not `gather`.
+  bool per_element = false;
+  /// Combines an element with its update. If it is not set, the last update replaces the element.
   std::optional<kernels::Binary> merge;
 };
 

@@ -39,13 +39,15 @@ void Lowering::add_copy(const Shape& shape, const kernels::Strides& from_strides
 void Lowering::add_product(const device::Kernel& kernel, Buffer first, Buffer second, Buffer out) {
   if (setup_->in[0].bytes() > 0 && setup_->in[1].bytes() > 0)
     return add(kernel, {first, second}, out);
-  add({kernel.dtype, kernel.elements, device::Fill{}}, {}, out);  // Libraries refuse these.
+  // cuBLAS and cuDNN refuse empty operands.
+  add({kernel.dtype, kernel.elements, device::Fill{}}, {}, out);
 }
 
 void Lowering::add_reduction(kernels::Reducer reducer, kernels::Around shape, Buffer x, Buffer out,
                              std::optional<Buffer> shift) {
   constexpr Index longest_share = 64;
-  constexpr Index warp = 32;  // So many threads read together, best from one run of memory.
+  // A warp's threads read at the same time, which is fastest from contiguous memory.
+  constexpr Index warp = 32;
   Index parts = 1;
   if (shape.length > longest_share)
     parts = std::max(kernels::ceil_div(shape.length, longest_share), warp / shape.inner);

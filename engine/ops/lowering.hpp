@@ -19,14 +19,15 @@ class Lowering {
 
     Kind kind = Kind::result;
     kernels::Index at = 0;     ///< The operand's number, or the offset in the scratch memory.
-    kernels::Index bytes = 0;  ///< Of the scratch memory.
+    kernels::Index bytes = 0;  ///< The size, for scratch memory.
   };
   struct Launch {
     device::Kernel kernel;
     std::vector<Buffer> in;
     Buffer out;
 
-    /// `operand(i)` gives the span of one of those.
+    /// The launch's arguments, once memory has addresses. `operand(i)` must give the memory of the
+    /// op's operand `i`.
     template <class Operand>
     device::Arguments bind(Operand operand, device::Span result, void* scratch) const {
       const auto span = [&](const Buffer& buffer) -> device::Span {
@@ -38,7 +39,7 @@ class Lowering {
       for (std::size_t i = 0; i < in.size(); ++i) arguments.in.at(i) = span(in[i]);
       return arguments;
     }
-    /// Throws what the op does on the CPU for the value that this kernel has refused.
+    /// Throws the error that the op would throw on the CPU for `value`, which this kernel refused.
     [[noreturn]] void refuse(kernels::Index value) const;
   };
 
@@ -48,23 +49,25 @@ class Lowering {
   static Buffer operand(std::size_t number) {
     return {Buffer::Kind::operand, static_cast<kernels::Index>(number)};
   }
-  /// Room for that many elements of the result's type.
+  /// Reserves scratch memory for that many elements of the result's type.
   Buffer scratch(kernels::Index elements);
 
-  /// It adds nothing if there are no elements.
+  /// Adds a launch of `kernel`, unless the kernel has no elements.
   void add(const device::Kernel& kernel, std::vector<Buffer> in, Buffer out = result());
-  /// For work with an element for each of the result's, of the result's type, on the first
-  /// `operands`.
+  /// Adds `work` with one element for each element of the op's result, in the result's type. Its
+  /// inputs are the op's first `operands` operands.
   void add_elementwise(const device::Work& work, std::size_t operands);
-  /// Copies to `shape`'s worth of `to`, in order, from where `strides` say in `from`.
+  /// Adds a copy that reads `from` with `strides`, and writes `to` as a dense array of that shape.
   void add_copy(const Shape& shape, const kernels::Strides& strides, Buffer from, Buffer to);
-  /// For sums of products of the first two operands, which are 0 if either is empty.
+  /// Adds a matrix product or a convolution. If either of the op's first two operands is empty, it
+  /// fills `out` with zeros instead.
   void add_product(const device::Kernel& kernel, Buffer first, Buffer second,
                    Buffer out = result());
-  /// In as many passes as keep each thread's share short. With `shift`, of `exp(x - shift)`.
+  /// Adds a reduction, in as many passes as it takes to keep each thread's part short. With
+  /// `shift`, it reduces `exp(x - shift)`.
   void add_reduction(kernels::Reducer reducer, kernels::Around shape, Buffer x, Buffer out,
                      std::optional<Buffer> shift = {});
-  /// The later ops that the planner has folded into this one.
+  /// Adds a kernel that applies the op's `Fusion` to its result, if anything was fused.
   void add_epilogue();
 
   std::vector<Launch> launches;

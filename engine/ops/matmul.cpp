@@ -32,15 +32,17 @@ struct Tiling {
 
   Tiling(Index all_rows, Index columns, Index wanted, int threads, bool is_packed)
       : rows(all_rows), strips{columns} {
-    // A thread that keeps its rows from op to op finds them in its own cache.
+    // If each thread takes the same rows in one op after another, it finds them in its own cache.
     if (is_packed && rows >= 48 * Index{threads} && wanted >= threads) row_parts = threads;
     column_parts = std::min(wanted / row_parts, strips.count());
-    // Each cut of the rows fetches or packs `b` again, while cuts between strips repeat no work.
+    // Each extra part of the rows reads or packs `b` again, while dividing between strips repeats
+    // no work.
     const Index worth_packing = std::max<Index>(1, rows / 96);
     const Index to_occupy = std::min(ceil_div(threads, column_parts), ceil_div(rows, 24));
     row_parts = std::max(
         row_parts, std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy)));
-    // One piece too many for the threads is worse than some narrower panels.
+    // If the pieces do not divide evenly among the threads, some threads wait. Dividing the columns
+    // inside strips avoids that, at the lesser cost of some narrow panels.
     cuts_strips = !is_packed && pieces() % threads != 0 && column_parts > threads &&
                   column_parts < 4 * Index{threads};
     if (cuts_strips) column_parts = threads;
@@ -57,9 +59,10 @@ struct Tiling {
   }
 };
 
-/// Both operands have at least two dimensions.
+/// Both operands have at least two dimensions: `matmul` reshapes vectors first.
 class Matmul final : public Builtin {
-  static constexpr Index narrow_columns = 4;  // These have a kernel of their own.
+  // Products of at most this many columns have their own kernel.
+  static constexpr Index narrow_columns = 4;
 
  public:
   explicit Matmul(MatmulOptions options)
@@ -166,7 +169,8 @@ class Matmul final : public Builtin {
     const auto [a, b] = factors(setup.in);
     const Shape batch = broadcast(a.batch, b.batch);
     std::array buffers{Lowering::operand(0), Lowering::operand(1)};
-    // A library takes one stride through the batch, so a partial broadcast is written out.
+    // cuBLAS steps through a batch with a single stride, so an operand that is broadcast along only
+    // some batch axes is first copied out in full.
     const auto stride_of = [&](const Matrices& side, Lowering::Buffer& buffer) {
       const Index size = side.rows * side.columns;
       if (side.batch.size() == 1) return Index{0};
@@ -203,7 +207,8 @@ class Matmul final : public Builtin {
     if (operand == 0) {
       return sum_like(ta ? matmul(b, dy, {tb, true}) : matmul(dy, b, {false, !tb}), a);
     }
-    if (b.rank() == 2 && a.rank() > 2 && !ta) {  // One product, not a sum of one per item.
+    // Flattening the batch gives one product, instead of a sum of one for each item.
+    if (b.rank() == 2 && a.rank() > 2 && !ta) {
       a = flatten(a, -1);
       dy = flatten(dy, -1);
     }

@@ -10,7 +10,8 @@ template <class Number>
 Tensor exactly(Number number, const Arg& beside, DType dtype) {
   return visit_dtype(dtype, [&]<class T>(T) {
     const T converted = kernels::convert<T>(number);
-    // The largest i64 rounds to 2^63, and so would pass for it.
+    // As a double, the largest i64 rounds to 2^63, so the round trip below would wrongly accept
+    // 2^63.
     const bool is_too_large = std::floating_point<Number> && static_cast<double>(number) >= 0x1p63;
     if (!is_floating(dtype) && (is_too_large || static_cast<Number>(converted) != number)) {
       reject("constant", beside,
@@ -28,7 +29,8 @@ Arg as_value(const Operand& operand, const Arg& beside, DType dtype) {
   if (const Arg* value = std::get_if<Arg>(&contents)) return *value;
   Tensor number = std::visit([&](auto given) { return exactly(given, beside, dtype); },
                              std::get<Scalar>(contents).number());
-  // As the newest operand, the constant passes its line on: it must be the user's.
+  // An op may take its line from its newest operand, which this constant will be. So the constant
+  // must have the user's line.
   const std::source_location where = user_line(beside);
   return {beside.graph().constant(std::move(number), where), where};
 }

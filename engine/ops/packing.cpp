@@ -52,7 +52,7 @@ class TransformFilter final : public Builtin {
   Kernel prepare(const KernelSetup& setup) const override {
     const Index channels = setup.in[0].shape[2];
     const Index filters = setup.in[0].shape[3];
-    // A plan keeps the kernel, and not this op.
+    // The lambda copies the members, since the kernel outlives this op.
     const auto transform = [=, side = side_, mirrored = mirrored_, table = &arithmetic(setup),
                             bytes = size_of(setup.out.dtype)](const KernelCall& call, Range rows) {
       for (Index strip = 0; strip < kernels::Strips{filters}.count(); ++strip) {

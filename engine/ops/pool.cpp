@@ -41,7 +41,8 @@ class PoolBase : public Builtin {
     return {dtype, {x[0], shape.height.output, shape.width.output, shape.channels}};
   }
 
-  /// Calls `body(pooling, call, input offset, output offset)` for each image of `x`, in bytes.
+  /// A kernel that calls `body(pooling, call, input offset, output offset)` for each image of `x`.
+  /// The offsets are in bytes.
   template <class Body>
   Kernel for_each_image(const KernelSetup& setup, const TensorType& x, Body body) const {
     const kernels::Pooling shape = pooling(x.shape);
@@ -63,7 +64,8 @@ class PoolBase : public Builtin {
   PoolOptions options_;
 };
 
-/// Where each maximum came from. With these, the backward pass need not keep the larger input.
+/// The position of each maximum in its window. With these, the backward pass need not keep the
+/// pooling's input, which is larger.
 struct MaxPoolChoices final : PoolBase {
   explicit MaxPoolChoices(const PoolOptions& options)
       : PoolBase(max_pool_choices, options, all_operands) {}
@@ -81,7 +83,8 @@ struct MaxPoolChoices final : PoolBase {
   }
 };
 
-/// Of (the choices, the output's gradient, the output, like the input).
+/// Its operands are the choices, the output's gradient, the output, and the input, which on the CPU
+/// supplies only its shape.
 struct MaxPoolGradient final : PoolBase {
   explicit MaxPoolGradient(const PoolOptions& options)
       : PoolBase("max_pool2d_gradient", options, 3) {}
@@ -100,14 +103,14 @@ struct MaxPoolGradient final : PoolBase {
         });
   }
 
-  // cuDNN wants the input itself, so no plan for a device has the choices.
+  // cuDNN takes the input and not the choices, so a plan for a GPU never computes the choices.
   Range device_operands(std::size_t /*operands*/) const override { return {1, 4}; }
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     lowering.add_elementwise(on_device(setup.out.shape, false, true), 3);
   }
 };
 
-/// Of (the output's gradient, like the input).
+/// Its operands are the output's gradient, and the input, which supplies only its shape.
 struct AveragePoolGradient final : PoolBase {
   explicit AveragePoolGradient(const PoolOptions& options)
       : PoolBase("avg_pool2d_gradient", options, 1) {}

@@ -8,7 +8,8 @@ namespace {
 
 using kernels::Distribution;
 
-/// Of the draw, and optionally a value whose type the result takes.
+/// Its first operand is `RandomKey::draw`. An optional second operand supplies the result's type
+/// and shape.
 class Random final : public Builtin {
  public:
   Random(Distribution distribution, std::uint64_t seed, const TensorType& type = {})

@@ -33,8 +33,10 @@ Kernel reduce_kernel(const KernelSetup& setup, Reducer kind, Around shape) {
   });
 }
 
-/// Reduces the adjacent axes `[begin, end)`, leaving them with length 1. With a second operand
-/// it reduces one axis, and only if that operand turns out to have been broadcast along it.
+/// Reduces the adjacent axes `[begin, end)`, and leaves them with length 1.
+///
+/// `sum_like` passes a second operand, for an axis that is open in the graph. The axis is then
+/// reduced only in plans in which that operand has length 1 there, and so was broadcast.
 class Reduce final : public Builtin {
  public:
   Reduce(std::string_view name, Reducer kind, int begin, int end)
@@ -163,7 +165,8 @@ Value sum_like(const Arg& x, const Arg& like) {
   for (int axis = extra; axis < x.rank(); ++axis) {
     if (like.shape()[axis - extra] == 1 && x.shape()[axis] != 1) axes.push_back(axis);
   }
-  // A batch of images is summed image by image first, which can be done while each is in cache.
+  // A batch of images is first summed within each image, which a row group can do while the image
+  // is in cache.
   const bool by_image = x.rank() == 4 && extra == 3;
   const Arg summed = by_image ? Arg(sum(x, Axes{1, 2}, {.keep_dims = true}), x.where()) : x;
   Value result = drop_axes(sum(summed, axes, {.keep_dims = true}), first_axes(extra));

@@ -4,14 +4,14 @@
 #include "engine/ops/strided.hpp"
 #include "engine/tensor/storage.hpp"
 
-// Ops that take a box out of a tensor, or put boxes together.
+// Slicing, padding and concatenation, and the ops of their gradients.
 namespace troupe {
 namespace detail {
 namespace {
 
 struct Region {
   Shape shape;
-  Placement placement;  // Only if the whole's shape is known.
+  Placement placement;  // Valid only if the shape that was sliced is known.
 };
 
 Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
@@ -34,7 +34,8 @@ Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
   return {Shape(dims), placement};
 }
 
-/// Zeros shaped like the second operand, with the first operand at the slices.
+/// The gradient of a slice: zeros in the shape of the second operand, with the first operand in the
+/// place that the slices select.
 class Unslice final : public Insertion {
  public:
   explicit Unslice(std::vector<Slice> slices)
@@ -123,8 +124,10 @@ class Pad final : public Insertion {
   Scalar value_;
 };
 
-/// Where a part of a concatenation ends, as the first dimension of a value with no elements. It is
-/// of (where the part starts, the part), and lets plans add up lengths that a graph leaves open.
+/// The position at which one part of a concatenation ends, for lengths that the graph leaves open.
+/// Positions are carried in shapes, so that a plan adds them up with no kernel: position `n` is an
+/// empty value of shape `[n, 0]`. The operands are the position at which the part starts, and the
+/// part.
 class ConcatEnd final : public Builtin {
  public:
   explicit ConcatEnd(int axis) : Builtin("concat_end", make_attributes(axis), 0), axis_(axis) {}
@@ -140,7 +143,8 @@ class ConcatEnd final : public Builtin {
   int axis_;
 };
 
-/// Of (a concatenation, where one part starts, like that part).
+/// Extracts one part of a concatenation. Its operands are the concatenation, the part's starting
+/// position (see `ConcatEnd`), and a value of the part's shape.
 class ConcatPart final : public Extraction {
  public:
   explicit ConcatPart(int axis)
@@ -156,7 +160,8 @@ class ConcatPart final : public Extraction {
   int axis_;
 };
 
-/// Of (a part, where it starts, like the concatenation). The other parts are zeros.
+/// The gradient of `ConcatPart`: one part in its place, and zeros elsewhere. Its operands are the
+/// part, its starting position, and a value of the concatenation's shape.
 class PlacedPart final : public Insertion {
  public:
   explicit PlacedPart(int axis) : Insertion("placed_part", make_attributes(axis), 1), axis_(axis) {}
@@ -202,7 +207,8 @@ class Concat final : public Builtin {
 
   Kernel prepare(const KernelSetup& setup) const override {
     const Index rows = around(setup.out.shape, axis_, axis_ + 1).outer;
-    std::vector<std::pair<std::size_t, Index>> row_bytes;  // An empty part must cost no time.
+    // Empty parts are left out, so that they cost no time.
+    std::vector<std::pair<std::size_t, Index>> row_bytes;
     for (std::size_t i = 0; i < setup.in.size(); ++i) {
       if (setup.in[i].bytes() > 0) row_bytes.emplace_back(i, setup.in[i].bytes() / rows);
     }

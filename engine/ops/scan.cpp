@@ -4,7 +4,7 @@
 #include "engine/ops/internal.hpp"
 #include "kernels/cpu/indexing.hpp"
 
-// Ops that pass along one axis.
+// Ops that go along one axis: argmax, top-k, cumulative sums and softmax.
 namespace troupe {
 namespace detail {
 namespace {
@@ -109,7 +109,7 @@ class CumulativeSum final : public Builtin {
   bool reverse_;
 };
 
-/// Along the last axis.
+/// Works on the last axis. `softmax_along` transposes any other axis to the end.
 class Softmax final : public Builtin {
  public:
   explicit Softmax(bool logarithm)

@@ -114,7 +114,7 @@ class Transpose final : public Extraction {
   std::vector<int> order_;
 };
 
-/// To a given shape, or to that of a second operand.
+/// Broadcasts to a given shape, or to the shape of a second operand if there is one.
 class Broadcast final : public Extraction {
  public:
   explicit Broadcast(const Shape& shape = {})

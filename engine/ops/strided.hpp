@@ -4,13 +4,14 @@
 
 namespace troupe::detail {
 
-/// Where the elements of some shape lie inside an array.
+/// Where the elements of a smaller array lie inside a larger one.
 struct Placement {
   kernels::Strides strides{};
   Index offset = 0;
 };
 
-/// An op whose result is some of the elements of its first operand.
+/// An op that copies elements out of its first operand, such as a slice or a transpose. A subclass
+/// only says where they are.
 struct Extraction : Builtin {
   using Builtin::Builtin;
 
@@ -20,7 +21,8 @@ struct Extraction : Builtin {
   void lower(const KernelSetup& setup, Lowering& lowering) const final;
 };
 
-/// An op whose result is its first operand, somewhere on a background.
+/// An op that copies its first operand into a result that is otherwise filled with `background`,
+/// such as a padding. A subclass only says where it goes.
 struct Insertion : Builtin {
   using Builtin::Builtin;
 
@@ -34,7 +36,7 @@ struct Insertion : Builtin {
 /// Copies one of the op's operands to `target` in its result.
 void lower_placement(const KernelSetup& setup, Lowering& lowering, std::size_t operand,
                      const Placement& target);
-/// `from` has that shape, and axis `i` of `to` is its axis `order[i]`.
+/// Adds a transposing copy. `from` has `shape`, and axis `i` of `to` is axis `order[i]` of `from`.
 void lower_transpose(Lowering& lowering, const Shape& shape, const std::vector<int>& order,
                      Lowering::Buffer from, Lowering::Buffer to);
 std::shared_ptr<const Builtin> transposition(std::vector<int> order);

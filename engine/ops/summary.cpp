@@ -7,8 +7,9 @@
 #include "engine/ops/builtin.hpp"
 #include "engine/tensor/storage.hpp"
 
-// A summary is a header, its tag and its operand's bytes, so a plan knows its size, and merging is
-// concatenation. Counting buckets and compressing pixels are left to the writer.
+// A fetched summary is a u8 vector that holds a header, the tag and the operand's bytes. So a plan
+// knows its size, and merging summaries is concatenation. The `SummaryWriter` does the costly work
+// of counting a histogram's buckets and compressing an image.
 namespace troupe {
 namespace detail {
 namespace {
@@ -140,7 +141,8 @@ Value Graph::summaries(std::string_view name) const {
       parts.push_back(handle_of(*at->second));
     }
   }
-  // Asking at every step must not grow the graph, or make a new plan each time.
+  // The result is cached, since a caller that asks at every step must not grow the graph, or cause
+  // a new plan each time.
   auto& [count, merged] = all.merged[prefix];
   if (merged == nullptr || count != parts.size()) {
     merged = &node_of(parts.empty() ? constant(allocate_tensor({u8, {0}})) : concat(parts, 0));

@@ -16,7 +16,8 @@ struct Summary {
   Tensor value;
 };
 
-/// What a fetched summary, or several merged, hold. Throws for any other tensor.
+/// The summaries in a tensor that was fetched from a summary op or from `Graph::summaries`. Throws
+/// for any other tensor.
 std::vector<Summary> unpack_summaries(const Tensor& packed);
 
 }  // namespace troupe::detail

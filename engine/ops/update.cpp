@@ -38,7 +38,8 @@ Value add_update(std::shared_ptr<const Update> update, const std::vector<Arg>& o
 
 namespace {
 
-/// For an update whose target `i` becomes `work(walk)` of its operand and of its old contents.
+/// The GPU kernel of an elementwise update. For each target it launches `work(walk)`, whose inputs
+/// are the matching operand and the target's old contents.
 template <class MakeWork>
 UpdateKernel elementwise_on_device(const std::vector<const Node*>& targets, MakeWork work) {
   const auto launch = [&targets, work](const UpdateCall& call, device::Backend& backend) {

@@ -27,7 +27,8 @@ class View : public Builtin {
   ShapeRule rule_;
 };
 
-/// Its first operand as it is. By default, that must have the shape of the second if there is one.
+/// Gives its first operand unchanged. By default, it checks that this has the shape of the second
+/// operand, if there is one.
 struct Unchanged : View {
   explicit Unchanged(std::string_view name) : View(name, {}, same_shape) {}
   using View::View;

@@ -15,8 +15,8 @@ Value reshape_like(const Arg& x, const Arg& like);
 /// `x`, checked at graph time and at run time to have the shape of `like`.
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like);
 
-/// `x`, checked in the same way to be a vector with an element for each position on the axis
-/// `channel` of `like`.
+/// `x`, checked at graph time and at run time to be a vector whose length is that of axis `channel`
+/// of `like`.
 Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel);
 
 /// Whether the op gives its first operand, in the same shape.

@@ -14,7 +14,7 @@ using namespace detail;
 using kernels::OptimizerStep;
 
 struct Formula {
-  OptimizerStep step;  // Without the parts that change with the step.
+  OptimizerStep step;  // Without the fields that change from one update to the next.
   Schedule rate;
   double weight_decay = 0;
 
@@ -47,8 +47,9 @@ Formula formula_of(const Rule& rule) {
           adam.weight_decay};
 }
 
-/// Its targets are the parameters, their first moments and their second moments, where the
-/// formula has them, and last the step count.
+/// An optimizer's update, whose operands are the gradients. Its targets, in order, are the
+/// parameters, their first moments and their second moments if the formula has those, and the step
+/// count.
 class OptimizerUpdate final : public Update {
  public:
   OptimizerUpdate(const std::vector<Variable>& targets, Formula formula)
@@ -127,7 +128,7 @@ class OptimizerUpdate final : public Update {
     }
   }
 
-  /// Neighbours of one type share a kernel.
+  /// Consecutive parameters of the same element type are updated by one launch.
   void launch(const UpdateCall& call, device::Backend& backend) const {
     for (std::size_t i = 0; i < call.operands.size();) {
       const DType dtype = targets()[i]->type.dtype;

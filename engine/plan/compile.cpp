@@ -25,6 +25,7 @@ UpdateStep prepare_update(const Definition& definition, const PlanOptions& optio
   return step;
 }
 
+/// Sets each step's `dependencies` and `successors`, and gives a slot to its scratch memory.
 void link_steps(Plan& plan) {
   std::vector<int> writers(plan.slots, -1);
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
@@ -118,7 +119,8 @@ Plan compile(const PlanRequest& request, const PlanOptions& options) {
             .ledger = options.ledger,
             .slots = static_cast<int>(program.definitions.size())};
   std::vector<bool> needed_late(plan.slots);
-  std::unordered_map<int, TensorType> fetched;  // A result is made in the shape that is asked for.
+  // Outputs are allocated in the shape that is fetched, so that a fetch needs no reshape.
+  std::unordered_map<int, TensorType> fetched;
   for (const Use& fetch : program.fetches) {
     const Definition& definition = program.definitions[fetch.slot];
     const bool is_update = definition.kind == Node::Kind::update;

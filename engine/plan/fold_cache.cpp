@@ -20,7 +20,8 @@ Tensor FoldCache::find_or_fold(const std::string& key, std::vector<Tensor> opera
 
 void FoldCache::drop_unused() {
   const std::lock_guard lock(mutex_);
-  // An entry holds only older ones, so one pass from the newest lets go of whole chains.
+  // An entry's operands can only be values of older entries. So one pass from newest to oldest
+  // frees whole chains.
   for (const std::string*& key : std::views::reverse(keys_)) {
     const auto entry = entries_.find(*key);
     if (!is_exclusive(entry->second.value)) continue;

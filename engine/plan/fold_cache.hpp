@@ -10,14 +10,16 @@
 
 namespace troupe::detail {
 
-/// Constants that plans have folded, such as transposed weights, so that plans for other shapes
-/// share them. It may be used from any thread.
+/// The results of constant folding, such as transposed or packed weights, kept so that plans for
+/// different shapes share one copy. It may be used from any thread.
 class FoldCache {
  public:
-  /// `key` may name `operands` by address: they are held for as long as the entry is.
+  /// The value that is cached under `key`, or else the result of `fold`. The entry keeps `operands`
+  /// alive, so `key` may identify them by their addresses.
   Tensor find_or_fold(const std::string& key, std::vector<Tensor> operands,
                       const std::function<Tensor()>& fold);
-  /// Forgets each entry that no plan holds and that no remaining entry was folded from.
+  /// Removes each entry whose value is used neither by a plan nor as an operand of a remaining
+  /// entry.
   void drop_unused();
 
  private:
@@ -28,7 +30,7 @@ class FoldCache {
 
   std::mutex mutex_;
   std::unordered_map<std::string, Entry> entries_;
-  std::vector<const std::string*> keys_;  // Those of `entries_`, oldest first.
+  std::vector<const std::string*> keys_;  // The keys of `entries_`, oldest first.
 };
 
 }  // namespace troupe::detail

@@ -13,7 +13,8 @@ Fusibility fusibility_of(const Definition& definition) {
   return builtin != nullptr ? builtin->fusibility() : Fusibility::none;
 }
 
-/// The stage that does `op` on results of type `own` and on `other`.
+/// The post-op that does the binary `op` on a kernel's result, of shape `own`, and an operand of
+/// shape `other`, if there is one. `is_first` says whether the result is the op's first operand.
 std::optional<PostOpKind> post_op_for(const Op& op, const Shape& own, bool is_first,
                                       const Shape& other) {
   if (other.rank() > 0 && other[-1] == own[-1] && other.size() == own[-1]) {
@@ -28,7 +29,8 @@ std::optional<PostOpKind> post_op_for(const Op& op, const Shape& own, bool is_fi
   return std::nullopt;
 }
 
-/// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
+/// Tries to fuse `consumer` into `producer`, whose result is the consumer's operand number
+/// `operand`.
 bool try_fuse(const Program& program, Definition& producer, const Definition& consumer,
               std::size_t operand) {
   const Fusibility fusibility = fusibility_of(producer);
@@ -84,7 +86,8 @@ void fuse(Program& program) {
       const int slot = consumer.reads[operand].slot;
       Definition& producer = definitions[slot];
       if (readers[slot] != 1 || !try_fuse(program, producer, consumer, operand)) continue;
-      // The fused op takes the consumer's slot, where all of its operands come earlier.
+      // The fused op moves to the consumer's slot, because the consumer's other operand may be
+      // defined after the producer.
       consumer = std::exchange(producer, {});
       break;
     }

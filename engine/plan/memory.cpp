@@ -3,15 +3,18 @@
 
 #include "engine/plan/program.hpp"
 
-// Steps run in any order that their dependencies allow, so a buffer can pass to a step only if all
-// of its earlier users are ancestors of that step. Ancestry is tracked over a sliding window of
-// steps, which keeps planning linear: a buffer whose users have left the window is not reused.
+// Lets steps share buffers in the arena. Steps may run in any order that their dependencies allow,
+// so a step can reuse a buffer only if every earlier user of the buffer is an ancestor of that
+// step. For example, two branches that could run at the same time never share one.
+//
+// To keep planning linear, ancestry is tracked only over a sliding window of recent steps. A buffer
+// whose users have left the window is not reused.
 namespace troupe::detail {
 namespace {
 
 constexpr int window = 256;
 
-/// Bit `i` stands for the step `i` places before some step.
+/// A set of steps, relative to some step: bit `i` stands for the step `i` places before it.
 using Earlier = std::bitset<window>;
 
 class Allocator {
@@ -24,7 +27,7 @@ class Allocator {
       if (((entry->users << (step - entry->last_user)) & ~ancestors).any()) continue;
       if (best == free_.end() || misfit(*entry, bytes) <= misfit(*best, bytes)) best = entry;
     }
-    // A small tensor in a large buffer would keep it from the next large one.
+    // A buffer of a very different size is left for a tensor that fits it better.
     if (best == free_.end() || misfit(*best, bytes) > 4) {
       sizes_.push_back(bytes);
       return static_cast<int>(sizes_.size()) - 1;
@@ -35,7 +38,8 @@ class Allocator {
     return buffer;
   }
 
-  /// `users` is in order, and ends with the current step.
+  /// Makes `buffer` available again. `users` are the steps that read it, in order, and the last is
+  /// the current step.
   void release(int buffer, std::span<const int> users) {
     if (users.back() - users.front() >= window) return;
     Free entry{buffer, users.front(), users.back(), {}};
@@ -50,7 +54,7 @@ class Allocator {
     int buffer;
     int oldest_user;
     int last_user;
-    Earlier users;  // Counted back from the last.
+    Earlier users;  // Relative to `last_user`.
   };
 
   double misfit(const Free& entry, Index bytes) const {
@@ -80,7 +84,7 @@ void lay_out_memory(Plan& plan, bool reuse) {
   Allocator allocator;
   std::vector<int> buffers(plan.slots, -1);
   std::vector<int> writers(plan.slots, -1);
-  std::vector<Earlier> ancestors(window);  // Of the latest steps, in a ring.
+  std::vector<Earlier> ancestors(window);  // Those of the latest steps, in a ring buffer.
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     const Step& step = plan.steps[index];
     Earlier mine;
@@ -105,7 +109,7 @@ void lay_out_memory(Plan& plan, bool reuse) {
     for (const int slot : step.reads()) {
       if (buffers[slot] < 0 || kept[slot] || readers[slot].back() != index) continue;
       allocator.release(buffers[slot], readers[slot]);
-      kept[slot] = true;  // A step may read a slot twice.
+      kept[slot] = true;  // A step may read a slot twice, and must release it only once.
     }
   }
 

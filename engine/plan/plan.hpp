@@ -15,14 +15,19 @@ namespace troupe::detail {
 /// One op of a plan, or several that are computed together.
 struct Step {
   Kernel kernel;
-  DirectCall direct;  ///< If it has a kernel, calling that does all that `kernel` would.
+  /// If `direct.kernel` is set, an executor may call it instead of `kernel`.
+  DirectCall direct;
   Binding binding;
   const Node* origin = nullptr;
-  std::vector<const Node*> followers;  ///< The ops after the first.
-  int further_results = 0;             ///< That many of the binding's last inputs are outputs.
-  int lanes = 1;                       ///< How many threads may work on its pieces at once.
-  int scratch = -1;  ///< The slot of its scratch memory, which has a share for each lane.
-  int segment = -1;  ///< Of the plan's device, if the step is that and has no kernel.
+  std::vector<const Node*> followers;  ///< The step's other ops, after `origin`.
+  /// A step with several results binds this many of them as its last inputs.
+  int further_results = 0;
+  int lanes = 1;  ///< How many threads may work on its pieces at once.
+  /// The slot of the step's scratch memory, with a part for each lane, or -1.
+  int scratch = -1;
+  /// If it is not -1, the step has no kernel, and runs this segment of `Plan::device`.
+  int segment = -1;
+  /// How many steps must end before this one starts, and the steps that wait for this one.
   int dependencies = 0;
   std::vector<int> successors;
 
@@ -37,7 +42,7 @@ struct Step {
     for (std::size_t i = reads().size(); i < binding.inputs.size(); ++i)
       visit(binding.inputs[i], binding.input_types[i]);
   }
-  /// The names of its ops.
+  /// The names of the step's ops, joined by " + ".
   std::string name() const;
 };
 
@@ -63,7 +68,7 @@ struct Plan {
   struct VariableRead {
     int slot;
     const Node* node;
-    /// A fetch or an update needs it after the steps are done.
+    /// Whether a fetch or an update needs the variable after the steps have ended.
     bool outlives_steps;
     bool on_host = true;
     bool on_device = false;
@@ -82,27 +87,28 @@ struct Plan {
     Shape shape;
   };
 
-  std::vector<std::shared_ptr<const GraphData>> graphs;  ///< Those that it points into.
+  std::vector<std::shared_ptr<const GraphData>> graphs;  ///< Keeps the steps' nodes alive.
   Ledger* ledger = nullptr;
-  int slots = 0;  ///< The first are the feeds, in order.
+  int slots = 0;  ///< How many slots there are. The feeds come first, in order.
   std::vector<Constant> constants;
   std::vector<VariableRead> variables;
   std::vector<Output> outputs;
   std::vector<Temporary> temporaries;
   std::int64_t arena_bytes = 0;
-  std::vector<Step> steps;                   ///< Each comes after those it depends on.
-  std::unique_ptr<const DevicePlan> device;  ///< Null if all runs on the host.
+  std::vector<Step> steps;                   ///< Each comes after the steps that it depends on.
+  std::unique_ptr<const DevicePlan> device;  ///< Null if every op runs on the host.
   std::vector<UpdateStep> updates;
-  // Of all the updates together.
+  // Totals for the commit, which applies all the updates.
   std::int64_t commit_pieces = 0;
   int commit_lanes = 1;
   double commit_cost = 0;
   std::vector<Fetch> fetches;
-  /// It takes a few microseconds at most, runs none of a user's code, uses no variable, and
-  /// fetches no feed.
+  /// Whether the plan is cheap and safe enough to run on the caller's thread: it takes a few
+  /// microseconds at most, runs no code of a user's, uses no variable, and fetches no feed.
   bool is_trivial = false;
 
-  /// In an order in which they can run. Ops that were fused into others are not among them.
+  /// The plan's ops, in an order in which they can run. Ops that were fused into others are left
+  /// out.
   std::vector<PlacedOp> placed_ops() const;
 };
 
@@ -117,9 +123,11 @@ struct PlanOptions {
   int threads_per_op = 1;
   /// As `SessionOptions::optimize`.
   bool optimize = true;
-  Ledger* ledger = nullptr;  ///< For the plan and its workspaces, which it must outlive.
+  /// Is charged for the memory of the plan and its workspaces, and must outlive them.
+  Ledger* ledger = nullptr;
   FoldCache* folds = nullptr;
-  // For a plan whose ops run on a device where they can. These too must outlive it.
+  // With a `device_ledger`, ops run on that ledger's GPU where they can. The ledger and the cache
+  // must outlive the plan.
   Ledger* device_ledger = nullptr;
   ConstantCache* device_constants = nullptr;
   bool may_replay = true;

@@ -3,22 +3,25 @@
 
 #include "engine/plan/program.hpp"
 
-// The kernel of a `RowGroup`. For each chunk it points a table of addresses at that share of the
-// step's operands and results, and calls the members' kernels, which were prepared for a chunk.
-// Results that only members read lie in the scratch memory, and never leave the cache.
+// The kernel of a `RowGroup`. Each member's own kernel is prepared for the shapes of one chunk. For
+// each chunk, the group's kernel fills a table with the addresses of that chunk's rows, and calls
+// the members' kernels on it in order. A result that only other members read is kept in scratch
+// memory, one chunk at a time, and so never leaves the cache.
 namespace troupe::detail {
 namespace {
 
 using kernels::ceil_div;
 using kernels::round_up;
 
-// A few tensors of this size fit in the nearest cache.
+// The target size of one tensor's chunk. A few of these fit in the L1 cache together.
 constexpr Index chunk_bytes = 12 * Index{1024};
 
-/// An entry in the table of addresses.
+/// How to find one entry of the table of addresses.
 struct Address {
-  int operand = -1;  // Of the step, whose output is the last. If negative, it is in the scratch.
-  Index bytes = 0;   // Into the scratch, or else into the operand for each unit.
+  // Which of the step's inputs the entry points into. One past the last input means the step's
+  // output, and -1 means the scratch memory.
+  int operand = -1;
+  Index bytes = 0;  // The offset in the scratch memory, or else the operand's bytes per unit.
 };
 
 struct GroupKernel {
@@ -50,20 +53,22 @@ struct GroupKernel {
   std::vector<Address> addresses;
   std::vector<Step> full;
   std::vector<Step> rest;  // For a shorter last chunk.
-  Index own_scratch = 0;   // The members' kernels have what comes after.
+  Index own_scratch = 0;   // Where the scratch memory of the members' own kernels starts.
 };
 
+/// The units in one chunk, chosen so that the chunks divide evenly among the threads.
 Index chunk_of(const Program& program, const RowGroup& group, int threads) {
   Index unit_bytes = 1;
   for (const RowGroup::Member& member : group.members)
     unit_bytes = std::max(unit_bytes, program.definitions[member.slot].type.bytes() / group.units);
   const Index chunks = group.units / std::max(group.least_chunk, chunk_bytes / unit_bytes);
   const Index even = std::max<Index>(threads, chunks - (chunks % threads));
-  // Narrow units go in sixteens, so that each chunk starts on a cache line.
+  // Small units are taken in multiples of 16, so that each chunk starts on a cache line.
   return std::min(group.units, round_up(ceil_div(group.units, even), unit_bytes < 64 ? 16 : 1));
 }
 
-/// `count` of the `units` into which the first `axes` of `type` divide.
+/// The type of one chunk of a tensor: `count` of the `units` parts into which its first `axes` axes
+/// divide.
 TensorType part_of(const TensorType& type, int axes, Index count, Index units) {
   if (axes == 0) return type;
   Dims dims = dims_of(type.shape);
@@ -186,7 +191,8 @@ class GroupBuilder {
   const RowGroup& group_;
   PlanOptions options_;
   GroupKernel kernel_;
-  std::map<std::pair<int, bool>, int> entries_;  // By slot, and whether a chunk has a share of it.
+  // Indices into the table of addresses, by slot and by whether the slot is divided into chunks.
+  std::map<std::pair<int, bool>, int> entries_;
 };
 
 }  // namespace

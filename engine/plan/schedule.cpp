@@ -3,15 +3,28 @@
 
 #include "engine/plan/program.hpp"
 
-// Groups run in the order in which they were begun. So an op can join the newest group that it
-// depends on, if it needs only its share of the members' results, or any group newer than that.
+// Orders a program's ops, and gathers them into row groups (see `RowGroup`).
+//
+// Ops are placed one by one, each after its operands. Groups run in the order in which they were
+// created, so an op must not join a group that runs before one that the op depends on. That leaves
+// three choices, which are tried in this order:
+//
+//     1. Join the newest group that the op depends on. Each chunk of the op must then need only
+//        the same chunk of that group's results.
+//     2. Join the newest group of all, if a member reads the same first operand.
+//     3. Start a group, if the op's tensors are large.
+//
+// For example, with `a = exp(x)`, `b = a * 2` and `c = b - sum(b)` on a large matrix, `a` starts a
+// group and `b` joins it. `sum(b)` needs every row of `b`, so it runs after that group has ended.
+// `c` depends on the sum, and so starts a second group.
 namespace troupe::detail {
 namespace {
 
-// Smaller tensors stay in the nearest cache anyway.
+// Smaller tensors stay in the L1 cache whether or not their ops are grouped.
 constexpr Index bytes_worth_grouping = 32 * Index{1024};
 constexpr std::size_t most_members = 32;
-// A thread does not yield within a chunk. In a kernel's rough nanoseconds.
+// The longest that one chunk may take, in the nanoseconds of `Kernel::cost`. A thread cannot turn
+// to other work in the middle of a chunk.
 constexpr double longest_chunk = 600'000;
 
 class Grouper {
@@ -22,6 +35,7 @@ class Grouper {
         newest_(definitions_.size(), -1),
         is_member_(definitions_.size()) {}
 
+  /// Puts the op in `slot` in a group, or leaves it on its own. Its operands must have been placed.
   void place(int slot) {
     const Definition& definition = definitions_[slot];
     int& newest = newest_[slot];
@@ -43,7 +57,7 @@ class Grouper {
     }
   }
 
-  /// `slots` are those that were placed.
+  /// The order in which to run `slots`, which are all the ops that were placed.
   StepOrder finish(std::vector<int> slots, const std::vector<Use>& fetches) && {
     std::vector<bool> is_read_outside(definitions_.size());
     for (const Use& fetch : fetches) is_read_outside[fetch.slot] = true;
@@ -59,7 +73,8 @@ class Grouper {
         member.is_read_outside = is_read_outside[member.slot];
     }
 
-    // A group's first member comes before all else that has it as the newest.
+    // Each group runs at the place of its first member. The sort is stable, so that member stays
+    // ahead of the ungrouped ops that depend on the group.
     std::ranges::stable_sort(slots, {}, [&](int slot) { return newest_[slot]; });
     StepOrder order;
     for (const int slot : slots) {
@@ -80,7 +95,7 @@ class Grouper {
            definition.reads[0].type.bytes() >= bytes_worth_grouping;
   }
 
-  /// The op as a group of one, if it can be in any.
+  /// A group that holds only the op in `slot`, or nothing if the op cannot be in any group.
   std::optional<RowGroup> group_of(int slot) const {
     const Definition& definition = definitions_[slot];
     const Builtin* builtin = options_.optimize ? definition.builtin() : nullptr;
@@ -91,7 +106,8 @@ class Grouper {
         !(is_large(definition) || std::ranges::any_of(definition.reads, is_member))) {
       return std::nullopt;
     }
-    // Arithmetic on integers can fail, and the error must name its op.
+    // Integer arithmetic can fail, and the error must name its op. A group is one step, which could
+    // name only its first member.
     if (!is_floating(definition.reads[0].type.dtype) && !is_floating(definition.type.dtype))
       return std::nullopt;
     return definition.with_setup(
@@ -108,6 +124,8 @@ class Grouper {
         });
   }
 
+  /// Whether a chunk of the op needs only the same chunk of the results of `group`. It does not if
+  /// the op reads one of those results whole, or reads an ungrouped op that runs after the group.
   bool follows_by_rows(const Definition& definition, const RowSplit& split, int group) const {
     for (std::size_t i = 0; i < definition.reads.size(); ++i) {
       const int slot = definition.reads[i].slot;
@@ -117,13 +135,15 @@ class Grouper {
     return true;
   }
 
+  /// Whether the op has the same first operand as a member, which will have brought it into cache.
   bool shares_an_operand(const Definition& definition, const RowGroup& group) const {
     return std::ranges::any_of(group.members, [&](const RowGroup::Member& member) {
       return definitions_[member.slot].reads[0].slot == definition.reads[0].slot;
     });
   }
 
-  /// Whether its chunks are short, find their weights in cache, and keep all threads busy.
+  /// Whether a group is worth running as one: it has enough chunks to keep all threads evenly busy,
+  /// no chunk takes too long, and its weights stay in cache from one chunk to the next.
   bool is_efficient(const RowGroup& group) const {
     const Index chunks = group.units / group.least_chunk;
     const Index threads = options_.threads_per_op;
@@ -132,6 +152,7 @@ class Grouper {
            group.weight_bytes <= cached_weight_bytes;
   }
 
+  /// Adds the only member of `other` to `group`, and returns true, if the result is efficient.
   bool join(RowGroup& group, const RowGroup& other) const {
     RowGroup both{.units = std::gcd(group.units, other.units),
                   .cost = group.cost + other.cost,
@@ -150,8 +171,8 @@ class Grouper {
   const std::vector<Definition>& definitions_;
   PlanOptions options_;
   std::vector<RowGroup> groups_;
-  // By slot.
-  std::vector<int> newest_;  // The newest group that it is in or depends on.
+  // Both are indexed by slot.
+  std::vector<int> newest_;  // The newest group that the op is in or depends on, or -1.
   std::vector<bool> is_member_;
 };
 

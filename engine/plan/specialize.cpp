@@ -9,11 +9,13 @@
 namespace troupe::detail {
 namespace {
 
-// Folding must not turn a small constant into a large one that the plan then holds for good.
+// How much larger than its operands a folded constant may be. Without a limit, folding a broadcast
+// would leave the plan holding a huge tensor.
 constexpr Index most_folded_growth_bytes = 64 * Index{1024};
 constexpr Index merged_constant_bytes = 64;
 
-/// Adds plain values to a text that stands for a computation.
+/// Appends the bytes of `parts` to a key that identifies a computation. Equal keys mean equal
+/// results.
 template <class... Parts>
 void add_to_key(std::string& key, const Parts&... parts) {
   const auto add = [&]<class Part>(const Part& part) {
@@ -27,7 +29,7 @@ void add_to_key(std::string& key, const Parts&... parts) {
   (add(parts), ...);
 }
 
-/// Small constants are known by their elements, and large ones by their address.
+/// A small constant is identified by its elements, and a large one by its address.
 void add_constant_to_key(std::string& key, const Tensor& value) {
   add_to_key(key, value.dtype(), value.shape().dims());
   if (value.type().bytes() <= merged_constant_bytes) {
@@ -70,17 +72,20 @@ class Specializer {
   }
 
  private:
-  /// The results of one call of a routine, whose ops are visited as each result is needed.
+  /// The results of one call of a routine. The ops behind a result are visited only when that
+  /// result is needed.
   using Expansion = std::vector<Value>;
 
-  /// Ops on constants, of which each after the first takes the result of the one before.
+  /// A chain of ops to fold. The first op takes the constant `operands`, and each later op takes
+  /// the result of the one before.
   struct Folding {
     std::string key;
     std::vector<Tensor> operands;
     std::vector<Definition> ops;
   };
 
-  /// A node that has a use is not entered again, so many calls stay linear together.
+  /// Visits `roots` and their ancestors. Nodes that were visited before are skipped, so the total
+  /// time of many calls is linear in the size of the graph.
   void visit_all(std::span<const Node* const> roots) {
     for (const Node* node : ancestry(roots, [&](const Node* at) { return uses_.contains(at); })) {
       try {
@@ -200,7 +205,8 @@ class Specializer {
     definition.is_packed = true;
   }
 
-  /// Folds a built-in op, or merges it with an earlier one that is the same.
+  /// Folds a built-in op whose operands are all constants, or else merges the op with an equal
+  /// earlier one.
   Use simplify(Definition definition) {
     const Builtin& builtin = *definition.builtin();
     std::string key;
@@ -296,8 +302,8 @@ class Specializer {
   std::unordered_map<const Node*, Use> uses_;
   std::unordered_map<std::string, int> slots_by_key_;
   std::unordered_map<std::string, Expansion> expansions_;
-  /// Large constants that are folded only if they are read as they are. Weights that are transposed
-  /// and then packed are thus kept in one form, which all plans share.
+  /// Large constants whose folding is put off until something reads them unpacked. For weights that
+  /// are transposed and then packed, only the packed form is then kept, and all plans share it.
   std::map<int, Folding> deferred_;
 };
 

@@ -12,7 +12,7 @@ namespace troupe::detail {
 /// The contents of variables, by name. It is for one thread at a time.
 class VariableTable {
  public:
-  /// One variable's, on the host, on one device, or the same on both.
+  /// One variable's contents. They are on the host, on one GPU, or on both with equal elements.
   struct Contents {
     Tensor host;
     Tensor device{};
@@ -20,7 +20,7 @@ class VariableTable {
     Tensor& side(Device place) { return place.is_cpu() ? host : device; }
     const TensorType& type() const { return (host ? host : device).type(); }
   };
-  /// A variable that was needed where it is not.
+  /// A request to copy a variable to a device, or to the host, where a run needs it.
   struct CopyRequest {
     Contents* contents;
     Device device;
@@ -31,17 +31,18 @@ class VariableTable {
   explicit VariableTable(std::shared_ptr<Ledger> ledger = nullptr) : ledger_(std::move(ledger)) {}
 
   Ledger* ledger() const { return ledger_.get(); }
-  /// Initialises the variable if it is new. Throws if its name is held with another type.
-  /// The reference stays valid until `clear`.
+  /// The variable's contents, which are initialised if the variable is new. Throws if the table has
+  /// that name with another type. The reference stays valid until `clear`.
   Contents& at(const Node& variable);
-  /// Whether `contents` are on that device. If not, that joins the wants.
+  /// Whether `contents` are on `device`. If they are not, it records a `CopyRequest`.
   bool has(Contents& contents, Device device, const Node& variable) {
     return (device.is_cpu() && contents.host) || has_or_request(contents, device, variable);
   }
-  /// For the table's owner to meet, before it asks again.
+  /// The copies that the table's owner must make before it retries the call that needed them.
   std::vector<CopyRequest> take_copy_requests() { return std::exchange(copy_requests_, {}); }
   void clear_copy_requests() { copy_requests_.clear(); }
-  /// Sets all of `variables` or, if a value does not fit, none. A null value means the initial one.
+  /// Sets all of `variables`, or none of them if one of `values` has the wrong type. A null tensor
+  /// resets its variable to the initial value.
   void assign(std::span<const Node* const> variables, std::vector<Tensor> values);
   void clear() { values_.clear(); }
 

@@ -179,7 +179,8 @@ void Workspace::write_commit(std::int64_t piece) const {
 void Workspace::finish_commit(VariableTable& table) {
   for (auto& [variable, value] : replacements_) *variable = std::move(value);
   auto place = written_places_.begin();
-  for (const UpdateStep& update : plan_->updates) {  // The copy on the other side is out of date.
+  // A variable that was written on the GPU drops its stale copy on the host, and the reverse.
+  for (const UpdateStep& update : plan_->updates) {
     for (std::size_t i = 0; i < update.targets().size(); ++i, ++place)
       (i < update.kernel.device_targets ? (*place)->host : (*place)->device) = {};
   }

@@ -9,17 +9,21 @@
 
 namespace troupe::detail {
 
-/// The memory of one run of a plan at a time. It knows nothing of threads: an executor calls the
-/// stages below in order, and decides who runs which piece. All of its runs use one table of
-/// variables. It points into that table, so it must not run after the table's `clear`.
+/// The memory in which a plan runs, for one run at a time. It knows nothing of threads: an executor
+/// calls the functions below in order, and decides which thread computes which piece.
+///
+/// All runs in one workspace must use the same `VariableTable`. The workspace keeps pointers into
+/// that table, so it must not run again after the table's `clear`.
 class Workspace {
  public:
   explicit Workspace(const Plan& plan);
 
-  /// Takes the feeds. Outputs of the last run that nobody holds any more are used again.
+  /// Moves the tensors out of `feeds`, and allocates the outputs. An output of the last run is
+  /// reused if nobody holds it any more.
   void bind_feeds(std::span<Tensor> feeds);
-  /// Holds the variables as they are now, which keeps updates from overwriting them. Returns false,
-  /// and holds none, if the table has wants.
+  /// Takes a reference to each variable's current contents, which keeps other runs' updates from
+  /// overwriting them in place. If a variable is not on the device that needs it, this holds
+  /// nothing and returns false, and the table has a `CopyRequest`.
   bool bind_variables(VariableTable& table);
 
   void compute(const Step& step, std::int64_t piece, int lane) const {
@@ -33,21 +37,24 @@ class Workspace {
   void* address(int slot) const { return addresses_[slot]; }
   /// For a plan that has a part on a device.
   DeviceWorkspace& device() { return *device_; }
-  /// An asynchronous step gets copies, since it may outlive the run.
+  /// The operands of an asynchronous step. Those in the arena are copied, since the step may
+  /// outlive the run.
   std::vector<Tensor> copy_inputs(const Step& step) const;
   void set_output(const Step& step, const Tensor& value);
 
-  /// All the stages at once, for a plan that `is_trivial`. It does not hold the feeds.
+  /// A whole run in one call, for a plan that `is_trivial`. It keeps no reference to the feeds.
   void run_trivial_plan(const Feeds& feeds);
 
   /// Lets go of the variables that only the steps needed.
   void finish_steps();
 
-  // A commit needs the table to itself from `begin_commit` to `finish_commit`. The first changes
-  // nothing, and returns false if the table has wants. A variable that nobody else holds is written
-  // in place. The last two cannot throw.
+  // A commit applies the plan's updates, and needs exclusive use of the table from `begin_commit`
+  // to `finish_commit`. Whatever can fail happens in `begin_commit`, which changes no variable, and
+  // which returns false if the table has a `CopyRequest`. `write_commit` and `finish_commit` cannot
+  // throw. A variable is written in place if nobody else holds its contents.
   bool begin_commit(VariableTable& table);
-  /// Only with a device, on the thread that has its back end. Later work there sees the result.
+  /// Launches the updates on the plan's GPU, from the thread that is using its back end. Work that
+  /// is given to the GPU later sees the new values.
   void launch_commit() const;
   void write_commit(std::int64_t piece) const;
   void finish_commit(VariableTable& table);
@@ -69,7 +76,7 @@ class Workspace {
 
   void hold(int slot, Tensor value);
   void renew_outputs();
-  /// `table.at(variable)`, which is remembered in `place`.
+  /// `table.at(variable)`, cached in `place`.
   static Contents& look_up(VariableTable& table, const Node& variable, Contents*& place);
   Device device_of_target(const UpdateStep& update, std::size_t target) const {
     return target < update.kernel.device_targets ? other_device_ : Device::cpu();
@@ -82,17 +89,18 @@ class Workspace {
   std::vector<void*> addresses_;
   std::vector<Tensor> held_;  // By slot.
   std::size_t feeds_ = 0;
-  // Results of asynchronous steps that last to the commit anyway, and so are held and not copied.
+  // Results of asynchronous steps that an update reads. They must last until the commit anyway, so
+  // they are held as they are, and not copied into the arena.
   std::vector<int> held_result_slots_;
   std::vector<UpdateCall> update_calls_;
   std::vector<Replacement> replacements_;
-  // Where the table has the variables that are read, and those that are written.
+  // The table's entries for the variables that the plan reads, and for those that it writes.
   std::vector<Contents*> read_places_;
   std::vector<Contents*> written_places_;
   Tensor version_result_;
   std::int64_t version_ = 0;
   std::unique_ptr<DeviceWorkspace> device_;
-  Device other_device_;  // That one's.
+  Device other_device_;  // The GPU of `device_`.
 };
 
 }  // namespace troupe::detail

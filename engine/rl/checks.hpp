@@ -5,7 +5,7 @@
 
 #include "engine/tensor/fail.hpp"
 
-// Checks of hyperparameters. NaN passes none.
+// Checks of hyperparameters. NaN fails all of them.
 namespace troupe::detail {
 
 inline void require_fraction(std::string_view what, double value) {

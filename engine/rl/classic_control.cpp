@@ -14,7 +14,7 @@ auto floats(Numbers... numbers) {
   return std::array{static_cast<float>(numbers)...};
 }
 
-/// From -pi to pi.
+/// The same angle, in the range from -pi to pi.
 double principal(double angle) { return std::remainder(angle, 2 * pi); }
 
 Four moved(Four state, const Four& rates, double time) {
@@ -22,7 +22,8 @@ Four moved(Four state, const Four& rates, double time) {
   return state;
 }
 
-/// For two links of mass, length and moment of inertia 1, each with its weight at its middle.
+/// The time derivative of the acrobot's state. Both links have a mass, a length and a moment of
+/// inertia of 1, and their centres of mass at their middles.
 Four acrobot_rates(const Four& state, double torque) {
   constexpr double gravity = 9.8;
   const auto [shoulder, elbow, shoulder_speed, elbow_speed] = state;

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <numbers>
 
-// The dynamics of Gymnasium's classic control tasks. Each episode starts with every number of the
-// state drawn evenly from within `start_bounds` of 0.
+// The dynamics of Gymnasium's classic control tasks. An episode starts with each number `i` of the
+// state drawn uniformly from `[-start_bounds[i], start_bounds[i]]`.
 namespace troupe::detail {
 
 struct StepResult {
@@ -20,7 +20,8 @@ struct CartPole {
   StepResult step(std::int64_t action);
   std::array<float, 4> observe() const;
 
-  std::array<double, 4> state{};  // The cart's place and speed, and the pole's angle and speed.
+  // The cart's position and speed, and the pole's angle and speed.
+  std::array<double, 4> state{};
 };
 
 struct Pendulum {

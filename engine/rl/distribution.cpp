@@ -43,7 +43,7 @@ Distribution Distribution::gaussian(const Arg& mean, const Arg& log_deviation) {
 Value Distribution::sample(const RandomKey& key) const {
   if (log_deviation_)
     return stop_gradient(head_ + exp(log_deviation_) * random_normal_like(head_, key));
-  // Gumbel's trick. The floor keeps a draw of 0 from ruling an action out.
+  // The Gumbel-max trick. The lower bound keeps a draw of exactly 0 from ruling an action out.
   return argmax(head_ - log(-log(maximum(random_uniform_like(head_, key), 1e-30))), -1);
 }
 
@@ -59,7 +59,7 @@ Value Distribution::entropy() const {
   if (log_deviation_) return sum(log_deviation_ + (0.5 + half_log_two_pi()), -1);
   const Value logs = log_softmax(head_);
   const Value chances = exp(logs);
-  return -sum(chances * relu_gate(logs, chances), -1);  // 0 log 0 is 0.
+  return -sum(chances * relu_gate(logs, chances), -1);  // The gate makes 0 * log(0) count as 0.
 }
 
 }  // namespace troupe::rl

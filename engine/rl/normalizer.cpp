@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-/// As f64, in the scope of `sums`.
+/// `observations` as f64, in the name scope of `sums`. Throws if the rows have the wrong shape.
 Value rows_for(const Variable& sums, const Arg& observations) {
   const Shape wanted = with_dim(sums.shape(), 0, any_dim);
   if (!wanted.is_compatible(observations.shape())) {

@@ -64,7 +64,7 @@ struct Differences {
   Value value;
   Value next_value;  // 0 past the end of an episode, whatever was given.
   Value error;       // The temporal difference.
-  Value discount;    // Of the next step, which is 0 if that is of another episode.
+  Value discount;    // The weight of the next step: gamma, or 0 where a new episode starts.
 };
 
 }  // namespace

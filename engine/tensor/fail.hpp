@@ -22,7 +22,7 @@ namespace troupe::detail {
 /// As `subject (agent.cpp:42)`, or just `subject` if there is no line.
 std::string with_line(std::string_view subject, std::source_location where);
 
-/// The code for two types that differ, and have these element types.
+/// The error code for two tensor types that are known to differ, given their element types.
 inline Errc mismatch_of(DType a, DType b) {
   return a == b ? Errc::shape_mismatch : Errc::type_mismatch;
 }

@@ -15,7 +15,8 @@ Shape::Shape(std::span<const std::int64_t> dims) : rank_(static_cast<int>(dims.s
          dims.size());
   }
   std::ranges::copy(dims, dims_.begin());
-  // Zeros are left out of the bound, so that no product of some of the dimensions overflows.
+  // Zeros are left out of `bound`, so that the product of any subset of the dimensions is below the
+  // limit too.
   constexpr std::int64_t limit = std::int64_t{1} << 56;
   std::int64_t bound = 1;
   for (const std::int64_t dim : dims) {

@@ -23,17 +23,19 @@ inline bool dims_agree(Index a, Index b) { return a == b || a == any_dim || b ==
 /// Axes `[begin, end)` of `shape`.
 Shape sub_shape(const Shape& shape, int begin, int end);
 Shape with_dim(const Shape& shape, int axis, Index length);
-/// `shape` behind a new first axis.
+/// `shape` with a new first axis of length `rows`.
 Shape with_rows(Index rows, const Shape& shape);
 
 /// NumPy's rule. Throws if the shapes cannot broadcast.
 Shape broadcast(const Shape& a, const Shape& b);
 
-// These need known shapes.
+// The functions below need shapes with no open dimension.
 
-/// `shape` seen around its axes `[begin, end)`.
+/// `shape` as three lengths: the products of the axes before `begin`, in `[begin, end)`, and from
+/// `end` on.
 kernels::Around around(const Shape& shape, int begin, int end);
-/// Row-major strides of `shape`, aligned to the last of `rank` axes, and 0 where it repeats.
+/// The row-major strides with which `shape` is read when it is broadcast to `rank` axes. An axis
+/// along which it repeats has a stride of 0.
 kernels::Strides broadcast_strides(const Shape& shape, int rank);
 inline kernels::Strides strides(const Shape& shape) {
   return broadcast_strides(shape, shape.rank());

@@ -38,14 +38,15 @@ Ledger* charged_ledger(const Tensor& tensor) noexcept;
 /// The device whose memory holds the elements.
 Device device_of(const Tensor& tensor) noexcept;
 
-/// The only element, whatever its type, for a log or a statistic. A large i64 is rounded.
+/// The only element of `value`, as a double, for a log or a statistic. A large i64 is rounded.
 double as_number(const Tensor& value);
-/// The same, exactly.
+/// The only element of `value`, with no rounding.
 Scalar as_scalar(const Tensor& value);
-/// The bytes of the only element, followed by zeros: how attributes and device kernels hold one.
+/// The bytes of the only element of `value`, padded with zeros. Attributes and GPU kernels hold an
+/// element of any type in this form.
 std::int64_t element_bits(const Tensor& value);
 Tensor from_element_bits(DType dtype, std::int64_t bits);
-/// Null tensors count as empty.
+/// The size of all of `tensors`. A null tensor counts as empty.
 std::int64_t total_bytes(std::span<const Tensor> tensors);
 
 }  // namespace troupe::detail

@@ -16,8 +16,9 @@
 namespace troupe {
 namespace detail {
 
-/// Followed by the elements in the same allocation, unless `owner`, `lender` or the device
-/// of `charge` has them.
+/// What a `Tensor` points to. The elements usually follow it in the same allocation. Otherwise they
+/// belong to `owner`, for a view of another tensor, to `lender`, for borrowed memory, or to the GPU
+/// of `charge`.
 struct TensorData {
   TensorType type;
   void* elements = nullptr;
@@ -87,7 +88,7 @@ Tensor allocate_on_device(const TensorType& type, Ledger& ledger, const Origin& 
   try {
     data.elements = ledger.backend()->allocate(type.bytes());
     if (data.elements != nullptr) return tensor;
-    ledger.root().trim();  // What is kept only for reuse must not cause a refusal.
+    ledger.root().trim();  // Frees caches, which must never be the reason for a refusal.
     data.elements = ledger.backend()->allocate(type.bytes());
     if (data.elements != nullptr) return tensor;
   } catch (const std::runtime_error& error) {

@@ -18,7 +18,7 @@ std::vector<Value> gradients(const Arg& y, const std::vector<V>& xs, const Value
   return detail::gradients(y, std::vector<Value>(xs.begin(), xs.end()), weights);
 }
 
-/// `x`, but no gradient flows back through it.
+/// Returns `x` unchanged, and stops gradients from flowing back through it.
 Value stop_gradient(const Arg& x);
 
 }  // namespace troupe

@@ -7,14 +7,15 @@
 
 namespace troupe {
 
-/// Where ops run and a session's memory is. A `Tensor` that you are given is always the CPU's.
+/// The processor that runs a session's ops and holds its memory. A `Tensor` that troupe gives you
+/// is always in CPU memory.
 class Device {
  public:
   /// The CPU.
   constexpr Device() noexcept = default;
   static constexpr Device cpu() noexcept { return {}; }
-  /// An NVIDIA GPU, numbered as CUDA does. Whatever first uses it throws `Errc::unavailable`, with
-  /// the reason, if it cannot be had.
+  /// An NVIDIA GPU, by its CUDA device number. If the GPU cannot be used, the first call that needs
+  /// it throws `Errc::unavailable` with the reason.
   static constexpr Device cuda(int index = 0) noexcept { return Device(index); }
 
   constexpr bool is_cpu() const noexcept { return is_cpu_; }
@@ -39,7 +40,7 @@ inline std::string to_string(Device device) {
 struct GpuInfo {
   Device device;
   std::string name;
-  std::int64_t bytes = 0;  ///< Of all its memory.
+  std::int64_t bytes = 0;  ///< The GPU's total memory.
 };
 
 /// One allocation on a device.
@@ -50,7 +51,7 @@ struct LiveTensor {
   std::string scope;   ///< The path of the memory scope, or of the actor, that it is charged to.
 };
 
-/// One op of a plan.
+/// One op of a plan, and the device that runs it.
 struct PlacedOp {
   std::string op;  ///< As `exp (agent.cpp:42)`.
   Device device;

@@ -2,17 +2,18 @@
 
 #include <troupe/tensor.hpp>
 
-struct DLManagedTensor;  // Of <dlpack/dlpack.h>.
+struct DLManagedTensor;  // Defined in <dlpack/dlpack.h>.
 
 namespace troupe {
 
-/// Shares the elements with another library, which must only read them, and must call the result's
-/// `deleter` once.
+/// Shares a tensor's elements with another library. That library must only read the elements, and
+/// must call the result's `deleter` exactly once.
 DLManagedTensor* to_dlpack(const Tensor& tensor);
 
-/// Takes over a tensor in CPU memory, and calls its `deleter` when it has been read for the last
-/// time. Until then the elements must not change. They are shared if they are aligned and in
-/// row-major order, and are copied otherwise. If it throws, `managed` is still the caller's.
+/// Takes ownership of another library's tensor in CPU memory, and calls its `deleter` once troupe
+/// no longer reads it. The elements must not change until then. They are shared if they are aligned
+/// and in row-major order, and are copied otherwise. If this function throws, the caller still owns
+/// `managed`.
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace troupe

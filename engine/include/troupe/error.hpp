@@ -16,8 +16,8 @@ enum class Errc : std::uint8_t {
   type_mismatch,      ///< Element types differ, or the op does not take that one.
   not_found,          ///< No file, variable, child, port or environment has that name.
   already_exists,     ///< The name or the log directory is taken, or a trace is running.
-  no_gradient,        ///< An op on the way has none.
-  cancelled,          ///< By the caller, or because the owner stopped.
+  no_gradient,        ///< An op between the result and its input has no gradient.
+  cancelled,          ///< The caller cancelled, or the call's owner stopped.
   closed,             ///< The queue has ended, or the actor takes no more work.
   deadline_exceeded,  ///< The time that was allowed ran out.
   released,           ///< The array's memory scope has released it.
@@ -35,14 +35,17 @@ enum class Errc : std::uint8_t {
 /// The name of the code, as "shape_mismatch".
 std::string_view to_string(Errc code);
 
-/// The exception that troupe throws. Only `std::bad_alloc`, and what a function of yours throws in
-/// `BlockingPool::async_run` or `Worker::async_run_blocking`, arrive as they are. `what()` reads
-/// `shape_mismatch: matmul "policy/matmul" (agent.cpp:42): f32[?, 64] has 64 columns but ...`.
+/// The exception that troupe throws. Two kinds of exception reach you unwrapped: `std::bad_alloc`,
+/// and whatever your own function throws in `BlockingPool::async_run` or
+/// `Worker::async_run_blocking`. `what()` reads like this:
+///
+///     shape_mismatch: matmul "policy/matmul" (agent.cpp:42): f32[?, 64] has 64 columns but ...
 class Error : public std::exception {
  public:
   Error(Errc code, std::string message);
 
-  /// `cause` as an error of `subject`. An `Error` keeps its code.
+  /// Wraps `cause` in an error that names `subject`, such as an op or an actor, as what failed. If
+  /// `cause` is an `Error`, the result has the same code.
   static Error blame(std::string subject, std::exception_ptr cause,
                      std::source_location where = {});
 

@@ -27,7 +27,7 @@ class Value {
   Value() = default;
 
   explicit operator bool() const noexcept { return node_ != nullptr; }
-  /// Its shape may hold `any_dim`.
+  /// The shape may hold `any_dim`.
   const TensorType& type() const;
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
@@ -55,7 +55,8 @@ class Variable : public Value {
   explicit Variable(std::shared_ptr<const detail::Node> node) noexcept : Value(std::move(node)) {}
 };
 
-/// A value as an argument of an op. It notes the caller's line, for error messages.
+/// A value that is passed to an op. A `Value` converts to it implicitly, and the conversion records
+/// the caller's line for error messages.
 class Arg : public Value {
  public:
   Arg(const Value& value, std::source_location where = std::source_location::current())
@@ -67,7 +68,8 @@ class Arg : public Value {
   std::source_location where_;
 };
 
-/// A value, or a number that takes the type of the value beside it.
+/// An operand that is a value or a plain number, as in `x + 1`. A number takes the element type of
+/// the op's other operand.
 class Operand {
  public:
   Operand(const Arg& value) : operand_(value) {}
@@ -95,7 +97,9 @@ struct GraphOptions {
 };
 
 struct VariableOptions {
-  bool trainable = true;  ///< Whether `trainable_variables` lists it. Only floating point can be.
+  /// Whether `trainable_variables` lists the variable. It never lists one that is not floating
+  /// point.
+  bool trainable = true;
 };
 
 /// What to compute. A graph only grows, and any thread may extend it at any time, also while
@@ -107,16 +111,18 @@ class Graph {
  public:
   explicit Graph(GraphOptions options = {});
 
-  /// The same graph, with `name` and a slash put before every name that is given to it.
+  /// A handle to the same graph that puts `name` and a slash in front of every name. For example,
+  /// `graph.scope("actor").variable("w", ...)` is named "actor/w".
   Graph scope(std::string_view name) const;
 
   /// A value that each run feeds. `shape` may hold `any_dim`.
   Value input(std::string_view name, DType dtype, const Shape& shape,
               std::source_location where = std::source_location::current()) const;
-  /// A value that is always `value`. It shares the elements.
+  /// A value that is always `value`, whose elements are shared and not copied.
   Value constant(Tensor value, std::source_location where = std::source_location::current()) const;
 
-  /// A store calls `initializer` when it first needs the variable. The shape must be known.
+  /// A variable whose shape must be known. A `VariableStore` calls `initializer` when it first
+  /// needs the contents.
   Variable variable(std::string_view name, const TensorType& type, Initializer initializer,
                     VariableOptions options = {},
                     std::source_location where = std::source_location::current()) const;
@@ -128,16 +134,18 @@ class Graph {
   Variable find_variable(std::string_view name) const;
   /// The variables in and under this scope, in order of name.
   std::vector<Variable> variables() const;
-  /// Those of them that are floating point and were made `trainable`.
+  /// The `variables` that are floating point and were made `trainable`.
   std::vector<Variable> trainable_variables() const;
 
-  /// The summaries (see `troupe::summary`) made so far in and under this scope, as one value. With
-  /// `name`, only the one of that name and those under it. With none, it logs nothing.
+  /// Merges the summaries (see `troupe::summary`) made so far in and under this scope into one
+  /// value. Given `name`, it merges only the summary of that name and those under it. If there are
+  /// no summaries, the result logs nothing.
   Value summaries(std::string_view name = {}) const;
 
-  /// `value` in this scope, so that the ops built on it are too. It costs nothing at run time.
+  /// `value`, moved into this name scope, so that ops that are built on the result are named in
+  /// this scope too. It costs nothing at run time.
   Value enter(const Arg& value) const;
-  /// As `enter`, with a name.
+  /// As `enter`, and also gives the result a name.
   Value name(std::string_view name, const Arg& value) const;
 
   // For troupe's own code, and no part of the API: no public header defines `GraphData`.
@@ -152,7 +160,8 @@ class Graph {
   const std::string* prefix_;
 };
 
-/// A tensor for a value, usually an input. Feeding any other value cuts the graph there.
+/// The tensor that one run uses for a value, which is usually an input. Any other value may be fed
+/// too, and the run then skips the ops that would have computed it.
 struct Feed {
   Value value;
   Tensor tensor;

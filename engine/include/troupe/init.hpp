@@ -2,7 +2,7 @@
 
 #include <troupe/graph.hpp>
 
-/// Initializers for variables. The random ones need floating point.
+/// Initializers for variables. The random initializers need a floating-point type.
 namespace troupe::init {
 
 Initializer constant(Scalar value);
@@ -11,11 +11,12 @@ Initializer normal(double mean, double deviation);
 
 /// Uniform, scaled by the fan in and out of weights shaped `[..., inputs, outputs]`.
 Initializer glorot_uniform();
-/// Normal, scaled by the fan in of such weights.
+/// Normal, scaled by the fan in of weights shaped `[..., inputs, outputs]`.
 Initializer he_normal();
 
-/// As a matrix with a column for each of the last axis, it has orthogonal columns of length `gain`,
-/// or such rows if it is wide (Saxe et al., 2014).
+/// Random orthogonal weights (Saxe et al., 2014). The weights are seen as a matrix whose columns
+/// are the last axis. Its columns are orthogonal and of length `gain`, or its rows are, if it has
+/// more columns than rows.
 Initializer orthogonal(double gain = 1);
 
 }  // namespace troupe::init

@@ -19,7 +19,7 @@ struct Dense {
   Variable bias;
 };
 
-/// `conv2d` with a bias. It throws unless the layout is channels-last.
+/// `conv2d` with a bias. The constructor throws unless the layout is channels-last.
 struct Conv2d {
   Conv2d(const Graph& scope, std::int64_t channels, std::int64_t filters, Size2d window,
          const ConvOptions& conv_options = {}, Initializer initializer = init::glorot_uniform());
@@ -47,9 +47,10 @@ struct BatchNorm {
   };
 
   BatchNorm(const Graph& scope, std::int64_t channels);
-  /// With the running statistics.
+  /// For inference: normalises by the running statistics.
   Value operator()(const Arg& x) const;
-  /// With the statistics of `x`. `momentum` is their weight in the new running ones.
+  /// For training: normalises by the statistics of the batch `x`. `momentum` is the batch's weight
+  /// in the new running statistics.
   Training train(const Arg& x, double momentum = 0.1) const;
 
   Variable scale;

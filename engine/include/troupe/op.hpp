@@ -11,13 +11,14 @@
 
 #include <troupe/graph.hpp>
 
-// What it takes to define an op. The built-in ops use the same interface.
+// The interface for defining an op. The built-in ops use it too.
 namespace troupe {
 namespace detail {
 
 struct KernelContext;
 
-/// Where one step of a plan finds its operands and its result, in a run's table of addresses.
+/// Where one step of a plan finds its operands and its result. `inputs` and `output` are indices
+/// into a run's table of addresses.
 struct Binding {
   std::vector<int> inputs;
   int output = 0;
@@ -25,6 +26,7 @@ struct Binding {
   TensorType output_type;
 };
 
+/// The executor's side of an `AsyncResult`.
 class AsyncOutcome {
  public:
   virtual ~AsyncOutcome() = default;
@@ -34,12 +36,12 @@ class AsyncOutcome {
 
 }  // namespace detail
 
-/// The types of an op's operands. The checks throw errors that troupe completes with the op's
-/// name and line. It is a view, valid only during the call that it is given to: copy the types that
-/// a kernel needs.
+/// The types of an op's operands. When one of the checks below throws, troupe adds the op's name
+/// and line to the error. This is a view that is valid only during the call that receives it, so
+/// copy the types that a kernel needs.
 class Operands {
  public:
-  /// For testing `Op::infer`. `types` must outlive it.
+  /// For testing `Op::infer`. `types` must outlive this object.
   explicit Operands(std::span<const TensorType> types) : types_(types) {}
 
   std::size_t size() const noexcept { return types_.size(); }
@@ -54,11 +56,11 @@ class Operands {
   std::span<const TensorType> types_;
 };
 
-/// The memory of one call of a kernel. The output starts out undefined, and overlaps no input.
-/// It is valid only during that call.
+/// The memory of one call of a kernel, which is valid only during that call. The output starts out
+/// undefined, and overlaps no input.
 class KernelCall {
  public:
-  /// The whole operand, whichever piece this is. Throws unless `T` is its element type.
+  /// The whole operand, whichever piece is being computed. Throws unless `T` is its element type.
   template <Element T>
   std::span<const T> input(std::size_t operand) const {
     const Operands types(binding_->input_types);
@@ -124,14 +126,17 @@ class AsyncResult {
   std::shared_ptr<detail::AsyncOutcome> outcome_;
 };
 
-/// An op made ready for fixed shapes. Set `compute` or `start`. Runs overlap, so either may be
-/// called from several threads at once. Neither may block. What they throw fails the run.
+/// An op's computation for fixed shapes. Set exactly one of `compute` and `start`. Runs overlap, so
+/// the function may be called from several threads at once. It must not block, and an exception
+/// that it throws fails the run.
 struct Kernel {
   /// Called once for each piece, in any order.
   std::function<void(const KernelCall&)> compute;
-  /// At least 1. Pieces may run at once, so each must write its own part of the output.
+  /// How many parts the work is split into, at least 1. Pieces may run at the same time, so each
+  /// must write only its own part of the output.
   std::int64_t pieces = 1;
-  /// Rough nanoseconds for all pieces. Only ops that cost over 5,000 are worth another thread.
+  /// A rough time for all pieces together, in nanoseconds. Only an op that costs over 5,000 is
+  /// worth handing to another thread.
   double cost = 20'000;
   std::int64_t scratch_bytes = 0;  ///< For each call of `compute`: see `KernelCall::scratch`.
   /// Begins asynchronous work on copies of the operands, and returns at once.
@@ -140,20 +145,21 @@ struct Kernel {
 
 /// What `Op::prepare` is told. It is valid only during that call.
 struct KernelSetup {
-  Operands in;                                     ///< Every dimension is known.
-  TensorType out;                                  ///< As `Op::infer` gave for `in`.
-  int threads = 1;                                 ///< How many may work on the pieces at once.
+  Operands in;      ///< Every dimension is known.
+  TensorType out;   ///< What `Op::infer` gave for `in`.
+  int threads = 1;  ///< How many threads may work on the pieces at once.
   const detail::KernelContext* context = nullptr;  ///< troupe's own, and no part of the API.
 };
 
-/// An op's place in the backward pass.
+/// What `Op::gradient` is told about one use of the op.
 struct Backward {
   std::vector<Value> in;  ///< The op's operands.
   Value out;              ///< Its result.
-  Value gradient;         ///< With respect to `out`.
+  Value gradient;         ///< The gradient with respect to `out`.
 };
 
-/// An immutable operation with one result. It must not hold values of the graph that it joins.
+/// An immutable operation with one result. It must not hold values of the graph that it joins,
+/// because the op and the graph would then keep each other alive.
 class Op {
  public:
   virtual ~Op() = default;
@@ -161,10 +167,10 @@ class Op {
   /// The kind of op, for errors, traces and `Faults::fail_op`. The text must last as long as the
   /// op.
   virtual std::string_view name() const = 0;
-  /// The type of the result. Called when the graph is built, where dimensions may be `any_dim`,
-  /// and again for each plan, where none is.
+  /// The type of the result. It is called when the graph is built, where dimensions may be
+  /// `any_dim`, and again for each plan, where all dimensions are known.
   virtual TensorType infer(const Operands& in) const = 0;
-  /// Called once for each plan.
+  /// Makes the kernel for the shapes in `setup`. It is called once for each plan.
   virtual Kernel prepare(const KernelSetup& setup) const = 0;
   /// The gradient with respect to one operand, built from ops, or a null value if it is zero.
   /// It must have the type and the shape of that operand. By default it throws `Errc::no_gradient`.

@@ -29,7 +29,7 @@ struct Adam {
   double weight_decay = 0;  ///< Decoupled, which makes this AdamW.
 };
 
-/// How an `Optimizer` steps. Later releases may add alternatives.
+/// The algorithm of an `Optimizer`, with its settings. Later releases may add alternatives.
 using Rule = std::variant<Sgd, RmsProp, Adam>;
 
 /// Builds updates (see `assign`) that move `parameters` against their gradients. Its own state
@@ -38,8 +38,8 @@ class Optimizer {
  public:
   Optimizer(const Graph& scope, std::vector<Variable> parameters, Rule rule);
 
-  /// An update from one gradient for each parameter. It is applied to the parameters as they are
-  /// at the commit, in one pass over memory.
+  /// An update from one gradient for each parameter. It starts from what the parameters hold when
+  /// it commits, and makes one pass over their memory.
   Value apply(const std::vector<Value>& gradients,
               std::source_location where = std::source_location::current()) const;
   /// `apply(gradients(loss, parameters))`.

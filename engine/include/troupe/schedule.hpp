@@ -21,7 +21,7 @@ class Schedule {
   std::function<double(std::int64_t)> rate_;
 };
 
-/// Goes evenly from `first` to `last` in `steps` updates, and stays there.
+/// Goes linearly from `first` to `last` in `steps` updates, and then stays at `last`.
 Schedule linear_decay(double first, double last, std::int64_t steps);
 /// As `linear_decay`, along half a period of a cosine.
 Schedule cosine_decay(double first, double last, std::int64_t steps);
@@ -29,7 +29,8 @@ Schedule cosine_decay(double first, double last, std::int64_t steps);
 /// Multiplies the rate by `factor` after every `steps` updates.
 Schedule step_decay(double first, double factor, std::int64_t steps);
 
-/// Rises evenly for `steps` updates, and then follows `after` from its start.
+/// Rises linearly to the first rate of `after` in `steps` updates, and then follows `after` from
+/// its start.
 Schedule warm_up(std::int64_t steps, Schedule after);
 
 }  // namespace troupe::optim

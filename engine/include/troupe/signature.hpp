@@ -9,12 +9,12 @@
 
 namespace troupe {
 
-/// What a model says of one of its inputs or outputs.
+/// The name and the declared type of one of a model's inputs or outputs.
 struct Port {
   std::string name;
   DType dtype = f32;
-  std::optional<Shape> shape;  ///< Nothing, if even the rank is left open.
-  /// One for each axis, such as "batch". Most are empty.
+  std::optional<Shape> shape;  ///< Empty if the model does not declare even the rank.
+  /// A name for each axis, such as "batch". An axis with no name has an empty string.
   std::vector<std::string> axis_names;
 };
 
@@ -32,9 +32,9 @@ struct Signature {
   std::vector<NamedValue> inputs;
   std::vector<NamedValue> outputs;
 
-  /// Throws `Errc::not_found`, with the names that there are, if no input has that one.
+  /// The input of that name. If there is none, it throws `Errc::not_found` and lists the inputs.
   Value input(std::string_view name) const;
-  /// As `input`.
+  /// As `input`, for an output.
   Value output(std::string_view name) const;
 };
 

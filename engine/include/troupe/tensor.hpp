@@ -62,8 +62,8 @@ class Tensor {
     if (data_ != nullptr) release();
   }
 
-  /// A tensor whose every element is `value`. An integer type takes the whole part, or the nearer
-  /// end of its range.
+  /// A tensor whose every element is `value`. For an integer type, `value` is rounded toward zero
+  /// and clamped to the type's range.
   static Tensor full(const TensorType& type, Scalar value);
 
   /// Calls `fill(std::span<T>)`, which must write every element.
@@ -74,8 +74,9 @@ class Tensor {
     return result;
   }
 
-  /// Your own elements, with no copy. troupe never writes to them, and holds `owner` for as long as
-  /// it may read them: until then they must not change. They must be aligned for their type.
+  /// A tensor over your own memory, with no copy. troupe never writes to the elements, and keeps
+  /// `owner` alive for as long as it may read them. They must not change during that time, and must
+  /// be aligned for their type.
   static Tensor borrow(const TensorType& type, const void* elements,
                        std::shared_ptr<const void> owner);
 
@@ -105,8 +106,8 @@ class Tensor {
 
   /// The same elements, shared, in a shape of the same size.
   Tensor reshape(const Shape& shape) const;
-  /// Positions `[begin, end)` of the first axis. It shares the elements, and keeps all of them
-  /// alive.
+  /// Positions `[begin, end)` of the first axis. The result shares its elements with this tensor,
+  /// and keeps the whole of this tensor's memory alive.
   Tensor rows(std::int64_t begin, std::int64_t end) const;
 
   // For troupe's own code, and no part of the API: no public header defines `TensorData`.
@@ -137,7 +138,7 @@ Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
   return tensor(std::span(values.begin(), values.size()), shape);
 }
 
-/// A vector.
+/// A tensor of rank 1.
 template <Element T>
 Tensor tensor(std::initializer_list<T> values) {
   return tensor(values, {static_cast<std::int64_t>(values.size())});

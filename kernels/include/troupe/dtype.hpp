@@ -56,7 +56,7 @@ constexpr std::int64_t size_of(DType dtype) {
 
 constexpr bool is_floating(DType dtype) { return dtype == f32 || dtype == f64; }
 
-/// As "f32". That of `boolean` is "bool".
+/// The type's name, such as "f32". The name of `boolean` is "bool".
 constexpr std::string_view to_string(DType dtype) {
   switch (dtype) {
     case f32: return "f32";

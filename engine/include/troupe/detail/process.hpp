@@ -5,21 +5,22 @@
 #include <new>
 #include <utility>
 
-// A forked child has its parent's objects, but not its threads, and a lock that one of those held
-// stays held. So the child may neither use such an object nor take it apart.
+// A forked child inherits its parent's objects, but not the parent's threads. A lock that one of
+// those threads held at the fork stays locked for ever, so the child may neither use nor destroy an
+// object that those threads shared.
 namespace troupe::detail {
 
 /// How many forks lie between this process and the one that loaded troupe.
 extern std::atomic<int> fork_depth;
 
-/// The process in which an object was made.
+/// Remembers the process in which an object was made.
 class Process {
  public:
-  /// Whether this is a forked child of that process.
+  /// Whether the calling process is a forked child of the one that made the object.
   bool is_inherited() const noexcept {
     return depth_ != fork_depth.load(std::memory_order_relaxed);
   }
-  /// Throws `Errc::unavailable` if so.
+  /// Throws `Errc::unavailable` if the object `is_inherited`.
   void require_own() const {
     if (is_inherited()) [[unlikely]] {
       refuse();
@@ -32,7 +33,7 @@ class Process {
   int depth_ = fork_depth.load(std::memory_order_relaxed);
 };
 
-/// Lets go of an inherited object without ever destroying it.
+/// Leaks this reference to an inherited object, so that its destructor never runs.
 template <class T>
 void abandon(std::shared_ptr<T> object) noexcept {
   alignas(std::shared_ptr<T>) unsigned char never_destroyed[sizeof object];  // NOLINT(*-c-arrays)

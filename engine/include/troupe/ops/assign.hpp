@@ -10,7 +10,7 @@
 /// It yields the store's new version, as an i64 scalar, and cannot be an operand.
 namespace troupe {
 
-/// A variable, and what it is to become.
+/// A variable and its new value.
 struct Assignment {
   Variable variable;
   Arg value;
@@ -18,10 +18,11 @@ struct Assignment {
 
 /// An update that sets `variable` to `value`, which must have its type and shape.
 Value assign(const Variable& variable, const Arg& value);
-/// One update that sets all of them.
+/// One update that makes all of the assignments.
 Value assign(const std::vector<Assignment>& assignments);
 
-/// Adds to the variable as it is at the commit, so overlapping runs lose no increment.
+/// An update that adds `delta` to what the variable holds when the update commits, so runs that
+/// overlap lose no increment.
 Value assign_add(const Variable& variable, const Operand& delta);
 
 }  // namespace troupe

@@ -18,9 +18,9 @@ Value operator-(const Operand& a, const Operand& b);
 Value operator*(const Operand& a, const Operand& b);
 /// Integers round toward zero, and fail the run when divided by zero.
 Value operator/(const Operand& a, const Operand& b);
-/// NaN wins. On booleans it is "or".
+/// Gives NaN if either operand is NaN. On booleans it is "or".
 Value maximum(const Operand& a, const Operand& b);
-/// NaN wins. On booleans it is "and".
+/// Gives NaN if either operand is NaN. On booleans it is "and".
 Value minimum(const Operand& a, const Operand& b);
 Value clip(const Arg& x, const Operand& low, const Operand& high);
 /// @}
@@ -39,7 +39,8 @@ Value sin(const Arg& x);
 Value cos(const Arg& x);
 Value tanh(const Arg& x);
 Value erf(const Arg& x);
-/// Of integers it is exact, and wraps around. A negative exponent divides, toward zero.
+/// It takes integers too. Their powers are exact and wrap around, and a negative exponent gives the
+/// quotient, rounded toward zero.
 Value pow(const Operand& base, const Operand& exponent);
 Value sigmoid(const Arg& x);
 /// `log(1 + exp(x))`.
@@ -66,7 +67,7 @@ Value equal(const Operand& a, const Operand& b);
 Value not_equal(const Operand& a, const Operand& b);
 /// @}
 
-/// `a` where the boolean `condition` holds, else `b`. Two numbers give f32.
+/// `a` where the boolean `condition` holds, else `b`. If both are plain numbers, the result is f32.
 Value where(const Arg& condition, const Operand& a, const Operand& b);
 
 /// Floating point goes to integers by rounding toward zero and saturating, with NaN as 0.

@@ -7,7 +7,7 @@
 #include <troupe/graph.hpp>
 
 /// @file
-/// Convolution and pooling, for floating point. They have gradients, but not gradients of those.
+/// Convolution and pooling, for floating point. They have first derivatives only.
 namespace troupe {
 
 /// The order of an image's axes.
@@ -31,15 +31,16 @@ struct ConvOptions {
   Layout layout = Layout::channels_last;
 };
 
-/// A cross-correlation, as in other engines. The filter's shape must be known. A padded image may
-/// have up to 2^40 elements, counting its channels or the filters, whichever are more.
+/// A cross-correlation, as in other engines: the filter is not flipped. The filter's shape must be
+/// known. The pixels of one padded image, times the greater of the channels and the filters, may be
+/// at most 2^40.
 Value conv2d(const Arg& x, const Arg& filter, const ConvOptions& options = {});
 /// `bias` has one element for each filter.
 Value conv2d(const Arg& x, const Arg& filter, const Arg& bias, const ConvOptions& options = {});
 
 struct PoolOptions {
   Size2d window{2, 2};
-  std::optional<Size2d> stride;  ///< The window, by default.
+  std::optional<Size2d> stride;  ///< By default, the size of the window.
   Size2d padding{0, 0};          ///< At most half the window.
   bool ceil_mode = false;        ///< Keeps a last window that hangs over the edge.
   bool count_padding = false;    ///< An average counts padding as zeros.
@@ -48,7 +49,7 @@ struct PoolOptions {
 
 Value max_pool2d(const Arg& x, const PoolOptions& options = {});
 Value avg_pool2d(const Arg& x, const PoolOptions& options = {});
-/// Leaves a height and a width of 1.
+/// The mean of each channel of each image. The result keeps a height and a width of 1.
 Value global_avg_pool2d(const Arg& x, Layout layout = Layout::channels_last);
 
 }  // namespace troupe

@@ -10,17 +10,17 @@
 /// Ops that rearrange or pick elements, of any type.
 namespace troupe {
 
-/// One dimension of `shape` may be `any_dim`, and takes what is left.
+/// One dimension of `shape` may be `any_dim`, and is then inferred from the number of elements.
 Value reshape(const Arg& x, const Shape& shape);
-/// A matrix: the axes before `axis` become its rows, and the rest its columns.
+/// Reshapes `x` to a matrix. The axes before `axis` become its rows, and the rest its columns.
 Value flatten(const Arg& x, int axis = 1);
 /// Removes `axis`, which must have length 1.
 Value squeeze(const Arg& x, int axis);
-/// `axis` is the new axis' position in the result.
+/// Inserts an axis of length 1. `axis` is its position in the result.
 Value unsqueeze(const Arg& x, int axis);
 /// Axis `i` of the result is axis `order[i]` of `x`.
 Value transpose(const Arg& x, const std::vector<int>& order);
-/// As NumPy's.
+/// Repeats `x` to fill `shape`, as NumPy's `broadcast_to` does.
 Value broadcast_to(const Arg& x, const Shape& shape);
 /// `value` everywhere, with the type and the run-time shape of `like`.
 Value full_like(const Arg& like, Scalar value);

@@ -13,10 +13,11 @@ enum class Reduction : std::uint8_t { mean, sum, none };
 /// `logits`, or integer classes without that axis. A class outside the range fails the run.
 Value cross_entropy(const Arg& logits, const Arg& labels, Reduction reduction = Reduction::mean);
 
-/// Of the probabilities `sigmoid(logits)`. `targets` has the same shape: it is never broadcast.
+/// Binary cross-entropy of the probabilities `sigmoid(logits)`. `targets` must have the shape of
+/// `logits`, and is never broadcast.
 Value sigmoid_cross_entropy(const Arg& logits, const Arg& targets,
                             Reduction reduction = Reduction::mean);
-/// The squared error. `targets` has the same shape: it is never broadcast.
+/// The squared error. `targets` must have the shape of `predictions`, and is never broadcast.
 Value mse_loss(const Arg& predictions, const Arg& targets, Reduction reduction = Reduction::mean);
 /// Half the squared error up to an error of `delta`, and linear beyond. Shapes are as for
 /// `mse_loss`.

@@ -16,7 +16,7 @@ struct Axes {
   Axes(int axis) : list{axis} {}
   Axes(std::initializer_list<int> axes) : list(axes) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
-  /// Refuses `max(x, 0.5)`, where `maximum` is meant.
+  /// Keeps `max(x, 0.5)` from compiling, where `maximum` was meant.
   template <std::floating_point T>
   Axes(T) = delete;
 
@@ -29,23 +29,24 @@ struct ReduceOptions {
 
 struct VarianceOptions {
   bool keep_dims = false;
-  std::int64_t correction = 0;  ///< Taken from the count before dividing. 1 is Bessel's.
+  /// Subtracted from the count before dividing. 1 is Bessel's correction.
+  std::int64_t correction = 0;
 };
 
-/// Of all elements, as a scalar.
+/// The sum of all elements, as a scalar.
 Value sum(const Arg& x);
-/// Of all elements, as a scalar. It needs floating point.
+/// The mean of all elements, as a scalar. It needs floating point.
 Value mean(const Arg& x);
-/// Of all elements, as a scalar.
+/// The greatest of all elements, as a scalar.
 Value max(const Arg& x);
-/// Of all elements, as a scalar.
+/// The least of all elements, as a scalar.
 Value min(const Arg& x);
 
 Value sum(const Arg& x, const Axes& axes, ReduceOptions options = {});
 /// It needs floating point.
 Value mean(const Arg& x, const Axes& axes, ReduceOptions options = {});
-/// NaN wins. Equal extremes share the gradient. An empty axis is an error. The second argument is
-/// an axis: for the greater of two values, use `maximum`.
+/// The result is NaN if any element is. Equal maxima share the gradient evenly, and an empty axis
+/// is an error. The second argument is an axis: for the greater of two values, use `maximum`.
 Value max(const Arg& x, const Axes& axes, ReduceOptions options = {});
 /// As `max`. For the lesser of two values, use `minimum`.
 Value min(const Arg& x, const Axes& axes, ReduceOptions options = {});
@@ -56,7 +57,7 @@ Value variance(const Arg& x, const Axes& axes, VarianceOptions options = {});
 
 /// The i64 position of the first maximum, or of the first NaN.
 Value argmax(const Arg& x, int axis, ReduceOptions options = {});
-/// Each element plus all before it on `axis`.
+/// The running total along `axis`, each element's own value included.
 Value cumsum(const Arg& x, int axis);
 Value softmax(const Arg& x, int axis = -1);
 /// `log(softmax(x))`, without underflow.

@@ -9,7 +9,7 @@
 /// tensor is opaque, and is not for storing.
 namespace troupe::summary {
 
-/// `value` has one element.
+/// `value` must have exactly one element.
 Value scalar(const Graph& scope, std::string_view name, const Arg& value);
 Value histogram(const Graph& scope, std::string_view name, const Arg& values);
 /// `pixels` is as for `SummaryWriter::image`.

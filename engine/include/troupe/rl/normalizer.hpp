@@ -4,19 +4,21 @@
 
 namespace troupe::rl {
 
-/// Scales each feature of an observation by the mean and the deviation of all that it has been
-/// shown. Until it has been shown some, it only clips.
+/// Standardises each feature of an observation by the running mean and deviation of all
+/// observations that `update` has added. Before the first update, it only clips.
 class Normalizer {
  public:
   /// `shape` is that of one observation, and `limit` must be above 0.
   Normalizer(const Graph& scope, const Shape& shape, double limit = 10);
 
-  /// Rows of observations of any numeric type, as f32 within `limit` of 0.
+  /// Standardises rows of observations of any numeric type. The result is f32, clipped to `[-limit,
+  /// limit]`.
   Value operator()(const Arg& observations) const;
-  /// An update (see `assign`) that shows it these rows. Overlapping runs lose none.
+  /// An update (see `assign`) that adds these rows to the statistics. Runs that overlap lose no
+  /// rows.
   Value update(const Arg& observations) const;
 
-  Variable sums;  ///< Of 1, of each feature and of its square, in f64.
+  Variable sums;  ///< For each feature, in f64: the count, the sum and the sum of squares.
 
  private:
   double limit_;
