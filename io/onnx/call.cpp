@@ -65,7 +65,7 @@ const Attribute* Call::find(std::string_view name) const {
   return found == node.attributes.end() ? nullptr : &found->second;
 }
 
-// Writers that follow proto3 leave out a value of zero.
+// An attribute with no value is 0, because writers that follow proto3 leave out a value of zero.
 Index Call::integer(std::string_view name, Index fallback) const {
   const Attribute* found = find(name);
   if (found == nullptr) return fallback;

@@ -12,7 +12,8 @@
 #include "io/onnx/proto.hpp"
 #include "io/onnx/trace_budget.hpp"
 
-// How one of ONNX's ops is turned into troupe's.
+// The interface of converters. A converter builds troupe's ops for one kind of ONNX node, and those
+// for each family of nodes are in a file of ops/.
 namespace troupe::detail::onnx {
 
 using Values = std::vector<Value>;
@@ -34,17 +35,20 @@ struct Item {
 
 using Results = std::vector<Item>;
 
-/// One node, with operands whose shapes are known. A fault of the model throws.
+/// What a converter is given: one ONNX node, and its operands, whose shapes are known. The
+/// accessors throw if the model lacks what is asked for.
 struct Call {
   const NodeProto& node;
   Index opset;
   Graph graph;
   std::vector<Item> operands;
-  /// The elements of a value. It throws, through the converter, if a run must find them first.
+  /// Computes the elements of a value now. If only a run can find them, it throws an exception that
+  /// the converter must let pass, and the tracer then stops before this node.
   const std::function<Tensor(const Value&)>& evaluate;
   /// Whether a value depends on constants and shapes alone.
   const std::function<bool(const Value&)>& is_fixed;
-  /// A converter pays for its ops where a shape or an attribute decides how many there are.
+  /// A converter must charge its ops to the budget wherever a shape or an attribute decides how
+  /// many it builds.
   TraceBudget& budget;
 
   // Operands.
@@ -63,13 +67,15 @@ struct Call {
   const Attribute* find(std::string_view name) const;
   Index integer(std::string_view name, Index fallback) const;
   double real(std::string_view name, double fallback) const;
-  /// Which of `choices` a text is. Without one, the first.
+  /// The text attribute `name`, which must be one of `choices`. If the node lacks it, the first
+  /// choice.
   std::string_view choice(std::string_view name,
                           std::initializer_list<std::string_view> choices) const;
   Dims integers(std::string_view name, const Dims& fallback = {}) const;
   /// The attribute "axis", in `[0, rank)`.
   int axis(Index fallback, int rank) const;
-  /// A list that was an attribute in early opsets, and is an operand in later ones.
+  /// A list that is the attribute `name` in early opsets, and the operand number `operand` in later
+  /// ones.
   Dims integers(std::string_view name, std::size_t operand) const;
 
   Value constant(Tensor value) const { return graph.constant(std::move(value)); }
@@ -77,7 +83,7 @@ struct Call {
     return constant(tensor(values, {std::ssize(values)}));
   }
   Value full(const TensorType& type, Scalar value) const;
-  /// A constant whose element `i` is `element(i)`. Past 2^28 elements it throws.
+  /// A constant whose element `i` is `element(i)`. Throws if it would have over 2^28 elements.
   template <class Make>
   Value table(const Shape& shape, Make element) const {
     charge_table(shape);
@@ -85,7 +91,7 @@ struct Call {
       for (Index i = 0; i < std::ssize(out); ++i) out[i] = element(i);
     }));
   }
-  /// 0, 1, 2 and so on, in that shape.
+  /// A constant of that shape whose elements are 0, 1, 2 and so on.
   Value positions(const Shape& shape) const {
     return table(shape, [](Index i) { return i; });
   }
@@ -96,11 +102,14 @@ struct Converter {
   static constexpr std::size_t all_trained = std::numeric_limits<std::size_t>::max();
 
   std::function<Results(const Call&)> convert;
-  /// The attributes that it knows, between spaces. A node that has another is refused.
+  /// The names of the attributes that the converter knows, separated by spaces. A node with any
+  /// other attribute is refused.
   std::string_view attributes;
-  /// The operands from this one on are never trained.
+  /// Operands from this position on are parameters such as scales or bounds, and not weights.
+  /// `import_onnx` never makes variables of them.
   std::size_t first_untrained = all_trained;
-  /// Whether it works on each element alone, so that its operands may be in any layout.
+  /// Whether the op is elementwise. The tracer may then pass it transposed operands: see
+  /// layout.hpp.
   bool is_elementwise = false;
 };
 
@@ -109,7 +118,7 @@ using Converters = std::map<std::string_view, Converter>;
 /// Null for an op that troupe lacks.
 const Converter* find_converter(std::string_view op);
 
-// Each is in the file of its name.
+// `add_NAME` registers the converters of ops/NAME.cpp.
 void add_convolution(Converters& all);
 void add_elementwise(Converters& all);
 void add_indexing(Converters& all);
@@ -123,14 +132,15 @@ void add_selection(Converters& all);
 void add_sequences(Converters& all);
 void add_shaping(Converters& all);
 
-/// Throws `Errc::shape_mismatch` with `rule`, unless that `holds`.
+/// Unless `holds` is true, throws `Errc::shape_mismatch` with `rule` as the message.
 void require(bool holds, std::string_view rule);
-/// In `[0, rank)`, with negative ones counted from the end.
+/// `axis` as a number in `[0, rank)`. A negative axis counts from the end, and one out of range
+/// throws.
 int checked_axis(Index axis, int rank);
 std::vector<int> checked_axes(const Dims& axes, int rank);
-/// Throws `Errc::unsupported` for a type that troupe lacks.
+/// The element type for one of ONNX's type numbers. Throws `Errc::unsupported` if troupe lacks it.
 DType checked_dtype(Index number);
-/// A shape of lengths that a model gave, none of which may be negative.
+/// A shape from lengths that a model gave. Throws if one is negative.
 Shape checked_shape(const Dims& dims);
 /// `begin`, `begin + 1` and so on, below `end`.
 std::vector<int> axes_between(int begin, int end);

@@ -6,14 +6,15 @@
 
 namespace troupe::detail::onnx {
 
-/// A place for what one name in a model stands for. Negative for one that is left out.
+/// The index of the register that holds what one name in a model stands for. It is negative for an
+/// optional operand that is left out.
 using Register = int;
 
 struct Instruction {
   enum class Kind : std::uint8_t {
     convert,
-    copy,    ///< All of the inputs at once.
-    append,  ///< Its input to the sequence that is its output, without reading that.
+    copy,    ///< Copies each input to its output, reading all before writing any.
+    append,  ///< Appends its input to the sequence in its output, without reading the sequence.
     jump,
     jump_unless,
   };
@@ -27,16 +28,17 @@ struct Instruction {
 };
 
 struct RegisterFacts {
-  Tensor constant;     ///< If no instruction writes it.
-  std::string weight;  ///< Its name, if it is an initializer that could be trained.
-  /// It matters when the instruction `at` is next, if `first_write < at && at <= last_use`.
+  Tensor constant;  ///< The register's contents, if no instruction writes it.
+  /// The initializer's name, if the register holds one that could be trained.
+  std::string weight;
+  /// The register is live before instruction `at` if `first_write < at && at <= last_use`.
   int first_write = -1;
   int last_use = -1;
   bool is_written_in_loop = false;
 };
 
-/// A model as a list of instructions, in which branches and loops are jumps. So tracing it can stop
-/// anywhere, and go on later from a position and some registers.
+/// A model as a flat list of instructions, in which branches and loops are jumps. Tracing can
+/// therefore stop at any instruction, and resume later from just a position and the live registers.
 struct Code {
   Index opset = 0;
   std::vector<Instruction> instructions;
@@ -63,7 +65,8 @@ struct Model {
   std::map<std::string, Index> ops;
 };
 
-/// If it adds to `missing`, the result cannot be run.
+/// Translates a parsed model into instructions. If it adds anything to `missing`, the result cannot
+/// be run.
 Model lower(ModelProto proto, MissingFeatures& missing);
 
 /// The nodes that the graph's outputs need, each after those that it reads.

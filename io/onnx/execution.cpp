@@ -5,7 +5,8 @@
 namespace troupe::detail::onnx {
 namespace {
 
-// A loop is unrolled until a stage has this many instructions.
+// A loop is unrolled until the fragment has this many instructions. The fragment then ends at the
+// next backward jump.
 constexpr int longest_unrolling = 20'000;
 
 bool is_small(const Tensor& tensor) { return tensor.type().bytes() <= Tracer::small_bytes; }
@@ -61,7 +62,8 @@ class FragmentTracer final : public Tracer {
     return item;
   }
 
-  /// An op that needs the elements of a large tensor gets a stage to itself, which is not kept.
+  /// An op that needs the elements of a large tensor gets a fragment to itself. That fragment is
+  /// not cached, since the cache would have to keep the tensor and compare it in every run.
   Tensor reveal(const Value& value) override {
     const auto found = sources_.find(&node_of(value));
     if (found == sources_.end()) return {};
@@ -78,7 +80,8 @@ class FragmentTracer final : public Tracer {
   }
 
   void add_write(Register where, const Slot& slot) {
-    // To pin what changes with each turn of a loop would have each turn traced anew.
+    // A register that a loop writes is never pinned, since every iteration would then need a
+    // fragment of its own.
     Fragment::Access write{
         where,
         {},

@@ -19,7 +19,8 @@ namespace troupe {
 namespace detail::onnx {
 namespace {
 
-/// One of troupe's ops, on its way to the writer.
+/// One of troupe's ops that is being exported, with helpers that write ONNX nodes for it. Values
+/// are passed around as their ONNX names, and `in` has the operands'.
 struct Export {
   GraphWriter& writer;
   const Node& node;
@@ -46,12 +47,14 @@ struct Export {
   std::pair<Dims, Index> list_and_number() const {
     return {{attributes.begin(), attributes.end() - 1}, attributes.back()};
   }
-  /// The shape that a second operand lends, or that the settings are.
+  /// The target of a reshape or a broadcast: the shape of the second operand if there is one, and
+  /// otherwise the attributes.
   std::string target_shape() const {
     return in.size() == 2 ? op("Shape", {in[1]}) : list(attributes);
   }
 };
 
+/// Writes the ONNX nodes for one kind of op, and returns the name of their result.
 using Form = std::function<std::string(const Export&)>;
 
 Dims counted_from(Index begin, Index end) {
@@ -140,7 +143,8 @@ Dims reduced_axes(const Export& e) {
   return counted_from(begin, end);
 }
 
-/// ONNX has no largest or smallest of booleans before opset 20.
+/// For ReduceMax and ReduceMin. ONNX has neither for booleans before opset 20, so booleans go
+/// through i32.
 Form extreme_form(const char* name) {
   return [name](const Export& e) {
     const bool is_boolean = e.node.type.dtype == boolean;
@@ -216,7 +220,8 @@ class Exporter {
 
   std::string run(const Signature& signature, const Metadata& metadata) {
     std::vector<Port> inputs = claimed(ports_of(signature.inputs));
-    // Axes of one name must be of one length, and a graph does not say which of its open ones are.
+    // Only a single input gets a "batch" axis. In ONNX, axes with the same name must have the same
+    // length, and a graph does not say which of its open axes do.
     if (inputs.size() == 1) inputs[0].axis_names = {"batch"};
     const std::vector<Port> outputs = claimed(ports_of(signature.outputs));
     for (std::size_t i = 0; i < inputs.size(); ++i) {

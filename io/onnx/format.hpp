@@ -29,13 +29,13 @@ enum : std::uint8_t {
 };
 }
 
-/// By their numbers.
+/// The names of ONNX's element types, indexed by their numbers.
 inline constexpr std::array<std::string_view, 17> type_names{
     "undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool",
     "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16"};
 // clang-format on
 
-/// In the order of `FileType`, as far as models may use it.
+/// ONNX's number for each `FileType` that a model may use, in the order of that enum.
 inline constexpr std::array<std::int64_t, 9> type_numbers{1, 11, 6, 7, 2, 9, 10, 16, 3};
 
 inline std::optional<FileType> file_type_numbered(std::int64_t number) {
@@ -44,7 +44,8 @@ inline std::optional<FileType> file_type_numbered(std::int64_t number) {
   return static_cast<FileType>(found - type_numbers.begin());
 }
 
-/// The type that troupe computes in, in place of that one. int8 has none, as it would not wrap.
+/// The type in which troupe computes for one of ONNX's type numbers. int8 has none, because a wider
+/// type would not wrap around as int8 does.
 inline std::optional<DType> dtype_numbered(std::int64_t number) {
   const std::optional<FileType> type = file_type_numbered(number);
   return type && type != FileType::i8 ? std::optional(widened(*type)) : std::nullopt;

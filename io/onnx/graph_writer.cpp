@@ -14,8 +14,9 @@ constexpr Index written_opset = 17;
 constexpr Index written_ir_version = 8;
 constexpr std::size_t largest_message = (std::size_t{2} << 30U) - (std::size_t{1} << 20U);
 
-// protozero leaves out a nested writer that stays empty, but a scalar's shape must be there. So
-// messages are built as texts.
+// The bytes of the message that `fill` writes. Nested messages are built as strings in this way,
+// because protozero drops a nested writer that stays empty, and a scalar's empty shape must be
+// written.
 template <class Fill>
 std::string message_of(Fill fill) {
   std::string bytes;
@@ -26,7 +27,7 @@ std::string message_of(Fill fill) {
 
 Index number_of(DType dtype) { return type_numbers.at(static_cast<std::size_t>(dtype)); }
 
-/// A ValueInfoProto.
+/// `port` as a ValueInfoProto.
 std::string described(const Port& port) {
   const std::string shape = message_of([&](Writer& dims) {
     for (int axis = 0; port.shape && axis < port.shape->rank(); ++axis) {

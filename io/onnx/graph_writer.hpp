@@ -18,17 +18,17 @@ class GraphWriter {
   using Names = std::vector<std::string>;
   using IntegerAttribute = std::pair<const char*, std::variant<Index, Dims>>;
 
-  /// `wanted` or, if that is taken, something like it.
+  /// Reserves and returns a unique name: `wanted`, with a number appended if that is taken.
   std::string claim(const std::string& wanted);
 
   void add_input(const Port& port);
-  /// `port` has a name that was claimed.
+  /// The name of `port` must have come from `claim`.
   void add_output(const Port& port, const std::string& value);
   std::string add_tensor(const Tensor& tensor, const std::string& name = "constant");
   std::string add_list(const Dims& numbers) {
     return add_tensor(tensor(numbers, {std::ssize(numbers)}));
   }
-  /// Returns its result.
+  /// Adds a node with one result, and returns that result's name.
   std::string add_node(std::string_view op, const Names& inputs,
                        const std::vector<IntegerAttribute>& attributes = {});
 

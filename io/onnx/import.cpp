@@ -11,7 +11,7 @@ namespace detail::onnx {
 namespace {
 
 constexpr int most_unrolled_steps = 2'000'000;
-// Lengths for open axes. Most models take one of them.
+// The lengths that a trial trace gives to open axes. Most models accept one of them.
 constexpr std::array<Index, 2> trial_lengths{1, 64};
 
 /// Traces a model on values that a graph already has.
@@ -67,7 +67,8 @@ Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, In
   return inputs;
 }
 
-/// Enough to go through most models, and in proportion to the file, so that reading one is too.
+/// The limits for a trial trace. They are enough for most models, and are in proportion to the
+/// model's size, so that the time to read a file is too.
 TraceBudget::Limits trial_limits(const Code& code) {
   Index size = 500;
   for (const Instruction& instruction : code.instructions)
@@ -80,14 +81,15 @@ TraceBudget::Limits trial_limits(const Code& code) {
           std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};
 }
 
-/// A name that a graph accepts.
+/// `name` without slashes at its ends, which a graph would refuse.
 std::string_view trimmed(std::string_view name) {
   const std::size_t first = name.find_first_not_of('/');
   if (first == std::string_view::npos) return "unnamed";
   return name.substr(first, name.find_last_not_of('/') + 1 - first);
 }
 
-/// `trimmed`, with a number if that is taken: "w" and "/w" are two weights.
+/// The trimmed name, with a number appended if it is taken. In ONNX, "w" and "/w" are different
+/// weights.
 std::string claim(std::set<std::string>& taken, std::string_view wanted) {
   std::string name(trimmed(wanted));
   for (std::size_t number = taken.size(); !taken.insert(name).second; ++number)
@@ -99,7 +101,7 @@ Value variable_for(const Graph& scope, const std::string& name, const Tensor& in
   try {
     Variable known = scope.find_variable(name);
     if (known.type() == initial.type()) return known;
-  } catch (const Error&) {  // It is new.
+  } catch (const Error&) {  // The scope has no such variable yet.
   }
   return scope.variable(name, initial);
 }
@@ -121,7 +123,7 @@ Values inputs_for(const Graph& scope, const Model& model, const std::vector<Name
   return inputs;
 }
 
-/// The declared types of the outputs. Where a rank is not declared, a trial finds it.
+/// The declared types of the outputs. Where a rank is not declared, a trial trace finds it.
 std::vector<TensorType> result_types(const Model& model, const Routine& routine,
                                      const Values& operands) {
   std::vector<TensorType> types;
@@ -167,7 +169,8 @@ void trial_trace(const Model& model) {
           .reaches_end(std::numeric_limits<int>::max());
       return;
     } catch (const Error& error) {
-      if (budget.is_spent()) return;  // The first run finds what is wrong with the rest.
+      // Any fault in the rest of the model is left for the first run.
+      if (budget.is_spent()) return;
       if (error.code() == Errc::unsupported || are_known) throw;
     }
   }

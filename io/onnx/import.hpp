@@ -4,8 +4,9 @@
 
 namespace troupe::detail::onnx {
 
-/// Traces the start of the model for the shapes that it declares, to find the faults that its nodes
-/// alone do not show. A fault that other lengths of an open axis might cure is left for the run.
+/// Traces as much of the model as it cheaply can, with the shapes that the model declares. This
+/// throws at load time for faults that no single node shows, such as shapes that do not fit. A
+/// fault that another length of an open axis might cure is left for the run.
 void trial_trace(const Model& model);
 
 }  // namespace troupe::detail::onnx

@@ -2,20 +2,23 @@
 
 #include "io/onnx/call.hpp"
 
-// ONNX's images are channels-first, and troupe's kernels channels-last. So a convolution gives a
-// transpose of its result, which later ops look behind. The transposes between two convolutions
-// then cancel, and none is ever run.
+// ONNX's images are channels-first, and troupe's kernels are channels-last. So the converter of a
+// convolution transposes its input, and transposes its result back. Later converters work on the
+// value from before that last transpose, and put the transpose after their own result. In `Conv,
+// Relu, Conv` the two transposes in the middle thus meet and cancel, and neither is ever run.
 namespace troupe::detail::onnx {
 
 using Order = std::vector<int>;
 
-/// A value as `transpose(base, order)`. Its axis `i` is axis `order[i]` of `base`.
+/// A value seen as `transpose(base, order)`: its axis `i` is axis `order[i]` of `base`. A value
+/// that is not a transpose is its own base.
 struct Permuted {
   explicit Permuted(const Value& value);
 
-  /// What has been made from `base`, in the order of the value's own axes.
+  /// Transposes a result that was computed from `base` back to the value's own order of axes.
   Value restore(const Value& result) const;
-  /// Another value in the layout of `base`. It gains leading axes if it has too few.
+  /// Transposes another value to the layout of `base`. It first gains leading axes if it has too
+  /// few.
   Value align(const Value& other) const;
   std::vector<int> axes_of(std::vector<int> axes) const;
 
@@ -23,11 +26,12 @@ struct Permuted {
   Order order;
 };
 
-/// `transpose`, joined with one that `x` came from.
+/// As `transpose`. If `x` is itself a transpose, the two are merged into one, or into none.
 Value permute(const Value& x, const Order& order);
 Value move_axis(const Value& x, int from, int to);
 
-/// Calls `compute` on `operands`, which broadcast, in the layout of the largest.
+/// Calls `compute` on `operands`, which broadcast together, after bringing them all to the layout
+/// of the largest operand's base.
 Value in_common_layout(const Values& operands, const std::function<Value(const Values&)>& compute);
 
 /// A vector shaped so that it broadcasts along `axis` of a value of that rank.

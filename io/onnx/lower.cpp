@@ -77,7 +77,8 @@ class Assembler {
     for (const auto& scope : std::views::reverse(scopes_)) {
       if (const auto found = scope.find(name); found != scope.end()) return found->second;
     }
-    if (!missing_.empty()) return -1;  // It may be what could not be read.
+    // The name may belong to something that troupe could not read.
+    if (!missing_.empty()) return -1;
     fail(Errc::bad_format, "nothing gives \"{}\"", name);
   }
 
@@ -189,8 +190,9 @@ class Assembler {
     return results;
   }
 
-  /// The body takes a count, a condition and the carried values. It gives the condition, the
-  /// carried values, and then one row for each of the loop's other results.
+  /// A Loop's body takes the iteration number, a condition and the loop-carried values. It gives
+  /// the next condition, the next carried values, and then one row for each of the loop's scan
+  /// outputs.
   Registers lower_loop(const NodeProto& node, Registers inputs) {
     const GraphProto& body = graph_of(node, "body");
     inputs.resize(std::max<std::size_t>(2, inputs.size()), -1);

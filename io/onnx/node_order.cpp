@@ -3,13 +3,14 @@
 
 #include "io/onnx/code.hpp"
 
-// The standard wants nodes in order, but tools that rewrite models do not always leave them so.
+// Sorts a graph's nodes topologically. The standard requires that order, but tools that rewrite
+// models do not always keep it.
 namespace troupe::detail::onnx {
 namespace {
 
 using Names = std::set<std::string_view>;
 
-/// What a node reads, also from within its graphs.
+/// The names that a node reads, including the outer names that its subgraphs read.
 Names names_read(const NodeProto& node) {
   Names names(node.inputs.begin(), node.inputs.end());
   for (const auto& [key, attribute] : node.attributes) {

@@ -7,11 +7,13 @@ namespace troupe::detail::onnx {
 namespace {
 
 constexpr int deepest_graph = 32;
-// Each costs two bytes in a file and a hundred or so in memory.
+// The limit on the fields that are parsed. A field can take only two bytes in a file, but takes a
+// hundred or so in memory.
 constexpr Index most_parts = 10'000'000;
-// Those that are fields of graphs, such as nodes, cost the most.
+// A lower limit for the fields of graphs, such as nodes, which take the most memory.
 constexpr Index most_members = 2'000'000;
-// A node's name is only for messages, and each instruction made from the node has a copy.
+// Longer names are cut. A node's name is used only in messages, and each instruction that is made
+// from the node has a copy of it.
 constexpr std::size_t longest_node_name = 256;
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }

@@ -13,15 +13,16 @@
 #include "engine/tensor/shapes.hpp"
 #include "io/files/file.hpp"
 
-// A model as its file has it.
+// A parsed ONNX file, in structs that mirror the messages of onnx.proto.
 namespace troupe::detail::onnx {
 
-/// What troupe lacks to run a model. It is collected to the end, so that one error lists it all.
+/// The ops, attributes and types that a model needs and troupe lacks. Loading goes on after the
+/// first, so that one error can list them all.
 using MissingFeatures = std::set<std::string>;
 
 struct GraphProto;
 
-/// A single number or text is a list of one.
+/// An attribute of a node. A single number or text is stored as a list of one.
 struct Attribute {
   Dims integers;
   std::vector<double> reals;
@@ -40,7 +41,8 @@ struct NodeProto {
 
 struct ValueProto {
   Port port;
-  std::string missing_type;  ///< Why it could not be an input or an output of the whole model.
+  /// The value's type, if troupe cannot take it as an input or an output of the whole model.
+  std::string missing_type;
 };
 
 struct GraphProto {
@@ -57,8 +59,8 @@ struct ModelProto {
   Metadata metadata;
 };
 
-/// External data is looked for beside `path`, if there is one. A tensor of a type that troupe lacks
-/// is null.
+/// External data is looked for in the folder of `path`, if a path is given. A tensor of a type that
+/// troupe lacks is left null, and the type is added to `missing`.
 ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path,
                        MissingFeatures& missing);
 

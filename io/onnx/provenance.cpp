@@ -7,8 +7,9 @@
 
 namespace troupe {
 
-// `GraphWriter` ends a graph with its name. Protobuf's libraries write fields in order of number,
-// which puts the name ahead of the outputs.
+// Recognises a file that troupe wrote and that no other tool has saved since. `GraphWriter` writes
+// a graph's name as the graph's last field. Protobuf's own libraries write fields in order of
+// number, so a file that they have saved has the name before the outputs.
 bool is_onnx_export(const std::filesystem::path& path) {
   using namespace detail;
   using namespace detail::onnx;

@@ -10,7 +10,8 @@
 namespace troupe::detail::onnx {
 namespace {
 
-// Tensors may share bytes of a file, but not so often that a small model could fill the memory.
+// Several tensors may refer to the same bytes of an external file. This limits how many times over
+// the file may be read, so that a small model cannot fill the memory.
 constexpr Index most_readings = 8;
 
 struct TensorFields {
@@ -38,7 +39,8 @@ TensorFields read_fields(Reader message) {
   return fields;
 }
 
-/// The elements that are listed as numbers, as raw bytes. Halves are listed by their bits.
+/// The raw bytes of a tensor whose elements are stored as a list of numbers. ONNX lists an f16 or a
+/// bf16 as the integer that has its bits.
 std::string listed_elements(Reader message, FileType type) {
   std::string bytes;
   const auto add = [&](auto number) {

@@ -22,7 +22,7 @@ void TraceBudget::spend_time(double nanoseconds) {
 
 Plan TraceBudget::plan_for(const PlanRequest& request) {
   constexpr double planning_time = 1000;
-  // Sizes come first, as some kernels make tables when they are planned.
+  // Sizes are charged before compiling, because some kernels allocate large tables in `prepare`.
   for (const Node* node : ancestry(request.fetches, {})) {
     spend_time(planning_time);
     if (node->kind == Node::Kind::op) spend_bytes(node->type.bytes());

@@ -6,13 +6,14 @@
 
 namespace troupe::detail::onnx {
 
-/// What is left for one trace to spend. A trace cannot be cancelled and is in no memory scope, and
-/// a few bytes of a model can ask for any amount. So each cost is paid here before it is incurred,
-/// and one that is too great throws `Errc::unsupported`.
+/// Limits the work of tracing a model once. A few bytes of a model can ask for any amount of time
+/// and memory, and a trace can neither be cancelled nor be limited by a memory scope. So the tracer
+/// charges each cost to this budget before incurring it. A charge that exceeds a limit throws
+/// `Errc::unsupported`.
 class TraceBudget {
  public:
-  /// An op also counts once for each operand and result. Bytes count when they are written, not
-  /// while held.
+  /// An op counts once for itself, and once for each of its operands and results. `bytes` limits
+  /// the total that is written, and not the amount that is held at one time.
   struct Limits {
     Index ops = 20'000'000;
     Index bytes = Index{16} << 30;
@@ -24,10 +25,10 @@ class TraceBudget {
   void spend_ops(Index ops);
   void spend_bytes(Index bytes);
   void spend_time(double nanoseconds);
-  /// Pays for running the request once, and gives its plan, which is not optimized.
+  /// Compiles `request` without optimisation, and charges the cost of running it once.
   Plan plan_for(const PlanRequest& request);
 
-  /// Whether it has refused something.
+  /// Whether a charge has exceeded a limit.
   bool is_spent() const { return is_spent_; }
 
  private:

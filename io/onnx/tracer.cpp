@@ -6,6 +6,7 @@
 namespace troupe::detail::onnx {
 namespace {
 
+/// Thrown through a converter that asks for elements which only a run can find.
 struct NeedsARun {};
 
 Results convert_elementwise(const Converter& converter, const Call& call) {
@@ -48,7 +49,7 @@ const Item& Tracer::read(Register where) {
     slot.item = std::move(whole);
   }
   slot.is_whole = true;
-  // Its reader copies it, and a sequence may be long.
+  // The caller copies the item, and a sequence may be long.
   budget_.spend_bytes(std::ssize(slot.item.values) * Index{sizeof(Value)});
   return slot.item;
 }

@@ -8,18 +8,21 @@
 
 namespace troupe::detail::onnx {
 
-/// Follows a model's code with values of known shapes, and adds its ops to a graph. What depends on
-/// constants and shapes alone is computed on the way, so shape arithmetic leaves no op, a branch on
-/// it leaves one side, and a loop on it is unrolled.
+/// Steps through a model's instructions with values of known shapes, and adds the model's ops to a
+/// graph. A value is "fixed" if it depends only on constants and shapes, and fixed values are
+/// computed during tracing. So shape arithmetic leaves no ops, a branch on a fixed condition leaves
+/// only the side that is taken, and a loop with a fixed count is unrolled.
 class Tracer {
  public:
-  /// Results up to this size are computed as soon as they can be.
+  /// A fixed result of up to this size is computed at once. A larger one is computed only if its
+  /// elements are needed.
   static constexpr Index small_bytes = 128;
 
   /// A register that this trace has touched.
   struct Slot {
     Item item;
-    bool is_whole = false;  ///< Or else `item` is only what was appended to it.
+    /// If false, `item` has only the values that this trace has appended.
+    bool is_whole = false;
     bool is_written = false;
   };
 
@@ -29,7 +32,8 @@ class Tracer {
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer() = default;
 
-  /// Does the next instruction, or returns false if that needs elements that only a run can find.
+  /// Traces the next instruction. It returns false, and stays at that instruction, if the
+  /// instruction needs elements that only a run can find.
   bool step();
 
   const Code& code() const { return code_; }
@@ -39,9 +43,9 @@ class Tracer {
   const Item& read(Register where);
 
  private:
-  /// What a register holds that this trace has not written.
+  /// The contents of a register that this trace has not written.
   virtual Item load(Register where) = 0;
-  /// The elements of a value that `load` gave, or null if they are not to be had.
+  /// The elements of a value that `load` gave, or null if they are not available.
   virtual Tensor reveal(const Value& /*value*/) { return {}; }
 
   void execute(const Instruction& instruction);

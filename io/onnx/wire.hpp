@@ -5,7 +5,8 @@
 
 #include "engine/tensor/fail.hpp"
 
-// Reads protobuf fields. protozero only asserts that a field is of the type that it is read as.
+// Reads protobuf fields, and checks their wire types. protozero only asserts those, which would not
+// catch a damaged file in a release build.
 namespace troupe::detail::onnx {
 
 using Reader = protozero::pbf_reader;
@@ -40,7 +41,7 @@ void read_integers(Reader& message, Add add) {
   for (const std::int64_t value : message.get_packed_int64()) add(value);
 }
 
-/// The same for floating point.
+/// As `read_integers`, for floating point.
 template <class Real, class Add>
 void read_reals(Reader& message, Add add) {
   if (message.wire_type() == WireType::length_delimited) {
@@ -57,7 +58,7 @@ void read_reals(Reader& message, Add add) {
   }
 }
 
-/// A message whose first two fields are texts.
+/// Reads a message whose fields 1 and 2 are strings, such as an entry of a model's metadata.
 inline std::pair<std::string, std::string> read_entry(Reader message) {
   std::pair<std::string, std::string> entry;
   while (message.next()) {

@@ -14,7 +14,8 @@ inline const void* advance(const void* data, Index bytes) {
 
 inline void* advance(void* data, Index bytes) { return static_cast<std::byte*>(data) + bytes; }
 
-/// Returns the end of the copy. In libstdc++ 12, `ranges::copy` takes constant bytes one at a time.
+/// Returns the end of the copy. Use this rather than `std::ranges::copy`, which in libstdc++ 12
+/// copies constant bytes one at a time.
 inline std::byte* copy_bytes(std::span<const std::byte> from, void* to) {
   return std::copy_n(from.data(), from.size(), static_cast<std::byte*>(to));
 }

@@ -9,16 +9,17 @@ namespace troupe::kernels {
 
 using UnaryKernel = void (*)(const void* x, void* y, Index count);
 
-/// Elementwise work on a matrix of results, done while they are still in registers. It gives the
-/// bits that kernels of their own would. Floating point only.
+/// Elementwise ops that a kernel applies to its matrix of results while they are still in
+/// registers, such as a bias and a ReLU. The results have the same bits as separate kernels would
+/// give. It is for floating point only.
 struct Epilogue {
   enum class Kind : std::uint8_t {
     relu,
-    // With an operand that has one value for each column.
+    // These take an operand that has one value for each column.
     add_columns,
     subtract_columns,
     multiply_columns,
-    // With an operand that is laid out like the results. `Binary` describes the gates.
+    // These take an operand that is laid out like the results. `Binary` describes the gates.
     add,
     relu_gate,
     tanh_gate
@@ -27,9 +28,11 @@ struct Epilogue {
     Kind kind = Kind::relu;
     const void* operand = nullptr;
   };
-  static constexpr int most_post_ops = 6;  // A bias, a batch norm, a residual and a ReLU.
+  // Enough for a bias, a batch norm (three), a residual and a ReLU.
+  static constexpr int most_post_ops = 6;
 
-  /// For the part of the results that starts that far into a row, and into the whole.
+  /// The epilogue for a block of the results. The block starts `column_bytes` into a row, and
+  /// `element_bytes` into the whole matrix.
   Epilogue from(Index column_bytes, Index element_bytes) const {
     Epilogue part = *this;
     for (int i = 0; i < count; ++i) {
@@ -43,7 +46,8 @@ struct Epilogue {
 
   std::array<PostOp, most_post_ops> post_ops{};
   int count = 0;
-  UnaryKernel map = nullptr;  ///< Comes last, from the nearest cache.
+  /// Applied last, to stored results that are still in the L1 cache.
+  UnaryKernel map = nullptr;
 };
 
 }  // namespace troupe::kernels

@@ -18,9 +18,10 @@ struct Range {
   constexpr Index size() const { return end - begin; }
 };
 
-/// Part number `part` of `[0, total)` cut into `parts` even parts, at multiples of `grain`.
+/// Divides `[0, total)` into `parts` nearly equal ranges that start at multiples of `grain`, and
+/// returns range number `part`.
 constexpr Range share(Index total, Index parts, Index part, Index grain = 1) {
-  if (parts == 1) return {0, total};  // Small kernels would notice the divisions.
+  if (parts == 1) return {0, total};  // The divisions below would slow a tiny kernel down.
   const Index grains = ceil_div(total, grain);
   const auto edge = [&](Index i) {
     return std::min(total, (((grains / parts) * i) + std::min(i, grains % parts)) * grain);
@@ -28,7 +29,8 @@ constexpr Range share(Index total, Index parts, Index part, Index grain = 1) {
   return {edge(part), edge(part + 1)};
 }
 
-/// A row-major array seen around one axis: `[outer, length, inner]`.
+/// A row-major array seen as `[outer, length, inner]`, where `length` is the axis that a kernel
+/// works along.
 struct Around {
   Index outer = 1;
   Index length = 1;

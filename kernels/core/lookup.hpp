@@ -6,12 +6,14 @@
 
 namespace troupe::kernels {
 
-/// Picks positions along the middle axis of `source`, giving `[outer, count, inner]`.
+/// A gather along the middle axis of `source`, whose result is `[outer, count, inner]`.
 struct Lookup {
   DType dtype = f32;
   Around source;
   Index count = 0;
-  bool per_element = false;    ///< One index for each element of the result, or `count` in all.
+  /// Whether there is an index for each element of the result. Otherwise there are `count` indices,
+  /// which all rows share.
+  bool per_element = false;
   bool allow_negative = true;  ///< Negative indices count from the end.
 
   constexpr bool takes(Index index) const {

@@ -24,7 +24,8 @@ TROUPE_HOST_DEVICE inline std::array<std::uint64_t, 2> block_bits(RandomStream s
   return {(std::uint64_t{words[0]} << 32U) | words[1], (std::uint64_t{words[2]} << 32U) | words[3]};
 }
 
-/// Keeps only as many bits as `T` holds, so that rounding cannot give 1.
+/// Maps `bits` to `[0, 1)`. It keeps only as many bits as `T` holds, so that rounding cannot give
+/// 1.
 template <class T>
 constexpr T unit_interval(std::uint64_t bits) {
   constexpr int digits = std::numeric_limits<T>::digits;

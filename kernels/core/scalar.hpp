@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <limits>
 
-/// For a function that GPUs run too. nvcc treats a `constexpr` one so without being told.
+/// Marks a function that GPUs run too. A `constexpr` function needs no mark, since nvcc is told to
+/// compile those for both.
 #ifdef __CUDACC__
 #define TROUPE_HOST_DEVICE __host__ __device__
 #else
@@ -62,7 +63,7 @@ constexpr T wrapping_mul(T a, T b) {
   return static_cast<T>(wrappable(a) * wrappable(b));
 }
 
-/// Toward zero. `b` is not 0.
+/// Rounds toward zero. `b` must not be 0.
 template <std::integral T>
 constexpr T wrapping_div(T a, T b) {
   if constexpr (std::signed_integral<T>) {
@@ -77,7 +78,7 @@ constexpr bool is_pole(T base, T exponent) {
   return base == 0 && static_cast<std::int64_t>(exponent) < 0;
 }
 
-/// Toward zero, if the exponent is negative. It is not at a pole.
+/// With a negative exponent, the result is rounded toward zero. `is_pole` must be false.
 template <std::integral T>
 constexpr T wrapping_pow(T base, T exponent) {
   if constexpr (std::signed_integral<T>) {

@@ -4,11 +4,14 @@
 
 namespace troupe::kernels {
 
-/// The columns of a product, in strips that no instruction set's panels cross. A packed operand can
-/// be cut between any two: the one at column `j` starts `j * depth` elements in.
+/// Divides the columns of a matrix product into strips, which are the units in which threads share
+/// the columns. On every instruction set, a strip is a whole number of panels (see
+/// cpu/real/panels.hpp). So a packed operand can be divided between any two strips: the strip at
+/// column `j` starts `j * depth` elements in.
 struct Strips {
   static constexpr Index width = 64;
-  /// The widest vector. A last strip of no more would be slow alone, so it joins the one before.
+  /// The elements in the widest vector. A last strip of at most this many columns would be slow on
+  /// its own, so it is joined to the strip before it.
   static constexpr Index grain = 16;
 
   constexpr Index count() const { return std::max<Index>(1, ceil_div(columns - grain, width)); }
@@ -19,7 +22,8 @@ struct Strips {
   constexpr Range part(Index parts, Index index) const {
     return span(share(count(), parts, index));
   }
-  /// A packed operand has this many elements for each step of depth.
+  /// The columns rounded up to whole vectors. A packed operand has this many elements for each step
+  /// of depth.
   constexpr Index padded() const { return round_up(columns, grain); }
 
   Index columns = 0;

@@ -12,8 +12,9 @@ namespace troupe::kernels {
 inline constexpr std::size_t max_walk_rank = 8;
 using Strides = std::array<Index, max_walk_rank>;
 
-/// Visits an index space in row-major order, tracking where `N` strided arrays stand. Axes that
-/// every array crosses evenly are merged, so that the innermost runs are as long as they can be.
+/// Iterates over a shape in row-major order, and tracks the offset of the current element in each
+/// of `N` strided arrays. It works in runs, which are stretches along the innermost axis. To make
+/// runs as long as possible, two adjacent axes are merged when they are contiguous in every array.
 template <std::size_t N>
 class Walk {
  public:
@@ -35,7 +36,7 @@ class Walk {
   /// How far array `i` moves from one element of a run to the next.
   Index step(std::size_t i) const { return axes_[0].step[i]; }
 
-  /// Where the arrays stand at one element.
+  /// The offset in each array of element number `element`.
   constexpr Position at(Index element) const {
     Position position{};
     std::size_t axis = 0;

@@ -16,7 +16,7 @@ bool stays_inside(const Slide& slide, Index input_dilation) {
   return input_dilation == 1 && slide.padding == 0 && reach(slide, slide.output) <= slide.input;
 }
 
-/// The inputs that land in `[0, length)` when input `i` goes to `i * input_dilation + shift`.
+/// The inputs that fall in `[0, length)`, when input `i` is placed at `i * input_dilation + shift`.
 Range landing(Index inputs, Index input_dilation, Index shift, Index length) {
   return {std::max<Index>(0, ceil_div(-shift, input_dilation)),
           std::min(inputs, ceil_div(length - shift, input_dilation))};
@@ -97,7 +97,8 @@ void Convolution::convolve(const void* input, const void* filter, void* output,
   const Range rows = rows_of(band);
   const void* patches = padded(input, image, rows, scratch);
   const Index first_output = output_offset_bytes(image, rows);
-  // One channel for each filter would leave all lanes but one empty, so the groups fill them.
+  // A depthwise convolution as one product for each group would use only one lane of each vector.
+  // Its own kernel puts a group in each lane.
   const bool is_depthwise = shape_.is_depthwise();
   const auto multiply = is_depthwise ? arithmetic_->multiply_depthwise : arithmetic_->multiply;
   const Index products = is_depthwise ? 1 : shape_.groups;

@@ -14,19 +14,20 @@ struct ConvolutionShape {
   Index channels = 0;
   Index filters = 0;
   Index groups = 1;
-  // An input's gradient is a convolution too: of the output's gradient, with its pixels spread
-  // apart by the stride, and with the filter mirrored.
+  // The gradient of a convolution's input is a convolution too. Its input is the output's gradient,
+  // dilated by the original stride (with zeros between the pixels), and its filter is mirrored.
   Index input_dilation_height = 1;
   Index input_dilation_width = 1;
   bool mirrored = false;
-  bool filter_is_packed = false;  ///< As one matrix, by `Arithmetic::pack`.
+  bool filter_is_packed = false;  ///< Whether `Arithmetic::pack` has packed it, as one matrix.
 
   /// Whether each of several channels has one filter to itself.
   bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
 };
 
-/// Runs a convolution as products over the patches of a padded image, which are never copied out.
-/// It works on bands of output rows, so the padded copy stays in cache.
+/// Direct convolution, as matrix products whose rows are the patches of a padded image. The patches
+/// are read in place through offset tables, with no im2col copy. It works on one band of output
+/// rows at a time, so that the padded input stays in cache.
 class Convolution {
  public:
   Convolution(const Arithmetic& arithmetic, Index element_bytes, const ConvolutionShape& shape,
@@ -37,8 +38,8 @@ class Convolution {
   Index patch_size() const { return static_cast<Index>(taps_.size()); }
   Index scratch_bytes() const;
 
-  /// Writes some `filters` of one band of one image of `output`. With groups it must be all of
-  /// them, and with a packed filter whole strips.
+  /// Computes the output channels `filters` of one band of one image. For a grouped convolution,
+  /// `filters` must be all of them. For a packed filter, it must be whole strips.
   void convolve(const void* input, const void* filter, void* output, const Epilogue& epilogue,
                 Index image, Index band, Range filters, void* scratch) const;
 

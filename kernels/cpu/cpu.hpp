@@ -22,8 +22,8 @@ Isa widest_isa();
 /// The kernels for `dtype`. `isa` must be supported.
 const Arithmetic& arithmetic(Isa isa, DType dtype);
 
-/// While it lives, the calling thread treats denormal numbers as zero. Optimizer moments decay
-/// into them, and some CPUs then run a hundred times slower.
+/// While this object lives, the calling thread treats denormal numbers as zero. An optimizer's
+/// moments decay into denormals, on which some CPUs run a hundred times slower.
 class FlushDenormals {
  public:
   FlushDenormals();

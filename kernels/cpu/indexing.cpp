@@ -63,7 +63,8 @@ void copy_along_runs(const Walk<2>& walk, const T* from, T* to, Index to_first, 
   });
 }
 
-// Starting a run of so few, such as a pixel's colours, costs more than copying it.
+// Starting a run of so few elements, such as a pixel's colours, costs more than copying them. Such
+// runs are copied across instead: the first element of many runs, then the second, and so on.
 constexpr Index short_run = 6;
 
 template <class T>

@@ -10,26 +10,29 @@
 namespace troupe::kernels {
 namespace {
 
-// In elements. Transformed filters up to this size stay in cache beside a block's planes.
+// A transformed filter of up to this many elements stays in cache, together with a block's planes.
 constexpr Index cached_filter = 160 * Index{1024};
 constexpr Index gradient_tiles = 32;
 constexpr Index most_block_tiles = 96;
 
-/// With a side of 2, each output is made of the pixels of its own window alone.
+/// Whether an output's rounding error can come from pixels outside its window. With a side of 2,
+/// each output is computed from its own window alone.
 bool mixes_windows(Index side) { return side > 2; }
 
-/// Planes are one line further apart than they need be, or a tile's would share a cache set.
+/// The distance between planes. It has one spare cache line, since otherwise a tile's rows in all
+/// the planes would map to the same cache set.
 Index plane_stride(Index rows, Index columns) { return (rows * Strips{columns}.padded()) + 16; }
 
 Index tiles_of(const ConvolutionShape& shape, Index side) {
   return ceil_div(shape.height.output, side) * ceil_div(shape.width.output, side);
 }
 
-/// Picks the tiles that a filter's gradient must sum plainly. Every tile adds its rounding error to
-/// every tap, so besides the uneven ones these are the few whose products dwarf the others'.
+/// Finds the tiles whose part of a filter's gradient must be computed by direct convolution. Every
+/// tile adds its rounding error to every tap of the gradient. So besides the uneven tiles, this
+/// picks the few tiles whose products are far larger than the others'.
 class GradientOutliers {
  public:
-  /// Takes the next block of tiles, and marks them as uneven in `inputs`.
+  /// Takes the statistics of the next block of tiles, and marks the outliers as uneven in `inputs`.
   void mark(std::span<TileStats> inputs, std::span<const TileStats> gradients) {
     const auto product = [&](std::size_t i) { return inputs[i].largest * gradients[i].largest; };
     std::array<float, gradient_tiles> products{};
@@ -40,7 +43,8 @@ class GradientOutliers {
       largest = std::max(largest, products[i]);
     }
     if (largest <= limit_) return;
-    constexpr int tiles_of_a_pixel = 4;  // At most, since the tiles of the input overlap.
+    // Input tiles overlap, so one pixel is in up to this many.
+    constexpr int tiles_of_a_pixel = 4;
     std::ranges::nth_element(products, products.begin() + tiles_of_a_pixel, std::greater());
     limit_ = std::max(limit_, products[tiles_of_a_pixel] * TileStats::widest_ratio);
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].is_uneven |= product(i) > limit_;
@@ -57,7 +61,8 @@ void clear_tile(const TileBlock& block, Index tile, Index element_bytes, void* p
   }
 }
 
-/// Of a transformed filter, without the plain weights, which are seldom read.
+/// The elements in the planes of a transformed filter. The original weights that follow the planes
+/// are not counted, since they are seldom read.
 Index planes_size(Index side, Index channels, Index filters) {
   return (side + 2) * (side + 2) * channels * Strips{filters}.padded();
 }
@@ -73,8 +78,8 @@ Index Winograd::best_side(const ConvolutionShape& shape) {
       std::min(shape.channels, shape.filters) < Strips::grain) {
     return 0;
   }
-  // In multiply-adds for each pair of a channel and a filter. Transforming an element costs about
-  // 15. Fetching a weight costs about 36, or 8 if the whole filter stays in cache.
+  // Costs are in multiply-adds for each pair of a channel and a filter. Transforming an element
+  // costs about 15. Reading a weight costs about 36, or 8 if the whole filter stays in cache.
   const Index pairs = shape.channels * shape.filters;
   const double transforms =
       15 * static_cast<double>(shape.channels + shape.filters) / static_cast<double>(pairs);
@@ -117,7 +122,8 @@ Winograd::Winograd(const Arithmetic& arithmetic, Index element_bytes, const Conv
       shape_(shape),
       side_(side),
       filters_{shape.filters} {
-  // A large filter is fetched again for each block, which is worth more of the cache.
+  // A filter that does not stay in cache is read again for each block, so larger blocks pay, though
+  // they take more of the cache.
   const bool is_cached = planes_size(side, shape.channels, shape.filters) <= cached_filter;
   const Index room = (is_cached ? 80 : 260) * Index{1024};
   block_tiles_ = std::clamp<Index>(room / (planes() * (shape.channels + widest_strip())), 12,

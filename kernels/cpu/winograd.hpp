@@ -5,20 +5,24 @@
 
 namespace troupe::kernels {
 
-/// A 3x3 convolution with up to a quarter of the multiplications. The images are cut into square
-/// tiles. Transformed, a block of tiles and the filter give one matrix product for each plane.
-/// An output's bits depend on the side of the tiles, and not on the blocks.
+/// Winograd's 3x3 convolution, which needs as little as a quarter of the multiplications of the
+/// direct method. The images are divided into square tiles. A block of tiles and the filter are
+/// transformed into planes (see `TileBlock`), each pair of planes is one matrix product, and the
+/// products are transformed back. An output's bits depend on the side of the tiles, and not on how
+/// the tiles are divided into blocks.
 ///
-/// A pixel must not spoil results that do not depend on it, so the tiles in which one stands out
-/// are computed by plain sums: see `TileStats`.
+/// A huge or non-finite pixel must not spoil outputs that do not depend on it. So a tile that holds
+/// such a pixel is computed by direct convolution: see `TileStats`.
 class Winograd {
  public:
-  /// The side that suits one image of that shape best, or 0 if the plain method does.
+  /// The tile side that is fastest for one image of that shape, or 0 if direct convolution is
+  /// faster.
   static Index best_side(const ConvolutionShape& shape);
-  /// The elements of a transformed filter, which is laid out by strip, and then by plane. For a
-  /// side of 4, each strip ends with its plain weights.
+  /// The number of elements in a transformed filter, which is laid out by strip, and within a strip
+  /// by plane. For a side of 4, each strip ends with its original weights.
   static Index filter_size(Index side, Index channels, Index filters);
-  /// Transforms the part of a filter that has one strip's columns and `whole.rows` of its channels.
+  /// Transforms part of a filter: the output channels of one strip, and the input channels
+  /// `whole.rows`.
   static void transform_filter(const Arithmetic& arithmetic, Index element_bytes,
                                const FilterBlock& whole, Index strip, const void* filter,
                                void* transformed);
@@ -29,7 +33,7 @@ class Winograd {
   Index tiles_per_image() const;
   /// The most tiles in a block whose planes stay in a core's second-level cache.
   Index block_tiles() const { return block_tiles_; }
-  /// For one tile.
+  /// The approximate cost of one tile, its transforms included.
   Index multiply_adds() const;
 
   Index convolve_scratch_bytes() const;
@@ -38,9 +42,10 @@ class Winograd {
                 Range tiles, Range strips, void* scratch) const;
 
   Index gradient_scratch_bytes() const;
-  /// The filter's gradient is made in parts, of one strip and some channels each.
+  /// The number of independent parts of the filter's gradient. A part is one strip of the filters
+  /// by one strip of the channels.
   Index gradient_parts() const;
-  /// Writes one of them, summed over `images`.
+  /// Writes one part of the filter's gradient, summed over `images`.
   void filter_gradient(const void* input, const void* output_gradient, void* result, Range images,
                        Index part, void* scratch) const;
 
@@ -56,7 +61,7 @@ class Winograd {
     Range columns;
   };
   Outputs outputs_of(Index tile) const;
-  /// Of the first of them in row `y`, in elements.
+  /// The offset, in elements, of the tile's first output pixel in row `y`.
   Index output_offset(const Outputs& outputs, Index y) const;
   /// Writes a row for each output, with `channels` of each of the nine pixels in its window.
   void copy_patches(const void* input, const Outputs& outputs, Range channels, void* patches) const;

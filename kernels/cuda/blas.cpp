@@ -2,8 +2,8 @@
 
 namespace troupe::kernels::cuda {
 
-// With a workspace of ours, cuBLAS adds no allocations to a graph. This is the size that its manual
-// recommends for Hopper, and more than any earlier chip needs.
+// When it is given a workspace, cuBLAS adds no allocations to a CUDA graph. This is the size that
+// its manual recommends for Hopper, and is more than any earlier chip needs.
 constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 
 static void check(cublasStatus_t status, const char* call) {

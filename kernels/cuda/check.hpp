@@ -11,7 +11,8 @@
 namespace troupe::kernels::cuda {
 
 [[noreturn]] inline void refuse(const char* call, const char* reason) {
-  cudaGetLastError();  // Or the host program would find it after a call of its own.
+  // Clears the error, which the host program would otherwise find after its own call.
+  cudaGetLastError();
   throw std::runtime_error(std::string(call) + ": " + reason);
 }
 

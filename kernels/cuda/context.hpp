@@ -4,14 +4,15 @@
 
 namespace troupe::kernels::cuda {
 
-/// A hold on a GPU's primary context, which is the one that the host's own CUDA code uses too.
+/// A reference to a GPU's primary context, which the host program's own CUDA code uses too.
 class Context {
  public:
-  /// Makes the context the calling thread's for a while. `cudaSetDevice` could not be undone
-  /// without creating a context on whichever device the thread had by default.
+  /// Makes the context current on the calling thread while this object lives. It does not use
+  /// `cudaSetDevice`, because undoing that would create a context on the thread's default device.
   ///
-  /// It also relaxes the thread's capture mode. Otherwise, while any thread of the host captures a
-  /// graph in the default mode, our allocations and waits would fail, and spoil that capture.
+  /// It also relaxes the thread's capture mode. Otherwise, while any thread of the host program
+  /// captures a graph in the default mode, troupe's allocations and waits would fail, and would
+  /// spoil that capture.
   class Visit {
    public:
     explicit Visit(const Context& context) noexcept
@@ -27,7 +28,7 @@ class Context {
     }
 
    private:
-    bool is_pushed_;  // If not, the calls that follow fail and say why.
+    bool is_pushed_;  // If the push failed, the calls that follow fail too, and say why.
     CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
@@ -39,7 +40,8 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context() { cuDevicePrimaryCtxRelease(device_); }
 
-  /// As `own`, for a handle that must be destroyed within this context, which must outlive it.
+  /// As `cuda::own`, for a handle that must be destroyed while this context is current. The context
+  /// must outlive the handle.
   template <class Handle, class Create, class Destroy>
   Owned<Handle> own(Create create, Destroy destroy) const {
     const Visit visit(*this);

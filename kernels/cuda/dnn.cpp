@@ -7,7 +7,7 @@
 namespace troupe::kernels::cuda {
 namespace {
 
-// Each run in flight has a workspace of its own.
+// The limit on an algorithm's workspace, of which each run in flight has its own.
 constexpr std::size_t most_workspace_bytes = std::size_t{256} << 20U;
 
 // cuDNN's manual gives no limits for pooling, and there is no call that asks. It is known to refuse
@@ -17,7 +17,8 @@ constexpr Index most_window_elements = 1000;
 
 constexpr int narrow(Index size) { return static_cast<int>(size); }
 
-/// Whether cuDNN, which counts in `int` and has no empty tensors, can describe that many.
+/// Whether cuDNN can describe a tensor with these dimensions. It counts elements in an `int`, and
+/// has no empty tensors.
 bool is_countable(std::initializer_list<Index> factors) {
   Index product = 1;
   for (const Index factor : factors) {
@@ -27,7 +28,8 @@ bool is_countable(std::initializer_list<Index> factors) {
   return true;
 }
 
-/// cuDNN works out the number of outputs itself: one for each window within the padded input.
+/// Whether cuDNN would agree with `slide.output`. It computes the number of outputs itself, as one
+/// for each window that fits in the padded input.
 bool is_describable(const Slide& slide) {
   const Index padded = slide.input + (2 * slide.padding);
   if (!is_countable({padded}) || !is_countable({slide.stride}) ||
@@ -45,7 +47,8 @@ bool is_describable(Index images, const Slide& height, const Slide& width, Index
          is_countable({images, height.output, width.output, channels_out});
 }
 
-// Winograd's method and the Fourier transform spread a huge or non-finite pixel past its window.
+// Whether an algorithm is a direct sum. The others, Winograd's and the FFT, let a huge or
+// non-finite pixel spoil outputs outside its window.
 bool sums_plainly(cudnnConvolutionFwdAlgo_t algorithm) {
   return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
          algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
@@ -125,9 +128,10 @@ Dnn::Convolution Dnn::describe(const device::Convolve& convolve) const {
   return all;
 }
 
-// The ranking is cuDNN's estimate and no measurement, so the choice is the same in every process.
-// The descriptor keeps our type of math, whichever the ranking names, and the query for the
-// workspace tells whether the algorithm works with it.
+// Chooses the first suitable algorithm in cuDNN's ranking. The ranking is a heuristic and not a
+// measurement, so the choice is the same in every process. The math type that the ranking suggests
+// is ignored: the descriptor keeps troupe's, and the query for the workspace size fails if the
+// algorithm does not work with it.
 template <class Choice, class Rank, class Measure, class Run, class First, class Second, class Out>
 std::unique_ptr<Call> Dnn::choose(Rank rank, Measure measure, Run run, const Convolution& all,
                                   First first, Second second, Out out) const {
@@ -211,8 +215,8 @@ std::unique_ptr<Call> Dnn::prepare(DType dtype, const device::Pool& pool) const 
                        first, factors.zero, y.get(), out);
       return;
     }
-    // An average's gradient reads neither the result nor the input, so any memory of their sizes
-    // stands in.
+    // The gradient of an average reads neither the pooling's result nor its input, so any memory of
+    // the right sizes is passed for them.
     TROUPE_CUDA_CALL(dnn_.cudnnPoolingBackward, handle_.get(), window.get(), factors.one, y.get(),
                      pool.is_average ? first : arguments.in[1].data, y.get(), first, x.get(),
                      pool.is_average ? out : arguments.in[2].data, factors.zero, x.get(), out);

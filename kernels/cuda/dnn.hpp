@@ -5,8 +5,8 @@
 
 namespace troupe::kernels::cuda {
 
-/// Convolution and pooling, by cuDNN. Its context must be the thread's, and it must outlive its
-/// calls.
+/// Convolution and pooling, by cuDNN. The `Context` must be current on the calling thread, and this
+/// object must outlive the calls that it prepares.
 class Dnn {
  public:
   Dnn(const DnnLibrary& library, const Context& context, cudaStream_t stream, bool allow_tf32);
@@ -28,7 +28,8 @@ class Dnn {
   Owned<cudnnTensorDescriptor_t> describe_images(Index images, Index height, Index width,
                                                  Index channels) const;
   Convolution describe(const device::Convolve& convolve) const;
-  /// Takes a pass's three functions, and the descriptors of its two inputs and of its result.
+  /// `rank`, `measure` and `run` are cuDNN's three functions for one pass of a convolution.
+  /// `first`, `second` and `out` describe that pass's two inputs and its result.
   template <class Choice, class Rank, class Measure, class Run, class First, class Second,
             class Out>
   std::unique_ptr<Call> choose(Rank rank, Measure measure, Run run, const Convolution& all,

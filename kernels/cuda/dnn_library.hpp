@@ -8,10 +8,11 @@
 
 namespace troupe::kernels::cuda {
 
-/// The functions of cuDNN. It is not part of the CUDA toolkit, so the module works without it.
+/// The functions of cuDNN, loaded at run time. cuDNN is not part of the CUDA toolkit, so the module
+/// must work without it.
 class DnnLibrary {
  public:
-  /// It is never unloaded.
+  /// Gives nothing if the library or one of its functions is missing. It is never unloaded.
   static std::optional<DnnLibrary> load() {
     const std::string name = "libcudnn.so." + std::to_string(CUDNN_MAJOR);
     void* library = ::dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);

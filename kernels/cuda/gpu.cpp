@@ -21,7 +21,8 @@ void CUDART_CB deliver(cudaStream_t /*stream*/, cudaError_t status, void* notice
   (*done)(("CUDA error " + std::to_string(status)).c_str());
 }
 
-/// Whether there was room. It throws for any other failure.
+/// Whether an allocation succeeded. It returns false if memory ran out, and throws for any other
+/// failure.
 bool found_room(cudaError_t status, const char* call) {
   if (status != cudaErrorMemoryAllocation) check(status, call);
   if (status != cudaSuccess) cudaGetLastError();
@@ -49,7 +50,8 @@ Gpu::Gpu(int index, bool allow_tf32) : context_(index), allow_tf32_(allow_tf32) 
                    &kept_bytes);
 }
 
-// Non-blocking streams take no turns with the default stream, which the host may be using.
+// A non-blocking stream does not synchronise with the default stream, which the host program may be
+// using.
 Owned<cudaStream_t> Gpu::make_stream() const {
   return context_.own<cudaStream_t>(
       [](auto* stream) {
@@ -95,20 +97,23 @@ void Gpu::download(void* pinned, const void* from, Index bytes) {
                    handle(Stream::download));
 }
 
-// A wait is for what the event held when the wait was given, so one event serves all.
+// A wait applies to the work that the event had captured when the wait was issued, so a single
+// event can be reused for every call.
 void Gpu::order(Stream earlier, Stream later) {
   const Context::Visit visit(context_);
   TROUPE_CUDA_CALL(cudaEventRecord, event_.get(), handle(earlier));
   TROUPE_CUDA_CALL(cudaStreamWaitEvent, handle(later), event_.get(), cudaEventWaitDefault);
 }
 
-// Not `cudaLaunchHostFunc`, whose function is never called once the context has failed.
+// This uses `cudaStreamAddCallback`, because the function of a `cudaLaunchHostFunc` is never called
+// once the context has failed.
 void Gpu::notify(Notice done) noexcept {
   const Context::Visit visit(context_);
   auto* notice = new Notice(std::move(done));  // NOLINT(bugprone-unhandled-exception-at-new)
   const cudaError_t status = cudaStreamAddCallback(handle(Stream::download), deliver, notice, 0);
   if (status == cudaSuccess) return;
-  // Earlier callbacks come first. The wait is brief, since a failed context has dropped its work.
+  // Waits so that earlier callbacks are called first. The wait is brief, since a failed context has
+  // dropped its work.
   wait_for_streams();
   cudaGetLastError();
   (*std::unique_ptr<Notice>(notice))(cudaGetErrorString(status));
@@ -153,7 +158,7 @@ std::unique_ptr<device::Recording> Gpu::record(const std::function<void()>& laun
   bool is_capturing = false;
   try {
     launch_on(recording_stream_.get());
-    // In the other modes, calls that we do not control would fail while this lasts.
+    // In the other capture modes, CUDA calls of the host program would fail during the capture.
     TROUPE_CUDA_CALL(cudaStreamBeginCapture, launch_stream_, cudaStreamCaptureModeRelaxed);
     is_capturing = true;
     launches();
@@ -162,7 +167,7 @@ std::unique_ptr<device::Recording> Gpu::record(const std::function<void()>& laun
     graph->executable = context_.own<cudaGraphExec_t>(
         [&](auto* made) { TROUPE_CUDA_CALL(cudaGraphInstantiateWithFlags, made, captured, 0); },
         cudaGraphExecDestroy);
-  } catch (...) {  // Such as the host's `cudaDeviceSynchronize`, meanwhile.
+  } catch (...) {  // For example, the host program called `cudaDeviceSynchronize` meanwhile.
     if (is_capturing) cudaStreamEndCapture(launch_stream_, &captured);
     cudaGetLastError();
     graph.reset();
@@ -183,7 +188,8 @@ void Gpu::wait_for_streams() const noexcept {
   for (const auto& stream : streams_) cudaStreamSynchronize(stream.get());
 }
 
-// The pool counts memory as in use until the host has seen its stream pass the free.
+// Waits first, because the pool counts freed memory as in use until the host has synchronised with
+// the stream that freed it.
 void Gpu::trim() noexcept {
   wait_for_streams();
   const Context::Visit visit(context_);

@@ -41,12 +41,13 @@ class Gpu final : public device::Backend {
   Context context_;
   bool allow_tf32_;
   std::array<Owned<cudaStream_t>, 3> streams_{make_stream(), make_stream(), make_stream()};
-  // On the compute stream, a recording would take in other threads' allocations and frees.
+  // Recording has its own stream. On the compute stream, it would also capture other threads'
+  // allocations and frees.
   Owned<cudaStream_t> recording_stream_ = make_stream();
   cudaStream_t launch_stream_ = handle(device::Stream::compute);
   Owned<cudaEvent_t> event_;
   Owned<cudaMemPool_t> pool_;
-  // Each starts when it is first needed.
+  // Each library is initialised when it is first needed.
   std::optional<Blas> blas_;
   std::optional<Dnn> dnn_;
 };

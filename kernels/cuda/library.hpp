@@ -18,8 +18,9 @@ struct Call final : device::LibraryCall {
   Function run;
 };
 
-/// The factors that make a library's `alpha * result + beta * old` just the result. They are read
-/// from the host when the call is made, and have the type of the arithmetic.
+/// The `alpha` of 1 and `beta` of 0 that make a library's `alpha * result + beta * old` just the
+/// result. The library reads them from host memory during the call, in the type that it computes
+/// in.
 struct Factors {
   explicit Factors(DType dtype)
       : one(dtype == f32 ? static_cast<const void*>(&constant<float, 1>) : &constant<double, 1>),

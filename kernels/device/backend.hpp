@@ -13,20 +13,21 @@ namespace troupe::kernels::device {
 /// streams overlaps, unless `Backend::order` says otherwise.
 enum class Stream : std::uint8_t { upload, compute, download };
 
-/// A library's way to run one kernel.
+/// A prepared call of a library, such as cuBLAS, that runs one kernel.
 struct LibraryCall {
   virtual ~LibraryCall() = default;
 
   Index workspace_bytes = 0;
 };
 
-/// Launches that can be repeated as one, on the same memory.
+/// A sequence of launches that can be replayed as one command, on the same memory. On a GPU it is a
+/// CUDA graph.
 struct Recording {
   virtual ~Recording() = default;
 };
 
-/// One device: a GPU, or the test kit's simulation of one. It outlives all that it has made.
-/// Failures are thrown as `std::runtime_error`.
+/// One device: a GPU, or the test kit's simulation of one. It must outlive every allocation, call
+/// and recording that it has made. Failures are thrown as `std::runtime_error`.
 class Backend {
  public:
   /// Memory is aligned to this many bytes.
@@ -34,41 +35,48 @@ class Backend {
 
   virtual ~Backend() = default;
 
-  // From any thread, at any time. Both take effect in the order of the compute stream: another
-  // stream must be ordered after an allocation, and must have finished before a `free`.
+  // `allocate` and `free` may be called from any thread at any time. Both take effect in the order
+  // of the compute stream. Another stream that uses the memory must be ordered after the
+  // allocation, and must have finished before the `free`.
 
-  /// From a pool, of at least 1 byte. Gives null if there is no room.
+  /// Allocates from a pool. `bytes` must be at least 1. Gives null if there is no room.
   virtual void* allocate(Index bytes) = 0;
   virtual void free(void* memory) noexcept = 0;
 
-  // The rest is for one thread at a time. These only add to a stream, and return.
+  // All the other functions are for one thread at a time. Those in this section only add work to a
+  // stream, and return at once.
 
   virtual void upload(void* to, const void* pinned, Index bytes) = 0;
   virtual void download(void* pinned, const void* from, Index bytes) = 0;
-  /// On the compute stream. `call` is what `prepare` gave, and `workspace` has room for it.
+  /// Launches on the compute stream. `call` is what `prepare` gave for the kernel, and `workspace`
+  /// must have the room that the call asks for.
   virtual void launch(const Kernel& kernel, const Arguments& arguments, const LibraryCall* call,
                       void* workspace) = 0;
   virtual void replay(const Recording& recording) = 0;
-  /// What `later` is given from now on starts after what `earlier` has been given so far.
+  /// Makes the work that is added to `later` from now on wait for the work that is already in
+  /// `earlier`.
   virtual void order(Stream earlier, Stream later) = 0;
-  /// Calls `done` once, when the download stream gets there or the device has failed for good.
-  /// `fault` then says why, and is null otherwise. It may be on a thread of the driver, where it
-  /// must be brief, must not throw, and must neither use the back end nor destroy any of it.
+  /// Calls `done` exactly once: when the download stream has finished the work that is in it now,
+  /// or when the device has failed for good. `fault` says why it failed, and is null on success.
+  /// `done` may run on a thread of the driver, so it must be brief, must not throw, and must
+  /// neither use the back end nor destroy anything that the back end made.
   virtual void notify(std::function<void(const char* fault)> done) noexcept = 0;
 
-  // These may block, as may a kernel's first launch, and any launch past a few hundred that the
-  // device has not got to.
+  // The functions below may block. So may a kernel's first launch, and any launch while a few
+  // hundred earlier ones are still waiting for the device.
 
-  /// Host memory that copies can use while the host goes on. Gives null if there is no room.
+  /// Allocates page-locked host memory, which asynchronous copies need. Gives null if there is no
+  /// room.
   virtual void* allocate_pinned(Index bytes) = 0;
   virtual void free_pinned(void* memory) noexcept = 0;
-  /// Gives null for a kernel that runs as its own elements.
+  /// Prepares a library call for `kernel`. Gives null if no library takes it, and it is then run by
+  /// the code in elements.hpp.
   virtual std::unique_ptr<LibraryCall> prepare(const Kernel& kernel) = 0;
-  /// Calls `launches`, which only launches kernels that have run before, and runs none of them.
-  /// Gives null if they cannot be recorded.
+  /// Calls `launches`, and records the launches that it makes without running them. Each of those
+  /// kernels must have run before. Gives null if they cannot be recorded.
   virtual std::unique_ptr<Recording> record(const std::function<void()>& launches) = 0;
-  /// For when every `notify` has been answered. Waits until those calls have returned, and gives
-  /// the pool's free memory back to the driver.
+  /// Gives the pool's free memory back to the driver. Call it only after every `notify` has called
+  /// its `done`. It waits until those calls have returned.
   virtual void trim() noexcept = 0;
 };
 

@@ -6,7 +6,7 @@ namespace troupe::kernels::device {
 
 void run_on_host(const Kernel& kernel, const Arguments& arguments) {
   visit_kernel(kernel, [&]<class T>(const auto& work, T /*zero*/) {
-    // Backward, so that a kernel cannot come to rely on the usual order.
+    // Goes backward, so that tests catch a kernel that relies on the order of its elements.
     for (Index i = kernel.elements; i-- > 0;) compute<T>(work, arguments, i);
   });
 }

@@ -11,52 +11,56 @@
 #include "kernels/core/random.hpp"
 #include "kernels/core/walk.hpp"
 
-// What a device can be told to compute. Each kind of work is a number of independent elements, and
-// `elements.hpp` has the code for one. Nothing is atomic, so the bits never depend on timing.
+// The kinds of work that a device can be given. Each consists of a number of independent elements,
+// which a GPU computes with one thread each, and elements.hpp has the code for one element. No
+// kernel uses atomics, so the bits of a result never depend on timing.
 //
-// A comment lists the inputs in order. An element is one of the result, unless it says otherwise.
+// Each comment lists the inputs in order. An element of the work is one element of the result,
+// unless the comment says otherwise.
 namespace troupe::kernels::device {
 
-/// Of nothing.
+/// Fills the result with one value. It has no input.
 struct Fill {
-  std::int64_t bits = 0;  ///< It starts with the bytes of the element.
+  std::int64_t bits = 0;  ///< The value's bytes, padded with zeros.
 };
 
-/// Of the source. An element is one of the walk, which is over the source and the result.
+/// A strided copy of its one input. An element is one position of `walk`, whose two arrays are the
+/// input and the result.
 struct Copy {
   Walk<2> walk;
-  Index from = 0;  ///< Where the walk starts in the source,
-  Index to = 0;    ///< and in the result.
+  Index from = 0;  ///< The offset at which the walk starts in the input.
+  Index to = 0;    ///< The offset at which it starts in the result.
 };
 
-/// Of `x`, whose type is the kernel's.
+/// Casts its one input, which has the kernel's element type, to the type `to`.
 struct Convert {
   DType to = f32;
 };
 
-/// Of `x`.
+/// Applies a unary function to its one input.
 struct Map {
   Unary function = Unary::neg;
 };
 
-/// Of `a` and `b`. It refuses an integer divisor of 0.
+/// Applies a binary function to the inputs `a` and `b`. It refuses an integer division by zero,
+/// which includes a negative power of 0.
 struct Zip {
   Binary function = Binary::add;
   Walk<2> walk;
 };
 
-/// Of `a` and `b`, whose type is the kernel's.
+/// Compares the inputs `a` and `b`, which have the kernel's element type.
 struct Compare {
   Comparison relation = Comparison::less;
   Walk<2> walk;
 };
 
-/// Of the condition, `a` and `b`.
+/// Its inputs are a condition, `a` and `b`. It gives `a` where the condition holds, else `b`.
 struct Select {
   Walk<3> walk;
 };
 
-/// An `Epilogue`, in place on the result. Input `i` is the operand of stage `i`.
+/// Applies an `Epilogue` to the result, in place. Input `i` is the operand of post-op `i`.
 struct ApplyEpilogue {
   std::array<Epilogue::Kind, Epilogue::most_post_ops> post_ops{};
   int count = 0;
@@ -64,18 +68,18 @@ struct ApplyEpilogue {
   std::optional<Unary> map;
 };
 
-/// Of `x`. It gives `[outer, parts, inner]`, in which part `p` reduces positions `p`, `p + parts`
+/// Reduces its input `x` to `[outer, parts, inner]`. Part `p` reduces positions `p`, `p + parts`
 /// and so on, so that neighbouring threads read neighbouring memory.
 struct Reduce {
   Reducer reducer = Reducer::sum;
   Around shape;
   Index parts = 1;
-  /// Reduces `exp(x - shift)`, with a second input that has a shift for each of `outer`.
+  /// Whether it reduces `exp(x - shift)`. A second input then has a shift for each of `outer`.
   bool exponentiates = false;
 };
 
-/// Of rows of `x` and then, if they are longer than `short_row`, of each one's maximum and of its
-/// sum of `exp(x - maximum)`.
+/// Softmax of the rows of its input `x`. If the rows are longer than `short_row`, it has two more
+/// inputs: each row's maximum, and each row's sum of `exp(x - maximum)`.
 struct Softmax {
   static constexpr Index short_row = 32;
 
@@ -83,55 +87,58 @@ struct Softmax {
   bool logarithm = false;
 };
 
-/// Of `x`, whose type is the kernel's. The first maximum wins, and NaN beats any number.
+/// The positions of the maxima of its one input, which has the kernel's element type. The first of
+/// equal maxima is chosen, and NaN counts as greater than any number.
 struct Argmax {
   Around shape;
 };
 
-/// Of `x` and, if it `decays`, of what multiplies the sum so far at each place. An element is one
-/// of `[outer, inner]`.
+/// The cumulative sum of its first input. If it `decays`, a second input has the factor by which
+/// the sum so far is multiplied at each position. An element is one position of `[outer, inner]`.
 struct RunningSum {
   Around shape;
   bool reverse = false;
   bool decays = false;
 };
 
-/// Of the source and the indices, of which it refuses those that the lookup does not take.
+/// Its inputs are a source and indices. It refuses an index that is out of range.
 struct Gather {
   Lookup lookup;
 };
 
-/// The reverse, in place on the result: of what was picked, and the indices. An element is one of
-/// `[outer, inner]`, and takes its updates in order.
+/// The reverse of `Gather`, in place on the result. Its inputs are the updates and the indices. An
+/// element is one position of `[outer, inner]`, and applies its updates in order.
 struct Scatter {
   Lookup lookup;
-  std::optional<Binary> merge;  ///< Without one, the last update wins.
+  std::optional<Binary> merge;  ///< If it is not set, the last update wins.
 };
 
-/// Of the draw, an i64. An element is a pair of the result's.
+/// Its one input is the i64 draw. An element is a pair of consecutive numbers of the result.
 struct Random {
   Distribution distribution = Distribution::uniform;
   std::uint64_t seed = 0;
   Index size = 0;
 };
 
-/// One optimizer step. It has neither inputs nor a result, but addresses of its own. An element is
-/// one of the parameters, laid end to end.
+/// One optimizer step, on several parameters at once. It has no inputs and no result in
+/// `Arguments`, and holds the addresses itself. Its elements are those of all the parameters, laid
+/// end to end.
 struct ApplyOptimizer {
   static constexpr int most_parameters = 16;
   struct Parameter {
     OptimizerState state;
     const void* gradient = nullptr;
-    Index end = 0;  ///< Of its elements, among all.
+    Index end = 0;  ///< Where this parameter's elements end, among those of all parameters.
   };
 
   OptimizerStep step;
   std::array<Parameter, most_parameters> parameters{};
 };
 
-// A back end may hand the rest to a library.
+// A back end may run the three kinds below with a library.
 
-/// Of `a` and `b`. It gives `[batch, rows, columns]`. All matrices are dense and row-major.
+/// The matrix products of the inputs `a` and `b`, as `[batch, rows, columns]`. All matrices are
+/// dense and row-major.
 struct Multiply {
   Index batch = 1;
   Index rows = 0;
@@ -148,9 +155,9 @@ struct Multiply {
 /// `[images, height.output, width.output, filters]`. Padding is the same on both sides.
 struct Convolve {
   enum class Pass : std::uint8_t {
-    forward,          ///< Of `x` and `w`.
-    input_gradient,   ///< Of the gradient of `y`, and `w`.
-    filter_gradient,  ///< Of `x`, and the gradient of `y`.
+    forward,          ///< The inputs are `x` and `w`.
+    input_gradient,   ///< The inputs are the gradient of `y`, and `w`.
+    filter_gradient,  ///< The inputs are `x`, and the gradient of `y`.
   };
 
   Pass pass = Pass::forward;
@@ -162,8 +169,9 @@ struct Convolve {
   Index groups = 1;
 };
 
-/// Of channels-last images `x`. Its gradient is of the result's gradient and then, for a maximum,
-/// of the result and `x`. The first of equal maxima gets the gradient.
+/// Pools its input `x`, which is channels-last images. If it `is_gradient`, its first input is
+/// instead the gradient of the pooled result, and a max pooling also takes the pooled result and
+/// `x`. The first of equal maxima gets the gradient.
 struct Pool {
   Pooling shape;
   Index images = 0;
@@ -187,10 +195,11 @@ struct Span {
   Index bytes = 0;
 };
 
-/// Where kernels note an operand that they refuse, since they cannot throw. They then go on with
-/// another value, so that no access is ever out of bounds. The earliest kernel's note stays.
+/// Where a kernel reports an operand that it cannot take, such as an index out of range, since a
+/// GPU kernel cannot throw. The kernel then goes on with a safe value, so that it never reads or
+/// writes out of bounds. Only the earliest kernel's report is kept.
 struct Refusal {
-  Index tag = 0;  ///< Of the launch. 0 means that there is none.
+  Index tag = 0;  ///< The launch's `Arguments::tag`, or 0 if nothing was refused.
   Index value = 0;
 };
 

@@ -4,12 +4,13 @@
 
 #include "io/onnx/layout.hpp"
 
-// Windows that slide over one, two or three axes. Here images are channels-last.
+// Convolution and pooling over one, two or three axes. Inside this file, images are channels-last.
 
 namespace troupe::detail::onnx {
 namespace {
 
-/// How a window slides along one axis.
+/// How a window slides along one axis. Unlike `kernels::Slide`, it may have different padding
+/// before and after.
 struct PaddedSlide {
   Index input = 1;
   Index size = 1;
@@ -27,7 +28,7 @@ struct PaddedSlide {
     return rounds_up && (count - 1) * stride >= input + before ? count - 1 : count;
   }
 
-  /// The positions that tap number `tap` of the window sees.
+  /// The input positions that tap number `tap` reads, in each of `count` windows.
   Slice under(int axis, Index tap, Index count) const {
     return {axis, tap * dilation, (tap * dilation) + ((count - 1) * stride) + 1, stride};
   }
@@ -44,7 +45,8 @@ std::string_view padding_rule(const Call& call) {
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-/// One number for each axis, or `count` of them.
+/// The attribute `name`, which must be `count` numbers of at least `least`. If the node lacks it,
+/// each number is `least`.
 Dims per_axis(const Call& call, const char* name, std::size_t count, Index least) {
   Dims numbers = call.integers(name);
   if (numbers.empty()) numbers.assign(count, least);
@@ -88,7 +90,8 @@ Value slide_filter(const Call& call, Value x, const Value& filter, Slides slides
     return squeeze(slide_filter(call, unsqueeze(x, 1), unsqueeze(filter, 0),
                                 {PaddedSlide(), slides[0]}, groups),
                    1);
-  // The kernel pads the last two axes, by as much on either side.
+  // `conv2d` pads only the last two spatial axes, and by the same amount on both sides. Any other
+  // padding is done here.
   Dims before(x.rank());
   Dims after(x.rank());
   for (std::size_t i = 0; i < slides.size(); ++i) {
@@ -120,9 +123,13 @@ Value slide_filter(const Call& call, Value x, const Value& filter, Slides slides
 
 Value with_bias(const Value& y, const Value& bias) { return move_axis(bias ? y + bias : y, -1, 1); }
 
-/// In a transposed convolution, output position `stride * i + phase` is a plain convolution of the
-/// input up to `i` with some of the filter's taps. These are adjacent phases of one axis that read
-/// the same inputs, and so can be more filters of one convolution.
+/// A transposed convolution is computed as ordinary convolutions. Along one axis, output position
+/// `stride * i + phase` is an ordinary convolution of the inputs up to `i` with some of the
+/// filter's taps. With a stride of 2 and four taps, for example, even outputs use taps 0 and 2, and
+/// odd outputs use taps 1 and 3.
+///
+/// This struct is a range of adjacent phases that read the same inputs. One convolution computes
+/// them all, with a set of filters for each phase.
 struct Phases {
   Index first = 0;
   Index count = 1;
@@ -157,7 +164,8 @@ std::vector<Phases> phases_of(const Call& call, const PaddedSlide& slide) {
   return runs;
 }
 
-/// For some phases of each axis: `[taps..., channels / groups, groups * phases * filters]`.
+/// The filter that computes the `chosen` phases of each axis, as `[taps..., channels / groups,
+/// groups * phases * filters]`.
 Value phase_filters(const Call& call, const Slides& slides, const std::vector<Phases>& chosen,
                     Index groups) {
   const Value filter = call[1];
@@ -189,9 +197,9 @@ Value phase_filters(const Call& call, const Slides& slides, const std::vector<Ph
   return reshape(transpose(gather(flat, sources, 3), {3, 1, 0, 4, 2}), Shape(taps));
 }
 
-/// Gives `[positions, groups, phases..., filters]`, for the phases that are `chosen` on the first
-/// axes and for all on the others. Filling up the shorter filters with zeros would save
-/// convolutions, but would turn an infinite pixel into NaN outside its window.
+/// Computes the `chosen` phases of the first axes and all phases of the other axes, as `[positions,
+/// groups, phases..., filters]`. Padding the shorter filters with zeros would save convolutions,
+/// but an infinite pixel times such a zero would put NaN outside the pixel's window.
 Value convolve_phases(const Call& call, const Slides& slides, Index groups,
                       const std::vector<Phases>& chosen = {}) {
   if (chosen.size() < slides.size()) {
@@ -275,7 +283,7 @@ Results transposed_convolution(const Call& call) {
   return {with_bias(pad_or_crop(whole, before, after), call.has(2) ? call[2] : Value())};
 }
 
-/// Pools one axis after another, for the windows that the kernels do not take.
+/// Pools one axis after another with slices, for the windows that the pooling kernels do not take.
 Value pool_by_axes(const Call& call, Value x, const Slides& slides, const PoolOptions& options,
                    bool averages) {
   for (int axis = 1; axis <= std::ssize(slides); ++axis) {

@@ -12,7 +12,8 @@ Value bounded(const Value& x, const Operand& low, const Operand& high) {
   return minimum(maximum(x, low), high);
 }
 
-/// A large exponent is even once it is floating point, so the sign is taken from the integer.
+/// A large integer exponent rounds to an even number in floating point, so the result's sign is
+/// worked out from the integer.
 Value power_by_integer(const Value& x, const Value& exponent) {
   const Value y = pow(x, cast(exponent, x.dtype()));
   const Value is_odd = not_equal(exponent / 2 * 2, exponent);
@@ -24,7 +25,8 @@ Value power_of_integer(const Value& x, const Value& exponent) {
   const Value whole = cast(exponent, i64);
   if (!is_floating(exponent.dtype())) return cast(pow(base, whole), x.dtype());
   const Value is_exact = minimum(equal(cast(whole, exponent.dtype()), exponent), greater(whole, 0));
-  // A whole root may come out just below itself, and must not be cut off there.
+  // A root that is a whole number may be computed as slightly less, and the cast would then round
+  // it down. So a result that close to an integer is rounded to it.
   const Value real = pow(cast(x, f64), cast(exponent, f64));
   const Value nearest = apply_unary(Unary::round, real);
   const Value root = where(less(abs(real - nearest), abs(real) * 1e-14), nearest, real);
@@ -67,7 +69,8 @@ Value is_infinite(const Call& call) {
   return found;
 }
 
-/// Not `alpha * elu(x / alpha)`, whose two sides would change places for a negative `alpha`.
+/// This is not written as `alpha * elu(x / alpha)`, because a negative `alpha` would swap that
+/// formula's two branches.
 Value celu(const Call& call) {
   const double alpha = call.real("alpha", 1);
   const Value positive = greater(call[0], 0);

@@ -39,11 +39,12 @@ Results scattered_elements(const Call& call) {
 }
 
 struct Rows {
-  Value table;  ///< The data, with all the axes that are indexed as one.
+  Value table;  ///< The data, with the indexed axes flattened into one.
   Value indices;
 };
 
-/// Turns tuples of indices into single ones. Each goes through a gather, which checks its range.
+/// Turns each tuple of indices into a single index of the flattened axes. Each index of a tuple
+/// goes through a gather, which checks its range.
 Rows as_rows(const Call& call, int batch_axes) {
   const Shape shape = call[0].shape();
   const Value tuples = call[1];

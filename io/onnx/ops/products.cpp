@@ -3,7 +3,7 @@
 namespace troupe::detail::onnx {
 namespace {
 
-/// A product that reads a transposed operand in place.
+/// A matrix product. An operand that is a transpose is read in place, with no copy.
 Value product_of(Value a, Value b, MatmulOptions options = {}) {
   const auto look_behind = [](Value& x, bool& is_transposed) {
     if (x.rank() < 2) return;
@@ -29,7 +29,8 @@ Results general_product(const Call& call) {
   return {call.has(2) && call.real("beta", 1) != 0 ? y + times(call[2], "beta") : y};
 }
 
-/// A value with a character for each axis. The axes of an ellipsis are digits, ending in 7.
+/// An operand of Einsum, with a label for each axis. The axes of an ellipsis are labelled with
+/// digits, of which the last is 7.
 struct Labelled {
   Value value;
   std::string labels;
@@ -111,7 +112,7 @@ Labelled contracted(Labelled a, Labelled b, const std::string& kept) {
 Results einstein_sum(const Call& call) {
   const Attribute* given = call.find("equation");
   require(given != nullptr && !given->texts.empty(), "it needs an equation");
-  if (given->texts[0].size() > 1024)  // The work grows with its square.
+  if (given->texts[0].size() > 1024)  // The work grows with the square of its length.
     fail(Errc::unsupported, "its equation is over the limit of 1,024 characters");
   std::string equation = given->texts[0];
   std::erase(equation, ' ');

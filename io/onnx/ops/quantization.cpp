@@ -2,7 +2,8 @@
 #include "io/onnx/layout.hpp"
 #include "io/onnx/ops/convolution.hpp"
 
-// Quantized models give their own results, but are computed in floating point. int8 is held as i32.
+// Quantized ops give the results that the standard defines, but are computed in floating point.
+// int8 is held as i32.
 
 namespace troupe::detail::onnx {
 namespace {
@@ -41,13 +42,15 @@ Results quantized_by_range(const Call& call) {
   return {saturated(call[0] / scale, zero), scale, zero};
 }
 
-/// A setting that is one number, one for each position of `axis`, or already shaped.
+/// A scale or a zero point, shaped to broadcast. It may be one number, a vector with a number for
+/// each position of `axis`, or already of the right shape.
 Value parameter_along(const Value& parameter, int axis, int rank) {
   if (parameter.shape().size() == 1) return reshape(parameter, {});
   return parameter.rank() == 1 ? along_axis(parameter, axis, rank) : parameter;
 }
 
-/// An operand less its zero point, in f64, in which sums of products of bytes are exact.
+/// An operand minus its zero point. The result is f64, in which sums of products of bytes are
+/// exact.
 Value centred(const Call& call, std::size_t operand, std::size_t zero, int axis) {
   const Value x = cast(call[operand], f64);
   return call.has(zero) ? x - cast(parameter_along(call[zero], axis, x.rank()), f64) : x;

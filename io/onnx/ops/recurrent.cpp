@@ -17,7 +17,7 @@ class Cell {
     memory = first_state(6, batch);
   }
 
-  /// What the inputs add to the gates, for all steps at once.
+  /// The inputs' contribution to the gates, for all time steps in one product.
   Value project_inputs(const Value& x) const {
     Value gates = matmul(x, own(1), {.transpose_b = true});
     if (!call_.has(3)) return gates;
@@ -83,7 +83,9 @@ class Cell {
     return apply(role, usual, call_.find("clip") != nullptr ? clip(x, -limit, limit) : x);
   }
 
-  /// The activations are ops of the same names. Those that have settings take the next ones.
+  /// Applies the activation number `role` of this direction, or `usual` if the node names none. An
+  /// activation is run by the converter of the same name. One that has an alpha or a beta takes the
+  /// next unused value from the node's list of those.
   Value apply(Index role, const char* usual, const Value& x) const {
     NodeProto node{usual};
     if (const Attribute* names = call_.find("activations")) {
@@ -120,8 +122,9 @@ class Cell {
   Value recurrent_;
 };
 
-/// Adds each row of `x`. The gradient of a slice is as large as what it was cut from, so cutting
-/// them all from `x` itself would make the backward pass quadratic.
+/// Appends each row of `x` to `rows`, by slicing `x` in a tree. The gradient of a slice is as large
+/// as the tensor that it was cut from, so cutting every row from `x` itself would make the backward
+/// pass quadratic.
 void add_rows(const Value& x, Values& rows) {
   constexpr Index most_cuts = 32;
   const Index count = x.shape()[0];

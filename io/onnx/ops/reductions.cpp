@@ -18,12 +18,14 @@ Value averaged(const Value& x, const std::vector<int>& axes) {
   const Value remainders = summed(wide - quotients * count, axes);
   const Value whole = summed(quotients, axes) + remainders / count;
   const Value rest = remainders - remainders / count * count;
-  const Value is_too_far = less(sign(whole) * sign(rest), 0);  // From zero.
+  // The mean must be rounded toward zero.
+  const Value is_too_far = less(sign(whole) * sign(rest), 0);
   return cast(where(is_too_far, whole - sign(whole), whole), x.dtype());
 }
 
-/// Of integers, the root in f64 is an estimate. The squares wrap around, but their distance from
-/// the estimate's own square is right, and corrects it, as long as that distance fits in an i64.
+/// For integers, the root is first estimated in f64, and then corrected. The sum of squares may
+/// wrap around in i64, but its difference from the estimate's square is still right, as long as
+/// that difference fits in an i64.
 Value euclidean_norm(const Value& x, const std::vector<int>& axes) {
   if (is_floating(x.dtype())) return sqrt(summed(square(x), axes));
   constexpr Index correctable = Index{1} << 53;
@@ -39,7 +41,8 @@ Value log_of_sum(const Value& x, const std::vector<int>& axes) {
   return cast(log(cast(summed(cast(x, i64), axes), f64)), x.dtype());
 }
 
-/// An empty axis gets one element that changes no result, as ONNX gives that for it.
+/// Pads each empty axis among `axes` with one `neutral` element, which is what ONNX defines as the
+/// reduction of an empty axis.
 Value never_empty(const Value& x, const std::vector<int>& axes, double neutral) {
   Dims after(x.rank());
   for (const int axis : axes) after[axis] = x.shape()[axis] == 0 ? 1 : 0;
@@ -55,7 +58,8 @@ Value smallest(const Value& x, const std::vector<int>& axes) {
   return min(never_empty(x, axes, std::numeric_limits<double>::infinity()), axes, {true});
 }
 
-/// Of integers, only what the others add to the largest is computed in floating point.
+/// For integers, the largest element is kept exact. Only the amount by which the result exceeds it
+/// is computed in floating point.
 Value log_of_exponentials(const Value& x, const std::vector<int>& axes) {
   const Value some = never_empty(x, axes, -std::numeric_limits<double>::infinity());
   if (is_floating(x.dtype())) return logsumexp(some, axes, {true});
@@ -122,7 +126,8 @@ Results running_sum(const Call& call) {
   return {in_order(pad_or_crop(cumsum(in_order(call[0]), axis), before, after))};
 }
 
-/// Before opset 13, all the axes from the given one on count as one.
+/// Softmax, LogSoftmax and Hardmax. Before opset 13, they flatten all axes from the given one on
+/// into a single axis.
 Results over_classes(const Call& call) {
   const bool flattens = call.opset < 13;
   const int given = call.axis(flattens ? 1 : -1, call[0].rank());

@@ -13,10 +13,11 @@ struct AxisScaling {
   Index from;
   Index to;
   float scale = 1;
-  float begin = 0;  // Of the region of interest, as shares of the axis.
+  float begin = 0;  // The region of interest, as fractions of the axis.
   float end = 1;
 
-  /// In f32, as in other runtimes: a tie between two nearest pixels must go the same way.
+  /// The input coordinate of an output position. It is computed in f32, as in other runtimes, so
+  /// that a tie between two nearest pixels is broken the same way.
   float source(std::string_view mode, Index position) const {
     const auto at = static_cast<float>(position);
     const auto last = static_cast<float>(from - 1);
@@ -102,7 +103,7 @@ Value interpolated_along(const Call& call, const Value& x, int axis, const AxisS
   return total / along_axis(cast(weight_sum, x.dtype()), axis, x.rank());
 }
 
-/// Sizes that keep the aspect ratio scale every axis by as much.
+/// Applies `keep_aspect_ratio_policy`, under which every axis is scaled by the same factor.
 void keep_aspect(const Call& call, std::vector<AxisScaling>& scalings) {
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -134,8 +135,8 @@ std::vector<AxisScaling> scalings_of(const Call& call, const std::vector<int>& a
     scaling.to = sizes.empty() ? whole_part(scaling.scale * length) : sizes[i];
     require(scaling.to == scaling.from || (scaling.to >= 0 && scaling.from > 0),
             "a size is negative, or its axis is empty");
-    // The standard's tests then divide by the unrounded length, and ONNX Runtime by the rounded
-    // one.
+    // This case is refused because it is ambiguous. The standard's tests divide by the unrounded
+    // output length, and ONNX Runtime by the rounded one.
     if (coordinate_mode(call) == "align_corners" && sizes.empty() &&
         std::min(scaling.from, scaling.to) > 1 &&
         scaling.scale * length != static_cast<float>(scaling.to)) {
@@ -160,7 +161,8 @@ Value through_reals(const Value& x, const std::vector<int>& axes, Interpolate in
     return cast(apply_unary(kernels::Unary::round, y), x.dtype());
   };
   if (x.dtype() != i64 || x.shape().size() == 0) return rounded(x);
-  // Only distances from an offset are interpolated. It is even, so that ties go the same way.
+  // To keep large integers exact, only their distances from an offset are interpolated. The offset
+  // is even, so that it does not change how ties are rounded.
   const Value offset = maximum(min(x, axes, {true}), minimum(max(x, axes, {true}), 0)) / 2 * 2;
   return rounded(x - offset) + offset;
 }

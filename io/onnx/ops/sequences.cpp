@@ -3,7 +3,8 @@
 namespace troupe::detail::onnx {
 namespace {
 
-/// The place that an operand names, or `fallback`. With `past_end` 1, it may be the end.
+/// The position in the sequence that an operand names, or `fallback` if the operand is left out. If
+/// `past_end` is 1, the position may be just past the last element.
 Index place_in(const Call& call, std::size_t operand, Index fallback, Index past_end) {
   const auto size = std::ssize(call.sequence(0));
   const Index at = call.has(operand) ? call.integer(operand) : fallback;
@@ -25,7 +26,8 @@ Results erased(const Call& call) {
 
 Results joined_sequence(const Call& call) {
   Values parts = call.sequence(0);
-  const Attribute* if_empty = call.find("if_empty");  // For a loop that made no turn.
+  // The result of a loop that ran no iteration.
+  const Attribute* if_empty = call.find("if_empty");
   if (parts.empty() && if_empty != nullptr) return {call.constant(if_empty->tensor)};
   require(!parts.empty(), "its sequence is empty");
   call.budget.spend_ops(std::ssize(parts));

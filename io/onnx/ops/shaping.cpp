@@ -24,7 +24,7 @@ Results constant_of_shape(const Call& call) {
   return {broadcast_to(call.constant(element), checked_shape(call.integers(0)))};
 }
 
-/// The length of a `Range`, cut off at a size that no table may have.
+/// The length of a `Range`. A huge length is clamped to a size that `Call::table` will refuse.
 Index range_length(const Call& call) {
   constexpr Index most = Index{1} << 50;
   if (is_floating(call[0].dtype())) {
@@ -104,7 +104,7 @@ Results tiled(const Call& call) {
 
 Results concatenated(const Call& call) {
   Values parts = call.all();
-  // Exporters join an empty list of any rank.
+  // Exporters concatenate an empty vector with parts of any rank, so such parts are dropped.
   const auto is_empty = [](const Value& part) { return part.shape() == Shape{0}; };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
   const Permuted permuted(parts[0]);
@@ -225,7 +225,7 @@ Results space_to_depth(const Call& call) {
   return {permute(reshape(packed, {n, h, w, block * block * c}), {0, 3, 1, 2})};
 }
 
-/// For each place of a matrix, its column less its row.
+/// For each element of a matrix, its column number minus its row number.
 Value diagonals(const Call& call) {
   const Shape shape = call[0].shape();
   return call.positions({shape[-1]}) - call.positions({shape[-2], 1});

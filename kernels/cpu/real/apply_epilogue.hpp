@@ -6,8 +6,9 @@
 
 namespace troupe::kernels::real {
 
-/// Runs the stages of `epilogue`, which may be null, on some vectors, and stores them in `c`.
-/// `for_each(visit)` calls `visit(vector, its row's offset, its column, its count)` for each.
+/// Applies the post-ops of `epilogue`, which may be null, to some vectors of results, and stores
+/// the vectors in `c`. `for_each(visit)` must call `visit(vector, row offset, column, count)` for
+/// each vector, where `count` is the number of lanes that are in use.
 template <class ForEach>
 [[gnu::always_inline]] inline void apply_epilogue(const Epilogue* epilogue, Real* c,
                                                   ForEach for_each) {
@@ -35,7 +36,7 @@ template <class ForEach>
   for_each([&](Vec& x, Index row, Index at, Index n) { store(c + row + at, x, n); });
 }
 
-/// The last part of `epilogue`, on a block of stored results.
+/// Applies `epilogue.map`, if it is set, to a block of results that are already stored.
 inline void map_block(const Epilogue& epilogue, Real* c, Index rows, Index columns, Index stride) {
   if (epilogue.map == nullptr) return;
   if (columns == stride) columns *= std::exchange(rows, 1);

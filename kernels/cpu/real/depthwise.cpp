@@ -4,7 +4,8 @@
 namespace troupe::kernels::real {
 namespace {
 
-constexpr int rows_at_once = 6;  // Each is a chain of its own, which hides the others' latency.
+// Each row is an independent chain of multiply-adds, so several rows hide each other's latency.
+constexpr int rows_at_once = 6;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
 template <int Rows>

@@ -15,7 +15,7 @@ Vec sub(Vec a, Vec b) { return a - b; }
 Vec mul(Vec a, Vec b) { return a * b; }
 Vec div(Vec a, Vec b) { return a / b; }
 
-// The C library, for its many special cases of sign, zero and infinity.
+// These call the C library, which gets the many special cases of sign, zero and infinity right.
 Vec pow(Vec a, Vec b) {
   for (Index i = 0; i < lanes; ++i) a[i] = std::pow(a[i], b[i]);
   return a;
@@ -26,7 +26,8 @@ Vec fmod(Vec a, Vec b) {
   return a;
 }
 
-/// For functions that are too rare to earn a vector form.
+/// Applies `Function` to one element at a time. It is for functions that are too rare to need a
+/// vector form.
 template <Real (*Function)(Real)>
 void map_singly(const void* x, void* y, Index size) {
   for (Index i = 0; i < size; ++i) reals(y)[i] = Function(reals(x)[i]);
@@ -43,7 +44,7 @@ template <auto Function>
 void zip(Run a, Run b, void* y, Index size) {
   const Real* left = reals(a.data);
   const Real* right = reals(b.data);
-  if (size == 1) {  // Scalar graphs would otherwise wait on masked stores and loads.
+  if (size == 1) {  // Masked loads and stores would slow down a graph of scalars.
     *reals(y) = Function(splat(*left), splat(*right))[0];
     return;
   }

@@ -6,7 +6,8 @@
 
 #include "kernels/cpu/real/simd.hpp"
 
-// Eigen's vector maths on `Vec`, mended where it departs from the C library at the edges.
+// Eigen's vectorised functions on `Vec`, corrected where they differ from the C library at extreme
+// arguments and NaN.
 namespace troupe::kernels::real {
 
 using Block = Eigen::Array<Real, lanes, 1>;
@@ -52,7 +53,8 @@ inline Vec cos(Vec x) {
 }
 
 #ifdef __AVX2__
-// `within` clamps, and keeps NaN: the instructions give their second operand if either is one.
+// `within` clamps `x` to `[-bound, bound]`. It keeps NaN, because the min and max instructions
+// return their second operand when either operand is NaN.
 #ifdef __AVX512F__
 inline Vec within(Vec x, Vec bound) { return _mm512_max_ps(-bound, _mm512_min_ps(bound, x)); }
 #else

@@ -5,9 +5,10 @@
 #include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 
-// With few columns, most lanes of a panel would be empty. So each column of the result is made as a
-// row, a block at a time. How its sums are ordered depends on the operands' layout, and not on how
-// many rows there are.
+// Products with very few columns, for which most lanes of a panel would be empty. Each column of
+// the result is computed as a contiguous row instead, a block at a time. The order of the sums
+// depends on the operands' layout and not on the number of rows, so a row's bits do not depend on
+// how the rows are divided among calls.
 namespace troupe::kernels::real {
 namespace {
 
@@ -16,8 +17,9 @@ constexpr Index most_columns = lanes / 4;
 
 using Columns = std::array<std::array<Real, narrow_block>, most_columns>;
 
-/// The epilogue on part of column `column`, which starts at element `first` of the results and has
-/// been turned into a row. Each operand is turned in the same way.
+/// Applies the epilogue to `count` results of one column, which have been made contiguous in
+/// `results`. `first` is the offset in `c` of the first of them. The matching elements of each
+/// post-op's operand are made contiguous too.
 void apply_epilogue_to_column(const Product& product, Real* results, Index count, Index column,
                               Index first) {
   std::array<Real, narrow_block> operand;
@@ -39,7 +41,7 @@ void apply_epilogue_to_column(const Product& product, Real* results, Index count
 }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
-/// Lane `i` is the total of the lanes of `sums[i]`.
+/// A vector whose lane `i` is the sum of all lanes of `sums[i]`.
 template <std::size_t... Lane>
 [[gnu::always_inline]] inline Vec totals(Vec (&sums)[lanes], std::index_sequence<Lane...>) {
 #pragma GCC unroll 4

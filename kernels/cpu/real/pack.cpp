@@ -51,7 +51,8 @@ void pack_columns(const Real* b, Index stride, Index depth, Index columns, Real*
 
 /// Packs a block of `b` whose rows are contiguous.
 void pack_rows(const Real* b, Index stride, Index depth, Index columns, Real* to, Index width) {
-  constexpr Index rows_ahead = 12;  // Rows far apart are each a wait that the CPU cannot foresee.
+  // The hardware does not prefetch rows that are far apart, so the loop does.
+  constexpr Index rows_ahead = 12;
   for (Index k = 0; k < depth; ++k, b += stride, to += width) {
     for (Index at = 0; k + rows_ahead < depth && at < columns; at += line_bytes / sizeof(Real))
       __builtin_prefetch(b + (rows_ahead * stride) + at);
@@ -73,7 +74,8 @@ void pack_block(const Product& product, Range depth, Range columns, Real* to) {
 }
 
 void pack(const Product& product, void* packed) {
-  if (product.depth == 0) return;  // The address of an empty `b` takes no offset.
+  // An empty `b` may be null, and no offset may be added to a null pointer.
+  if (product.depth == 0) return;
   for_each_panel(product.columns, [&](Range columns) {
     pack_block(product, {0, product.depth}, columns,
                reals(packed) + (columns.begin * product.depth));

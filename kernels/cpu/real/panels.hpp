@@ -3,11 +3,13 @@
 #include "kernels/core/strips.hpp"
 #include "kernels/cpu/real/simd.hpp"
 
-// A panel is as many columns of a product as one register tile takes. Packed, its rows are
-// adjacent, and are padded with zeros to whole vectors.
+// A register tile is the block of a product's result whose sums the inner loop keeps in registers.
+// A panel is a range of the columns of `b` that is as wide as one tile. In a packed panel the rows
+// are contiguous, and each is padded with zeros to whole vectors.
 namespace troupe::kernels::real {
 
-// The accumulators, one row of `b` and one broadcast must fit in 32 or 16 registers.
+// A tile's sums, one row of the panel and one broadcast element of `a` must fit in the registers,
+// of which AVX-512 has 32 and the other sets 16.
 inline constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
 inline constexpr Index panel_width = panel_vectors * lanes;
 inline constexpr Index line_bytes = 64;
@@ -17,7 +19,8 @@ template <class Visit>
 [[gnu::always_inline]] inline void for_each_panel(Index columns, Visit visit) {
   for (Index at = 0; at < columns;) {
     const Index left = columns - at;
-    // A panel of one vector loads as often as it multiplies, so five vectors go as three and two.
+    // A panel that is one vector wide needs a load for every multiplication, which is slow. So the
+    // last five vectors are divided as three and two, and not as four and one.
     const bool is_five = panel_vectors == 4 && left > panel_width && left <= panel_width + lanes;
     const Index end = at + (is_five ? panel_width - lanes : std::min(left, panel_width));
     visit(Range{at, end});
@@ -28,7 +31,7 @@ template <class Visit>
 /// Packs some rows of one panel of `product.b`.
 void pack_block(const Product& product, Range depth, Range columns, Real* to);
 
-// The two kernels of `multiply`.
+// `multiply` calls `multiply_narrow` if the product `is_narrow`, and otherwise `multiply_panels`.
 void multiply_panels(const Product& product);
 bool is_narrow(const Product& product);
 void multiply_narrow(const Product& product);

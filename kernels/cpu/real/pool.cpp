@@ -5,7 +5,8 @@
 namespace troupe::kernels::real {
 namespace {
 
-/// The part of one window that lies inside the image. If `Side` is not 0, it is a square of that.
+/// The part of one window that lies inside the image. A `Side` other than 0 says that the part is
+/// `Side` by `Side` pixels, which lets the compiler unroll the loops.
 template <int Side>
 struct Window {
   Index first = 0;  // The offset of its top left pixel.
@@ -43,7 +44,8 @@ void for_each_window(const Pooling pooling, Visit visit) {
               output + at, count);
         });
       };
-      // Loops over so few pixels would cost more than their bodies.
+      // The common small windows are unrolled, since loops over so few pixels would cost more than
+      // their bodies.
       if (rows.size() == 2 && columns.size() == 2) {
         visit_all.template operator()<2>();
       } else if (rows.size() == 3 && columns.size() == 3) {
@@ -76,7 +78,8 @@ void clear_image(const Pooling& pooling, void* image) {
     Mask place{};
     window.for_each_pixel([&](Index at) {
       const Vec value = load(reals(x) + at, count);
-      // Written with selections alone, which every instruction set keeps in its own kind of mask.
+      // This uses only selections, and no logic on masks, so that each instruction set can keep the
+      // comparisons in its native kind of mask.
       choice = is_nan(top) ? choice : (value <= top ? choice : place);
       top = maximum(top, value);
       place += 1;

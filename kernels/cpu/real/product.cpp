@@ -7,49 +7,53 @@
 #include "kernels/cpu/real/panels.hpp"
 #include "kernels/cpu/real/real.hpp"
 
-// A product is cut into panels of columns and blocks of depth. Each block of `b` is packed when
-// that pays, and then meets every row of `a`, a register tile at a time. Every output element is
-// one chain of multiply-adds in order of depth, whatever the tile.
+// The matrix product. `b` is divided into panels of columns, and each panel into blocks of depth. A
+// block is packed if that pays, and is then multiplied by every row of `a`, one register tile at a
+// time. Each output element is a single chain of multiply-adds in order of depth, so its bits do
+// not depend on the tile that it falls in.
 namespace troupe::kernels::real {
 namespace {
 
 constexpr int tallest_tile = 8;
 constexpr int tile_height(Index vectors) { return vectors == panel_vectors ? 6 : tallest_tile; }
 constexpr Index depth_block = 192;
-// Lower tiles wait for memory, whatever their loops are like.
+// Only tiles of at least this many rows get an unrolled loop. Tiles with fewer rows are limited by
+// memory anyway.
 constexpr int lowest_unrolled = vector_bytes > 16 ? 4 : tallest_tile + 1;
 // With fewer rows than this, reading `b` where it lies is cheaper than packing it.
 constexpr Index rows_worth_packing = 13;
 
-/// Memory that the next block will need. The tiles ask for it a little at a time, so that it
-/// arrives behind the arithmetic. It is a number because it may lie past the end of `b`.
+/// The memory that the next block of `b` will need. Each tile prefetches a little of it, so that it
+/// arrives while the arithmetic goes on. The address is an integer and not a pointer, because it
+/// may lie past the end of `b`.
 struct Lookahead {
   std::uintptr_t address = 0;
-  Index step = 0;  // For four steps of depth.
+  Index step = 0;  // How far `address` moves for every four steps of depth.
   Index tile_step = 0;
 };
 
-// Out of line, g++ would take it for a function with no effect.
+// If this were not inlined, g++ would take it for a function with no effect, and drop the calls.
 [[gnu::always_inline]] inline void fetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-/// One block of `b`, and the rows of `a` and `c` that meet it.
+/// One block of `b`, and the parts of `a` and `c` that it is multiplied with and into.
 struct Block {
   const Real* a;
   Offsets a_rows;
   const Index* a_depth;
-  bool a_in_fours;  // Each four steps of depth are adjacent.
+  bool a_in_fours;  // Whether each four steps of depth are contiguous in `a`.
   Index depth;
   const Real* b;  // Whole vectors can be read from each row.
   Index b_stride;
-  Real* c;  // The product's, as the epilogue's operands are.
+  // The start of the whole result, since the epilogue's operands use the same offsets.
+  Real* c;
   Index c_stride;
   Index column;
   Index last_lanes;  // The columns in the last vector.
   bool accumulate;
-  const Epilogue* epilogue;  // Null but in the last block of depth.
+  const Epilogue* epilogue;  // Null except in the last block of depth.
   Lookahead ahead;
 };
 
@@ -61,7 +65,8 @@ template <int Rows, int Vectors>
   const auto for_each_sum = [&, stride = block.c_stride, column = block.column,
                              last = block.last_lanes](auto visit) __attribute__((always_inline)) {
     Index row = first * stride;
-    // Or the compiler keeps every address of every stage across the loop, on the stack.
+    // Hides `row` from the optimiser. Otherwise the compiler computes every address of every
+    // post-op ahead of the loop, and spills them all to the stack.
     asm volatile("" : "+r"(row));
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i, row += stride) {
@@ -95,8 +100,8 @@ template <int Rows, int Vectors>
   const Real* b = block.b;
   const Index* k = block.a_depth;
   const Index* const end = k + block.depth;
-  // Four steps at a time need fewer instructions beside the arithmetic, which a core with narrow
-  // issue, or with a busy sibling thread, would otherwise wait for.
+  // Taking four steps of depth at a time needs fewer loop and address instructions. Those would
+  // delay the arithmetic on a core with narrow issue, or with a busy sibling thread.
   const auto in_fours = [&](auto offset) __attribute__((always_inline)) {
     constexpr Index width = Vectors * lanes;
     std::uintptr_t ahead = block.ahead.address;
@@ -145,7 +150,7 @@ constexpr auto make_tile_kernels(std::integer_sequence<int, I...>) {
 constexpr auto tile_kernels =
     make_tile_kernels(std::make_integer_sequence<int, panel_vectors * tallest_tile>{});
 
-/// All rows, in tiles of near-equal height.
+/// Divides all the rows into tiles whose heights differ by at most one.
 struct RowTiles {
   RowTiles(Index all_rows, Index vectors)
       : rows(all_rows),
@@ -230,7 +235,8 @@ void multiply(const Product& product) {
     is_narrow(product) ? multiply_narrow(product) : multiply_panels(product);
     return;
   }
-  // Only the epilogue is left. The operands are empty, and their addresses take no offset.
+  // With a depth of 0, only the epilogue is left to do. The operands are empty and may be null, so
+  // no offset may be added to their addresses.
   Product empty = product;
   empty.a_rows = {};
   empty.b_is_packed = true;

@@ -6,7 +6,8 @@
 namespace troupe::kernels::real {
 namespace {
 
-// Longer inputs are halved, so that rounding error grows with the logarithm of the length.
+// Pairwise summation: a longer input is split in half, so that rounding error grows only with the
+// logarithm of the length.
 constexpr Index leaf_length = 64;
 constexpr Index column_block = 128;
 
@@ -36,7 +37,7 @@ template <auto Combine>
 void reduce_columns(const Real* x, Real* y, Index length, Index stride, Index columns,
                     Real identity) {
   if (length <= leaf_length) {
-    // Four chains at a time hide each one's latency.
+    // Four independent chains hide each other's latency.
     for (; columns >= 4 * lanes; columns -= 4 * lanes, x += 4 * lanes, y += 4 * lanes) {
       Vec a = splat(identity);
       Vec b = a;
@@ -104,7 +105,7 @@ void reduce_axis(const void* x, void* y, Around shape, Index columns) {
   }
 }
 
-/// Rows that would leave most of a vector empty, with one row in each lane.
+/// Softmax of rows so short that they would leave most of a vector empty. Each lane takes one row.
 void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logarithm) {
   for_each_vector(rows, [=](Index first, Index count) {
     alignas(vector_bytes) std::array<std::array<Real, lanes>, lanes> columns;

@@ -11,8 +11,9 @@
 
 #include "kernels/core/arithmetic.hpp"
 
-// Everything in this folder is compiled once for f64, and once for f32 on each instruction set.
-// It may have no static initialiser, which would run on CPUs that lack the instructions.
+// Everything in this folder is compiled once for f64, and once for f32 on each instruction set. No
+// file here may have a static initialiser, because that would run at start-up even on a CPU that
+// lacks the instructions.
 namespace troupe::kernels::real {
 
 using Real = TROUPE_REAL;
@@ -113,7 +114,8 @@ inline Vec relu_gate(Vec x, Vec gate) { return gate > 0 ? x : Vec{}; }
 inline Vec tanh_gate(Vec x, Vec gate) { return x * (1 - (gate * gate)); }
 inline Vec add(Vec a, Vec b) { return a + b; }
 
-/// `a * b + c`, fused where the CPU can. Spelled out so that every tile rounds the same way.
+/// `a * b + c`, fused where the CPU can. The intrinsic is explicit, so that the compiler cannot
+/// fuse in some tiles and not in others, which would round differently.
 inline Vec multiply_add(Vec a, Vec b, Vec c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, c);
@@ -124,8 +126,8 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
-/// `sum += a * b`, as `multiply_add`. In a long unrolled loop g++ would reorder those, and move
-/// sums between registers and to the stack.
+/// `sum += a * b`, rounded as `multiply_add` does. It is assembly because, in a long unrolled loop,
+/// g++ reorders the intrinsics and moves the sums between registers and the stack.
 [[gnu::always_inline]] inline void accumulate(Vec& sum, Vec a, Vec b) {
 #ifdef __AVX2__
   Vec held = sum;
@@ -136,7 +138,7 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
-/// Correctly rounded, where Eigen's is an approximation.
+/// A correctly rounded square root. Eigen's is an approximation.
 inline Vec sqrt(Vec x) {
 #if defined(__AVX512F__)
   return _mm512_sqrt_ps(x);

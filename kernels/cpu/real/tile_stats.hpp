@@ -10,7 +10,8 @@
 // Finds the tiles whose pixels differ too much in size for Winograd's method. f32 only.
 namespace troupe::kernels::real {
 
-/// The largest magnitude among some vectors. It compares their bits, so NaN is above infinity.
+/// Tracks the largest magnitude in some vectors. It compares their bits as integers, so NaN counts
+/// as larger than infinity.
 class Magnitude {
  public:
   void add(Vec x) {
@@ -28,8 +29,10 @@ class Magnitude {
   Mask top_{};
 };
 
-/// Surveys a square of `Size` by `Size` pixels. A window is half as wide, and the first `rows` by
-/// `columns` of them count. `pixel(i, j)` gives the `Magnitude::bits` of all of a pixel's channels.
+/// The statistics of a square of `Size` by `Size` pixels, whose largest magnitude is
+/// `largest_bits`. A window is `Size / 2` pixels wide, and only the first `rows` by `columns`
+/// windows are considered. `pixel(i, j)` must give the `Magnitude::bits` of all of a pixel's
+/// channels.
 template <int Size, class Pixel>
 TileStats measure_square(std::int32_t largest_bits, Index rows, Index columns, Pixel pixel) {
   constexpr Index window = Size / 2;
@@ -39,7 +42,8 @@ TileStats measure_square(std::int32_t largest_bits, Index rows, Index columns, P
   if (stats.is_uneven) return stats;
   const auto least = std::bit_cast<std::int32_t>(stats.largest / TileStats::widest_ratio);
 
-  // Every window holds one of these four pixels, which nearly always settles the matter.
+  // Every window holds one of these four pixels. If all four are large enough, as they nearly
+  // always are, the tile is even.
   const Index top = std::min(rows, window) - 1;
   const Index left = std::min(columns, window) - 1;
   if (std::min({pixel(top, left), pixel(top, columns - 1), pixel(rows - 1, left),

@@ -6,8 +6,9 @@
 #include "kernels/cpu/real/real.hpp"
 #include "kernels/cpu/real/tile_stats.hpp"
 
-// Winograd's F(2, 3) and F(4, 3): a filter and a line of pixels are polynomials, which are
-// multiplied at a few points. A tile applies each transform along its columns, and then its rows.
+// The transforms of Winograd's F(2, 3) and F(4, 3). A filter and a line of pixels are seen as
+// polynomials, which are evaluated at a few points, multiplied there, and interpolated back. In two
+// dimensions, each transform is applied along a tile's columns, and then along its rows.
 namespace troupe::kernels::real {
 namespace {
 
@@ -23,7 +24,7 @@ Vec plus(Vec x, double factor, Vec y) {
 }
 Vec times(double factor, Vec x) { return static_cast<Real>(factor) * x; }
 
-/// At 0, 1, -1 and infinity.
+/// F(2, 3), which evaluates at 0, 1, -1 and infinity.
 struct TwoOutputs {
   static constexpr int side = 2;
 
@@ -51,7 +52,8 @@ struct TwoOutputs {
   }
 };
 
-/// At 0, a, -a, b, -b and infinity. Points on both sides of 1 lose less than 1 and 2 would.
+/// F(4, 3), which evaluates at 0, a, -a, b, -b and infinity. With `a` below 1 and `b` above it, the
+/// rounding error is less than with the usual 1 and 2.
 struct FourOutputs {
   static constexpr int side = 4;
   static constexpr double a = 0.625;
@@ -137,7 +139,7 @@ void transform_square(Read read, Write write) {
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 
-/// Stores each row of a square in the next planes.
+/// Stores the values of a transformed square, row by row, each in the next plane.
 struct PlaneWriter {
   template <int Count>
   void operator()(int /*row*/, const Line<Count>& line) {
@@ -156,9 +158,10 @@ struct Square {
 
   Index first;  // The offset of its top left pixel, which may be outside.
   Index row_stride;
-  Range rows;  // Those that are inside the image.
+  Range rows;  // The square's rows and columns that are inside the image.
   Range columns;
-  Index spare_rows;  // Of the tile's outputs, those that lie past the image's end.
+  // How many rows and columns of the tile's outputs lie past the image's end.
+  Index spare_rows;
   Index spare_columns;
 };
 
@@ -233,7 +236,8 @@ void transform_to_planes(const TileBlock block, const Real* images, Real* planes
   });
 }
 
-/// It multiplies, because a weight that is not finite must still give NaN.
+/// Sets the outputs whose windows hold only zeros to exactly 0. It multiplies by 0 rather than
+/// assigning, because a weight that is not finite must still give NaN.
 template <int Side>
 void clear_zero_windows(TileStats stats, std::array<Line<Side>, std::size_t{Side}>& lines) {
   static constexpr std::array<Real, 2> factors{1, 0};
@@ -265,7 +269,8 @@ void transform_from_planes(const TileBlock block, const Real* planes, Real* imag
         if (stats.zero_windows != 0) clear_zero_windows(stats, lines);
         apply_epilogue(&epilogue, images, [&](auto visit) {
           Index row = square.first;
-          asm volatile("" : "+r"(row));  // As in a product's tile.
+          // Stops addresses being hoisted, as in `multiply_tile`.
+          asm volatile("" : "+r"(row));
 #pragma GCC unroll 4
           for (int i = 0; i < side; ++i, row += square.row_stride) {
 #pragma GCC unroll 4

@@ -20,7 +20,8 @@ constexpr T* output(const Arguments& arguments) {
   return static_cast<T*>(arguments.out.data);
 }
 
-/// Threads of one kernel may race here, but each has a value that was refused.
+/// Reports `value` as an operand that the kernel cannot take. Threads of one kernel may race here,
+/// which is harmless, since any of their values is a valid report.
 constexpr void refuse(const Arguments& arguments, Index value) {
   if (arguments.refusal->tag == 0) *arguments.refusal = {arguments.tag, value};
 }
@@ -30,7 +31,8 @@ constexpr bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression): only NaN differs from itself.
 }
 
-/// Whether `x` takes the place of the greatest so far. NaN beats any number, and the first stays.
+/// Whether `x` replaces `top` as the maximum so far. NaN counts as greater than any number, and the
+/// first of equal values is kept.
 template <class T>
 constexpr bool beats(T x, T top) {
   return !is_nan(top) && (x > top || is_nan(x));
@@ -90,7 +92,7 @@ constexpr T apply(Unary function, T x) {
   }
 }
 
-/// A NaN in either operand is their maximum and their minimum.
+/// The maximum and the minimum are NaN if either operand is.
 template <Element T>
 constexpr T combine(Reducer reducer, T a, T b) {
   if (reducer == Reducer::sum) return wrapping_add(a, b);

@@ -2,7 +2,8 @@
 
 #include "kernels/device/elements/functions.hpp"
 
-// Convolution and pooling, straight from their definitions, for what no library takes.
+// Convolution and pooling, computed straight from their definitions, for the cases that cuDNN does
+// not take.
 namespace troupe::kernels::device {
 
 /// An element of `[item, y, x, channel]`.
@@ -27,13 +28,14 @@ struct Grid {
   }
 };
 
-/// The input under one tap of one window, or -1 in the padding.
+/// The input position that tap number `tap` of the window at `place` reads, or -1 if that is
+/// padding.
 constexpr Index input_under(const Slide& slide, Index place, Index tap) {
   const Index at = (place * slide.stride) + (tap * slide.dilation) - slide.padding;
   return at >= 0 && at < slide.input ? at : -1;
 }
 
-/// The window that has that tap over input `at`, or -1 if none has.
+/// The window whose tap number `tap` reads input position `at`, or -1 if there is none.
 constexpr Index window_over(const Slide& slide, Index at, Index tap) {
   const Index start = at + slide.padding - (tap * slide.dilation);
   return start >= 0 && start % slide.stride == 0 && start / slide.stride < slide.output
@@ -88,7 +90,7 @@ struct Convolver {
     const Index channel = (to.item / group_filters * w.channels) + to.channel;
     T total = 0;
     for (Index image = 0; image < shape.images; ++image) {
-      T part = 0;  // Rounding error grows more slowly in two stages.
+      T part = 0;  // Summing each image apart keeps the rounding error down.
       for (Index row = 0; row < y.height; ++row) {
         for (Index column = 0; column < y.width; ++column) {
           const Pixel from{image, input_under(shape.height, row, to.y),

@@ -5,7 +5,8 @@
 // Work along one axis of `[outer, length, inner]`.
 namespace troupe::kernels::device {
 
-/// Where line `i`, of `[outer, inner]`, starts.
+/// The offset at which line `i` starts. A line is the `length` elements at one position of `[outer,
+/// inner]`.
 constexpr Index line_start(Index i, Index length, Index inner) {
   return (i / inner * length * inner) + (i % inner);
 }
@@ -14,7 +15,8 @@ template <Element T>
 TROUPE_HOST_DEVICE void compute(const Reduce& reduce, const Arguments& arguments, Index i) {
   const Around& shape = reduce.shape;
   const Index outer = i / shape.inner / reduce.parts;
-  // Not a pointer: that of an empty operand is null, and takes no offset.
+  // An offset and not a pointer, because an empty operand is null, and nothing may be added to a
+  // null pointer.
   const Index line = (outer * shape.length * shape.inner) + (i % shape.inner);
   T total = identity<T>(reduce.reducer);
   for (Index at = i / shape.inner % reduce.parts; at < shape.length; at += reduce.parts) {
@@ -35,7 +37,7 @@ TROUPE_HOST_DEVICE void compute(const Softmax& softmax, const Arguments& argumen
   if (softmax.length > Softmax::short_row) {
     top = input<T>(arguments, 1)[row];
     total = input<T>(arguments, 2)[row];
-  } else {  // Cheaper than two more launches.
+  } else {  // For a short row, each thread reduces the row itself, to save two launches.
     const T* x = input<T>(arguments, 0) + (row * softmax.length);
     for (Index j = 0; j < softmax.length; ++j) top = combine(Reducer::max, top, x[j]);
     for (Index j = 0; j < softmax.length; ++j) total += std::exp(x[j] - top);
@@ -72,7 +74,8 @@ TROUPE_HOST_DEVICE void compute(const RunningSum& sum, const Arguments& argument
   }
 }
 
-/// Where element `i` of a lookup's result is in its source, or -1 if its index is refused.
+/// The offset in the source of element `i` of a gather's result, or -1 if its index is out of
+/// range.
 constexpr Index locate(const Lookup& lookup, const Arguments& arguments, Index i) {
   const Index inner = lookup.source.inner;
   const Index row = i / inner;
