@@ -145,7 +145,7 @@ void require_valid(const Kernel& kernel) {
     fail(Errc::invalid_argument,
          "its kernel needs either compute or start, and at least one piece");
   }
-  // Each thread gets that much, and the total must not overflow.
+  // Each thread gets its own scratch memory, and the total for all threads must not overflow.
   if (kernel.scratch_bytes > std::int64_t{1} << 48) {
     fail(Errc::out_of_memory, "its kernel asks for {} bytes of scratch memory",
          kernel.scratch_bytes);
@@ -172,7 +172,8 @@ Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
     if (input->graph->depth() > node.graph->depth()) node.graph = input->graph;
   }
   node.prefix = newest.prefix;
-  // Within a composite op, the newest operand is the one that knows the user's line.
+  // If troupe's own code passed every operand, as inside `layer_norm`, the node inherits the user's
+  // line from its newest operand.
   if (is_internal(node.where)) node.where = newest.where;
   try {
     for (const Node* input : node.inputs) {

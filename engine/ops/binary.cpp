@@ -106,7 +106,8 @@ class BinaryOp final : public Elementwise {
     const Index size = setup.out.shape.size();
     const Index first = setup.in[0].shape.size();
     const Index second = setup.in[1].shape.size();
-    if (!is_floating(setup.out.dtype)) return {};  // Dividing integers can fail.
+    // Integer division can fail, and a direct call must not.
+    if (!is_floating(setup.out.dtype)) return {};
     if ((first != size && first != 1) || (second != size && second != 1)) return {};
     return {arithmetic(setup).binary(kind_), first == 1, second == 1};
   }
@@ -261,7 +262,7 @@ Value where(const Arg& condition, const Operand& a, const Operand& b) {
 }
 
 Value clip(const Arg& x, const Operand& low, const Operand& high) {
-  // Not `maximum` and `minimum`, which would halve the gradient at the bounds.
+  // This uses `where`, because `maximum` and `minimum` would halve the gradient at the bounds.
   const Value raised = where(less(x, low), low, x);
   return where(greater(raised, high), high, raised);
 }

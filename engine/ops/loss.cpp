@@ -20,7 +20,7 @@ Value cross_entropy(const Arg& logits, const Arg& labels, Reduction reduction) {
     return reduced(-detail::pick_classes(log_probabilities, labels), reduction);
   }
   const Value weights = require_same_shape("cross_entropy", labels, logits);
-  // A class that is masked with -infinity and has no weight must not add 0 * infinity.
+  // A class whose logit is -infinity and whose label is 0 must add 0, and not 0 * infinity.
   const Value masked = minimum(equal(weights, 0),
                                equal(log_probabilities, -std::numeric_limits<double>::infinity()));
   return reduced(-sum(weights * where(masked, 0, log_probabilities), -1), reduction);

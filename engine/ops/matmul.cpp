@@ -219,7 +219,8 @@ class Matmul final : public Builtin {
   std::pair<Matrices, Matrices> factors(const Operands& in) const {
     Matrices a = matrices(in[0].shape, options_.transpose_a);
     Matrices b = matrices(in[1].shape, options_.transpose_b);
-    if (b.batch.size() == 1 && !options_.transpose_a) {  // The batch is just more rows.
+    // With one shared `b`, the batch of `a` can be treated as more rows of a single product.
+    if (b.batch.size() == 1 && !options_.transpose_a) {
       a = {{}, a.batch.size() * a.rows, a.columns};
       b.batch = {};
     }

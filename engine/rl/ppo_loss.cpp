@@ -17,7 +17,8 @@ PpoLoss ppo_loss(const Distribution& policy, const Arg& value, const PpoBatch& b
   require_weight("value_weight", options.value_weight);
   require_weight("entropy_weight", options.entropy_weight);
   const Value log_prob = policy.log_prob(batch.actions);
-  // A broadcast, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
+  // Shapes must be equal, since broadcasting `[n]` with `[n, 1]` would silently give a wrong
+  // result.
   const auto checked = [&](const Value& part) {
     return require_same_shape("ppo_loss", Arg(part, value.where()), log_prob);
   };

@@ -50,7 +50,8 @@ struct Differences {
     require_fraction("gamma", gamma);
     require_fraction("lambda", lambda);
     if (outcomes.reward.rank() == 0) fail(Errc::shape_mismatch, "{} needs an axis of time", name);
-    // A broadcast, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
+    // Shapes must be equal, since broadcasting `[n]` with `[n, 1]` would silently give a wrong
+    // result.
     const auto checked = [&](const Value& part) {
       return require_same_shape(name, part, outcomes.reward);
     };

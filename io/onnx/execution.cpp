@@ -74,7 +74,8 @@ class FragmentTracer final : public Tracer {
       fragment_.is_reusable = false;
       return tensor;
     }
-    // A copy, as a caller's buffer may change once the run has ended.
+    // The fragment keeps a copy, since the caller may change a borrowed buffer once the run has
+    // ended.
     return read.parts[found->second.part].elements =
                copy_to_tensor(tensor.type(), tensor.bytes().data(), nullptr, {});
   }

@@ -13,7 +13,8 @@ namespace troupe {
 bool is_onnx_export(const std::filesystem::path& path) {
   using namespace detail;
   using namespace detail::onnx;
-  constexpr std::string_view signature = "\x12\x06troupe";  // As a producer, and as a graph's name.
+  // Field 2 set to "troupe", which is both a model's producer and a graph's name.
+  constexpr std::string_view signature = "\x12\x06troupe";
   constexpr std::int64_t protobuf_limit = std::numeric_limits<std::int32_t>::max();
   File file = File::open_to_read(real_files(), path);
   std::string start(2 + signature.size(), '\0');  // The IR version comes first.

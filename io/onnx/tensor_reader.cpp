@@ -111,7 +111,9 @@ Path TensorReader::locate(const std::string& location) const {
     return std::filesystem::weakly_canonical(path, error);
   };
   Path found = resolved(folder / relative);
-  // A download cache links both the model and its data into one folder of blobs.
+  // The data must be in the model's folder. If the model's file is a symbolic link, the folder that
+  // it points into counts too, because download caches link a model and its data into one folder of
+  // blobs.
   if (relative.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
       *relative.begin() == ".." ||
       !(is_within(found, resolved(folder)) ||

@@ -83,7 +83,7 @@ struct Slide {
   Index size = 1;
   Index stride = 1;
   Index dilation = 1;
-  Index padding = 0;  ///< Before the first element.
+  Index padding = 0;  ///< The zeros before the first element.
 
   /// The input positions that the window at output position `place` covers, without dilation.
   /// Positions more than `margin` outside the image are left out.

@@ -45,7 +45,7 @@ const Arithmetic& arithmetic([[maybe_unused]] Isa isa, DType dtype) {
 #ifdef __x86_64__
 
 Isa widest_isa() {
-  __builtin_cpu_init();  // A host may get here from a static initialiser.
+  __builtin_cpu_init();  // The host program may call this from a static initialiser.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::baseline;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");

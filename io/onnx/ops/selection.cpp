@@ -17,7 +17,7 @@ Results nonzero(const Call& call) {
   const Shape shape = call[0].rank() == 0 ? Shape{1} : call[0].shape();
   const Dims found = nonzero_positions(call.reals(0));
   const Index count = std::ssize(found);
-  Dims steps;  // Not `strides`, which are 0 for an axis of length 1.
+  Dims steps;  // `strides` would not do, since it gives 0 for an axis of length 1.
   for (int axis = 0; axis < shape.rank(); ++axis)
     steps.push_back(around(shape, axis, axis + 1).inner);
   return {call.table({shape.rank(), count}, [&](Index i) {

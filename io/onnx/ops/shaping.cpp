@@ -37,7 +37,7 @@ Index range_length(const Call& call) {
   const Index low = call.integer(step > 0 ? 0 : 1);
   const Index high = call.integer(step > 0 ? 1 : 0);
   if (low >= high) return 0;
-  // Unsigned, since neither distance need fit in an i64.
+  // The arithmetic is unsigned, since the span and the step's magnitude may not fit in an i64.
   const std::uint64_t span = kernels::wrappable(high) - kernels::wrappable(low);
   const std::uint64_t stride = step > 0 ? kernels::wrappable(step) : -kernels::wrappable(step);
   return static_cast<Index>(std::min<std::uint64_t>(((span - 1) / stride) + 1, most));

@@ -120,7 +120,7 @@ constexpr T tanh_gate(T x, T gate) {
   return x * (1 - (gate * gate));
 }
 
-/// An integer divisor must not be 0.
+/// For integers, the caller must have ruled out a division by zero.
 template <Element T>
 TROUPE_HOST_DEVICE T apply(Binary function, T a, T b) {
   if constexpr (std::floating_point<T>) {

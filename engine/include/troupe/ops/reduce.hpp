@@ -45,7 +45,7 @@ Value min(const Arg& x);
 Value sum(const Arg& x, const Axes& axes, ReduceOptions options = {});
 /// It needs floating point.
 Value mean(const Arg& x, const Axes& axes, ReduceOptions options = {});
-/// The result is NaN if any element is. Equal maxima share the gradient evenly, and an empty axis
+/// The result is NaN if any element is. Equal maxima share the gradient, and an empty axis
 /// is an error. The second argument is an axis: for the greater of two values, use `maximum`.
 Value max(const Arg& x, const Axes& axes, ReduceOptions options = {});
 /// As `max`. For the lesser of two values, use `minimum`.
