@@ -1,4 +1,6 @@
+#include <map>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "io/onnx/tensor_reader.hpp"
 #include "tests/actors/jobs/serving/models.hpp"
@@ -34,24 +36,34 @@ std::optional<testing::AssertionResult> try_node_test(const Runtime& runtime, De
   }
 }
 
+/// The outcome of each test in tests/io/onnx/node_tests_that_do_not_pass.txt, by its name.
+std::map<std::string, std::string> node_tests_that_do_not_pass() {
+  std::istringstream lines(read_file(data_file("../io/onnx/node_tests_that_do_not_pass.txt")));
+  std::map<std::string, std::string> outcomes;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.empty() || line.starts_with('#')) continue;
+    const std::size_t space = line.find(' ');
+    outcomes[line.substr(space + 1)] = line.substr(0, space);
+  }
+  return outcomes;
+}
+
 using OnnxNodeTests = OnDevice;
 
-TEST_P(OnnxNodeTests, PassOrAreRefused) {
+TEST_P(OnnxNodeTests, AllPassButThoseThatAreListed) {
   const auto index = nlohmann::json::parse(read_file(data_file("onnx_node_tests.json")));
   const std::filesystem::path root = index.at("root");
   if (!exists(root)) GTEST_SKIP() << "Debian's libonnx-testdata is not installed";
-  int core_passes = 0;
+  std::map<std::string, std::string> exceptions = node_tests_that_do_not_pass();
   for (const auto& test : index.at("tests").items()) {
     const std::optional<testing::AssertionResult> result =
         try_node_test(runtime, device, root / test.key());
-    if (!result) continue;
-    const bool is_core = test.value().at("outside_core").empty();
-    if (*result && is_core) ++core_passes;
-    // Of the others, some store bf16 as uint16.
-    EXPECT_TRUE(is_core || test.value().at("ort") == "pass" ? *result : testing::AssertionSuccess())
-        << test.key();
+    const std::string_view outcome = result ? (*result ? "passes" : "fails") : "refused";
+    const auto listed = exceptions.extract(test.key());
+    EXPECT_EQ(outcome, listed ? listed.mapped() : "passes")
+        << test.key() << (result ? std::string(": ") + result->message() : "");
   }
-  EXPECT_EQ(core_passes, 784);
+  for (const auto& [name, outcome] : exceptions) ADD_FAILURE() << "there is no test " << name;
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, OnnxNodeTests, testing::Values("cpu"), isa_name);
