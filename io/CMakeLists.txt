@@ -21,7 +21,7 @@ troupe_add_layer(io
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
   files/kinds.cpp files/zip.cpp
-  onnx/allowance.cpp
+  onnx/trace_budget.cpp
   onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp
   onnx/tensor_reader.cpp onnx/tracer.cpp
@@ -35,6 +35,7 @@ troupe_add_layer(io
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp
   trace/trace_file.cpp)
 troupe_compile_by_folder(troupe_io)
+troupe_hide_source_lines(io/onnx)
 target_include_directories(troupe_io SYSTEM PRIVATE
   ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)

@@ -1,7 +1,7 @@
 #include "actors/net/messenger.hpp"
 
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -47,7 +47,7 @@ void Messenger::begin(const TransmissionPtr& transmission, Transport::Lane lane,
 
 void Messenger::begin_bodies(const TransmissionPtr& transmission) {
   for (const Tensor& body : transmission->bodies) {
-    const std::span all(static_cast<std::byte*>(TensorAccess::data(body)), body.bytes().size());
+    const std::span all(static_cast<std::byte*>(mutable_data(body)), body.bytes().size());
     for (std::size_t done = 0; done < all.size(); done += piece_bytes)
       begin(transmission, Transport::Lane::body,
             all.subspan(done, std::min(piece_bytes, all.size() - done)));

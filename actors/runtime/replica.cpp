@@ -33,8 +33,7 @@ Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
     std::vector<Arg> operands;
     operands.reserve(node.inputs.size());
     for (const Node* input : node.inputs)
-      operands.emplace_back(is_replaced(input) ? stand_ins[input] : GraphAccess::handle(*input),
-                            node.where);
+      operands.emplace_back(is_replaced(input) ? stand_ins[input] : handle_of(*input), node.where);
     return operands;
   };
   for (const Node* node : ancestry(update.inputs, is_replaced)) {
@@ -56,7 +55,7 @@ std::int64_t rows_in(const Feeds& feeds) {
 }  // namespace
 
 bool is_descent(const Node& node) {
-  return node.kind == Node::Kind::update && node.op->name() == descent_name;
+  return node.kind == Node::Kind::update && node.op->name() == optimizer_update_name;
 }
 
 Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) const {
@@ -65,13 +64,13 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) const
   std::vector<Value> gradients;
   std::vector<TensorType> types;
   for (const Node* update : updates) {
-    handles.push_back(GraphAccess::handle(*update));
+    handles.push_back(handle_of(*update));
     const std::vector<const Node*>& nodes = averaged.emplace_back(averaged_for(*update));
     const bool are_operands = nodes == update->inputs;
     const auto& targets = static_cast<const Update&>(*update->op).targets();
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       types.push_back(are_operands ? targets[i]->type : nodes[i]->type);
-      gradients.push_back(GraphAccess::handle(*nodes[i]));
+      gradients.push_back(handle_of(*nodes[i]));
     }
   }
 

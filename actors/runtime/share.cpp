@@ -16,8 +16,8 @@ namespace {
 
 Task<> start_alike(Channel ranks, Graph graph, VariableStore store, std::string pipeline) {
   std::vector<Value> updates;
-  for (const Node* node : GraphAccess::data(graph)->nodes()) {
-    if (is_descent(*node)) updates.push_back(GraphAccess::handle(*node));
+  for (const Node* node : graph.impl()->nodes()) {
+    if (is_descent(*node)) updates.push_back(handle_of(*node));
   }
   JobSettings settings = settings_of(graph, updates);
   settings["the pipeline"] = std::move(pipeline);

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 
@@ -18,18 +18,19 @@ DeviceWorkspace::DeviceWorkspace(const Plan& plan, std::span<void* const> host)
       held_(plan_.offsets.size()) {}
 
 void DeviceWorkspace::hold(int slot, Tensor contents) {
-  if (contents && TensorAccess::data(contents) != addresses_[slot]) {
-    addresses_[slot] = TensorAccess::data(contents);
+  if (contents && mutable_data(contents) != addresses_[slot]) {
+    addresses_[slot] = mutable_data(contents);
     ++moves_;
   }
   held_[slot] = std::move(contents);
 }
 
 void* DeviceWorkspace::in_arena(Index offset) const {
-  return advance(TensorAccess::data(arena_), offset);
+  return advance(mutable_data(arena_), offset);
 }
 
-// All that can be refused comes first, so that a failure leaves nothing held.
+// Every allocation that can fail comes before any member is set, so that a failure leaves no memory
+// held.
 void DeviceWorkspace::set_up(PinnedPool& pinned) {
   std::vector<Segment> segments(plan_.segments.size());
   Index library_bytes = 0;
@@ -46,8 +47,8 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
       }
     }
   }
-  Tensor arena = TensorAccess::allocate({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
-                                        {"intermediate results"});
+  Tensor arena = allocate_tensor({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
+                                 {"intermediate results"});
   PinnedPool::Block block = pinned.take(plan_.segments.back().end, whole_.ledger);
   ConstantCache& cache = *plan_.constant_cache;
   cache.drop_unused();
@@ -58,7 +59,7 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
     if (!copy)
       copy = std::make_shared<ConstantCache::Copy>(
           ConstantCache::Copy{value, upload.add(value, *ledger_, origin)});
-    addresses_[slot] = TensorAccess::data(copy->device);
+    addresses_[slot] = mutable_data(copy->device);
   }
   constant_upload_ = std::move(upload);
   constant_upload_.issue(backend_, pinned);
@@ -82,18 +83,19 @@ void DeviceWorkspace::copy_uploads(const DevicePlan::Segment& segment) const {
 
 bool DeviceWorkspace::is_due_for_recording(const Segment& segment) const {
   return plan_.may_replay && segment.has_run && !segment.recording && segment.launches.size() > 1 &&
-         segment.steady_runs >= segment.patience;
+         segment.steady_runs >= segment.warm_up_runs;
 }
 
 DeviceWorkspace::Demand DeviceWorkspace::stage(int index) {
   constexpr Index copies_and_waits = 6;
-  constexpr int most_patience = 1024;
+  constexpr int most_warm_up_runs = 1024;
   if (!arena_) return {true, copies_and_waits + plan_.segments[index].launches};
   copy_uploads(plan_.segments[index]);
   Segment& segment = segments_[index];
-  segment.steady_runs = std::min(segment.steady_runs + 1, most_patience);
+  segment.steady_runs = std::min(segment.steady_runs + 1, most_warm_up_runs);
   if (std::exchange(segment.moves, moves_) != moves_) {
-    if (segment.recording) segment.patience = std::min(2 * segment.patience, most_patience);
+    if (segment.recording)
+      segment.warm_up_runs = std::min(2 * segment.warm_up_runs, most_warm_up_runs);
     segment.recording.reset();
     segment.steady_runs = 0;
   }
@@ -130,7 +132,7 @@ void DeviceWorkspace::issue(int index, PinnedPool& pinned) {
   Segment& segment = segments_[index];
   if (is_due_for_recording(segment)) {
     segment.recording = backend_.record([&] { launch_all(segment, planned.refusal); });
-    if (!segment.recording) segment.patience *= 2;
+    if (!segment.recording) segment.warm_up_runs *= 2;
     segment.steady_runs = 0;
   }
 

@@ -1,6 +1,7 @@
 #include "engine/graph/node.hpp"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
 #include "engine/tensor/fail.hpp"
@@ -8,19 +9,21 @@
 namespace troupe::detail {
 namespace {
 
-/// Whether a line is troupe's own, inside an op that is built from other ops or read from a model.
-/// The latter is why this knows the name of a higher layer's folder.
+/// Whether `where` is no line of the user's program: it is unknown, or it is in troupe's own code
+/// that builds ops on the user's behalf. Each layer names its folders of such code with
+/// `troupe_hide_source_lines`: see engine/CMakeLists.txt.
 bool is_internal(const std::source_location& where) {
   static constexpr std::string_view here = __FILE__;
   static constexpr std::string_view top = here.substr(0, here.rfind("engine/graph/node.cpp"));
+  static constexpr auto folders = std::to_array<std::string_view>({TROUPE_HIDDEN_FOLDERS});
   std::string_view file = where.file_name();
   if (where.line() == 0) return true;
   if (!file.starts_with(top)) return false;
   file.remove_prefix(top.size());
-  return file.starts_with("engine/") || file.starts_with("io/onnx/");
+  return std::ranges::any_of(folders, [&](auto folder) { return file.starts_with(folder); });
 }
 
-/// FNV-1a, which unlike std::hash is the same everywhere.
+/// Hashes with FNV-1a, which unlike std::hash gives the same result on every platform.
 std::uint64_t mix(std::uint64_t seed, std::string_view text) {
   constexpr std::uint64_t prime = 0x100000001b3;
   std::uint64_t hash = 0xcbf29ce484222325;
@@ -84,7 +87,7 @@ Value GraphData::add(Node node) {
   node.id = nodes_.size() + 1;
   const Node& added = nodes_.emplace_back(std::move(node));
   if (!added.label.empty()) by_label_.emplace(added.label, &added);
-  return GraphAccess::handle(added);
+  return handle_of(added);
 }
 
 const std::string* GraphData::intern(std::string prefix) {
@@ -120,9 +123,9 @@ std::vector<const Node*> GraphData::nodes() const {
   return all;
 }
 
-const Node& GraphAccess::node(const Value& value) {
+const Node& node_of(const Value& value) {
   if (!value) fail(Errc::invalid_argument, "the value is null");
-  return *value.node_;
+  return *value.impl();
 }
 
 std::source_location user_line(const Arg& operand) {
@@ -142,7 +145,7 @@ void require_valid(const Kernel& kernel) {
     fail(Errc::invalid_argument,
          "its kernel needs either compute or start, and at least one piece");
   }
-  // Each thread gets that much, and the total must not overflow.
+  // Each thread gets its own scratch memory, and the total for all threads must not overflow.
   if (kernel.scratch_bytes > std::int64_t{1} << 48) {
     fail(Errc::out_of_memory, "its kernel asks for {} bytes of scratch memory",
          kernel.scratch_bytes);
@@ -169,7 +172,8 @@ Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
     if (input->graph->depth() > node.graph->depth()) node.graph = input->graph;
   }
   node.prefix = newest.prefix;
-  // Within a composite op, the newest operand is the one that knows the user's line.
+  // If troupe's own code passed every operand, as inside `layer_norm`, the node inherits the user's
+  // line from its newest operand.
   if (is_internal(node.where)) node.where = newest.where;
   try {
     for (const Node* input : node.inputs) {

@@ -13,9 +13,11 @@ namespace {
 using kernels::Binary;
 using kernels::Comparison;
 
-constexpr Index short_run = 6;  // A call for so few elements costs more than copying them.
+// For a run of so few elements, calling the kernel function costs more than copying them.
+constexpr Index short_run = 6;
 
-/// Writes out a block of each operand's broadcast, and then calls `kernel` once for it.
+/// For broadcasts whose contiguous runs are very short. It expands a block of each operand in
+/// scratch memory, and then calls `kernel` once for the whole block.
 template <class Function, std::size_t... I>
 Kernel expanding_kernel(const KernelSetup& setup, Function kernel, double cost,
                         std::index_sequence<I...>) {
@@ -43,7 +45,8 @@ Kernel expanding_kernel(const KernelSetup& setup, Function kernel, double cost,
   return whole;
 }
 
-/// A kernel that calls `kernel(runs..., output, count)` along the broadcast of its operands.
+/// A kernel that calls `kernel(runs..., output, count)` for each contiguous run of the operands'
+/// broadcast.
 template <class Function, std::size_t... I>
 Kernel broadcast_kernel(const KernelSetup& setup, Function kernel,
                         std::index_sequence<I...> operands) {
@@ -99,11 +102,12 @@ class BinaryOp final : public Elementwise {
     lowering.add_elementwise(device::Zip{kind_, walk_over_operands<2>(setup)}, 2);
   }
 
-  PlainCall plain_call(const KernelSetup& setup) const override {
+  DirectCall direct_call(const KernelSetup& setup) const override {
     const Index size = setup.out.shape.size();
     const Index first = setup.in[0].shape.size();
     const Index second = setup.in[1].shape.size();
-    if (!is_floating(setup.out.dtype)) return {};  // Dividing integers can fail.
+    // Integer division can fail, and a direct call must not.
+    if (!is_floating(setup.out.dtype)) return {};
     if ((first != size && first != 1) || (second != size && second != 1)) return {};
     return {arithmetic(setup).binary(kind_), first == 1, second == 1};
   }
@@ -252,14 +256,13 @@ Value greater_equal(const Operand& a, const Operand& b) { return less_equal(b, a
 Value where(const Arg& condition, const Operand& a, const Operand& b) {
   DType dtype = f32;
   for (const Operand* choice : {&a, &b}) {
-    if (const Arg* value = std::get_if<Arg>(&GraphAccess::contents(*choice)))
-      dtype = value->dtype();
+    if (const Arg* value = std::get_if<Arg>(&choice->contents())) dtype = value->dtype();
   }
   return make<Where>({condition, as_value(a, condition, dtype), as_value(b, condition, dtype)});
 }
 
 Value clip(const Arg& x, const Operand& low, const Operand& high) {
-  // Not `maximum` and `minimum`, which would halve the gradient at the bounds.
+  // This uses `where`, because `maximum` and `minimum` would halve the gradient at the bounds.
   const Value raised = where(less(x, low), low, x);
   return where(greater(raised, high), high, raised);
 }

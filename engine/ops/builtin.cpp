@@ -3,22 +3,22 @@
 #include <algorithm>
 
 #include "engine/graph/node.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 
 Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result) {
-  const Tensor scratch = TensorAccess::allocate({u8, {kernel.scratch_bytes}});
+  const Tensor scratch = allocate_tensor({u8, {kernel.scratch_bytes}});
   Binding binding{.output_type = result.type()};
-  std::vector<void*> addresses{TensorAccess::data(result)};
+  std::vector<void*> addresses{mutable_data(result)};
   for (const Tensor& operand : operands) {
     binding.inputs.push_back(static_cast<int>(addresses.size()));
     binding.input_types.push_back(operand.type());
-    addresses.push_back(TensorAccess::data(operand));
+    addresses.push_back(mutable_data(operand));
   }
   const kernels::FlushDenormals as_in_a_run;
   for (Index piece = 0; piece < kernel.pieces; ++piece)
-    kernel.compute(OpAccess::call(binding, addresses.data(), piece, TensorAccess::data(scratch)));
+    kernel.compute(KernelCall(binding, addresses.data(), piece, mutable_data(scratch)));
   return result;
 }
 
@@ -27,25 +27,25 @@ std::size_t data_operands(const Op& op, std::size_t operands) {
   return builtin != nullptr ? std::min(builtin->data_operands(), operands) : operands;
 }
 
-RowCut broadcast_cut(const Operands& in, const TensorType& out, int axes) {
+RowSplit broadcast_split(const Operands& in, const TensorType& out, int axes) {
   for (; axes > 0; --axes) {
     const Index rows = sub_shape(out.shape, 0, axes).size();
-    RowCut cut{axes};
+    RowSplit split{axes};
     for (std::size_t i = 0; i < in.size(); ++i) {
       const int own = std::max(0, axes - (out.shape.rank() - in[i].shape.rank()));
       const Index own_rows = sub_shape(in[i].shape, 0, own).size();
-      if (own_rows == rows || own_rows == 1) cut.operand_axes.push_back(own_rows == 1 ? 0 : own);
+      if (own_rows == rows || own_rows == 1) split.operand_axes.push_back(own_rows == 1 ? 0 : own);
     }
-    if (cut.operand_axes.size() == in.size()) return cut;
+    if (split.operand_axes.size() == in.size()) return split;
   }
   return {};
 }
 
 EpilogueMaker::EpilogueMaker(const KernelSetup& setup) {
   const Fusion& fusion = setup.context->fusion;
-  for (const auto [kind, operand] : fusion.stages) {
+  for (const auto [kind, operand] : fusion.ops) {
     operands_.at(unbound_.count) = operand;
-    unbound_.stages.at(unbound_.count++).kind = kind;
+    unbound_.post_ops.at(unbound_.count++).kind = kind;
   }
   if (fusion.map) unbound_.map = arithmetic(setup).unary(*fusion.map);
 }
@@ -77,8 +77,10 @@ double product_cost(const KernelSetup& setup, double multiply_adds) {
 }
 
 Index piece_count(const KernelSetup& setup, double cost, Index limit) {
-  constexpr double shortest = 12'000;  // Below this, moving data between cores eats the gain.
-  constexpr double longest = 250'000;  // Above this, other work waits too long for a thread.
+  // A shorter piece gains less than it costs to move its data to another core.
+  constexpr double shortest = 12'000;
+  // A longer piece keeps other work waiting too long for the thread.
+  constexpr double longest = 250'000;
   const double to_balance = setup.threads == 1 ? 1 : std::min(4.0 * setup.threads, cost / shortest);
   const double wanted = std::min(std::max(to_balance, cost / longest), static_cast<double>(limit));
   const auto pieces = std::max<Index>(1, static_cast<Index>(wanted));

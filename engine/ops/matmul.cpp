@@ -32,15 +32,17 @@ struct Tiling {
 
   Tiling(Index all_rows, Index columns, Index wanted, int threads, bool is_packed)
       : rows(all_rows), strips{columns} {
-    // A thread that keeps its rows from op to op finds them in its own cache.
+    // If each thread takes the same rows in one op after another, it finds them in its own cache.
     if (is_packed && rows >= 48 * Index{threads} && wanted >= threads) row_parts = threads;
     column_parts = std::min(wanted / row_parts, strips.count());
-    // Each cut of the rows fetches or packs `b` again, while cuts between strips repeat no work.
+    // Each extra part of the rows reads or packs `b` again, while dividing between strips repeats
+    // no work.
     const Index worth_packing = std::max<Index>(1, rows / 96);
     const Index to_occupy = std::min(ceil_div(threads, column_parts), ceil_div(rows, 24));
     row_parts = std::max(
         row_parts, std::min(ceil_div(wanted, column_parts), std::max(worth_packing, to_occupy)));
-    // One piece too many for the threads is worse than some narrower panels.
+    // If the pieces do not divide evenly among the threads, some threads wait. Dividing the columns
+    // inside strips avoids that, at the lesser cost of some narrow panels.
     cuts_strips = !is_packed && pieces() % threads != 0 && column_parts > threads &&
                   column_parts < 4 * Index{threads};
     if (cuts_strips) column_parts = threads;
@@ -57,13 +59,15 @@ struct Tiling {
   }
 };
 
-/// Both operands have at least two dimensions.
+/// Both operands have at least two dimensions: `matmul` reshapes vectors first.
 class Matmul final : public Builtin {
-  static constexpr Index narrow_columns = 4;  // These have a kernel of their own.
+  // Products of at most this many columns have their own kernel.
+  static constexpr Index narrow_columns = 4;
 
  public:
   explicit Matmul(MatmulOptions options)
-      : Builtin("matmul", listed(options.transpose_a, options.transpose_b)), options_(options) {}
+      : Builtin("matmul", make_attributes(options.transpose_a, options.transpose_b)),
+        options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in.common_dtype()).multiply == nullptr) refuse_dtype(in[0]);
@@ -83,7 +87,7 @@ class Matmul final : public Builtin {
     return {in[0].dtype, Shape(dims)};
   }
 
-  Absorbs absorbs() const override { return Absorbs::any; }
+  Fusibility fusibility() const override { return Fusibility::any; }
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa /*isa*/,
                                         bool is_constant) const override {
@@ -93,11 +97,11 @@ class Matmul final : public Builtin {
     return pays ? matrix_packer(options_.transpose_b) : nullptr;
   }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
+  RowSplit row_split(const KernelSetup& setup) const override {
     const int rank = setup.out.shape.rank();
     const TensorType& b = setup.in[1];
     const bool is_shared = matrices(b.shape, false).batch.size() == 1;
-    if (!is_shared) return broadcast_cut(setup.in, setup.out, rank - 2);
+    if (!is_shared) return broadcast_split(setup.in, setup.out, rank - 2);
     const Index columns = setup.out.shape[-1];
     const bool is_read_in_place =
         !options_.transpose_b && columns <= kernels::Strips::width &&
@@ -165,7 +169,8 @@ class Matmul final : public Builtin {
     const auto [a, b] = factors(setup.in);
     const Shape batch = broadcast(a.batch, b.batch);
     std::array buffers{Lowering::operand(0), Lowering::operand(1)};
-    // A library takes one stride through the batch, so a partial broadcast is written out.
+    // cuBLAS steps through a batch with a single stride, so an operand that is broadcast along only
+    // some batch axes is first copied out in full.
     const auto stride_of = [&](const Matrices& side, Lowering::Buffer& buffer) {
       const Index size = side.rows * side.columns;
       if (side.batch.size() == 1) return Index{0};
@@ -202,7 +207,8 @@ class Matmul final : public Builtin {
     if (operand == 0) {
       return sum_like(ta ? matmul(b, dy, {tb, true}) : matmul(dy, b, {false, !tb}), a);
     }
-    if (b.rank() == 2 && a.rank() > 2 && !ta) {  // One product, not a sum of one per item.
+    // Flattening the batch gives one product, instead of a sum of one for each item.
+    if (b.rank() == 2 && a.rank() > 2 && !ta) {
       a = flatten(a, -1);
       dy = flatten(dy, -1);
     }
@@ -213,7 +219,8 @@ class Matmul final : public Builtin {
   std::pair<Matrices, Matrices> factors(const Operands& in) const {
     Matrices a = matrices(in[0].shape, options_.transpose_a);
     Matrices b = matrices(in[1].shape, options_.transpose_b);
-    if (b.batch.size() == 1 && !options_.transpose_a) {  // The batch is just more rows.
+    // With one shared `b`, the batch of `a` can be treated as more rows of a single product.
+    if (b.batch.size() == 1 && !options_.transpose_a) {
       a = {{}, a.batch.size() * a.rows, a.columns};
       b.batch = {};
     }

@@ -8,13 +8,9 @@ namespace {
 class PoolBase : public Builtin {
  public:
   PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
-      : Builtin(name,
-                listed(options.window, options.stride.value_or(options.window), options.padding,
-                       options.ceil_mode, options.count_padding),
-                data_operands),
-        options_(options) {}
+      : Builtin(name, attributes_of(options), data_operands), options_(options) {}
 
-  RowCut row_cut(const KernelSetup& setup) const final {
+  RowSplit row_split(const KernelSetup& setup) const final {
     return {1, std::vector(setup.in.size(), 1)};
   }
 
@@ -45,7 +41,8 @@ class PoolBase : public Builtin {
     return {dtype, {x[0], shape.height.output, shape.width.output, shape.channels}};
   }
 
-  /// Calls `body(pooling, call, input offset, output offset)` for each image of `x`, in bytes.
+  /// A kernel that calls `body(pooling, call, input offset, output offset)` for each image of `x`.
+  /// The offsets are in bytes.
   template <class Body>
   Kernel for_each_image(const KernelSetup& setup, const TensorType& x, Body body) const {
     const kernels::Pooling shape = pooling(x.shape);
@@ -67,7 +64,8 @@ class PoolBase : public Builtin {
   PoolOptions options_;
 };
 
-/// Where each maximum came from. With these, the backward pass need not keep the larger input.
+/// The position of each maximum in its window. With these, the backward pass need not keep the
+/// pooling's input, which is larger.
 struct MaxPoolChoices final : PoolBase {
   explicit MaxPoolChoices(const PoolOptions& options)
       : PoolBase(max_pool_choices, options, all_operands) {}
@@ -85,17 +83,18 @@ struct MaxPoolChoices final : PoolBase {
   }
 };
 
-/// Of (the choices, the output's gradient, the output, like the input).
+/// Its operands are the choices, the output's gradient, the output, and the input, which on the CPU
+/// supplies only its shape.
 struct MaxPoolGradient final : PoolBase {
   explicit MaxPoolGradient(const PoolOptions& options)
       : PoolBase("max_pool2d_gradient", options, 3) {}
 
   TensorType infer(const Operands& in) const override { return in[3]; }
-  Absorbs absorbs() const override { return Absorbs::pooled_gate; }
+  Fusibility fusibility() const override { return Fusibility::max_pool_relu_gate; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;
-    const bool is_gated = !setup.context->fusion.stages.empty();
+    const bool is_gated = !setup.context->fusion.ops.empty();
     return for_each_image(
         setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
           kernel(shape, advance(call.input_data(0), y), advance(call.input_data(1), y),
@@ -104,14 +103,14 @@ struct MaxPoolGradient final : PoolBase {
         });
   }
 
-  // cuDNN wants the input itself, so no plan for a device has the choices.
+  // cuDNN takes the input and not the choices, so a plan for a GPU never computes the choices.
   Range device_operands(std::size_t /*operands*/) const override { return {1, 4}; }
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     lowering.add_elementwise(on_device(setup.out.shape, false, true), 3);
   }
 };
 
-/// Of (the output's gradient, like the input).
+/// Its operands are the output's gradient, and the input, which supplies only its shape.
 struct AveragePoolGradient final : PoolBase {
   explicit AveragePoolGradient(const PoolOptions& options)
       : PoolBase("avg_pool2d_gradient", options, 1) {}

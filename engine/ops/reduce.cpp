@@ -5,7 +5,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe {
@@ -33,12 +33,14 @@ Kernel reduce_kernel(const KernelSetup& setup, Reducer kind, Around shape) {
   });
 }
 
-/// Reduces the adjacent axes `[begin, end)`, leaving them with length 1. With a second operand
-/// it reduces one axis, and only if that operand turns out to have been broadcast along it.
+/// Reduces the adjacent axes `[begin, end)`, and leaves them with length 1.
+///
+/// `sum_like` passes a second operand, for an axis that is open in the graph. The axis is then
+/// reduced only in plans in which that operand has length 1 there, and so was broadcast.
 class Reduce final : public Builtin {
  public:
   Reduce(std::string_view name, Reducer kind, int begin, int end)
-      : Builtin(name, listed(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
+      : Builtin(name, make_attributes(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in[0].dtype).reduce(kind_) == nullptr) refuse_dtype(in[0]);
@@ -54,8 +56,8 @@ class Reduce final : public Builtin {
 
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
 
-  RowCut row_cut(const KernelSetup& setup) const override {
-    return setup.in.size() == 1 ? RowCut{begin_, {begin_}} : RowCut{};
+  RowSplit row_split(const KernelSetup& setup) const override {
+    return setup.in.size() == 1 ? RowSplit{begin_, {begin_}} : RowSplit{};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -83,7 +85,7 @@ class Reduce final : public Builtin {
 class Count final : public Builtin {
  public:
   Count(std::vector<int> axes, Index minus)
-      : Builtin("count", listed(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
+      : Builtin("count", make_attributes(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
 
   TensorType infer(const Operands& in) const override { return {in[0].dtype, {}}; }
 
@@ -163,7 +165,8 @@ Value sum_like(const Arg& x, const Arg& like) {
   for (int axis = extra; axis < x.rank(); ++axis) {
     if (like.shape()[axis - extra] == 1 && x.shape()[axis] != 1) axes.push_back(axis);
   }
-  // A batch of images is summed image by image first, which can be done while each is in cache.
+  // A batch of images is first summed within each image, which a row group can do while the image
+  // is in cache.
   const bool by_image = x.rank() == 4 && extra == 3;
   const Arg summed = by_image ? Arg(sum(x, Axes{1, 2}, {.keep_dims = true}), x.where()) : x;
   Value result = drop_axes(sum(summed, axes, {.keep_dims = true}), first_axes(extra));

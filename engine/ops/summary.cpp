@@ -5,10 +5,11 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
-// A summary is a header, its tag and its operand's bytes, so a plan knows its size, and merging is
-// concatenation. Counting buckets and compressing pixels are left to the writer.
+// A fetched summary is a u8 vector that holds a header, the tag and the operand's bytes. So a plan
+// knows its size, and merging summaries is concatenation. The `SummaryWriter` does the costly work
+// of counting a histogram's buckets and compressing an image.
 namespace troupe {
 namespace detail {
 namespace {
@@ -28,7 +29,7 @@ struct Header {
 
 class Pack final : public Builtin {
  public:
-  Pack(Kind kind, const std::string& tag) : Builtin("summary", listed(tag)), kind_(kind) {}
+  Pack(Kind kind, const std::string& tag) : Builtin("summary", make_attributes(tag)), kind_(kind) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& shape = in[0].shape;
@@ -63,14 +64,14 @@ class Pack final : public Builtin {
 };
 
 Value add_summary(Kind kind, const Graph& scope, std::string_view name, const Arg& value) {
-  GraphData& graph = *GraphAccess::data(scope);
-  const std::string tag = qualified(*GraphAccess::prefix(scope), name);
+  GraphData& graph = *scope.impl();
+  const std::string tag = qualified(*scope.prefix(), name);
   Node node = describe(std::make_shared<const Pack>(kind, tag), {value});
   if (node.graph != &graph || graph.is_imperative()) {
     reject("summary", value,
            make_error(Errc::invalid_argument, "\"{}\" is not of this graph", value.name()));
   }
-  node.prefix = GraphAccess::prefix(scope);
+  node.prefix = scope.prefix();
   const std::lock_guard lock(graph.summaries().mutex);
   if (graph.summaries().by_tag.contains(tag)) {
     reject("summary", value,
@@ -107,7 +108,7 @@ std::vector<Summary> unpack_summaries(const Tensor& packed) {
     const auto* tag = reinterpret_cast<const char*>(take(header.tag_bytes));
     const std::byte* elements = take(type.bytes());
     summaries.push_back(
-        {kind, {tag, header.tag_bytes}, TensorAccess::copy_of(type, elements, nullptr, {})});
+        {kind, {tag, header.tag_bytes}, copy_to_tensor(type, elements, nullptr, {})});
   }
   return summaries;
 }
@@ -131,23 +132,23 @@ Value summary::image(const Graph& scope, std::string_view name, const Arg& pixel
 Value Graph::summaries(std::string_view name) const {
   if (data_->is_imperative()) fail(Errc::invalid_argument, "arrays have no summaries");
   const std::string prefix = name.empty() ? *prefix_ : qualified(*prefix_, name);
-  SummaryRegister& all = data_->summaries();
+  SummaryRegistry& all = data_->summaries();
   const std::lock_guard lock(all.mutex);
   std::vector<Value> parts;
   for (auto at = all.by_tag.lower_bound(prefix);
        at != all.by_tag.end() && at->first.starts_with(prefix); ++at) {
     if (name.empty() || at->first == prefix || at->first[prefix.size()] == '/') {
-      parts.push_back(GraphAccess::handle(*at->second));
+      parts.push_back(handle_of(*at->second));
     }
   }
-  // Asking at every step must not grow the graph, or make a new plan each time.
+  // The result is cached, since a caller that asks at every step must not grow the graph, or cause
+  // a new plan each time.
   auto& [count, merged] = all.merged[prefix];
   if (merged == nullptr || count != parts.size()) {
-    merged =
-        &node_of(parts.empty() ? constant(TensorAccess::allocate({u8, {0}})) : concat(parts, 0));
+    merged = &node_of(parts.empty() ? constant(allocate_tensor({u8, {0}})) : concat(parts, 0));
     count = parts.size();
   }
-  return GraphAccess::handle(*merged);
+  return handle_of(*merged);
 }
 
 }  // namespace troupe

@@ -38,7 +38,8 @@ Value add_update(std::shared_ptr<const Update> update, const std::vector<Arg>& o
 
 namespace {
 
-/// For an update whose target `i` becomes `work(walk)` of its operand and of its old contents.
+/// The GPU kernel of an elementwise update. For each target it launches `work(walk)`, whose inputs
+/// are the matching operand and the target's old contents.
 template <class MakeWork>
 UpdateKernel elementwise_on_device(const std::vector<const Node*>& targets, MakeWork work) {
   const auto launch = [&targets, work](const UpdateCall& call, device::Backend& backend) {
@@ -67,7 +68,7 @@ struct Assign final : Update {
   UpdateKernel prepare_update(const KernelSetup& setup) const override {
     if (setup.context->is_on_device)
       return elementwise_on_device(targets(),
-                                   [](const kernels::Walk<2>& walk) { return device::Move{walk}; });
+                                   [](const kernels::Walk<2>& walk) { return device::Copy{walk}; });
     return {.write = [this](const UpdateCall& call, Index /*piece*/) {
       for (std::size_t i = 0; i < call.operands.size(); ++i) {
         std::memcpy(call.targets[i].after, call.operands[i], targets()[i]->type.bytes());

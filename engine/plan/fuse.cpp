@@ -4,54 +4,56 @@
 namespace troupe::detail {
 namespace {
 
-using Absorbs = Builtin::Absorbs;
-using StageKind = kernels::Epilogue::Kind;
+using Fusibility = Builtin::Fusibility;
+using PostOpKind = kernels::Epilogue::Kind;
 using kernels::Binary;
 
-Absorbs absorbs_of(const Definition& definition) {
+Fusibility fusibility_of(const Definition& definition) {
   const Builtin* builtin = is_floating(definition.type.dtype) ? definition.builtin() : nullptr;
-  return builtin != nullptr ? builtin->absorbs() : Absorbs::none;
+  return builtin != nullptr ? builtin->fusibility() : Fusibility::none;
 }
 
-/// The stage that does `op` on results of type `own` and on `other`.
-std::optional<StageKind> stage_for(const Op& op, const Shape& own, bool is_first,
-                                   const Shape& other) {
+/// The post-op that does the binary `op` on a kernel's result, of shape `own`, and an operand of
+/// shape `other`, if there is one. `is_first` says whether the result is the op's first operand.
+std::optional<PostOpKind> post_op_for(const Op& op, const Shape& own, bool is_first,
+                                      const Shape& other) {
   if (other.rank() > 0 && other[-1] == own[-1] && other.size() == own[-1]) {
-    if (is_binary(op, Binary::add)) return StageKind::add_columns;
-    if (is_binary(op, Binary::mul)) return StageKind::multiply_columns;
-    if (is_binary(op, Binary::sub) && is_first) return StageKind::subtract_columns;
+    if (is_binary(op, Binary::add)) return PostOpKind::add_columns;
+    if (is_binary(op, Binary::mul)) return PostOpKind::multiply_columns;
+    if (is_binary(op, Binary::sub) && is_first) return PostOpKind::subtract_columns;
   }
   if (other.size() != own.size()) return std::nullopt;
-  if (is_binary(op, Binary::add)) return StageKind::add;
-  if (is_binary(op, Binary::relu_gate) && is_first) return StageKind::relu_gate;
-  if (is_binary(op, Binary::tanh_gate) && is_first) return StageKind::tanh_gate;
+  if (is_binary(op, Binary::add)) return PostOpKind::add;
+  if (is_binary(op, Binary::relu_gate) && is_first) return PostOpKind::relu_gate;
+  if (is_binary(op, Binary::tanh_gate) && is_first) return PostOpKind::tanh_gate;
   return std::nullopt;
 }
 
-/// Tries to make `producer` do the work of `consumer`, which reads it as operand `operand`.
-bool absorb(const Program& program, Definition& producer, const Definition& consumer,
-            std::size_t operand) {
-  const Absorbs absorbs = absorbs_of(producer);
+/// Tries to fuse `consumer` into `producer`, whose result is the consumer's operand number
+/// `operand`.
+bool try_fuse(const Program& program, Definition& producer, const Definition& consumer,
+              std::size_t operand) {
+  const Fusibility fusibility = fusibility_of(producer);
   Fusion& fusion = producer.fusion;
-  if (absorbs == Absorbs::none || fusion.map ||
-      fusion.stages.size() == kernels::Epilogue::most_stages ||
+  if (fusibility == Fusibility::none || fusion.map ||
+      fusion.ops.size() == kernels::Epilogue::most_post_ops ||
       consumer.type.shape.size() != producer.type.shape.size())
     return false;
 
   const Op& op = consumer.op();
-  if (absorbs == Absorbs::pooled_gate) {
+  if (fusibility == Fusibility::max_pool_relu_gate) {
     if (producer.is_on_device) return false;
     const std::vector<Use>& pooled = program.definitions[producer.reads[0].slot].reads;
     if (!is_binary(op, Binary::relu_gate) || pooled.size() != 1 ||
         consumer.reads[1].slot != pooled[0].slot ||
         program.definitions[producer.reads[0].slot].op().name() != max_pool_choices)
       return false;
-    fusion.stages.push_back({StageKind::relu_gate, 2});
+    fusion.ops.push_back({PostOpKind::relu_gate, 2});
     return true;
   }
   if (const std::optional<kernels::Unary> unary = as_unary(op)) {
     if (unary == kernels::Unary::relu) {
-      fusion.stages.push_back({StageKind::relu});
+      fusion.ops.push_back({PostOpKind::relu});
     } else {
       fusion.map = unary;
     }
@@ -59,10 +61,10 @@ bool absorb(const Program& program, Definition& producer, const Definition& cons
   }
   if (consumer.reads.size() != 2) return false;
   const Use& other = consumer.reads[1 - operand];
-  const std::optional<StageKind> kind =
-      stage_for(op, producer.type.shape, operand == 0, other.type.shape);
+  const std::optional<PostOpKind> kind =
+      post_op_for(op, producer.type.shape, operand == 0, other.type.shape);
   if (!kind) return false;
-  fusion.stages.push_back({*kind, static_cast<int>(producer.reads.size())});
+  fusion.ops.push_back({*kind, static_cast<int>(producer.reads.size())});
   producer.reads.push_back(other);
   return true;
 }
@@ -83,8 +85,9 @@ void fuse(Program& program) {
     for (std::size_t operand = 0; operand < consumer.reads.size(); ++operand) {
       const int slot = consumer.reads[operand].slot;
       Definition& producer = definitions[slot];
-      if (readers[slot] != 1 || !absorb(program, producer, consumer, operand)) continue;
-      // The fused op takes the consumer's slot, where all of its operands come earlier.
+      if (readers[slot] != 1 || !try_fuse(program, producer, consumer, operand)) continue;
+      // The fused op moves to the consumer's slot, because the consumer's other operand may be
+      // defined after the producer.
       consumer = std::exchange(producer, {});
       break;
     }

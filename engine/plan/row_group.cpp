@@ -3,22 +3,25 @@
 
 #include "engine/plan/program.hpp"
 
-// The kernel of a `RowGroup`. For each chunk it points a table of addresses at that share of the
-// step's operands and results, and calls the members' kernels, which were prepared for a chunk.
-// Results that only members read lie in the scratch memory, and never leave the cache.
+// The kernel of a `RowGroup`. Each member's own kernel is prepared for the shapes of one chunk. For
+// each chunk, the group's kernel fills a table with the addresses of that chunk's rows, and calls
+// the members' kernels on it in order. A result that only other members read is kept in scratch
+// memory, one chunk at a time, and so never leaves the cache.
 namespace troupe::detail {
 namespace {
 
 using kernels::ceil_div;
 using kernels::round_up;
 
-// A few tensors of this size fit in the nearest cache.
+// The target size of one tensor's chunk. A few of these fit in the L1 cache together.
 constexpr Index chunk_bytes = 12 * Index{1024};
 
-/// An entry in the table of addresses.
+/// How to find one entry of the table of addresses.
 struct Address {
-  int operand = -1;  // Of the step, whose output is the last. If negative, it is in the scratch.
-  Index bytes = 0;   // Into the scratch, or else into the operand for each unit.
+  // Which of the step's inputs the entry points into. One past the last input means the step's
+  // output, and -1 means the scratch memory.
+  int operand = -1;
+  Index bytes = 0;  // The offset in the scratch memory, or else the operand's bytes per unit.
 };
 
 struct GroupKernel {
@@ -38,7 +41,7 @@ struct GroupKernel {
       for (const Step& step : (i + 1) * chunk <= units ? full : rest) {
         for (Index piece = 0; piece < step.kernel.pieces; ++piece) {
           step.kernel.compute(
-              OpAccess::call(step.binding, table, piece, advance(call.scratch(), own_scratch)));
+              KernelCall(step.binding, table, piece, advance(call.scratch(), own_scratch)));
         }
       }
     }
@@ -50,20 +53,22 @@ struct GroupKernel {
   std::vector<Address> addresses;
   std::vector<Step> full;
   std::vector<Step> rest;  // For a shorter last chunk.
-  Index own_scratch = 0;   // The members' kernels have what comes after.
+  Index own_scratch = 0;   // Where the scratch memory of the members' own kernels starts.
 };
 
+/// The units in one chunk, chosen so that the chunks divide evenly among the threads.
 Index chunk_of(const Program& program, const RowGroup& group, int threads) {
   Index unit_bytes = 1;
   for (const RowGroup::Member& member : group.members)
     unit_bytes = std::max(unit_bytes, program.definitions[member.slot].type.bytes() / group.units);
   const Index chunks = group.units / std::max(group.least_chunk, chunk_bytes / unit_bytes);
   const Index even = std::max<Index>(threads, chunks - (chunks % threads));
-  // Narrow units go in sixteens, so that each chunk starts on a cache line.
+  // Small units are taken in multiples of 16, so that each chunk starts on a cache line.
   return std::min(group.units, round_up(ceil_div(group.units, even), unit_bytes < 64 ? 16 : 1));
 }
 
-/// `count` of the `units` into which the first `axes` of `type` divide.
+/// The type of one chunk of a tensor: `count` of the `units` parts into which its first `axes` axes
+/// divide.
 TensorType part_of(const TensorType& type, int axes, Index count, Index units) {
   if (axes == 0) return type;
   Dims dims = dims_of(type.shape);
@@ -107,17 +112,17 @@ class GroupBuilder {
   int entry_of(const RowGroup::Member& member) const { return entries_.at({member.slot, true}); }
   Index unit_bytes(int slot) const { return definitions_[slot].type.bytes() / group_.units; }
 
-  Address add_operand(Binding& binding, int slot, bool is_shared_out) const {
+  Address add_operand(Binding& binding, int slot, bool is_divided) const {
     binding.inputs.push_back(slot);
     binding.input_types.push_back(definitions_[slot].type);
-    return {static_cast<int>(binding.inputs.size()) - 1, is_shared_out ? unit_bytes(slot) : 0};
+    return {static_cast<int>(binding.inputs.size()) - 1, is_divided ? unit_bytes(slot) : 0};
   }
 
   std::vector<int> entries_read_by(const RowGroup::Member& member, Binding& binding) {
     const Definition& definition = definitions_[member.slot];
     std::vector<int> read;
     for (std::size_t i = 0; i < definition.reads.size(); ++i) {
-      const std::pair key(definition.reads[i].slot, is_cut(definition, member.cut, i));
+      const std::pair key(definition.reads[i].slot, is_split(definition, member.split, i));
       if (!entries_.contains(key))
         entries_[key] = add_address(add_operand(binding, key.first, key.second));
       read.push_back(entries_[key]);
@@ -170,10 +175,10 @@ class GroupBuilder {
   Step prepare_part(const RowGroup::Member& member, const std::vector<int>& inputs,
                     Index count) const {
     Definition part = definitions_[member.slot];
-    part.type = part_of(part.type, member.cut.axes, count, group_.units);
+    part.type = part_of(part.type, member.split.axes, count, group_.units);
     for (std::size_t i = 0; i < part.operand_types.size(); ++i) {
       part.operand_types[i] =
-          part_of(part.operand_types[i], member.cut.operand_axes[i], count, group_.units);
+          part_of(part.operand_types[i], member.split.operand_axes[i], count, group_.units);
     }
     // Built-in kernels take their shapes from the setup, so the binding needs only addresses.
     part.reads.clear();
@@ -186,7 +191,8 @@ class GroupBuilder {
   const RowGroup& group_;
   PlanOptions options_;
   GroupKernel kernel_;
-  std::map<std::pair<int, bool>, int> entries_;  // By slot, and whether a chunk has a share of it.
+  // Indices into the table of addresses, by slot and by whether the slot is divided into chunks.
+  std::map<std::pair<int, bool>, int> entries_;
 };
 
 }  // namespace

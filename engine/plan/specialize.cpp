@@ -4,16 +4,18 @@
 
 #include "engine/graph/routine.hpp"
 #include "engine/plan/program.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
 
-// Folding must not turn a small constant into a large one that the plan then holds for good.
-constexpr Index folded_bytes_allowance = 64 * Index{1024};
+// How much larger than its operands a folded constant may be. Without a limit, folding a broadcast
+// would leave the plan holding a huge tensor.
+constexpr Index most_folded_growth_bytes = 64 * Index{1024};
 constexpr Index merged_constant_bytes = 64;
 
-/// Adds plain values to a text that stands for a computation.
+/// Appends the bytes of `parts` to a key that identifies a computation. Equal keys mean equal
+/// results.
 template <class... Parts>
 void add_to_key(std::string& key, const Parts&... parts) {
   const auto add = [&]<class Part>(const Part& part) {
@@ -27,7 +29,7 @@ void add_to_key(std::string& key, const Parts&... parts) {
   (add(parts), ...);
 }
 
-/// Small constants are known by their elements, and large ones by their address.
+/// A small constant is identified by its elements, and a large one by its address.
 void add_constant_to_key(std::string& key, const Tensor& value) {
   add_to_key(key, value.dtype(), value.shape().dims());
   if (value.type().bytes() <= merged_constant_bytes) {
@@ -70,17 +72,20 @@ class Specializer {
   }
 
  private:
-  /// The results of one call of a routine, whose ops are visited as each result is needed.
+  /// The results of one call of a routine. The ops behind a result are visited only when that
+  /// result is needed.
   using Expansion = std::vector<Value>;
 
-  /// Ops on constants, of which each after the first takes the result of the one before.
+  /// A chain of ops to fold. The first op takes the constant `operands`, and each later op takes
+  /// the result of the one before.
   struct Folding {
     std::string key;
     std::vector<Tensor> operands;
     std::vector<Definition> ops;
   };
 
-  /// A node that has a use is not entered again, so many calls stay linear together.
+  /// Visits `roots` and their ancestors. Nodes that were visited before are skipped, so the total
+  /// time of many calls is linear in the size of the graph.
   void visit_all(std::span<const Node* const> roots) {
     for (const Node* node : ancestry(roots, [&](const Node* at) { return uses_.contains(at); })) {
       try {
@@ -131,7 +136,7 @@ class Specializer {
     Expansion& results = expansions_[key];
     if (results.empty()) {
       const Graph graph;
-      program_.graphs.push_back(GraphAccess::data(graph));
+      program_.graphs.push_back(graph.impl());
       std::vector<Value> operands;
       for (const Node* input : node.inputs) {
         const Use use = uses_.at(input);
@@ -166,7 +171,7 @@ class Specializer {
     definition.is_on_device = has_device && node.kind == Node::Kind::update;
     if (builtin == nullptr) return define(std::move(definition));
     if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
-    if (type.shape.size() == 0) return constant(node, TensorAccess::allocate(type));
+    if (type.shape.size() == 0) return constant(node, allocate_tensor(type));
     if (has_device && !(options_.optimize && is_foldable(definition))) try_on_device(definition);
     if (!options_.optimize) return define(std::move(definition));
     if (!is_foldable(definition)) pack_second_operand(*builtin, definition);
@@ -200,7 +205,8 @@ class Specializer {
     definition.is_packed = true;
   }
 
-  /// Folds a built-in op, or merges it with an earlier one that is the same.
+  /// Folds a built-in op whose operands are all constants, or else merges the op with an equal
+  /// earlier one.
   Use simplify(Definition definition) {
     const Builtin& builtin = *definition.builtin();
     std::string key;
@@ -223,7 +229,7 @@ class Specializer {
     Folding folding{std::move(key), {}, {definition}};
     for (const Use& use : definition.reads)
       add_constant_to_key(folding.key, folding.operands.emplace_back(value_of(use.slot)));
-    if (definition.packer || definition.type.bytes() <= folded_bytes_allowance)
+    if (definition.packer || definition.type.bytes() <= most_folded_growth_bytes)
       return constant(*definition.origin, fold_once(folding));
     const Use use = define_once(
         folding.key,
@@ -238,12 +244,12 @@ class Specializer {
 
   bool is_foldable(const Definition& definition) const {
     if (definition.is_on_device) return false;
-    Index allowance = folded_bytes_allowance;
+    Index limit = most_folded_growth_bytes;
     for (const Use& use : definition.reads) {
       if (!is_constant(use)) return false;
-      allowance += use.type.bytes();
+      limit += use.type.bytes();
     }
-    return definition.packer || definition.type.bytes() <= allowance;
+    return definition.packer || definition.type.bytes() <= limit;
   }
 
   const Tensor& value_of(int slot) {
@@ -268,7 +274,7 @@ class Specializer {
         prepare_step(definition, 0, {.isa = options_.isa, .optimize = definition.is_packed});
     return compute_whole(
         step.kernel, operands,
-        TensorAccess::allocate(definition.type, options_.ledger, definition.origin->as_origin()));
+        allocate_tensor(definition.type, options_.ledger, definition.origin->as_origin()));
   }
 
   Use constant(const Node& node, const Tensor& value) {
@@ -296,8 +302,8 @@ class Specializer {
   std::unordered_map<const Node*, Use> uses_;
   std::unordered_map<std::string, int> slots_by_key_;
   std::unordered_map<std::string, Expansion> expansions_;
-  /// Large constants that are folded only if they are read as they are. Weights that are transposed
-  /// and then packed are thus kept in one form, which all plans share.
+  /// Large constants whose folding is put off until something reads them unpacked. For weights that
+  /// are transposed and then packed, only the packed form is then kept, and all plans share it.
   std::map<int, Folding> deferred_;
 };
 

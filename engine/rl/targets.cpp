@@ -50,7 +50,8 @@ struct Differences {
     require_fraction("gamma", gamma);
     require_fraction("lambda", lambda);
     if (outcomes.reward.rank() == 0) fail(Errc::shape_mismatch, "{} needs an axis of time", name);
-    // A broadcast, as of `[n]` with `[n, 1]`, would give a wrong result and no error.
+    // Shapes must be equal, since broadcasting `[n]` with `[n, 1]` would silently give a wrong
+    // result.
     const auto checked = [&](const Value& part) {
       return require_same_shape(name, part, outcomes.reward);
     };
@@ -64,7 +65,7 @@ struct Differences {
   Value value;
   Value next_value;  // 0 past the end of an episode, whatever was given.
   Value error;       // The temporal difference.
-  Value discount;    // Of the next step, which is 0 if that is of another episode.
+  Value discount;    // The weight of the next step: gamma, or 0 where a new episode starts.
 };
 
 }  // namespace

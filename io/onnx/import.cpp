@@ -11,15 +11,15 @@ namespace detail::onnx {
 namespace {
 
 constexpr int most_unrolled_steps = 2'000'000;
-// Lengths for open axes. Most models take one of them.
+// The lengths that a trial trace gives to open axes. Most models accept one of them.
 constexpr std::array<Index, 2> trial_lengths{1, 64};
 
 /// Traces a model on values that a graph already has.
 class InlineTracer final : public Tracer {
  public:
   InlineTracer(const Code& code, const Graph& graph, const std::vector<Register>& registers,
-               const Values& values, Allowance& allowance)
-      : Tracer(code, graph, 0, allowance) {
+               const Values& values, TraceBudget& budget)
+      : Tracer(code, graph, 0, budget) {
     for (std::size_t i = 0; i < registers.size(); ++i) given_[registers[i]] = values[i];
   }
 
@@ -67,27 +67,29 @@ Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, In
   return inputs;
 }
 
-/// Enough to go through most models, and in proportion to the file, so that reading one is too.
-Allowance::Limits trial_limits(const Code& code) {
+/// The limits for a trial trace. They are enough for most models, and are in proportion to the
+/// model's size, so that the time to read a file is too.
+TraceBudget::Limits trial_limits(const Code& code) {
   Index size = 500;
   for (const Instruction& instruction : code.instructions)
     size += 1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs);
   Index bytes = Index{4} << 20;
   for (const RegisterFacts& facts : code.registers)
     bytes += facts.constant ? facts.constant.type().bytes() : 0;
-  const Allowance::Limits most;
+  const TraceBudget::Limits most;
   return {std::min(most.ops, 4 * size), std::min(most.bytes, (4 * bytes) + (1000 * size)),
           std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};
 }
 
-/// A name that a graph accepts.
+/// `name` without slashes at its ends, which a graph would refuse.
 std::string_view trimmed(std::string_view name) {
   const std::size_t first = name.find_first_not_of('/');
   if (first == std::string_view::npos) return "unnamed";
   return name.substr(first, name.find_last_not_of('/') + 1 - first);
 }
 
-/// `trimmed`, with a number if that is taken: "w" and "/w" are two weights.
+/// The trimmed name, with a number appended if it is taken. In ONNX, "w" and "/w" are different
+/// weights.
 std::string claim(std::set<std::string>& taken, std::string_view wanted) {
   std::string name(trimmed(wanted));
   for (std::size_t number = taken.size(); !taken.insert(name).second; ++number)
@@ -99,7 +101,7 @@ Value variable_for(const Graph& scope, const std::string& name, const Tensor& in
   try {
     Variable known = scope.find_variable(name);
     if (known.type() == initial.type()) return known;
-  } catch (const Error&) {  // It is new.
+  } catch (const Error&) {  // The scope has no such variable yet.
   }
   return scope.variable(name, initial);
 }
@@ -121,7 +123,7 @@ Values inputs_for(const Graph& scope, const Model& model, const std::vector<Name
   return inputs;
 }
 
-/// The declared types of the outputs. Where a rank is not declared, a trial finds it.
+/// The declared types of the outputs. Where a rank is not declared, a trial trace finds it.
 std::vector<TensorType> result_types(const Model& model, const Routine& routine,
                                      const Values& operands) {
   std::vector<TensorType> types;
@@ -151,7 +153,7 @@ std::vector<TensorType> result_types(const Model& model, const Routine& routine,
 
 }  // namespace
 
-void try_out(const Model& model) {
+void trial_trace(const Model& model) {
   std::vector<TensorType> types;
   bool are_known = true;
   for (const Port& port : model.inputs) {
@@ -160,15 +162,15 @@ void try_out(const Model& model) {
     are_known = are_known && port.shape->is_known();
   }
   for (const Index length : trial_lengths) {
-    Allowance allowance(trial_limits(model.code));
+    TraceBudget budget(trial_limits(model.code));
     try {
       const Graph graph;
-      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length),
-                   allowance)
+      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length), budget)
           .reaches_end(std::numeric_limits<int>::max());
       return;
     } catch (const Error& error) {
-      if (allowance.is_spent()) return;  // The first run finds what is wrong with the rest.
+      // Any fault in the rest of the model is left for the first run.
+      if (budget.is_spent()) return;
       if (error.code() == Errc::unsupported || are_known) throw;
     }
   }
@@ -201,15 +203,19 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
 
   Routine routine{
       .name = "onnx", .build = [model, registers](const Graph& graph, const Values& values) {
-        Allowance allowance(Allowance::Limits{});
-        return InlineTracer(Model::of(model).code, graph, registers, values, allowance).trace();
+        TraceBudget budget(TraceBudget::Limits{});
+        return InlineTracer(Model::of(model).code, graph, registers, values, budget).trace();
       }};
   Values outputs;
   if (std::ranges::all_of(inputs, [](const Value& x) { return x.shape().is_known(); })) {
     outputs = routine.build(scope, operands);
   } else {
     routine.results = result_types(parts, routine, operands);
-    outputs = call_routine(std::move(routine), std::vector<Arg>(operands.begin(), operands.end()));
+    // Converted inside std::vector, each operand would note a line of the standard library.
+    std::vector<Arg> arguments;
+    arguments.reserve(operands.size());
+    for (const Value& operand : operands) arguments.emplace_back(operand, std::source_location());
+    outputs = call_routine(std::move(routine), arguments);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i)
     signature.outputs.push_back({parts.outputs[i].name, outputs[i]});

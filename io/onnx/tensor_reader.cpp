@@ -10,7 +10,8 @@
 namespace troupe::detail::onnx {
 namespace {
 
-// Tensors may share bytes of a file, but not so often that a small model could fill the memory.
+// Several tensors may refer to the same bytes of an external file. This limits how many times over
+// the file may be read, so that a small model cannot fill the memory.
 constexpr Index most_readings = 8;
 
 struct TensorFields {
@@ -38,7 +39,8 @@ TensorFields read_fields(Reader message) {
   return fields;
 }
 
-/// The elements that are listed as numbers, as raw bytes. Halves are listed by their bits.
+/// The raw bytes of a tensor whose elements are stored as a list of numbers. ONNX lists an f16 or a
+/// bf16 as the integer that has its bits.
 std::string listed_elements(Reader message, FileType type) {
   std::string bytes;
   const auto add = [&](auto number) {
@@ -80,7 +82,7 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
   const TensorFields fields = read_fields(message);
   const std::optional<FileType> type = file_type_numbered(fields.type);
   if (!type || std::ssize(fields.dims) > Shape::max_rank) {
-    lacks_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
+    missing_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
     return {fields.name, {}};
   }
   const Shape shape(fields.dims);
@@ -109,7 +111,9 @@ Path TensorReader::locate(const std::string& location) const {
     return std::filesystem::weakly_canonical(path, error);
   };
   Path found = resolved(folder / relative);
-  // A download cache links both the model and its data into one folder of blobs.
+  // The data must be in the model's folder. If the model's file is a symbolic link, the folder that
+  // it points into counts too, because download caches link a model and its data into one folder of
+  // blobs.
   if (relative.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
       *relative.begin() == ".." ||
       !(is_within(found, resolved(folder)) ||

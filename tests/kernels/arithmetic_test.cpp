@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/core/strips.hpp"
+#include "kernels/device/host.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace troupe::test {
@@ -11,7 +12,7 @@ namespace {
 using kernels::Index;
 using Kind = kernels::Epilogue::Kind;
 
-double after_stage(Kind kind, double x, double of_column, double of_element) {
+double after_post_op(Kind kind, double x, double of_column, double of_element) {
   switch (kind) {
     case Kind::relu: return std::max(x, 0.0);
     case Kind::add_columns: return x + of_column;
@@ -67,7 +68,7 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
     std::vector<float> packed(k * kernels::Strips{n}.padded());
     kernels::Epilogue& epilogue = product.epilogue;
     epilogue.count = static_cast<int>(between(0, 3));
-    for (auto& [kind, operand] : epilogue.stages) {
+    for (auto& [kind, operand] : epilogue.post_ops) {
       kind = static_cast<Kind>(between(0, static_cast<Index>(Kind::tanh_gate)));
       operand = kind < Kind::add ? bias.data() : gate.data();
     }
@@ -89,8 +90,8 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
           total += double{a[(i * product.a_rows.stride) + (d * product.a_depth.stride)]} *
                    b[(d * product.b_depth_stride) + (j * product.b_column_stride)];
         }
-        for (int stage = 0; stage < epilogue.count; ++stage)
-          total = after_stage(epilogue.stages[stage].kind, total, bias[j], gate[at]);
+        for (int post_op = 0; post_op < epilogue.count; ++post_op)
+          total = after_post_op(epilogue.post_ops[post_op].kind, total, bias[j], gate[at]);
         wanted[at] = static_cast<float>(epilogue.map != nullptr ? -total : total);
       }
     }
@@ -163,6 +164,21 @@ TEST_P(Arithmetic, ALongSumLosesLittle) {
   EXPECT_NEAR(totals[0], 300'000, 0.5);
   sum(tenths.data(), totals.data(), {1, length / 3, 3}, 3);
   EXPECT_NEAR(totals[2], 100'000, 0.2);
+}
+
+TEST(DeviceKernels, AnIntegerDivisionByZeroIsRefused) {
+  namespace device = kernels::device;
+  const kernels::Walk<2> walk(std::array<Index, 1>{1}, {});
+  for (auto [function, a, b] :
+       {std::tuple(kernels::Binary::div, 1, 0), {kernels::Binary::pow, 0, -1}}) {
+    const device::Kernel kernel{i32, 1, device::Zip{function, walk}};
+    ASSERT_TRUE(may_refuse(kernel));  // Or the engine gives the kernel nowhere to report it.
+    int result = 0;
+    device::Refusal refusal;
+    run_on_host(kernel,
+                {.in = {{{&a, 4}, {&b, 4}}}, .out = {&result, 4}, .refusal = &refusal, .tag = 7});
+    EXPECT_EQ(refusal.tag, 7);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Isas, Arithmetic, testing::ValuesIn(supported_isas()),

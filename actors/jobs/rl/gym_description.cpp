@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "actors/jobs/rl/action_parts.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -46,7 +46,7 @@ class DescriptionReader {
 
   Tensor vector(DType dtype, Index size) {
     const TensorType type{dtype, {size}};
-    return TensorAccess::copy_of(type, bytes(type.bytes()).data(), nullptr, {});
+    return copy_to_tensor(type, bytes(type.bytes()).data(), nullptr, {});
   }
 
   Index count(Index most) {

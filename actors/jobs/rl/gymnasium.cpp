@@ -10,9 +10,9 @@
 #include "actors/jobs/rl/child_process.hpp"
 #include "actors/jobs/rl/gym_adapter.hpp"
 #include "actors/jobs/rl/gym_description.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 
 // gym_adapter.py describes the protocol.
 namespace troupe::rl {
@@ -120,7 +120,7 @@ class GymEnvironments final : public VectorEnvironment {
 
   Tensor take(std::string_view& rest, const TensorType& type) const {
     if (std::ssize(rest) < type.bytes()) adapter_.refuse_size(rest.size());
-    Tensor taken = TensorAccess::copy_of(type, rest.data(), nullptr, {});
+    Tensor taken = copy_to_tensor(type, rest.data(), nullptr, {});
     rest.remove_prefix(type.bytes());
     return taken;
   }

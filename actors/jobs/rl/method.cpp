@@ -4,9 +4,9 @@
 #include <troupe/ops.hpp>
 
 #include "actors/jobs/rl/spaces.hpp"
-#include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {
@@ -56,7 +56,7 @@ Record Method::as_rows(std::span<const Record> batch) {
       continue;
     }
     auto* out = static_cast<std::byte*>(
-        TensorAccess::data(rows.emplace_back(TensorAccess::allocate({first.dtype(), joined}))));
+        mutable_data(rows.emplace_back(allocate_tensor({first.dtype(), joined}))));
     const Index width = first.type().bytes() / shape[0];
     for (Index time = 0; time < shape[0]; ++time) {
       for (const Record& part : batch)

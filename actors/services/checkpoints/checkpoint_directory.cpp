@@ -2,7 +2,7 @@
 
 #include "actors/core/supervision/blocking_service.hpp"
 #include "actors/services/checkpoints/remote_checkpoints.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/safetensors/checkpoint_series.hpp"
 
 namespace troupe {
@@ -43,7 +43,7 @@ class CheckpointActor final : public BlockingService {
       if (!latest.checkpoint) return latest;
       const std::shared_ptr<Ledger> ledger = make_ledger();
       for (const auto& [name, tensor] : latest.checkpoint->tensors)
-        TensorAccess::adopt(tensor, ledger.get(), {name});
+        try_charge(tensor, ledger.get(), {name});
       return latest;
     });
   }

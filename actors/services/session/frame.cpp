@@ -46,9 +46,9 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* de
     op.successors = later_successors.first(step.successors.size());
     later_successors = later_successors.subspan(step.successors.size());
     op.cost = static_cast<float>(step.kernel.cost);
-    if (step.plain.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
+    if (step.direct.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
         op.cost < cheap_cost) {
-      op.plain = step.plain;
+      op.plain = step.direct;
       op.plain_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
       op.plain_count = static_cast<int>(step.binding.output_type.shape.size());
     }
@@ -261,7 +261,7 @@ void Frame::start_async(OpActor& op) noexcept {
           take_answer(op, error, value);
         });
     if (!control_->is_stopped())
-      step.kernel.start(workspace_.copy_inputs(step), OpAccess::result(outcome));
+      step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);

@@ -3,7 +3,7 @@
 #include "actors/net/proxy.hpp"
 #include "actors/services/summary/sink.hpp"
 #include "engine/ops/summary.hpp"
-#include "engine/tensor/access.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/files/checks.hpp"
 
 namespace troupe {

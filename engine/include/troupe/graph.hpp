@@ -16,7 +16,6 @@ namespace troupe {
 namespace detail {
 struct Node;
 class GraphData;
-struct GraphAccess;
 }  // namespace detail
 
 class Graph;
@@ -28,7 +27,7 @@ class Value {
   Value() = default;
 
   explicit operator bool() const noexcept { return node_ != nullptr; }
-  /// Its shape may hold `any_dim`.
+  /// The shape may hold `any_dim`.
   const TensorType& type() const;
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
@@ -38,8 +37,11 @@ class Value {
   /// The graph, in this value's name scope.
   Graph graph() const;
 
+  // For troupe's own code, and no part of the API: no public header defines `Node`.
+  explicit Value(std::shared_ptr<const detail::Node> node) noexcept : node_(std::move(node)) {}
+  const detail::Node* impl() const noexcept { return node_.get(); }
+
  private:
-  friend detail::GraphAccess;
   std::shared_ptr<const detail::Node> node_;
 };
 
@@ -47,10 +49,14 @@ class Value {
 /// Only a `Graph` makes one that is not null.
 class Variable : public Value {
  public:
-  Variable() = default;  // So it is no aggregate, which any value could initialise.
+  Variable() = default;
+
+  // For troupe's own code, and no part of the API.
+  explicit Variable(std::shared_ptr<const detail::Node> node) noexcept : Value(std::move(node)) {}
 };
 
-/// A value as an argument of an op. It notes the caller's line, for error messages.
+/// A value that is passed to an op. A `Value` converts to it implicitly, and the conversion records
+/// the caller's line for error messages.
 class Arg : public Value {
  public:
   Arg(const Value& value, std::source_location where = std::source_location::current())
@@ -62,7 +68,8 @@ class Arg : public Value {
   std::source_location where_;
 };
 
-/// A value, or a number that takes the type of the value beside it.
+/// An operand that is a value or a plain number, as in `x + 1`. A number takes the element type of
+/// the op's other operand.
 class Operand {
  public:
   Operand(const Arg& value) : operand_(value) {}
@@ -74,8 +81,10 @@ class Operand {
   Operand(T number) : operand_(Scalar(static_cast<double>(number))) {}
   Operand(Scalar number) : operand_(number) {}
 
+  /// The number or the value.
+  const std::variant<Scalar, Arg>& contents() const noexcept { return operand_; }
+
  private:
-  friend detail::GraphAccess;
   std::variant<Scalar, Arg> operand_;
 };
 
@@ -88,7 +97,9 @@ struct GraphOptions {
 };
 
 struct VariableOptions {
-  bool trainable = true;  ///< Whether `trainable_variables` lists it. Only floating point can be.
+  /// Whether `trainable_variables` lists the variable. It never lists one that is not floating
+  /// point.
+  bool trainable = true;
 };
 
 /// What to compute. A graph only grows, and any thread may extend it at any time, also while
@@ -100,16 +111,18 @@ class Graph {
  public:
   explicit Graph(GraphOptions options = {});
 
-  /// The same graph, with `name` and a slash put before every name that is given to it.
+  /// A handle to the same graph that puts `name` and a slash in front of every name. For example,
+  /// `graph.scope("actor").variable("w", ...)` is named "actor/w".
   Graph scope(std::string_view name) const;
 
   /// A value that each run feeds. `shape` may hold `any_dim`.
   Value input(std::string_view name, DType dtype, const Shape& shape,
               std::source_location where = std::source_location::current()) const;
-  /// A value that is always `value`. It shares the elements.
+  /// A value that is always `value`, whose elements are shared and not copied.
   Value constant(Tensor value, std::source_location where = std::source_location::current()) const;
 
-  /// A store calls `initializer` when it first needs the variable. The shape must be known.
+  /// A variable whose shape must be known. A `VariableStore` calls `initializer` when it first
+  /// needs the contents.
   Variable variable(std::string_view name, const TensorType& type, Initializer initializer,
                     VariableOptions options = {},
                     std::source_location where = std::source_location::current()) const;
@@ -121,28 +134,34 @@ class Graph {
   Variable find_variable(std::string_view name) const;
   /// The variables in and under this scope, in order of name.
   std::vector<Variable> variables() const;
-  /// Those of them that are floating point and were made `trainable`.
+  /// The `variables` that are floating point and were made `trainable`.
   std::vector<Variable> trainable_variables() const;
 
-  /// The summaries (see `troupe::summary`) made so far in and under this scope, as one value. With
-  /// `name`, only the one of that name and those under it. With none, it logs nothing.
+  /// Merges the summaries (see `troupe::summary`) made so far in and under this scope into one
+  /// value. Given `name`, it merges only the summary of that name and those under it. If there are
+  /// no summaries, the result logs nothing.
   Value summaries(std::string_view name = {}) const;
 
-  /// `value` in this scope, so that the ops built on it are too. It costs nothing at run time.
+  /// `value`, moved into this name scope, so that ops that are built on the result are named in
+  /// this scope too. It costs nothing at run time.
   Value enter(const Arg& value) const;
-  /// As `enter`, with a name.
+  /// As `enter`, and also gives the result a name.
   Value name(std::string_view name, const Arg& value) const;
 
- private:
-  friend detail::GraphAccess;
+  // For troupe's own code, and no part of the API: no public header defines `GraphData`.
+  /// `prefix` is the name scope, as a string that `data` owns.
   Graph(std::shared_ptr<detail::GraphData> data, const std::string* prefix)
       : data_(std::move(data)), prefix_(prefix) {}
+  const std::shared_ptr<detail::GraphData>& impl() const noexcept { return data_; }
+  const std::string* prefix() const noexcept { return prefix_; }
 
+ private:
   std::shared_ptr<detail::GraphData> data_;
   const std::string* prefix_;
 };
 
-/// A tensor for a value, usually an input. Feeding any other value cuts the graph there.
+/// The tensor that one run uses for a value, which is usually an input. Any other value may be fed
+/// too, and the run then skips the ops that would have computed it.
 struct Feed {
   Value value;
   Tensor tensor;

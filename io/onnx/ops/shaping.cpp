@@ -24,7 +24,7 @@ Results constant_of_shape(const Call& call) {
   return {broadcast_to(call.constant(element), checked_shape(call.integers(0)))};
 }
 
-/// The length of a `Range`, cut off at a size that no table may have.
+/// The length of a `Range`. A huge length is clamped to a size that `Call::table` will refuse.
 Index range_length(const Call& call) {
   constexpr Index most = Index{1} << 50;
   if (is_floating(call[0].dtype())) {
@@ -37,7 +37,7 @@ Index range_length(const Call& call) {
   const Index low = call.integer(step > 0 ? 0 : 1);
   const Index high = call.integer(step > 0 ? 1 : 0);
   if (low >= high) return 0;
-  // Unsigned, since neither distance need fit in an i64.
+  // The arithmetic is unsigned, since the span and the step's magnitude may not fit in an i64.
   const std::uint64_t span = kernels::wrappable(high) - kernels::wrappable(low);
   const std::uint64_t stride = step > 0 ? kernels::wrappable(step) : -kernels::wrappable(step);
   return static_cast<Index>(std::min<std::uint64_t>(((span - 1) / stride) + 1, most));
@@ -104,22 +104,22 @@ Results tiled(const Call& call) {
 
 Results concatenated(const Call& call) {
   Values parts = call.all();
-  // Exporters join an empty list of any rank.
+  // Exporters concatenate an empty vector with parts of any rank, so such parts are dropped.
   const auto is_empty = [](const Value& part) { return part.shape() == Shape{0}; };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
-  const Laid laid(parts[0]);
-  const int axis = call.axis(0, laid.base.rank());
+  const Permuted permuted(parts[0]);
+  const int axis = call.axis(0, permuted.base.rank());
   for (Value& part : parts) {
-    require(part.rank() == laid.base.rank(), "its operands must have the same rank");
-    part = laid.align(part);
+    require(part.rank() == permuted.base.rank(), "its operands must have the same rank");
+    part = permuted.align(part);
   }
-  return {laid.restore(concat(parts, laid.order[axis]))};
+  return {permuted.restore(concat(parts, permuted.order[axis]))};
 }
 
 Results split_up(const Call& call) {
-  const Laid laid(call[0]);
-  const int axis = laid.order[call.axis(0, laid.base.rank())];
-  const Index length = laid.base.shape()[axis];
+  const Permuted permuted(call[0]);
+  const int axis = permuted.order[call.axis(0, permuted.base.rank())];
+  const Index length = permuted.base.shape()[axis];
   const auto count = std::ssize(call.node.outputs);
   Dims sizes = call.integers("split", 1);
   for (Index left = length; call.integers("split", 1).empty() && std::ssize(sizes) < count;) {
@@ -130,7 +130,7 @@ Results split_up(const Call& call) {
   Index begin = 0;
   for (const Index size : sizes) {
     require(size >= 0 && size <= length - begin, "its parts do not fit in the axis");
-    parts.emplace_back(laid.restore(slice(laid.base, {{axis, begin, begin + size}})));
+    parts.emplace_back(permuted.restore(slice(permuted.base, {{axis, begin, begin + size}})));
     begin += size;
   }
   require(begin == length && std::ssize(parts) == count,
@@ -139,7 +139,7 @@ Results split_up(const Call& call) {
 }
 
 Results sliced(const Call& call) {
-  const Laid laid(call[0]);
+  const Permuted permuted(call[0]);
   const Dims begins = call.integers("starts", 1);
   const Dims ends = call.integers("ends", 2);
   const Dims axes = call.integers("axes", 3);
@@ -147,15 +147,15 @@ Results sliced(const Call& call) {
   require(ends.size() == begins.size() && steps.size() == begins.size() &&
               (axes.empty() || axes.size() == begins.size()),
           "its starts, ends, axes and steps must be equally many");
-  require(std::ssize(begins) <= laid.base.rank(), "it has more starts than axes");
+  require(std::ssize(begins) <= permuted.base.rank(), "it has more starts than axes");
   std::vector<Slice> slices;
   for (Index i = 0; i < std::ssize(begins); ++i) {
-    const int axis = laid.order[checked_axis(axes.empty() ? i : axes[i], laid.base.rank())];
+    const int axis = permuted.order[checked_axis(axes.empty() ? i : axes[i], permuted.base.rank())];
     // Going backward, ONNX clamps a start before the axis to its first element, and Python does
     // not.
-    slices.push_back({axis, std::max(begins[i], -laid.base.shape()[axis]), ends[i], steps[i]});
+    slices.push_back({axis, std::max(begins[i], -permuted.base.shape()[axis]), ends[i], steps[i]});
   }
-  return {laid.restore(slice(laid.base, slices))};
+  return {permuted.restore(slice(permuted.base, slices))};
 }
 
 Index source_of_padding(std::string_view mode, Index at, Index length) {
@@ -183,8 +183,8 @@ Results padded(const Call& call) {
   const Scalar value = has_value ? as_scalar(call.evaluate(call[2])) : call.real("value", 0);
   const Value filled = pad_or_crop(x, before, after, value);
   if (mode == "constant") return {filled};
-  const Laid laid(x);
-  Value y = laid.base;
+  const Permuted permuted(x);
+  Value y = permuted.base;
   for (const int axis : axes) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     // Negative counts crop first, and only what is left is repeated.
@@ -194,9 +194,9 @@ Results padded(const Call& call) {
     const auto source = [&](Index i) {
       return first + source_of_padding(mode, i - before[axis] - first, kept);
     };
-    y = gather(y, call.table({filled.shape()[axis]}, source), laid.order[axis]);
+    y = gather(y, call.table({filled.shape()[axis]}, source), permuted.order[axis]);
   }
-  return {laid.restore(y)};
+  return {permuted.restore(y)};
 }
 
 Index block_size(const Call& call) {
@@ -225,7 +225,7 @@ Results space_to_depth(const Call& call) {
   return {permute(reshape(packed, {n, h, w, block * block * c}), {0, 3, 1, 2})};
 }
 
-/// For each place of a matrix, its column less its row.
+/// For each element of a matrix, its column number minus its row number.
 Value diagonals(const Call& call) {
   const Shape shape = call[0].shape();
   return call.positions({shape[-1]}) - call.positions({shape[-2], 1});

@@ -2,12 +2,13 @@
 #include <array>
 #include <span>
 
-#include "kernels/cpu/real/finish.hpp"
+#include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 
-// With few columns, most lanes of a panel would be empty. So each column of the result is made as a
-// row, a block at a time. How its sums are ordered depends on the operands' layout, and not on how
-// many rows there are.
+// Products with very few columns, for which most lanes of a panel would be empty. Each column of
+// the result is computed as a contiguous row instead, a block at a time. The order of the sums
+// depends on the operands' layout and not on the number of rows, so a row's bits do not depend on
+// how the rows are divided among calls.
 namespace troupe::kernels::real {
 namespace {
 
@@ -16,28 +17,31 @@ constexpr Index most_columns = lanes / 4;
 
 using Columns = std::array<std::array<Real, narrow_block>, most_columns>;
 
-/// The epilogue on part of column `column`, which starts at element `first` of the results and has
-/// been turned into a row. Each operand is turned in the same way.
-void finish_column(const Product& product, Real* results, Index count, Index column, Index first) {
+/// Applies the epilogue to `count` results of one column, which have been made contiguous in
+/// `results`. `first` is the offset in `c` of the first of them. The matching elements of each
+/// post-op's operand are made contiguous too.
+void apply_epilogue_to_column(const Product& product, Real* results, Index count, Index column,
+                              Index first) {
   std::array<Real, narrow_block> operand;
-  for (const auto [kind, data] : std::span(product.epilogue.stages).first(product.epilogue.count)) {
+  for (const auto [kind, data] :
+       std::span(product.epilogue.post_ops).first(product.epilogue.count)) {
     if (kind >= Epilogue::Kind::add) {
       for (Index i = 0; i < count; ++i)
         operand[i] = reals(data)[first + (i * product.c_row_stride)];
     } else if (kind != Epilogue::Kind::relu) {
       std::fill_n(operand.begin(), count, reals(data)[column]);
     }
-    const Epilogue stage{.stages = {{{kind, operand.data()}}}, .count = 1};
+    const Epilogue post_op{.post_ops = {{{kind, operand.data()}}}, .count = 1};
     for_each_vector(count, [&](Index at, Index n) {
       Vec sum = load(results + at, n);
-      finish(&stage, results, [&](auto visit) { visit(sum, 0, at, n); });
+      apply_epilogue(&post_op, results, [&](auto visit) { visit(sum, 0, at, n); });
     });
   }
   map_block(product.epilogue, results, 1, count, count);
 }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
-/// Lane `i` is the total of the lanes of `sums[i]`.
+/// A vector whose lane `i` is the sum of all lanes of `sums[i]`.
 template <std::size_t... Lane>
 [[gnu::always_inline]] inline Vec totals(Vec (&sums)[lanes], std::index_sequence<Lane...>) {
 #pragma GCC unroll 4
@@ -123,7 +127,7 @@ void multiply_narrow(const Product& product) {
     const Real* a = reals(product.a) + (first * product.a_rows.stride);
     (takes_dot_products ? add_by_dot_products : add_transposed)(product, a, rows, columns);
     for (Index j = 0; j < product.columns; ++j) {
-      finish_column(product, columns[j].data(), rows, j, (first * stride) + j);
+      apply_epilogue_to_column(product, columns[j].data(), rows, j, (first * stride) + j);
       for (Index i = 0; i < rows; ++i) c[(i * stride) + j] = columns[j][i];
     }
   }

@@ -212,8 +212,9 @@ TEST(OnnxImport, GradientsThroughOpenAxesAreThoseOfKnownOnes) {
 }
 
 /// One op, whose operands are the input "x" and then `weights`.
-OnnxModel model_of_one_op(const char* op, const Shape& shape, const NamedTensors& weights,
-                          const std::vector<detail::onnx::GraphWriter::Setting>& settings = {}) {
+OnnxModel model_of_one_op(
+    const char* op, const Shape& shape, const NamedTensors& weights,
+    const std::vector<detail::onnx::GraphWriter::IntegerAttribute>& settings = {}) {
   detail::onnx::GraphWriter writer;
   writer.add_input({writer.claim("x"), f32, shape});
   std::vector<std::string> operands{"x"};
@@ -221,6 +222,19 @@ OnnxModel model_of_one_op(const char* op, const Shape& shape, const NamedTensors
   writer.add_output({writer.claim("y"), f32}, writer.add_node(op, operands, settings));
   const std::string bytes = writer.finish({});
   return parse_onnx(std::as_bytes(std::span(bytes)));
+}
+
+TEST(OnnxImport, AnErrorInAModelHasTheLineOfItsInputAndNoneOfTroupes) {
+  const OnnxModel model = model_of_one_op("Add", {any_dim}, {{"w", tensor({1.F, 2.F})}});
+  const Graph graph;
+  const std::string line = "(onnx_import_test.cpp:" + std::to_string(__LINE__ + 1) + ")";
+  const Value x = graph.input("x", f32, {any_dim});
+  const auto never = [](std::string_view /*weight*/) { return false; };
+  const Value y =
+      import_onnx(graph, model, {.inputs = {{"x", x}}, .is_trainable = never}).output("y");
+  // The converter's own op, `add`, is followed by no line.
+  EXPECT_FAILS(Errc::shape_mismatch, line + R"(: Add "Add": add "add": [3] and [2])",
+               evaluate(y, {{x, tensor({1.F, 2.F, 3.F})}}));
 }
 
 TEST(OnnxImport, WeightsWhoseNamesDifferOnlyInSlashesStayApart) {
@@ -257,7 +271,7 @@ TEST(OnnxImport, ALongSequenceIsRightAndItsGradientIsNotQuadratic) {
 
     std::int64_t elements = 0;
     std::set<const detail::Node*> seen;
-    std::vector left{&detail::GraphAccess::node(gradients(sum(y), {x})[0])};
+    std::vector left{&detail::node_of(gradients(sum(y), {x})[0])};
     while (!left.empty()) {
       const detail::Node* node = left.back();
       left.pop_back();
