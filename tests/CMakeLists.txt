@@ -1,3 +1,5 @@
+# A file named *_test.cpp joins a test program by the folder that it is in, so a new one needs no
+# entry here. docs/developing.md describes the folders.
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -35,14 +37,28 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   target_link_libraries(troupe_actors INTERFACE $<BUILD_INTERFACE:troupe_tsan_exceptions>)
 endif()
 
+# Sets `result` to the files that match a pattern of MATCHING and none of EXCEPT. A pattern also
+# matches in the folders below the one that it names.
+function(troupe_find_tests result)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "MATCHING;EXCEPT")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${arg_MATCHING})
+  if(arg_EXCEPT)
+    file(GLOB_RECURSE excepted CONFIGURE_DEPENDS ${arg_EXCEPT})
+    list(REMOVE_ITEM files ${excepted})
+  endif()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# Adds a GoogleTest program, made of the sources after its name. A program that is SINGLE_THREADED
+# has nothing for ThreadSanitizer to find, so that build leaves it out.
 function(troupe_add_tests name)
-  add_executable(${name} ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg SINGLE_THREADED "" "")
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
   target_precompile_headers(${name} REUSE_FROM troupe_test_headers)
   # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
-  # Programs with one thread have nothing for ThreadSanitizer to find.
-  if(CMAKE_CXX_FLAGS MATCHES sanitize=thread AND name MATCHES "-(engine|kit)$")
+  if(arg_SINGLE_THREADED AND CMAKE_CXX_FLAGS MATCHES sanitize=thread)
     set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
     return()
   endif()
@@ -50,39 +66,50 @@ function(troupe_add_tests name)
     ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
 endfunction()
 
-troupe_add_tests(troupe-test-engine
-  kernels/arithmetic_test.cpp
-  engine/autodiff_test.cpp engine/graph_test.cpp engine/image_ops_test.cpp engine/nn_test.cpp
-  engine/ops_test.cpp engine/optim_test.cpp engine/optimizing_test.cpp engine/plan_test.cpp
-  engine/property_test.cpp engine/random_test.cpp engine/sharing_test.cpp engine/tensor_test.cpp
-  io/arrays_test.cpp io/checkpoint_test.cpp io/dataset_test.cpp io/events_test.cpp io/idx_test.cpp
-  io/columns_test.cpp io/kinds_test.cpp io/shards_test.cpp
-  io/round_trip_test.cpp io/tables_test.cpp io/tfrecord_test.cpp)
+# These tests of the lower layers run their graphs on a Runtime, so they are in troupe-test-actors.
+set(need_a_runtime engine/reference/*_test.cpp io/onnx/*_test.cpp)
+
+# troupe-test-engine: the three layers below the actors.
+troupe_find_tests(sources
+  MATCHING kernels/*_test.cpp engine/*_test.cpp io/*_test.cpp
+  EXCEPT ${need_a_runtime})
+troupe_add_tests(troupe-test-engine SINGLE_THREADED ${sources})
 target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
 
-troupe_add_tests(troupe-test-actors
-  actors/services/arrays/array_test.cpp actors/core/blocking_pool_test.cpp actors/runtime/caf_test.cpp
-  actors/services/checkpoints/checkpoint_directory_test.cpp actors/services/session/custom_op_test.cpp actors/services/summary/event_files_test.cpp
-  actors/core/fast_paths_test.cpp actors/services/summary/log_directory_test.cpp actors/core/mailbox_test.cpp
-  actors/services/arrays/memory_test.cpp actors/runtime/observing_test.cpp actors/services/queues/pipeline_test.cpp actors/services/queues/queue_test.cpp
-  actors/services/session/random_graph_test.cpp actors/runtime/runtime_test.cpp actors/services/session/session_limits_test.cpp
-  actors/services/session/session_test.cpp actors/core/shutdown_test.cpp actors/services/summary/summary_test.cpp actors/runtime/threads_test.cpp
-  actors/core/unheard_test.cpp actors/services/variables/variables_test.cpp actors/frontends/cli/logdir_test.cpp actors/frontends/cli/rl_test.cpp
-  actors/frontends/cli/train_test.cpp actors/net/collectives_test.cpp actors/net/jobs.cpp actors/net/learning_test.cpp
-  actors/net/network.cpp actors/net/stopping_test.cpp gpu/learning_test.cpp gpu/runs_test.cpp
-  actors/jobs/rl/agent_test.cpp actors/jobs/rl/gymnasium_test.cpp actors/jobs/rl/pieces_test.cpp actors/runtime/hosting_test.cpp
-  support/faults.cpp)
-if(NOT CMAKE_CXX_FLAGS MATCHES sanitize=thread)  # These test files, numbers, or actors on a stage.
-  target_sources(troupe-test-actors PRIVATE
-    actors/runtime/budget_test.cpp actors/services/session/reference_ops_test.cpp actors/services/session/reference_training_test.cpp
-    actors/jobs/training/resuming_test.cpp actors/core/supervisor_test.cpp actors/jobs/training/training_test.cpp
-    actors/core/tree_test.cpp actors/frontends/cli/info_test.cpp actors/frontends/cli/model_test.cpp actors/frontends/cli/train_data_test.cpp
-    actors/frontends/cli/train_input_test.cpp actors/net/handles_test.cpp gpu/backend_test.cpp gpu/memory_test.cpp
-    gpu/ops_test.cpp gpu/planted_test.cpp actors/jobs/rl/collector_test.cpp actors/jobs/rl/reference_rl_test.cpp
-    actors/jobs/serving/batcher_test.cpp io/onnx/onnx_export_test.cpp io/onnx/onnx_import_test.cpp
-    io/onnx/onnx_nodes_test.cpp io/onnx/onnx_numbers_test.cpp actors/jobs/serving/swap_test.cpp)
-  add_subdirectory(fuzz)
+# troupe-test-actors: the actors, the command, GPUs and stored files.
+if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  # These check files, numbers, or actors on a stage, which has one thread. They would only make
+  # ThreadSanitizer's build slower.
+  set(no_races_to_find
+    ${need_a_runtime}
+    actors/core/supervisor_test.cpp
+    actors/core/tree_test.cpp
+    actors/frontends/cli/*_flags_test.cpp
+    actors/frontends/cli/info_test.cpp
+    actors/frontends/cli/model_test.cpp
+    actors/frontends/cli/train_data_test.cpp
+    actors/frontends/cli/train_input_test.cpp
+    actors/jobs/*_on_ranks_test.cpp
+    actors/jobs/rl/collector_test.cpp
+    actors/jobs/rl/model_test.cpp
+    actors/jobs/rl/replay_buffer_test.cpp
+    actors/jobs/rl/weight_publisher_test.cpp
+    actors/jobs/serving/*_test.cpp
+    actors/jobs/training/resuming_test.cpp
+    actors/jobs/training/training_test.cpp
+    actors/runtime/budget_test.cpp
+    actors/services/remote_*_test.cpp
+    gpu/backend_test.cpp
+    gpu/memory_test.cpp
+    gpu/ops_test.cpp
+    gpu/planted_test.cpp
+    stored_files/*_test.cpp)
 endif()
+troupe_find_tests(sources
+  MATCHING actors/*_test.cpp gpu/*_test.cpp stored_files/*_test.cpp ${need_a_runtime}
+  EXCEPT actors/net/mpi/* actors/testkit/* ${no_races_to_find})
+troupe_add_tests(troupe-test-actors ${sources}
+  actors/net/jobs.cpp actors/net/network.cpp support/faults.cpp)
 target_link_libraries(troupe-test-actors PRIVATE
   troupe::testkit troupe::caf troupe_classifier nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
@@ -90,29 +117,30 @@ target_link_options(troupe-test-actors PRIVATE
 target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
   TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
 add_dependencies(troupe-test-actors troupe)
+set_source_files_properties(actors/runtime/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET example-service)
   target_sources(troupe-test-actors PRIVATE examples/service_test.cpp)
   target_compile_definitions(troupe-test-actors PRIVATE TROUPE_SERVICE="$<TARGET_FILE:example-service>")
   add_dependencies(troupe-test-actors example-service)
 endif()
-set_source_files_properties(actors/runtime/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  add_subdirectory(fuzz)
+endif()
 if(TARGET troupe_cuda)
   add_subdirectory(gpu)
 endif()
 
-troupe_add_tests(troupe-test-kit
-  soak/agent_soak_test.cpp soak/compute_soak_test.cpp soak/files_soak_test.cpp
-  soak/messages_soak_test.cpp soak/tree_soak_test.cpp
-  actors/testkit/explore_test.cpp actors/testkit/faults_test.cpp actors/testkit/matchers_test.cpp
-  actors/testkit/planted_bugs_test.cpp actors/testkit/stage_test.cpp)
+# troupe-test-kit: the test kit, and the soak tests that run on it.
+troupe_find_tests(sources MATCHING actors/testkit/*_test.cpp soak/*_test.cpp)
+troupe_add_tests(troupe-test-kit SINGLE_THREADED ${sources})
 set_target_properties(troupe-test-kit PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(troupe-test-kit PRIVATE troupe::testkit)
 target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
 
-# Open MPI is not built for sanitizers. The tests above run all but the module under them.
+# troupe-test-launches: real ranks, under mpirun. Open MPI is not built for sanitizers, so there only
+# troupe-test-actors tests ranks, over a network in memory.
 if(TARGET troupe_mpi AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
 endif()
@@ -129,10 +157,12 @@ if(launcher MATCHES "Open MPI|OpenRTE")
   add_dependencies(troupe-test-launches troupe troupe-test-rank example-stages)
 endif()
 
-# A sanitizer has its own malloc, cannot start threads after a fork, and would make the workloads take minutes.
+# These replace or measure malloc, and a sanitizer has its own. It also cannot start threads after a
+# fork.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
-  troupe_add_tests(troupe-test-costs costs/allocations.cpp costs/costs_test.cpp
-    host/exhaustion_test.cpp host/fork_test.cpp)
+  # troupe-test-costs: counts of allocations and wake-ups, running out of memory, and forks.
+  troupe_find_tests(sources MATCHING costs/*_test.cpp host/*_test.cpp)
+  troupe_add_tests(troupe-test-costs ${sources} costs/allocations.cpp)
   set_source_files_properties(costs/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(troupe-test-costs PRIVATE troupe::troupe)
 
@@ -144,8 +174,9 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
     TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
   add_dependencies(troupe-test-release troupe)
 
-  add_executable(troupe-endurance soak/endurance.cpp soak/endurance_kills.cpp
-    soak/endurance_learning.cpp soak/endurance_logging.cpp soak/endurance_serving.cpp)
+  # troupe-endurance: long runs on real threads. CI runs it for a few seconds.
+  troupe_find_tests(sources MATCHING soak/endurance*.cpp)
+  add_executable(troupe-endurance ${sources})
   set_target_properties(troupe-endurance PROPERTIES UNITY_BUILD ON)
   target_link_libraries(troupe-endurance PRIVATE troupe::troupe troupe_test_support)
   target_precompile_headers(troupe-endurance REUSE_FROM troupe_test_headers)
@@ -156,6 +187,8 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   add_test(NAME Endurance.Kills COMMAND troupe-endurance kills 3 1)
   set_tests_properties(Endurance.Soak Endurance.Kills PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})
 endif()
+
+# Each benchmark runs just long enough to check its result.
 if(TARGET troupe-bench)
   foreach(workload IN ITEMS all-reduce call chain cnn cnn-accuracy cnn-odd fairness growth-ops
       growth-workers mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue schedules serve serve-batch
