@@ -109,7 +109,7 @@ troupe_find_tests(sources
   MATCHING actors/*_test.cpp gpu/*_test.cpp stored_files/*_test.cpp ${need_a_runtime}
   EXCEPT actors/net/mpi/* actors/testkit/* ${no_races_to_find})
 troupe_add_tests(troupe-test-actors ${sources}
-  actors/net/jobs.cpp actors/net/network.cpp support/faults.cpp)
+  support/faults.cpp support/network.cpp support/ranks.cpp)
 target_link_libraries(troupe-test-actors PRIVATE
   troupe::testkit troupe::caf troupe_classifier nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE

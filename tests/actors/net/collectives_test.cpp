@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "actors/runtime/buckets.hpp"
-#include "tests/actors/net/jobs.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {

@@ -1,8 +1,8 @@
 #include "tests/actors/jobs/serving/models.hpp"
-#include "tests/actors/net/jobs.hpp"
 #include "tests/support/environments.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "tests/actors/net/network.hpp"
 #include "tests/support/actors.hpp"
+#include "tests/support/network.hpp"
 
 // Jobs of several ranks within one process.
 namespace troupe::test {

@@ -1,6 +1,6 @@
-#include "tests/actors/net/jobs.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {

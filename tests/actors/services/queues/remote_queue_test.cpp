@@ -2,9 +2,9 @@
 
 #include <troupe/rl.hpp>
 
-#include "tests/actors/net/jobs.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {

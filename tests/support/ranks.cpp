@@ -1,4 +1,4 @@
-#include "tests/actors/net/jobs.hpp"
+#include "tests/support/ranks.hpp"
 
 #include <thread>
 

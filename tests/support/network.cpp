@@ -1,4 +1,4 @@
-#include "tests/actors/net/network.hpp"
+#include "tests/support/network.hpp"
 
 #include <gtest/gtest.h>
 
