@@ -6,7 +6,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 #include "tests/support/process.hpp"
 
 namespace troupe::test {

@@ -1,8 +1,8 @@
 #include <troupe/rl.hpp>
 
 #include "classifier.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <troupe/rl/targets.hpp>
 
 #include "engine/ops/internal.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/models.hpp"
 #include "tests/support/random_graph.hpp"
 
 namespace troupe::test {

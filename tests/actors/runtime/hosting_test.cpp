@@ -3,7 +3,7 @@
 #include <boost/asio.hpp>
 #include <boost/asio/experimental/awaitable_operators.hpp>
 
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 #include "tests/support/process.hpp"
 
 namespace troupe::test {

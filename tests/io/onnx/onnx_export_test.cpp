@@ -1,4 +1,4 @@
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "engine/graph/node.hpp"
 #include "io/onnx/graph_writer.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "io/onnx/tensor_reader.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "io/onnx/call.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

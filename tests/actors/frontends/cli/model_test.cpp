@@ -1,7 +1,7 @@
 #include <troupe/rl.hpp>
 
 #include "tests/actors/frontends/cli/program.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -4,8 +4,8 @@
 #include <troupe/predictor.hpp>
 
 #include "tests/actors/frontends/cli/program.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/actors.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

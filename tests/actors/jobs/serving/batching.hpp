@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 

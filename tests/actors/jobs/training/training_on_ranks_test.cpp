@@ -1,7 +1,7 @@
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/environments.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/models.hpp"
 #include "tests/support/ranks.hpp"
 
 namespace troupe::test {
