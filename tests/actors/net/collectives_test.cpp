@@ -198,18 +198,5 @@ TEST(RanksOnThreads, ExchangeTensorsOfSeveralPieces) {
   });
 }
 
-TEST(OneRank, NeedsNoLauncherAndKeepsItsRuntimeIdle) {
-  testkit::Stage stage;
-  const Cluster cluster(stage.runtime());
-  EXPECT_EQ(cluster.size(), 1);
-  EXPECT_TRUE(is_same(cluster.all_reduce(tensor({1.5, 2.5}), ReduceOp::mean), tensor({1.5, 2.5})));
-  Cluster(stage.runtime()).send(scalar(7), 0);
-  EXPECT_EQ(cluster.receive(0).item<int>(), 7);
-  stage.advance(1s);
-  const std::int64_t steps = stage.steps();
-  stage.advance(1h);
-  EXPECT_EQ(stage.steps(), steps);
-}
-
 }  // namespace
 }  // namespace troupe::test

@@ -127,6 +127,25 @@ TEST(Runtime, ABusyWorkerDoesNotStarveTheOthersOnOneThread) {
   }
 }
 
+TEST(Runtime, AWorkerThatIsAlwaysAnsweredAtOnceStillYieldsAndStops) {
+  const Runtime runtime({.threads = 1});
+  const Queue own(runtime);
+  const Queue signal(runtime);
+  const Supervisor team(runtime);
+  team.start("busy", [&](Worker /*self*/) -> Task<> {
+    co_await signal.async_push(Record());
+    while (true) {
+      co_await own.async_push(Record());
+      co_await own.async_pop();
+    }
+  });
+  signal.pop();
+  team.start("other",
+             [&](Worker /*self*/) -> Task<> { co_await signal.async_push(Record(1, scalar(7))); });
+  EXPECT_EQ(signal.pop()[0].item<int>(), 7);
+  team.stop();
+}
+
 TEST(Runtime, EveryCallEndsWhenItGoesUnderLoad) {
   for (int round = 0; round < 100; ++round) {
     auto runtime = std::make_unique<Runtime>(RuntimeOptions{.threads = 1 + (round % 3)});

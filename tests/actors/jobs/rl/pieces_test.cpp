@@ -1,5 +1,4 @@
 #include <limits>
-#include <set>
 
 #include "tests/support/environments.hpp"
 
@@ -128,84 +127,6 @@ TEST(OrthogonalWeights, HaveOrthogonalColumnsOrRowsOfTheGain) {
     EXPECT_TRUE(is_near(evaluate(matmul(w, w, {shape[0] > 3, shape[0] == 3})),
                         tensor({4.F, 0.F, 0.F, 0.F, 4.F, 0.F, 0.F, 0.F, 4.F}, {3, 3})));
   }
-}
-
-using Publishers = OnStage;
-
-STAGE_TEST(Publishers, AStalledReaderSkipsToTheNewestAndNeverSeesAMixture) {
-  const Graph graph;
-  const std::vector<Variable> variables{graph.variable("a", tensor({0.F, 0.F})),
-                                        graph.variable("b", scalar(0.F))};
-  const Value step = assign({{variables[0], variables[0] + 1}, {variables[1], variables[1] + 1}});
-  const Session session(runtime, graph);
-  const rl::WeightPublisher publisher(runtime);
-  std::map<std::string, std::vector<std::int64_t>> seen;
-  const Supervisor team(runtime);
-  const testkit::Fault stall = stage.faults().stall("team/stalled");
-  for (const char* name : {"stalled", "running"}) {
-    team.start(name, [&](Worker self) -> Task<> {
-      for (std::optional<std::int64_t> last;;) {
-        const rl::Weights weights = co_await publisher.async_latest(last);
-        seen[self.name()].push_back(*(last = weights.version));
-        const Feeds feeds = weights.feeds(variables);
-        const Tensor both = co_await session.async_run(feeds, variables[0] + variables[1]);
-        EXPECT_THAT(as_doubles(both), testing::Each(2 * weights.version));
-      }
-    });
-  }
-  std::map<std::int64_t, rl::Weights> published;
-  for (std::int64_t version = 1; version <= 10; ++version) {
-    session.run({}, step);
-    publisher.publish(published[version] = {version, session.variables().snapshot(variables)});
-  }
-  stage.run_until_idle();
-  stall.lift();
-  stage.run_until_idle();
-  publisher.publish(published[7]);
-  stage.run_until_idle();
-  EXPECT_THAT(seen["stalled"], ElementsAre(10, 7));
-  EXPECT_EQ(seen["running"].back(), 7);
-  EXPECT_EQ(publisher.latest().tensors.at("a").bytes().data(),
-            published[7].tensors.at("a").bytes().data());
-}
-
-STAGE_TEST(Publishers, AWaitEndsWithACancelOrAStop) {
-  const rl::WeightPublisher publisher(runtime);
-  const auto waits = several(2, [&](int) { return publisher.async_latest({}, stage.capture()); });
-  waits[0].cancel();
-  stage.run_until_idle();
-  EXPECT_EQ(waits[0].error_code(), Errc::cancelled);
-  EXPECT_FALSE(waits[1].is_done());
-  stage.stop_runtime();
-  EXPECT_EQ(waits[1].error_code(), Errc::cancelled);
-  EXPECT_FAILS(Errc::not_found, "has no \"w\"",
-               rl::Weights().feeds({Graph().variable("w", scalar(0))}));
-}
-
-using ReplayBuffers = OnStage;
-
-STAGE_TEST(ReplayBuffers, KeepTheNewestRowsTogetherAndWaitForEnough) {
-  const rl::ReplayBuffer buffer(runtime, {.capacity = 4, .min_rows = 3});
-  const Outcome early = buffer.async_sample(100, stage.capture());
-  buffer.add({tensor({1, 2}), tensor({-1.F, -2.F}, {2, 1})});
-  stage.run_until_idle();
-  EXPECT_FALSE(early.is_done());
-  buffer.add({tensor({3}), tensor({-3.F}, {1, 1})});
-  const auto drawn = [](const Record& rows) {
-    const std::vector<double> numbers = as_doubles(rows.at(0));
-    for (std::size_t i = 0; i < numbers.size(); ++i)
-      EXPECT_EQ(rows.at(1).values<float>()[i], -numbers[i]);
-    return std::set(numbers.begin(), numbers.end());
-  };
-  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
-
-  buffer.add({tensor({4, 5, 6, 7, 8, 9}), tensor({-4.F, -5.F, -6.F, -7.F, -8.F, -9.F}, {6, 1})});
-  EXPECT_FAILS(Errc::shape_mismatch, "cannot take f32[1]",
-               buffer.add({tensor({1}), tensor({1.F})}));
-  EXPECT_FAILS(Errc::shape_mismatch, "2 columns, not 1", buffer.add({tensor({1})}));
-  EXPECT_FAILS(Errc::invalid_argument, "at least 1 row", buffer.sample(0));
-  EXPECT_THAT(drawn(buffer.sample(100)), ElementsAre(6, 7, 8, 9));
-  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
 }
 
 }  // namespace

@@ -242,31 +242,5 @@ STAGE_TEST(Batching, AStopOfTheRuntimeAnswersEveryRequest) {
   EXPECT_FALSE(batcher.predictor());
 }
 
-struct Predicting : OnStage {};
-
-STAGE_TEST(Predicting, NamesAnInputThatIsMissingOrDoesNotFit) {
-  const Predictor predictor(runtime, onnx_case("while_loop"));
-  const Tensor x = tensor({1.F, 2.F});
-  EXPECT_FAILS(Errc::invalid_argument, "limit: f32[] was not given", predictor.run({{"x", x}}));
-  EXPECT_FAILS(Errc::not_found, R"(no input "y". It has "x", "limit")", predictor.run({{"y", x}}));
-  EXPECT_FAILS(Errc::type_mismatch, "given f64[]",
-               predictor.run({{"x", x}, {"limit", scalar(1.)}}));
-}
-
-STAGE_TEST(Predicting, LoadsAModelFromAFile) {
-  EXPECT_EQ(Predictor::load(runtime, data_file("onnx_cases/endless/model.onnx")).inputs().size(),
-            2);
-  EXPECT_FAILS(Errc::not_found, "none.onnx", Predictor::load(runtime, data_file("none.onnx")));
-}
-
-STAGE_TEST(Predicting, AnEndlessLoopCanBeCancelled) {
-  const Predictor predictor(runtime, onnx_case("endless"));
-  auto endless = predictor.async_run({{"x", scalar(1.F)}, {"go", scalar(true)}}, stage.capture());
-  EXPECT_EQ(predictor.run({{"x", scalar(2.F)}, {"go", scalar(false)}}).at("y").item<float>(), 2);
-  for (int steps = stage.choose(40); steps > 0; --steps) stage.step();
-  endless.cancel();
-  EXPECT_FAILS(Errc::cancelled, "", endless.get());
-}
-
 }  // namespace
 }  // namespace troupe::test

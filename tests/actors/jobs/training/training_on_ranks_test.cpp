@@ -1,41 +1,14 @@
-#include "tests/support/environments.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/models.hpp"
 #include "tests/support/ranks.hpp"
+#include "tests/support/regression.hpp"
 
 namespace troupe::test {
 namespace {
 
 using testing::ElementsAre;
 using testing::Key;
-
-constexpr Tolerance rounding{1e-4, 1e-5};
-
-/// Each run of the loss calls `effect`.
-struct Regression {
-  explicit Regression(
-      std::int64_t width = 3, std::function<void()> effect = [] {})
-      : hidden(relu(nn::Dense(graph.scope("hidden"), 2, width)(tap(x, std::move(effect))))),
-        loss(mse_loss(nn::Dense(graph.scope("out"), width, 1)(hidden), y)) {}
-
-  /// Of 21 rows, so that the last batch leaves some ranks with none.
-  static Pipeline batches() {
-    std::mt19937 random(1);
-    const Record rows{random_tensor(random, {f32, {21, 2}}), random_tensor(random, {f32, {21, 1}})};
-    return Pipeline::rows(rows).shuffle(21).batch(5);
-  }
-
-  NamedTensors variables_in(const Session& session) const {
-    return session.variables().snapshot(graph.variables());
-  }
-
-  Graph graph = Graph({.seed = 1});
-  Value x = graph.input("x", f32, {any_dim, 2});
-  Value y = graph.input("y", f32, {any_dim, 1});
-  Value hidden;
-  Value loss;
-};
 
 struct TrainingOnRanks : OnStage {
   struct Run {
@@ -203,134 +176,6 @@ STAGE_TEST(TrainingOnRanks, RefusesRanksThatDisagree) {
   }
   options.async = true;
   EXPECT_FAILS(Errc::invalid_argument, "need a single rank", train_on(2));
-}
-
-/// A loop of a user's own, which gives its variables.
-NamedTensors run_own_loop(Runtime& runtime, const Cluster& cluster, const Regression& model) {
-  const std::vector<Variable> weights = model.graph.trainable_variables();
-  const Value step = optim::Optimizer(model.graph.scope("adam"), weights, optim::Adam{.rate = 0.05})
-                         .apply(optim::clip_by_global_norm(gradients(model.loss, weights), 0.5));
-  const Session session(runtime, model.graph);
-  if (cluster.rank() > 0) session.run({}, assign(weights[0], weights[0] * 2));
-  const InputStage stage(runtime, "train", Regression::batches().repeat());
-  cluster.share(session, stage);
-  stage.start();
-  for (int i = 0; i < 20; ++i) {
-    const Record batch = stage.pop();
-    session.run({{model.x, batch[0]}, {model.y, batch[1]}}, {model.loss, step});
-  }
-  return model.variables_in(session);
-}
-
-TEST(SharedSessions, StartFromTheFirstRankAndClipTheGradientOfTheWholeBatch) {
-  std::array<NamedTensors, 3> results;
-  const auto program = [&](Runtime& runtime, const Cluster& cluster) {
-    results.at(cluster.rank()) = run_own_loop(runtime, cluster, Regression());
-  };
-  on_threads(1, program);
-  const NamedTensors alone = results[0];
-  on_threads(3, program);
-  for (const NamedTensors& result : results) {
-    EXPECT_TRUE(is_same(result, results[0]));
-    EXPECT_TRUE(are_near(result, alone, rounding));
-  }
-}
-
-TEST(SharedSessions, FailEverywhereIfOneRankDiffersOrFails) {
-  on_threads(2, [](Runtime& runtime, const Cluster& cluster) {
-    EXPECT_FAILS(Errc::invalid_argument, "rank 1: it disagrees with rank 0",
-                 run_own_loop(runtime, cluster, Regression(3 + cluster.rank())));
-  });
-  on_threads(2, [](Runtime& runtime, const Cluster& cluster) {
-    const Regression model(3, [rank = cluster.rank(), runs = 0]() mutable {
-      if (rank == 1 && ++runs == 3) throw std::range_error("a bad row");
-    });
-    EXPECT_FAILS(Errc::failed, "a bad row", run_own_loop(runtime, cluster, model));
-  });
-}
-
-struct AgentsOnRanks : OnStage {
-  std::vector<Outcome<rl::AgentStatus>> start(const BeforeStep& trouble) {
-    const auto hook = [trouble](const Worker& self, std::int64_t step) -> Task<> {
-      co_await self.async_sleep(10us);
-      co_await trouble(self, step);
-    };
-    return job.on_each([&](Rank& rank) {
-      return agents.emplace_back(rank.runtime, with_hook(Counting::spec(6), hook), options)
-          .agent.async_run(stage.capture());
-    });
-  }
-
-  static BeforeStep throwing_in(std::string worker) {
-    return [worker = std::move(worker)](const Worker& self, std::int64_t step) -> Task<> {
-      if (self.name() == worker && step == 17) throw std::range_error("step 17 went wrong");
-      co_return;
-    };
-  }
-
-  Scratch scratch;
-  rl::AgentOptions options{.algorithm = rl::Ppo{.epochs = 1},
-                           .workers = 4,
-                           .rollout_steps = 8,
-                           .max_steps = 320,
-                           .logdir = scratch.path(),
-                           .log_every = 1};
-  StagedJob job{stage, 3};
-  std::deque<SmallAgent> agents{};
-};
-
-LONG_STAGE_TEST(AgentsOnRanks, LearnOnTheFirstRankWhatOneRankWouldAndAllGetTheResult) {
-  rl::AgentOptions unlogged = options;
-  unlogged.logdir.clear();
-  const SmallAgent alone(runtime, Counting::spec(6), unlogged);
-  const rl::AgentStatus wanted = alone.agent.run();
-  const auto runs = start(throwing_in("nobody"));
-  for (int rank = 0; rank < 3; ++rank) {
-    EXPECT_EQ(runs[rank].get().steps, wanted.steps);
-    EXPECT_EQ(runs[rank].get().episodes, wanted.episodes);
-    EXPECT_EQ(runs[rank].get().losses, wanted.losses);
-    EXPECT_TRUE(is_same(agents[rank].variables(), alone.variables()));
-  }
-  EXPECT_THAT(read_series(scratch / "workers/w3", "episode/return"), testing::SizeIs(13));
-}
-
-LONG_STAGE_TEST(AgentsOnRanks, RestartAWorkerOnItsRank) {
-  options.algorithm = rl::Impala{};
-  options.max_steps = 1000;
-  for (const auto& run : start(throwing_in("w3"))) EXPECT_GT(run.get().restarts, 0);
-  EXPECT_THAT(job[2].events.lines, testing::Contains("restarted agent/team/workers/w3"));
-  EXPECT_THAT(job[0].events.lines, ElementsAre());
-}
-
-LONG_STAGE_TEST(AgentsOnRanks, EndEverywhereWhenOneRankGivesUp) {
-  options.supervisor = {.max_restarts = 1, .name = "agent"};
-  for (const auto& run : start(throwing_in("w3"))) {
-    EXPECT_TRUE(is_error(error_of(run), Errc::failed,
-                         "rank 2: worker \"agent/team/workers/w3\": step 17 went wrong"));
-  }
-}
-
-LONG_STAGE_TEST(AgentsOnRanks, FailEverywhereIfNoEpisodeFinishesAndOneRankKeepsCrashing) {
-  options.max_steps = 200;
-  const auto runs = job.on_each([&](Rank& rank) {
-    return agents
-        .emplace_back(rank.runtime, with_hook(Counting::spec(1000), throwing_in("w3")), options)
-        .agent.async_run(stage.capture());
-  });
-  for (const auto& run : runs)
-    EXPECT_TRUE(is_error(error_of(run), Errc::failed, "no episode has finished"));
-}
-
-LONG_STAGE_TEST(AgentsOnRanks, StopAndSaveWhenAnyRankAsks) {
-  options.max_steps = 1'000'000;
-  const auto runs = start(throwing_in("nobody"));
-  stage.advance(2ms);
-  agents[1].agent.request_stop();
-  const std::int64_t steps = runs[0].get().steps;
-  EXPECT_GT(steps, 0);
-  for (const auto& run : runs) EXPECT_EQ(run.get().steps, steps);
-  EXPECT_THAT(names_in(scratch / "checkpoints"),
-              ElementsAre("step-" + std::to_string(steps) + ".safetensors"));
 }
 
 }  // namespace

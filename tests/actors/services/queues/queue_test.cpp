@@ -1,5 +1,9 @@
 #include <cmath>
 
+#include <atomic>
+
+#include <thread>
+
 #include "tests/support/actors.hpp"
 #include "tests/support/files.hpp"
 
@@ -190,6 +194,44 @@ TEST(QueuesUnderLoad, DeliverEveryRecordOnce) {
   }
   team.join();
   EXPECT_EQ(std::count(seen.begin(), seen.end(), 1), seen.size());
+}
+
+// A stage takes every message as a step of its own, so only real threads take the fast path.
+TEST(QueuesUnderLoad, KeepEachProducersOrderAmongWorkersAndPlainThreads) {
+  constexpr std::int64_t producers = 4;
+  constexpr std::int64_t each = 1500;
+  const Runtime runtime({.threads = 3});
+  const Queue queue(runtime, {.capacity = 8});
+  const auto item = [](std::int64_t producer, std::int64_t i) {
+    return Record{tensor({producer, i})};
+  };
+  std::atomic<std::int64_t> total = 0;
+  const auto take = [&](std::array<std::int64_t, producers>& next, const Record& record) {
+    const std::span numbers = record[0].values<std::int64_t>();
+    EXPECT_LE(std::exchange(next.at(numbers[0]), numbers[1] + 1), numbers[1]);
+    total += numbers[1] + 1;
+  };
+  const Supervisor team(runtime);
+  std::vector<std::jthread> threads;
+  for (std::int64_t side = 0; side < producers; side += 2) {
+    team.start("producer" + std::to_string(side), [&, side](Worker /*self*/) -> Task<> {
+      for (std::int64_t i = 0; i < each; ++i) co_await queue.async_push(item(side, i));
+    });
+    team.start("consumer" + std::to_string(side), [&](Worker /*self*/) -> Task<> {
+      std::array<std::int64_t, producers> next{};
+      for (std::int64_t i = 0; i < each; ++i) take(next, co_await queue.async_pop());
+    });
+    threads.emplace_back([&, side] {
+      for (std::int64_t i = 0; i < each; ++i) queue.push(item(side + 1, i));
+    });
+    threads.emplace_back([&] {
+      std::array<std::int64_t, producers> next{};
+      for (std::int64_t i = 0; i < each; ++i) take(next, queue.pop_many(1)[0]);
+    });
+  }
+  threads.clear();
+  team.join();
+  EXPECT_EQ(total, producers * each * (each + 1) / 2);
 }
 
 }  // namespace

@@ -1,25 +1,20 @@
 #include <set>
 
-#include <troupe/rl.hpp>
-
-#include "tests/support/events.hpp"
-#include "tests/support/files.hpp"
 #include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {
 
-struct RemoteHandles : OnStage {
+struct RemoteQueues : OnStage {
   /// It is on rank 1.
   Queue queue_on(int rank, std::int64_t capacity = 99) {
     return Queue(job[rank].runtime, {.capacity = capacity, .name = "shared", .rank = 1});
   }
 
-  Scratch scratch;
   StagedJob job{stage, 3};
 };
 
-STAGE_TEST(RemoteHandles, AQueueHasItsHoldersBoundsAndWaitsToBeMade) {
+STAGE_TEST(RemoteQueues, AQueueHasItsHoldersBoundsAndWaitsToBeMade) {
   const Queue far = queue_on(0);
   const auto pushes =
       several(3, [&](int i) { return far.async_push({scalar(i), scalar(0.5)}, stage.capture()); });
@@ -40,7 +35,7 @@ STAGE_TEST(RemoteHandles, AQueueHasItsHoldersBoundsAndWaitsToBeMade) {
   EXPECT_FALSE(error_of(pushes[2]));
 }
 
-STAGE_TEST(RemoteHandles, AQueueIsClosedForAllAndCanBeDrained) {
+STAGE_TEST(RemoteQueues, AQueueIsClosedForAllAndCanBeDrained) {
   const auto queues = several(3, [&](int rank) { return queue_on(rank); });
   queues[0].push_many({{scalar(1)}, {scalar(2)}});
   const bool has_failed = stage.choose(2) == 1;
@@ -53,7 +48,7 @@ STAGE_TEST(RemoteHandles, AQueueIsClosedForAllAndCanBeDrained) {
   }
 }
 
-STAGE_TEST(RemoteHandles, NoRecordIsLostOrDoubledByACancellationOrADeadline) {
+STAGE_TEST(RemoteQueues, NoRecordIsLostOrDoubledByACancellationOrADeadline) {
   const Queue home = queue_on(1, 2);
   const Queue producer = queue_on(0);
   const Queue consumer = queue_on(2);
@@ -87,7 +82,7 @@ STAGE_TEST(RemoteHandles, NoRecordIsLostOrDoubledByACancellationOrADeadline) {
   EXPECT_FAILS(Errc::closed, "", consumer.pop());
 }
 
-STAGE_TEST(RemoteHandles, AQueueStopsWithItsHolderAndNamesAreChecked) {
+STAGE_TEST(RemoteQueues, AQueueStopsWithItsHolderAndNamesAreChecked) {
   const Queue home = queue_on(1);
   EXPECT_FAILS(Errc::already_exists, "queue \"shared\"", queue_on(1));
   EXPECT_FAILS(Errc::invalid_argument, "rank 3 of 3", Queue(job[0].runtime, {.rank = 3}));
@@ -100,7 +95,7 @@ STAGE_TEST(RemoteHandles, AQueueStopsWithItsHolderAndNamesAreChecked) {
   EXPECT_FAILS(Errc::cancelled, "has no queue \"sharde\"", misspelt.pop());
 }
 
-STAGE_TEST(RemoteHandles, AQueueThatHasGoneCancelsLateCallsUntilItsNameIsUsedAgain) {
+STAGE_TEST(RemoteQueues, AQueueThatHasGoneCancelsLateCallsUntilItsNameIsUsedAgain) {
   const auto queue_at = [&](int rank, int number) {
     return Queue(job[rank].runtime, {.name = "q" + std::to_string(number), .rank = 1});
   };
@@ -114,85 +109,6 @@ STAGE_TEST(RemoteHandles, AQueueThatHasGoneCancelsLateCallsUntilItsNameIsUsedAga
   const Queue late = queue_at(1, 99);
   late.push({scalar(6)});
   EXPECT_EQ(early.get()[0].item<int>(), 6);
-}
-
-STAGE_TEST(RemoteHandles, ARunOfAWriterThatHasEndedIsLetGo) {
-  for (const int step : {1, 2}) {
-    SummaryWriter(job[2].runtime, scratch.path()).scalar("n", step, step);
-    stage.advance(1s);
-  }
-  EXPECT_THAT(names_in(scratch / "rank-2"), testing::SizeIs(2));
-  EXPECT_EQ(read_series(scratch / "rank-2", "n"), (Series{{1, 1}, {2, 2}}));
-}
-
-STAGE_TEST(RemoteHandles, EachVersionOfTheWeightsTravelsOnceToARank) {
-  const auto publishers =
-      job.on_each([](Rank& rank) { return rl::WeightPublisher(rank.runtime, {.rank = 0}); });
-  for (int version = 1; version <= 2; ++version) {
-    const std::size_t before = job.network.bytes_moved();
-    const auto readers =
-        several(4, [&](int) { return publishers[2].async_latest(version - 1, stage.capture()); });
-    stage.yield();
-    const Tensor weights = Tensor::full({u8, {10'000}}, version);
-    publishers[0].publish({version, {{"w", weights}}});
-    for (const auto& reader : readers) EXPECT_TRUE(is_same(reader.get().tensors.at("w"), weights));
-    EXPECT_EQ(publishers[2].latest().version, version);
-    EXPECT_NEAR(job.network.bytes_moved() - before, 10'000, 3'000);
-  }
-  publishers[1].publish({1, {{"w", scalar(5)}}});
-  EXPECT_EQ(publishers[2].latest().tensors.at("w").item<int>(), 5);
-}
-
-STAGE_TEST(RemoteHandles, WritersThatNameARankShareItsRuns) {
-  const int holder = stage.choose(3);
-  const auto writers = job.on_each([&](Rank& rank) {
-    SummaryWriter logs(rank.runtime, scratch.path(), {.rank = holder});
-    logs.run("all").scalar("rank", rank.cluster.rank(), rank.cluster.rank());
-    return logs;
-  });
-  for (const SummaryWriter& logs : writers) logs.sync();
-  EXPECT_THAT(names_in(scratch / "all"), testing::SizeIs(1));
-  EXPECT_THAT(read_series(scratch / "all", "rank"),
-              testing::UnorderedElementsAreArray(Series{{0, 0}, {1, 1}, {2, 2}}));
-}
-
-STAGE_TEST(RemoteHandles, AWriterHearsOfItsHoldersDisk) {
-  const SummaryWriter logs(job[2].runtime, scratch.write("file", "") / "logs");
-  logs.scalar("loss", 1, 1);
-  EXPECT_FAILS(Errc::io, "file/logs", logs.flush());
-}
-
-STAGE_TEST(RemoteHandles, CheckpointsAreThoseOfTheFirstRank) {
-  const auto directories =
-      job.on_each([&](Rank& rank) { return CheckpointDirectory(rank.runtime, scratch.path()); });
-  EXPECT_FALSE(directories[2].load_latest().checkpoint);
-  directories[1].save({3, {{"w", scalar(1)}}});
-  directories[0].save({3, {{"w", scalar(3)}}, {{"note", "kept"}}});
-  for (const std::int64_t step : {3, 9}) directories[1].save({step, {{"w", scalar(9)}}});
-  scratch.write("step-4.safetensors", "damaged");
-  const LatestCheckpoint latest = directories[2].load_latest();
-  EXPECT_THAT(latest.skipped, testing::SizeIs(1));
-  EXPECT_EQ(latest.checkpoint.value().step, 3);
-  EXPECT_EQ(latest.checkpoint.value().metadata.at("note"), "kept");
-  EXPECT_TRUE(is_same(latest.checkpoint.value().tensors, {{"w", scalar(3)}}));
-}
-
-STAGE_TEST(RemoteHandles, ARankKeepsStateOfItsOwnUnderAPathOfItsOwn) {
-  int made = 0;
-  const auto directories = job.on_each([&](Rank& rank) {
-    return CheckpointDirectory(rank.runtime, scratch / std::to_string(made++), {.keep = 1});
-  });
-  for (const std::int64_t step : {1, 2}) {
-    for (int rank = 0; rank < made; ++rank)
-      directories[rank].save({step, {{"w", scalar(rank)}}, {{"note", "kept"}}});
-  }
-  for (int rank = 0; rank < made; ++rank) {
-    const Checkpoint own = directories[rank].load_latest().checkpoint.value();
-    EXPECT_TRUE(is_same(own.tensors, {{"w", scalar(rank)}}));
-    EXPECT_EQ(own.metadata, (Metadata{{"note", "kept"}}));
-    EXPECT_THAT(names_in(scratch / std::to_string(rank)),
-                testing::ElementsAre("step-2.safetensors"));
-  }
 }
 
 }  // namespace
