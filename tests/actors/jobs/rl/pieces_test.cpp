@@ -1,6 +1,16 @@
+#include <gmock/gmock.h>
+
 #include <limits>
 
-#include "tests/support/environments.hpp"
+#include <troupe/autodiff.hpp>
+#include <troupe/init.hpp>
+#include <troupe/ops.hpp>
+#include <troupe/rl/normalizer.hpp>
+#include <troupe/rl/ppo_loss.hpp>
+
+#include "engine/plan/interpreter.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/tensors.hpp"
 
 namespace troupe::test {
 namespace {
@@ -110,13 +120,15 @@ TEST(Normalizers, UseAllThatTheyHaveBeenShown) {
   const Graph graph;
   const rl::Normalizer normalizer(graph, {2}, 5);
   const Value x = graph.input("x", f32, {any_dim, 2});
-  const Runtime runtime({.threads = 1});
-  const Session session(runtime, graph);
-  EXPECT_TRUE(is_near(session.run({{x, tensor({3.F, 9.F}, {1, 2})}}, normalizer(x)),
-                      tensor({3.F, 5.F}, {1, 2})));
-  session.run({{x, tensor({1001.F, 7.F}, {1, 2})}}, normalizer.update(x));
-  session.run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
-  EXPECT_TRUE(is_near(session.run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
+  detail::VariableTable variables;
+  const auto run = [&](const Feeds& feeds, const Value& fetch) {
+    return interpret(feeds, {fetch}, variables, {})[0];
+  };
+  EXPECT_TRUE(
+      is_near(run({{x, tensor({3.F, 9.F}, {1, 2})}}, normalizer(x)), tensor({3.F, 5.F}, {1, 2})));
+  run({{x, tensor({1001.F, 7.F}, {1, 2})}}, normalizer.update(x));
+  run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
+  EXPECT_TRUE(is_near(run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
                       tensor({2.F, 0.F, -5.F, 5.F}, {2, 2})));
   EXPECT_FAILS(Errc::shape_mismatch, "rows of [2]", normalizer(sum(x, 0)));
 }
