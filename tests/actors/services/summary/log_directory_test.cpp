@@ -1,7 +1,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "actors/core/actor/weak_map.hpp"
 #include "actors/testkit/memory_disk.hpp"
 #include "io/events/event_directories.hpp"
 #include "tests/support/actors.hpp"
@@ -137,24 +136,6 @@ TEST(SuccessiveEventFiles, AreNamedInOrderWithoutListingThoseBefore) {
   ASSERT_TRUE(detail::File::create_new(disk, "logs/" + of_another_host));
   create("logs/one more run");
   EXPECT_GT(create("logs"), of_another_host);
-}
-
-TEST(WeakMaps, FindWhatLivesAndForgetTheRest) {
-  struct Key {
-    int number;
-    std::shared_ptr<int> count;  // Of the keys that are held.
-    bool operator<(const Key& other) const { return number < other.number; }
-  };
-  const auto count = std::make_shared<int>();
-  detail::WeakMap<Key, int> map;
-  std::vector<std::shared_ptr<int>> kept;
-  for (int i = 0; i < 1000; ++i) {
-    const auto object = std::make_shared<int>(i);
-    map[{i, count}] = object;
-    if (i % 100 == 0) kept.push_back(object);
-  }
-  EXPECT_LT(count.use_count(), 30);
-  for (const std::shared_ptr<int>& object : kept) EXPECT_EQ((map[{*object, count}].lock()), object);
 }
 
 }  // namespace
