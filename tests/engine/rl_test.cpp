@@ -130,6 +130,7 @@ TEST(Normalizers, UseAllThatTheyHaveBeenShown) {
   run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
   EXPECT_TRUE(is_near(run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
                       tensor({2.F, 0.F, -5.F, 5.F}, {2, 2})));
+  EXPECT_EQ(normalizer.sums.dtype(), f64);
   EXPECT_FAILS(Errc::shape_mismatch, "rows of [2]", normalizer(sum(x, 0)));
 }
 

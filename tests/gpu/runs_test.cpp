@@ -218,6 +218,15 @@ TEST(GpuQueue, ManyLongRunsNeverOverfillTheDriversQueue) {
   for (int i = 0; i < 8; ++i) EXPECT_EQ(runs[i].get().item<int>(), i + 200);
 }
 
+TEST(Gpus, AreListedWithTheirNameAndMemory) {
+  const testkit::Stage stage({.gpus = 1, .gpu_bytes = 1 << 20});
+  const std::vector<GpuInfo> gpus = stage.runtime().gpus();
+  ASSERT_EQ(gpus.size(), 1);
+  EXPECT_EQ(gpus[0].device, Device::cuda(0));
+  EXPECT_THAT(gpus[0].name, testing::ContainsRegex("[Ss]imulated"));
+  EXPECT_EQ(gpus[0].bytes, 1 << 20);
+}
+
 TEST(Gpus, OneThatCannotBeHadIsRefusedWithTheReason) {
   const Graph graph;
   const testkit::Stage stage({.gpus = 2});

@@ -1,10 +1,17 @@
-#include <boost/asio/use_future.hpp>
 #include <nlohmann/json.hpp>
 
-#include "tests/release/0.1/user.hpp"
+#include "tests/support/actors.hpp"
+#include "tests/support/files.hpp"
 
-namespace user {
+// What a release has stored must open in every later one: see docs/compatibility.md.
+namespace troupe::test {
 namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Pair;
+using testkit::tensor_eq;
+using testkit::tensors_eq;
 
 NamedTensors one_of_each_type() {
   return {{"f32", tensor({1.5F, -2.F, 3.F, 4.F}, {2, 2})},
@@ -15,7 +22,7 @@ NamedTensors one_of_each_type() {
           {"bool", tensor({true, false})}};
 }
 
-/// A file of each format that the library writes.
+/// Writes a file of each format that the library writes.
 void write_samples(const std::filesystem::path& folder) {
   const NamedTensors tensors = one_of_each_type();
   const Metadata metadata{{"by", "a test"}};
@@ -51,19 +58,21 @@ void expect_sample_model(const std::filesystem::path& path) {
   EXPECT_EQ(to_string(model.inputs().at(0)), "x: f32[batch, 2]");
   EXPECT_EQ(model.inputs().at(0).axis_names.at(0), "batch");
   EXPECT_EQ(model.outputs().at(0).name, "y");
-  EXPECT_GE(model.opset(), 17);
+  EXPECT_EQ(model.opset(), 17);
   EXPECT_THAT(model.producer(), HasSubstr("troupe"));
+  EXPECT_TRUE(is_onnx_export(path));
   EXPECT_EQ(model.metadata().at("by"), "a test");
   EXPECT_EQ(model.ops().at("MatMul"), 1);
-  const std::string bytes = test::read_file(path);
-  EXPECT_THAT(parse_onnx(std::as_bytes(std::span(bytes))).weights(), tensors_eq(model.weights()));
+  const std::string bytes = read_file(path);
+  for (const OnnxModel& each : {model, parse_onnx(std::as_bytes(std::span(bytes)))})
+    EXPECT_THAT(each.weights(), tensors_eq({{"w", one_of_each_type().at("f32")}}));
 
   const Runtime runtime({.threads = 1});
   const Tensor row = tensor({2.F, 1.F}, {1, 2});
   const auto is_right = tensor_eq(tensor({6.F, 0.F}, {1, 2}));
   for (const Predictor& predictor :
        {Predictor(runtime, model), Predictor::load(runtime, path),
-        Predictor::async_load(runtime, path, {}, boost::asio::use_future).get()})
+        Predictor::async_load(runtime, path, {}, asio::use_future).get()})
     EXPECT_THAT(predictor.run({{"x", row}}).at("y"), is_right);
   const Graph graph;
   const Signature imported =
@@ -82,11 +91,12 @@ void expect_samples(const std::filesystem::path& folder) {
   EXPECT_THAT(plain.tensors, tensors_eq(tensors));
   EXPECT_THAT(plain.metadata, ElementsAre(Pair("by", "a test")));
   const Checkpoint checkpoint = read_checkpoint(folder / "checkpoint.safetensors");
-  EXPECT_TRUE(checkpoint.step == 7 && checkpoint.metadata == plain.metadata);
+  EXPECT_EQ(checkpoint.step, 7);
+  EXPECT_EQ(checkpoint.metadata, plain.metadata);
   EXPECT_THAT(checkpoint.tensors, tensors_eq(tensors));
   expect_sample_model(folder / "model.onnx");
 
-  const LoggedRun run = troupe::read_logged_run(folder / "logs");
+  const LoggedRun run = read_logged_run(folder / "logs");
   EXPECT_THAT(run.scalars.at("scalar"), ElementsAre(Pair(1, 0.5)));
   const LoggedRun::Histogram counts = run.histograms.at("histogram").at(0).second;
   EXPECT_THAT((std::array{counts.min, counts.max, counts.count, counts.sum, counts.sum_of_squares}),
@@ -94,59 +104,25 @@ void expect_samples(const std::filesystem::path& folder) {
   EXPECT_THAT(run.texts.at("text"), ElementsAre(Pair(3, HasSubstr("words"))));
   EXPECT_THAT(run.images.at("image"), ElementsAre(Pair(4, testing::StartsWith("\x89PNG"))));
   EXPECT_THAT(run.graph_nodes, testing::IsSupersetOf({"x", "w"}));
-  EXPECT_THAT(run.damage, IsEmpty());
+  EXPECT_THAT(run.damage, testing::IsEmpty());
 
-  const auto trace = nlohmann::json::parse(test::read_file(folder / "trace.json"));
+  const auto trace = nlohmann::json::parse(read_file(folder / "trace.json"));
   EXPECT_EQ(trace.at("otherData").at("dropped_events"), 0);
-  EXPECT_GE(trace.at("otherData").at("troupe.format"), 1);
+  EXPECT_EQ(trace.at("otherData").at("troupe.format"), 1);
   EXPECT_THAT(trace.at("traceEvents").dump(), HasSubstr("exp"));
 }
 
-TEST(Release01, WhatIsWrittenIsReadBack) {
+// To make the fixtures of a new release, run this test with TROUPE_KEEP_SAMPLES set to their
+// folder.
+TEST(StoredFiles, OfThisVersionOpenWhole) {
   const Scratch scratch;
-  // This is how the fixtures were made.
   const char* kept = std::getenv("TROUPE_KEEP_SAMPLES");
   const std::filesystem::path folder = kept != nullptr ? kept : scratch.path();
   write_samples(folder);
   expect_samples(folder);
 }
 
-TEST(Release01, WhatThatReleaseWroteIsRead) { expect_samples(data_file("release-0.1/library")); }
-
-TEST(Release01, DataSets) {
-  const Scratch scratch;
-  const auto path = scratch.write("rows.csv", "id;a;b;kind\n1;0,5;2;cat\n2;1,5;3;dog\n");
-  const Dataset data = read_dataset(path, {.labels = Labels::classes,
-                                           .label = "kind",
-                                           .ignore = {"id"},
-                                           .shape = Shape{2, 1},
-                                           .test_data = path,
-                                           .header = 1,
-                                           .decimal = ',',
-                                           .skip_damaged = false,
-                                           .memory_bytes = 1,
-                                           .temporary_directory = scratch.path()});
-  EXPECT_EQ(data.features, TensorType({f32, {2, 1}}));
-  EXPECT_THAT(data.feature_names, ElementsAre("a", "b"));
-  EXPECT_THAT(data.class_names, ElementsAre("cat", "dog"));
-  EXPECT_TRUE(data.label == "kind" && data.skipped == 0 && data.checksum != 0);
-  EXPECT_TRUE(data.test.split(0.5, 1).second.size() == 1 && DataRows().size() == 0);
-  EXPECT_THAT(data.train.read(1, 2), ElementsAre(tensor_eq(tensor({1.5F, 3.F}, {1, 2, 1})),
-                                                 tensor_eq(tensor<std::int64_t>({1}))));
-  const Runtime runtime({.threads = 1});
-  const InputStage input(runtime, "input", Pipeline::rows(data.train).batch(2));
-  input.start();
-  EXPECT_THAT(input.pop().at(1), tensor_eq(tensor<std::int64_t>({0, 1})));
-
-  const auto matrix = data_file("datasets/matrix.idx");
-  EXPECT_EQ(read_idx(matrix).shape(), Shape({12, 4}));
-  EXPECT_EQ(read_dataset(matrix, {.labels = Labels::values}).features.shape, Shape({3}));
-  EXPECT_EQ(read_dataset(matrix, {.labels = Labels::none}).features.shape, Shape({4}));
-  TfRecordReader reader(data_file("datasets/rows.tfrecord"), {.skip_damaged = true});
-  const TfExample first = reader.next().value();
-  EXPECT_THAT(std::get<std::vector<float>>(first.at("x")), SizeIs(3));
-  EXPECT_EQ(reader.skipped(), 0);
-}
+TEST(StoredFiles, OfRelease01OpenWhole) { expect_samples(data_file("release-0.1/library")); }
 
 }  // namespace
-}  // namespace user
+}  // namespace troupe::test

@@ -32,6 +32,7 @@ TEST(BlockingPools, BlockOnlyTheirOwnThreadsAndNoMoreThanTheirLimit) {
   EXPECT_THROW(pool.run([] { throw std::range_error("no"); }), std::range_error);
   home.stop();
   EXPECT_EQ(live_threads("troupe-blocking").size(), 0);
+  EXPECT_FAILS(Errc::cancelled, "", pool.run([] {}));
   EXPECT_FAILS(Errc::invalid_argument, "not 0", BlockingPool(runtime, {.threads = 0}));
 }
 

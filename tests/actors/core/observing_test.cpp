@@ -38,6 +38,13 @@ STAGE_TEST(Snapshots, ATakenNameGetsANumber) {
   EXPECT_EQ(tree.children.at(3).path, "queue-4");
 }
 
+TEST(ActorStates, ArePrintedAsTheirNames) {
+  EXPECT_THAT((std::array{to_string(ActorState::idle), to_string(ActorState::running),
+                          to_string(ActorState::waiting), to_string(ActorState::restarting),
+                          to_string(ActorState::stopping)}),
+              testing::ElementsAre("idle", "running", "waiting", "restarting", "stopping"));
+}
+
 TEST(SnapshotsUnderLoad, CanBeTakenWhileTheTreeChanges) {
   Runtime runtime({.threads = 2});
   const Supervisor team(runtime, {.max_restarts = 1000, .backoff = 0s});

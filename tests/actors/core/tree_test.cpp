@@ -147,6 +147,7 @@ STAGE_TEST(Trees, ChildrenComeAndGoWhileTheOthersRun) {
     stage.advance(1min);
     EXPECT_EQ(runtime.snapshot().find("top/" + name), nullptr);
     EXPECT_FAILS(Errc::not_found, name, top.remove(name));
+    EXPECT_FAILS(Errc::not_found, name, top.async_remove(name, stage.capture()).get());
   }
   EXPECT_FAILS(Errc::cancelled, "", queue.pop());
   top.start("goes", wait_for_ever);

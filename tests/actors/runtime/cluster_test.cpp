@@ -1,5 +1,6 @@
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/process.hpp"
 #include "tests/support/ranks.hpp"
 
 namespace troupe::test {
@@ -144,6 +145,28 @@ TEST(OneRank, NeedsNoLauncherAndKeepsItsRuntimeIdle) {
   const std::int64_t steps = stage.steps();
   stage.advance(1h);
   EXPECT_EQ(stage.steps(), steps);
+}
+
+TEST(OneRank, IsTheRootOfItsOwnCollectivesAndReceivesWhatItSends) {
+  const testkit::Stage stage;
+  const Cluster cluster(stage.runtime());
+  EXPECT_EQ(cluster.rank(), 0);
+  EXPECT_EQ(cluster.broadcast(scalar(3), 0).item<int>(), 3);
+  EXPECT_THAT(cluster.gather(scalar(4), 0), ElementsAre(testkit::tensor_eq(scalar(4))));
+  const Outcome received = cluster.async_receive(0, stage.capture());
+  cluster.send(scalar(5), 0);
+  EXPECT_EQ(received.get().item<int>(), 5);
+}
+
+TEST(LaunchedRank, RunsNoSessionOutsideAClusterUnlessItIsIndependent) {
+  const ScopedEnvironment ranks("OMPI_COMM_WORLD_SIZE", "2");
+  const auto run = [](bool independent) {
+    const Runtime runtime({.threads = 1, .independent = independent});
+    const Value one = Graph().constant(scalar(1));
+    return Session(runtime, one.graph()).run({}, one).item<int>();
+  };
+  EXPECT_FAILS(Errc::invalid_argument, "one of 2 ranks", run(false));
+  EXPECT_EQ(run(true), 1);
 }
 
 }  // namespace

@@ -54,6 +54,10 @@ TEST_F(OnALoop, RunsStartNoThreadAndLeaveTheTimerFiring) {
   EXPECT_GT(ticks, 0);
 }
 
+TEST_F(OnALoop, SocketsUseThatLoopToo) {
+  EXPECT_TRUE(runtime->io_executor() == asio::any_io_executor(loop.get_executor()));
+}
+
 TEST_F(OnALoop, TheHostGetsTurnsWithinOneHeavyOp) {
   const Value product = matmul(x, x);
   session.run(feeds(512), product);

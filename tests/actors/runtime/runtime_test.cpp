@@ -10,6 +10,7 @@ namespace {
 using Clock = OnStage;
 
 STAGE_TEST(Clock, SleepersWakeAtTheirTimes) {
+  const auto start = runtime.now();
   const Outcome hour = runtime.async_sleep(1h, stage.capture());
   const Outcome minute = runtime.async_sleep(1min, stage.capture());
   stage.advance(1min - 1ns);
@@ -20,6 +21,7 @@ STAGE_TEST(Clock, SleepersWakeAtTheirTimes) {
   runtime.sleep(2h);
   EXPECT_TRUE(hour.succeeded());
   EXPECT_EQ(stage.elapsed(), 121min);
+  EXPECT_EQ(runtime.now() - start, 121min);
 }
 
 STAGE_TEST(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
@@ -31,6 +33,12 @@ STAGE_TEST(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
   EXPECT_FALSE(forever.is_done());
   stage.stop_runtime();
   EXPECT_TRUE(is_error(forever.error(), Errc::cancelled));
+}
+
+TEST(Runtime, TheLibraryHasTheVersionOfItsHeaders) {
+  EXPECT_THAT(std::string(version()),
+              testing::StartsWith(std::to_string(TROUPE_VERSION_MAJOR) + '.' +
+                                  std::to_string(TROUPE_VERSION_MINOR) + '.'));
 }
 
 TEST(Runtime, ABlockingCallOnItsThreadsThrowsInsteadOfDeadlocking) {

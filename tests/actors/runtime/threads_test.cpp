@@ -112,6 +112,8 @@ TEST_F(Threads, StayInsideTheAffinityMask) {
 TEST_F(Threads, RuntimesCanShareOnePool) {
   const ThreadPool pool(2);
   Runtime first({.pool = pool});
+  EXPECT_EQ(first.threads(), 2);
+  EXPECT_EQ(first.threads_source(), "option");
   {
     Runtime second({.pool = pool});
     EXPECT_EQ(run_a_heavy_graph(second), 200);

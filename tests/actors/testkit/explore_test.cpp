@@ -38,6 +38,7 @@ TEST(Searches, EachKindFindsAFailureThatItsScheduleReplays) {
     EXPECT_EQ(again.schedules, 1);
     ASSERT_TRUE(again.failure);
     EXPECT_EQ(again.failure->message, found.failure->message);
+    EXPECT_EQ(again.failure->digest, found.failure->digest);
   }
 }
 

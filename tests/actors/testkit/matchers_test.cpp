@@ -41,8 +41,17 @@ TEST(TensorMatchers, ApplyTolerancesOnlyToFiniteFloatingPoint) {
   EXPECT_THAT(scalar(nan), Not(tensor_near(scalar(nan), {.nan_matches_nan = false})));
   EXPECT_THAT(scalar(nan), Not(tensor_near(scalar(1.0), {1, 1})));
   EXPECT_THAT(scalar(-infinity), Not(tensor_near(scalar(infinity), {1, 1})));
+  const NamedTensors named{{"a", scalar(1.25)}};
+  EXPECT_THAT(named, tensors_near({{"a", scalar(1.0)}}, {.relative = 0, .absolute = 0.5}));
+  EXPECT_THAT(named, Not(tensors_near({{"a", scalar(1.0)}})));
   constexpr std::int64_t large = std::int64_t{1} << 60U;
   EXPECT_THAT(scalar(large + 1), Not(tensor_near(scalar(large), {1, 1})));
+}
+
+TEST(Printers, ShowCodesAndLoggedRunsInWords) {
+  EXPECT_EQ(testing::PrintToString(Errc::stale), "stale");
+  EXPECT_EQ(testing::PrintToString(LoggedRun{.scalars = {{"loss", {{1, 0.5}}}}}),
+            R"(scalars { ("loss", { (1, 0.5) }) })");
 }
 
 TEST(ErrorMatchers, TakeOutcomesExceptionsAndCalls) {
@@ -195,6 +204,13 @@ TEST(Probes, ExpectMessagesAndAnswerThem) {
     store.expect_none(1s - 1ns);
     EXPECT_EQ(store.expect<int>(), 42);
   });
+}
+
+TEST(Probes, GiveAMessageOfAnyTypeAsItWasSent) {
+  Stage stage;
+  Probe<StoreMessage> store(stage);
+  store.address().send(7);
+  EXPECT_EQ(std::get<int>(store.expect()), 7);
 }
 
 TEST(Probes, FailTheTestForAWrongAMissingOrAnUnexpectedMessage) {

@@ -34,6 +34,17 @@ TEST(Stage, RunsNothingUntilAskedAndThenOneMessageAStep) {
   EXPECT_EQ(live_threads().size(), threads);
 }
 
+TEST(Stage, KeepsAHistoryAndADigestOfItsSteps) {
+  const auto after_a_push_to = [](const char* name) {
+    const Stage stage;
+    Queue(stage.runtime(), {.name = name}).push({});
+    return std::pair(stage.history(), stage.digest());
+  };
+  EXPECT_THAT(after_a_push_to("rows").first, testing::ContainsRegex("-> rows +Push"));
+  EXPECT_EQ(after_a_push_to("rows").second, after_a_push_to("rows").second);
+  EXPECT_NE(after_a_push_to("rows").second, after_a_push_to("other").second);
+}
+
 TEST(Stage, AnHourOfBackOffPassesInVirtualTime) {
   Stage stage;
   const auto start = stage.runtime().now();

@@ -18,9 +18,19 @@ TEST_F(ModelCommands, RunWritesEachOutput) {
   const auto input = [&](const std::string& name) {
     return Words{"--input", name + '=' + (encoder.folder / ("in_" + name + ".npy")).string()};
   };
-  const auto result = troupe_json(run(encoder.path) + input("input_ids") + input("attention_mask") +
-                                  Words{"--repeat", "3", "--threads", "1"});
-  EXPECT_GT(result.at("median_ms"), 0);
+  const Stopwatch stopwatch;
+  const auto result =
+      troupe_json(run(encoder.path) + input("input_ids") + input("attention_mask") +
+                  Words{"--repeat", "3", "--threads", "1", "--device", "cpu", "--allow-tf32"});
+  EXPECT_EQ(result.at("repeat"), 3);
+  EXPECT_EQ(result.at("threads"), 1);
+  EXPECT_EQ(result.at("device"), "cpu");
+  EXPECT_EQ(result.at("cpu_fallbacks"), nlohmann::json::array());
+  EXPECT_EQ(result.at("outputs").at("logits").at("file"), (scratch / "out/logits.npy").string());
+  // No run of this model takes under a microsecond, and each lies within the command's own time.
+  for (const char* key : {"first_ms", "median_ms"})
+    EXPECT_THAT(result.at(key).get<double>(),
+                testing::AllOf(testing::Gt(1e-3), testing::Lt(1e3 * stopwatch.seconds())));
   EXPECT_TRUE(are_near({{"hidden", read_npy(scratch / "out/hidden.npy")},
                         {"logits", read_npy(scratch / "out/logits.npy")}},
                        encoder.outputs));

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "tests/support/files.hpp"
@@ -33,6 +34,17 @@ inline void expect_refusal(const Words& arguments, const std::string& cause) {
   EXPECT_THAT(exit.err, testing::HasSubstr(cause));
   EXPECT_EQ(exit.out, "");
 }
+
+/// Times a command from outside, which bounds the times and rates that the command reports.
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 /// A fixture with 203 training and 50 test images of 8 by 8, whose class is their bright band.
 class WithSmallData : public testing::Test {

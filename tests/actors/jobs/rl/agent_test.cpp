@@ -33,6 +33,48 @@ Task<> throw_at_17(const Worker& /*self*/, std::int64_t step) {
   co_return;
 }
 
+LONG_STAGE_TEST(Agents, EachAlgorithmCountsItsUpdateAndAHookMayLogAndAskForAStop) {
+  const auto pause = [](const Worker& self, std::int64_t /*step*/) {
+    return self.async_sleep(1ms);
+  };
+  options.workers = 1;
+  for (const rl::Algorithm& algorithm :
+       std::vector<rl::Algorithm>{rl::Ppo{.epochs = 1}, rl::Impala{}, rl::A3c{}}) {
+    const std::string run = std::to_string(algorithm.index());
+    std::optional<SmallAgent> small;
+    options.algorithm = algorithm;
+    options.logdir = scratch / run;
+    options.after_update = [&](const rl::AgentStatus& now) {
+      small->agent.request_stop();
+      return small->agent.logs().async_scalar("mine", 7, now.steps);
+    };
+    small.emplace(runtime, with_hook(Counting::spec(4), pause), options);
+    const rl::AgentStatus status = small->agent.run();
+    EXPECT_THAT((std::array{status.steps, status.version, status.episodes, status.max_lag,
+                            status.dropped, status.restarts, status.resumed_from_step}),
+                ElementsAre(8, 1, 2, 0, 0, 0, 0));
+    EXPECT_EQ(status.mean_return, 4);
+    EXPECT_FALSE(status.solved);
+    EXPECT_DOUBLE_EQ(status.steps_per_second, 1000);
+    EXPECT_FLOAT_EQ(status.losses.at("loss/value"), logged(run, "loss/value").at(0).second);
+    EXPECT_THAT(logged(run, "mine"), ElementsAre(testing::Pair(8, 7)));
+  }
+}
+
+LONG_STAGE_TEST(Agents, SaveTheirMetadataAndSayWhichCheckpointsTheySkipped) {
+  options.max_steps = 32;
+  options.metadata = {{"by", "a test"}};
+  const auto run = [&] { return SmallAgent(runtime, Counting::spec(6), options).agent.run(); };
+  EXPECT_THAT(run().skipped_checkpoints, testing::IsEmpty());
+  EXPECT_EQ(read_checkpoint(scratch / "checkpoints/step-32.safetensors").metadata.at("by"),
+            "a test");
+  scratch.write("checkpoints/step-64.safetensors", "damaged");
+  const rl::AgentStatus status = run();
+  EXPECT_EQ(status.resumed_from_step, 32);
+  ASSERT_EQ(status.skipped_checkpoints.size(), 1);
+  EXPECT_THAT(status.skipped_checkpoints[0].what(), testing::HasSubstr("step-64"));
+}
+
 LONG_STAGE_TEST(Agents, AnEnvironmentThatAlwaysThrowsIsRestartedThriceAndThenEndsTheRun) {
   options.supervisor = {.max_restarts = 3, .period = 5s, .name = "agent"};
   EXPECT_FAILS(Errc::failed, "worker \"agent/team/workers/w2\": step 17 went wrong",

@@ -111,5 +111,42 @@ LONG_STAGE_TEST(Collectors, BuiltInEpisodesStartWithinTheirBoundsAsTheSeedSays) 
   EXPECT_FALSE(is_same(second, falls.observations.rows(0, 1)));
 }
 
+LONG_STAGE_TEST(Collectors, StepAVectorEnvironmentAndKeepThePolicysExtras) {
+  // Two environments, in which each episode is one step that earns its action.
+  struct Bandits final : rl::VectorEnvironment {
+    Task<Tensor> reset(std::uint64_t /*seed*/) override { co_return tensor({0.F, 0.F}); }
+    Task<rl::VectorStep> step(Tensor actions) override {
+      const rl::VectorStep all{.observations = tensor({1.F, 1.F}),
+                               .rewards = from_doubles(as_doubles(actions), {f32, {2}}),
+                               .terminated = tensor({true, true}),
+                               .truncated = tensor({false, false}),
+                               .next_observations = tensor({9.F, 9.F})};
+      co_return all;
+    }
+  };
+  const rl::EnvironmentSpec spec{
+      .observation = {f32, {}},
+      .actions = rl::Discrete{3},
+      .make_vector = [](const Worker&, std::int64_t) { return std::make_unique<Bandits>(); }};
+  const rl::Policy policy = [](const Tensor& seen) {
+    return Record{tensor<std::int64_t>({1, 2}), seen};
+  };
+  const rl::Trajectory steps = collected(runtime, spec, 2, 2, policy);
+  EXPECT_TRUE(is_same(steps.observations, tensor({0.F, 0.F, 1.F, 1.F}, {2, 2})));
+  EXPECT_TRUE(is_same(steps.rewards, tensor({1.F, 2.F, 1.F, 2.F}, {2, 2})));
+  EXPECT_TRUE(is_same(steps.next_observations, Tensor::full({f32, {2, 2}}, 9)));
+  EXPECT_TRUE(is_same(steps.extras.at(0), steps.observations));
+  EXPECT_THAT(steps.episodes,
+              ElementsAre(testing::FieldsAre(1, 1, 0), testing::FieldsAre(2, 1, 1),
+                          testing::FieldsAre(1, 1, 2), testing::FieldsAre(2, 1, 3)));
+}
+
+TEST(BuiltInTasks, HaveGymnasiumsSpaces) {
+  EXPECT_THAT(std::get<rl::Box>(rl::builtin("Pendulum-v1").actions),
+              testing::FieldsAre(ElementsAre(-2), ElementsAre(2)));
+  EXPECT_EQ(rl::builtin("CartPole-v1").observation, (TensorType{f32, {4}}));
+  EXPECT_EQ(rl::builtin("Acrobot-v1").observation, (TensorType{f32, {6}}));
+}
+
 }  // namespace
 }  // namespace troupe::test

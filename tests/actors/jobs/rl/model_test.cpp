@@ -28,5 +28,32 @@ LONG_STAGE_TEST(Policies, ANewPolicyExploresAllOfABoxWhereverItLies) {
   EXPECT_FAILS(Errc::invalid_argument, "low and a high", rl::box_policy(graph, {{1}, {0}}, drawn));
 }
 
+STAGE_TEST(Policies, TheirSignatureGivesTheLikeliestActionWithinTheBox) {
+  const Graph graph;
+  rl::EnvironmentSpec spec = Counting::spec(1);
+  const rl::Box degrees{.low = {18}, .high = {26}};
+  spec.actions = degrees;
+  const Value x = graph.input("x", f32, {any_dim, 1});
+  const Signature signature = rl::policy_signature(
+      {.observations = x, .policy = rl::box_policy(graph, degrees, x), .value = squeeze(x, 1)},
+      spec);
+  const Feeds feeds{{signature.input("observations"), tensor({-1.F, 0.5F, 3.F}, {3, 1})}};
+  EXPECT_TRUE(is_same(Session(runtime, graph).run(feeds, signature.output("action")),
+                      tensor({18.F, 24.F, 26.F}, {3, 1})));
+}
+
+STAGE_TEST(Policies, OneOfCheckpointFormat1ActsAsBeforeOnceItIsMigrated) {
+  const Checkpoint old{.tensors = {{"policy/log_deviation", tensor({0.F})}},
+                       .metadata = {{"agent.format", "1"}}};
+  const Graph graph;
+  const rl::EnvironmentSpec spec = rl::builtin("Pendulum-v1");
+  const Value action = rl::box_policy(graph.scope("policy"), std::get<rl::Box>(spec.actions),
+                                      graph.constant(tensor({0.5F})))
+                           .mode();
+  const Session session(runtime, graph);
+  session.variables().restore(graph.variables(), rl::migrate(old, spec).tensors);
+  EXPECT_EQ(session.run({}, action).item<float>(), 0.5);
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -17,7 +17,7 @@ STAGE_TEST(ReplayBuffers, KeepTheNewestRowsTogetherAndWaitForEnough) {
   buffer.add({tensor({1, 2}), tensor({-1.F, -2.F}, {2, 1})});
   stage.run_until_idle();
   EXPECT_FALSE(early.is_done());
-  buffer.add({tensor({3}), tensor({-3.F}, {1, 1})});
+  buffer.async_add({tensor({3}), tensor({-3.F}, {1, 1})}, stage.capture()).get();
   const auto drawn = [](const Record& rows) {
     const std::vector<double> numbers = as_doubles(rows.at(0));
     for (std::size_t i = 0; i < numbers.size(); ++i)

@@ -38,7 +38,7 @@ STAGE_TEST(Publishers, AStalledReaderSkipsToTheNewestAndNeverSeesAMixture) {
   stage.run_until_idle();
   stall.lift();
   stage.run_until_idle();
-  publisher.publish(published[7]);
+  publisher.async_publish(published[7], stage.capture()).get();
   stage.run_until_idle();
   EXPECT_THAT(seen["stalled"], ElementsAre(10, 7));
   EXPECT_EQ(seen["running"].back(), 7);

@@ -106,6 +106,22 @@ STAGE_TEST(Batching, CancelledAndExpiredRequestsEndOnTimeAndReachNoKernel) {
   EXPECT_EQ(stats.latency.quantile(1), 2s);
 }
 
+STAGE_TEST(Batching, CountsRowsAndTimesWaitsAndRuns) {
+  const Batcher batcher(runtime, model(2), {.batch_axis = 0, .max_in_flight = 1});
+  auto first = occupy(batcher);
+  for (auto& answer : several(2, [&](int i) { return ask(batcher, i, {3, 4}); })) answer.get();
+  const BatcherStats stats = batcher.stats();
+  EXPECT_EQ(stats.batches, 2);
+  EXPECT_EQ(stats.batched_rows, 7);
+  EXPECT_EQ(stats.waiting + stats.running, 0);
+  // The first request starts at once. The other two wait a second for it, and then share a run.
+  EXPECT_EQ(stats.wait_time.count, 3);
+  EXPECT_EQ(stats.wait_time.total, 2s);
+  EXPECT_EQ(stats.wait_time.buckets.at(0).count, 1);
+  EXPECT_EQ(stats.run_time.count, 2);
+  EXPECT_EQ(stats.run_time.total, 2s);
+}
+
 STAGE_TEST(Batching, ADeadlineEndsARunningRequestAndFreesItsPlace) {
   const Batcher batcher(runtime, model(2), {.batch_axis = 0, .max_in_flight = 1});
   auto hurried = occupy(batcher.within(10ms));

@@ -5,6 +5,18 @@ namespace {
 
 struct Predicting : OnStage {};
 
+STAGE_TEST(Predicting, DescribesItsPortsAndItsPlans) {
+  const Value x = Graph().input("x", f32, {any_dim});
+  const Predictor doubles(runtime, Session(runtime, x.graph()), {{{"x", x}}, {{"y", x * 2}}});
+  EXPECT_TRUE(doubles);
+  EXPECT_FALSE(Predictor());
+  EXPECT_EQ(to_string(doubles.inputs().at(0)), "x: f32[?]");
+  EXPECT_EQ(to_string(doubles.outputs().at(0)), "y: f32[?]");
+  EXPECT_EQ(doubles.plans().size(), 0);
+  EXPECT_TRUE(is_same(doubles.run({{"x", tensor({1.F})}}).at("y"), tensor({2.F})));
+  EXPECT_EQ(doubles.plans().size(), 1);
+}
+
 STAGE_TEST(Predicting, NamesAnInputThatIsMissingOrDoesNotFit) {
   const Predictor predictor(runtime, onnx_case("while_loop"));
   const Tensor x = tensor({1.F, 2.F});

@@ -33,6 +33,8 @@ STAGE_TEST(Swapping, ASwapUnderLoadLosesNoRequestAndFreesTheOldVersion) {
   EXPECT_EQ(factors.front(), 2);
   EXPECT_EQ(factors.back(), 3);
   EXPECT_EQ(batcher.stats().version, 2);
+  EXPECT_TRUE(
+      is_same(batcher.predictor().run({{"x", filled(1, {1, 4})}}).at("y"), filled(3, {1, 4})));
   stage.run_until_idle();
   EXPECT_EQ(runtime.snapshot().find("session"), nullptr);
 }

@@ -69,6 +69,55 @@ STAGE_TEST(Trainings, CallTheirHooksLogAndValidate) {
               ElementsAre("step-10.safetensors", "step-5.safetensors"));
 }
 
+STAGE_TEST(Trainings, AStepOfSgdHasTheLossAndTheWeightThatArithmeticGives) {
+  const Value x = graph.input("x", f32, {any_dim});
+  const Variable w = graph.variable("w", scalar(0.F));
+  const Value loss = mean(square(x - w));
+  batches = Pipeline::rows({tensor({1.F, 3.F})}).batch(2);
+  const Training training(
+      runtime, graph, {.inputs = {x}, .loss = loss, .metrics = {{"error", loss}}}, batches,
+      {.optimizer = optim::Sgd{.rate = 0.5}, .workers = 2, .validation = batches});
+  status = training.run();
+  EXPECT_EQ(status.loss, 5);
+  EXPECT_EQ(training.session().variables().read(w).item<float>(), 2);
+  EXPECT_EQ(status.metrics.at("error"), 1);
+}
+
+STAGE_TEST(Trainings, SayHowFarAndHowFastTheyHaveGone) {
+  batches = batches.map([&](Record batch) -> Task<Record> {
+    co_await runtime.async_sleep(2s);
+    co_return batch;
+  });
+  weights_after({.epochs = 2, .max_steps = 7});
+  EXPECT_EQ(status.step, 7);
+  EXPECT_EQ(status.epoch, 1);
+  EXPECT_EQ(status.row, 8);
+  EXPECT_DOUBLE_EQ(status.rows_per_second, 2);
+}
+
+STAGE_TEST(Trainings, SaveTheirMetadataAndSayWhichCheckpointsTheySkipped) {
+  weights_after({.epochs = 2, .logdir = scratch.path(), .metadata = {{"by", "a test"}}});
+  EXPECT_THAT(status.skipped_checkpoints, testing::IsEmpty());
+  EXPECT_EQ(read_checkpoint(scratch / "checkpoints/step-10.safetensors").metadata.at("by"),
+            "a test");
+  scratch.write("checkpoints/step-10.safetensors", "damaged");
+  weights_after({.epochs = 2, .logdir = scratch.path()});
+  EXPECT_EQ(status.resumed_from_step, 5);
+  ASSERT_EQ(status.skipped_checkpoints.size(), 1);
+  EXPECT_THAT(status.skipped_checkpoints[0].what(), testing::HasSubstr("step-10"));
+}
+
+STAGE_TEST(Trainings, AHookMayLogAndAskForAStop) {
+  std::optional<Training> training;
+  const auto log_and_stop = [&](const TrainingStatus& now) {
+    training->request_stop();
+    return training->logs().async_scalar("mine", 7, now.step);
+  };
+  training = make({.epochs = 9, .logdir = scratch.path(), .after_epoch = log_and_stop});
+  EXPECT_EQ(training->run().step, 5);
+  EXPECT_EQ(read_series(scratch.path(), "mine"), (Series{{5, 7}}));
+}
+
 LONG_STAGE_TEST(Trainings, ResumeAtAnyStepToTheSameBits) {
   const NamedTensors unbroken = weights_after({.epochs = 3, .workers = 2});
   for (int step = 0; step <= 15; ++step) {

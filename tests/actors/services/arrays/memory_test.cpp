@@ -16,6 +16,12 @@ struct MemoryScopes : OnStage {
   MemoryScope inner = outer.nest({.name = "inner"});
 };
 
+STAGE_TEST(MemoryScopes, HaveTheDeviceAndThePathOfTheirParent) {
+  EXPECT_EQ(inner.device(), Device::cpu());
+  EXPECT_EQ(inner.path(), "cpu/outer/inner");
+  EXPECT_EQ(runtime.memory(Device::cuda()).nest().device(), Device::cuda());
+}
+
 STAGE_TEST(MemoryScopes, ListTheirTensorsWithWhereTheyCameFrom) {
   const Array a = outer.array(kilobytes(1));
   const auto [b, line] = std::pair(Array(exp(inner.enter(a))), __LINE__);
@@ -75,6 +81,7 @@ STAGE_TEST(MemoryScopes, ReleasingLeavesOpsInFlightAndTensorsThatWereReadWhole) 
 STAGE_TEST(MemoryScopes, DroppingOneReleasesAllButWhatHasLeftIt) {
   Array left;
   Array stayed;
+  EXPECT_FALSE(left);
   {
     const MemoryScope step = root.nest();
     stayed = step.array(scalar(2.F)) * 2;

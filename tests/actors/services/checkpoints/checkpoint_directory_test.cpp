@@ -24,6 +24,7 @@ STAGE_TEST(Checkpoints, TheNewestFewAreKeptAndOtherFilesAreLeftAlone) {
   EXPECT_THAT(names_in(scratch.path()),
               ElementsAre("step-1.safetensors.mine", "step-10.safetensors", "step-9.safetensors"));
   EXPECT_EQ(directory.load_latest().checkpoint->tensors.at("w").item<int>(), 10);
+  EXPECT_EQ(directory.async_load_latest(stage.capture()).get().checkpoint->step, 10);
 }
 
 STAGE_TEST(Checkpoints, ADamagedOneIsSkippedAndNeverPushesOutAGoodOne) {

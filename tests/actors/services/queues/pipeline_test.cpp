@@ -178,7 +178,7 @@ STAGE_TEST(Stages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_EQ(drain(train, 1), (Batches{{3}}));
   EXPECT_EQ(waiting.get().at(0).item<int>(), 2);
 
-  train.stop();
+  train.async_stop(stage.capture()).get();
   EXPECT_FAILS(Errc::cancelled, "", train.pop());
   train.start();
   EXPECT_EQ(drain(train, 1), (Batches{{0}}));

@@ -120,6 +120,15 @@ STAGE_TEST(Queues, AfterACloseFullBatchesComeAndThenTheRest) {
   EXPECT_FAILS(Errc::closed, "", wide.pop_up_to(4));
 }
 
+STAGE_TEST(Queues, AsynchronousBatchesDrainItBeforeTheErrorThatClosedIt) {
+  const Queue wide(runtime);
+  wide.async_push_many(records_of({1, 2, 3}), stage.capture()).get();
+  wide.close(std::make_exception_ptr(Error(Errc::io, "no disk")));
+  EXPECT_THAT(numbers_in(wide.async_pop_many(2, stage.capture()).get()), ElementsAre(1, 2));
+  EXPECT_THAT(numbers_in(wide.async_pop_up_to(2, stage.capture()).get()), ElementsAre(3));
+  EXPECT_FAILS(Errc::io, "no disk", wide.async_pop_up_to(2, stage.capture()).get());
+}
+
 STAGE_TEST(Queues, AProducersFailureReachesTheConsumerWithItsActorAndFile) {
   const Scratch scratch;
   const Supervisor team(runtime);

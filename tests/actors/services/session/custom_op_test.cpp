@@ -44,6 +44,41 @@ STAGE_TEST(CustomOps, HaveGradientsOfAnyOrder) {
   EXPECT_TRUE(is_same(results[2], tensor({6.F, 12.F})));
 }
 
+/// Adds two f64 vectors, one element in each piece, by way of the piece's scratch memory.
+struct Plus final : Op {
+  std::string_view name() const override { return "plus"; }
+  TensorType infer(const Operands& in) const override {
+    for (std::size_t i = 0; i < in.size(); ++i) in.require_rank(i, 1);
+    return {in.common_dtype(), in[0].shape};
+  }
+  Kernel prepare(const KernelSetup& setup) const override {
+    const auto compute = [](const KernelCall& call) {
+      double& total = *static_cast<double*>(call.scratch());
+      total = 0;
+      for (const std::size_t operand : {0, 1})
+        total += static_cast<const double*>(call.input_data(operand))[call.piece()];
+      static_cast<double*>(call.output_data())[call.piece()] = total;
+    };
+    return {.compute = compute, .pieces = setup.out.shape[0], .scratch_bytes = sizeof(double)};
+  }
+};
+
+STAGE_TEST(CustomOps, MayWorkInPiecesOnRawAndScratchMemory) {
+  const Value wide = cast(x, f64);
+  EXPECT_TRUE(is_same(session.run({}, apply_op(std::make_shared<Plus>(), {wide, square(wide)})),
+                      tensor({2., 6.})));
+}
+
+TEST(ShapeRuleOfACustomOp, CanBeTestedWithoutAGraph) {
+  const auto infer = [](const TensorType& a, const TensorType& b) {
+    const std::array types{a, b};
+    return Plus().infer(Operands(types));
+  };
+  EXPECT_EQ(infer({f64, {2}}, {f64, {2}}), (TensorType{f64, {2}}));
+  EXPECT_FAILS(Errc::type_mismatch, "f32", infer({f64, {2}}, {f32, {2}}));
+  EXPECT_FAILS(Errc::shape_mismatch, "f64[]", infer({f64, {2}}, {f64, {}}));
+}
+
 STAGE_TEST(CustomOps, AreNamedInTheirErrors) {
   EXPECT_FAILS(Errc::shape_mismatch, "cube \"mine/cube\" (custom_op_test.cpp", cube(sum(x)));
   EXPECT_FAILS(Errc::type_mismatch, "cube \"mine/cube_", session.run({}, cube(cast(x, f64))));
@@ -87,8 +122,11 @@ STAGE_TEST(CustomOps, FailTheRunHoweverTheyFailToAnswer) {
 STAGE_TEST(CustomOps, TheFirstErrorStopsTheRestOfTheRun) {
   std::optional<AsyncResult> pending;
   bool went_on = false;
-  const Value waiting =
-      tap(answered_by([&](AsyncResult result) { pending = result; }), [&] { went_on = true; });
+  const Value waiting = tap(answered_by([&](AsyncResult result) {
+                              EXPECT_FALSE(result.stop_token().stop_requested());
+                              pending = result;
+                            }),
+                            [&] { went_on = true; });
   const Value failing = answered_by([&](AsyncResult result) {
     runtime.async_sleep(1s, [result](std::exception_ptr /*error*/) { result.set_value(Tensor()); });
   });

@@ -106,6 +106,15 @@ TEST_F(Sessions, LetAnyThreadExtendTheGraphWhileItRuns) {
   EXPECT_EQ(graph.variables().size(), 400);
 }
 
+TEST_F(Sessions, ListTheOpsOfEachPlanWithTheirDevices) {
+  session.run(feeds, exp(x));
+  const std::vector<PlanInfo> plans = session.plans();
+  ASSERT_EQ(plans.size(), 1);
+  EXPECT_THAT(plans[0].ops, testing::ElementsAre(testing::AllOf(
+                                testing::Field(&PlacedOp::op, testing::StartsWith("exp")),
+                                testing::Field(&PlacedOp::device, Device::cpu()))));
+}
+
 TEST_F(Sessions, RefuseABadRequestAndGoOn) {
   EXPECT_FAILS(Errc::invalid_argument, "not of this session",
                session.run({}, Graph().constant(scalar(1))));

@@ -62,6 +62,7 @@ TEST(LogDirectoryLocks, AdmitTheJobsOfTheirOwnRuntimeOnlyAndHoldNoDescriptor) {
   EXPECT_EQ(open_descriptors(), descriptors);
   EXPECT_EQ(slow_training(stage.runtime(), scratch.path()).run().step, 4);
   EXPECT_FAILS(Errc::already_exists, "in use", slow_training(other, scratch.path()).run());
+  EXPECT_FAILS(Errc::already_exists, "in use", LogDirectoryLock(other, scratch.path()));
   lock.reset();
   EXPECT_EQ(slow_training(other, scratch.path()).run().resumed_from_step, 4);
 }

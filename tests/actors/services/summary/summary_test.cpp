@@ -11,6 +11,14 @@ using Kind = Logged::Kind;
 using testing::ElementsAre;
 
 struct Summaries : OnStage {
+  using KindsAndSteps = std::vector<std::pair<Kind, std::int64_t>>;
+
+  KindsAndSteps written() const {
+    KindsAndSteps all;
+    for (const Logged& entry : read_run(scratch.path())) all.emplace_back(entry.kind, entry.step);
+    return all;
+  }
+
   Scratch scratch;
   SummaryWriter logs{runtime, scratch.path()};
 };
@@ -23,15 +31,34 @@ STAGE_TEST(Summaries, EveryKindReachesTheFileInOrder) {
   logs.image("i", Tensor::full({u8, {2, 2}}, 9), 5);
   logs.graph(Graph().input("x", f32, {}).graph());
   logs.flush();
-  std::vector<std::pair<Kind, std::int64_t>> got;
-  for (const Logged& entry : read_run(scratch.path())) got.emplace_back(entry.kind, entry.step);
-  EXPECT_EQ(got, (decltype(got){{Kind::version, 0},
-                                {Kind::start, 1},
-                                {Kind::scalar, 2},
-                                {Kind::histogram, 3},
-                                {Kind::text, 4},
-                                {Kind::image, 5},
-                                {Kind::graph, 0}}));
+  EXPECT_EQ(written(), (KindsAndSteps{{Kind::version, 0},
+                                      {Kind::start, 1},
+                                      {Kind::scalar, 2},
+                                      {Kind::histogram, 3},
+                                      {Kind::text, 4},
+                                      {Kind::image, 5},
+                                      {Kind::graph, 0}}));
+}
+
+STAGE_TEST(Summaries, EveryAsynchronousCallReachesTheFileInOrder) {
+  const Graph graph;
+  const Value summary = summary::scalar(graph, "fetched", graph.constant(scalar(1.F)));
+  logs.async_mark_start(1, stage.capture());
+  logs.async_scalar("s", 0.5, 2, stage.capture());
+  logs.async_histogram("h", tensor({1, 2}), 3, stage.capture());
+  logs.async_text("t", "hello", 4, stage.capture());
+  logs.async_image("i", Tensor::full({u8, {2, 2}}, 9), 5, stage.capture());
+  logs.async_write(Session(runtime, graph).run({}, summary), 6, stage.capture());
+  logs.async_graph(graph, stage.capture());
+  logs.async_sync(stage.capture()).get();
+  EXPECT_EQ(written(), (KindsAndSteps{{Kind::version, 0},
+                                      {Kind::start, 1},
+                                      {Kind::scalar, 2},
+                                      {Kind::histogram, 3},
+                                      {Kind::text, 4},
+                                      {Kind::image, 5},
+                                      {Kind::scalar, 6},
+                                      {Kind::graph, 0}}));
 }
 
 STAGE_TEST(Summaries, AreWrittenWithinASecondWithoutAFlush) {

@@ -24,6 +24,18 @@ STAGE_TEST(Variables, AreInitialisedReadAssignedAndReset) {
   EXPECT_EQ(read(b), 2);
 }
 
+STAGE_TEST(Variables, ARestoreGivesBackWhatASnapshotHeld) {
+  const NamedTensors saved = store.async_snapshot({a, b}, stage.capture()).get();
+  EXPECT_TRUE(is_same(saved, {{"a", scalar(1.F)}, {"b", scalar(2.F)}}));
+  for (const Variable& variable : {a, b})
+    store.async_assign(variable, scalar(9.F), stage.capture()).get();
+  store.restore({a}, saved);
+  EXPECT_EQ(store.async_read(a, stage.capture()).get().item<float>(), 1);
+  EXPECT_EQ(read(b), 9);
+  store.async_restore({b}, saved, stage.capture()).get();
+  EXPECT_EQ(read(b), 2);
+}
+
 STAGE_TEST(Variables, AreSharedByNameThroughAStore) {
   const Variable twin = Graph().variable("a", scalar(0.F));
   store.assign(a, scalar(5.F));
