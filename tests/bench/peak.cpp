@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -28,7 +29,8 @@ template <class Vector>
     for (Vector& sum : sums) sum = (sum * factor) + factor;
   }
   for (const Vector& sum : sums) {
-    for (int lane = 0; lane < lanes; ++lane) check(sum[lane] > 0.999F, "the sums did not settle");
+    for (int lane = 0; lane < lanes; ++lane)
+      check(std::abs(sum[lane] - 1) < 1e-3F, "the sums did not settle at 1");
   }
   return 2.0 * lanes * chains * rounds;
 }

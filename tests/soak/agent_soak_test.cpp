@@ -31,7 +31,7 @@ TEST(Soak, AnAgentCountsOnlyWholeEpisodesThroughCrashesAndPowerCuts) {
     const rl::AgentStatus status =
         SmallAgent(stage.runtime(), Counting::spec(3), options).agent.run();
     EXPECT_GE(status.steps, 24);
-    EXPECT_EQ(status.mean_return.value_or(3), 3);
+    EXPECT_EQ(status.mean_return, status.episodes > 0 ? std::optional(3.) : std::nullopt);
     EXPECT_LE(status.max_lag, options.max_lag);
     stage.advance(1s);
   });

@@ -80,14 +80,18 @@ TEST(Traces, HoldOpsAndJoinEachMessageToItsSend) {
 
   std::set<std::string> spans;
   std::set<std::string> sends;
+  int joined = 0;
   const json file = saved(trace);
   for (const json& event : file["traceEvents"]) {
     if (event["ph"] != "X") continue;
     spans.insert(event["name"].get<std::string>() + " " +
                  event["args"]["actor"].get<std::string>());
     if (event.contains("flow_out")) sends.insert(event["bind_id"]);
-    EXPECT_TRUE(!event.contains("flow_in") || sends.contains(event["bind_id"]));
+    if (!event.contains("flow_in")) continue;
+    EXPECT_TRUE(sends.contains(event["bind_id"]));
+    ++joined;
   }
+  EXPECT_GE(joined, 2);  // The push and the run, at least.
   EXPECT_THAT(spans, testing::IsSupersetOf(
                          {"Push a \"quoted\" \uFFFD name", "net/exp_2 session", "tanh arrays"}));
   EXPECT_EQ(file["otherData"]["troupe.format"], 1);

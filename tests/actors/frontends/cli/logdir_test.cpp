@@ -19,7 +19,9 @@ TEST_F(Logdir, HasOneJobUntilThatIsKilled) {
   expect_refusal(train(), "in use by another job");
   first.signal(SIGKILL);
   EXPECT_EQ(first.finish().status, -SIGKILL);
-  EXPECT_GT(troupe_json(train() + Words{"--epochs", "1"})["steps"], 0);
+  // The killed job may have saved any number of epochs, and each epoch has two steps.
+  const nlohmann::json next = troupe_json(train() + Words{"--epochs", "1"});
+  EXPECT_EQ(next["steps"], std::max(2, next["resumed_from_step"].get<int>()));
 }
 
 TEST_F(Logdir, KeepsAModelOfAnotherProgram) {

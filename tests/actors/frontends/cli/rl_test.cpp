@@ -38,17 +38,20 @@ TEST_F(RlCommand, SolvingPendulum) { expect_solved({"--env", "Pendulum-v1"}, -20
 TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
 
 TEST_F(RlCommand, LogsEachWorkerAndTheLearner) {
+  const Stopwatch stopwatch;
   const nlohmann::json result =
       troupe_json(rl({"--steps", "1024", "--workers", "2", "--epochs", "1"}));
   EXPECT_EQ(result["env_steps"], 1024);
   EXPECT_EQ(result["solved"], false);
   EXPECT_EQ(result["restarts"], 0);
-  EXPECT_GT(result["steps_per_second"], 0);
-  EXPECT_GT(result["seconds"], 0);
+  // The rate is measured within the run's seconds, and those within the command's.
+  EXPECT_LT(result["seconds"], stopwatch.seconds());
+  EXPECT_GT(result["steps_per_second"].get<double>() * result["seconds"].get<double>(), 1024);
   const auto learner = read_logged_run(scratch / "logs").scalars;
   for (const char* tag :
        {"loss/policy", "loss/value", "loss/entropy", "lag/mean", "speed/steps_per_second"})
     EXPECT_TRUE(learner.contains(tag)) << tag;
+  EXPECT_FLOAT_EQ(learner.at("speed/steps_per_second").back().second, result["steps_per_second"]);
   std::vector<float> returns;
   for (const char* run : {"logs/workers/w0", "logs/workers/w1"}) {
     const LoggedRun own = read_logged_run(scratch / run);

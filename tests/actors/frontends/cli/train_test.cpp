@@ -26,6 +26,7 @@ class Train : public WithSmallData {
 };
 
 TEST_F(Train, ReportsLogsAndSaves) {
+  const Stopwatch stopwatch;
   const Exit exit =
       run_troupe(train("my logs") + Words{"--epochs", "6", "--batch", "20", "--json"});
   ASSERT_EQ(exit.status, 0) << exit.err;
@@ -36,7 +37,7 @@ TEST_F(Train, ReportsLogsAndSaves) {
   EXPECT_EQ(result["train_rows"], 203);
   EXPECT_EQ(result["test_rows"], 50);
   EXPECT_EQ(result["restarts"], 0);
-  EXPECT_GT(result["samples_per_second"], 0);
+  EXPECT_GT(result["samples_per_second"], 6 * 203 / stopwatch.seconds());
   EXPECT_THAT(exit.err, HasSubstr("epoch 6/6"));
   EXPECT_THAT(exit.err, HasSubstr("tensorboard --logdir '" + (scratch / "my logs").string() + "'"));
   EXPECT_THAT(exit.err, testing::Not(HasSubstr("\r")));

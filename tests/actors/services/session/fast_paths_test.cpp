@@ -46,7 +46,8 @@ TEST(FastPaths, ATrivialRunStillNamesItsFaultAndIsRefusedAfterAStop) {
   const Tensor first = pick(0);
   const Tensor second = pick(1);
   EXPECT_FAILS(Errc::invalid_argument, "gather", pick(2));
-  EXPECT_EQ(pick(0).item<float>() + first.item<float>(), 10);
+  EXPECT_EQ(pick(0).item<float>(), 5);
+  EXPECT_EQ(first.item<float>(), 5);
   EXPECT_EQ(second.item<float>(), 6);
   owner.stop();
   EXPECT_FAILS(Errc::cancelled, "stopped", pick(0));
