@@ -139,8 +139,8 @@ target_compile_definitions(troupe-test-kit PRIVATE
   TROUPE_REPLAY_EXAMPLE="$<TARGET_FILE:example-replay>")
 add_dependencies(troupe-test-kit example-replay)
 
-# troupe-test-launches: real ranks, under mpirun. Open MPI is not built for sanitizers, so there only
-# troupe-test-actors tests ranks, over a network in memory.
+# troupe-test-launches: real ranks, under mpirun. Open MPI is not built for sanitizers, so their
+# builds test ranks only over the network in memory of support/network.hpp.
 if(TARGET troupe_mpi AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
 endif()

@@ -28,8 +28,8 @@ Value logits_of(const Value& images, const Network& network) {
 
 /// A classifier of Fashion-MNIST, and the stage that brings its shuffled batches. Under mpirun, the
 /// ranks divide each batch.
-struct Lesson {
-  explicit Lesson(const Job& job)
+struct ClassifierTraining {
+  explicit ClassifierTraining(const Job& job)
       : runtime({.threads = job.threads}),
         network(Network::of(job.workload)),
         graph({.seed = job.seed()}),
@@ -84,38 +84,39 @@ struct Lesson {
 
 Result train_classifier(const Job& job) {
   constexpr int steps_to_learn = 30;
-  const Lesson lesson(job);
+  const ClassifierTraining training(job);
   std::vector<double> rates;
-  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+  training.team.start("trainer", [&](Worker /*self*/) -> Task<> {
     float loss = 0;
-    for (int i = 0; i < steps_to_learn; ++i) loss = co_await lesson.step();
+    for (int i = 0; i < steps_to_learn; ++i) loss = co_await training.step();
     std::int64_t steps = steps_to_learn;
     for (int i = 0; i <= job.windows(); ++i) {
       const Stopwatch::time_point start = Stopwatch::now();
-      for (std::int64_t step = 0; step < steps; ++step) loss = co_await lesson.step();
+      for (std::int64_t step = 0; step < steps; ++step) loss = co_await training.step();
       const double pace = static_cast<double>(steps) / seconds_since(start);
-      if (i > 0) rates.push_back(pace * static_cast<double>(lesson.network.batch));
+      if (i > 0) rates.push_back(pace * static_cast<double>(training.network.batch));
       // All ranks must take as many steps in the next window.
-      const Tensor agreed = co_await lesson.cluster.async_broadcast(scalar(pace), 0);
+      const Tensor agreed = co_await training.cluster.async_broadcast(scalar(pace), 0);
       steps = 1 + static_cast<std::int64_t>(agreed.item<double>() * job.window(0.5).count());
     }
     check(loss < 1.5F, "the loss did not fall");
   });
-  lesson.team.join();
-  if (const int ranks = lesson.cluster.size(); ranks > 1)
-    return {"samples/s", rates, {{"rank", lesson.cluster.rank()}, {"ranks", ranks}}};
-  return with_share_of_peak(job, {"samples/s", rates}, lesson.network.multiply_adds(true));
+  training.team.join();
+  if (const int ranks = training.cluster.size(); ranks > 1)
+    return {"samples/s", rates, {{"rank", training.cluster.rank()}, {"ranks", ranks}}};
+  return with_share_of_peak(job, {"samples/s", rates}, training.network.multiply_adds(true));
 }
 
 Result test_classifier(const Job& job) {
-  const Lesson lesson(job);
-  const std::int64_t epochs = lesson.network.filters.empty() ? 5 : 1;
-  const std::int64_t steps = job.count(epochs * (lesson.data.train.size() / lesson.network.batch));
-  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
-    for (std::int64_t i = 0; i < steps; ++i) co_await lesson.step();
+  const ClassifierTraining training(job);
+  const std::int64_t epochs = training.network.filters.empty() ? 5 : 1;
+  const std::int64_t steps =
+      job.count(epochs * (training.data.train.size() / training.network.batch));
+  training.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+    for (std::int64_t i = 0; i < steps; ++i) co_await training.step();
   });
-  lesson.team.join();
-  const double accuracy = lesson.test_accuracy();
+  training.team.join();
+  const double accuracy = training.test_accuracy();
   check(accuracy > (job.is_brief ? 0.6 : 0.85), "it has not learned");
   return {"accuracy", {accuracy}};
 }
@@ -124,23 +125,23 @@ Result serve_beside_training(const Job& job) {
   constexpr std::chrono::milliseconds pause{1};  // So that requests come at any point of a step.
   std::atomic<bool> is_done = false;
   std::int64_t steps = 0;
-  const Lesson lesson({"cnn", job.threads, job.trial});
+  const ClassifierTraining training({"cnn", job.threads, job.trial});
   const Graph graph;
   const Value image = graph.input("image", u8, {1, 28, 28});
   const Value logits = logits_of(image, Network::of("serve"));
-  const Session session(lesson.runtime, graph);
-  const Feeds feeds{{image, lesson.data.test.read(0, 1)[0]}};
+  const Session session(training.runtime, graph);
+  const Feeds feeds{{image, training.data.test.read(0, 1)[0]}};
   const Tensor expected = session.run(feeds, logits);
   const auto is_right = [&](const Tensor& got) {
     return std::ranges::equal(got.bytes(), expected.bytes());
   };
 
-  lesson.team.start("trainer", [&](Worker /*self*/) -> Task<> {
-    for (; !is_done; ++steps) co_await lesson.step();
+  training.team.start("trainer", [&](Worker /*self*/) -> Task<> {
+    for (; !is_done; ++steps) co_await training.step();
   });
   // A worker's time runs from when its request was due, so it includes waiting for a thread.
   std::vector<double> awaited(job.count(2000));
-  const Supervisor clients(lesson.runtime, {.max_restarts = 0});
+  const Supervisor clients(training.runtime, {.max_restarts = 0});
   clients.start("client", [&](Worker self) -> Task<> {
     for (double& milliseconds : awaited) {
       const Stopwatch::time_point due = self.now() + pause;
@@ -159,7 +160,7 @@ Result serve_beside_training(const Job& job) {
     milliseconds = seconds_since(start) * 1e3;
   }
   is_done = true;
-  lesson.team.join();
+  training.team.join();
   check(steps > 0, "the training did not get through");
   return {"ms",
           awaited,

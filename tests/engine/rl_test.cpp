@@ -61,7 +61,7 @@ TEST(ValueTargets, IgnoreTheNextValueOfATerminatedStep) {
     EXPECT_THAT(as_doubles(evaluate(targets.advantage)), ElementsAre(2, 4));
 }
 
-TEST(RlPieces, RefuseABroadcastThatOnlyTheFeedsShow) {
+TEST(RlOps, RefuseABroadcastThatOnlyTheFeedsShow) {
   const Graph graph;
   const Value x = graph.constant(tensor({1.F, 2.F}));
   const Value ends = greater(x, 1);

@@ -49,7 +49,7 @@ Numbers noise(Index count, unsigned seed) {
 }
 
 /// A kernel and its inputs.
-struct Trial {
+struct KernelCase {
   std::string name;
   Kernel kernel;
   std::vector<Numbers> inputs;
@@ -69,7 +69,7 @@ struct Trial {
   }
 };
 
-Trial product_trial(std::string name, DType dtype, const Multiply& product) {
+KernelCase product_trial(std::string name, DType dtype, const Multiply& product) {
   const Index later = product.batch - 1;
   return {std::move(name),
           {dtype, product.batch * product.rows * product.columns, product},
@@ -77,7 +77,7 @@ Trial product_trial(std::string name, DType dtype, const Multiply& product) {
            noise((later * product.b_stride) + (product.depth * product.columns), 2)}};
 }
 
-std::vector<Trial> product_trials() {
+std::vector<KernelCase> product_trials() {
   const std::vector<std::pair<std::string, Multiply>> shapes{
       {"single", {.rows = 5, .columns = 7, .depth = 3}},
       {"one row", {.rows = 1, .columns = 4, .depth = 9}},
@@ -85,7 +85,7 @@ std::vector<Trial> product_trials() {
       {"batch", {.batch = 3, .rows = 4, .columns = 2, .depth = 5, .a_stride = 20, .b_stride = 10}},
       {"repeated a", {.batch = 3, .rows = 4, .columns = 2, .depth = 5, .b_stride = 10}},
       {"repeated b", {.batch = 3, .rows = 4, .columns = 2, .depth = 5, .a_stride = 20}}};
-  std::vector<Trial> all;
+  std::vector<KernelCase> all;
   for (auto [name, product] : shapes) {
     for (const std::string operations : {"NN", "NT", "TN", "TT"}) {
       product.transpose_a = operations[0] == 'T';
@@ -106,8 +106,8 @@ Slide slide(Index input, Index size, Index stride = 1, Index padding = 0, Index 
 }
 
 /// Its three passes.
-std::vector<Trial> passes_of(const std::string& name, Index images, Slide height, Slide width,
-                             Index channels, Index filters, Index groups = 1) {
+std::vector<KernelCase> passes_of(const std::string& name, Index images, Slide height, Slide width,
+                                  Index channels, Index filters, Index groups = 1) {
   using enum Convolve::Pass;
   const Numbers x = noise(images * height.input * width.input * channels, 3);
   const Numbers w = noise(filters * height.size * width.size * channels / groups, 4);
@@ -121,8 +121,8 @@ std::vector<Trial> passes_of(const std::string& name, Index images, Slide height
           {name + " filter gradient", kernel(filter_gradient, w), {x, y}}};
 }
 
-std::vector<Trial> convolution_trials() {
-  std::vector<Trial> all;
+std::vector<KernelCase> convolution_trials() {
+  std::vector<KernelCase> all;
   for (const auto& passes :
        {passes_of("plain", 2, slide(6, 3), slide(6, 3), 3, 4),
         passes_of("oblong", 2, slide(7, 2), slide(5, 3), 4, 5),
@@ -137,25 +137,25 @@ std::vector<Trial> convolution_trials() {
 }
 
 /// A pooling and its gradient.
-std::vector<Trial> directions_of(const std::string& name, Pool pool, bool has_ties = false) {
+std::vector<KernelCase> directions_of(const std::string& name, Pool pool, bool has_ties = false) {
   const auto& [height, width, channels, count_padding] = pool.shape;
   Numbers x = noise(pool.images * height.input * width.input * channels, 6);
   // Ties are negative, so that padding would win if it counted as 0.
   for (double& number : x) number = has_ties ? std::floor(number) - 1 : number;
   const Numbers dy = noise(pool.images * height.output * width.output * channels, 7);
-  const Trial forward{name, {f32, std::ssize(dy), pool}, {x}};
+  const KernelCase forward{name, {f32, std::ssize(dy), pool}, {x}};
   pool.is_gradient = true;
-  Trial backward{name + " gradient", {f32, std::ssize(x), pool}, {dy}};
+  KernelCase backward{name + " gradient", {f32, std::ssize(x), pool}, {dy}};
   if (!pool.is_average) backward.inputs = {dy, forward.on_host(), x};
   return {forward, backward};
 }
 
-std::vector<Trial> pooling_trials() {
+std::vector<KernelCase> pooling_trials() {
   const kernels::Pooling tiled{slide(6, 2, 2), slide(7, 3, 3), 3};
   const kernels::Pooling overlapping{slide(7, 3, 2, 1), slide(5, 2, 1, 1), 2};
   kernels::Pooling counted = overlapping;
   counted.count_padding = true;
-  std::vector<Trial> all;
+  std::vector<KernelCase> all;
   for (const auto& both :
        {directions_of("tiled max", {tiled, 2}), directions_of("overlapping max", {overlapping, 2}),
         directions_of("tiled ties", {tiled, 2}, true),
@@ -178,9 +178,9 @@ void finish(Backend& backend) {
 }
 
 /// A trial, with its inputs on the device.
-class Loaded {
+class UploadedCase {
  public:
-  Loaded(Backend& backend, Trial trial)
+  UploadedCase(Backend& backend, KernelCase trial)
       : backend_(backend), trial_(std::move(trial)), call_(backend.prepare(trial_.kernel)) {
     const Index size = size_of(trial_.kernel.dtype);
     for (std::size_t i = 0; i < trial_.inputs.size(); ++i)
@@ -241,7 +241,7 @@ class Loaded {
   }
 
   Backend& backend_;
-  Trial trial_;
+  KernelCase trial_;
   std::unique_ptr<kernels::device::LibraryCall> call_;
   std::vector<std::shared_ptr<void>> memory_;
   Arguments arguments_;
@@ -258,9 +258,9 @@ class GpuBackend : public testing::Test {
 
   bool has_cudnn() const { return !description.name.ends_with("(without cuDNN)"); }
 
-  void expect_host_results(const std::vector<Trial>& trials, bool from_library = true) const {
-    for (const Trial& trial : trials) {
-      const Loaded loaded(*backend, trial);
+  void expect_host_results(const std::vector<KernelCase>& trials, bool from_library = true) const {
+    for (const KernelCase& trial : trials) {
+      const UploadedCase loaded(*backend, trial);
       EXPECT_EQ(loaded.is_taken_by_library(), from_library) << trial.name;
       loaded.launch();
       loaded.expect_host_result();
@@ -302,19 +302,19 @@ TEST_F(GpuBackend, Tf32IsOnlyUsedIfAllowed) {
   // Large and aligned enough for tensor cores. TF32 would round each operand to 1.
   constexpr double operand = 1 + 0x1p-12;
   constexpr double terms = 64;
-  std::vector<Trial> trials{
+  std::vector<KernelCase> trials{
       product_trial("product", f32, {.rows = 64, .columns = 64, .depth = 64})};
   if (has_cudnn())
     std::ranges::copy(passes_of("convolution", 1, slide(8, 1), slide(8, 1), 64, 64),
                       std::back_inserter(trials));
   const auto lenient = cuda_driver()->open(0, /*allow_tf32=*/true);
-  for (Trial& trial : trials) {
+  for (KernelCase& trial : trials) {
     for (Numbers& input : trial.inputs) std::ranges::fill(input, operand);
-    const Loaded exact(*backend, trial);
+    const UploadedCase exact(*backend, trial);
     exact.launch();
     EXPECT_THAT(exact.result(), testing::Each(testing::DoubleNear(terms * operand * operand, 1e-3)))
         << trial.name;
-    const Loaded rounded(*lenient, trial);
+    const UploadedCase rounded(*lenient, trial);
     rounded.launch();
     // A real library is free to stay exact.
     const double tolerance = description.name == "Mock GPU" ? 0 : 0.04;
@@ -324,8 +324,8 @@ TEST_F(GpuBackend, Tf32IsOnlyUsedIfAllowed) {
 }
 
 TEST_F(GpuBackend, ConvolutionsGiveTheSameBitsEveryTime) {
-  for (const Trial& trial : convolution_trials()) {
-    const Loaded loaded(*backend, trial);
+  for (const KernelCase& trial : convolution_trials()) {
+    const UploadedCase loaded(*backend, trial);
     loaded.launch();
     const Numbers first = loaded.result();
     loaded.launch();
@@ -334,19 +334,19 @@ TEST_F(GpuBackend, ConvolutionsGiveTheSameBitsEveryTime) {
 }
 
 TEST_F(GpuBackend, ARecordingRunsOnlyWhenReplayed) {
-  const Trial elements{
+  const KernelCase elements{
       "exp", {f32, 1000, kernels::device::Map{kernels::Unary::exp}}, {noise(1000, 8)}};
-  std::vector<Loaded> all;
+  std::vector<UploadedCase> all;
   for (const auto& trials :
        {product_trials(), convolution_trials(), pooling_trials(), {elements}}) {
-    for (const Trial& trial : trials) all.emplace_back(*backend, trial);
+    for (const KernelCase& trial : trials) all.emplace_back(*backend, trial);
   }
   const auto launch_all = [&] {
-    for (const Loaded& loaded : all) loaded.launch();
+    for (const UploadedCase& loaded : all) loaded.launch();
   };
   launch_all();
   std::vector<Numbers> before;
-  for (Loaded& loaded : all) {
+  for (UploadedCase& loaded : all) {
     before.push_back(loaded.result());
     loaded.double_inputs();
   }
@@ -356,11 +356,11 @@ TEST_F(GpuBackend, ARecordingRunsOnlyWhenReplayed) {
   for (std::size_t i = 0; i < all.size(); ++i) EXPECT_EQ(all[i].result(), before[i]);
   backend->replay(*recording);
   backend->replay(*recording);
-  for (const Loaded& loaded : all) loaded.expect_host_result();
+  for (const UploadedCase& loaded : all) loaded.expect_host_result();
 }
 
 TEST_F(GpuBackend, AFailedRecordingLeavesTheDeviceUsable) {
-  Loaded loaded(*backend, product_trials().front());
+  UploadedCase loaded(*backend, product_trials().front());
   loaded.launch();
   const auto give_up = [&] {
     loaded.launch();

@@ -25,7 +25,7 @@ void require(bool holds, const char* fault) {
 }
 
 /// The median seconds that each of two actions takes. They take turns, after a round to warm up.
-std::array<double, 2> race(int rounds, int calls, const std::array<Action, 2>& actions) {
+std::array<double, 2> time_in_turns(int rounds, int calls, const std::array<Action, 2>& actions) {
   std::array<std::vector<double>, 2> times;
   for (int round = -1; round < rounds; ++round) {
     for (std::size_t i = 0; i < actions.size(); ++i) {
@@ -77,7 +77,7 @@ void time_product(const Runtime& runtime, bool is_brief) {
   };
   Tensor got;
   const auto [ours, theirs] =
-      race(is_brief ? 1 : 9, 4, {[&] { got = session.run({}, first_row); }, bare});
+      time_in_turns(is_brief ? 1 : 9, 4, {[&] { got = session.run({}, first_row); }, bare});
   require(std::ranges::equal(got.values<float>(), wanted,
                              [](float x, float y) { return std::abs(x - y) < 2e-3; }),
           "the products differ");
@@ -113,7 +113,7 @@ void time_step(const Runtime& runtime, bool is_brief) {
     };
   };
   const auto [replayed, singly] =
-      race(is_brief ? 1 : 9, is_brief ? 3 : 1000, {stepper(true), stepper(false)});
+      time_in_turns(is_brief ? 1 : 9, is_brief ? 3 : 1000, {stepper(true), stepper(false)});
   require(std::abs(losses[0] - losses[1]) < 1e-3, "the losses differ");
   fmt::print(R"({{"workload":"step","us":{:.1f},"one_by_one_us":{:.1f},"ratio":{:.3f},"goal":2}})"
              "\n",

@@ -8,7 +8,7 @@ namespace gpu = kernels::device;
 using gpu::Stream;
 using kernels::Index;
 
-struct Meddling {
+struct Interception {
   std::optional<std::pair<Stream, Stream>> dropped_wait;
   bool frees_early = false;  ///< Frees a run's memory as soon as its download has been given.
   int launches = 0;          ///< Outside recordings.
@@ -20,9 +20,10 @@ struct Meddling {
   std::vector<std::string> slow_steps{};
 };
 
-class Meddler final : public gpu::Backend {
+class InterceptingBackend final : public gpu::Backend {
  public:
-  Meddler(std::unique_ptr<gpu::Backend> inner, Meddling& log, const testkit::Stage& stage)
+  InterceptingBackend(std::unique_ptr<gpu::Backend> inner, Interception& log,
+                      const testkit::Stage& stage)
       : inner_(std::move(inner)), log_(log), stage_(stage) {}
 
   void* allocate(Index bytes) override {
@@ -88,25 +89,25 @@ class Meddler final : public gpu::Backend {
   }
 
   std::unique_ptr<gpu::Backend> inner_;
-  Meddling& log_;
+  Interception& log_;
   const testkit::Stage& stage_;
   std::set<void*> held_;
 };
 
 /// Steps of gradient descent, on a GPU that is meddled with.
-struct MeddledDescent {
+struct InterceptedDescent {
   struct Driver final : gpu::Driver {
     std::vector<gpu::Description> devices() const override { return inner->devices(); }
     std::unique_ptr<gpu::Backend> open(int index, bool allow_tf32) const override {
-      return std::make_unique<Meddler>(inner->open(index, allow_tf32), *log, *stage);
+      return std::make_unique<InterceptingBackend>(inner->open(index, allow_tf32), *log, *stage);
     }
 
     std::shared_ptr<const gpu::Driver> inner;
-    Meddling* log = nullptr;
+    Interception* log = nullptr;
     const testkit::Stage* stage = nullptr;
   };
 
-  static const Runtime& meddle(const testkit::Stage& stage, Meddling& log) {
+  static const Runtime& intercept(const testkit::Stage& stage, Interception& log) {
     auto& stand_in = detail::RuntimeAccess::host(stage.runtime())->gpus.stand_in;
     const auto driver = std::make_shared<Driver>();
     driver->inner = std::exchange(stand_in, driver);
@@ -115,8 +116,8 @@ struct MeddledDescent {
     return stage.runtime();
   }
 
-  MeddledDescent(const testkit::Stage& stage, Meddling& log, bool replay = true)
-      : session(meddle(stage, log), graph, {.device = Device::cuda(), .replay = replay}) {}
+  InterceptedDescent(const testkit::Stage& stage, Interception& log, bool replay = true)
+      : session(intercept(stage, log), graph, {.device = Device::cuda(), .replay = replay}) {}
 
   void run(int steps) const {
     for (int i = 0; i < steps; ++i) session.run(feeds, step);
@@ -132,8 +133,8 @@ struct MeddledDescent {
   Session session;
 };
 
-std::string failure_with(Meddling log) {
-  return failure_of([&](testkit::Stage& stage) { MeddledDescent(stage, log).run(3); });
+std::string failure_with(Interception log) {
+  return failure_of([&](testkit::Stage& stage) { InterceptedDescent(stage, log).run(3); });
 }
 
 TEST(PlantedOnGpu, NothingIsFoundWhereNothingIsPlanted) {
@@ -159,9 +160,9 @@ TEST(PlantedOnGpu, EachMissingWaitIsCaught) {
 }
 
 TEST(GpuLaunches, ASteadyStepIsOneReplayAndOneUpdateAndAllocatesNothing) {
-  Meddling log;
+  Interception log;
   const testkit::Stage stage;
-  const MeddledDescent descent(stage, log);
+  const InterceptedDescent descent(stage, log);
   descent.run(2);
   EXPECT_EQ(log.recordings, 1);
   log = {};
@@ -173,14 +174,14 @@ TEST(GpuLaunches, ASteadyStepIsOneReplayAndOneUpdateAndAllocatesNothing) {
 
 TEST(GpuLaunches, AVariableThatMovesIsNotReadWhereItWas) {
   const auto weights_after_moves = [](bool replay) {
-    Meddling log;
+    Interception log;
     const testkit::Stage stage;
-    const MeddledDescent descent(stage, log, replay);
-    std::vector<Array> in_its_place;
+    const InterceptedDescent descent(stage, log, replay);
+    std::vector<Array> at_old_addresses;
     for (int round = 0; round < 12; ++round) {
       descent.run(3);
       descent.session.variables().assign(descent.w, descent.session.variables().read(descent.w));
-      in_its_place.push_back(stage.runtime().memory(Device::cuda()).array(tensor({9.F, 9.F})));
+      at_old_addresses.push_back(stage.runtime().memory(Device::cuda()).array(tensor({9.F, 9.F})));
     }
     // Recordings that do not last are given up.
     EXPECT_THAT(log.recordings, replay ? testing::Matcher<int>(testing::Ge(1)) : testing::Eq(0));
@@ -191,9 +192,9 @@ TEST(GpuLaunches, AVariableThatMovesIsNotReadWhereItWas) {
 }
 
 TEST(GpuLaunches, ALargeTransferLeavesNoPinnedMemoryBehind) {
-  Meddling log;
+  Interception log;
   testkit::Stage stage;
-  const MemoryScope scope = MeddledDescent::meddle(stage, log).memory(Device::cuda());
+  const MemoryScope scope = InterceptedDescent::intercept(stage, log).memory(Device::cuda());
   for (const int mebibytes : {1, 65}) {
     const Array large = scope.array(Tensor::full({f64, {mebibytes << 17}}, 1));
     stage.run_until_idle();
@@ -202,10 +203,10 @@ TEST(GpuLaunches, ALargeTransferLeavesNoPinnedMemoryBehind) {
 }
 
 TEST(GpuLaunches, CallsThatMayBlockAreMadeOutsideEveryActorsTurn) {
-  Meddling log;
+  Interception log;
   testkit::Stage stage;
   {
-    const MeddledDescent descent(stage, log);
+    const InterceptedDescent descent(stage, log);
     descent.run(3);
     descent.session.variables().read(descent.w);
     stage.runtime().memory(Device::cuda()).trim();

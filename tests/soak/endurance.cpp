@@ -90,9 +90,9 @@ void require_flat(const std::vector<Sample>& samples, Report& report) {
 
 /// A lost request shows as a wait without end, and a tree in that state cannot be taken down.
 /// The files stay, as evidence.
-void await_or_exit(std::future<void>& work, const Runtime& runtime, std::chrono::seconds patience) {
+void await_or_exit(std::future<void>& work, const Runtime& runtime, std::chrono::seconds timeout) {
   try {
-    require(work.wait_for(patience) == std::future_status::ready, "it hangs");
+    require(work.wait_for(timeout) == std::future_status::ready, "it hangs");
     work.get();
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n{}\n", error.what(), to_string(runtime.snapshot()));
@@ -107,11 +107,11 @@ void run_soak(std::chrono::seconds duration, std::uint64_t seed, Report& report)
   constexpr std::size_t least_samples = 16;  // However slow the machine is.
   const test::Scratch scratch;
   Runtime runtime({.threads = 4});
-  const Setting setting{runtime, scratch.path(), seed};
-  Loads loads;
-  add_learning(loads, setting);
-  add_serving(loads, setting);
-  add_logging(loads, setting);
+  const SoakContext context{runtime, scratch.path(), seed};
+  Workloads workloads;
+  add_learning(workloads, context);
+  add_serving(workloads, context);
+  add_logging(workloads, context);
 
   std::vector<Sample> samples;
   samples.reserve(most_samples + least_samples);
@@ -119,8 +119,8 @@ void run_soak(std::chrono::seconds duration, std::uint64_t seed, Report& report)
   std::int64_t rounds = 0;
   for (; runtime.now() < start + duration || samples.size() < least_samples; ++rounds) {
     std::vector<std::future<void>> running;
-    for (const auto& load : loads)
-      running.push_back(std::async(std::launch::async, &Load::round, load.get(), rounds));
+    for (const auto& workload : workloads)
+      running.push_back(std::async(std::launch::async, &Workload::round, workload.get(), rounds));
     for (std::future<void>& work : running) await_or_exit(work, runtime, 45s);
     if ((runtime.now() - start) * most_samples < duration * std::ssize(samples)) continue;
     Sample& sample = samples.emplace_back();
@@ -130,8 +130,8 @@ void run_soak(std::chrono::seconds duration, std::uint64_t seed, Report& report)
   report.counts["rounds"] = rounds;
   require_flat(samples, report);
 
-  for (const auto& load : loads) {
-    std::future<void> work = std::async(std::launch::async, [&] { load->finish(report); });
+  for (const auto& workload : workloads) {
+    std::future<void> work = std::async(std::launch::async, [&] { workload->finish(report); });
     await_or_exit(work, runtime, 45s + duration);
   }
   for (const auto& [name, count] : report.counts) {
@@ -159,7 +159,7 @@ bool is_injected(const std::exception& error) {
   return std::string_view(error.what()).ends_with(injected_crash);
 }
 
-void Hazard::pass() {
+void CrashPoint::pass() {
   // SplitMix64, which needs no lock.
   std::uint64_t bits = ((seed_ << 40U) + ++passes_) * 0x9E3779B97F4A7C15U;
   bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9U;
@@ -169,19 +169,19 @@ void Hazard::pass() {
   throw std::runtime_error(injected_crash);
 }
 
-Task<> Turn::take() {
+Task<> RoundQuota::take() {
   if (left_ == 0) {
     const Record token{scalar(0)};
     if (has_begun_) co_await ended_.async_push(token);
     has_begun_ = false;
     co_await begun_.async_pop();
     has_begun_ = true;
-    left_ = quota_;
+    left_ = count_;
   }
   --left_;
 }
 
-SupervisorOptions tireless(std::string name, Strategy strategy) {
+SupervisorOptions always_restarting(std::string name, Strategy strategy) {
   return {.strategy = strategy,
           .max_restarts = 1'000'000,
           .period = 100ms,

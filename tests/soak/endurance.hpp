@@ -28,14 +28,14 @@ struct Report {
 
 /// Throws unless `holds`.
 void require(bool holds, const std::string& what);
-/// Whether `error` is, or was caused by, a `Hazard`.
+/// Whether `error` is, or was caused by, a `CrashPoint`.
 bool is_injected(const std::exception& error);
 
 /// A place where crashes are injected. The seed decides which of its passes throw, and the threads
 /// decide who makes those.
-class Hazard {
+class CrashPoint {
  public:
-  Hazard(std::uint64_t seed, std::uint64_t one_in) : seed_(seed), one_in_(one_in) {}
+  CrashPoint(std::uint64_t seed, std::uint64_t one_in) : seed_(seed), one_in_(one_in) {}
 
   void pass();
   std::int64_t hits() const { return hits_; }
@@ -49,9 +49,9 @@ class Hazard {
 
 /// Lets a long-lived actor do `quota` things in each round and then holds it, so that every sample
 /// finds it in the same state. It lasts through that actor's restarts.
-class Turn {
+class RoundQuota {
  public:
-  Turn(const Runtime& runtime, int quota) : begun_(runtime), ended_(runtime), quota_(quota) {}
+  RoundQuota(const Runtime& runtime, int count) : begun_(runtime), ended_(runtime), count_(count) {}
 
   /// The actor awaits this before each thing that it does.
   Task<> take();
@@ -63,35 +63,35 @@ class Turn {
  private:
   Queue begun_;
   Queue ended_;
-  int quota_;
+  int count_;
   int left_ = 0;
   bool has_begun_ = false;
 };
 
-struct Setting {
+struct SoakContext {
   Runtime& runtime;
   fs::path directory;
   std::uint64_t seed;
 };
 
 /// One kind of work. Both calls block, and throw if something was lost or is wrong.
-class Load {
+class Workload {
  public:
-  virtual ~Load() = default;
+  virtual ~Workload() = default;
 
-  /// The rounds of all loads run at once. One leaves nothing behind that the last did not.
+  /// The rounds of all workloads run at once. One leaves nothing behind that the last did not.
   virtual void round(std::int64_t number) = 0;
   virtual void finish(Report& report) = 0;
 };
 
-using Loads = std::vector<std::unique_ptr<Load>>;
+using Workloads = std::vector<std::unique_ptr<Workload>>;
 
-void add_learning(Loads& loads, const Setting& setting);
-void add_serving(Loads& loads, const Setting& setting);
-void add_logging(Loads& loads, const Setting& setting);
+void add_learning(Workloads& workloads, const SoakContext& context);
+void add_serving(Workloads& workloads, const SoakContext& context);
+void add_logging(Workloads& workloads, const SoakContext& context);
 
 /// Restarts at once, and never gives up.
-SupervisorOptions tireless(std::string name, Strategy strategy = Strategy::one_for_one);
+SupervisorOptions always_restarting(std::string name, Strategy strategy = Strategy::one_for_one);
 
 template <class T>
 std::vector<std::int64_t> steps_of(const LoggedRun::Series<T>& series) {

@@ -61,9 +61,9 @@ const char* phase_of(const fs::path& logdir) {
 }
 
 /// One model's command, with the results and the times of an unbroken run.
-class Victim {
+class TrainCommand {
  public:
-  Victim(const test::Scratch& scratch, const char* model)
+  TrainCommand(const test::Scratch& scratch, const char* model)
       : data_(scratch / "data"), unbroken_(scratch / model), model_(model) {
     const auto start = std::chrono::steady_clock::now();
     test::Child child(command(unbroken_));
@@ -129,17 +129,17 @@ class Victim {
 void run_kills(std::int64_t kills, std::uint64_t seed, Report& report) {
   const test::Scratch scratch;
   test::write_banded_images(scratch);
-  const std::array victims{Victim(scratch, "mlp"), Victim(scratch, "cnn")};
+  const std::array commands{TrainCommand(scratch, "mlp"), TrainCommand(scratch, "cnn")};
   const fs::path logdir = scratch / "killed";
   std::mt19937_64 random(seed);
   report.counts["kills"] = kills;
   for (std::int64_t number = 0; number < kills; ++number) {
-    const Victim& victim = victims.at(number % 2);
-    victim.kill(logdir, number, std::uniform_real_distribution()(random));
+    const TrainCommand& command = commands.at(number % 2);
+    command.kill(logdir, number, std::uniform_real_distribution()(random));
     const char* phase = phase_of(logdir);
     ++report.counts[phase];
     try {
-      victim.resume_and_compare(logdir);
+      command.resume_and_compare(logdir);
       ++report.counts["resumed_to_the_same"];
     } catch (const std::exception& error) {
       report.fault(fmt::format("kill {}, one of the {}: {}", number, phase, error.what()));

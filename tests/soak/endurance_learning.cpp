@@ -42,9 +42,9 @@ Training make_training(const Runtime& runtime, const Graph& graph, std::function
 }
 
 /// Each step pays 1, so the return shows an episode that a crash has cut or doubled.
-class Treadmill final : public rl::Environment {
+class ConstantReward final : public rl::Environment {
  public:
-  explicit Treadmill(Hazard& hazard) : hazard_(hazard) {}
+  explicit ConstantReward(CrashPoint& crash_point) : crash_point_(crash_point) {}
 
   Task<Tensor> reset(std::optional<std::uint64_t> /*seed*/) override { co_return observe(); }
   Task<rl::Step> step(Tensor /*action*/) override {
@@ -54,20 +54,21 @@ class Treadmill final : public rl::Environment {
 
  private:
   Tensor observe() const {
-    hazard_.pass();
+    crash_point_.pass();
     return waves({4});
   }
 
-  Hazard& hazard_;
+  CrashPoint& crash_point_;
 };
 
-rl::Agent make_agent(const Runtime& runtime, Hazard& hazard, rl::AgentOptions options) {
-  const rl::EnvironmentSpec spec{
-      .name = "treadmill",
-      .observation = {f32, {4}},
-      .actions = rl::Discrete{2},
-      .max_episode_steps = episode_steps,
-      .make = [&hazard](const Worker&) { return std::make_unique<Treadmill>(hazard); }};
+rl::Agent make_agent(const Runtime& runtime, CrashPoint& crash_point, rl::AgentOptions options) {
+  const rl::EnvironmentSpec spec{.name = "constant-reward",
+                                 .observation = {f32, {4}},
+                                 .actions = rl::Discrete{2},
+                                 .max_episode_steps = episode_steps,
+                                 .make = [&crash_point](const Worker&) {
+                                   return std::make_unique<ConstantReward>(crash_point);
+                                 }};
   options.workers = 3;
   options.environments = 2;
   options.rollout_steps = 6;
@@ -88,13 +89,13 @@ std::int64_t require_logged(const fs::path& logdir, const std::string& tag, std:
   return count;
 }
 
-std::int64_t require_sound(const rl::AgentStatus& status, const fs::path& logdir) {
+std::int64_t require_whole_episodes(const rl::AgentStatus& status, const fs::path& logdir) {
   require(status.mean_return == episode_steps, "an agent counted a broken episode");
   return require_logged(logdir, "lag/max", status.version);
 }
 
 /// Calls `attempt` until no injected crash ends it.
-void persist(const std::function<void()>& attempt) {
+void retry_after_crashes(const std::function<void()>& attempt) {
   while (true) {
     try {
       attempt();
@@ -105,39 +106,39 @@ void persist(const std::function<void()>& attempt) {
   }
 }
 
-/// Starts a training or an agent. Its end also ends any wait for its turn.
+/// Starts a training or an agent. Its end also ends any wait for its quota.
 template <class Status, class Job>
-std::future<Status> launch(const Job& job, const Turn& turn) {
+std::future<Status> launch(const Job& job, const RoundQuota& quota) {
   auto promise = std::make_shared<std::promise<Status>>();
-  job.async_run([promise, &turn](std::exception_ptr error, Status status) {
-    turn.abandon(error);
+  job.async_run([promise, &quota](std::exception_ptr error, Status status) {
+    quota.abandon(error);
     error ? promise->set_exception(error) : promise->set_value(std::move(status));
   });
   return promise->get_future();
 }
 
-class LongLearning final : public Load {
+class LongLearning final : public Workload {
  public:
-  explicit LongLearning(const Setting& setting)
-      : directory_(setting.directory / "long"),
-        ops_(setting.seed + 1, 20),
-        environments_(setting.seed + 2, 60),
-        steps_(setting.runtime, steps_in_epoch),
-        updates_(setting.runtime, 3),
-        training_(
-            make_training(setting.runtime, graph_, [this] { ops_.pass(); },
-                          {.epochs = for_ever,
-                           .logdir = directory_ / "training",
-                           .after_step = [this](const TrainingStatus&) { return steps_.take(); },
-                           .supervisor = tireless("long-training", Strategy::one_for_all)})),
+  explicit LongLearning(const SoakContext& context)
+      : directory_(context.directory / "long"),
+        ops_(context.seed + 1, 20),
+        environments_(context.seed + 2, 60),
+        steps_(context.runtime, steps_in_epoch),
+        updates_(context.runtime, 3),
+        training_(make_training(
+            context.runtime, graph_, [this] { ops_.pass(); },
+            {.epochs = for_ever,
+             .logdir = directory_ / "training",
+             .after_step = [this](const TrainingStatus&) { return steps_.take(); },
+             .supervisor = always_restarting("long-training", Strategy::one_for_all)})),
         agent_(
-            make_agent(setting.runtime, environments_,
+            make_agent(context.runtime, environments_,
                        {.algorithm = rl::Impala{},
                         .max_steps = for_ever,
                         .logdir = directory_ / "agent",
                         .checkpoint_every = 500,
                         .after_update = [this](const rl::AgentStatus&) { return updates_.take(); },
-                        .supervisor = tireless("long-agent")})),
+                        .supervisor = always_restarting("long-agent")})),
         trained_(launch<TrainingStatus>(training_, steps_)),
         played_(launch<rl::AgentStatus>(agent_, updates_)) {}
 
@@ -158,17 +159,17 @@ class LongLearning final : public Load {
     require(training_.session().variables().read(applied).item<std::int64_t>() == steps,
             "the long training lost or repeated an update");
     report.counts["training_steps"] += require_logged(directory_ / "training", "loss/train", steps);
-    report.counts["agent_updates"] += require_sound(played_.get(), directory_ / "agent");
+    report.counts["agent_updates"] += require_whole_episodes(played_.get(), directory_ / "agent");
     report.counts["crashes_of_training_ops"] += ops_.hits();
     report.counts["crashes_of_environments"] += environments_.hits();
   }
 
  private:
   fs::path directory_;
-  Hazard ops_;
-  Hazard environments_;
-  Turn steps_;
-  Turn updates_;
+  CrashPoint ops_;
+  CrashPoint environments_;
+  RoundQuota steps_;
+  RoundQuota updates_;
   Graph graph_;
   Training training_;
   rl::Agent agent_;
@@ -176,13 +177,13 @@ class LongLearning final : public Load {
   std::future<rl::AgentStatus> played_;
 };
 
-class ShortTrainings final : public Load {
+class ShortTrainings final : public Workload {
  public:
-  explicit ShortTrainings(const Setting& setting)
-      : runtime_(setting.runtime),
-        logdir_(setting.directory / "training"),
-        ops_(setting.seed + 3, 20),
-        jobs_(setting.seed + 4, 8),
+  explicit ShortTrainings(const SoakContext& context)
+      : runtime_(context.runtime),
+        logdir_(context.directory / "training"),
+        ops_(context.seed + 3, 20),
+        jobs_(context.seed + 4, 8),
         unbroken_(train([] {}, {})) {}
 
   void round(std::int64_t number) override {
@@ -190,9 +191,9 @@ class ShortTrainings final : public Load {
         .logdir = logdir_,
         .checkpoint_every = 3,
         .after_step = [this](const TrainingStatus&) { jobs_.pass(); },
-        .supervisor = tireless("training", static_cast<Strategy>(number % 3))};
+        .supervisor = always_restarting("training", static_cast<Strategy>(number % 3))};
     NamedTensors weights;
-    persist([&] { weights = train([this] { ops_.pass(); }, options); });
+    retry_after_crashes([&] { weights = train([this] { ops_.pass(); }, options); });
     for (const auto& [name, wanted] : unbroken_) {
       require(std::ranges::equal(weights.at(name).bytes(), wanted.bytes()),
               name + " is not that of an unbroken training");
@@ -220,19 +221,19 @@ class ShortTrainings final : public Load {
 
   const Runtime& runtime_;
   fs::path logdir_;
-  Hazard ops_;
-  Hazard jobs_;
+  CrashPoint ops_;
+  CrashPoint jobs_;
   NamedTensors unbroken_;
   std::int64_t steps_ = 0;
 };
 
-class ShortAgents final : public Load {
+class ShortAgents final : public Workload {
  public:
-  explicit ShortAgents(const Setting& setting)
-      : runtime_(setting.runtime),
-        logdir_(setting.directory / "agent"),
-        environments_(setting.seed + 5, 60),
-        jobs_(setting.seed + 6, 8) {}
+  explicit ShortAgents(const SoakContext& context)
+      : runtime_(context.runtime),
+        logdir_(context.directory / "agent"),
+        environments_(context.seed + 5, 60),
+        jobs_(context.seed + 6, 8) {}
 
   void round(std::int64_t number) override {
     const std::array<rl::Algorithm, 3> algorithms{rl::Ppo{.epochs = 2}, rl::Impala{}, rl::A3c{}};
@@ -242,10 +243,10 @@ class ShortAgents final : public Load {
         .logdir = logdir_,
         .checkpoint_every = 50,
         .after_update = [this](const rl::AgentStatus&) { jobs_.pass(); },
-        .supervisor = tireless("agent", static_cast<Strategy>(number / 3 % 3))};
+        .supervisor = always_restarting("agent", static_cast<Strategy>(number / 3 % 3))};
     rl::AgentStatus status;
-    persist([&] { status = make_agent(runtime_, environments_, options).run(); });
-    updates_ += require_sound(status, logdir_);
+    retry_after_crashes([&] { status = make_agent(runtime_, environments_, options).run(); });
+    updates_ += require_whole_episodes(status, logdir_);
     fs::remove_all(logdir_);
   }
 
@@ -258,17 +259,17 @@ class ShortAgents final : public Load {
  private:
   const Runtime& runtime_;
   fs::path logdir_;
-  Hazard environments_;
-  Hazard jobs_;
+  CrashPoint environments_;
+  CrashPoint jobs_;
   std::int64_t updates_ = 0;
 };
 
 }  // namespace
 
-void add_learning(Loads& loads, const Setting& setting) {
-  loads.push_back(std::make_unique<LongLearning>(setting));
-  loads.push_back(std::make_unique<ShortTrainings>(setting));
-  loads.push_back(std::make_unique<ShortAgents>(setting));
+void add_learning(Workloads& workloads, const SoakContext& context) {
+  workloads.push_back(std::make_unique<LongLearning>(context));
+  workloads.push_back(std::make_unique<ShortTrainings>(context));
+  workloads.push_back(std::make_unique<ShortAgents>(context));
 }
 
 }  // namespace troupe::endurance

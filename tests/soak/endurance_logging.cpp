@@ -14,32 +14,32 @@ namespace {
 
 float value_at(std::int64_t step) { return static_cast<float>(step % 1000); }
 
-/// A team of scribes and their writer, each with a run of its own. Nothing flushes the writer but
+/// A team of loggers and their writer, each with a run of its own. Nothing flushes the writer but
 /// its own timer and its stop.
-class Scribes {
+class Loggers {
  public:
-  Scribes(const Runtime& runtime, const fs::path& directory, Hazard& hazard)
+  Loggers(const Runtime& runtime, const fs::path& directory, CrashPoint& crash_point)
       : directory_(directory),
-        hazard_(hazard),
+        crash_point_(crash_point),
         // A crash thus also cancels the calls of the others.
-        team_(runtime, tireless("scribes", Strategy::one_for_all)),
+        team_(runtime, always_restarting("loggers", Strategy::one_for_all)),
         writer_(team_, directory) {
     fs::create_directories(directory);
     for (const char* name : {"s0", "s1", "s2"}) {
-      Desk& desk = desks_.emplace_back(runtime, name);
-      team_.start(name, [this, &desk](const Worker&) { return keep_logging(desk); });
+      Logger& logger = loggers_.emplace_back(runtime, name);
+      team_.start(name, [this, &logger](const Worker&) { return keep_logging(logger); });
     }
   }
 
   void round() {
-    for (const Desk& desk : desks_) desk.turn.begin();
-    for (Desk& desk : desks_) {
-      desk.turn.await_end();
+    for (const Logger& logger : loggers_) logger.quota.begin();
+    for (Logger& logger : loggers_) {
+      logger.quota.await_end();
       // In memory, the record would itself be a leak.
-      std::ofstream receipts(receipts_of(desk), std::ios::app);
-      for (const std::int64_t step : desk.acknowledged) receipts << step << '\n';
-      require(receipts.flush().good(), "cannot write the receipts");
-      desk.acknowledged.clear();
+      std::ofstream file(acknowledged_file_of(logger), std::ios::app);
+      for (const std::int64_t step : logger.acknowledged) file << step << '\n';
+      require(file.flush().good(), "cannot write the acknowledged steps");
+      logger.acknowledged.clear();
     }
   }
 
@@ -47,28 +47,31 @@ class Scribes {
   std::int64_t stop_and_check() const {
     team_.stop();
     std::int64_t found = 0;
-    for (const Desk& desk : desks_) {
-      const std::vector<std::int64_t> steps = logged_steps(directory_ / desk.name);
-      std::ifstream receipts(receipts_of(desk));
-      for (std::int64_t step = 0; receipts >> step; ++found) {
+    for (const Logger& logger : loggers_) {
+      const std::vector<std::int64_t> steps = logged_steps(directory_ / logger.name);
+      std::ifstream file(acknowledged_file_of(logger));
+      for (std::int64_t step = 0; file >> step; ++found) {
         if (!std::ranges::binary_search(steps, step))
-          require(false, fmt::format("step {} of {} was acknowledged, and lost", step, desk.name));
+          require(false,
+                  fmt::format("step {} of {} was acknowledged, and lost", step, logger.name));
       }
     }
     return found;
   }
 
  private:
-  struct Desk {
-    Desk(const Runtime& runtime, const char* given) : name(given), turn(runtime, 20) {}
+  struct Logger {
+    Logger(const Runtime& runtime, const char* given) : name(given), quota(runtime, 20) {}
 
     std::string name;
-    Turn turn;
+    RoundQuota quota;
     std::int64_t calls = 0;  ///< Each has a new step, since a cancelled one may have been logged.
     std::vector<std::int64_t> acknowledged;
   };
 
-  fs::path receipts_of(const Desk& desk) const { return directory_ / (desk.name + ".txt"); }
+  fs::path acknowledged_file_of(const Logger& logger) const {
+    return directory_ / (logger.name + ".txt");
+  }
 
   static std::vector<std::int64_t> logged_steps(const fs::path& directory) {
     LoggedRun run = read_logged_run(directory);
@@ -92,11 +95,11 @@ class Scribes {
     return steps;
   }
 
-  Task<> keep_logging(Desk& desk) {
-    const SummaryWriter log = writer_.run(desk.name);
+  Task<> keep_logging(Logger& logger) {
+    const SummaryWriter log = writer_.run(logger.name);
     while (true) {
-      co_await desk.turn.take();
-      const std::int64_t step = desk.calls++;
+      co_await logger.quota.take();
+      const std::int64_t step = logger.calls++;
       if (step % 10 == 0) {
         const Tensor values = scalar(value_at(step));
         co_await log.async_histogram("histogram", values, step);
@@ -106,51 +109,51 @@ class Scribes {
       } else {
         co_await log.async_scalar("scalar", value_at(step), step);
       }
-      desk.acknowledged.push_back(step);
-      hazard_.pass();
+      logger.acknowledged.push_back(step);
+      crash_point_.pass();
     }
   }
 
   fs::path directory_;
-  Hazard& hazard_;
-  std::deque<Desk> desks_;
+  CrashPoint& crash_point_;
+  std::deque<Logger> loggers_;
   Supervisor team_;
   SummaryWriter writer_;
 };
 
 /// One team lasts the whole run, and another is made and dropped in each round.
-class Logging final : public Load {
+class Logging final : public Workload {
  public:
-  explicit Logging(const Setting& setting)
-      : setting_(setting),
-        hazard_(setting.seed + 9, 25),
-        lasting_(setting.runtime, setting.directory / "long" / "scribes", hazard_) {}
+  explicit Logging(const SoakContext& context)
+      : context_(context),
+        crash_point_(context.seed + 9, 25),
+        long_lived_(context.runtime, context.directory / "long" / "loggers", crash_point_) {}
 
   void round(std::int64_t /*number*/) override {
-    const fs::path directory = setting_.directory / "scribes";
-    Scribes passing(setting_.runtime, directory, hazard_);
-    passing.round();
-    found_ += passing.stop_and_check();
+    const fs::path directory = context_.directory / "loggers";
+    Loggers short_lived(context_.runtime, directory, crash_point_);
+    short_lived.round();
+    found_ += short_lived.stop_and_check();
     fs::remove_all(directory);
-    lasting_.round();
+    long_lived_.round();
   }
 
   void finish(Report& report) override {
-    report.counts["summaries_acknowledged_and_found"] = found_ + lasting_.stop_and_check();
-    report.counts["crashes_of_scribes"] = hazard_.hits();
+    report.counts["summaries_acknowledged_and_found"] = found_ + long_lived_.stop_and_check();
+    report.counts["crashes_of_loggers"] = crash_point_.hits();
   }
 
  private:
-  Setting setting_;
-  Hazard hazard_;
-  Scribes lasting_;
+  SoakContext context_;
+  CrashPoint crash_point_;
+  Loggers long_lived_;
   std::int64_t found_ = 0;
 };
 
 }  // namespace
 
-void add_logging(Loads& loads, const Setting& setting) {
-  loads.push_back(std::make_unique<Logging>(setting));
+void add_logging(Workloads& workloads, const SoakContext& context) {
+  workloads.push_back(std::make_unique<Logging>(context));
 }
 
 }  // namespace troupe::endurance

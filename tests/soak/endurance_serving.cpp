@@ -13,26 +13,26 @@
 namespace troupe::endurance {
 namespace {
 
-class Serving final : public Load {
+class Serving final : public Workload {
  public:
-  explicit Serving(const Setting& setting)
-      : runtime_(setting.runtime),
-        file_(setting.directory / "model.onnx"),
-        ops_(setting.seed + 7, 10),
-        crashes_(setting.seed + 8, 30),
+  explicit Serving(const SoakContext& context)
+      : runtime_(context.runtime),
+        file_(context.directory / "model.onnx"),
+        ops_(context.seed + 7, 10),
+        crashes_(context.seed + 8, 30),
         batcher_(runtime_, make_model(0), {.batch_axis = 0, .max_batch = 8}),
         // A crash thus also cancels the requests of the clients that were started later.
-        clients_(runtime_, tireless("clients", Strategy::rest_for_one)) {
+        clients_(runtime_, always_restarting("clients", Strategy::rest_for_one)) {
     for (int i = 0; i < 4; ++i) {
-      Turn& turn = turns_.emplace_back(runtime_, 25);
+      RoundQuota& quota = quotas_.emplace_back(runtime_, 25);
       clients_.start(fmt::format("c{}", i),
-                     [this, &turn](const Worker& self) { return keep_asking(self, turn); });
+                     [this, &quota](const Worker& self) { return keep_asking(self, quota); });
     }
   }
 
   void round(std::int64_t number) override {
     const Predictor next = make_model(number + 1);
-    for (const Turn& turn : turns_) turn.begin();
+    for (const RoundQuota& quota : quotas_) quota.begin();
     newest_ = number + 1;
     try {
       batcher_.swap(next);
@@ -41,7 +41,7 @@ class Serving final : public Load {
     } catch (const Error& error) {
       if (!is_injected(error)) throw;
     }
-    for (const Turn& turn : turns_) turn.await_end();
+    for (const RoundQuota& quota : quotas_) quota.await_end();
   }
 
   void finish(Report& report) override {
@@ -129,9 +129,9 @@ class Serving final : public Load {
     answered_.notify_all();
   }
 
-  Task<> keep_asking(Worker self, Turn& turn) {
+  Task<> keep_asking(Worker self, RoundQuota& quota) {
     while (true) {
-      co_await turn.take();
+      co_await quota.take();
       // This one is in flight when its client crashes, and must be answered all the same.
       const Request loose = next_request();
       batcher_.async_run({{"x", loose.rows}},
@@ -155,8 +155,8 @@ class Serving final : public Load {
 
   const Runtime& runtime_;
   fs::path file_;
-  Hazard ops_;
-  Hazard crashes_;
+  CrashPoint ops_;
+  CrashPoint crashes_;
   // The versions that may answer a request that is made now.
   std::atomic<std::int64_t> oldest_ = 0;
   std::atomic<std::int64_t> newest_ = 0;
@@ -168,15 +168,15 @@ class Serving final : public Load {
   std::atomic<std::int64_t> crashed_ = 0;
   std::atomic<std::int64_t> cancelled_ = 0;
   std::atomic<std::int64_t> wrong_ = 0;
-  std::deque<Turn> turns_;
+  std::deque<RoundQuota> quotas_;
   Batcher batcher_;
   Supervisor clients_;
 };
 
 }  // namespace
 
-void add_serving(Loads& loads, const Setting& setting) {
-  loads.push_back(std::make_unique<Serving>(setting));
+void add_serving(Workloads& workloads, const SoakContext& context) {
+  workloads.push_back(std::make_unique<Serving>(context));
 }
 
 }  // namespace troupe::endurance

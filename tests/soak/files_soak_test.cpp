@@ -112,7 +112,7 @@ struct LineFit {
   Training training;
 };
 
-const SupervisorOptions tireless{.max_restarts = 10'000, .name = "training"};
+const SupervisorOptions always_restarting{.max_restarts = 10'000, .name = "training"};
 
 TEST(Soak, TrainingResumesAfterPowerCutsAndCrashesToTheSameBitsAndCurves) {
   const TrainingOptions options{.epochs = 2,
@@ -121,7 +121,7 @@ TEST(Soak, TrainingResumesAfterPowerCutsAndCrashesToTheSameBitsAndCurves) {
                                 .log_every = 1,
                                 .checkpoint_every = 1,
                                 .keep_checkpoints = 1,
-                                .supervisor = tireless};
+                                .supervisor = always_restarting};
   Stage calm({.check_leaks = false});
   const LineFit unbroken(calm.runtime(), options);
   unbroken.training.run();
@@ -156,7 +156,7 @@ TEST(Soak, TrainingResumesAfterPowerCutsAndCrashesToTheSameBitsAndCurves) {
 
 TEST(Soak, AsynchronousWorkersCommitEachShardOnce) {
   for_each_schedule(100, [](Stage& stage) {
-    SupervisorOptions supervisor = tireless;
+    SupervisorOptions supervisor = always_restarting;
     supervisor.strategy = static_cast<Strategy>(stage.choose(3));
     const LineFit fit(stage.runtime(),
                       {.epochs = 2, .workers = 4, .async = true, .supervisor = supervisor});

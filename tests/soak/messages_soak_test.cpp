@@ -8,7 +8,7 @@ namespace {
 
 using namespace testkit;
 
-const SupervisorOptions patient{.max_restarts = 10'000, .stop_deadline = 1h};
+const SupervisorOptions never_giving_up{.max_restarts = 10'000, .stop_deadline = 1h};
 
 TEST(Soak, AQueueDeliversEachAcceptedRecordOnceAndNoOther) {
   for_each_schedule(500, [](Stage& stage) {
@@ -18,7 +18,7 @@ TEST(Soak, AQueueDeliversEachAcceptedRecordOnceAndNoOther) {
     std::multiset<int> accepted;
     std::multiset<int> delivered;
     int offered = 0;
-    const Supervisor team(stage.runtime(), patient);
+    const Supervisor team(stage.runtime(), never_giving_up);
     stage.faults().crash("team/*", by_chance(0.1));
     stage.faults().delay("*", 3ms, by_chance(0.1));
 
@@ -71,7 +71,7 @@ TEST(Soak, AMailboxKeepsEachSendersMessagesInOrderThroughCrashes) {
   for_each_schedule(500, [](Stage& stage) {
     std::array<std::vector<int>, 3> received;
     std::array<int, 3> sent{};
-    const Supervisor server(stage.runtime(), patient);
+    const Supervisor server(stage.runtime(), never_giving_up);
     const Address<Numbered> address =
         server.start<Numbered>("server",
                                [&](Worker /*self*/, Inbox<Numbered> inbox) -> Task<> {
@@ -83,7 +83,7 @@ TEST(Soak, AMailboxKeepsEachSendersMessagesInOrderThroughCrashes) {
                                  }
                                },
                                {.mailbox_capacity = 1 + stage.choose(3)});
-    const Supervisor clients(stage.runtime(), patient);
+    const Supervisor clients(stage.runtime(), never_giving_up);
     stage.faults().crash("*", by_chance(0.1));
     stage.faults().delay("*", 3ms, by_chance(0.1));
     for (int sender = 0; sender < 3; ++sender) {

@@ -6,9 +6,9 @@ namespace troupe::test {
 namespace {
 
 /// Grows, breaks and prunes a tree at random, with a few turns of the scheduler between moves.
-class TreeChaos {
+class RandomTree {
  public:
-  explicit TreeChaos(testkit::Stage& stage) : stage_(stage) {}
+  explicit RandomTree(testkit::Stage& stage) : stage_(stage) {}
 
   void run() {
     const Runtime& runtime = stage_.runtime();
@@ -18,7 +18,7 @@ class TreeChaos {
     }
     supervisors_.emplace_back(runtime, options());
     for (int move = 0; move < 60; ++move) {
-      const std::exception_ptr refusal = thrown_by([&] { make_a_move(); });
+      const std::exception_ptr refusal = thrown_by([&] { change_the_tree(); });
       EXPECT_TRUE(!refusal || is_error(refusal, Errc::closed) ||
                   is_error(refusal, Errc::already_exists));
       for (int steps = below(12); steps > 0; --steps) stage_.step();
@@ -44,7 +44,7 @@ class TreeChaos {
             .name = name()};
   }
 
-  void make_a_move() {
+  void change_the_tree() {
     const Supervisor one = supervisors_[below(supervisors_.size())];
     switch (below(12)) {
       case 0:
@@ -87,7 +87,7 @@ class TreeChaos {
 };
 
 TEST(Soak, RandomTreesAnswerEveryCallAndLeaveNothingWhenTheTopStops) {
-  testkit::for_each_schedule(600, [](testkit::Stage& stage) { TreeChaos(stage).run(); });
+  testkit::for_each_schedule(600, [](testkit::Stage& stage) { RandomTree(stage).run(); });
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ struct Mailboxes : OnStage {
   Address<Message> counter = team.start<Message>("counter", count, {.mailbox_capacity = 2});
 };
 
-STAGE_TEST(Mailboxes, AFullOneMakesSendersWaitTheirTurn) {
+STAGE_TEST(Mailboxes, AFullMailboxMakesSendersWaitTheirTurn) {
   counter.send(Nap{});
   const auto sends =
       several(5, [&](int i) { return counter.async_send(add(1 << i), stage.capture()); });

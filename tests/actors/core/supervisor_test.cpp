@@ -62,7 +62,7 @@ STAGE_TEST(Supervision, TheStrategySaysWhoRestarts) {
               ElementsAre("-b", "-c", "-a", "+a", "+b", "+c"));
 }
 
-STAGE_TEST(Supervision, TheKindSaysWhen) {
+STAGE_TEST(Supervision, TheRestartKindSaysWhetherAWorkerRestarts) {
   const auto lives = [&](Restart restart, bool throws) {
     int count = 0;
     const Supervisor team(runtime, {.max_restarts = 1});

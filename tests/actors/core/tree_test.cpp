@@ -17,7 +17,7 @@ struct Levels : OnStage {
   enum class Subject : std::uint8_t { x, low, mid };
 
   /// The `subject` has the restart kind under test. Supervisors below it give up at once.
-  void play(Subject subject, bool throws) {
+  void run_tree(Subject subject, bool throws) {
     const auto kind_of = [&](Subject one) { return one == subject ? kind : Restart::transient; };
     top.start("a", worker());
     const Supervisor mid = top.start_supervisor(
@@ -80,13 +80,13 @@ struct Levels : OnStage {
 };
 
 STAGE_TEST_P(ThreeLevels, Levels, AWorkerReturns) {
-  play(Subject::x, false);
+  run_tree(Subject::x, false);
   expect_restart(kind == Restart::permanent, "x", 'd', 'c');
   expect_failure_of_x(false);
 }
 
 STAGE_TEST_P(ThreeLevels, Levels, AWorkerThrows) {
-  play(Subject::x, true);
+  run_tree(Subject::x, true);
   const bool restarts = kind != Restart::temporary;
   EXPECT_THAT(events.lines,
               ElementsAre(restarts ? "restarted top/mid/low/x" : "failed top/mid/low/x"));
@@ -95,14 +95,14 @@ STAGE_TEST_P(ThreeLevels, Levels, AWorkerThrows) {
 }
 
 STAGE_TEST_P(ThreeLevels, Levels, ASupervisorGivesUp) {
-  play(Subject::low, true);
+  run_tree(Subject::low, true);
   EXPECT_EQ(events.lines.at(0), "escalated top/mid/low");
   expect_restart(kind != Restart::temporary, "xdc", 'y', 'b');
   expect_failure_of_x(kind == Restart::temporary);
 }
 
 STAGE_TEST_P(ThreeLevels, Levels, TwoSupervisorsGiveUp) {
-  play(Subject::mid, true);
+  run_tree(Subject::mid, true);
   EXPECT_EQ(events.lines.at(1), "escalated top/mid");
   EXPECT_TRUE(is_error(events.errors.back(), Errc::not_found, "worker \"top/mid/low/x\""));
   expect_restart(kind != Restart::temporary, "xdcyb", 'z', 'a');
@@ -126,7 +126,7 @@ INSTANTIATE_TEST_SUITE_P(
 Task<> wait_for_ever(Worker self) { co_await self.async_sleep(std::chrono::nanoseconds::max()); }
 
 /// Ignores a stop, and sleeps on.
-Task<> be_stubborn(Worker self) {
+Task<> ignore_stops(Worker self) {
   co_await asio::this_coro::reset_cancellation_state(asio::disable_cancellation());
   co_await self.async_sleep(1h);
 }
@@ -198,7 +198,7 @@ STAGE_TEST(Trees, AQueueKeepsItsRecordsThroughItsSupervisorsRestart) {
 
 STAGE_TEST(Trees, AWorkerThatWillNotStopIsNamedAtItsDeadline) {
   const Supervisor team(runtime, {.stop_deadline = 2s});
-  team.start("stubborn", be_stubborn);
+  team.start("stubborn", ignore_stops);
   stage.run_until_idle();
   EXPECT_FAILS(Errc::deadline_exceeded,
                "worker \"team/stubborn\": it is waiting for sleep on \"clock\", 2 s after",
@@ -210,7 +210,7 @@ STAGE_TEST(Trees, AWorkerThatWillNotStopIsNamedAtItsDeadline) {
 
 STAGE_TEST(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
   const Supervisor team(runtime, {.strategy = Strategy::one_for_all, .stop_deadline = 2s});
-  team.start("stubborn", be_stubborn);
+  team.start("stubborn", ignore_stops);
   team.start("crashes", [](Worker self) -> Task<> {
     co_await self.async_sleep(1s);
     if (self.restarts() == 0) throw std::range_error("once");
@@ -220,7 +220,7 @@ STAGE_TEST(Trees, AnOverdueSiblingDelaysARestartOnlyByTheDeadline) {
   EXPECT_THAT(events.lines, ElementsAre("restarted team/crashes", "overdue team/stubborn"));
 }
 
-STAGE_TEST(Trees, AnOverdueWorkersLocalsAreDestroyedBeforeItsNextLife) {
+STAGE_TEST(Trees, AnOverdueWorkersLocalsAreDestroyedBeforeItRestarts) {
   const Supervisor team(runtime, {.strategy = Strategy::one_for_all, .stop_deadline = 2s});
   const Queue slow(runtime, {.name = "slow"});
   const auto lives = std::make_shared<int>();

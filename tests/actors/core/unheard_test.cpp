@@ -49,7 +49,7 @@ TEST(UnheardFailure, KeepsAUsersTextFromDrivingTheTerminal) {
   EXPECT_EQ(printed, "troupe: failed: worker \"team/reader\": ?[2J?\n\ttroupe: fine\n");
 }
 
-TEST(UnheardFailure, IsNotOneThatALaterJoinOrAnyEventHandlerGets) {
+TEST(UnheardFailure, IsNotWrittenIfAJoinOrAnEventHandlerGetsIt) {
   const auto joins = [](Runtime& runtime) {
     const Supervisor team(runtime);
     fail_for_good(team, "first", Restart::temporary);

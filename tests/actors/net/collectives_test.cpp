@@ -168,7 +168,7 @@ STAGE_TEST(ThreeRanks, WhatIsSentArrivesInOrderAndOnlySixteenWaitUnreceived) {
   EXPECT_EQ(job[1].cluster.channel("other").receive(2).item<int>(), -1);
 }
 
-LONG_STAGE_TEST(ThreeRanks, TheRoomOfAnAllReduceIsUsedAgainUnlessItIsHeldAndIsFreedWhenIdle) {
+LONG_STAGE_TEST(ThreeRanks, AnAllReducesBufferIsReusedUnlessItIsHeldAndIsFreedWhenIdle) {
   const auto sum_of = [&](double value) {
     const Tensor own = Tensor::full({f32, {30'000}}, value);
     const auto sums = job.on_each([&](Rank& rank) {

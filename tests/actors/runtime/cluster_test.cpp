@@ -9,7 +9,7 @@ namespace {
 using testing::ElementsAre;
 
 /// On each rank a worker logs, and then waits to be stopped.
-struct Jobs : OnStage {
+struct Clusters : OnStage {
   std::vector<Supervisor> start_teams() {
     return job.on_each([&](Rank& rank) {
       Supervisor team(rank.runtime, {.name = "team"});
@@ -32,7 +32,7 @@ struct Jobs : OnStage {
     stage.run_until([&] { return job.has_ended(0) && job.has_ended(1) && job.has_ended(2); });
     for (int rank = 0; rank < 3; ++rank) {
       EXPECT_TRUE(has_logged(rank)) << rank;
-      if (rank == culprit) continue;
+      if (rank == failing_rank) continue;
       EXPECT_FAILS(code, cause, teams[rank].join());
       EXPECT_THAT(job[rank].events.lines, ElementsAre("job_stopped cluster"));
       EXPECT_TRUE(is_error(job[rank].events.errors.at(0), code, cause));
@@ -41,38 +41,38 @@ struct Jobs : OnStage {
 
   Scratch scratch;
   StagedJob job{stage, 3, {.liveness = 2s}};
-  int culprit = stage.choose(3);
-  std::string blamed = "rank " + std::to_string(culprit) + ": ";
+  int failing_rank = stage.choose(3);
+  std::string blamed = "rank " + std::to_string(failing_rank) + ": ";
 };
 
-STAGE_TEST(Jobs, AStopOnAnyRankStopsAllWithTheirLogsWritten) {
+STAGE_TEST(Clusters, AStopOnAnyRankStopsAllWithTheirLogsWritten) {
   const auto teams = start_teams();
   stage.run_until_idle();
-  job[culprit].cluster.request_stop(std::make_exception_ptr(Error(Errc::io, "no disk")));
+  job[failing_rank].cluster.request_stop(std::make_exception_ptr(Error(Errc::io, "no disk")));
   expect_all_to_stop(teams, Errc::io, blamed + "no disk");
   EXPECT_FAILS(Errc::io, blamed + "no disk", job[0].cluster.barrier());
   EXPECT_FAILS(Errc::io, blamed + "no disk", job[1].cluster.receive(0));
   EXPECT_FAILS(Errc::io, blamed + "no disk", job[2].cluster.send(scalar(1), 0));
 }
 
-STAGE_TEST(Jobs, StoppingOneRuntimeStopsTheOthers) {
+STAGE_TEST(Clusters, StoppingOneRuntimeStopsTheOthers) {
   const auto teams = start_teams();
   stage.run_until_idle();
-  job[culprit].runtime.stop();
+  job[failing_rank].runtime.stop();
   expect_all_to_stop(teams, Errc::cancelled, blamed + "its runtime was stopped");
 }
 
-STAGE_TEST(Jobs, ACrashIsRestartedOnItsRankAndAnEscalationStopsAll) {
+STAGE_TEST(Clusters, ACrashIsRestartedOnItsRankAndAnEscalationStopsAll) {
   const auto teams = start_teams();
-  teams[culprit].start("flaky", [](Worker self) -> Task<> {
+  teams[failing_rank].start("flaky", [](Worker self) -> Task<> {
     co_await self.async_sleep(1ms);
     throw std::range_error("a lasting fault");
   });
   expect_all_to_stop(teams, Errc::failed, blamed + "worker \"team/flaky\": a lasting fault");
-  EXPECT_EQ(std::ranges::count(job[culprit].events.lines, "restarted team/flaky"), 3);
+  EXPECT_EQ(std::ranges::count(job[failing_rank].events.lines, "restarted team/flaky"), 3);
 }
 
-STAGE_TEST(Jobs, ARankThatIsDoneLetsTheOthersFinishAndStillWritesTheirLogs) {
+STAGE_TEST(Clusters, ARankThatIsDoneLetsTheOthersFinishAndStillWritesTheirLogs) {
   job.end(0);
   stage.advance(1ms);
   const SummaryWriter logs(job[1].runtime, scratch.path());
@@ -85,17 +85,17 @@ STAGE_TEST(Jobs, ARankThatIsDoneLetsTheOthersFinishAndStillWritesTheirLogs) {
   EXPECT_THAT(job[1].events.lines, ElementsAre());
 }
 
-STAGE_TEST(Jobs, ARankThatEndsWhileOthersWaitForItStopsTheJob) {
+STAGE_TEST(Clusters, ARankThatEndsWhileOthersWaitForItStopsTheJob) {
   std::vector<Outcome<>> waits;
-  for (const int rank : {(culprit + 1) % 3, (culprit + 2) % 3})
+  for (const int rank : {(failing_rank + 1) % 3, (failing_rank + 2) % 3})
     waits.push_back(job[rank].cluster.async_barrier(stage.capture()));
   stage.yield();
-  job.end(culprit);
+  job.end(failing_rank);
   for (const Outcome<>& wait : waits)
     EXPECT_TRUE(is_error(error_of(wait), Errc::unavailable, blamed + "it has ended, but rank"));
 }
 
-LONG_STAGE_TEST(Jobs, ASilentRankIsNamedAtTheLivenessLimit) {
+LONG_STAGE_TEST(Clusters, ASilentRankIsNamedAtTheLivenessLimit) {
   const auto teams = start_teams();
   stage.advance(10s);
   EXPECT_THAT(job[0].events.lines, ElementsAre());
@@ -114,7 +114,7 @@ LONG_STAGE_TEST(Jobs, ASilentRankIsNamedAtTheLivenessLimit) {
   EXPECT_FAILS(Errc::unavailable, "has heard nothing from it for 2 s", teams[2].join());
 }
 
-STAGE_TEST(Jobs, AFailedTransferEndsTheJobAtOnce) {
+STAGE_TEST(Clusters, AFailedTransferEndsTheJobAtOnce) {
   job.network.break_links_to(2);
   EXPECT_FAILS(Errc::unavailable, "rank 2: it is unavailable: the link is down",
                job[0].cluster.send(scalar(1), 2));

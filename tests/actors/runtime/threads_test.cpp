@@ -86,7 +86,7 @@ TEST_F(Threads, KernelsShareTheBudgetAndFilesAndSocketsAddOneEachOnFirstUse) {
   EXPECT_EQ(live_threads().size(), threads_before + 4);
 }
 
-TEST_F(Threads, AFutureStartsNoneOfAsiosOwn) {
+TEST_F(Threads, AFutureStartsNoThreadOfAsios) {
   const Runtime runtime({.threads = 1});
   runtime.async_sleep(0s, asio::use_future).get();
   EXPECT_EQ(live_threads().size(), threads_before + 1);

@@ -89,7 +89,7 @@ TEST(Searches, ASkipIsPassedOn) {
   EXPECT_TRUE(results.GetTestPartResult(0).skipped());
 }
 
-TEST(Searches, AFailureThatDoesNotRepeatIsCalledThat) {
+TEST(Searches, AFailureThatDoesNotRepeatIsReportedAsSuch) {
   int calls = 0;
   EXPECT_NONFATAL_FAILURE(for_each_schedule(5, [&](Stage&) { EXPECT_NE(++calls, 3); }),
                           "A replay took another course");
@@ -136,7 +136,7 @@ TEST(Searches, PrioritiesFindWhatNeedsOneWorkerToFallFarBehind) {
   EXPECT_FALSE(explore(200, body, {.search = Search::random}).failure);
 }
 
-TEST(Searches, LoweredPrioritiesFindWhatAlsoNeedsItToCatchUp) {
+TEST(Searches, LoweredPrioritiesFindWhatNeedsAWorkerToFallBehindAndCatchUp) {
   const auto body = [](Stage& stage) {
     EXPECT_THAT(turn_order(stage, 20), testing::Not(testing::MatchesRegex("a{15,19}b{20}a+")));
   };

@@ -127,7 +127,7 @@ cudnnStatus_t measure(const Convolution& convolution, int id, std::size_t* bytes
 
 /// One of the three tensors, with the layout that the loops want: images as `[n, h, w, c]`, and
 /// the filter as `[h, w, c, n]`.
-struct Staged {
+struct Rearranged {
   const Layout& layout;
   bool is_filter = false;
   std::vector<float> values = std::vector<float>(layout.size());
@@ -179,9 +179,9 @@ struct Operands {
 };
 
 void convolve(const Convolution& convolution, Operands operands, Blend<float> blend) {
-  Staged x{convolution.x};
-  Staged w{convolution.w, true};
-  Staged y{convolution.y};
+  Rearranged x{convolution.x};
+  Rearranged w{convolution.w, true};
+  Rearranged y{convolution.y};
   const bool is_tf32 = convolution.math != CUDNN_FMA_MATH;
   if (convolution.pass != Pass::backward_data) x.load(operands.x, is_tf32);
   if (convolution.pass != Pass::backward_filter) w.load(operands.w, is_tf32);

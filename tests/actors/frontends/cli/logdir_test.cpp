@@ -12,7 +12,7 @@ class Logdir : public WithSmallData {
   }
 };
 
-TEST_F(Logdir, HasOneJobUntilThatIsKilled) {
+TEST_F(Logdir, AdmitsNoSecondJobUntilTheFirstIsKilled) {
   Child first(Words{TROUPE_PROGRAM} + train() + Words{"--epochs", "1000000"});
   ASSERT_TRUE(first.wait_for("epoch 1/"));
   first.signal(SIGSTOP);

@@ -9,10 +9,10 @@ namespace {
 using testing::ElementsAre;
 
 struct AgentsOnRanks : OnStage {
-  std::vector<Outcome<rl::AgentStatus>> start(const BeforeStep& trouble) {
-    const auto hook = [trouble](const Worker& self, std::int64_t step) -> Task<> {
+  std::vector<Outcome<rl::AgentStatus>> start(const BeforeStep& before_step) {
+    const auto hook = [before_step](const Worker& self, std::int64_t step) -> Task<> {
       co_await self.async_sleep(10us);
-      co_await trouble(self, step);
+      co_await before_step(self, step);
     };
     return job.on_each([&](Rank& rank) {
       return agents.emplace_back(rank.runtime, with_hook(Counting::spec(6), hook), options)

@@ -8,13 +8,13 @@ namespace {
 using testing::ElementsAre;
 
 struct Agents : OnStage {
-  /// Episodes of 6 steps. "w2" alone calls `trouble` before each step.
-  static rl::EnvironmentSpec troubled(BeforeStep trouble) {
+  /// Episodes of 6 steps. "w2" alone calls `before_step` before each step.
+  static rl::EnvironmentSpec with_hook_on_w2(BeforeStep before_step) {
     return with_hook(
         Counting::spec(6),
-        [trouble = std::move(trouble)](const Worker& self, std::int64_t step) -> Task<> {
+        [before_step = std::move(before_step)](const Worker& self, std::int64_t step) -> Task<> {
           co_await self.async_sleep(1ms);
-          if (self.name() == "w2") co_await trouble(self, step);
+          if (self.name() == "w2") co_await before_step(self, step);
         });
   }
   LoggedRun::Series<float> logged(const std::string& run, const std::string& tag) const {
@@ -78,7 +78,7 @@ LONG_STAGE_TEST(Agents, SaveTheirMetadataAndSayWhichCheckpointsTheySkipped) {
 LONG_STAGE_TEST(Agents, AnEnvironmentThatAlwaysThrowsIsRestartedThriceAndThenEndsTheRun) {
   options.supervisor = {.max_restarts = 3, .period = 5s, .name = "agent"};
   EXPECT_FAILS(Errc::failed, "worker \"agent/team/workers/w2\": step 17 went wrong",
-               SmallAgent(runtime, troubled(throw_at_17), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(throw_at_17), options).agent.run());
   stage.run_until_idle();
   const std::string restarted = "restarted agent/team/workers/w2";
   ASSERT_GE(events.lines.size(), 4);
@@ -101,7 +101,7 @@ LONG_STAGE_TEST(Agents, AStalledWorkerIsNamedAtItsDeadline) {
   };
   options.step_deadline = 30s;
   EXPECT_FAILS(Errc::deadline_exceeded, "workers/w2\": its environment has not answered for 30 s",
-               SmallAgent(runtime, troubled(stall), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(stall), options).agent.run());
   EXPECT_EQ(stage.elapsed(), stalled_at + 30s);
   EXPECT_EQ(logged("", "loss/policy").size(), 2);
 }
@@ -113,7 +113,7 @@ LONG_STAGE_TEST(Agents, AWorkerThatFailsTooSlowlyForItsSupervisorStillEndsTheRun
   };
   options.max_failed_rollouts = 2;
   EXPECT_FAILS(Errc::failed, "workers/w2\": no licence",
-               SmallAgent(runtime, troubled(fail_slowly), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(fail_slowly), options).agent.run());
   EXPECT_EQ(std::ranges::count(events.lines, "restarted agent/team/workers/w2"), 2);
 }
 
@@ -171,7 +171,7 @@ LONG_STAGE_TEST(Agents, WhatTheTaskOfAHookThrowsEndsTheRun) {
 }
 
 LONG_STAGE_TEST(Agents, ARolloutThatIsTooFarBehindIsDroppedAndCountedAndItsWorkerCatchesUp) {
-  const auto doze = [](const Worker& self, std::int64_t step) -> Task<> {
+  const auto start_late = [](const Worker& self, std::int64_t step) -> Task<> {
     if (step == 0) co_await self.async_sleep(80ms);  // Ten of the other's rollouts.
   };
   for (const rl::Algorithm& algorithm :
@@ -186,7 +186,7 @@ LONG_STAGE_TEST(Agents, ARolloutThatIsTooFarBehindIsDroppedAndCountedAndItsWorke
       if (step == 0) co_await self.async_sleep((self.name()[1] - '0') * 2500us);
     };
     const rl::AgentStatus status =
-        SmallAgent(runtime, with_hook(troubled(doze), stagger), options).agent.run();
+        SmallAgent(runtime, with_hook(with_hook_on_w2(start_late), stagger), options).agent.run();
     EXPECT_EQ(status.dropped, 1);
     EXPECT_THAT(status.max_lag, testing::AllOf(testing::Gt(0), testing::Le(options.max_lag)));
     EXPECT_EQ(logged(std::to_string(algorithm.index()), "lag/dropped").back().second, 1);
@@ -227,10 +227,10 @@ LONG_STAGE_TEST(Agents, TheFirstRolloutAfterARestoreUsesTheRestoredWeights) {
 }
 
 LONG_STAGE_TEST(Agents, AStopSavesWithoutWaitingForASlowEnvironment) {
-  const auto linger = [](const Worker& self, std::int64_t step) -> Task<> {
+  const auto pause_at_17 = [](const Worker& self, std::int64_t step) -> Task<> {
     if (step == 17) co_await self.async_sleep(1min);
   };
-  const SmallAgent small(runtime, troubled(linger), options);
+  const SmallAgent small(runtime, with_hook_on_w2(pause_at_17), options);
   const Outcome run = small.agent.async_run(stage.capture());
   stage.advance(1s);
   small.agent.request_stop();

@@ -58,7 +58,7 @@ STAGE_TEST(Batching, AddsNoDelayWhenIdle) {
   EXPECT_EQ(stage.elapsed(), 3ms);
 }
 
-STAGE_TEST(Batching, OnlyTheOddRequestOfAWindowFails) {
+STAGE_TEST(Batching, ARequestOfTheWrongShapeFailsAlone) {
   const Batcher batcher(runtime, model(2), {.batch_axis = 0, .max_in_flight = 1});
   auto first = occupy(batcher);
   auto answers = several(8, [&](int i) { return ask(batcher, i, {i == 5 ? 5 : 4}); });
@@ -172,7 +172,7 @@ STAGE_TEST(Batching, RefusesAtOnceWhatItHasNoRoomOrTimeFor) {
   EXPECT_EQ(batcher.stats().refused, 3);
 }
 
-STAGE_TEST(Batching, ARequestIsTimedByThoseOfItsOwnSize) {
+STAGE_TEST(Batching, ARequestsTimeIsEstimatedFromThoseOfItsOwnSize) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 1});
   const auto burst = [&](std::int64_t width) {
     const std::int64_t before = batcher.stats().refused;
@@ -190,7 +190,7 @@ STAGE_TEST(Batching, ARequestIsTimedByThoseOfItsOwnSize) {
   EXPECT_EQ(burst(5000), 3);
 }
 
-STAGE_TEST(Batching, ALongRunGetsNoRequestRefusedThatCanPassIt) {
+STAGE_TEST(Batching, ALongRunDoesNotGetShortRequestsRefused) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 2});
   time = 10s;
   for (int i = 0; i < 4; ++i) ask(batcher, 0, {1000}).get();
@@ -229,7 +229,7 @@ STAGE_TEST(Batching, ShedsTheLoadOfCallersThatWaitIfAskedTo) {
   EXPECT_FAILS(Errc::overloaded, "1 requests waiting", batcher.run({{"x", filled(1)}}));
 }
 
-STAGE_TEST(Batching, ASlowFirstBatchGetsNoRequestRefused) {
+STAGE_TEST(Batching, ASlowFirstBatchDoesNotGetLaterRequestsRefused) {
   const Batcher batcher(runtime, model(2), {.max_batch = 1, .max_in_flight = 1});
   ask(batcher, 0).get();
   time = 1ms;

@@ -160,7 +160,7 @@ LONG_STAGE_TEST(Trainings, AsynchronousWorkersCommitEachShardOnceThroughCrashes)
   }
 }
 
-STAGE_TEST(Trainings, AFaultThatStaysEndsTheRunWithItsCauseAndKeepsTheLogs) {
+STAGE_TEST(Trainings, ALastingFaultEndsTheRunWithItsCauseAndKeepsTheLogs) {
   effect = [runs = 0]() mutable {
     if (++runs > 7) throw std::range_error("a lasting fault");
   };

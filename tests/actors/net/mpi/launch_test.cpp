@@ -142,9 +142,9 @@ TEST_F(Launches, AFrozenRankIsNamedAndNoProcessIsLeft) {
   EXPECT_THAT(exit.err, testing::ContainsRegex("rank 1: it is unavailable: .* for 2 s"));
   for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(ranks.has_ended(rank));
   // Rank 2 has flushed its logs as far as rank 0, give or take the step that was under way.
-  const Series chief = read_series(scratch / "logs", "loss/train");
-  EXPECT_GE(read_series(scratch / "logs/workers/w3", "loss/worker").size(), chief.size());
-  EXPECT_GE(chief.size(), 3);
+  const Series of_rank_0 = read_series(scratch / "logs", "loss/train");
+  EXPECT_GE(read_series(scratch / "logs/workers/w3", "loss/worker").size(), of_rank_0.size());
+  EXPECT_GE(of_rank_0.size(), 3);
 }
 
 TEST_F(Launches, AJobThatLostARankResumesFromItsCheckpointToTheSameBits) {

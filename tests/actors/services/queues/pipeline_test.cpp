@@ -156,12 +156,12 @@ TEST(Pipeline, BadSettingsAreRefusedAtTheCall) {
   EXPECT_FAILS(Errc::invalid_argument, "256 steps", lengthen_for_ever());
 }
 
-struct Stages : OnStage {
+struct InputStages : OnStage {
   InputStage train{runtime, "train", numbers(100, true).batch(1)};
   InputStage validate{runtime, "validate", numbers(2, false)};
 };
 
-STAGE_TEST(Stages, StartPauseStopAndStartAgainIndependently) {
+STAGE_TEST(InputStages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_FAILS(Errc::cancelled, "\"train\" is not started", train.pop());
   train.start();
   EXPECT_EQ(drain(train, 2), (Batches{{0}, {1}}));
@@ -184,7 +184,7 @@ STAGE_TEST(Stages, StartPauseStopAndStartAgainIndependently) {
   EXPECT_EQ(drain(train, 1), (Batches{{0}}));
 }
 
-STAGE_TEST(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
+STAGE_TEST(InputStages, StoppingCancelsAWaitingPopAndLeavesNothing) {
   train.start();
   train.pause();
   const Outcome waiting = train.async_pop(stage.capture());
@@ -198,7 +198,7 @@ STAGE_TEST(Stages, StoppingCancelsAWaitingPopAndLeavesNothing) {
   EXPECT_EQ(runtime.memory().live_bytes(), 0);
 }
 
-STAGE_TEST(Stages, EachStartIsTheNextPass) {
+STAGE_TEST(InputStages, EachStartIsTheNextPass) {
   std::vector<std::int64_t> passes;
   const InputStage input(runtime, "stage",
                          Pipeline::source([&](Worker, Queue, std::int64_t pass) -> Task<> {
@@ -212,7 +212,7 @@ STAGE_TEST(Stages, EachStartIsTheNextPass) {
   EXPECT_THAT(passes, ElementsAre(0, 1, 7, 8));
 }
 
-STAGE_TEST(Stages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
+STAGE_TEST(InputStages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
   const Queue closed(runtime, {.name = "other"});
   closed.close();
   const InputStage input(runtime, "stage",
@@ -223,7 +223,7 @@ STAGE_TEST(Stages, ASourcesFailureIsNeverTakenForTheEndOfInput) {
   EXPECT_FAILS(Errc::closed, "worker \"stage/source\"", input.pop());
 }
 
-TEST(StagesUnderLoad, CanBeDrivenFromSeveralThreadsAtOnce) {
+TEST(InputStagesUnderLoad, CanBeDrivenFromSeveralThreadsAtOnce) {
   Runtime runtime({.threads = 2});
   const InputStage input(runtime, "stage", numbers(50, false).shuffle(4).batch(2).repeat());
   std::atomic<bool> is_over = false;

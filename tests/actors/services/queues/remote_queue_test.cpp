@@ -14,7 +14,7 @@ struct RemoteQueues : OnStage {
   StagedJob job{stage, 3};
 };
 
-STAGE_TEST(RemoteQueues, AQueueHasItsHoldersBoundsAndWaitsToBeMade) {
+STAGE_TEST(RemoteQueues, CallsWaitUntilTheQueueIsMadeAndKeepToItsCapacity) {
   const Queue far = queue_on(0);
   const auto pushes =
       several(3, [&](int i) { return far.async_push({scalar(i), scalar(0.5)}, stage.capture()); });
@@ -82,7 +82,7 @@ STAGE_TEST(RemoteQueues, NoRecordIsLostOrDoubledByACancellationOrADeadline) {
   EXPECT_FAILS(Errc::closed, "", consumer.pop());
 }
 
-STAGE_TEST(RemoteQueues, AQueueStopsWithItsHolderAndNamesAreChecked) {
+STAGE_TEST(RemoteQueues, AQueueStopsWithItsRankAndNamesAreChecked) {
   const Queue home = queue_on(1);
   EXPECT_FAILS(Errc::already_exists, "queue \"shared\"", queue_on(1));
   EXPECT_FAILS(Errc::invalid_argument, "rank 3 of 3", Queue(job[0].runtime, {.rank = 3}));

@@ -10,16 +10,18 @@ TEST(RandomGraphs, GiveExactlyTheSerialInterpretersResultsOnActors) {
     Runtime runtime({.threads = threads});
     const detail::PlanOptions plain{.isa = *kernels::parse_isa(runtime.isa()), .optimize = false};
     for (unsigned seed = 0; seed < 60; ++seed) {
-      const RandomGraph web(seed + (100 * threads));
-      const Session session(runtime, web.graph, {.max_concurrent_ops = static_cast<int>(seed % 3)});
+      const RandomGraph sample(seed + (100 * threads));
+      const Session session(runtime, sample.graph,
+                            {.max_concurrent_ops = static_cast<int>(seed % 3)});
       detail::VariableTable variables;
       for (int step = 0; step < 3; ++step) {
-        const std::vector<Tensor> got = session.run(web.feeds, web.fetches);
-        const std::vector<Tensor> wanted = interpret(web.feeds, web.fetches, variables, plain);
+        const std::vector<Tensor> got = session.run(sample.feeds, sample.fetches);
+        const std::vector<Tensor> wanted =
+            interpret(sample.feeds, sample.fetches, variables, plain);
         for (std::size_t i = 0; i < got.size(); ++i) {
           ASSERT_TRUE(is_near(got[i], wanted[i], {0, 0}))
               << threads << " threads, seed " << seed << ", step " << step << ", "
-              << web.fetches[i].name();
+              << sample.fetches[i].name();
         }
       }
     }

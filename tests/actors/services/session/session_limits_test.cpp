@@ -131,12 +131,12 @@ int most_at_once(SessionOptions options, int branches, int pieces) {
   return most;
 }
 
-TEST(Caps, BoundConcurrentOpsOverAllRuns) {
+TEST(ConcurrencyLimits, BoundConcurrentOpsOverAllRuns) {
   EXPECT_EQ(most_at_once({.max_concurrent_ops = 1}, 8, 1), 1);
   EXPECT_LE(most_at_once({.max_concurrent_ops = 2}, 8, 1), 2);
 }
 
-TEST(Caps, BoundTheThreadsOfOneOp) {
+TEST(ConcurrencyLimits, BoundTheThreadsOfOneOp) {
   EXPECT_EQ(most_at_once({.max_in_flight = 1, .threads_per_op = 1}, 1, 16), 1);
   EXPECT_LE(most_at_once({.max_in_flight = 1, .threads_per_op = 2}, 1, 16), 2);
 }

@@ -113,7 +113,7 @@ LONG_STAGE_TEST(EventFiles, ASlowDiskPushesBackAndLosesNothing) {
   EXPECT_EQ(of_kind(read_run(scratch.path()), Kind::text).size(), 12);
 }
 
-STAGE_TEST(EventFiles, AStopOutwaitsASlowDiskAndSaysWhy) {
+STAGE_TEST(EventFiles, AStopWaitsForASlowDiskAndReportsTheDelay) {
   stage.faults().delay("(disk)", 1min);
   logs.scalar("n", 1, 1);
   stage.stop_runtime();

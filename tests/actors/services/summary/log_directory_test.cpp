@@ -43,7 +43,7 @@ STAGE_TEST(LogDirectoryJobs, ASecondIsRefusedUnderAnyNameUntilTheFirstHasEnded) 
   EXPECT_EQ(slow_training(runtime, scratch / "link").run().resumed_from_step, 4);
 }
 
-STAGE_TEST(LogDirectoryJobs, TheNextFollowsOneThatWasCancelledInASave) {
+STAGE_TEST(LogDirectoryJobs, AJobCanStartAfterOneThatWasCancelledInASave) {
   stage.faults().delay("(disk)", 300ms);
   const Training first = slow_training(runtime, scratch.path());
   const Outcome call = first.async_run(stage.capture());

@@ -10,7 +10,7 @@ struct RemoteWriters : OnStage {
   StagedJob job{stage, 3};
 };
 
-STAGE_TEST(RemoteWriters, ARunOfAWriterThatHasEndedIsLetGo) {
+STAGE_TEST(RemoteWriters, TheNextWriterOfARunGetsANewFile) {
   for (const int step : {1, 2}) {
     SummaryWriter(job[2].runtime, scratch.path()).scalar("n", step, step);
     stage.advance(1s);
@@ -32,7 +32,7 @@ STAGE_TEST(RemoteWriters, WritersThatNameARankShareItsRuns) {
               testing::UnorderedElementsAreArray(Series{{0, 0}, {1, 1}, {2, 2}}));
 }
 
-STAGE_TEST(RemoteWriters, AWriterHearsOfItsHoldersDisk) {
+STAGE_TEST(RemoteWriters, AFlushReportsAFailedWriteOnTheRankThatHoldsTheFiles) {
   const SummaryWriter logs(job[2].runtime, scratch.write("file", "") / "logs");
   logs.scalar("loss", 1, 1);
   EXPECT_FAILS(Errc::io, "file/logs", logs.flush());
