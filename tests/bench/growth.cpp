@@ -7,7 +7,8 @@
 namespace troupe::bench {
 namespace {
 
-/// The cost of each of ten times `count` things over that of each of `count`.
+/// The cost of one item among ten times `count`, divided by the cost of one among `count`. It is 1
+/// if the cost is linear.
 template <class SecondsFor>
 Result tenfold(const Job& job, std::int64_t count, SecondsFor seconds_for) {
   std::vector<double> small;

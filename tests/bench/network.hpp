@@ -22,7 +22,8 @@ struct Network {
     return {128, 28, {}, {256, 128}};
   }
 
-  /// For one sample, by the plain method. The first layer needs no gradient of its input.
+  /// The multiply-adds for one sample, by the plain method. In training, the first layer needs
+  /// no gradient of its input.
   double multiply_adds(bool is_training) const {
     std::vector<std::int64_t> layers;
     std::int64_t channels = 1;

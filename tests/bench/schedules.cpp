@@ -8,7 +8,7 @@ namespace {
 constexpr int workers = 4;
 constexpr int steps_each = 10;
 
-/// All of it is made anew for each schedule, as in a user's test.
+/// The runtime and its actors are made anew for each schedule, as in a user's test.
 void four_workers_take_ten_steps(testkit::Stage& stage) {
   const Graph graph;
   const Value x = graph.input("x", f32, {3});

@@ -31,7 +31,7 @@ struct Job {
 /// A number from /proc/self/status.
 std::int64_t process_status(std::string_view field);
 
-/// It is made while the workload's threads are still there.
+/// Make a result while the workload's threads are still running, since it counts them.
 struct Result {
   std::string unit;
   std::vector<double> values;

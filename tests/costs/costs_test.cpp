@@ -10,13 +10,13 @@
 #include "tests/costs/allocations.hpp"
 #include "tests/support/files.hpp"
 
-// Counts that stand for speed, so that a slide shows without a clock.
+// These tests count allocations and wake-ups, so that a loss of speed shows without a clock.
 namespace troupe::test {
 namespace {
 
 constexpr int calls = 2000;
 
-/// For each call, once some have warmed it up.
+/// The mean costs of one call, after a warm-up.
 struct Costs {
   double allocations = 0;
   double sleeps = 0;  // Each ends in a wake-up.
@@ -57,7 +57,7 @@ Costs costs_of(int count, Call call) {
   return {median(&Costs::allocations), median(&Costs::sleeps)};
 }
 
-/// Of `co_await call()`, in a worker.
+/// The costs of `co_await call()` in a worker.
 template <class Call>
 Costs awaited_costs_of(const Runtime& runtime, Call call) {
   Costs costs;

@@ -105,7 +105,7 @@ Slide slide(Index input, Index size, Index stride = 1, Index padding = 0, Index 
   return {input, output, size, stride, dilation, padding};
 }
 
-/// Its three passes.
+/// A convolution's three passes: its result, and the gradients of its image and its filter.
 std::vector<KernelCase> passes_of(const std::string& name, Index images, Slide height, Slide width,
                                   Index channels, Index filters, Index groups = 1) {
   using enum Convolve::Pass;
@@ -177,7 +177,7 @@ void finish(Backend& backend) {
   EXPECT_EQ(answer.get(), "");
 }
 
-/// A trial, with its inputs on the device.
+/// A case whose inputs have been uploaded to the device.
 class UploadedCase {
  public:
   UploadedCase(Backend& backend, KernelCase trial)
@@ -193,7 +193,8 @@ class UploadedCase {
   bool is_taken_by_library() const { return call_ != nullptr; }
   void launch() const { backend_.launch(trial_.kernel, arguments_, call_.get(), workspace_); }
 
-  /// Doubling keeps a maximum the maximum of its input.
+  /// Doubles the inputs. A pooling's stored maxima then still match its image, which its gradient
+  /// needs.
   void double_inputs() {
     for (Numbers& input : trial_.inputs) {
       for (double& number : input) number *= 2;

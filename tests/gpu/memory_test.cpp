@@ -31,7 +31,7 @@ TEST_P(GpuMemory, AScopeListsLimitsAndTrimsASessions) {
       Contains(AllOf(Field(&LiveTensor::origin, testing::StartsWith("weights")),
                      Field(&LiveTensor::bytes, 65536), Field(&LiveTensor::scope, "variables"))));
   EXPECT_THAT(runtime.memory().tensors(), Contains(Field(&LiveTensor::origin, "pinned memory")));
-  // The first plan's idle memory makes way.
+  // The first plan's idle memory is freed to make room for the second's.
   EXPECT_EQ(session.run(layer.rows(601), layer.y).item<float>(), 128);
   EXPECT_FAILS(Errc::out_of_memory, "limited to 1048576. Most is held as 65536 bytes for weights",
                session.run(layer.rows(2000), layer.y));

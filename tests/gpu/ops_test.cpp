@@ -8,7 +8,7 @@
 namespace troupe::test {
 namespace {
 
-/// Compares what is built on `input`s with the CPU's results.
+/// Compares a GPU's results with the CPU's, for values that are built on `input`.
 class GpuOps : public OnDevice {
  protected:
   Value input(const Tensor& value) {
@@ -25,7 +25,7 @@ class GpuOps : public OnDevice {
     return all;
   }
 
-  /// The third run is a replay.
+  /// Runs `fetches` three times on the GPU, since the third run replays a CUDA graph.
   void expect_as_on_cpu(const std::vector<Value>& fetches, Tolerance tolerance = {1e-4, 1e-5}) {
     const std::vector<Tensor> wanted = Session(runtime, graph).run(feeds, fetches);
     for (const bool optimize : {true, false}) {

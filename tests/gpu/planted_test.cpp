@@ -1,6 +1,6 @@
 #include "tests/support/devices.hpp"
 
-// What troupe asks of a back end, seen and spoilt on the way to the simulated one.
+// These tests intercept troupe's calls to the simulated GPU, to count them or to plant a bug.
 namespace troupe::test {
 namespace {
 
@@ -94,7 +94,7 @@ class InterceptingBackend final : public gpu::Backend {
   std::set<void*> held_;
 };
 
-/// Steps of gradient descent, on a GPU that is meddled with.
+/// Steps of gradient descent, on a GPU whose calls are intercepted.
 struct InterceptedDescent {
   struct Driver final : gpu::Driver {
     std::vector<gpu::Description> devices() const override { return inner->devices(); }
@@ -183,7 +183,7 @@ TEST(GpuLaunches, AVariableThatMovesIsNotReadWhereItWas) {
       descent.session.variables().assign(descent.w, descent.session.variables().read(descent.w));
       at_old_addresses.push_back(stage.runtime().memory(Device::cuda()).array(tensor({9.F, 9.F})));
     }
-    // Recordings that do not last are given up.
+    // A session stops recording once its recordings keep being invalidated.
     EXPECT_THAT(log.recordings, replay ? testing::Matcher<int>(testing::Ge(1)) : testing::Eq(0));
     EXPECT_LT(log.recordings, 6);
     return as_doubles(descent.session.variables().read(descent.w));
@@ -198,7 +198,7 @@ TEST(GpuLaunches, ALargeTransferLeavesNoPinnedMemoryBehind) {
   for (const int mebibytes : {1, 65}) {
     const Array large = scope.array(Tensor::full({f64, {mebibytes << 17}}, 1));
     stage.run_until_idle();
-    EXPECT_EQ(log.pinned_blocks, 1);  // The first.
+    EXPECT_EQ(log.pinned_blocks, 1);  // Only the small transfer's block stays.
   }
 }
 

@@ -68,8 +68,8 @@ constexpr std::array<Gauge, 6> gauges{{
 
 using Sample = std::array<std::int64_t, gauges.size()>;
 
-/// The least in that quarter of the run. What is still being let go at a sample only adds to it,
-/// while a leak lifts them all.
+/// The lowest value of a gauge in one quarter of the run. Resources that are still being released
+/// raise single samples, but a leak raises all of them, and so the lowest too.
 std::int64_t floor_of(const std::vector<Sample>& samples, std::size_t quarter, std::size_t gauge) {
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   for (std::size_t i = samples.size() * quarter / 4; i < samples.size() * (quarter + 1) / 4; ++i)
@@ -77,7 +77,7 @@ std::int64_t floor_of(const std::vector<Sample>& samples, std::size_t quarter, s
   return least;
 }
 
-/// Compares the last quarter with the second. In the first, caches fill.
+/// Compares the last quarter of the run with the second. Caches are still filling in the first.
 void require_flat(const std::vector<Sample>& samples, Report& report) {
   for (std::size_t i = 0; i < gauges.size(); ++i) {
     const std::string name = gauges[i].name;
@@ -88,8 +88,8 @@ void require_flat(const std::vector<Sample>& samples, Report& report) {
   }
 }
 
-/// A lost request shows as a wait without end, and a tree in that state cannot be taken down.
-/// The files stay, as evidence.
+/// Waits for `work`, and exits if it fails or hangs. A lost request shows as a hang, and a runtime
+/// in that state cannot be stopped. Exiting also leaves the files for inspection.
 void await_or_exit(std::future<void>& work, const Runtime& runtime, std::chrono::seconds timeout) {
   try {
     require(work.wait_for(timeout) == std::future_status::ready, "it hangs");

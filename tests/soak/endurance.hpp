@@ -31,8 +31,8 @@ void require(bool holds, const std::string& what);
 /// Whether `error` is, or was caused by, a `CrashPoint`.
 bool is_injected(const std::exception& error);
 
-/// A place where crashes are injected. The seed decides which of its passes throw, and the threads
-/// decide who makes those.
+/// A place where crashes are injected: about one call of `pass` in `one_in` throws. The seed
+/// decides which calls those are, and the threads' timing decides which actor makes them.
 class CrashPoint {
  public:
   CrashPoint(std::uint64_t seed, std::uint64_t one_in) : seed_(seed), one_in_(one_in) {}
@@ -47,8 +47,9 @@ class CrashPoint {
   std::atomic<std::int64_t> hits_ = 0;
 };
 
-/// Lets a long-lived actor do `quota` things in each round and then holds it, so that every sample
-/// finds it in the same state. It lasts through that actor's restarts.
+/// Lets a long-lived actor do `count` things in each round, and then makes it wait for the next
+/// round. Each sample of memory and threads thus finds the actor in the same state. The count
+/// carries on through the actor's restarts.
 class RoundQuota {
  public:
   RoundQuota(const Runtime& runtime, int count) : begun_(runtime), ended_(runtime), count_(count) {}
@@ -57,7 +58,7 @@ class RoundQuota {
   Task<> take();
   void begin() const { begun_.push({scalar(0)}); }
   void await_end() const { ended_.pop(); }
-  /// Makes `await_end` throw that.
+  /// Makes `await_end` throw `error`.
   void abandon(std::exception_ptr error) const { ended_.close(std::move(error)); }
 
  private:
@@ -79,7 +80,8 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
-  /// The rounds of all workloads run at once. One leaves nothing behind that the last did not.
+  /// Does one round, while the other workloads do theirs. A round must leave no more behind than
+  /// the round before it did.
   virtual void round(std::int64_t number) = 0;
   virtual void finish(Report& report) = 0;
 };
@@ -90,7 +92,7 @@ void add_learning(Workloads& workloads, const SoakContext& context);
 void add_serving(Workloads& workloads, const SoakContext& context);
 void add_logging(Workloads& workloads, const SoakContext& context);
 
-/// Restarts at once, and never gives up.
+/// Options for a supervisor that restarts at once, and never gives up.
 SupervisorOptions always_restarting(std::string name, Strategy strategy = Strategy::one_for_one);
 
 template <class T>

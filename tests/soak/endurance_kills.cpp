@@ -12,8 +12,8 @@
 #include "tests/support/files.hpp"
 #include "tests/support/process.hpp"
 
-// SIGKILL at any moment of `troupe train`, and then the same command again, must leave what an
-// unbroken run does.
+// If `troupe train` is killed at any moment and then run again, it must leave the same files as a
+// run that was never killed.
 namespace troupe::endurance {
 namespace {
 
@@ -77,8 +77,9 @@ class TrainCommand {
     require(has_started && has_trained, "troupe train no longer prints the lines that time a kill");
   }
 
-  /// The start-up and the ending are too short to be left to chance, so each gets a fifth of the
-  /// kills. `share` is from 0 to 1.
+  /// Starts the command, and kills it after `share` (from 0 to 1) of its usual time. A random
+  /// moment would seldom fall in the short start-up or ending, so a fifth of the kills aim at each
+  /// of those.
   void kill(const fs::path& logdir, std::int64_t number, double share) const {
     test::Child child(command(logdir));
     Seconds span = whole_;

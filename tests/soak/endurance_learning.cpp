@@ -106,7 +106,7 @@ void retry_after_crashes(const std::function<void()>& attempt) {
   }
 }
 
-/// Starts a training or an agent. Its end also ends any wait for its quota.
+/// Starts a training or an agent. When the job ends, any wait for the end of its round ends too.
 template <class Status, class Job>
 std::future<Status> launch(const Job& job, const RoundQuota& quota) {
   auto promise = std::make_shared<std::promise<Status>>();

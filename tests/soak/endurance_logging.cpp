@@ -14,8 +14,8 @@ namespace {
 
 float value_at(std::int64_t step) { return static_cast<float>(step % 1000); }
 
-/// A team of loggers and their writer, each with a run of its own. Nothing flushes the writer but
-/// its own timer and its stop.
+/// Three workers that each log to a run of their own, and the writer that they share. Only the
+/// writer's own timer and its stop flush it.
 class Loggers {
  public:
   Loggers(const Runtime& runtime, const fs::path& directory, CrashPoint& crash_point)
@@ -35,7 +35,7 @@ class Loggers {
     for (const Logger& logger : loggers_) logger.quota.begin();
     for (Logger& logger : loggers_) {
       logger.quota.await_end();
-      // In memory, the record would itself be a leak.
+      // The acknowledged steps go to a file, since a list in memory would look like a leak.
       std::ofstream file(acknowledged_file_of(logger), std::ios::app);
       for (const std::int64_t step : logger.acknowledged) file << step << '\n';
       require(file.flush().good(), "cannot write the acknowledged steps");

@@ -93,7 +93,8 @@ class Serving final : public Workload {
     return {runtime_, read_onnx(file_)};
   }
 
-  /// Its elements are unlike those of any request near it, and small enough to stay exact.
+  /// The elements of a request differ from those of its neighbours, so that a mix-up shows. They
+  /// are small enough to be exact in f32.
   Request next_request() {
     const std::int64_t number = sent_++;
     const auto fill = [&](auto out) { std::iota(out.begin(), out.end(), number % 100'000 * 16); };

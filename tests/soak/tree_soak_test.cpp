@@ -5,7 +5,7 @@
 namespace troupe::test {
 namespace {
 
-/// Grows, breaks and prunes a tree at random, with a few turns of the scheduler between moves.
+/// Adds, crashes and removes the actors of a tree at random, and runs a few steps between changes.
 class RandomTree {
  public:
   explicit RandomTree(testkit::Stage& stage) : stage_(stage) {}

@@ -35,14 +35,14 @@ auto several(int count, Call call) {
   return results;
 }
 
-/// What the kit says of a test that must fail.
+/// Runs `body` under one schedule, and returns the test kit's failure message, or "it passed".
 inline std::string failure_of(const testkit::StageBody& body,
                               const testkit::StageOptions& options = {}) {
   const testkit::Exploration result = testkit::explore(1, body, {.stage = options});
   return result.failure ? result.failure->message : "it passed";
 }
 
-/// The `TreeEvent`s that it is told of, as "restarted team/w".
+/// Records each `TreeEvent` that its handler gets, as a line such as "restarted team/w".
 class EventLog {
  public:
   TreeEventHandler handler() {
@@ -58,7 +58,8 @@ class EventLog {
   std::vector<std::exception_ptr> errors;
 };
 
-/// The base of a fixture that is made anew for each schedule. Files are real.
+/// The base of a `STAGE_TEST`'s fixture, which is made anew for each schedule. Its stage uses the
+/// real disk.
 struct OnStage {
   testkit::Stage& stage;
   EventLog& events;
@@ -109,7 +110,8 @@ void run_on_stages(std::int64_t count, std::source_location where, const Paramet
 // NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef TROUPE_THREAD_SANITIZED
-// A stage has one thread, so these are not run, and no code is made for them.
+// A stage has one thread, so ThreadSanitizer's build neither runs these tests nor makes code for
+// them.
 #define STAGE_TEST(Fixture, Name)  \
   struct Fixture##Name : Fixture { \
     [[maybe_unused]] void run();   \
@@ -117,10 +119,11 @@ void run_on_stages(std::int64_t count, std::source_location where, const Paramet
   inline void Fixture##Name::run()
 #define LONG_STAGE_TEST STAGE_TEST
 #else
-/// As `TEST_F`, for an `OnStage`, under many schedules or, if it is long, under two.
+/// Like `TEST_F`, for a fixture that derives from `OnStage`. A `STAGE_TEST` runs under
+/// `many_schedules` schedules, and a `LONG_STAGE_TEST` under two.
 #define STAGE_TEST(Fixture, Name) TROUPE_STAGE_TEST(TEST, Fixture, Fixture, Name, many_schedules)
 #define LONG_STAGE_TEST(Fixture, Name) TROUPE_STAGE_TEST(TEST, Fixture, Fixture, Name, 2)
 #endif
-/// As `TEST_P`. The parameter is the first member of `Fixture`.
+/// Like `TEST_P`, under six schedules. The parameter initialises the first member of `Fixture`.
 #define STAGE_TEST_P(Suite, Fixture, Name) \
   TROUPE_STAGE_TEST(TEST_P, Suite, Fixture, Name, 6, GetParam())

@@ -6,7 +6,8 @@
 
 namespace troupe::test {
 
-/// Is awaited before each step, with its worker and how many steps this environment has taken.
+/// A hook that an environment awaits before each step. It gets the environment's worker, and the
+/// number of steps that the environment has taken.
 using BeforeStep = std::function<Task<>(const Worker&, std::int64_t)>;
 
 /// `spec`, with a call of `before` in each step.
@@ -31,7 +32,7 @@ inline rl::EnvironmentSpec with_hook(rl::EnvironmentSpec spec, BeforeStep before
   return spec;
 }
 
-/// Its observation counts the steps of the episode, each of which pays 1.
+/// An environment whose observation counts the steps of the episode. Each step earns 1.
 struct Counting : rl::Environment {
   static rl::EnvironmentSpec spec(std::int64_t limit) {
     return {.name = "counting",
@@ -49,14 +50,14 @@ struct Counting : rl::Environment {
   float count = 0;
 };
 
-/// Gives every environment `action`.
+/// A policy that chooses `action` for every environment.
 inline rl::Policy always(const Tensor& action) {
   return [action](const Tensor& observations) {
     return stack_records(std::vector<Record>(observations.shape()[0], {action}));
   };
 }
 
-/// What a worker of its own collects.
+/// Starts a worker that follows `policy` for `steps` steps, and returns what the worker collected.
 inline rl::Trajectory collected(const Runtime& runtime, const rl::EnvironmentSpec& spec,
                                 std::int64_t environments, std::int64_t steps,
                                 const rl::Policy& policy, std::uint64_t seed = 0) {

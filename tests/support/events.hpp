@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-// Reads event files back. It shares no code with the writer.
+// A reader of event files. It shares no code with troupe's writer, so a mistake cannot cancel out.
 namespace troupe::test {
 
 struct GraphNode {

@@ -37,7 +37,7 @@ void pretend_process_id(pid_t id) { pretended_id = id; }
 int in_child_process(const std::function<void()>& body) {
   const pid_t child = ::fork();
   if (child == 0) {
-    ::alarm(50);  // So that it cannot outlive the test.
+    ::alarm(50);  // So that the child cannot outlive the test.
     try {
       body();
     } catch (...) {

@@ -8,8 +8,9 @@
 // The linker sends the test program's own calls of write, fsync, rename and getpid through here.
 namespace troupe::test {
 
-/// While it lives, each write to a file asks `grant` how many of its bytes to take, and each sync
-/// and rename asks for 1. A grant of 0 fails the call with ENOSPC.
+/// While a `FaultyDisk` lives, each write to a file calls `grant` with its size, and writes as many
+/// bytes as `grant` returns. Each sync and rename calls `grant(1)`. If `grant` returns 0, the call
+/// fails with ENOSPC.
 class FaultyDisk {
  public:
   using Grant = std::function<std::size_t(std::size_t wanted)>;
@@ -23,7 +24,7 @@ class FaultyDisk {
   Grant grant_;
 };
 
-/// For the rest of this process's life.
+/// Makes `getpid` return `id` for the rest of this process's life.
 void pretend_process_id(pid_t id);
 
 /// Calls `body` in a copy of this process, which must have no other thread. Returns the exit

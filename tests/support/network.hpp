@@ -11,8 +11,9 @@
 
 namespace troupe::test {
 
-/// Joins ranks within one process, for any threads. It is as strict as MPI may be: a send ends only
-/// when it has been received, and no rank may end with a transfer under way.
+/// Connects ranks within one process, and may be used from any thread. It is as strict as MPI is
+/// allowed to be: a send ends only when it has been received, and no rank may end with a transfer
+/// under way.
 class Network {
  public:
   /// Whenever a transfer could move, it is left for later if `holds_back()`.
@@ -22,12 +23,12 @@ class Network {
 
   std::unique_ptr<detail::Transport> connect(int rank);
 
-  /// From now on nothing moves to or from `rank`, and nothing says so.
+  /// From now on nothing moves to or from `rank`, and no transfer reports a failure.
   void cut_off(int rank);
-  /// From now on, transfers to it fail.
+  /// From now on, transfers to `rank` fail.
   void break_links_to(int rank);
   std::size_t bytes_moved() const;
-  /// Whether it has let go of its transport, which is the last thing that a rank does.
+  /// Whether `rank` has destroyed its transport, which is the last thing that a rank does.
   bool has_left(int rank) const;
 
  private:

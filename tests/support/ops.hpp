@@ -20,7 +20,7 @@ inline Value probe(const Arg& x, Kernel kernel) {
   return apply_op(std::make_shared<Probe>(std::move(kernel)), {x});
 }
 
-/// The f32 `x`, after a call of `effect` in each run.
+/// Passes the f32 `x` on unchanged, and calls `effect` in each run.
 inline Value tap(const Arg& x, std::function<void()> effect) {
   return probe(x, {.compute = [effect = std::move(effect)](const KernelCall& call) {
                  effect();

@@ -22,8 +22,8 @@ bool read_more(int descriptor, std::string& text) {
   return count > 0;
 }
 
-/// A thread stays listed for a moment after it has been joined. The ninth field of its stat has
-/// the kernel's flags.
+/// A thread stays listed in /proc for a moment after it has been joined. The kernel's flags, in the
+/// ninth field of its stat file, show that it is exiting.
 bool is_exiting(const std::string& task) {
   constexpr unsigned pf_exiting = 4;
   std::ifstream stat(task + "/stat");

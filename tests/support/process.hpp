@@ -18,11 +18,11 @@ struct ThreadState {
   std::int64_t switches = 0;  ///< How often it has left a CPU.
 };
 
-/// Those whose names start with `prefix`.
+/// The threads of this process whose names start with `prefix`.
 std::vector<ThreadState> live_threads(std::string_view prefix = "");
 std::size_t open_descriptors();
 
-/// Sets a variable, and puts back what it was.
+/// Sets an environment variable. The destructor restores its earlier value.
 class ScopedEnvironment {
  public:
   ScopedEnvironment(const char* name, const std::string& value);
@@ -41,8 +41,8 @@ struct Exit {
   std::string err;
 };
 
-/// A child process, which is killed if it is still there at the end. Its standard output must
-/// fit in a pipe.
+/// A child process. The destructor kills it if it is still running. Its standard output must fit in
+/// a pipe's buffer.
 class Child {
  public:
   explicit Child(std::vector<std::string> command);
@@ -50,7 +50,7 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  /// Whether standard error came to hold `text` before it ended.
+  /// Waits until the child has written `text` to standard error. Returns false if it ends first.
   bool wait_for(std::string_view text);
   const std::string& errors_so_far() const { return exit_.err; }
   pid_t id() const { return id_; }

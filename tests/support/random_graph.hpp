@@ -8,7 +8,7 @@
 
 namespace troupe::test {
 
-/// A web of ops on square matrices, with gradients and an update.
+/// A random graph of ops on square matrices, with gradients and an update.
 class RandomGraph {
  public:
   explicit RandomGraph(unsigned seed) : random_(seed), side_(seed % 4 == 0 ? 130 : 1 + pick(24)) {

@@ -11,15 +11,15 @@
 
 namespace troupe::test {
 
-/// One op on small shapes, which often do not fit it. Its result's shape is worked out here from
-/// what the headers and NumPy say, with no code of the engine's.
+/// One random op on small shapes, which often do not fit it. The expected shape of its result is
+/// worked out here from troupe's headers and NumPy's rules, with no code of the engine's.
 class RandomOp {
  public:
   using Dims = std::vector<std::int64_t>;
   using Values = std::vector<Value>;
   static constexpr unsigned kinds = 14;
 
-  /// The seeds take the kinds in turn.
+  /// Successive seeds give each kind of op in turn.
   explicit RandomOp(unsigned seed) : random_(seed) {
     constexpr std::array<void (RandomOp::*)(), kinds> makers{
         &RandomOp::elementwise, &RandomOp::broadcasting, &RandomOp::product,
@@ -58,20 +58,20 @@ class RandomOp {
     return dims;
   }
 
-  /// Now and then with one dimension changed.
+  /// Returns `dims`, now and then with one dimension changed.
   Dims nearly(Dims dims) {
     if (!dims.empty() && one_in(3)) dims[random_() % dims.size()] = any_length();
     return dims;
   }
 
-  /// Mostly one that broadcasts to `dims`.
+  /// Returns a shape that usually broadcasts to `dims`.
   Dims part_of(Dims dims) {
     dims.erase(dims.begin(), dims.begin() + (one_in(2) ? 0 : between(0, rank_of(dims))));
     for (std::int64_t& dim : dims) dim = one_in(4) ? 1 : dim;
     return nearly(dims);
   }
 
-  /// Now and then just outside the rank.
+  /// Returns an axis, which now and then lies just outside the rank.
   int any_axis(int rank) {
     if (rank > 0 && !one_in(8)) return between(-rank, rank - 1);
     return one_in(2) ? rank : -rank - 1;

@@ -17,7 +17,8 @@ struct Rank {
   Cluster cluster;
 };
 
-/// Its ranks have a runtime each, and all run on `stage`, whose schedule also delays transfers.
+/// A job whose ranks each have a runtime, and all run on `stage`. The stage's schedule also decides
+/// which transfers are delayed.
 class StagedJob {
  public:
   StagedJob(testkit::Stage& stage, int size, const ClusterOptions& options = {});
@@ -26,12 +27,12 @@ class StagedJob {
   ~StagedJob();
 
   Rank& operator[](int rank) { return ranks_.at(rank); }
-  /// The results of `call(rank)` for each, in order.
+  /// The results of `call(rank)` for each rank, in order.
   template <class Call>
   auto on_each(Call call) {
     return several(static_cast<int>(ranks_.size()), [&](int rank) { return call(ranks_[rank]); });
   }
-  /// Begins what the destructor of its runtime does.
+  /// Starts to stop the runtime of `rank`, as its destructor would, and does not wait.
   void end(int rank);
   bool has_ended(int rank) const { return network.has_left(rank); }
 

@@ -6,14 +6,14 @@ namespace troupe::test {
 
 inline constexpr Tolerance rounding{1e-4, 1e-5};
 
-/// Each run of the loss calls `effect`.
+/// A small network with a squared error. Each run of the loss calls `effect`.
 struct Regression {
   explicit Regression(
       std::int64_t width = 3, std::function<void()> effect = [] {})
       : hidden(relu(nn::Dense(graph.scope("hidden"), 2, width)(tap(x, std::move(effect))))),
         loss(mse_loss(nn::Dense(graph.scope("out"), width, 1)(hidden), y)) {}
 
-  /// Of 21 rows, so that the last batch leaves some ranks with none.
+  /// There are 21 rows, so that the last batch leaves some ranks without a row.
   static Pipeline batches() {
     std::mt19937 random(1);
     const Record rows{random_tensor(random, {f32, {21, 2}}), random_tensor(random, {f32, {21, 1}})};

@@ -17,9 +17,9 @@ struct Tolerance {
   double absolute = 1e-6;
 };
 
-/// Types, and the places of NaN and infinity, must match exactly.
+/// Compares within `tolerance`. The types, and the places of NaN and infinity, must match exactly.
 testing::AssertionResult is_near(const Tensor& got, const Tensor& wanted, Tolerance tolerance = {});
-/// Bit for bit.
+/// Compares bit for bit.
 testing::AssertionResult is_same(const Tensor& got, const Tensor& wanted);
 testing::AssertionResult is_same(const NamedTensors& got, const NamedTensors& wanted);
 
@@ -29,7 +29,7 @@ Tensor from_doubles(const std::vector<double>& values, const TensorType& type);
 Tensor random_tensor(std::mt19937& random, const TensorType& type, double low = -1,
                      double high = 1);
 
-/// On the serial interpreter, with fresh variables.
+/// Computes `value` on the serial interpreter, with freshly initialised variables.
 Tensor evaluate(const Value& value, const Feeds& feeds = {},
                 kernels::Isa isa = kernels::widest_isa());
 

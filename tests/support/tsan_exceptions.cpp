@@ -1,9 +1,10 @@
 #include <mutex>
 
-// The standard library counts an exception's holders where ThreadSanitizer cannot see it, so the
-// last one's destroying it looks like a race with the others' reads. The linker sends each way of
-// letting go through here (the end of a handler, of an exception_ptr, and of a future's result),
-// where a lock shows their order. A suppression would hide real races.
+// The standard library counts the references to an exception where ThreadSanitizer cannot see it.
+// So when the last holder destroys the exception, that looks like a race with the other holders'
+// reads. The linker routes each way of releasing a reference through this file: the end of a
+// handler, of an exception_ptr, and of a future's result. A lock here shows ThreadSanitizer their
+// order. A suppression would also hide real races.
 namespace {
 
 std::recursive_mutex letting_go;

@@ -9,8 +9,8 @@ namespace {
 using testing::ElementsAre;
 
 struct Supervision : OnStage {
-  /// Notes its start as "+name" and its end as "-name". In its first `failures` lives it throws
-  /// after a second; in the others it waits to be stopped.
+  /// A worker that adds "+name" to `history` as it starts, and "-name" as it ends. The first
+  /// `failures` times that it runs, it throws after a second. After that it waits to be stopped.
   WorkerBody noted(int failures = 0) {
     return [this, failures](Worker self) -> Task<> {
       history.push_back("+" + self.name());

@@ -37,7 +37,8 @@ struct Levels : OnStage {
     stage.advance(1min);
   }
 
-  /// `below` end in any case. A restart also ends the siblings that the strategy names.
+  /// Checks which workers ended and started again. Those in `below` always end. If there is a
+  /// restart, the strategy says whether the `later` and the `earlier` sibling end too.
   void expect_restart(bool restarts, std::string below, char later, char earlier) {
     if (restarts && strategy != Strategy::one_for_one) below += later;
     if (restarts && strategy == Strategy::one_for_all) below += earlier;
@@ -161,7 +162,7 @@ STAGE_TEST(Trees, StoppingASubtreeFlushesItsSinksLastAndLeavesItsSiblings) {
   const Supervisor branch = top.start_supervisor({.name = "branch"});
   const Value one = Graph().constant(scalar(1.F));
   branch.start("first", wait_for_ever);
-  // Both start after the worker, and yet they outlast it.
+  // The writer and the session start after this worker, and must still outlast it.
   std::optional<SummaryWriter> logs;
   std::optional<Session> session;
   branch.start("last-words", [&](Worker self) -> Task<> {

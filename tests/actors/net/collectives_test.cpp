@@ -8,7 +8,8 @@ namespace {
 
 /// Each schedule has from 1 to 5 ranks.
 struct Collectives : OnStage {
-  /// Starts `call` on the ranks from any one on, and lets each get ahead of the next.
+  /// Starts `call` on every rank, beginning with a random one. Time may pass between the starts, so
+  /// one rank can get ahead of the next.
   template <class Call>
   auto staggered(Call call) {
     const int first = stage.choose(size);
@@ -26,7 +27,7 @@ struct Collectives : OnStage {
 };
 
 STAGE_TEST(Collectives, AnAllReduceGivesEveryRankTheBitsOfASumInPairs) {
-  // From none, to enough for every rank to add up a slice.
+  // The lengths range from empty to one so long that every rank adds up a slice.
   const std::int64_t length = std::array{0, 1, 17, 5'400, 21'003}.at(stage.choose(5));
   const auto parts = several(size, [&](int) { return random_tensor(random, {f32, {length}}); });
   const Graph graph;

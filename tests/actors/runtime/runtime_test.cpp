@@ -52,7 +52,8 @@ TEST(Runtime, ABlockingCallOnItsThreadsThrowsInsteadOfDeadlocking) {
   EXPECT_FAILS(Errc::would_deadlock, "team/blocker", team.join());
 }
 
-// The flag is relaxed, so only tsan_exceptions.cpp shows ThreadSanitizer that the read came first.
+// This checks support/tsan_exceptions.cpp. The flag is relaxed, so nothing else shows
+// ThreadSanitizer that the error is read before the sender frees it.
 TEST(Futures, AnErrorMayBeFreedByTheThreadThatSentIt) {
   const Runtime runtime({.threads = 1});
   const Queue queue(runtime);

@@ -5,7 +5,7 @@
 namespace troupe::test {
 namespace {
 
-/// A loop of a user's own, which gives its variables.
+/// Trains with a loop such as a user would write, and returns the variables.
 NamedTensors run_own_loop(Runtime& runtime, const Cluster& cluster, const Regression& model) {
   const std::vector<Variable> weights = model.graph.trainable_variables();
   const Value step = optim::Optimizer(model.graph.scope("adam"), weights, optim::Adam{.rate = 0.05})

@@ -17,7 +17,7 @@ using testing::UnorderedElementsAre;
 std::vector<std::string> thread_names() {
   std::vector<std::string> names;
   for (const ThreadState& thread : live_threads("troupe-")) {
-    // The test program's own, and a sanitizer's, have the program's name.
+    // The main thread, and a sanitizer's thread, have the test program's name.
     if (!thread.name.starts_with("troupe-test")) names.push_back(thread.name);
   }
   return names;
@@ -123,8 +123,8 @@ TEST_F(Threads, RuntimesCanShareOnePool) {
   EXPECT_FAILS(Errc::invalid_argument, "not both", Runtime({.threads = 1, .pool = pool}));
 }
 
-// Wake-ups can only be counted over real time. The window is the wait for a second timer, which
-// must also fire on a pool that is fast asleep.
+// Wake-ups can only be counted over real time. The test counts them while it waits for a timer of
+// five seconds, and so also shows that a timer fires while every thread is asleep.
 TEST_F(Threads, AnIdleRuntimeNeverWakes) {
   Runtime runtime({.threads = 8});
   const Supervisor team(runtime);
@@ -147,7 +147,8 @@ TEST_F(Threads, AnIdleRuntimeNeverWakes) {
   const std::int64_t wake_ups_before = wake_ups();
   const std::clock_t cpu_before = std::clock();
   ASSERT_EQ(window.wait_for(4900ms), std::future_status::timeout);
-  // A thread that was only waiting for a lock may still settle. One poll a second would make 39.
+  // A thread that was waiting for a lock may wake once more. If each thread polled once a second,
+  // there would be 39 wake-ups.
   EXPECT_LT(wake_ups() - wake_ups_before, 4);
   EXPECT_LT(std::clock() - cpu_before, CLOCKS_PER_SEC / 20);
   window.get();

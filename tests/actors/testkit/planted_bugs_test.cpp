@@ -7,7 +7,7 @@ namespace {
 
 using namespace testkit;
 
-// Each program is as a user might write it. `is_fixed` applies the cure.
+// Each program has a bug that a user might write. With `is_fixed`, the bug is corrected.
 
 /// Two workers, out of step with each other, add to a counter by reading it and writing it back.
 void lost_update(Stage& stage, bool is_fixed) {

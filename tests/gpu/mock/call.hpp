@@ -28,8 +28,8 @@ T& the() {
   return *one;
 }
 
-/// What a call needs of its thread. CUDA's runtime never insists on `pushed_context`, but falls
-/// back on device 0, which would hide a mistake until there is a second GPU.
+/// What a call needs of its thread. Without a `pushed_context`, CUDA's runtime falls back on device
+/// 0, which would hide the mistake until there is a second GPU. The mock insists on it.
 enum class Needs : std::uint8_t { nothing, context, pushed_context };
 
 /// Lasts for one call of the API, and holds `the<std::mutex>()`, which guards all state.

@@ -50,7 +50,7 @@ struct Algorithm {
   Trait trait;
 };
 
-/// With those that a caller must pass over first.
+/// The algorithms. Those that a caller must reject come first, to check that it does.
 std::span<const Algorithm> ranking(Pass pass) {
   static constexpr auto forward = std::to_array<Algorithm>({
       {CUDNN_CONVOLUTION_FWD_ALGO_DIRECT, Trait::unimplemented},

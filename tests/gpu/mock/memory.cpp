@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t alignment = 256;
 constexpr int nan_byte = 0xFF;
-// Past this, a stream is hurried, so that memory that it has yet to free does not pile up.
+// A stream that has this much memory waiting to be freed is made to run, so that it cannot pile up.
 constexpr std::size_t most_departing_bytes = device_bytes / 16;
 
 enum class Source : std::uint8_t { pinned, device, pool };

@@ -13,7 +13,7 @@ namespace troupe::mock {
 
 struct Stream;
 
-/// For some streams, a number of their first steps.
+/// A point in the work of several streams: for each, how many of its steps come before that point.
 using Progress = std::map<Stream*, std::uint64_t>;
 
 struct Stream {
@@ -35,7 +35,7 @@ std::uint64_t append(Stream& stream, std::function<void()> run, const Progress& 
 /// Whether all of `steps` are done, or will be before the next step of `stream` starts.
 bool precedes(const Progress& steps, const Stream& stream);
 
-/// Has the device get on with what `stream` has been given so far.
+/// Makes the device start the work that `stream` has been given so far.
 void hurry(const Stream& stream);
 // These let go of the lock while they wait.
 void wait_for(const Stream& stream);

@@ -41,7 +41,8 @@ TEST_F(Logdir, ReplacesOnlyTheExportOfTheRunThatItResumes) {
   EXPECT_NE(second, first);
   EXPECT_EQ(read_file(partial), "mine");
 
-  // The graph's name is no longer its last field, as when a Protobuf library saves the model again.
+  // Change the field number of the graph's name, so that the file no longer ends as troupe's
+  // exports do. Saving the model again with a Protobuf library has the same effect.
   std::string edited = second;
   edited.at(edited.rfind("\x12\x06troupe")) = '\x52';
   scratch.write("logs/model.onnx", edited);

@@ -94,7 +94,7 @@ TEST_F(RlCommand, APolicyOverABoxActsAsItDidWhateverItsFormat) {
   const Runtime runtime({.threads = 1});
   std::mt19937 random(1);
   const NamedTensors inputs{{"observations", random_tensor(random, {f32, {50, 3}}, -1, 1)}};
-  // The return is what the troupe that wrote each one got from it.
+  // Each mean return is the one that the fixture's own version of troupe reported.
   for (const auto& [format, mean_return, scale] : {std::tuple("1", -697.3, 1), {"2", -64.9, 2}}) {
     const std::filesystem::path fixture = data_file(std::string("agent-box-v") + format);
     const std::filesystem::path logs = scratch / format;

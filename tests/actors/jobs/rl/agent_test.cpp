@@ -8,7 +8,8 @@ namespace {
 using testing::ElementsAre;
 
 struct Agents : OnStage {
-  /// Episodes of 6 steps. "w2" alone calls `before_step` before each step.
+  /// An environment whose steps take 1 ms, in episodes of 6. Only the worker "w2" also calls
+  /// `before_step`.
   static rl::EnvironmentSpec with_hook_on_w2(BeforeStep before_step) {
     return with_hook(
         Counting::spec(6),
@@ -85,7 +86,7 @@ LONG_STAGE_TEST(Agents, AnEnvironmentThatAlwaysThrowsIsRestartedThriceAndThenEnd
   EXPECT_THAT(std::span(events.lines).first(4),
               ElementsAre(restarted, restarted, restarted, "escalated agent/team/workers"));
   EXPECT_TRUE(is_error(events.errors[0], Errc::failed, "w2\": step 17 went wrong"));
-  // Each life finishes two episodes, and is five steps into its third.
+  // Before each crash, w2 has finished two episodes and is five steps into its third.
   EXPECT_THAT(logged("workers/w2", "episode/return"),
               testing::AllOf(testing::SizeIs(8), testing::Each(testing::Pair(testing::_, 6))));
   EXPECT_THAT(logged("", "return/mean"),
@@ -131,9 +132,9 @@ LONG_STAGE_TEST(Agents, ARunWhoseEpisodesAllCrashSavesAndFails) {
                run_to(64, 100));
   EXPECT_THAT(names_in(scratch / "checkpoints"), testing::Contains("step-64.safetensors"));
   EXPECT_EQ(run_to(104, 6).mean_return, 6);
-  // The episodes of an earlier run do not excuse this one.
+  // Episodes that an earlier run finished do not count for this run.
   EXPECT_FAILS(Errc::failed, "no episode has finished", run_to(144, 100));
-  // Nor does it go on to a distant end.
+  // A run with many steps to go fails early, at `max_failed_rollouts`.
   options.max_failed_rollouts = 2;
   EXPECT_FAILS(Errc::failed, "workers/w0\": step 17 went wrong", run_to(1'000'000, 100));
 }
@@ -156,7 +157,8 @@ LONG_STAGE_TEST(Agents, AHookMayReturnAnyTaskAndItIsAwaited) {
   EXPECT_EQ(agent->session().variables().read(count).item<int>(), 4);
 }
 
-// What cannot await refuses a task, which it would otherwise drop.
+// A handler that is never awaited must not accept a function that returns a task, since the task
+// would never run.
 static_assert(std::is_convertible_v<int (*)(const TreeEvent&), TreeEventHandler>);
 static_assert(!std::is_convertible_v<Task<> (*)(const TreeEvent&), TreeEventHandler>);
 static_assert(!std::is_convertible_v<Task<int> (*)(testkit::Stage&), testkit::StageBody>);

@@ -11,7 +11,7 @@ struct Collectors : OnStage {
   Tensor first_action = scalar(std::int64_t{0});
 };
 
-/// Gives `step` for every action, and keeps the last.
+/// An environment that answers every action with `step`, and stores the last action in `got`.
 rl::EnvironmentSpec answering_with(
     const rl::Step& step, const std::shared_ptr<Tensor>& got = std::make_shared<Tensor>()) {
   struct Fixed final : Counting {

@@ -30,8 +30,9 @@ class Gymnasium : public testing::Test {
     return rl::gymnasium(*runtime, "gym_samples:" + name);
   }
 
-  /// Plays `choices` in turn, and exports them. Gives what the environment got, as JSON, and
-  /// expects the exported model to give the same. `types` is set to those of its outputs.
+  /// Takes each of `choices` as an action, and returns the actions that Python received, as JSON.
+  /// It also exports a policy that makes the same choices, expects the exported model to give those
+  /// actions, and sets `types` to the types of the model's outputs.
   nlohmann::json taken(const rl::EnvironmentSpec& spec, const Tensor& choices) {
     const Scratch scratch;
     const ScopedEnvironment notes("ACTIONS", scratch / "actions");
@@ -90,7 +91,7 @@ class Gymnasium : public testing::Test {
     return count;
   }
 
-  /// Trains for a moment on a task with the spaces of `name`, and gives the words that play that.
+  /// Trains briefly on the environment `name`, and returns the command that evaluates the result.
   static Words evaluation_of(const std::string& name, const Scratch& logs) {
     troupe_json({"rl", "--env", "gym:gym_samples:" + name, "--steps", "8", "--rollout", "8",
                  "--workers", "1", "--envs", "1", "--hidden", "1", "--logdir", logs.path()});
@@ -263,7 +264,7 @@ TEST_F(Gymnasium, AChildIsClosedAtTheEndOrKilledIfItHangs) {
   collected(*runtime, spec, 2, 1, always(scalar(std::int64_t{0})));
   team.stop();
   runtime.reset();
-  EXPECT_EQ(read_file(scratch / "closed"), "xxx");  // The probe's, and those two.
+  EXPECT_EQ(read_file(scratch / "closed"), "xxx");  // One was made to read the spaces.
 }
 
 TEST_F(Gymnasium, SolvingItsCartPole) {

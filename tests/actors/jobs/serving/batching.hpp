@@ -55,7 +55,7 @@ struct Batching : OnStage {
     return sizes;
   }
 
-  /// Starts a request, and leaves it running.
+  /// Starts a request and leaves it running, so that later requests have to wait.
   Outcome<NamedTensors> occupy(const Batcher& batcher) const {
     auto running = ask(batcher, 0);
     stage.run_until_idle();

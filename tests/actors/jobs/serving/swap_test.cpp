@@ -60,7 +60,7 @@ STAGE_TEST(Swapping, ACancelledSwapHoldsUpNeitherTheNextOneNorAStop) {
   swaps[1].cancel();
   swaps[0].cancel();
   for (auto& swap : swaps) EXPECT_FAILS(Errc::cancelled, "", swap.get());
-  batcher.swap(model(5), {.force = true});  // It has no trial.
+  batcher.swap(model(5), {.force = true});  // A forced swap does not run the slow model.
   batcher.stop();
   EXPECT_LT(stage.elapsed(), 1h);
   EXPECT_EQ(batcher.stats().version, 2);

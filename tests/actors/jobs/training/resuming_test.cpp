@@ -40,7 +40,8 @@ LONG_STAGE_TEST(ResumedLogs, HaveAnEpochsSummariesOnceIfItsCheckpointWasLost) {
     co_return batch;
   });
   train({.validation = copying, .checkpoint_every = 3});
-  // As a kill leaves it that comes after the epoch's summaries, and before its checkpoint.
+  // Put back what a kill would leave if it came after the epoch's summaries and before the epoch's
+  // checkpoint.
   remove_all(checkpoints);
   rename(earlier, checkpoints);
   train({.validation = batches, .checkpoint_every = 3});

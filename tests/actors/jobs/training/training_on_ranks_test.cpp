@@ -17,7 +17,7 @@ struct TrainingOnRanks : OnStage {
     NamedTensors variables;
   };
 
-  /// `adjust` is given each rank, and its copy of `options`.
+  /// Trains on `size` ranks. `adjust` may change each rank's copy of `options` first.
   std::vector<Run> train_on(
       int size, const std::function<void(int, TrainingOptions&)>& adjust = [](auto&&...) {}) {
     StagedJob job(stage, size);

@@ -20,7 +20,8 @@ namespace {
 using nlohmann::json;
 using testing::HasSubstr;
 
-/// The ranks that a launcher has started, held so that no other process can take their ids.
+/// The ranks that a launcher has started. Each is held by a pidfd, so a signal cannot reach another
+/// process that has reused its id.
 class Ranks {
  public:
   explicit Ranks(const Child& launcher) {

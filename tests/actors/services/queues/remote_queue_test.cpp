@@ -6,7 +6,7 @@ namespace troupe::test {
 namespace {
 
 struct RemoteQueues : OnStage {
-  /// It is on rank 1.
+  /// The handle that `rank` has to a queue which lives on rank 1.
   Queue queue_on(int rank, std::int64_t capacity = 99) {
     return Queue(job[rank].runtime, {.capacity = capacity, .name = "shared", .rank = 1});
   }

@@ -3,7 +3,8 @@
 #include "tests/support/actors.hpp"
 #include "tests/support/files.hpp"
 
-// A stage takes every message as a step of its own, so these paths need real threads.
+// A session runs a trivial plan on its caller's thread. A stage takes every message as a step of
+// its own, so only real threads take that path.
 namespace troupe::test {
 namespace {
 

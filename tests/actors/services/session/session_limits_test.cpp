@@ -76,7 +76,7 @@ STAGE_TEST(Credits, CancellingARunInFlightTellsItsOpAndFreesItsCredit) {
   EXPECT_TRUE(is_error(calls[0].error(), Errc::cancelled));
   EXPECT_TRUE(started.at(0).second.stop_token().stop_requested());
 
-  release(0);  // Too late, and not to be taken for the next run's answer.
+  release(0);  // This late answer must not be taken for the next run's.
   EXPECT_FALSE(calls[1].is_done());
   release(1);
   EXPECT_EQ(calls[1].get().item<float>(), 1);
