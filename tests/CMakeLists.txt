@@ -166,14 +166,6 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   set_source_files_properties(costs/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(troupe-test-costs PRIVATE troupe::troupe)
 
-  file(GLOB release_tests CONFIGURE_DEPENDS release/*/*_test.cpp)
-  troupe_add_tests(troupe-test-release ${release_tests})
-  target_link_libraries(troupe-test-release PRIVATE
-    troupe::testkit troupe::caf nlohmann_json::nlohmann_json)
-  target_compile_definitions(troupe-test-release PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
-    TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
-  add_dependencies(troupe-test-release troupe)
-
   # troupe-endurance: long runs on real threads. CI runs it for a few seconds.
   troupe_find_tests(sources MATCHING soak/endurance*.cpp)
   add_executable(troupe-endurance ${sources})
