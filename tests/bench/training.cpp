@@ -124,7 +124,7 @@ Result test_classifier(const Job& job) {
 Result serve_beside_training(const Job& job) {
   constexpr std::chrono::milliseconds pause{1};  // So that requests come at any point of a step.
   std::atomic<bool> is_done = false;
-  std::int64_t steps = 0;
+  std::atomic<std::int64_t> steps = 0;
   const ClassifierTraining training({"cnn", job.threads, job.trial});
   const Graph graph;
   const Value image = graph.input("image", u8, {1, 28, 28});
@@ -159,9 +159,12 @@ Result serve_beside_training(const Job& job) {
     check(is_right(session.run(feeds, logits)), "a request got a wrong answer");
     milliseconds = seconds_since(start) * 1e3;
   }
+  const std::int64_t steps_beside_requests = steps;
   is_done = true;
   training.team.join();
-  check(steps > 0, "the training did not get through");
+  // The requests take over four seconds. A brief run may be over before a busy machine's first
+  // step.
+  check(job.is_brief || steps_beside_requests >= 10, "the requests starved the training");
   return {"ms",
           awaited,
           {{"p99", quantile(awaited, 0.99)},
