@@ -38,6 +38,7 @@ TEST_F(OpArguments, ActivationsHaveTheirUsualDefaults) {
 
 TEST_F(OpArguments, ANumberMayStandOnEitherSideOfAValue) {
   EXPECT_TRUE(gives(maximum(row, 0), {0, 2}));
+  EXPECT_TRUE(gives(row * Scalar(3), {-3, 6}));
   EXPECT_TRUE(gives(minimum(1, row), {-1, 1}));
   EXPECT_TRUE(gives(clip(row, 0, min(grid)), {0, 1}));
   EXPECT_TRUE(gives(where(less(row, 0), 7, row), {7, 2}));

@@ -28,6 +28,7 @@ TEST(Shape, CountsItsDimensionsAndElements) {
   EXPECT_EQ(shape[-1], 3);
   EXPECT_EQ(shape.size(), 6);
   EXPECT_EQ(Shape().size(), 1);
+  EXPECT_EQ(Shape::max_rank, 8);
   EXPECT_NE(shape, Shape({any_dim, 3}));
   EXPECT_EQ(to_string(shape), "[2, 3]");
   EXPECT_EQ((TensorType{f32, shape}.bytes()), 24);

@@ -287,6 +287,7 @@ TEST(DataPipeline, GivesSingleRowsToAMapAndRefusesAnEmptySet) {
   const Batches rows = drain(input);
   ASSERT_THAT(rows, SizeIs(100));
   EXPECT_THAT(rows[99], ElementsAre(199));
+  EXPECT_EQ(DataRows().size(), 0);
   EXPECT_FAILS(Errc::invalid_argument, "no test set", Pipeline::rows(data.test));
 }
 
