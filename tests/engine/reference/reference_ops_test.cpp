@@ -26,7 +26,7 @@ const std::map<std::string, Value (*)(const Arg&)> unary_ops{{"neg", operator- }
                                                               {"reciprocal", reciprocal}};
 
 const std::map<std::string, Value (*)(const Operand&, const Operand&)> binary_ops{
-    {"add", operator+ },
+    {"add", troupe::operator+ },
      {"sub", operator- },
       {"mul", operator* },
        {"div", operator/ },
