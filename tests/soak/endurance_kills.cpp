@@ -12,8 +12,8 @@
 #include "tests/support/files.hpp"
 #include "tests/support/process.hpp"
 
-// SIGKILL at any moment of `troupe train`, and then the same command again, must leave what an
-// unbroken run does.
+// If `troupe train` is killed at any moment and then run again, it must leave the same files as a
+// run that was never killed.
 namespace troupe::endurance {
 namespace {
 
@@ -61,9 +61,9 @@ const char* phase_of(const fs::path& logdir) {
 }
 
 /// One model's command, with the results and the times of an unbroken run.
-class Victim {
+class TrainCommand {
  public:
-  Victim(const test::Scratch& scratch, const char* model)
+  TrainCommand(const test::Scratch& scratch, const char* model)
       : data_(scratch / "data"), unbroken_(scratch / model), model_(model) {
     const auto start = std::chrono::steady_clock::now();
     test::Child child(command(unbroken_));
@@ -77,8 +77,9 @@ class Victim {
     require(has_started && has_trained, "troupe train no longer prints the lines that time a kill");
   }
 
-  /// The start-up and the ending are too short to be left to chance, so each gets a fifth of the
-  /// kills. `share` is from 0 to 1.
+  /// Starts the command, and kills it after `share` (from 0 to 1) of its usual time. A random
+  /// moment would seldom fall in the short start-up or ending, so a fifth of the kills aim at each
+  /// of those.
   void kill(const fs::path& logdir, std::int64_t number, double share) const {
     test::Child child(command(logdir));
     Seconds span = whole_;
@@ -129,17 +130,17 @@ class Victim {
 void run_kills(std::int64_t kills, std::uint64_t seed, Report& report) {
   const test::Scratch scratch;
   test::write_banded_images(scratch);
-  const std::array victims{Victim(scratch, "mlp"), Victim(scratch, "cnn")};
+  const std::array commands{TrainCommand(scratch, "mlp"), TrainCommand(scratch, "cnn")};
   const fs::path logdir = scratch / "killed";
   std::mt19937_64 random(seed);
   report.counts["kills"] = kills;
   for (std::int64_t number = 0; number < kills; ++number) {
-    const Victim& victim = victims.at(number % 2);
-    victim.kill(logdir, number, std::uniform_real_distribution()(random));
+    const TrainCommand& command = commands.at(number % 2);
+    command.kill(logdir, number, std::uniform_real_distribution()(random));
     const char* phase = phase_of(logdir);
     ++report.counts[phase];
     try {
-      victim.resume_and_compare(logdir);
+      command.resume_and_compare(logdir);
       ++report.counts["resumed_to_the_same"];
     } catch (const std::exception& error) {
       report.fault(fmt::format("kill {}, one of the {}: {}", number, phase, error.what()));

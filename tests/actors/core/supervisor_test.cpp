@@ -9,8 +9,8 @@ namespace {
 using testing::ElementsAre;
 
 struct Supervision : OnStage {
-  /// Notes its start as "+name" and its end as "-name". In its first `failures` lives it throws
-  /// after a second; in the others it waits to be stopped.
+  /// A worker that adds "+name" to `history` as it starts, and "-name" as it ends. The first
+  /// `failures` times that it runs, it throws after a second. After that it waits to be stopped.
   WorkerBody noted(int failures = 0) {
     return [this, failures](Worker self) -> Task<> {
       history.push_back("+" + self.name());
@@ -62,7 +62,7 @@ STAGE_TEST(Supervision, TheStrategySaysWhoRestarts) {
               ElementsAre("-b", "-c", "-a", "+a", "+b", "+c"));
 }
 
-STAGE_TEST(Supervision, TheKindSaysWhen) {
+STAGE_TEST(Supervision, TheRestartKindSaysWhetherAWorkerRestarts) {
   const auto lives = [&](Restart restart, bool throws) {
     int count = 0;
     const Supervisor team(runtime, {.max_restarts = 1});

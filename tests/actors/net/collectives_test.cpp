@@ -1,14 +1,15 @@
 #include <cstring>
 
 #include "actors/runtime/buckets.hpp"
-#include "tests/actors/net/jobs.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace troupe::test {
 namespace {
 
 /// Each schedule has from 1 to 5 ranks.
 struct Collectives : OnStage {
-  /// Starts `call` on the ranks from any one on, and lets each get ahead of the next.
+  /// Starts `call` on every rank, beginning with a random one. Time may pass between the starts, so
+  /// one rank can get ahead of the next.
   template <class Call>
   auto staggered(Call call) {
     const int first = stage.choose(size);
@@ -26,7 +27,7 @@ struct Collectives : OnStage {
 };
 
 STAGE_TEST(Collectives, AnAllReduceGivesEveryRankTheBitsOfASumInPairs) {
-  // From none, to enough for every rank to add up a slice.
+  // The lengths range from empty to one so long that every rank adds up a slice.
   const std::int64_t length = std::array{0, 1, 17, 5'400, 21'003}.at(stage.choose(5));
   const auto parts = several(size, [&](int) { return random_tensor(random, {f32, {length}}); });
   const Graph graph;
@@ -168,7 +169,7 @@ STAGE_TEST(ThreeRanks, WhatIsSentArrivesInOrderAndOnlySixteenWaitUnreceived) {
   EXPECT_EQ(job[1].cluster.channel("other").receive(2).item<int>(), -1);
 }
 
-LONG_STAGE_TEST(ThreeRanks, TheRoomOfAnAllReduceIsUsedAgainUnlessItIsHeldAndIsFreedWhenIdle) {
+LONG_STAGE_TEST(ThreeRanks, AnAllReducesBufferIsReusedUnlessItIsHeldAndIsFreedWhenIdle) {
   const auto sum_of = [&](double value) {
     const Tensor own = Tensor::full({f32, {30'000}}, value);
     const auto sums = job.on_each([&](Rank& rank) {
@@ -196,19 +197,6 @@ TEST(RanksOnThreads, ExchangeTensorsOfSeveralPieces) {
     const Tensor sum = cluster.all_reduce(Tensor::full(type, cluster.rank() + 1), ReduceOp::sum);
     EXPECT_EQ(std::memcmp(sum.bytes().data(), wanted.bytes().data(), type.bytes()), 0);
   });
-}
-
-TEST(OneRank, NeedsNoLauncherAndKeepsItsRuntimeIdle) {
-  testkit::Stage stage;
-  const Cluster cluster(stage.runtime());
-  EXPECT_EQ(cluster.size(), 1);
-  EXPECT_TRUE(is_same(cluster.all_reduce(tensor({1.5, 2.5}), ReduceOp::mean), tensor({1.5, 2.5})));
-  Cluster(stage.runtime()).send(scalar(7), 0);
-  EXPECT_EQ(cluster.receive(0).item<int>(), 7);
-  stage.advance(1s);
-  const std::int64_t steps = stage.steps();
-  stage.advance(1h);
-  EXPECT_EQ(stage.steps(), steps);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <boost/asio.hpp>
 #include <boost/asio/experimental/awaitable_operators.hpp>
 
-#include "tests/actors/jobs/serving/models.hpp"
+#include "tests/support/models.hpp"
 #include "tests/support/process.hpp"
 
 namespace troupe::test {
@@ -52,6 +52,10 @@ TEST_F(OnALoop, RunsStartNoThreadAndLeaveTheTimerFiring) {
   const auto both = [&]() -> Task<> { co_await (tick() || compute()); };
   run(both());
   EXPECT_GT(ticks, 0);
+}
+
+TEST_F(OnALoop, SocketsUseThatLoopToo) {
+  EXPECT_TRUE(runtime->io_executor() == asio::any_io_executor(loop.get_executor()));
 }
 
 TEST_F(OnALoop, TheHostGetsTurnsWithinOneHeavyOp) {

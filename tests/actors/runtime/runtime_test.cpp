@@ -10,6 +10,7 @@ namespace {
 using Clock = OnStage;
 
 STAGE_TEST(Clock, SleepersWakeAtTheirTimes) {
+  const auto start = runtime.now();
   const Outcome hour = runtime.async_sleep(1h, stage.capture());
   const Outcome minute = runtime.async_sleep(1min, stage.capture());
   stage.advance(1min - 1ns);
@@ -20,6 +21,7 @@ STAGE_TEST(Clock, SleepersWakeAtTheirTimes) {
   runtime.sleep(2h);
   EXPECT_TRUE(hour.succeeded());
   EXPECT_EQ(stage.elapsed(), 121min);
+  EXPECT_EQ(runtime.now() - start, 121min);
 }
 
 STAGE_TEST(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
@@ -33,6 +35,12 @@ STAGE_TEST(Clock, ASleepEndsWhenCancelledOrWhenTheRuntimeGoes) {
   EXPECT_TRUE(is_error(forever.error(), Errc::cancelled));
 }
 
+TEST(Runtime, TheLibraryHasTheVersionOfItsHeaders) {
+  EXPECT_THAT(std::string(version()),
+              testing::StartsWith(std::to_string(TROUPE_VERSION_MAJOR) + '.' +
+                                  std::to_string(TROUPE_VERSION_MINOR) + '.'));
+}
+
 TEST(Runtime, ABlockingCallOnItsThreadsThrowsInsteadOfDeadlocking) {
   Runtime runtime({.threads = 1});
   const Queue queue(runtime);
@@ -44,7 +52,8 @@ TEST(Runtime, ABlockingCallOnItsThreadsThrowsInsteadOfDeadlocking) {
   EXPECT_FAILS(Errc::would_deadlock, "team/blocker", team.join());
 }
 
-// The flag is relaxed, so only tsan_exceptions.cpp shows ThreadSanitizer that the read came first.
+// This checks support/tsan_exceptions.cpp. The flag is relaxed, so nothing else shows
+// ThreadSanitizer that the error is read before the sender frees it.
 TEST(Futures, AnErrorMayBeFreedByTheThreadThatSentIt) {
   const Runtime runtime({.threads = 1});
   const Queue queue(runtime);
@@ -125,6 +134,25 @@ TEST(Runtime, ABusyWorkerDoesNotStarveTheOthersOnOneThread) {
     runtime.sleep(0s);
     ASSERT_EQ(session.run({}, one).item<float>(), 1);
   }
+}
+
+TEST(Runtime, AWorkerThatIsAlwaysAnsweredAtOnceStillYieldsAndStops) {
+  const Runtime runtime({.threads = 1});
+  const Queue own(runtime);
+  const Queue signal(runtime);
+  const Supervisor team(runtime);
+  team.start("busy", [&](Worker /*self*/) -> Task<> {
+    co_await signal.async_push(Record());
+    while (true) {
+      co_await own.async_push(Record());
+      co_await own.async_pop();
+    }
+  });
+  signal.pop();
+  team.start("other",
+             [&](Worker /*self*/) -> Task<> { co_await signal.async_push(Record(1, scalar(7))); });
+  EXPECT_EQ(signal.pop()[0].item<int>(), 7);
+  team.stop();
 }
 
 TEST(Runtime, EveryCallEndsWhenItGoesUnderLoad) {

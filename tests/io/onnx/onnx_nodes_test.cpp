@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "io/onnx/tensor_reader.hpp"
-#include "tests/actors/jobs/serving/models.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/models.hpp"
 
 namespace troupe::test {
 namespace {

@@ -12,14 +12,16 @@ class Logdir : public WithSmallData {
   }
 };
 
-TEST_F(Logdir, HasOneJobUntilThatIsKilled) {
+TEST_F(Logdir, AdmitsNoSecondJobUntilTheFirstIsKilled) {
   Child first(Words{TROUPE_PROGRAM} + train() + Words{"--epochs", "1000000"});
   ASSERT_TRUE(first.wait_for("epoch 1/"));
   first.signal(SIGSTOP);
   expect_refusal(train(), "in use by another job");
   first.signal(SIGKILL);
   EXPECT_EQ(first.finish().status, -SIGKILL);
-  EXPECT_GT(troupe_json(train() + Words{"--epochs", "1"})["steps"], 0);
+  // The killed job may have saved any number of epochs, and each epoch has two steps.
+  const nlohmann::json next = troupe_json(train() + Words{"--epochs", "1"});
+  EXPECT_EQ(next["steps"], std::max(2, next["resumed_from_step"].get<int>()));
 }
 
 TEST_F(Logdir, KeepsAModelOfAnotherProgram) {
@@ -39,7 +41,8 @@ TEST_F(Logdir, ReplacesOnlyTheExportOfTheRunThatItResumes) {
   EXPECT_NE(second, first);
   EXPECT_EQ(read_file(partial), "mine");
 
-  // The graph's name is no longer its last field, as when a Protobuf library saves the model again.
+  // Change the field number of the graph's name, so that the file no longer ends as troupe's
+  // exports do. Saving the model again with a Protobuf library has the same effect.
   std::string edited = second;
   edited.at(edited.rfind("\x12\x06troupe")) = '\x52';
   scratch.write("logs/model.onnx", edited);

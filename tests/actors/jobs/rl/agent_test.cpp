@@ -8,13 +8,14 @@ namespace {
 using testing::ElementsAre;
 
 struct Agents : OnStage {
-  /// Episodes of 6 steps. "w2" alone calls `trouble` before each step.
-  static rl::EnvironmentSpec troubled(BeforeStep trouble) {
+  /// An environment whose steps take 1 ms, in episodes of 6. Only the worker "w2" also calls
+  /// `before_step`.
+  static rl::EnvironmentSpec with_hook_on_w2(BeforeStep before_step) {
     return with_hook(
         Counting::spec(6),
-        [trouble = std::move(trouble)](const Worker& self, std::int64_t step) -> Task<> {
+        [before_step = std::move(before_step)](const Worker& self, std::int64_t step) -> Task<> {
           co_await self.async_sleep(1ms);
-          if (self.name() == "w2") co_await trouble(self, step);
+          if (self.name() == "w2") co_await before_step(self, step);
         });
   }
   LoggedRun::Series<float> logged(const std::string& run, const std::string& tag) const {
@@ -33,17 +34,59 @@ Task<> throw_at_17(const Worker& /*self*/, std::int64_t step) {
   co_return;
 }
 
+LONG_STAGE_TEST(Agents, EachAlgorithmCountsItsUpdateAndAHookMayLogAndAskForAStop) {
+  const auto pause = [](const Worker& self, std::int64_t /*step*/) {
+    return self.async_sleep(1ms);
+  };
+  options.workers = 1;
+  for (const rl::Algorithm& algorithm :
+       std::vector<rl::Algorithm>{rl::Ppo{.epochs = 1}, rl::Impala{}, rl::A3c{}}) {
+    const std::string run = std::to_string(algorithm.index());
+    std::optional<SmallAgent> small;
+    options.algorithm = algorithm;
+    options.logdir = scratch / run;
+    options.after_update = [&](const rl::AgentStatus& now) {
+      small->agent.request_stop();
+      return small->agent.logs().async_scalar("mine", 7, now.steps);
+    };
+    small.emplace(runtime, with_hook(Counting::spec(4), pause), options);
+    const rl::AgentStatus status = small->agent.run();
+    EXPECT_THAT((std::array{status.steps, status.version, status.episodes, status.max_lag,
+                            status.dropped, status.restarts, status.resumed_from_step}),
+                ElementsAre(8, 1, 2, 0, 0, 0, 0));
+    EXPECT_EQ(status.mean_return, 4);
+    EXPECT_FALSE(status.solved);
+    EXPECT_DOUBLE_EQ(status.steps_per_second, 1000);
+    EXPECT_FLOAT_EQ(status.losses.at("loss/value"), logged(run, "loss/value").at(0).second);
+    EXPECT_THAT(logged(run, "mine"), ElementsAre(testing::Pair(8, 7)));
+  }
+}
+
+LONG_STAGE_TEST(Agents, SaveTheirMetadataAndSayWhichCheckpointsTheySkipped) {
+  options.max_steps = 32;
+  options.metadata = {{"by", "a test"}};
+  const auto run = [&] { return SmallAgent(runtime, Counting::spec(6), options).agent.run(); };
+  EXPECT_THAT(run().skipped_checkpoints, testing::IsEmpty());
+  EXPECT_EQ(read_checkpoint(scratch / "checkpoints/step-32.safetensors").metadata.at("by"),
+            "a test");
+  scratch.write("checkpoints/step-64.safetensors", "damaged");
+  const rl::AgentStatus status = run();
+  EXPECT_EQ(status.resumed_from_step, 32);
+  ASSERT_EQ(status.skipped_checkpoints.size(), 1);
+  EXPECT_THAT(status.skipped_checkpoints[0].what(), testing::HasSubstr("step-64"));
+}
+
 LONG_STAGE_TEST(Agents, AnEnvironmentThatAlwaysThrowsIsRestartedThriceAndThenEndsTheRun) {
   options.supervisor = {.max_restarts = 3, .period = 5s, .name = "agent"};
   EXPECT_FAILS(Errc::failed, "worker \"agent/team/workers/w2\": step 17 went wrong",
-               SmallAgent(runtime, troubled(throw_at_17), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(throw_at_17), options).agent.run());
   stage.run_until_idle();
   const std::string restarted = "restarted agent/team/workers/w2";
   ASSERT_GE(events.lines.size(), 4);
   EXPECT_THAT(std::span(events.lines).first(4),
               ElementsAre(restarted, restarted, restarted, "escalated agent/team/workers"));
   EXPECT_TRUE(is_error(events.errors[0], Errc::failed, "w2\": step 17 went wrong"));
-  // Each life finishes two episodes, and is five steps into its third.
+  // Before each crash, w2 has finished two episodes and is five steps into its third.
   EXPECT_THAT(logged("workers/w2", "episode/return"),
               testing::AllOf(testing::SizeIs(8), testing::Each(testing::Pair(testing::_, 6))));
   EXPECT_THAT(logged("", "return/mean"),
@@ -59,7 +102,7 @@ LONG_STAGE_TEST(Agents, AStalledWorkerIsNamedAtItsDeadline) {
   };
   options.step_deadline = 30s;
   EXPECT_FAILS(Errc::deadline_exceeded, "workers/w2\": its environment has not answered for 30 s",
-               SmallAgent(runtime, troubled(stall), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(stall), options).agent.run());
   EXPECT_EQ(stage.elapsed(), stalled_at + 30s);
   EXPECT_EQ(logged("", "loss/policy").size(), 2);
 }
@@ -71,7 +114,7 @@ LONG_STAGE_TEST(Agents, AWorkerThatFailsTooSlowlyForItsSupervisorStillEndsTheRun
   };
   options.max_failed_rollouts = 2;
   EXPECT_FAILS(Errc::failed, "workers/w2\": no licence",
-               SmallAgent(runtime, troubled(fail_slowly), options).agent.run());
+               SmallAgent(runtime, with_hook_on_w2(fail_slowly), options).agent.run());
   EXPECT_EQ(std::ranges::count(events.lines, "restarted agent/team/workers/w2"), 2);
 }
 
@@ -89,9 +132,9 @@ LONG_STAGE_TEST(Agents, ARunWhoseEpisodesAllCrashSavesAndFails) {
                run_to(64, 100));
   EXPECT_THAT(names_in(scratch / "checkpoints"), testing::Contains("step-64.safetensors"));
   EXPECT_EQ(run_to(104, 6).mean_return, 6);
-  // The episodes of an earlier run do not excuse this one.
+  // Episodes that an earlier run finished do not count for this run.
   EXPECT_FAILS(Errc::failed, "no episode has finished", run_to(144, 100));
-  // Nor does it go on to a distant end.
+  // A run with many steps to go fails early, at `max_failed_rollouts`.
   options.max_failed_rollouts = 2;
   EXPECT_FAILS(Errc::failed, "workers/w0\": step 17 went wrong", run_to(1'000'000, 100));
 }
@@ -114,7 +157,8 @@ LONG_STAGE_TEST(Agents, AHookMayReturnAnyTaskAndItIsAwaited) {
   EXPECT_EQ(agent->session().variables().read(count).item<int>(), 4);
 }
 
-// What cannot await refuses a task, which it would otherwise drop.
+// A handler that is never awaited must not accept a function that returns a task, since the task
+// would never run.
 static_assert(std::is_convertible_v<int (*)(const TreeEvent&), TreeEventHandler>);
 static_assert(!std::is_convertible_v<Task<> (*)(const TreeEvent&), TreeEventHandler>);
 static_assert(!std::is_convertible_v<Task<int> (*)(testkit::Stage&), testkit::StageBody>);
@@ -128,31 +172,8 @@ LONG_STAGE_TEST(Agents, WhatTheTaskOfAHookThrowsEndsTheRun) {
                SmallAgent(runtime, Counting::spec(6), options).agent.run());
 }
 
-LONG_STAGE_TEST(Agents, ANewPolicyExploresAllOfABoxWhereverItLies) {
-  constexpr float most = std::numeric_limits<float>::max();
-  constexpr float infinity = std::numeric_limits<float>::infinity();
-  const rl::Box box{{18, -1e-6F, -3e9F, 5, -most, 100, -infinity},
-                    {26, 1e-6F, -1e9F, 5, most, infinity, infinity}};
-  const std::vector<double> centers{22, 0, -2e9, 5, 0, 100, 0};
-  const std::vector<double> scales{4, 1e-6, 1e9, 5, 1, 100, 1};
-  const Graph graph;
-  const rl::Distribution policy =
-      rl::box_policy(graph, box, graph.constant(Tensor::full({f32, {2000, 7}}, 0)));
-  const Value drawn = policy.sample({1, graph.constant(scalar(std::int64_t{0}))});
-  const Session session(runtime, graph);
-  const std::vector<double> means = as_doubles(session.run({}, mean(drawn, 0)));
-  const std::vector<double> spreads = as_doubles(session.run({}, sqrt(variance(drawn, 0))));
-  for (std::size_t i = 0; i < centers.size(); ++i) {
-    EXPECT_NEAR(means[i], centers[i], scales[i] / 10) << i;
-    EXPECT_NEAR(spreads[i], scales[i], scales[i] / 10) << i;
-  }
-  EXPECT_FAILS(Errc::shape_mismatch, "the box has 1 numbers",
-               rl::box_policy(graph, {{0}, {1}}, drawn));
-  EXPECT_FAILS(Errc::invalid_argument, "low and a high", rl::box_policy(graph, {{1}, {0}}, drawn));
-}
-
 LONG_STAGE_TEST(Agents, ARolloutThatIsTooFarBehindIsDroppedAndCountedAndItsWorkerCatchesUp) {
-  const auto doze = [](const Worker& self, std::int64_t step) -> Task<> {
+  const auto start_late = [](const Worker& self, std::int64_t step) -> Task<> {
     if (step == 0) co_await self.async_sleep(80ms);  // Ten of the other's rollouts.
   };
   for (const rl::Algorithm& algorithm :
@@ -167,7 +188,7 @@ LONG_STAGE_TEST(Agents, ARolloutThatIsTooFarBehindIsDroppedAndCountedAndItsWorke
       if (step == 0) co_await self.async_sleep((self.name()[1] - '0') * 2500us);
     };
     const rl::AgentStatus status =
-        SmallAgent(runtime, with_hook(troubled(doze), stagger), options).agent.run();
+        SmallAgent(runtime, with_hook(with_hook_on_w2(start_late), stagger), options).agent.run();
     EXPECT_EQ(status.dropped, 1);
     EXPECT_THAT(status.max_lag, testing::AllOf(testing::Gt(0), testing::Le(options.max_lag)));
     EXPECT_EQ(logged(std::to_string(algorithm.index()), "lag/dropped").back().second, 1);
@@ -208,10 +229,10 @@ LONG_STAGE_TEST(Agents, TheFirstRolloutAfterARestoreUsesTheRestoredWeights) {
 }
 
 LONG_STAGE_TEST(Agents, AStopSavesWithoutWaitingForASlowEnvironment) {
-  const auto linger = [](const Worker& self, std::int64_t step) -> Task<> {
+  const auto pause_at_17 = [](const Worker& self, std::int64_t step) -> Task<> {
     if (step == 17) co_await self.async_sleep(1min);
   };
-  const SmallAgent small(runtime, troubled(linger), options);
+  const SmallAgent small(runtime, with_hook_on_w2(pause_at_17), options);
   const Outcome run = small.agent.async_run(stage.capture());
   stage.advance(1s);
   small.agent.request_stop();

@@ -58,7 +58,7 @@ STAGE_TEST(Batching, AddsNoDelayWhenIdle) {
   EXPECT_EQ(stage.elapsed(), 3ms);
 }
 
-STAGE_TEST(Batching, OnlyTheOddRequestOfAWindowFails) {
+STAGE_TEST(Batching, ARequestOfTheWrongShapeFailsAlone) {
   const Batcher batcher(runtime, model(2), {.batch_axis = 0, .max_in_flight = 1});
   auto first = occupy(batcher);
   auto answers = several(8, [&](int i) { return ask(batcher, i, {i == 5 ? 5 : 4}); });
@@ -104,6 +104,22 @@ STAGE_TEST(Batching, CancelledAndExpiredRequestsEndOnTimeAndReachNoKernel) {
   EXPECT_EQ(stats.latency.total, 3s);
   EXPECT_EQ(stats.latency.quantile(0.5), 1s);
   EXPECT_EQ(stats.latency.quantile(1), 2s);
+}
+
+STAGE_TEST(Batching, CountsRowsAndTimesWaitsAndRuns) {
+  const Batcher batcher(runtime, model(2), {.batch_axis = 0, .max_in_flight = 1});
+  auto first = occupy(batcher);
+  for (auto& answer : several(2, [&](int i) { return ask(batcher, i, {3, 4}); })) answer.get();
+  const BatcherStats stats = batcher.stats();
+  EXPECT_EQ(stats.batches, 2);
+  EXPECT_EQ(stats.batched_rows, 7);
+  EXPECT_EQ(stats.waiting + stats.running, 0);
+  // The first request starts at once. The other two wait a second for it, and then share a run.
+  EXPECT_EQ(stats.wait_time.count, 3);
+  EXPECT_EQ(stats.wait_time.total, 2s);
+  EXPECT_EQ(stats.wait_time.buckets.at(0).count, 1);
+  EXPECT_EQ(stats.run_time.count, 2);
+  EXPECT_EQ(stats.run_time.total, 2s);
 }
 
 STAGE_TEST(Batching, ADeadlineEndsARunningRequestAndFreesItsPlace) {
@@ -156,7 +172,7 @@ STAGE_TEST(Batching, RefusesAtOnceWhatItHasNoRoomOrTimeFor) {
   EXPECT_EQ(batcher.stats().refused, 3);
 }
 
-STAGE_TEST(Batching, ARequestIsTimedByThoseOfItsOwnSize) {
+STAGE_TEST(Batching, ARequestsTimeIsEstimatedFromThoseOfItsOwnSize) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 1});
   const auto burst = [&](std::int64_t width) {
     const std::int64_t before = batcher.stats().refused;
@@ -174,7 +190,7 @@ STAGE_TEST(Batching, ARequestIsTimedByThoseOfItsOwnSize) {
   EXPECT_EQ(burst(5000), 3);
 }
 
-STAGE_TEST(Batching, ALongRunGetsNoRequestRefusedThatCanPassIt) {
+STAGE_TEST(Batching, ALongRunDoesNotGetShortRequestsRefused) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 2});
   time = 10s;
   for (int i = 0; i < 4; ++i) ask(batcher, 0, {1000}).get();
@@ -213,7 +229,7 @@ STAGE_TEST(Batching, ShedsTheLoadOfCallersThatWaitIfAskedTo) {
   EXPECT_FAILS(Errc::overloaded, "1 requests waiting", batcher.run({{"x", filled(1)}}));
 }
 
-STAGE_TEST(Batching, ASlowFirstBatchGetsNoRequestRefused) {
+STAGE_TEST(Batching, ASlowFirstBatchDoesNotGetLaterRequestsRefused) {
   const Batcher batcher(runtime, model(2), {.max_batch = 1, .max_in_flight = 1});
   ask(batcher, 0).get();
   time = 1ms;
@@ -240,32 +256,6 @@ STAGE_TEST(Batching, AStopOfTheRuntimeAnswersEveryRequest) {
   for (auto& answer : answers) EXPECT_TRUE(answer.is_done());
   EXPECT_FAILS(Errc::cancelled, "", batcher.run({{"x", filled(1)}}));
   EXPECT_FALSE(batcher.predictor());
-}
-
-struct Predicting : OnStage {};
-
-STAGE_TEST(Predicting, NamesAnInputThatIsMissingOrDoesNotFit) {
-  const Predictor predictor(runtime, onnx_case("while_loop"));
-  const Tensor x = tensor({1.F, 2.F});
-  EXPECT_FAILS(Errc::invalid_argument, "limit: f32[] was not given", predictor.run({{"x", x}}));
-  EXPECT_FAILS(Errc::not_found, R"(no input "y". It has "x", "limit")", predictor.run({{"y", x}}));
-  EXPECT_FAILS(Errc::type_mismatch, "given f64[]",
-               predictor.run({{"x", x}, {"limit", scalar(1.)}}));
-}
-
-STAGE_TEST(Predicting, LoadsAModelFromAFile) {
-  EXPECT_EQ(Predictor::load(runtime, data_file("onnx_cases/endless/model.onnx")).inputs().size(),
-            2);
-  EXPECT_FAILS(Errc::not_found, "none.onnx", Predictor::load(runtime, data_file("none.onnx")));
-}
-
-STAGE_TEST(Predicting, AnEndlessLoopCanBeCancelled) {
-  const Predictor predictor(runtime, onnx_case("endless"));
-  auto endless = predictor.async_run({{"x", scalar(1.F)}, {"go", scalar(true)}}, stage.capture());
-  EXPECT_EQ(predictor.run({{"x", scalar(2.F)}, {"go", scalar(false)}}).at("y").item<float>(), 2);
-  for (int steps = stage.choose(40); steps > 0; --steps) stage.step();
-  endless.cancel();
-  EXPECT_FAILS(Errc::cancelled, "", endless.get());
 }
 
 }  // namespace

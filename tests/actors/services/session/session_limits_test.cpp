@@ -76,7 +76,7 @@ STAGE_TEST(Credits, CancellingARunInFlightTellsItsOpAndFreesItsCredit) {
   EXPECT_TRUE(is_error(calls[0].error(), Errc::cancelled));
   EXPECT_TRUE(started.at(0).second.stop_token().stop_requested());
 
-  release(0);  // Too late, and not to be taken for the next run's answer.
+  release(0);  // This late answer must not be taken for the next run's.
   EXPECT_FALSE(calls[1].is_done());
   release(1);
   EXPECT_EQ(calls[1].get().item<float>(), 1);
@@ -131,12 +131,12 @@ int most_at_once(SessionOptions options, int branches, int pieces) {
   return most;
 }
 
-TEST(Caps, BoundConcurrentOpsOverAllRuns) {
+TEST(ConcurrencyLimits, BoundConcurrentOpsOverAllRuns) {
   EXPECT_EQ(most_at_once({.max_concurrent_ops = 1}, 8, 1), 1);
   EXPECT_LE(most_at_once({.max_concurrent_ops = 2}, 8, 1), 2);
 }
 
-TEST(Caps, BoundTheThreadsOfOneOp) {
+TEST(ConcurrencyLimits, BoundTheThreadsOfOneOp) {
   EXPECT_EQ(most_at_once({.max_in_flight = 1, .threads_per_op = 1}, 1, 16), 1);
   EXPECT_LE(most_at_once({.max_in_flight = 1, .threads_per_op = 2}, 1, 16), 2);
 }

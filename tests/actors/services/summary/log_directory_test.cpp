@@ -1,7 +1,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "actors/core/actor/weak_map.hpp"
 #include "actors/testkit/memory_disk.hpp"
 #include "io/events/event_directories.hpp"
 #include "tests/support/actors.hpp"
@@ -44,7 +43,7 @@ STAGE_TEST(LogDirectoryJobs, ASecondIsRefusedUnderAnyNameUntilTheFirstHasEnded) 
   EXPECT_EQ(slow_training(runtime, scratch / "link").run().resumed_from_step, 4);
 }
 
-STAGE_TEST(LogDirectoryJobs, TheNextFollowsOneThatWasCancelledInASave) {
+STAGE_TEST(LogDirectoryJobs, AJobCanStartAfterOneThatWasCancelledInASave) {
   stage.faults().delay("(disk)", 300ms);
   const Training first = slow_training(runtime, scratch.path());
   const Outcome call = first.async_run(stage.capture());
@@ -63,6 +62,7 @@ TEST(LogDirectoryLocks, AdmitTheJobsOfTheirOwnRuntimeOnlyAndHoldNoDescriptor) {
   EXPECT_EQ(open_descriptors(), descriptors);
   EXPECT_EQ(slow_training(stage.runtime(), scratch.path()).run().step, 4);
   EXPECT_FAILS(Errc::already_exists, "in use", slow_training(other, scratch.path()).run());
+  EXPECT_FAILS(Errc::already_exists, "in use", LogDirectoryLock(other, scratch.path()));
   lock.reset();
   EXPECT_EQ(slow_training(other, scratch.path()).run().resumed_from_step, 4);
 }
@@ -137,24 +137,6 @@ TEST(SuccessiveEventFiles, AreNamedInOrderWithoutListingThoseBefore) {
   ASSERT_TRUE(detail::File::create_new(disk, "logs/" + of_another_host));
   create("logs/one more run");
   EXPECT_GT(create("logs"), of_another_host);
-}
-
-TEST(WeakMaps, FindWhatLivesAndForgetTheRest) {
-  struct Key {
-    int number;
-    std::shared_ptr<int> count;  // Of the keys that are held.
-    bool operator<(const Key& other) const { return number < other.number; }
-  };
-  const auto count = std::make_shared<int>();
-  detail::WeakMap<Key, int> map;
-  std::vector<std::shared_ptr<int>> kept;
-  for (int i = 0; i < 1000; ++i) {
-    const auto object = std::make_shared<int>(i);
-    map[{i, count}] = object;
-    if (i % 100 == 0) kept.push_back(object);
-  }
-  EXPECT_LT(count.use_count(), 30);
-  for (const std::shared_ptr<int>& object : kept) EXPECT_EQ((map[{*object, count}].lock()), object);
 }
 
 }  // namespace

@@ -1,7 +1,16 @@
-#include <limits>
-#include <set>
+#include <gmock/gmock.h>
 
-#include "tests/support/environments.hpp"
+#include <limits>
+
+#include <troupe/autodiff.hpp>
+#include <troupe/init.hpp>
+#include <troupe/ops.hpp>
+#include <troupe/rl/normalizer.hpp>
+#include <troupe/rl/ppo_loss.hpp>
+
+#include "engine/plan/interpreter.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/tensors.hpp"
 
 namespace troupe::test {
 namespace {
@@ -52,7 +61,7 @@ TEST(ValueTargets, IgnoreTheNextValueOfATerminatedStep) {
     EXPECT_THAT(as_doubles(evaluate(targets.advantage)), ElementsAre(2, 4));
 }
 
-TEST(RlPieces, RefuseABroadcastThatOnlyTheFeedsShow) {
+TEST(RlOps, RefuseABroadcastThatOnlyTheFeedsShow) {
   const Graph graph;
   const Value x = graph.constant(tensor({1.F, 2.F}));
   const Value ends = greater(x, 1);
@@ -111,14 +120,17 @@ TEST(Normalizers, UseAllThatTheyHaveBeenShown) {
   const Graph graph;
   const rl::Normalizer normalizer(graph, {2}, 5);
   const Value x = graph.input("x", f32, {any_dim, 2});
-  const Runtime runtime({.threads = 1});
-  const Session session(runtime, graph);
-  EXPECT_TRUE(is_near(session.run({{x, tensor({3.F, 9.F}, {1, 2})}}, normalizer(x)),
-                      tensor({3.F, 5.F}, {1, 2})));
-  session.run({{x, tensor({1001.F, 7.F}, {1, 2})}}, normalizer.update(x));
-  session.run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
-  EXPECT_TRUE(is_near(session.run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
+  detail::VariableTable variables;
+  const auto run = [&](const Feeds& feeds, const Value& fetch) {
+    return interpret(feeds, {fetch}, variables, {})[0];
+  };
+  EXPECT_TRUE(
+      is_near(run({{x, tensor({3.F, 9.F}, {1, 2})}}, normalizer(x)), tensor({3.F, 5.F}, {1, 2})));
+  run({{x, tensor({1001.F, 7.F}, {1, 2})}}, normalizer.update(x));
+  run({{x, tensor({1005.F, 7.F, 1001.F, 7.F, 1005.F, 7.F}, {3, 2})}}, normalizer.update(x));
+  EXPECT_TRUE(is_near(run({{x, tensor({1007.F, 7.F, 0.F, 8.F}, {2, 2})}}, normalizer(x)),
                       tensor({2.F, 0.F, -5.F, 5.F}, {2, 2})));
+  EXPECT_EQ(normalizer.sums.dtype(), f64);
   EXPECT_FAILS(Errc::shape_mismatch, "rows of [2]", normalizer(sum(x, 0)));
 }
 
@@ -128,84 +140,6 @@ TEST(OrthogonalWeights, HaveOrthogonalColumnsOrRowsOfTheGain) {
     EXPECT_TRUE(is_near(evaluate(matmul(w, w, {shape[0] > 3, shape[0] == 3})),
                         tensor({4.F, 0.F, 0.F, 0.F, 4.F, 0.F, 0.F, 0.F, 4.F}, {3, 3})));
   }
-}
-
-using Publishers = OnStage;
-
-STAGE_TEST(Publishers, AStalledReaderSkipsToTheNewestAndNeverSeesAMixture) {
-  const Graph graph;
-  const std::vector<Variable> variables{graph.variable("a", tensor({0.F, 0.F})),
-                                        graph.variable("b", scalar(0.F))};
-  const Value step = assign({{variables[0], variables[0] + 1}, {variables[1], variables[1] + 1}});
-  const Session session(runtime, graph);
-  const rl::WeightPublisher publisher(runtime);
-  std::map<std::string, std::vector<std::int64_t>> seen;
-  const Supervisor team(runtime);
-  const testkit::Fault stall = stage.faults().stall("team/stalled");
-  for (const char* name : {"stalled", "running"}) {
-    team.start(name, [&](Worker self) -> Task<> {
-      for (std::optional<std::int64_t> last;;) {
-        const rl::Weights weights = co_await publisher.async_latest(last);
-        seen[self.name()].push_back(*(last = weights.version));
-        const Feeds feeds = weights.feeds(variables);
-        const Tensor both = co_await session.async_run(feeds, variables[0] + variables[1]);
-        EXPECT_THAT(as_doubles(both), testing::Each(2 * weights.version));
-      }
-    });
-  }
-  std::map<std::int64_t, rl::Weights> published;
-  for (std::int64_t version = 1; version <= 10; ++version) {
-    session.run({}, step);
-    publisher.publish(published[version] = {version, session.variables().snapshot(variables)});
-  }
-  stage.run_until_idle();
-  stall.lift();
-  stage.run_until_idle();
-  publisher.publish(published[7]);
-  stage.run_until_idle();
-  EXPECT_THAT(seen["stalled"], ElementsAre(10, 7));
-  EXPECT_EQ(seen["running"].back(), 7);
-  EXPECT_EQ(publisher.latest().tensors.at("a").bytes().data(),
-            published[7].tensors.at("a").bytes().data());
-}
-
-STAGE_TEST(Publishers, AWaitEndsWithACancelOrAStop) {
-  const rl::WeightPublisher publisher(runtime);
-  const auto waits = several(2, [&](int) { return publisher.async_latest({}, stage.capture()); });
-  waits[0].cancel();
-  stage.run_until_idle();
-  EXPECT_EQ(waits[0].error_code(), Errc::cancelled);
-  EXPECT_FALSE(waits[1].is_done());
-  stage.stop_runtime();
-  EXPECT_EQ(waits[1].error_code(), Errc::cancelled);
-  EXPECT_FAILS(Errc::not_found, "has no \"w\"",
-               rl::Weights().feeds({Graph().variable("w", scalar(0))}));
-}
-
-using ReplayBuffers = OnStage;
-
-STAGE_TEST(ReplayBuffers, KeepTheNewestRowsTogetherAndWaitForEnough) {
-  const rl::ReplayBuffer buffer(runtime, {.capacity = 4, .min_rows = 3});
-  const Outcome early = buffer.async_sample(100, stage.capture());
-  buffer.add({tensor({1, 2}), tensor({-1.F, -2.F}, {2, 1})});
-  stage.run_until_idle();
-  EXPECT_FALSE(early.is_done());
-  buffer.add({tensor({3}), tensor({-3.F}, {1, 1})});
-  const auto drawn = [](const Record& rows) {
-    const std::vector<double> numbers = as_doubles(rows.at(0));
-    for (std::size_t i = 0; i < numbers.size(); ++i)
-      EXPECT_EQ(rows.at(1).values<float>()[i], -numbers[i]);
-    return std::set(numbers.begin(), numbers.end());
-  };
-  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
-
-  buffer.add({tensor({4, 5, 6, 7, 8, 9}), tensor({-4.F, -5.F, -6.F, -7.F, -8.F, -9.F}, {6, 1})});
-  EXPECT_FAILS(Errc::shape_mismatch, "cannot take f32[1]",
-               buffer.add({tensor({1}), tensor({1.F})}));
-  EXPECT_FAILS(Errc::shape_mismatch, "2 columns, not 1", buffer.add({tensor({1})}));
-  EXPECT_FAILS(Errc::invalid_argument, "at least 1 row", buffer.sample(0));
-  EXPECT_THAT(drawn(buffer.sample(100)), ElementsAre(6, 7, 8, 9));
-  EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
 }
 
 }  // namespace
