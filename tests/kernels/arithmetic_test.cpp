@@ -10,17 +10,17 @@ namespace troupe::test {
 namespace {
 
 using kernels::Index;
-using Kind = kernels::Epilogue::Kind;
+using PostOpKind = kernels::Epilogue::Kind;
 
-double after_post_op(Kind kind, double x, double of_column, double of_element) {
+double after_post_op(PostOpKind kind, double x, double of_column, double of_element) {
   switch (kind) {
-    case Kind::relu: return std::max(x, 0.0);
-    case Kind::add_columns: return x + of_column;
-    case Kind::subtract_columns: return x - of_column;
-    case Kind::multiply_columns: return x * of_column;
-    case Kind::add: return x + of_element;
-    case Kind::relu_gate: return of_element > 0 ? x : 0;
-    case Kind::tanh_gate: break;
+    case PostOpKind::relu: return std::max(x, 0.0);
+    case PostOpKind::add_columns: return x + of_column;
+    case PostOpKind::subtract_columns: return x - of_column;
+    case PostOpKind::multiply_columns: return x * of_column;
+    case PostOpKind::add: return x + of_element;
+    case PostOpKind::relu_gate: return of_element > 0 ? x : 0;
+    case PostOpKind::tanh_gate: break;
   }
   return x * (1 - (of_element * of_element));
 }
@@ -69,8 +69,8 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
     kernels::Epilogue& epilogue = product.epilogue;
     epilogue.count = static_cast<int>(between(0, 3));
     for (auto& [kind, operand] : epilogue.post_ops) {
-      kind = static_cast<Kind>(between(0, static_cast<Index>(Kind::tanh_gate)));
-      operand = kind < Kind::add ? bias.data() : gate.data();
+      kind = static_cast<PostOpKind>(between(0, static_cast<Index>(PostOpKind::tanh_gate)));
+      operand = kind < PostOpKind::add ? bias.data() : gate.data();
     }
     if (between(0, 1) == 1) epilogue.map = table.unary(kernels::Unary::neg);
     kernels::Product used = product;
