@@ -37,7 +37,7 @@ troupe_add_layer(actors
   services/queues/queue.cpp services/queues/record_store.cpp services/queues/records.cpp
   services/queues/remote_queue.cpp services/queues/step.cpp
   services/session/frame.cpp services/session/plan_cache.cpp services/session/run.cpp
-  services/session/session.cpp services/session/session_actor.cpp services/session/shortcuts.cpp
+  services/session/session.cpp services/session/session_actor.cpp services/session/inline_runner.cpp
   services/summary/log_directory_lock.cpp services/summary/log_locks.cpp services/summary/log_store.cpp
   services/summary/sink.cpp services/summary/summary_writer.cpp
   services/variables/store_actor.cpp services/variables/variable_store.cpp)

@@ -6,7 +6,7 @@
 #include <troupe/device.hpp>
 #include <troupe/snapshot.hpp>
 
-#include "actors/testkit/cast.hpp"
+#include "actors/testkit/stage_state.hpp"
 
 // The words of a stage's failures. Call them with the cast locked.
 namespace troupe::detail {

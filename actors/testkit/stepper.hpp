@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "actors/core/scheduler/timer_queue.hpp"
-#include "actors/testkit/cast.hpp"
+#include "actors/testkit/stage_state.hpp"
 
 namespace troupe::detail {
 

@@ -8,7 +8,7 @@
 
 #include "actors/services/common/run_control.hpp"
 #include "actors/services/device/device_actor.hpp"
-#include "actors/services/session/op_gate.hpp"
+#include "actors/services/session/op_semaphore.hpp"
 #include "actors/services/session/pieces.hpp"
 #include "engine/plan/workspace.hpp"
 

@@ -10,7 +10,7 @@
 #include "actors/core/scheduler/brief_mutex.hpp"
 #include "actors/core/supervision/service.hpp"
 #include "actors/net/membership.hpp"
-#include "actors/services/session/shortcuts.hpp"
+#include "actors/services/session/inline_runner.hpp"
 #include "actors/services/variables/store_actor.hpp"
 
 namespace troupe::detail {

@@ -1,4 +1,4 @@
-#include "actors/services/session/shortcuts.hpp"
+#include "actors/services/session/inline_runner.hpp"
 
 #include <algorithm>
 

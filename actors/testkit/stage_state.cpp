@@ -1,4 +1,4 @@
-#include "actors/testkit/cast.hpp"
+#include "actors/testkit/stage_state.hpp"
 
 #include "actors/core/supervision/worker.hpp"
 #include "engine/graph/node.hpp"
