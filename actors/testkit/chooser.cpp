@@ -44,7 +44,7 @@ std::uint64_t Chooser::Stream::below(std::uint64_t count) {
 Chooser::Chooser(Schedule schedule)
     : schedule_(std::move(schedule)), order_{schedule_.seed, 0}, values_{schedule_.seed, 1} {
   for (std::uint64_t i = 1; i < schedule_.depth; ++i)
-    lowering_at_.push_back(1 + order_.below(schedule_.length));
+    change_points_.push_back(1 + order_.below(schedule_.length));
 }
 
 std::size_t Chooser::pick_actor(std::span<const int> actors) {
@@ -55,8 +55,8 @@ std::size_t Chooser::pick_actor(std::span<const int> actors) {
   if (schedule_.kind == Schedule::Kind::random || contested_steps_ / 2 > schedule_.length)
     return order_.below(actors.size());
 
-  for (std::size_t i = 0; i < lowering_at_.size(); ++i) {
-    if (lowering_at_[i] != contested_steps_) continue;
+  for (std::size_t i = 0; i < change_points_.size(); ++i) {
+    if (change_points_[i] != contested_steps_) continue;
     const int leader = actors[pick_by_priority(actors)];
     priorities_[leader] = -1 - static_cast<std::int64_t>(i);
   }

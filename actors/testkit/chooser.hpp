@@ -70,8 +70,8 @@ class Chooser {
   Stream order_;
   Stream values_;
   std::uint64_t contested_steps_ = 0;
-  std::vector<std::int64_t> priorities_;    // By actor.
-  std::vector<std::uint64_t> lowering_at_;  // Contested steps.
+  std::vector<std::int64_t> priorities_;      // By actor.
+  std::vector<std::uint64_t> change_points_;  // Contested steps.
   std::vector<std::uint64_t> options_;
   std::size_t deviations_taken_ = 0;
 };

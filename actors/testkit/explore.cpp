@@ -107,13 +107,13 @@ class ScheduleSource {
   bool has_dropped_ = false;  // Some that `left_` had no room for.
 };
 
-struct Findings {
+struct SearchResult {
   Exploration exploration;
   std::optional<std::string> skipped;  // Why, if the body called GTEST_SKIP.
 };
 
 /// Collects the failures of one schedule, and the steps before the first.
-class Verdict {
+class FailureCollector {
  public:
   void watch(const Stage& stage) { stage_ = &stage; }
   bool has_failed() const { return count_ > 0; }
@@ -139,45 +139,45 @@ class Verdict {
   std::uint64_t digest_ = 0;
 };
 
-void run_body(const StageBody& body, Stage& stage, Verdict& verdict) {
+void run_body(const StageBody& body, Stage& stage, FailureCollector& failures) {
   try {
     body(stage);
   } catch (...) {
-    if (!verdict.has_failed())  // Or else this is how the stage ended the test.
-      verdict.add("The test threw " +
-                  std::string(Error::blame({}, std::current_exception()).what()));
+    if (!failures.has_failed())  // Or else this is how the stage ended the test.
+      failures.add("The test threw " +
+                   std::string(Error::blame({}, std::current_exception()).what()));
   }
-  StageParts::of(stage).finish(verdict.has_failed());
+  StageParts::of(stage).finish(failures.has_failed());
 }
 
-Findings search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
-  Findings findings;
-  Exploration& result = findings.exploration;
-  Verdict verdict;
+SearchResult search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
+  SearchResult searched;
+  Exploration& result = searched.exploration;
+  FailureCollector failures;
   const Interceptor interceptor([&](const testing::TestPartResult& part) {
-    if (part.skipped()) findings.skipped = part.message();
+    if (part.skipped()) searched.skipped = part.message();
     if (part.failed())
-      verdict.add(fmt::format("{}:{}: {}", part.file_name() != nullptr ? part.file_name() : "",
-                              part.line_number(), part.message()));
+      failures.add(fmt::format("{}:{}: {}", part.file_name() != nullptr ? part.file_name() : "",
+                               part.line_number(), part.message()));
   });
   ScheduleSource source(count, options);
   FaultUse use;
   while (const std::optional<Schedule> schedule = source.next()) {
     Stage stage = StageParts::make_stage(std::make_unique<StageParts>(
-        options.stage, *schedule, [&](const std::string& message) { verdict.add(message); }));
-    verdict.watch(stage);
-    run_body(body, stage, verdict);
+        options.stage, *schedule, [&](const std::string& message) { failures.add(message); }));
+    failures.watch(stage);
+    run_body(body, stage, failures);
     ++result.schedules;
-    if (verdict.has_failed()) result.failure = verdict.failure(*schedule);
-    if (result.failure || findings.skipped) return findings;
-    const Cast& cast = StageParts::of(stage).host->cast();
-    cast.faults.note_use(use);
-    source.learn_from(cast.chooser);
+    if (failures.has_failed()) result.failure = failures.failure(*schedule);
+    if (result.failure || searched.skipped) return searched;
+    const StageState& state = StageParts::of(stage).host->state();
+    state.faults.note_use(use);
+    source.learn_from(state.chooser);
   }
   result.exhausted = source.is_exhausted();
   if (const std::string unused = unused_faults(use); !unused.empty() && options.replay.empty())
     result.failure = Failure{.message = unused};
-  return findings;
+  return searched;
 }
 
 std::int64_t count_in_environment(std::int64_t otherwise) {

@@ -24,8 +24,8 @@ std::shared_ptr<FaultRule> FaultList::add(FaultRule rule) {
   return rules_.emplace_back(std::make_shared<FaultRule>(std::move(rule)));
 }
 
-FaultRule* FaultList::strike(FaultRule::Kind kind, const std::string& name,
-                             const std::string& other_name) {
+FaultRule* FaultList::trigger(FaultRule::Kind kind, const std::string& name,
+                              const std::string& other_name) {
   FaultRule* first = nullptr;
   for (const std::shared_ptr<FaultRule>& rule : rules_) {
     const auto matches = [&](const std::string& text) {

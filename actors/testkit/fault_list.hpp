@@ -38,7 +38,7 @@ struct FaultRule {
   bool is_lifted = false;
 };
 
-inline bool holds(const FaultRule* rule) { return rule != nullptr && !rule->is_lifted; }
+inline bool is_active(const FaultRule* rule) { return rule != nullptr && !rule->is_lifted; }
 
 /// Whether each fault, by its text, has had an occasion.
 using FaultUse = std::map<std::string, bool>;
@@ -52,8 +52,8 @@ class FaultList {
   bool is_empty() const { return rules_.empty(); }
   /// Counts an occasion for the faults of that kind that match either name. Returns the first that
   /// strikes, or null.
-  FaultRule* strike(FaultRule::Kind kind, const std::string& name = {},
-                    const std::string& other_name = {});
+  FaultRule* trigger(FaultRule::Kind kind, const std::string& name = {},
+                     const std::string& other_name = {});
 
   void lift_all();
   void note_use(FaultUse& use) const;

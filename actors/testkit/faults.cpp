@@ -9,8 +9,8 @@ using FaultKind = detail::FaultRule::Kind;
 
 std::shared_ptr<detail::FaultRule> add_fault(detail::StageHost& host, detail::FaultRule rule) {
   if (rule.kind >= FaultKind::short_write) host.simulated_files();  // Throws if there are none.
-  const auto lock = host.cast().lock();
-  return host.cast().faults.add(std::move(rule));
+  const auto lock = host.state().lock();
+  return host.state().faults.add(std::move(rule));
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ class FaultyFiles final : public FileSystem {
   }
 
  private:
-  bool is_off() const { return holds(power_cut_); }
+  bool is_off() const { return is_active(power_cut_); }
   bool power_fails(const char* occasion);
 
   FaultList& faults_;

@@ -27,21 +27,21 @@ std::uint64_t History::hash_of_literal(const char* text) {
   return hash;
 }
 
-void History::add(std::chrono::nanoseconds time, const Name& to, const Letter& letter) {
+void History::add(std::chrono::nanoseconds time, const ActorName& to, const MessageInfo& message) {
   mix(time.count());
   mix(to.hash);
-  mix(letter.from->hash);
-  mix(hash_of_literal(letter.type != nullptr ? letter.type->name() : letter.words));
-  mix(letter.error ? 1 + static_cast<std::uint64_t>(*letter.error) : 0);
+  mix(message.from->hash);
+  mix(hash_of_literal(message.type != nullptr ? message.type->name() : message.description));
+  mix(message.error ? 1 + static_cast<std::uint64_t>(*message.error) : 0);
   ++count_;
   if (kept_ == 0) return;
   latest_ = ring_.empty() || latest_ + 1 == kept_ ? 0 : latest_ + 1;
   Step& step = latest_ < ring_.size() ? ring_[latest_] : ring_.emplace_back();
   step.time = time;
   step.to = &to;
-  step.letter = letter;
+  step.message = message;
   step.op.clear();
-  step.remarks.clear();
+  step.annotations.clear();
 }
 
 void History::name_op(std::string name) {
@@ -49,8 +49,8 @@ void History::name_op(std::string name) {
   if (!ring_.empty()) ring_[latest_].op = std::move(name);
 }
 
-void History::remark(const std::string& text) {
-  if (!ring_.empty()) ring_[latest_].remarks += fmt::format("{:>8}{}\n", "! ", text);
+void History::annotate(const std::string& text) {
+  if (!ring_.empty()) ring_[latest_].annotations += fmt::format("{:>8}{}\n", "! ", text);
 }
 
 std::string History::text() const {
@@ -60,19 +60,19 @@ std::string History::text() const {
   std::size_t to_width = 0;
   for (const Step& step : ring_) {
     time_width = std::max(time_width, time_text(step.time).size());
-    from_width = std::max(from_width, step.letter.from->text.size());
+    from_width = std::max(from_width, step.message.from->text.size());
     to_width = std::max(to_width, step.to->text.size());
   }
   std::string text = fmt::format("The last {} of {} steps:\n", ring_.size(), count_);
   for (std::int64_t number = count_ - std::ssize(ring_); number < count_; ++number) {
-    const auto& [time, to, letter, op, remarks] = ring_[number % kept_];
-    std::string what = letter.type != nullptr ? message_name(*letter.type) : letter.words;
-    if (letter.is_answer)
-      what += letter.error ? fmt::format(" failed: {}", to_string(*letter.error)) : " answered";
+    const auto& [time, to, message, op, annotations] = ring_[number % kept_];
+    std::string what = message.type != nullptr ? message_name(*message.type) : message.description;
+    if (message.is_answer)
+      what += message.error ? fmt::format(" failed: {}", to_string(*message.error)) : " answered";
     if (!op.empty()) what += ' ' + op;
-    text +=
-        fmt::format("{:>6}  {:>{}}  {:<{}} -> {:<{}}  {}\n{}", number + 1, time_text(time),
-                    time_width, letter.from->text, from_width, to->text, to_width, what, remarks);
+    text += fmt::format("{:>6}  {:>{}}  {:<{}} -> {:<{}}  {}\n{}", number + 1, time_text(time),
+                        time_width, message.from->text, from_width, to->text, to_width, what,
+                        annotations);
   }
   return text;
 }

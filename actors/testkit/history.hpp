@@ -17,19 +17,19 @@ struct FaultRule;
 
 /// An actor as a stage knows it: by its path, through all of its lives. The names in parentheses
 /// stand for what is no actor.
-struct Name {
+struct ActorName {
   std::string text;
   int number;
   std::uint64_t hash;
-  bool can_be_held;  ///< By a delay or a stall.
+  bool can_be_delayed;  ///< By a delay or a stall.
   const FaultRule* stalled_by = nullptr;
 };
 
 /// What a step delivers.
-struct Letter {
-  const Name* from = nullptr;
+struct MessageInfo {
+  const ActorName* from = nullptr;
   const std::type_info* type = nullptr;  ///< Or else `words` says what it is.
-  const char* words = nullptr;
+  const char* description = nullptr;
   bool is_answer = false;  ///< To the operation that `words` names.
   std::optional<Errc> error{};
 };
@@ -39,10 +39,10 @@ class History {
  public:
   explicit History(std::size_t kept) : kept_(kept) {}
 
-  void add(std::chrono::nanoseconds time, const Name& to, const Letter& letter);
+  void add(std::chrono::nanoseconds time, const ActorName& to, const MessageInfo& message);
   // These two add to the latest step. Only the first is part of the hash.
   void name_op(std::string name);
-  void remark(const std::string& text);
+  void annotate(const std::string& text);
 
   std::int64_t steps() const { return count_; }
   std::uint64_t digest() const { return digest_; }
@@ -51,10 +51,10 @@ class History {
  private:
   struct Step {
     std::chrono::nanoseconds time;
-    const Name* to;
-    Letter letter;
+    const ActorName* to;
+    MessageInfo message;
     std::string op{};
-    std::string remarks{};
+    std::string annotations{};
   };
 
   void mix(std::uint64_t value);

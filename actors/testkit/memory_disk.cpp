@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-MemoryDisk::Spot MemoryDisk::find(const Path& path, bool makes_directories) {
+MemoryDisk::PathLookup MemoryDisk::find(const Path& path, bool makes_directories) {
   std::vector<std::string_view> names;
   for (const Path& part : path) {
     const std::string_view name = part.native();
@@ -16,34 +16,34 @@ MemoryDisk::Spot MemoryDisk::find(const Path& path, bool makes_directories) {
       names.push_back(name);
     }
   }
-  Spot spot{.inode = root_};
+  PathLookup lookup{.inode = root_};
   for (const std::string_view name : names) {
-    if (!spot.inode || !spot.inode->is_directory) return {spot.inode ? ENOTDIR : ENOENT};
-    spot.directory = spot.inode.get();
-    Entries& entries = spot.directory->entries;
+    if (!lookup.inode || !lookup.inode->is_directory) return {lookup.inode ? ENOTDIR : ENOENT};
+    lookup.directory = lookup.inode.get();
+    Entries& entries = lookup.directory->entries;
     auto entry = entries.find(name);
     if (entry == entries.end() && makes_directories) {
       entry = entries.emplace(name, std::make_shared<Inode>()).first;
-      ++spot.directory->changes;
+      ++lookup.directory->changes;
     }
-    spot.inode = entry == entries.end() ? nullptr : entry->second;
+    lookup.inode = entry == entries.end() ? nullptr : entry->second;
   }
-  if (!names.empty()) spot.name = names.back();
-  return spot;
+  if (!names.empty()) lookup.name = names.back();
+  return lookup;
 }
 
 int MemoryDisk::open(const Path& path, int flags) {
-  Spot spot = find(path);
-  if (spot.error != 0) return -spot.error;
-  if (!spot.inode) {
+  PathLookup lookup = find(path);
+  if (lookup.error != 0) return -lookup.error;
+  if (!lookup.inode) {
     if ((flags & O_CREAT) == 0) return -ENOENT;
-    spot.inode = spot.directory->entries[spot.name] =
+    lookup.inode = lookup.directory->entries[lookup.name] =
         std::make_shared<Inode>(Inode{.is_directory = false});
-    ++spot.directory->changes;
+    ++lookup.directory->changes;
   } else if ((flags & O_EXCL) != 0) {
     return -EEXIST;
   }
-  Inode& inode = *spot.inode;
+  Inode& inode = *lookup.inode;
   if (inode.is_directory && (flags & O_ACCMODE) != O_RDONLY) return -EISDIR;
   if (!inode.is_directory && (flags & O_DIRECTORY) != 0) return -ENOTDIR;
   if ((flags & O_TRUNC) != 0 && !inode.bytes.empty()) {
@@ -51,7 +51,7 @@ int MemoryDisk::open(const Path& path, int flags) {
     inode.was_truncated = true;
   }
   const int descriptor = open_files_.empty() ? 0 : open_files_.rbegin()->first + 1;
-  open_files_[descriptor] = {spot.inode};
+  open_files_[descriptor] = {lookup.inode};
   return descriptor;
 }
 
@@ -85,8 +85,8 @@ int MemoryDisk::sync(int descriptor) {
 }
 
 int MemoryDisk::rename(const Path& from, const Path& to) {
-  const Spot source = find(from);
-  const Spot target = find(to);
+  const PathLookup source = find(from);
+  const PathLookup target = find(to);
   if (source.error != 0 || target.error != 0)
     return -(source.error != 0 ? source.error : target.error);
   if (!source.inode) return -ENOENT;
@@ -99,30 +99,30 @@ int MemoryDisk::rename(const Path& from, const Path& to) {
 }
 
 int MemoryDisk::unlink(const Path& path) {
-  const Spot spot = find(path);
-  if (!spot.inode) return spot.error != 0 ? -spot.error : -ENOENT;
-  if (spot.inode->is_directory) return -EISDIR;
-  spot.directory->entries.erase(spot.name);
-  ++spot.directory->changes;
+  const PathLookup lookup = find(path);
+  if (!lookup.inode) return lookup.error != 0 ? -lookup.error : -ENOENT;
+  if (lookup.inode->is_directory) return -EISDIR;
+  lookup.directory->entries.erase(lookup.name);
+  ++lookup.directory->changes;
   return 0;
 }
 
 int MemoryDisk::make_directories(const Path& path) {
-  const Spot spot = find(path, true);
-  return spot.inode && spot.inode->is_directory ? 0 : -ENOTDIR;
+  const PathLookup lookup = find(path, true);
+  return lookup.inode && lookup.inode->is_directory ? 0 : -ENOTDIR;
 }
 
 int MemoryDisk::list(const Path& directory, std::vector<std::string>& names) {
-  const Spot spot = find(directory);
-  if (!spot.inode) return spot.error != 0 ? -spot.error : -ENOENT;
-  if (!spot.inode->is_directory) return -ENOTDIR;
-  for (const auto& [name, inode] : spot.inode->entries) names.push_back(name);
+  const PathLookup lookup = find(directory);
+  if (!lookup.inode) return lookup.error != 0 ? -lookup.error : -ENOENT;
+  if (!lookup.inode->is_directory) return -ENOTDIR;
+  for (const auto& [name, inode] : lookup.inode->entries) names.push_back(name);
   return 0;
 }
 
 std::int64_t MemoryDisk::change_stamp(const Path& directory) {
-  const Spot spot = find(directory);
-  return spot.inode ? spot.inode->changes : -ENOENT;
+  const PathLookup lookup = find(directory);
+  return lookup.inode ? lookup.inode->changes : -ENOENT;
 }
 
 int MemoryDisk::lock(int descriptor, std::shared_ptr<void>& held) {

@@ -51,14 +51,14 @@ class MemoryDisk : public FileSystem {
     std::size_t position = 0;
   };
   /// Where a path leads.
-  struct Spot {
+  struct PathLookup {
     int error = 0;               // If the directory is not there.
     Inode* directory = nullptr;  // Null for the root.
     std::string name{};
     std::shared_ptr<Inode> inode{};  // Null if the name is free.
   };
 
-  Spot find(const Path& path, bool makes_directories = false);
+  PathLookup find(const Path& path, bool makes_directories = false);
   static void lose_unsynced(Inode& inode, const Survives& survives);
 
   std::shared_ptr<Inode> root_ = std::make_shared<Inode>();

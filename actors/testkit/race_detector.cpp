@@ -28,7 +28,7 @@ void RaceDetector::order(Stream earlier, Stream later) {
   join(streams_[number(later)], streams_[number(earlier)]);
 }
 
-void RaceDetector::note_heard(const Ticks& ended) { join(host_, ended); }
+void RaceDetector::note_completed(const Ticks& ended) { join(host_, ended); }
 
 void RaceDetector::add(Span allocation) { allocations_[start_of(allocation)] = {allocation.bytes}; }
 

@@ -30,7 +30,7 @@ class RaceDetector {
 
   void order(Stream earlier, Stream later);
   /// The host has heard that a command has ended, so all that it does from now on comes later.
-  void note_heard(const Ticks& ended);
+  void note_completed(const Ticks& ended);
   /// The host frees pinned memory, which it does at once.
   void remove_now(const void* allocation);
 

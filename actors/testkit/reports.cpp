@@ -24,7 +24,7 @@ Actors by_path(const ActorSnapshot& tree) {
   return actors;
 }
 
-std::string shown(const Name& name) {
+std::string shown(const ActorName& name) {
   return name.text[0] == '(' ? name.text : '"' + name.text + '"';
 }
 
@@ -37,15 +37,16 @@ std::string indented(const std::vector<std::string>& lines) {
 }
 
 /// The actors that wait for something which the stage does not know of.
-std::vector<std::string> waits_outside(const Cast& cast, const Actors& actors, bool is_idle) {
+std::vector<std::string> waits_outside(const StageState& state, const Actors& actors,
+                                       bool is_idle) {
   std::set<std::string_view> callers;
-  for (const auto& [serial, request] : cast.requests) callers.insert(request.caller->text);
+  for (const auto& [serial, request] : state.requests) callers.insert(request.caller->text);
   std::vector<std::string> lines;
   for (const auto& [path, actor] : actors) {
     const bool has_ops =
         (actor->kind == "session" && is_idle && actor->state != ActorState::idle) ||
         (actor->kind == "arrays" && !actor->waiting_for.empty());
-    if (has_ops && !callers.contains(path) && !callers.contains(cast.handler.text)) {
+    if (has_ops && !callers.contains(path) && !callers.contains(state.handler.text)) {
       lines.push_back(fmt::format("\"{}\" waits for an asynchronous op to answer", path));
     } else if (std::ranges::count(actor->waiting_for, outside_the_runtime) > 0) {
       lines.push_back(fmt::format("\"{}\" waits for {}", path, outside_the_runtime));
@@ -55,29 +56,29 @@ std::vector<std::string> waits_outside(const Cast& cast, const Actors& actors, b
 }
 
 /// Who might end the wait: those who have asked other things of the same actor.
-std::string other_users(const Cast& cast, const Cast::Request& request) {
+std::string other_users(const StageState& state, const StageState::Request& request) {
   constexpr int most = 6;
   std::string text;
   int count = 0;
-  for (auto known = cast.acquaintances.lower_bound({request.target_name->number, 0, ""});
-       known != cast.acquaintances.end() && std::get<0>(*known) == request.target_name->number;
+  for (auto known = state.past_requests.lower_bound({request.target_name->number, 0, ""});
+       known != state.past_requests.end() && std::get<0>(*known) == request.target_name->number;
        ++known) {
     const auto& [target, caller, operation] = *known;
     if (operation == request.operation) continue;
     if (++count > most) return text + " and others";
     text += fmt::format("{} {} ({})", count == 1 ? ". It has been used by" : ",",
-                        shown(*cast.names[caller]), operation);
+                        shown(*state.names[caller]), operation);
   }
   return text;
 }
 
 }  // namespace
 
-std::string why_stuck(const Cast& cast, const ActorSnapshot& tree, bool has_stalls,
+std::string why_stuck(const StageState& state, const ActorSnapshot& tree, bool has_stalls,
                       bool has_socket_work) {
   if (has_stalls) return "Stalled: nothing can run but actors that a fault holds up";
-  if (has_socket_work || cast.was_used_by_another_thread ||
-      !waits_outside(cast, by_path(tree), true).empty()) {
+  if (has_socket_work || state.was_used_by_another_thread ||
+      !waits_outside(state, by_path(tree), true).empty()) {
     return "Waiting outside the stage: only a real socket, a real timer or another thread could "
            "end "
            "the test's wait. Use async_sleep for time, and a Probe for a peer";
@@ -85,19 +86,19 @@ std::string why_stuck(const Cast& cast, const ActorSnapshot& tree, bool has_stal
   return "Deadlock: nothing can run, and no timer is set";
 }
 
-std::string describe_waits(const Cast& cast, const ActorSnapshot& tree,
-                           const std::vector<const Name*>& stalled) {
+std::string describe_waits(const StageState& state, const ActorSnapshot& tree,
+                           const std::vector<const ActorName*>& stalled) {
   const Actors actors = by_path(tree);
-  std::vector<std::string> lines = waits_outside(cast, actors, stalled.empty());
-  for (const Name* name : stalled) lines.push_back(shown(*name) + " is stalled");
-  for (const auto& [serial, request] : cast.requests) {
+  std::vector<std::string> lines = waits_outside(state, actors, stalled.empty());
+  for (const ActorName* name : stalled) lines.push_back(shown(*name) + " is stalled");
+  for (const auto& [serial, request] : state.requests) {
     std::string line = fmt::format("{} {} {} on {}", shown(*request.caller),
                                    request.is_awaited ? "waits for" : "has asked for",
                                    request.operation, shown(*request.target_name));
     if (const auto target = actors.find(request.target_name->text);
         target != actors.end() && !target->second->waiting_for.empty())
       line += ", which waits for " + target->second->waiting_for[0];
-    lines.push_back(line + other_users(cast, request));
+    lines.push_back(line + other_users(state, request));
   }
   return indented(lines);
 }
@@ -110,20 +111,21 @@ void Leaks::add_actor(std::string_view kind, const std::string& path) {
   if (actors_.insert(line).second) lines_.push_back(std::move(line));
 }
 
-void Leaks::add_running(const Cast& cast, const ActorSnapshot& tree) {
+void Leaks::add_running(const StageState& state, const ActorSnapshot& tree) {
   for (const auto& [path, actor] : by_path(tree)) add_actor(actor->kind, actor->path);
-  for (const auto& [serial, request] : cast.requests) {
+  for (const auto& [serial, request] : state.requests) {
     lines_.push_back(fmt::format("unanswered {} on {}, from {}", request.operation,
                                  shown(*request.target_name), shown(*request.caller)));
   }
 }
 
-void Leaks::add_remains(const Cast& cast, const std::vector<LiveTensor>& tensors) {
-  for (const auto& [serial, part] : cast.parts) add_actor(part->kind(), part->actor().path());
+void Leaks::add_after_shutdown(const StageState& state, const std::vector<LiveTensor>& tensors) {
+  for (const auto& [serial, watcher] : state.watchers)
+    add_actor(watcher->kind(), watcher->actor().path());
   for (const LiveTensor& tensor : tensors)
     lines_.push_back(
         fmt::format("tensor {} from {}, in \"{}\"", tensor.type, tensor.origin, tensor.scope));
-  if (lines_.empty() && !cast.parts.empty())
+  if (lines_.empty() && !state.watchers.empty())
     lines_.emplace_back(
         "a handle to the runtime's own actors: an Array, a MemoryScope or a Parent");
 }

@@ -50,7 +50,7 @@ class Streams : public std::enable_shared_from_this<Streams> {
     for (const auto& [stream, purpose] : {std::pair(Stream::upload, "upload"),
                                           {Stream::compute, "compute"},
                                           {Stream::download, "download"}}) {
-      line_of(stream).actor =
+      queue_of(stream).actor =
           std::make_shared<StreamActor>(host, fmt::format("({} {})", name, purpose), stream);
     }
   }
@@ -69,20 +69,20 @@ class Streams : public std::enable_shared_from_this<Streams> {
     command.ticks = detector_.begin(stream, what);
     guarded([&] { declare(detector_); });
     notices += command.notice ? 1 : 0;
-    line_of(stream).commands.push_back(std::move(command));
+    queue_of(stream).commands.push_back(std::move(command));
     wake(lock);
   }
 
   void do_next(Stream stream) {
     std::unique_lock lock(mutex_);
-    Line& line = line_of(stream);
-    const Command command = std::move(line.commands.front());
-    line.commands.pop_front();
+    StreamQueue& queue = queue_of(stream);
+    const Command command = std::move(queue.commands.front());
+    queue.commands.pop_front();
     if (command.run) guarded(command.run);
-    if (command.notice) detector_.note_heard(command.ticks);
+    if (command.notice) detector_.note_completed(command.ticks);
     notices -= command.notice ? 1 : 0;
-    ++line.done;
-    line.is_awake = false;
+    ++queue.done;
+    queue.is_scheduled = false;
     const std::string failure = fault;
     wake(lock);
     if (command.notice) command.notice(failure.empty() ? nullptr : failure.c_str());
@@ -100,14 +100,14 @@ class Streams : public std::enable_shared_from_this<Streams> {
   int notices = 0;  ///< That are still to be given.
 
  private:
-  struct Line {
+  struct StreamQueue {
     std::shared_ptr<StreamActor> actor;
     std::deque<Command> commands;
     std::int64_t done = 0;
-    bool is_awake = false;
+    bool is_scheduled = false;
   };
 
-  Line& line_of(Stream stream) { return lines_[RaceDetector::number(stream)]; }
+  StreamQueue& queue_of(Stream stream) { return queues_[RaceDetector::number(stream)]; }
 
   template <class Action>
   void guarded(const Action& action) {
@@ -122,12 +122,12 @@ class Streams : public std::enable_shared_from_this<Streams> {
   /// Sends a message to each stream that can go on, after letting go of the lock.
   void wake(std::unique_lock<std::mutex>& lock) {
     std::vector<StreamActor*> ready;
-    for (Line& line : lines_) {
-      bool can_go = !line.is_awake && !line.commands.empty();
-      for (std::size_t i = 0; can_go && i < lines_.size(); ++i)
-        can_go = &lines_[i] == &line || lines_[i].done >= line.commands.front().ticks[i];
-      line.is_awake |= can_go;
-      if (can_go) ready.push_back(line.actor.get());
+    for (StreamQueue& queue : queues_) {
+      bool can_go = !queue.is_scheduled && !queue.commands.empty();
+      for (std::size_t i = 0; can_go && i < queues_.size(); ++i)
+        can_go = &queues_[i] == &queue || queues_[i].done >= queue.commands.front().ticks[i];
+      queue.is_scheduled |= can_go;
+      if (can_go) ready.push_back(queue.actor.get());
     }
     lock.unlock();
     for (StreamActor* actor : ready) send(*actor, StreamActor::Command{shared_from_this()});
@@ -135,7 +135,7 @@ class Streams : public std::enable_shared_from_this<Streams> {
 
   std::mutex mutex_;
   RaceDetector detector_;
-  std::array<Line, 3> lines_;
+  std::array<StreamQueue, 3> queues_;
 };
 
 void StreamActor::on(Command& message) { message.streams->do_next(stream_); }
@@ -167,7 +167,7 @@ class Gpu final : public Backend {
     std::unique_lock lock(mutex_);
     if (bytes > streams_->options.bytes - used_) return nullptr;
     used_ += bytes;
-    const Span span = take(bytes);
+    const Span span = add_block(bytes);
     lock.unlock();
     streams_->add(Stream::compute, "an allocation", {}, [&](RaceDetector& detector) {
       detector.add(span);
@@ -178,7 +178,7 @@ class Gpu final : public Backend {
 
   void free(void* memory) noexcept override {
     std::unique_lock lock(mutex_);
-    const Block block = give_up(memory);
+    const Block block = remove_block(memory);
     used_ -= block ? std::ssize(*block) : 0;
     lock.unlock();
     streams_->add(Stream::compute, "a free", {[block] {}},
@@ -187,7 +187,7 @@ class Gpu final : public Backend {
 
   void* allocate_pinned(Index bytes) override {
     std::unique_lock lock(mutex_);
-    const Span span = take(bytes);
+    const Span span = add_block(bytes);
     lock.unlock();
     streams_->inspect([&](RaceDetector& detector) { detector.add(span); });
     return span.data;
@@ -196,7 +196,7 @@ class Gpu final : public Backend {
   void free_pinned(void* memory) noexcept override {
     streams_->inspect([&](RaceDetector& detector) { detector.remove_now(memory); });
     const std::lock_guard lock(mutex_);
-    give_up(memory);
+    remove_block(memory);
   }
 
   void upload(void* to, const void* pinned, Index bytes) override {
@@ -266,12 +266,12 @@ class Gpu final : public Backend {
   };
 
   // These two are called with the lock held.
-  Span take(Index bytes) {
+  Span add_block(Index bytes) {
     const auto block = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xFF});  // NaN.
     blocks_.emplace(block->data(), block);
     return {block->data(), bytes};
   }
-  Block give_up(void* memory) {
+  Block remove_block(void* memory) {
     const auto found = blocks_.extract(memory);
     return found ? found.mapped() : nullptr;
   }

@@ -19,12 +19,12 @@ namespace {
 bool never() { return false; }
 
 /// Notes each event in the history too.
-RuntimeOptions with_remarks(RuntimeOptions options, Cast& cast) {
-  options.on_event = [&cast, inner = std::move(options.on_event)](const TreeEvent& event) {
+RuntimeOptions with_annotated_events(RuntimeOptions options, StageState& state) {
+  options.on_event = [&state, inner = std::move(options.on_event)](const TreeEvent& event) {
     constexpr std::array kinds{"restarted",   "failed",      "escalated",    "overdue",
                                "sink failed", "job stopped", "device failed"};
-    auto lock = cast.lock();
-    cast.history.remark(
+    auto lock = state.lock();
+    state.history.annotate(
         fmt::format("{}: {}", kinds.at(static_cast<std::size_t>(event.kind)),
                     event.error ? Error::blame({}, event.error).message() : event.path));
     lock.unlock();
@@ -33,21 +33,21 @@ RuntimeOptions with_remarks(RuntimeOptions options, Cast& cast) {
   return options;
 }
 
-void guard_allocations(Ledger& memory, const std::shared_ptr<Cast>& cast) {
-  memory.set_guard([cast](const std::string& scope, const TensorType& type) {
-    const auto lock = cast->lock();
-    if (const FaultRule* rule = cast->faults.strike(FaultRule::Kind::fail_allocation, scope)) {
-      cast->history.remark("fault: " + rule->text());
+void guard_allocations(Ledger& memory, const std::shared_ptr<StageState>& state) {
+  memory.set_guard([state](const std::string& scope, const TensorType& type) {
+    const auto lock = state->lock();
+    if (const FaultRule* rule = state->faults.trigger(FaultRule::Kind::fail_allocation, scope)) {
+      state->history.annotate("fault: " + rule->text());
       fail(Errc::out_of_memory, "an injected fault refused {} in \"{}\"", type, scope);
     }
   });
 }
 
 SimulationOptions gpus_of(StageHost& host, const testkit::StageOptions& options) {
-  const auto should_fail = [cast = host.cast().shared_from_this()](const std::string& device) {
-    const auto lock = cast->lock();
-    const FaultRule* rule = cast->faults.strike(FaultRule::Kind::fail_gpu, device);
-    if (rule != nullptr) cast->history.remark("fault: " + rule->text());
+  const auto should_fail = [state = host.state().shared_from_this()](const std::string& device) {
+    const auto lock = state->lock();
+    const FaultRule* rule = state->faults.trigger(FaultRule::Kind::fail_gpu, device);
+    if (rule != nullptr) state->history.annotate("fault: " + rule->text());
     return rule != nullptr;
   };
   const auto report = [&host](const std::string& mistake) { host.fail_test(mistake); };
@@ -61,7 +61,7 @@ StageParts::StageParts(const testkit::StageOptions& options, Schedule schedule,
     : host(std::make_shared<StageHost>(options, std::move(schedule))),
       // NOLINTNEXTLINE(modernize-make-unique): a runtime cannot be moved.
       runtime(new Runtime(
-          RuntimeState::hosted(host, host, with_remarks(options.runtime, host->cast())))),
+          RuntimeState::hosted(host, host, with_annotated_events(options.runtime, host->state())))),
       checks_leaks(options.check_leaks) {
   host->report = std::move(report);
   host->snapshot = [root = std::weak_ptr(RuntimeState::of(*runtime).root)] {
@@ -69,36 +69,36 @@ StageParts::StageParts(const testkit::StageOptions& options, Schedule schedule,
     return alive ? alive->describe() : ActorSnapshot();
   };
   const std::shared_ptr<Host> actors = host_of(*runtime);
-  guard_allocations(*actors->memory, host->cast().shared_from_this());
+  guard_allocations(*actors->memory, host->state().shared_from_this());
   actors->component<Gpus>().stand_in = simulate_gpus(actors, gpus_of(*host, options));
 }
 
 void StageParts::finish(bool test_has_failed) {
   if (!runtime) return;
-  Cast& cast = host->cast();
-  cast.faults.lift_all();
+  StageState& state = host->state();
+  state.faults.lift_all();
   const std::shared_ptr<Ledger> memory = host_of(*runtime)->memory;
   Leaks leaks;
   // After a failure, actors may refer to what the test no longer has. They are only stopped.
   if (!test_has_failed && !host->has_failed()) {
     host->settle();
     const ActorSnapshot tree = runtime->snapshot();
-    const auto lock = cast.lock();
-    leaks.add_running(cast, tree);
+    const auto lock = state.lock();
+    leaks.add_running(state, tree);
   }
   runtime.reset();
   host->settle();
 
   if (!test_has_failed && !host->has_failed()) {
     std::vector<LiveTensor> tensors = memory->tensors();
-    auto lock = cast.lock();
-    for (const auto& [serial, part] : cast.parts) {
-      if (part->kind() != "device") continue;
-      std::ranges::move(static_cast<DeviceActor&>(part->actor()).ledger()->tensors(),
+    auto lock = state.lock();
+    for (const auto& [serial, watcher] : state.watchers) {
+      if (watcher->kind() != "device") continue;
+      std::ranges::move(static_cast<DeviceActor&>(watcher->actor()).ledger()->tensors(),
                         std::back_inserter(tensors));
     }
-    leaks.add_remains(cast, tensors);
-    const bool is_repeatable = !cast.was_used_by_another_thread;
+    leaks.add_after_shutdown(state, tensors);
+    const bool is_repeatable = !state.was_used_by_another_thread;
     lock.unlock();
     if (!is_repeatable) {
       host->fail_test("Another thread has used the stage, so its schedule cannot be repeated.\n");
@@ -152,7 +152,7 @@ Stage::~Stage() {
   const bool is_unwinding = std::uncaught_exceptions() > 0;
   parts_->finish(is_unwinding);
   FaultUse use;
-  parts_->host->cast().faults.note_use(use);
+  parts_->host->state().faults.note_use(use);
   if (const std::string unused = unused_faults(use);
       !unused.empty() && !is_unwinding && !parts_->host->has_failed())
     ADD_FAILURE() << unused;
@@ -187,16 +187,16 @@ Capture Stage::capture() const { return {parts_->host}; }
 
 int Stage::choose(int count) {
   if (count < 1) fail(Errc::invalid_argument, "there is no number from 0 to below {}", count);
-  const auto lock = parts_->host->cast().lock();
-  return static_cast<int>(parts_->host->cast().chooser.below(count));
+  const auto lock = parts_->host->state().lock();
+  return static_cast<int>(parts_->host->state().chooser.below(count));
 }
 
 std::chrono::nanoseconds Stage::elapsed() const noexcept {
   return parts_->host->now().time_since_epoch();
 }
-std::int64_t Stage::steps() const noexcept { return parts_->host->cast().history.steps(); }
-std::uint64_t Stage::digest() const noexcept { return parts_->host->cast().history.digest(); }
-std::string Stage::history() const { return parts_->host->cast().history.text(); }
+std::int64_t Stage::steps() const noexcept { return parts_->host->state().history.steps(); }
+std::uint64_t Stage::digest() const noexcept { return parts_->host->state().history.digest(); }
+std::string Stage::history() const { return parts_->host->state().history.text(); }
 
 }  // namespace testkit
 }  // namespace troupe

@@ -9,9 +9,9 @@
 namespace troupe::detail {
 
 StageHost::StageHost(const testkit::StageOptions& options, Schedule schedule)
-    : cast_(std::make_shared<Cast>(std::move(schedule), options.history)),
-      stepper_(*cast_, options.step_time),
-      files_(cast_->faults, cast_->chooser, cast_->history),
+    : state_(std::make_shared<StageState>(std::move(schedule), options.history)),
+      stepper_(*state_, options.step_time),
+      files_(state_->faults, state_->chooser, state_->history),
       threads_(
           thread_budget(options.runtime.threads == 0 ? 1 : options.runtime.threads, {}).threads),
       max_steps_(options.max_steps),
@@ -33,7 +33,7 @@ FaultyFiles& StageHost::simulated_files() {
 }
 
 boost::asio::any_io_executor StageHost::socket_executor() {
-  const auto lock = cast_->lock();
+  const auto lock = state_->lock();
   if (!sockets_) sockets_ = std::make_unique<boost::asio::io_context>(1);
   return sockets_->get_executor();
 }
@@ -45,7 +45,7 @@ std::chrono::system_clock::time_point StageHost::wall_time() const noexcept {
 
 void StageHost::submit(Job& job, Priority /*priority*/) noexcept {
   stepper_.add(job);
-  if (!is_retired_ || !cast_->is_on_own_thread() || stepper_.is_in_step()) return;
+  if (!is_retired_ || !state_->is_on_own_thread() || stepper_.is_in_step()) return;
   const std::shared_ptr<Scheduler> self = shared_from_this();  // The job may drop the last actor.
   while (stepper_.step()) {
   }
@@ -58,8 +58,8 @@ void StageHost::retire() {
 }
 
 void StageHost::require_test_thread() const {
-  const auto lock = cast_->lock();
-  if (!cast_->is_on_own_thread())
+  const auto lock = state_->lock();
+  if (!state_->is_on_own_thread())
     fail(Errc::would_deadlock, "only the thread that made a stage can wait on it");
   if (stepper_.is_in_step())
     fail(Errc::would_deadlock, "a stage cannot be run from one of its own actors");
@@ -84,36 +84,37 @@ bool StageHost::step() {
   return stepper_.step() || poll_sockets();
 }
 
-StageHost::End StageHost::run(const Condition& is_done, std::optional<Time> deadline) {
+StageHost::WaitResult StageHost::run(const Condition& is_done, std::optional<Time> deadline) {
   for (std::int64_t steps = 0; !is_done();) {
-    if (deadline && now() > *deadline) return End::deadline;  // Steps took the time.
+    if (deadline && now() > *deadline) return WaitResult::deadline;  // Steps took the time.
     if (stepper_.step() || poll_sockets()) {
-      if (++steps > max_steps_) return End::endless;
+      if (++steps > max_steps_) return WaitResult::endless;
       continue;
     }
     const Time next = stepper_.next_time();
     if (deadline && (next > *deadline || next == Time::max())) {
-      if (now() == *deadline) return End::deadline;
+      if (now() == *deadline) return WaitResult::deadline;
       stepper_.move_to(*deadline);
     } else if (next == Time::max()) {
-      return End::stuck;
+      return WaitResult::stuck;
     } else {
       stepper_.move_to(next);
     }
   }
-  return End::done;
+  return WaitResult::done;
 }
 
 bool StageHost::run_until(const Condition& is_done, std::optional<Time> deadline) {
   require_test_thread();
-  const End end = run(is_done, deadline);
-  if (end == End::stuck || end == End::endless) std::rethrow_exception(give_up(end));
-  return end == End::done;
+  const WaitResult result = run(is_done, deadline);
+  if (result == WaitResult::stuck || result == WaitResult::endless)
+    std::rethrow_exception(fail_wait(result));
+  return result == WaitResult::done;
 }
 
 void StageHost::run_until_idle() {
   for (std::int64_t steps = 0; step();) {
-    if (++steps > max_steps_) std::rethrow_exception(give_up(End::endless));
+    if (++steps > max_steps_) std::rethrow_exception(fail_wait(WaitResult::endless));
   }
 }
 
@@ -124,70 +125,71 @@ void StageHost::settle() noexcept {
   }
 }
 
-void StageHost::resume_test(const Letter& letter) {
+void StageHost::resume_test(const MessageInfo& message) {
   bool is_resumed = false;
-  stepper_.add_test(letter, is_resumed);
+  stepper_.add_test(message, is_resumed);
   // Every kind of schedule gets to a ready step in the end.
   while (!is_resumed) stepper_.step();  // NOLINT(bugprone-infinite-loop): a step sets it.
 }
 
 void StageHost::yield() {
   require_test_thread();
-  resume_test({.from = &cast_->test, .words = "yield"});
+  resume_test({.from = &state_->test, .description = "yield"});
 }
 
 void StageHost::wait(Waiter& waiter) {
   require_test_thread();
-  auto lock = cast_->lock();
-  cast_->test_will_block = true;
-  const std::uint64_t serial = cast_->serials + 1;
+  auto lock = state_->lock();
+  state_->test_will_block = true;
+  const std::uint64_t serial = state_->serials + 1;
   lock.unlock();
   waiter.begin();
 
   const Condition is_done = [&] { return waiter.is_done(); };
-  End end = run(is_done, std::nullopt);
+  WaitResult result = run(is_done, std::nullopt);
   const auto is_destructor = [&] {
-    return std::string_view(cast_->requests.at(serial).operation) == destruction;
+    return std::string_view(state_->requests.at(serial).operation) == destruction;
   };
-  while (end == End::stuck && is_destructor() && stepper_.end_stalls())
-    end = run(is_done, std::nullopt);
-  if (end != End::done) break_off(serial, end, is_done);
+  while (result == WaitResult::stuck && is_destructor() && stepper_.end_stalls())
+    result = run(is_done, std::nullopt);
+  if (result != WaitResult::done) abort_blocking_call(serial, result, is_done);
 
   // Others may run before the caller's thread wakes.
   lock.lock();
-  const std::optional<Letter> answer = std::exchange(cast_->answer_to_test, std::nullopt);
+  const std::optional<MessageInfo> answer = std::exchange(state_->answer_to_test, std::nullopt);
   lock.unlock();
   if (answer) resume_test(*answer);
 }
 
-void StageHost::break_off(std::uint64_t serial, End end, const Condition& is_done) {
-  const std::exception_ptr error = give_up(end);
-  auto lock = cast_->lock();
-  const auto open = cast_->requests.find(serial);
-  if (open == cast_->requests.end()) return;
-  Cast::Request& request = open->second;
-  if (std::string_view(request.operation) != destruction) request.excuse = error;
-  const Cast::Request copy = request;
+void StageHost::abort_blocking_call(std::uint64_t serial, WaitResult result,
+                                    const Condition& is_done) {
+  const std::exception_ptr error = fail_wait(result);
+  auto lock = state_->lock();
+  const auto open = state_->requests.find(serial);
+  if (open == state_->requests.end()) return;
+  StageState::Request& request = open->second;
+  if (std::string_view(request.operation) != destruction) request.error_override = error;
+  const StageState::Request copy = request;
   lock.unlock();
   // A withdrawal lets the call keep its promises, such as that no hook is running when it returns.
   copy.target->actor().withdraw(copy.id);
-  if (run(is_done, std::nullopt) != End::done) copy.preempt(copy.excuse);
+  if (run(is_done, std::nullopt) != WaitResult::done) copy.preempt(copy.error_override);
 }
 
 std::string StageHost::waits() {
   const ActorSnapshot tree = snapshot ? snapshot() : ActorSnapshot();
-  const auto lock = cast_->lock();
-  return describe_waits(*cast_, tree, stepper_.stalled());
+  const auto lock = state_->lock();
+  return describe_waits(*state_, tree, stepper_.stalled());
 }
 
-std::exception_ptr StageHost::give_up(End end) {
+std::exception_ptr StageHost::fail_wait(WaitResult result) {
   std::string headline =
       fmt::format("Livelock: {} steps have not ended the test's wait", max_steps_);
-  if (end == End::stuck) {
+  if (result == WaitResult::stuck) {
     const ActorSnapshot tree = snapshot ? snapshot() : ActorSnapshot();
-    const auto lock = cast_->lock();
+    const auto lock = state_->lock();
     headline =
-        why_stuck(*cast_, tree, !stepper_.stalled().empty(), sockets_ && !sockets_->stopped());
+        why_stuck(*state_, tree, !stepper_.stalled().empty(), sockets_ && !sockets_->stopped());
   }
   if (!has_failed_) fail_test(fmt::format("{}.\n{}", headline, waits()));
   return std::make_exception_ptr(Error(Errc::would_deadlock, headline));
@@ -196,8 +198,8 @@ std::exception_ptr StageHost::give_up(End end) {
 void StageHost::fail_test(const std::string& message) {
   has_failed_ = true;
   if (report) report(message);
-  const auto lock = cast_->lock();
-  cast_->faults.lift_all();
+  const auto lock = state_->lock();
+  state_->faults.lift_all();
   stepper_.keep_time_moving();
 }
 

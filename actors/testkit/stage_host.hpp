@@ -21,7 +21,7 @@ class StageHost final : public Scheduler, public Clock {
 
   static StageHost& of(const testkit::Disk& disk) { return disk.host_; }
 
-  Cast& cast() const { return *cast_; }
+  StageState& state() const { return *state_; }
   /// Throws if the stage uses the machine's disk.
   FaultyFiles& simulated_files();
 
@@ -51,7 +51,7 @@ class StageHost final : public Scheduler, public Clock {
   void submit(Job& job, Priority priority) noexcept override;
   int current_thread() const noexcept override { return owns_current_thread() ? 0 : -1; }
   bool owns_current_thread() const noexcept override {
-    return cast_->is_on_own_thread() && stepper_.is_in_step();
+    return state_->is_on_own_thread() && stepper_.is_in_step();
   }
   void wait(Waiter& waiter) override;
   void run_blocking(ActionPtr action) override { stepper_.add_disk_job(std::move(action)); }
@@ -59,7 +59,7 @@ class StageHost final : public Scheduler, public Clock {
   boost::asio::any_io_executor socket_executor() override;
   bool is_stepped() const noexcept override { return true; }
   std::unique_ptr<Watcher> watch(Endpoint& actor, const char* kind) override {
-    return std::make_unique<Cast::Part>(cast_, actor, kind);
+    return std::make_unique<StageState::ActorWatcher>(state_, actor, kind);
   }
 
   Time now() const noexcept override { return stepper_.now(); }
@@ -70,19 +70,19 @@ class StageHost final : public Scheduler, public Clock {
   void cancel_timer(Timer timer) override { stepper_.timers().remove(timer); }
 
  private:
-  enum class End : std::uint8_t { done, deadline, stuck, endless };
+  enum class WaitResult : std::uint8_t { done, deadline, stuck, endless };
 
   void require_test_thread() const;
-  End run(const Condition& is_done, std::optional<Time> deadline);
+  WaitResult run(const Condition& is_done, std::optional<Time> deadline);
   /// Runs the handlers of real sockets and timers that are ready. Returns whether there were any.
   bool poll_sockets();
   /// Fails the test, and returns the error to end the wait with.
-  std::exception_ptr give_up(End end);
+  std::exception_ptr fail_wait(WaitResult result);
   /// Ends the blocking call `serial`, which cannot end of itself.
-  void break_off(std::uint64_t serial, End end, const Condition& is_done);
-  void resume_test(const Letter& letter);
+  void abort_blocking_call(std::uint64_t serial, WaitResult result, const Condition& is_done);
+  void resume_test(const MessageInfo& message);
 
-  std::shared_ptr<Cast> cast_;
+  std::shared_ptr<StageState> state_;
   Stepper stepper_;
   FaultyFiles files_;
   int threads_;

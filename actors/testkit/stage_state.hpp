@@ -19,76 +19,78 @@ namespace troupe::detail {
 ///
 /// Another thread has no business here, but must do no harm before it is reported. So all state of
 /// a stage is used under `lock()`, which is never held while an actor runs.
-class Cast : public std::enable_shared_from_this<Cast> {
+class StageState : public std::enable_shared_from_this<StageState> {
  public:
-  class Part;
+  class ActorWatcher;
 
   struct Request {
-    Part* target;  ///< It lives as long as the request is open.
-    const Name* target_name;
-    const Name* caller;
+    ActorWatcher* target;  ///< It lives as long as the request is open.
+    const ActorName* target_name;
+    const ActorName* caller;
     RequestId id;
     const char* operation;
-    bool is_awaited;              ///< By a worker, or by the test.
-    Watcher::Preempt preempt{};   ///< For the test's.
-    std::exception_ptr excuse{};  ///< Takes the place of the error that it fails with.
+    bool is_awaited;                      ///< By a worker, or by the test.
+    Watcher::Preempt preempt{};           ///< For the test's.
+    std::exception_ptr error_override{};  ///< Takes the place of the error that it fails with.
   };
 
-  Cast(Schedule schedule, std::size_t kept_steps);
+  StageState(Schedule schedule, std::size_t kept_steps);
 
   std::unique_lock<StageMutex> lock();
   bool is_on_own_thread() const { return std::this_thread::get_id() == thread_; }
-  Name& name(std::string text, bool can_be_held = false);
+  ActorName& name(std::string text, bool can_be_delayed = false);
   /// What is being sent right now: the answer that is being given, if any, or else `letter`.
-  Letter post(Letter letter, bool may_be_answer);
+  MessageInfo with_sender(MessageInfo message, bool may_be_answer);
 
   Chooser chooser;
   FaultList faults{chooser};
   History history;
 
-  std::map<std::uint64_t, Part*> parts;       ///< The live actors, oldest first.
-  std::map<std::uint64_t, Request> requests;  ///< The open ones, oldest first.
+  std::map<std::uint64_t, ActorWatcher*> watchers;  ///< The live actors, oldest first.
+  std::map<std::uint64_t, Request> requests;        ///< The open ones, oldest first.
   std::uint64_t serials = 0;
   /// Who has ever asked what of whom: the numbers of the target and the caller, and the operation.
-  std::set<std::tuple<int, int, std::string_view>> acquaintances;
-  std::vector<const Name*> names;  ///< By number.
+  std::set<std::tuple<int, int, std::string_view>> past_requests;
+  std::vector<const ActorName*> names;  ///< By number.
   bool was_used_by_another_thread = false;
 
  private:
-  std::map<std::string, Name, std::less<>> names_;
+  std::map<std::string, ActorName, std::less<>> names_;
   StageMutex mutex_;
   std::thread::id thread_ = std::this_thread::get_id();
 
  public:
-  Name& test = name("(test)");
-  Name& timer = name("(timer)");
-  Name& handler = name("(handler)");
-  Name& disk = name("(disk)", true);
-  const Name* running = &test;
+  ActorName& test = name("(test)");
+  ActorName& timer = name("(timer)");
+  ActorName& handler = name("(handler)");
+  ActorName& disk = name("(disk)", true);
+  const ActorName* running = &test;
   /// The request that the test makes next is one that it blocks on.
   bool test_will_block = false;
   // Answers that have been given, and are not yet on their way.
-  std::optional<Letter> answer;
-  std::optional<Letter> answer_to_test;
+  std::optional<MessageInfo> answer;
+  std::optional<MessageInfo> answer_to_test;
 };
 
 /// One live actor.
-class Cast::Part final : public Watcher {
+class StageState::ActorWatcher final : public Watcher {
  public:
-  Part(std::shared_ptr<Cast> cast, Endpoint& actor, const char* kind);
-  Part(const Part&) = delete;
-  Part& operator=(const Part&) = delete;
-  ~Part() override;
+  ActorWatcher(std::shared_ptr<StageState> state, Endpoint& actor, const char* kind);
+  ActorWatcher(const ActorWatcher&) = delete;
+  ActorWatcher& operator=(const ActorWatcher&) = delete;
+  ~ActorWatcher() override;
 
-  static Part& of(const Endpoint& actor) { return static_cast<Part&>(*actor.watcher()); }
+  static ActorWatcher& of(const Endpoint& actor) {
+    return static_cast<ActorWatcher&>(*actor.watcher());
+  }
 
   Endpoint& actor() const { return actor_; }
   std::string_view kind() const { return kind_; }
-  Name& name();
+  ActorName& name();
   /// Takes the message that the actor is about to handle.
-  Letter take_letter();
+  MessageInfo take_message();
   /// Crashes a worker if a fault strikes at `letter`.
-  void offer_crash(const Letter& letter);
+  void maybe_crash(const MessageInfo& message);
 
   void note_message(const std::type_info& message) override;
   OnAnswer note_request(RequestId id, const char* operation, const Endpoint* worker,
@@ -96,12 +98,12 @@ class Cast::Part final : public Watcher {
   void before_op(const Node& op) override;
 
  private:
-  std::shared_ptr<Cast> cast_;
+  std::shared_ptr<StageState> state_;
   Endpoint& actor_;
   std::string_view kind_;
   std::uint64_t serial_;
-  Name* name_ = nullptr;  // An actor has no path until it is whole.
-  std::vector<Letter> mail_;
+  ActorName* name_ = nullptr;  // An actor has no path until it is whole.
+  std::vector<MessageInfo> messages_;
   std::size_t taken_ = 0;
   bool has_crashed_ = false;
 };

@@ -21,11 +21,11 @@ void Stepper::make_ready(Entry entry) {
 
 Stepper::Entry Stepper::take_ready() {
   const auto place =
-      ready_actors_.begin() + static_cast<std::ptrdiff_t>(cast_.chooser.pick_actor(ready_actors_));
+      ready_actors_.begin() + static_cast<std::ptrdiff_t>(state_.chooser.pick_actor(ready_actors_));
   const int actor = *place;
   ready_actors_.erase(place);
   auto& [entries, taken] = ready_[actor];
-  if (const std::size_t chosen = cast_.chooser.pick_job(entries.size() - taken))
+  if (const std::size_t chosen = state_.chooser.pick_job(entries.size() - taken))
     std::swap(entries[taken + chosen], entries[taken]);
   Entry entry = std::move(entries[taken++]);
   if (2 * taken >= entries.size())
@@ -36,77 +36,78 @@ Stepper::Entry Stepper::take_ready() {
 }
 
 void Stepper::add(Job& job) {
-  const auto lock = cast_.lock();
+  const auto lock = state_.lock();
   const Job::Label label = job.label();
-  Cast::Part* part = label.actor != nullptr ? &Cast::Part::of(*label.actor) : nullptr;
-  make_ready({.actor = part != nullptr ? &part->name() : &cast_.handler,
-              .letter = cast_.post({.words = label.what}, part == nullptr),
+  StageState::ActorWatcher* watcher =
+      label.actor != nullptr ? &StageState::ActorWatcher::of(*label.actor) : nullptr;
+  make_ready({.actor = watcher != nullptr ? &watcher->name() : &state_.handler,
+              .message = state_.with_sender({.description = label.what}, watcher == nullptr),
               .job = &job,
-              .mailbox = label.what == nullptr ? part : nullptr});
+              .mailbox = label.what == nullptr ? watcher : nullptr});
 }
 
 void Stepper::add_disk_job(ActionPtr action) {
-  const auto lock = cast_.lock();
-  disk_line_.push_back({.actor = &cast_.disk,
-                        .letter = cast_.post({.words = "file job"}, false),
-                        .action = std::move(action)});
+  const auto lock = state_.lock();
+  disk_queue_.push_back({.actor = &state_.disk,
+                         .message = state_.with_sender({.description = "file job"}, false),
+                         .action = std::move(action)});
 }
 
-void Stepper::add_test(const Letter& letter, bool& resumed) {
-  const auto lock = cast_.lock();
-  make_ready({.actor = &cast_.test, .letter = letter, .action = make_action([&resumed] {
-                                                        resumed = true;
-                                                      })});
+void Stepper::add_test(const MessageInfo& message, bool& resumed) {
+  const auto lock = state_.lock();
+  make_ready({.actor = &state_.test, .message = message, .action = make_action([&resumed] {
+                                                           resumed = true;
+                                                         })});
 }
 
-void Stepper::collect() {
+void Stepper::collect_due() {
   while (ActionPtr due = timers_.take_due(now()))
-    make_ready({.actor = &cast_.timer,
-                .letter = {.from = &cast_.timer, .words = "due"},
+    make_ready({.actor = &state_.timer,
+                .message = {.from = &state_.timer, .description = "due"},
                 .action = std::move(due)});
-  if (!is_disk_busy_ && !disk_line_.empty()) {
+  if (!is_disk_busy_ && !disk_queue_.empty()) {
     is_disk_busy_ = true;
-    make_ready(std::move(disk_line_.front()));
-    disk_line_.pop_front();
+    make_ready(std::move(disk_queue_.front()));
+    disk_queue_.pop_front();
   }
-  for (Held& held : held_) {
-    if (holds(held.rule) && held.until > now()) continue;
-    held.rule = nullptr;
-    make_ready(std::move(held.entry));
+  for (Delayed& delayed : delayed_) {
+    if (is_active(delayed.rule) && delayed.until > now()) continue;
+    delayed.rule = nullptr;
+    make_ready(std::move(delayed.entry));
   }
-  std::erase_if(held_, [](const Held& held) { return held.rule == nullptr; });
+  std::erase_if(delayed_, [](const Delayed& delayed) { return delayed.rule == nullptr; });
 }
 
-bool Stepper::hold(Entry& entry) {
-  Name& actor = *entry.actor;
-  if (!actor.can_be_held || cast_.faults.is_empty()) return false;
-  const FaultRule* rule = holds(actor.stalled_by) ? actor.stalled_by : nullptr;
+bool Stepper::apply_delay(Entry& entry) {
+  ActorName& actor = *entry.actor;
+  if (!actor.can_be_delayed || state_.faults.is_empty()) return false;
+  const FaultRule* rule = is_active(actor.stalled_by) ? actor.stalled_by : nullptr;
   Time until = Time::max();
-  if (rule == nullptr && !std::exchange(entry.was_held, true)) {
-    rule = actor.stalled_by = cast_.faults.strike(FaultRule::Kind::stall, actor.text);
-    if (rule == nullptr) rule = cast_.faults.strike(FaultRule::Kind::delay, actor.text);
+  if (rule == nullptr && !std::exchange(entry.was_delayed, true)) {
+    rule = actor.stalled_by = state_.faults.trigger(FaultRule::Kind::stall, actor.text);
+    if (rule == nullptr) rule = state_.faults.trigger(FaultRule::Kind::delay, actor.text);
     if (rule == nullptr) return false;
     if (rule != actor.stalled_by) until = later(now(), rule->delay);
-    cast_.history.remark(fmt::format("fault: {} holds up {}", rule->text(), actor.text));
+    state_.history.annotate(fmt::format("fault: {} holds up {}", rule->text(), actor.text));
   }
-  if (rule != nullptr) held_.push_back({std::move(entry), rule, until});
+  if (rule != nullptr) delayed_.push_back({std::move(entry), rule, until});
   return rule != nullptr;
 }
 
 bool Stepper::step() {
-  auto lock = cast_.lock();
+  auto lock = state_.lock();
   Entry entry{};
   do {
-    collect();
+    collect_due();
     if (ready_actors_.empty()) return false;
     entry = take_ready();
-  } while (hold(entry));
+  } while (apply_delay(entry));
 
-  if (entry.mailbox != nullptr) entry.letter = entry.mailbox->take_letter();
-  cast_.history.add(now().time_since_epoch(), *entry.actor, entry.letter);
-  cast_.running = entry.actor;
-  if (entry.mailbox != nullptr && !cast_.faults.is_empty())
-    entry.mailbox->offer_crash(entry.letter);
+  if (entry.mailbox != nullptr) entry.message = entry.mailbox->take_message();
+  state_.history.add(now().time_since_epoch(), *entry.actor, entry.message);
+  state_.running = entry.actor;
+  if (entry.mailbox != nullptr && !state_.faults.is_empty())
+    entry.mailbox->maybe_crash(entry.message);
   lock.unlock();
 
   as_runtime([&] {
@@ -114,16 +115,16 @@ bool Stepper::step() {
   });
 
   lock.lock();
-  cast_.running = &cast_.test;
-  cast_.answer.reset();
-  if (entry.actor == &cast_.disk) is_disk_busy_ = false;
+  state_.running = &state_.test;
+  state_.answer.reset();
+  if (entry.actor == &state_.disk) is_disk_busy_ = false;
   if (step_time_.count() > 0) now_ = later(now(), step_time_);
   return true;
 }
 
 Stepper::Time Stepper::next_time() const {
   Time next = timers_.earliest();
-  for (const Held& held : held_) next = std::min(next, held.until);
+  for (const Delayed& delayed : delayed_) next = std::min(next, delayed.until);
   return next;
 }
 
@@ -131,21 +132,21 @@ void Stepper::keep_time_moving() {
   step_time_ = std::max<std::chrono::nanoseconds>(step_time_, std::chrono::milliseconds(1));
 }
 
-std::vector<const Name*> Stepper::stalled() const {
-  std::vector<const Name*> names;
-  for (const Held& held : held_) {
-    if (std::ranges::count(names, held.entry.actor) == 0 && held.until == Time::max())
-      names.push_back(held.entry.actor);
+std::vector<const ActorName*> Stepper::stalled() const {
+  std::vector<const ActorName*> names;
+  for (const Delayed& delayed : delayed_) {
+    if (std::ranges::count(names, delayed.entry.actor) == 0 && delayed.until == Time::max())
+      names.push_back(delayed.entry.actor);
   }
   return names;
 }
 
 bool Stepper::end_stalls() {
   bool any = false;
-  for (Held& held : held_) {
-    if (held.until != Time::max()) continue;
-    held.until = now();
-    held.entry.actor->stalled_by = nullptr;
+  for (Delayed& delayed : delayed_) {
+    if (delayed.until != Time::max()) continue;
+    delayed.until = now();
+    delayed.entry.actor->stalled_by = nullptr;
     any = true;
   }
   return any;

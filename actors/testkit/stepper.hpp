@@ -13,7 +13,8 @@ class Stepper {
  public:
   using Time = Clock::Time;
 
-  Stepper(Cast& cast, std::chrono::nanoseconds step_time) : cast_(cast), step_time_(step_time) {}
+  Stepper(StageState& state, std::chrono::nanoseconds step_time)
+      : state_(state), step_time_(step_time) {}
 
   // From any thread.
   void add(Job& job);
@@ -23,7 +24,7 @@ class Stepper {
   Time now() const { return now_; }
 
   /// Puts the test itself in line, as a step that sets `resumed`.
-  void add_test(const Letter& letter, bool& resumed);
+  void add_test(const MessageInfo& message, bool& resumed);
   /// Runs a job that is ready now. Returns false if there is none.
   bool step();
   bool is_in_step() const { return is_in_step_; }
@@ -41,25 +42,25 @@ class Stepper {
   /// So that deadlines pass even while some actor never rests.
   void keep_time_moving();
 
-  std::vector<const Name*> stalled() const;
+  std::vector<const ActorName*> stalled() const;
   /// Lets the stalled actors go on. Returns whether there were any.
   bool end_stalls();
 
  private:
   struct Entry {
-    Name* actor;
-    Letter letter;
+    ActorName* actor;
+    MessageInfo message;
     Job* job = nullptr;
-    Cast::Part* mailbox = nullptr;  // Which has the letter instead.
+    StageState::ActorWatcher* mailbox = nullptr;  // Which has the letter instead.
     ActionPtr action{};
-    bool was_held = false;
+    bool was_delayed = false;
   };
   /// One actor's. It nearly always has one, for which a deque is slow.
   struct Jobs {
     std::vector<Entry> entries;
     std::size_t taken = 0;
   };
-  struct Held {
+  struct Delayed {
     Entry entry;
     const FaultRule* rule;
     Time until;
@@ -68,19 +69,19 @@ class Stepper {
   void make_ready(Entry entry);
   Entry take_ready();
   /// Makes ready what is due.
-  void collect();
+  void collect_due();
   /// Takes the entry away if a fault holds it up.
-  bool hold(Entry& entry);
+  bool apply_delay(Entry& entry);
 
-  Cast& cast_;
+  StageState& state_;
   std::chrono::nanoseconds step_time_;
   std::atomic<Time> now_{};
   bool is_in_step_ = false;
   std::vector<Jobs> ready_;        // By actor, oldest first.
   std::vector<int> ready_actors_;  // The longest waiting first.
-  std::vector<Held> held_;
+  std::vector<Delayed> delayed_;
   TimerQueue timers_;
-  std::deque<Entry> disk_line_;
+  std::deque<Entry> disk_queue_;
   bool is_disk_busy_ = false;
 };
 

@@ -58,8 +58,9 @@ void ArrayEngine::submit(std::unique_ptr<ArrayOp> op) {
   Lock lock(mutex_);
   make_room(lock);
   require_running();
-  op->ticket = ++tickets_;
-  ArrayOp& added = *in_flight_.emplace_hint(in_flight_.end(), tickets_, std::move(op))->second;
+  op->sequence = ++last_sequence_;
+  ArrayOp& added =
+      *in_flight_.emplace_hint(in_flight_.end(), last_sequence_, std::move(op))->second;
   for (const auto& operand : added.operands()) {
     if (operand->done) continue;
     operand->dependents.push_back(&added);
@@ -67,7 +68,7 @@ void ArrayEngine::submit(std::unique_ptr<ArrayOp> op) {
   }
   if (added.missing > 0) return;
   ready_.push_back(&added);
-  recruit();
+  add_runner_if_needed();
 }
 
 void ArrayEngine::make_room(Lock& lock) {
@@ -76,13 +77,13 @@ void ArrayEngine::make_room(Lock& lock) {
       lock.unlock();
       block<void>(*this, "room", [&](auto& reply) {
         Lock inner(mutex_);
-        sleepers_.push_back({0, std::move(reply)});
-        answer_sleepers(inner);
+        pending_waits_.push_back({0, std::move(reply)});
+        answer_waits(inner);
       });
       lock.lock();
     } else if (!ready_.empty()) {
       run_piece(lock);
-      recruit();  // For what that made ready, since this caller may now leave.
+      add_runner_if_needed();  // For what that made ready, since this caller may now leave.
     } else if (computing_ > 0) {
       piece_done_.wait(lock);  // For no longer than one piece of a kernel.
     } else {
@@ -99,7 +100,7 @@ bool ArrayEngine::has_ample_room() const {
   return in_flight_.size() <= max_ops_ / 2 || (in_flight_.size() < max_ops_ && ready_.empty());
 }
 
-void ArrayEngine::recruit() {
+void ArrayEngine::add_runner_if_needed() {
   // A runner that is not computing is on its way to the list.
   if (ready_.empty() || runners_ > computing_ || runners_ >= scheduler().concurrency()) return;
   ++runners_;
@@ -114,7 +115,8 @@ double ArrayEngine::run_piece(Lock& lock) {
   const double cost = op.kernel().cost / static_cast<double>(op.pieces);
   const bool starts_async = piece == 0 && op.is_asynchronous();
   ++computing_;
-  if (cost > 10 * piece_overhead) recruit();  // Cheaper work is not worth waking a thread for.
+  if (cost > 10 * piece_overhead)
+    add_runner_if_needed();  // Cheaper work is not worth waking a thread for.
   lock.unlock();
   std::exception_ptr error;
   host()->tracer.time_op(
@@ -143,7 +145,7 @@ void ArrayEngine::start_async(ArrayOp& op) {
     ++self->computing_;
     self->finish(op, lock);
     --self->computing_;
-    self->recruit();
+    self->add_runner_if_needed();
     self->piece_done_.notify_all();
   };
   std::shared_ptr<AsyncAnswer> answer;
@@ -156,7 +158,7 @@ void ArrayEngine::start_async(ArrayOp& op) {
 }
 
 void ArrayEngine::finish(ArrayOp& op, Lock& lock) {
-  const std::uint64_t ticket = op.ticket;
+  const std::uint64_t sequence = op.sequence;
   std::shared_ptr<Contents> result = std::move(op.result);
   op.end(*result);
   // They go first, depth before breadth, so that operands are freed early and are still in cache.
@@ -167,26 +169,27 @@ void ArrayEngine::finish(ArrayOp& op, Lock& lock) {
   for (const RequestId id : std::exchange(result->readers, {})) {
     if (auto reader = readers_.extract(id)) readers.push_back(std::move(reader.mapped()));
   }
-  std::unique_ptr<ArrayOp> finished = std::move(in_flight_.at(ticket));
+  std::unique_ptr<ArrayOp> finished = std::move(in_flight_.at(sequence));
   lock.unlock();
   finished.reset();
   for (Reply<Tensor>& reply : readers) reply.answer(result->error, result->value);
   result.reset();
   lock.lock();
-  in_flight_.erase(ticket);
-  answer_sleepers(lock);
+  in_flight_.erase(sequence);
+  answer_waits(lock);
 }
 
-void ArrayEngine::answer_sleepers(Lock& lock) {
+void ArrayEngine::answer_waits(Lock& lock) {
   emergency::Vector<Reply<void>> due;
-  for (Sleeper& sleeper : sleepers_) {
-    if (sleeper.ticket == 0 ? has_ample_room()
-                            : in_flight_.empty() || in_flight_.begin()->first > sleeper.ticket) {
-      due.push_back(std::move(sleeper.reply));
+  for (PendingWait& pending : pending_waits_) {
+    if (pending.sequence == 0
+            ? has_ample_room()
+            : in_flight_.empty() || in_flight_.begin()->first > pending.sequence) {
+      due.push_back(std::move(pending.reply));
     }
   }
   if (due.empty()) return;
-  std::erase_if(sleepers_, [](const Sleeper& sleeper) { return !sleeper.reply; });
+  std::erase_if(pending_waits_, [](const PendingWait& pending) { return !pending.reply; });
   lock.unlock();
   for (Reply<void>& reply : due) reply.succeed();
   lock.lock();
@@ -213,20 +216,21 @@ void ArrayEngine::read(const std::shared_ptr<Contents>& contents, Reply<Tensor>&
 
 void ArrayEngine::settle(Reply<void>& reply) {
   Lock lock(mutex_);
-  sleepers_.push_back({tickets_, std::move(reply)});  // With no ticket yet, there is room too.
-  answer_sleepers(lock);
+  pending_waits_.push_back(
+      {last_sequence_, std::move(reply)});  // With no ticket yet, there is room too.
+  answer_waits(lock);
 }
 
 void ArrayEngine::withdraw(RequestId id) {
-  Reply<void> sleeper;  // Both answer as they go, after the lock.
+  Reply<void> pending;  // Both answer as they go, after the lock.
   decltype(readers_)::node_type reader;
   const std::lock_guard lock(mutex_);
   reader = readers_.extract(id);
   const auto found =
-      std::ranges::find(sleepers_, id, [](const Sleeper& one) { return one.reply.id(); });
-  if (found == sleepers_.end()) return;
-  sleeper = std::move(found->reply);
-  sleepers_.erase(found);
+      std::ranges::find(pending_waits_, id, [](const PendingWait& one) { return one.reply.id(); });
+  if (found == pending_waits_.end()) return;
+  pending = std::move(found->reply);
+  pending_waits_.erase(found);
 }
 
 void ArrayEngine::stop(Reply<void> reply) {

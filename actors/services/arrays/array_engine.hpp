@@ -48,8 +48,8 @@ class ArrayEngine final : public Service {
   class Runner;
   using Lock = std::unique_lock<std::mutex>;
 
-  struct Sleeper {
-    std::uint64_t ticket;  // It waits for this op and those before it or, if 0, for room.
+  struct PendingWait {
+    std::uint64_t sequence;  // It waits for this op and those before it or, if 0, for room.
     Reply<void> reply;
   };
 
@@ -60,12 +60,12 @@ class ArrayEngine final : public Service {
   void make_room(Lock& lock);
   bool has_ample_room() const;
 
-  void recruit();
+  void add_runner_if_needed();
   /// Runs one piece of the first op that is ready, and returns its rough cost.
   double run_piece(Lock& lock);
 
   void finish(ArrayOp& op, Lock& lock);
-  void answer_sleepers(Lock& lock);
+  void answer_waits(Lock& lock);
 
   std::size_t max_ops_;
   std::shared_ptr<DeviceActor> device_;
@@ -76,12 +76,12 @@ class ArrayEngine final : public Service {
   mutable std::mutex mutex_;
   std::condition_variable piece_done_;
   std::map<std::uint64_t, std::unique_ptr<ArrayOp>> in_flight_;  // By ticket.
-  std::uint64_t tickets_ = 0;
+  std::uint64_t last_sequence_ = 0;
   emergency::Deque<ArrayOp*> ready_;
   int runners_ = 0;
   int computing_ = 0;
   std::unordered_map<RequestId, Reply<Tensor>> readers_;
-  emergency::Vector<Sleeper> sleepers_;
+  emergency::Vector<PendingWait> pending_waits_;
 };
 
 }  // namespace troupe::detail

@@ -56,7 +56,7 @@ class ArrayOp {
 
   // The engine's.
   std::shared_ptr<Contents> result;
-  std::uint64_t ticket = 0;
+  std::uint64_t sequence = 0;
   int missing = 0;
   std::int64_t pieces = 0;
   std::int64_t claimed = 0;

@@ -97,8 +97,8 @@ Kernel launch_kernel(const DevicePlace& place, const TensorType& type, Lowering 
       Launches done = std::move(*call);
       done.operands.clear();
       if (!done.refusal) return result.set_value(std::move(done.output));
-      auto judge = [lowered, result, output = std::move(done.output)](
-                       const std::exception_ptr& error, const Tensor& note) mutable {
+      auto check_refusal = [lowered, result, output = std::move(done.output)](
+                               const std::exception_ptr& error, const Tensor& note) mutable {
         try {
           Tensor value = std::move(output);
           if (error) std::rethrow_exception(error);
@@ -110,7 +110,8 @@ Kernel launch_kernel(const DevicePlace& place, const TensorType& type, Lowering 
           result.set_error(std::current_exception());
         }
       };
-      download(*place.device, std::move(done.refusal), make_reply<Tensor>(std::move(judge)));
+      download(*place.device, std::move(done.refusal),
+               make_reply<Tensor>(std::move(check_refusal)));
     };
     bool may_block = false;
     for (const Lowering::Launch& launch : lowered->launches)

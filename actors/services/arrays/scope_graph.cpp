@@ -9,11 +9,11 @@ constexpr int max_depth = 256;
 
 }  // namespace
 
-ArrayNode::ArrayNode(Node base, std::shared_ptr<ScopeGraph> home, std::shared_ptr<Contents> initial,
-                     std::weak_ptr<TapeData> recorder)
+ArrayNode::ArrayNode(Node base, std::shared_ptr<ScopeGraph> its_scope,
+                     std::shared_ptr<Contents> initial, std::weak_ptr<TapeData> its_tape)
     : Node(std::move(base)),
-      scope(std::move(home)),
-      tape(std::move(recorder)),
+      scope(std::move(its_scope)),
+      tape(std::move(its_tape)),
       contents_(std::move(initial)) {
   const std::lock_guard lock(scope->mutex_);
   scope->arrays_.push_back(*this);

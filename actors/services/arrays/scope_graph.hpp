@@ -14,8 +14,8 @@ namespace troupe::detail {
 struct ArrayNode : Node,
                    std::enable_shared_from_this<ArrayNode>,
                    boost::intrusive::list_base_hook<> {
-  ArrayNode(Node base, std::shared_ptr<ScopeGraph> home, std::shared_ptr<Contents> initial,
-            std::weak_ptr<TapeData> recorder);
+  ArrayNode(Node base, std::shared_ptr<ScopeGraph> its_scope, std::shared_ptr<Contents> initial,
+            std::weak_ptr<TapeData> its_tape);
   ArrayNode(const ArrayNode&) = delete;
   ArrayNode& operator=(const ArrayNode&) = delete;
   ~ArrayNode();

@@ -56,7 +56,7 @@ void DeviceActor::check() {
   send(*this, Submit{fence, {false, 1}});
 }
 
-DeviceActor::Submit DeviceActor::trimming(Index kept_bytes) {
+DeviceActor::Submit DeviceActor::make_trim_request(Index kept_bytes) {
   const auto give_back = [this, kept_bytes] {
     pinned_->trim(kept_bytes);
     if (kept_bytes == 0) backend().trim();
@@ -67,7 +67,7 @@ DeviceActor::Submit DeviceActor::trimming(Index kept_bytes) {
 
 void DeviceActor::trim() {
   check();  // So that all that came before is watched.
-  send(*this, trimming(0));
+  send(*this, make_trim_request(0));
 }
 
 bool DeviceActor::may_block(const device::Kernel& kernel) {
@@ -87,33 +87,33 @@ void DeviceActor::run_on_thread(ActionPtr action) {
 
 void DeviceActor::on(Submit& message) {
   if (phase_ != Phase::running) return answer(std::move(message), cancelled_error());
-  line_.push_back(std::move(message));
+  queue_.push_back(std::move(message));
   advance();
 }
 
 void DeviceActor::advance() {
-  while (!away_ && !line_.empty()) {
-    const Submit& next = line_.front();
+  while (!issuing_ && !queue_.empty()) {
+    const Submit& next = queue_.front();
     const bool is_dropped = fault_ || (next.control != nullptr && next.control->is_stopped());
     const bool is_slow = next.demand.may_block || next.demand.commands > most_quick_commands;
     if (!is_dropped && !in_flight_.empty() &&
         watched_commands_ + unwatched_commands_ + next.demand.commands > most_queued_commands) {
       return;
     }
-    Submit work = std::move(line_.front());
-    line_.pop_front();
+    Submit work = std::move(queue_.front());
+    queue_.pop_front();
     if (is_dropped) {
       answer(std::move(work), fault_ ? fault_ : cancelled_error());
     } else if (is_slow) {
-      away_ = std::move(work);
-      run_on_thread(
-          make_action([self = shared(*this)] { send(*self, Issued{self->issue(*self->away_)}); }));
+      issuing_ = std::move(work);
+      run_on_thread(make_action(
+          [self = shared(*this)] { send(*self, Issued{self->issue(*self->issuing_)}); }));
     } else {
       std::exception_ptr error = issue(work);
-      conclude(std::move(work), std::move(error));
+      after_issue(std::move(work), std::move(error));
     }
   }
-  if (phase_ != Phase::draining || away_) return;
+  if (phase_ != Phase::draining || issuing_) return;
   if (unwatched_commands_ > 0) watch({.kind = Submit::Kind::ordered}, nullptr);
   if (in_flight_.empty()) close();
 }
@@ -131,11 +131,11 @@ std::exception_ptr DeviceActor::issue(const Submit& work) const noexcept {
 }
 
 void DeviceActor::on(Issued& message) {
-  conclude(*std::exchange(away_, std::nullopt), message.error);
+  after_issue(*std::exchange(issuing_, std::nullopt), message.error);
   advance();
 }
 
-void DeviceActor::conclude(Submit work, std::exception_ptr error) {
+void DeviceActor::after_issue(Submit work, std::exception_ptr error) {
   unwatched_commands_ += work.demand.commands;
   if (error && work.kind == Submit::Kind::commit) note_fault(as_error(error).message());
   if (error || work.kind == Submit::Kind::awaited) return watch(std::move(work), std::move(error));
@@ -163,14 +163,14 @@ void DeviceActor::watch(Submit work, std::exception_ptr error) {
 }
 
 void DeviceActor::on(Done& message) {
-  Flight flight = std::move(in_flight_.front());
+  InFlight oldest = std::move(in_flight_.front());
   in_flight_.pop_front();
-  watched_commands_ -= flight.commands;
+  watched_commands_ -= oldest.commands;
   if (message.fault) note_fault(*message.fault);
-  answer(std::move(flight.work), fault_ ? fault_ : flight.error);
-  if (phase_ == Phase::running && in_flight_.empty() && line_.empty() && !away_ &&
+  answer(std::move(oldest.work), fault_ ? fault_ : oldest.error);
+  if (phase_ == Phase::running && in_flight_.empty() && queue_.empty() && !issuing_ &&
       pinned_->has_excess())
-    line_.push_back(trimming(PinnedPool::most_idle_bytes));
+    queue_.push_back(make_trim_request(PinnedPool::most_idle_bytes));
   advance();
 }
 

@@ -72,7 +72,7 @@ class DeviceActor final : public Service {
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
  private:
-  struct Flight {
+  struct InFlight {
     Submit work;
     std::exception_ptr error;
     Index commands;
@@ -82,19 +82,19 @@ class DeviceActor final : public Service {
   void add_details(ActorSnapshot& snapshot) const override;
   void advance();
   /// Gives pinned memory back to the driver, down to that much, when the device is next idle.
-  Submit trimming(Index kept_bytes);
+  Submit make_trim_request(Index kept_bytes);
   void run_on_thread(ActionPtr action);
   std::exception_ptr issue(const Submit& work) const noexcept;
-  void conclude(Submit work, std::exception_ptr error);
+  void after_issue(Submit work, std::exception_ptr error);
   void watch(Submit work, std::exception_ptr error);
   void note_fault(const std::string& reason);
   void close();
 
   std::shared_ptr<Ledger> ledger_;
   std::shared_ptr<PinnedPool> pinned_;
-  std::deque<Submit> line_;
-  std::optional<Submit> away_;  // On `thread_`, which has the back end meanwhile.
-  std::deque<Flight> in_flight_;
+  std::deque<Submit> queue_;
+  std::optional<Submit> issuing_;  // On `thread_`, which has the back end meanwhile.
+  std::deque<InFlight> in_flight_;
   std::atomic<Index> watched_commands_ = 0;  // Of those.
   Index unwatched_commands_ = 0;             // Since the last of them.
   std::exception_ptr fault_;

@@ -15,30 +15,30 @@ std::int64_t wrapping_product(std::uint64_t a, std::uint64_t b) {
 }
 
 /// A step's own failure is thrown, and its supervisor closes `link.out` with it.
-Task<> run_step(Worker self, Step step, Link link) {
+Task<> run_step(Worker self, Step step, StepContext context) {
   struct CloseInput {
-    const Link& link;
+    const StepContext& context;
     ~CloseInput() {
-      if (link.in) link.in->close();  // Which ends the steps before.
+      if (context.in) context.in->close();  // Which ends the steps before.
     }
   };
-  const CloseInput however_it_ends{link};
+  const CloseInput close_input{context};
   std::exception_ptr upstream_failure;
-  std::exception_ptr something_closed;
+  std::exception_ptr closed_error;
   try {
-    co_await step->run(self, link);
-  } catch (const Link::Interrupted& interrupted) {
+    co_await step->run(self, context);
+  } catch (const StepContext::Interrupted& interrupted) {
     upstream_failure = interrupted.upstream_failure;
   } catch (const Error& error) {
     if (error.code() != Errc::closed) throw;
-    something_closed = std::current_exception();
+    closed_error = std::current_exception();
   }
   // A source pushes for itself, so this is how it learns that the steps after it have ended.
-  if (something_closed) {
-    const bool is_wanted = co_await link.is_wanted();
-    if (is_wanted) std::rethrow_exception(something_closed);
+  if (closed_error) {
+    const bool is_output_open = co_await context.is_output_open();
+    if (is_output_open) std::rethrow_exception(closed_error);
   }
-  link.out.close(upstream_failure);
+  context.out.close(upstream_failure);
 }
 
 }  // namespace
@@ -132,20 +132,22 @@ InputStageState::Run InputStageState::launch_steps() const {
   for (const auto& [step, step_passes] : std::views::reverse(steps)) {
     const int use = ++uses[step->name];
     const std::string name = use == 1 ? step->name : fmt::format("{}-{}", step->name, use);
-    const Link link{run.queues.empty() ? std::nullopt : std::optional(run.queues.back()),
-                    Queue(run.steps, {.capacity = step->capacity, .name = name + "-output"}),
-                    boundary,
-                    wrapping_product(pass_, step_passes.value_or(1)),
-                    step_passes,
-                    ledger,
-                    step.get() == divider ? rank_ : 0,
-                    step.get() == divider ? ranks_ : 1};
-    run.queues.push_back(link.out);
+    const StepContext context{
+        run.queues.empty() ? std::nullopt : std::optional(run.queues.back()),
+        Queue(run.steps, {.capacity = step->capacity, .name = name + "-output"}),
+        boundary,
+        wrapping_product(pass_, step_passes.value_or(1)),
+        step_passes,
+        ledger,
+        step.get() == divider ? rank_ : 0,
+        step.get() == divider ? ranks_ : 1};
+    run.queues.push_back(context.out);
     // A restart would repeat records, so a failure goes to the consumer instead.
-    run.steps.start(
-        name,
-        [shared = step, link](Worker self) { return run_step(std::move(self), shared, link); },
-        {.restart = Restart::temporary, .outputs = {link.out}});
+    run.steps.start(name,
+                    [shared = step, context](Worker self) {
+                      return run_step(std::move(self), shared, context);
+                    },
+                    {.restart = Restart::temporary, .outputs = {context.out}});
   }
   return run;
 }

@@ -18,9 +18,9 @@ class QueueActor final : public QueueService {
   QueueActor(Place place, const QueueOptions& options)
       : QueueService(std::move(place), "queue", Role::server),
         capacity_(options.capacity),
-        reserve_(options.min_after_pop),
+        min_after_pop_(options.min_after_pop),
         store_(options) {
-    if (reserve_ < 0 || capacity_ <= reserve_)
+    if (min_after_pop_ < 0 || capacity_ <= min_after_pop_)
       fail(Errc::invalid_argument,
            "a queue's capacity must be at least 1, and over its min_after_pop, which cannot be "
            "negative");
@@ -81,14 +81,14 @@ class QueueActor final : public QueueService {
     serve_all();
   }
 
-  void on(Withdraw& message) { give_up(message.id, cancelled_error()); }
+  void on(Withdraw& message) { fail_waiting(message.id, cancelled_error()); }
 
   void on(Expire& message) {
-    give_up(message.id, emergency::error_from([&] {
-              return make_error(Errc::deadline_exceeded,
-                                "the queue \"{}\" held {} of {} records at the deadline", path(),
-                                store_.size(), capacity_);
-            }));
+    fail_waiting(message.id, emergency::error_from([&] {
+                   return make_error(Errc::deadline_exceeded,
+                                     "the queue \"{}\" held {} of {} records at the deadline",
+                                     path(), store_.size(), capacity_);
+                 }));
   }
 
   void on(Stop& message) {
@@ -107,17 +107,17 @@ class QueueActor final : public QueueService {
  private:
   void add_details(ActorSnapshot& snapshot) const override {
     snapshot.bytes = bytes_.load(std::memory_order_relaxed);
-    if (const char* need = need_.load(std::memory_order_relaxed))
-      snapshot.waiting_for.emplace_back(need);
+    if (const char* reason = wait_reason_.load(std::memory_order_relaxed))
+      snapshot.waiting_for.emplace_back(reason);
   }
 
   void require_fit(std::int64_t count) const {
-    if (count <= capacity_ - reserve_) return;
+    if (count <= capacity_ - min_after_pop_) return;
     fail(Errc::invalid_argument, "the queue \"{}\" can move at most {} records at once, not {}",
-         path(), capacity_ - reserve_, count);
+         path(), capacity_ - min_after_pop_, count);
   }
 
-  void give_up(RequestId id, const std::exception_ptr& error) {
+  void fail_waiting(RequestId id, const std::exception_ptr& error) {
     if (std::optional<Pop> pop = pops_.take(id)) pop->reply.fail(error);
     if (std::optional<Push> push = pushes_.take(id)) {
       waiting_bytes_ -= push->bytes();
@@ -139,20 +139,20 @@ class QueueActor final : public QueueService {
         break;
       }
     }
-    publish();
+    update_snapshot();
   }
 
-  void publish() {
+  void update_snapshot() {
     bytes_.store(store_.bytes() + waiting_bytes_, std::memory_order_relaxed);
-    need_.store(need(), std::memory_order_relaxed);
+    wait_reason_.store(wait_reason(), std::memory_order_relaxed);
   }
 
-  const char* need() const {
+  const char* wait_reason() const {
     if (!pops_.is_empty()) return paused_ ? "its stage to start" : "records";
     return pushes_.is_empty() ? nullptr : "room";
   }
 
-  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + reserve_; }
+  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + min_after_pop_; }
 
   bool can_serve(Push& push) {
     // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
@@ -167,26 +167,26 @@ class QueueActor final : public QueueService {
     if (!push_error_) {
       for (Record& record : push.records()) store_.put(std::move(record));
     }
-    publish();
+    update_snapshot();
     push.reply.answer(push_error_, {});
   }
 
   void serve(Pop& pop) {
     if (store_.size() < pop.least) {
-      publish();
+      update_snapshot();
       pop.reply.fail(pop_error_);
       return;
     }
     std::vector<Record> records(pop.reply.many ? std::min(pop.most, store_.size()) : 0);
     for (Record& record : records) record = store_.take();
     Record record = pop.reply.one ? store_.take() : Record();
-    publish();
+    update_snapshot();
     pop.reply.one.succeed(std::move(record));
     pop.reply.many.succeed(std::move(records));
   }
 
   std::int64_t capacity_;
-  std::int64_t reserve_;
+  std::int64_t min_after_pop_;
   RecordStore store_;
   WaitQueue<Push> pushes_{clock()};
   WaitQueue<Pop> pops_{clock()};
@@ -197,7 +197,7 @@ class QueueActor final : public QueueService {
   bool stopped_ = false;
   // For snapshots.
   std::atomic<std::int64_t> bytes_ = 0;
-  std::atomic<const char*> need_ = nullptr;
+  std::atomic<const char*> wait_reason_ = nullptr;
 };
 
 QueueService& queue(Endpoint& actor) { return static_cast<QueueService&>(actor); }
@@ -219,9 +219,9 @@ Queue::Queue(const Parent& parent, const QueueOptions& options) {
 }
 
 Queue Queue::within(std::chrono::nanoseconds timeout) const {
-  Queue hurried = *this;
-  hurried.timeout_ = timeout;
-  return hurried;
+  Queue with_timeout = *this;
+  with_timeout.timeout_ = timeout;
+  return with_timeout;
 }
 
 void Queue::start_push(Endpoint& actor, std::chrono::nanoseconds timeout, Record record,

@@ -4,7 +4,7 @@
 
 namespace troupe::detail {
 
-Task<std::optional<Record>> Link::next() {
+Task<std::optional<Record>> StepContext::next() {
   std::optional<Record> item;
   try {
     item = co_await in->async_pop();
@@ -20,7 +20,7 @@ Task<std::optional<Record>> Link::next() {
   co_return item;
 }
 
-Task<bool> Link::is_wanted() const {
+Task<bool> StepContext::is_output_open() const {
   try {
     co_await out.async_push_many(std::vector<Record>());
   } catch (const Error&) {
@@ -29,7 +29,7 @@ Task<bool> Link::is_wanted() const {
   co_return true;
 }
 
-Task<> Link::emit(Record record) const {
+Task<> StepContext::emit(Record record) const {
   try {
     co_await out.async_push(std::move(record));
   } catch (const Error& error) {
@@ -38,7 +38,7 @@ Task<> Link::emit(Record record) const {
   }
 }
 
-Task<> Link::emit_rows(std::span<const Index> rows) const {
+Task<> StepContext::emit_rows(std::span<const Index> rows) const {
   if (rows.empty()) co_return;
   Record numbers(1, TensorAccess::copy_of({i64, {std::ssize(rows)}}, rows.data(), ledger.get(),
                                           {"row numbers"}));

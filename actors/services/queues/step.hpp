@@ -14,7 +14,7 @@ namespace troupe::detail {
 ///
 /// A queue carries records or, after `Pipeline::rows`, vectors of row numbers. Before a `repeat`,
 /// the stage's `boundary` goes between passes. The close of the queue ends the last one.
-class Link {
+class StepContext {
  public:
   /// Ends a step whose neighbour has ended it.
   struct Interrupted {
@@ -26,7 +26,7 @@ class Link {
   /// After `next` gave nothing: whether another pass follows.
   bool has_next_pass() const { return !exhausted; }
   /// Whether the next step still takes records.
-  Task<bool> is_wanted() const;
+  Task<bool> is_output_open() const;
   Task<> emit(Record record) const;
   Task<> emit_rows(std::span<const Index> rows) const;
   Task<> emit_boundary() const { return emit(Record(1, boundary)); }
@@ -49,7 +49,7 @@ class Link {
 struct PipelineStep {
   std::string name;
   /// Does all passes. The step outlives the call.
-  std::function<Task<>(Worker, Link&)> run;
+  std::function<Task<>(Worker, StepContext&)> run;
   std::shared_ptr<const NumberedRows> rows{};  ///< If it gives row numbers, what they number.
   std::int64_t capacity = 2;
   std::optional<std::int64_t> repeats = 1;

@@ -24,11 +24,11 @@ Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double to
   }
 }
 
-Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* device)
+Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device)
     : owner_(owner),
       scheduler_(owner.scheduler()),
       tracer_(owner.host()->tracer),
-      gate_(gate),
+      semaphore_(semaphore),
       device_(device),
       watcher_(owner.watcher()),
       is_stepped_(scheduler_.is_stepped()),
@@ -46,7 +46,7 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* de
     op.successors = later_successors.first(step.successors.size());
     later_successors = later_successors.subspan(step.successors.size());
     op.cost = static_cast<float>(step.kernel.cost);
-    if (step.plain.kernel != nullptr && gate_ == nullptr && watcher_ == nullptr &&
+    if (step.plain.kernel != nullptr && semaphore_ == nullptr && watcher_ == nullptr &&
         op.cost < cheap_cost) {
       op.plain = step.plain;
       op.plain_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
@@ -75,15 +75,14 @@ Frame::~Frame() = default;
 /// One job of the frame: `begin(agenda)`, and then what that made ready, while the budget lasts.
 template <class Begin>
 void Frame::take_turn(Begin begin) noexcept {
-  Agenda agenda{.budget = is_stepped_ ? 0 : turn_budget};
+  ReadyOps ready{.budget = is_stepped_ ? 0 : turn_budget};
   {
     const kernels::FlushDenormals flush;
-    begin(agenda);
-    while (agenda.budget > 0 && (agenda.cheap != nullptr || agenda.heavy != nullptr))
-      fire_next(agenda);
+    begin(ready);
+    while (ready.budget > 0 && (ready.cheap != nullptr || ready.heavy != nullptr)) fire_next(ready);
   }
-  if (agenda.cheap != nullptr) submit(*agenda.cheap, Priority::last);  // The stack goes with it.
-  if (agenda.heavy != nullptr) submit(*agenda.heavy, Priority::last);
+  if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);  // The stack goes with it.
+  if (ready.heavy != nullptr) submit(*ready.heavy, Priority::last);
   if (jobs_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
 }
 
@@ -92,31 +91,31 @@ void Frame::run_steps(RunControl& control, Job& then) noexcept {
   then_ = &then;
   jobs_.store(1, std::memory_order_relaxed);
   for (OpActor* op : joins_) op->missing.store(op->step->dependencies, std::memory_order_relaxed);
-  take_turn([this](Agenda& agenda) {
-    for (OpActor* op : sources_) add(agenda, *op);
+  take_turn([this](ReadyOps& ready) {
+    for (OpActor* op : sources_) add(ready, *op);
   });
 }
 
 void Frame::write_commit(Job& then) noexcept {
   then_ = &then;
   jobs_.store(1, std::memory_order_relaxed);
-  take_turn([this](Agenda& agenda) { start_lanes(agenda, commit_); });
+  take_turn([this](ReadyOps& ready) { start_lanes(ready, commit_); });
 }
 
 void Frame::OpActor::run() noexcept {
-  frame->take_turn([this](Agenda& agenda) {
-    agenda.cheap = next_ready;
+  frame->take_turn([this](ReadyOps& ready) {
+    ready.cheap = next_ready;
     if (std::exchange(has_answer, false)) {
       if (step->segment >= 0) frame->end_segment(*this);
-      frame->finish(agenda, *this);
+      frame->finish(ready, *this);
     } else {
-      frame->fire(agenda, *this);
+      frame->fire(ready, *this);
     }
   });
 }
 
 void Frame::Lane::run() noexcept {
-  op->frame->take_turn([this](Agenda& agenda) { op->frame->work_lane(agenda, *this); });
+  op->frame->take_turn([this](ReadyOps& ready) { op->frame->work_lane(ready, *this); });
 }
 
 void Frame::submit(Job& job, Priority priority) noexcept {
@@ -124,39 +123,39 @@ void Frame::submit(Job& job, Priority priority) noexcept {
   scheduler_.submit(job, priority);
 }
 
-[[gnu::always_inline]] inline void Frame::add(Agenda& agenda, OpActor& op) noexcept {
+[[gnu::always_inline]] inline void Frame::add(ReadyOps& ready, OpActor& op) noexcept {
   if (op.cost < cheap_cost && !is_stepped_) {
-    op.next_ready = std::exchange(agenda.cheap, &op);
+    op.next_ready = std::exchange(ready.cheap, &op);
     return;
   }
   op.next_ready = nullptr;
-  if (agenda.heavy == nullptr && !is_stepped_) {
-    agenda.heavy = &op;
+  if (ready.heavy == nullptr && !is_stepped_) {
+    ready.heavy = &op;
   } else {
     submit(op, Priority::parallel);
   }
 }
 
-[[gnu::always_inline]] inline void Frame::notify_successors(Agenda& agenda,
+[[gnu::always_inline]] inline void Frame::notify_successors(ReadyOps& ready,
                                                             const OpActor& op) noexcept {
   for (OpActor* successor : op.successors) {
     // The last operand to arrive has nobody to race with, and so needs no locked instruction.
     if (!successor->is_join || successor->missing.load(std::memory_order_acquire) == 1 ||
         successor->missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      add(agenda, *successor);
+      add(ready, *successor);
     }
   }
 }
 
-[[gnu::always_inline]] inline void Frame::fire_next(Agenda& agenda) noexcept {
-  OpActor& op = agenda.cheap != nullptr ? *std::exchange(agenda.cheap, agenda.cheap->next_ready)
-                                        : *std::exchange(agenda.heavy, nullptr);
+[[gnu::always_inline]] inline void Frame::fire_next(ReadyOps& ready) noexcept {
+  OpActor& op = ready.cheap != nullptr ? *std::exchange(ready.cheap, ready.cheap->next_ready)
+                                       : *std::exchange(ready.heavy, nullptr);
   if (op.plain.kernel == nullptr || control_->is_stopped() || tracer_.is_on()) {
-    fire(agenda, op);
+    fire(ready, op);
     return;
   }
   // Each kernel is looked up one op ahead, so that a mispredicted call is corrected at once.
-  auto budget = static_cast<int>(agenda.budget);
+  auto budget = static_cast<int>(ready.budget);
   const OpActor* next = &op;
   for (kernels::BinaryKernel next_kernel = op.plain.kernel;;) {
     const OpActor& current = *std::exchange(next, next->next_plain);
@@ -168,31 +167,31 @@ void Frame::submit(Job& job, Priority priority) noexcept {
            current.plain_count);
     budget -= static_cast<int>(current.cost) + static_cast<int>(step_overhead);
     if (next != nullptr && budget > 0) continue;
-    agenda.budget = budget;
-    return notify_successors(agenda, current);
+    ready.budget = budget;
+    return notify_successors(ready, current);
   }
 }
 
-void Frame::fire(Agenda& agenda, OpActor& op) noexcept {
+void Frame::fire(ReadyOps& ready, OpActor& op) noexcept {
   if (control_->is_stopped()) {
     return_permit(op);
     return;
   }
-  if (gate_ != nullptr && !std::exchange(op.has_permit, true)) {
+  if (semaphore_ != nullptr && !std::exchange(op.has_permit, true)) {
     op.next_ready = nullptr;
     jobs_.fetch_add(1, std::memory_order_relaxed);
-    if (!gate_->enter(op)) return;
+    if (!semaphore_->acquire(op)) return;
     jobs_.fetch_sub(1, std::memory_order_relaxed);
   }
   const Kernel& kernel = op.step->kernel;
   if (watcher_ != nullptr && !may_start(*op.step)) {
     return_permit(op);
   } else if (op.split) {
-    start_lanes(agenda, op);
+    start_lanes(ready, op);
   } else if (kernel.compute) {
     compute(op, 0, 0);
-    agenda.budget -= kernel.cost + step_overhead;
-    finish(agenda, op);
+    ready.budget -= kernel.cost + step_overhead;
+    finish(ready, op);
   } else if (op.step->segment >= 0) {
     start_segment(op);
   } else {
@@ -216,14 +215,14 @@ void Frame::fail_run(const Node& node) noexcept {
   control_->fail(emergency::error_from([&] { return node.blame(std::current_exception()); }));
 }
 
-void Frame::start_lanes(Agenda& agenda, OpActor& op) noexcept {
+void Frame::start_lanes(ReadyOps& ready, OpActor& op) noexcept {
   std::vector<Lane>& lanes = op.split->lanes;
   op.split->pieces.reset();
   for (std::size_t i = 1; i < lanes.size(); ++i) submit(lanes[i], Priority::parallel);
-  work_lane(agenda, lanes[0]);
+  work_lane(ready, lanes[0]);
 }
 
-void Frame::work_lane(Agenda& agenda, Lane& lane) noexcept {
+void Frame::work_lane(ReadyOps& ready, Lane& lane) noexcept {
   OpActor& op = *lane.op;
   Split& split = *op.split;
   const int thread = std::max(0, scheduler_.current_thread());
@@ -239,11 +238,11 @@ void Frame::work_lane(Agenda& agenda, Lane& lane) noexcept {
       compute(op, piece, lane.index);
     }
     ++done;
-    agenda.budget -= split.piece_cost + step_overhead;
-  } while (agenda.budget > 0);
+    ready.budget -= split.piece_cost + step_overhead;
+  } while (ready.budget > 0);
 
   if (split.pieces.finish(done)) {
-    if (op.step != nullptr) finish(agenda, op);
+    if (op.step != nullptr) finish(ready, op);
   } else if (!exhausted) {
     submit(lane, Priority::last);
   }
@@ -266,7 +265,7 @@ void Frame::start_async(OpActor& op) noexcept {
     if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);
   }
-  if (has_permit) gate_->leave();
+  if (has_permit) semaphore_->release();
 }
 
 void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
@@ -324,13 +323,13 @@ void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept 
   }
 }
 
-void Frame::finish(Agenda& agenda, OpActor& op) noexcept {
+void Frame::finish(ReadyOps& ready, OpActor& op) noexcept {
   return_permit(op);
-  notify_successors(agenda, op);
+  notify_successors(ready, op);
 }
 
 void Frame::return_permit(OpActor& op) noexcept {
-  if (gate_ != nullptr && std::exchange(op.has_permit, false)) gate_->leave();
+  if (semaphore_ != nullptr && std::exchange(op.has_permit, false)) semaphore_->release();
 }
 
 }  // namespace troupe::detail

@@ -24,7 +24,7 @@ namespace troupe::detail {
 class Frame {
  public:
   /// `gate` and `device` may be null.
-  Frame(const Plan& plan, const Actor& owner, OpGate* gate, DeviceActor* device);
+  Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
@@ -79,7 +79,7 @@ class Frame {
   };
 
   /// The steps that one thread has made ready and will run itself, and what is left of its turn.
-  struct Agenda {
+  struct ReadyOps {
     OpActor* cheap = nullptr;  // A stack, through `next_ready`.
     OpActor* heavy = nullptr;
     double budget;
@@ -87,16 +87,16 @@ class Frame {
 
   template <class Begin>
   void take_turn(Begin begin) noexcept;
-  void add(Agenda& agenda, OpActor& op) noexcept;
+  void add(ReadyOps& ready, OpActor& op) noexcept;
   /// Takes the next op from the agenda, and runs it.
-  void fire_next(Agenda& agenda) noexcept;
-  void fire(Agenda& agenda, OpActor& op) noexcept;
+  void fire_next(ReadyOps& ready) noexcept;
+  void fire(ReadyOps& ready, OpActor& op) noexcept;
   /// Fails the run if the test kit fails the op.
   bool may_start(const Step& step) noexcept;
   /// With the exception that is being handled.
   void fail_run(const Node& node) noexcept;
-  void start_lanes(Agenda& agenda, OpActor& op) noexcept;
-  void work_lane(Agenda& agenda, Lane& lane) noexcept;
+  void start_lanes(ReadyOps& ready, OpActor& op) noexcept;
+  void work_lane(ReadyOps& ready, Lane& lane) noexcept;
   void start_async(OpActor& op) noexcept;
   /// From any thread.
   void take_answer(OpActor& op, const std::exception_ptr& error, const Tensor& value) noexcept;
@@ -105,15 +105,15 @@ class Frame {
   /// From any thread, once an op that was awaited has its answer.
   void resume(OpActor& op) noexcept;
   void compute(const OpActor& op, kernels::Index piece, int lane) noexcept;
-  void finish(Agenda& agenda, OpActor& op) noexcept;
-  void notify_successors(Agenda& agenda, const OpActor& op) noexcept;
+  void finish(ReadyOps& ready, OpActor& op) noexcept;
+  void notify_successors(ReadyOps& ready, const OpActor& op) noexcept;
   void return_permit(OpActor& op) noexcept;
   void submit(Job& job, Scheduler::Priority priority) noexcept;
 
   const Actor& owner_;
   Scheduler& scheduler_;
   Tracer& tracer_;
-  OpGate* gate_;
+  OpSemaphore* semaphore_;
   DeviceActor* device_;
   Watcher* watcher_;
   bool is_stepped_;

@@ -18,18 +18,18 @@ bool serves(const PlanCache::Entry& entry, const Feeds& feeds, std::span<const V
 }  // namespace
 
 template <class Match>
-PlanCache::Lease* Shortcuts::find(Shelf& shelf, Match match) {
+PlanCache::Lease* InlineRunner::find(ThreadCache& cache, Match match) {
   return std::ranges::find_if(
-      shelf.leases, [&](const PlanCache::Lease& kept) { return kept.frame && match(*kept.entry); });
+      cache.leases, [&](const PlanCache::Lease& kept) { return kept.frame && match(*kept.entry); });
 }
 
-bool Shortcuts::try_run(int thread, const Feeds& feeds, std::span<const Value> fetches,
-                        RunReply& reply) {
-  Shelf& shelf = shelf_of(thread);
-  std::unique_lock lock(shelf.mutex, std::try_to_lock);
+bool InlineRunner::try_run(int thread, const Feeds& feeds, std::span<const Value> fetches,
+                           RunReply& reply) {
+  ThreadCache& cache = cache_of(thread);
+  std::unique_lock lock(cache.mutex, std::try_to_lock);
   if (!lock) return false;
-  auto* const lease = find(shelf, [&](const auto& entry) { return serves(entry, feeds, fetches); });
-  if (lease == shelf.leases.end()) return false;
+  auto* const lease = find(cache, [&](const auto& entry) { return serves(entry, feeds, fetches); });
+  if (lease == cache.leases.end()) return false;
   RunReply::Results results;
   try {
     Workspace& workspace = lease->frame->workspace();
@@ -43,30 +43,30 @@ bool Shortcuts::try_run(int thread, const Feeds& feeds, std::span<const Value> f
   return true;
 }
 
-PlanCache::Lease Shortcuts::keep(int thread, PlanCache::Lease lease) {
-  Shelf& shelf = shelf_of(thread);
-  const std::unique_lock lock(shelf.mutex, std::try_to_lock);
+PlanCache::Lease InlineRunner::keep(int thread, PlanCache::Lease lease) {
+  ThreadCache& cache = cache_of(thread);
+  const std::unique_lock lock(cache.mutex, std::try_to_lock);
   const auto is_same = [&](const PlanCache::Entry& entry) { return &entry == lease.entry.get(); };
-  if (!lock || shelf.is_closed || find(shelf, is_same) != shelf.leases.end()) return lease;
-  std::ranges::rotate(shelf.leases, shelf.leases.end() - 1);
-  std::swap(shelf.leases[0], lease);
+  if (!lock || cache.is_closed || find(cache, is_same) != cache.leases.end()) return lease;
+  std::ranges::rotate(cache.leases, cache.leases.end() - 1);
+  std::swap(cache.leases[0], lease);
   return lease;
 }
 
-void Shortcuts::trim() {
-  for (Shelf& shelf : shelves_) {
+void InlineRunner::trim() {
+  for (ThreadCache& cache : caches_) {
     Leases dropped;  // They are freed after the lock.
-    const std::unique_lock lock(shelf.mutex, std::try_to_lock);
-    if (lock) dropped.swap(shelf.leases);
+    const std::unique_lock lock(cache.mutex, std::try_to_lock);
+    if (lock) dropped.swap(cache.leases);
   }
 }
 
-void Shortcuts::close() {
-  for (Shelf& shelf : shelves_) {
+void InlineRunner::close() {
+  for (ThreadCache& cache : caches_) {
     Leases dropped;
-    const std::lock_guard lock(shelf.mutex);
-    dropped.swap(shelf.leases);
-    shelf.is_closed = true;
+    const std::lock_guard lock(cache.mutex);
+    dropped.swap(cache.leases);
+    cache.is_closed = true;
   }
 }
 

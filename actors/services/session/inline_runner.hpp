@@ -11,9 +11,9 @@ namespace troupe::detail {
 /// Runs trivial plans on the calling thread, which is quicker than admitting and scheduling them.
 /// Each of the runtime's threads has a few frames of its own, so their runs share no lock. Other
 /// threads share one more set. It may be used from any thread.
-class Shortcuts {
+class InlineRunner {
  public:
-  explicit Shortcuts(int threads) : shelves_(threads + 1) {}
+  explicit InlineRunner(int threads) : caches_(threads + 1) {}
 
   /// Answers `reply`, if `thread` has a frame for the request. It is as from `current_thread`.
   bool try_run(int thread, const Feeds& feeds, std::span<const Value> fetches, RunReply& reply);
@@ -28,17 +28,17 @@ class Shortcuts {
  private:
   using Leases = std::array<PlanCache::Lease, 4>;  // The newest first.
 
-  struct alignas(64) Shelf {
+  struct alignas(64) ThreadCache {
     BriefMutex mutex;
     Leases leases;
     bool is_closed = false;
   };
 
   template <class Match>
-  static PlanCache::Lease* find(Shelf& shelf, Match match);
-  Shelf& shelf_of(int thread) { return shelves_[thread + 1]; }
+  static PlanCache::Lease* find(ThreadCache& cache, Match match);
+  ThreadCache& cache_of(int thread) { return caches_[thread + 1]; }
 
-  std::vector<Shelf> shelves_;
+  std::vector<ThreadCache> caches_;
 };
 
 }  // namespace troupe::detail

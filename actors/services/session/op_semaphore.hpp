@@ -7,12 +7,12 @@
 namespace troupe::detail {
 
 /// Caps the ops that compute at one time. Nothing blocks: an op that must wait is parked.
-class OpGate {
+class OpSemaphore {
  public:
-  OpGate(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
+  OpSemaphore(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
 
   /// Takes a permit. If there is none, `op` is submitted when it has been given one.
-  bool enter(Job& op) noexcept {
+  bool acquire(Job& op) noexcept {
     const std::lock_guard lock(mutex_);
     if (permits_ == 0) {
       parked_.push(op);
@@ -22,7 +22,7 @@ class OpGate {
     return true;
   }
 
-  void leave() noexcept {
+  void release() noexcept {
     std::unique_lock lock(mutex_);
     Job* next = parked_.pop();
     if (next == nullptr) ++permits_;

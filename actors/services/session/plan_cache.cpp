@@ -49,7 +49,7 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
     folds_.drop_unused();
   }
   if (!lease.frame)
-    lease.frame = std::make_unique<Frame>(lease.entry->plan, owner_, gate_, device_);
+    lease.frame = std::make_unique<Frame>(lease.entry->plan, owner_, semaphore_, device_);
   return lease;
 }
 

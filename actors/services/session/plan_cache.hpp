@@ -31,9 +31,13 @@ class PlanCache {
     std::unique_ptr<Frame> frame;
   };
 
-  PlanCache(std::size_t capacity, const PlanOptions& options, const Actor& owner, OpGate* gate,
-            DeviceActor* device)
-      : capacity_(capacity), options_(options), owner_(owner), gate_(gate), device_(device) {
+  PlanCache(std::size_t capacity, const PlanOptions& options, const Actor& owner,
+            OpSemaphore* semaphore, DeviceActor* device)
+      : capacity_(capacity),
+        options_(options),
+        owner_(owner),
+        semaphore_(semaphore),
+        device_(device) {
     options_.folds = &folds_;
     options_.device_constants = &device_constants_;
   }
@@ -54,7 +58,7 @@ class PlanCache {
   ConstantCache device_constants_;
   PlanOptions options_;
   const Actor& owner_;
-  OpGate* gate_;
+  OpSemaphore* semaphore_;
   DeviceActor* device_;
   BriefMutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_;

@@ -114,7 +114,7 @@ void Run::finish(std::exception_ptr error) noexcept {
     try {
       if (!error) results = answer.fetch(workspace, fetches_.size());
       workspace.release();
-      session_.keep(asking_thread, std::move(lease_));
+      session_.return_frame(asking_thread, std::move(lease_));
     } catch (...) {
       error = std::current_exception();
     }

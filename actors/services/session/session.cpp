@@ -12,7 +12,7 @@ Session::Session(const Parent& parent, const Graph& graph, const SessionOptions&
   const auto session =
       launch<SessionActor>(parent, options.name, graph,
                            std::static_pointer_cast<StoreActor>(variables_.actor_), options);
-  session->offer_cache();
+  session->register_trim_callback();
   actor_ = session;
 }
 

@@ -54,21 +54,21 @@ SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<Stor
       plans_(options.max_plans, plan_options(*host(), options, ledger_.get(), device_ledger_.get()),
              *this,
              options.max_concurrent_ops > 0
-                 ? &gate_.emplace(scheduler(), options.max_concurrent_ops)
+                 ? &semaphore_.emplace(scheduler(), options.max_concurrent_ops)
                  : nullptr,
              device_.get()),
-      has_shortcuts_(!gate_ && !scheduler().is_stepped()),
-      shortcuts_(scheduler().concurrency()) {
+      may_run_inline_(!semaphore_ && !scheduler().is_stepped()),
+      inline_runner_(scheduler().concurrency()) {
   if (store_->host() != host())
     fail(Errc::invalid_argument, "a session and its variable store must be of one runtime");
   if (graph_->is_imperative()) fail(Errc::invalid_argument, "arrays need no session: read them");
 }
 
-void SessionActor::offer_cache() {
+void SessionActor::register_trim_callback() {
   const auto drop_idle_frames = [weak = std::weak_ptr(shared(*this))] {
     const auto self = weak.lock();
     if (!self) return;
-    self->shortcuts_.trim();
+    self->inline_runner_.trim();
     self->plans_.drop_idle_frames();
   };
   ledger_->on_trim(drop_idle_frames);
@@ -101,7 +101,7 @@ void SessionActor::require_room(std::int64_t bytes) const {
   }
 }
 
-void SessionActor::count_in_line(const Run& run, std::int64_t change) noexcept {
+void SessionActor::count_waiting(const Run& run, std::int64_t change) noexcept {
   if (run.reply.caller_waits()) return;
   unawaited_ += change;
   waiting_bytes_ += change * run.fed_bytes;
@@ -120,7 +120,7 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
                          RunReply reply) noexcept {
   try {
     const int thread = scheduler().current_thread();
-    if (!host()->tracer.is_on() && shortcuts_.try_run(thread, feeds, fetches, reply)) return;
+    if (!host()->tracer.is_on() && inline_runner_.try_run(thread, feeds, fetches, reply)) return;
     membership_.require_joined();  // Only a plan that has run before has a shortcut.
     std::int64_t bytes = 0;
     for (const Feed& feed : feeds) bytes += total_bytes({&feed.tensor, 1});
@@ -147,7 +147,7 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
     run.fed_bytes = bytes;
     run.asking_thread = thread;
     if (!has_credit) {
-      count_in_line(run, 1);
+      count_waiting(run, 1);
       return;
     }
     ++unanswered_;
@@ -158,9 +158,9 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
   }
 }
 
-void SessionActor::keep(int thread, PlanCache::Lease lease) {
-  if (has_shortcuts_ && lease.entry->plan.is_trivial)
-    lease = shortcuts_.keep(thread, std::move(lease));
+void SessionActor::return_frame(int thread, PlanCache::Lease lease) {
+  if (may_run_inline_ && lease.entry->plan.is_trivial)
+    lease = inline_runner_.keep(thread, std::move(lease));
   if (lease.frame) plans_.release(std::move(lease));
 }
 
@@ -174,7 +174,7 @@ void SessionActor::recycle(Run& run) noexcept {
   if (waiting_.empty()) return;
   Run& next = *in_flight_.emplace_back(std::move(waiting_.front()));
   waiting_.pop_front();
-  count_in_line(next, -1);
+  count_waiting(next, -1);
   ++unanswered_;
   lock.unlock();
   scheduler().submit(next, Scheduler::Priority::next);
@@ -195,7 +195,7 @@ void SessionActor::cancel_runs(Match match) {
     const std::lock_guard lock(mutex_);
     for (std::unique_ptr<Run>& run : waiting_) {
       if (!match(*run)) continue;
-      count_in_line(*run, -1);
+      count_waiting(*run, -1);
       dropped.push_back(std::move(run));
     }
     std::erase(waiting_, nullptr);
@@ -211,7 +211,7 @@ void SessionActor::withdraw(RequestId id) {
 }
 
 void SessionActor::stop(Reply<void> reply) {
-  shortcuts_.close();
+  inline_runner_.close();
   std::unique_lock lock(mutex_);
   stopping_ = true;
   lock.unlock();

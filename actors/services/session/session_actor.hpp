@@ -36,7 +36,7 @@ class SessionActor final : public Service {
     return std::static_pointer_cast<SessionActor>(session.actor_);
   }
   /// Lets `MemoryScope::trim` free the memory that is kept for later runs.
-  void offer_cache();
+  void register_trim_callback();
 
   /// Throws for a value of another graph than the session's.
   void require_own(const Feeds& feeds, std::span<const Value> fetches) const;
@@ -63,7 +63,7 @@ class SessionActor final : public Service {
   DeviceActor* device() const { return device_.get(); }
   PlanCache& plans() { return plans_; }
   /// Takes back a frame that `thread` has asked for.
-  void keep(int thread, PlanCache::Lease lease);
+  void return_frame(int thread, PlanCache::Lease lease);
   /// Gives the run's credit to the next in line.
   void recycle(Run& run) noexcept;
   /// The last use that a run makes of the session.
@@ -74,7 +74,7 @@ class SessionActor final : public Service {
   /// With the lock held. Throws if the line has no room for one more.
   void require_room(std::int64_t bytes) const;
   /// With the lock held, as `run` joins the line (1) or leaves it (-1).
-  void count_in_line(const Run& run, std::int64_t change) noexcept;
+  void count_waiting(const Run& run, std::int64_t change) noexcept;
   template <class Match>
   void cancel_runs(Match match);
   void finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept;
@@ -87,10 +87,10 @@ class SessionActor final : public Service {
   std::shared_ptr<Ledger> ledger_;
   std::shared_ptr<DeviceActor> device_;
   std::shared_ptr<Ledger> device_ledger_;
-  std::optional<OpGate> gate_;
+  std::optional<OpSemaphore> semaphore_;
   PlanCache plans_;
-  bool has_shortcuts_;
-  Shortcuts shortcuts_;
+  bool may_run_inline_;
+  InlineRunner inline_runner_;
   const Membership& membership_ = host()->component<Membership>();
   std::unique_ptr<RunInterceptor> owned_interceptor_;
   std::atomic<RunInterceptor*> interceptor_ = nullptr;

@@ -39,7 +39,7 @@ void Sink::add_details(ActorSnapshot& snapshot) const {
 
 void Sink::on(Log& message) {
   if (stopped_) return;
-  held_.emplace_back(std::move(message));
+  pending_.emplace_back(std::move(message));
   advance();
 }
 
@@ -54,15 +54,15 @@ bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step
   }
   bool is_taken = false;
   try_now([&] {
-    if (stopped_ || !held_.empty() || buffered_bytes_ >= most_buffered_bytes) return;
-    keep(run, record);
+    if (stopped_ || !pending_.empty() || buffered_bytes_ >= most_buffered_bytes) return;
+    append(run, record);
     is_taken = true;
     advance();
   });
   return is_taken;
 }
 
-void Sink::keep(const std::string& run, const std::string& record) {
+void Sink::append(const std::string& run, const std::string& record) {
   LogStore::Buffer& buffer = buffers_[run];
   const std::size_t before = buffer.records.size();
   try {
@@ -78,7 +78,7 @@ void Sink::keep(const std::string& run, const std::string& record) {
 }
 
 void Sink::on(Flush& message) {
-  held_.emplace_back(std::move(message));
+  pending_.emplace_back(std::move(message));
   advance();
 }
 
@@ -98,7 +98,7 @@ void Sink::on(Written& message) {
 
 void Sink::on(Withdraw& message) {
   const auto is_withdrawn = [&](const auto& request) { return request.reply.id() == message.id; };
-  std::erase_if(held_, [&](const auto& request) { return std::visit(is_withdrawn, request); });
+  std::erase_if(pending_, [&](const auto& request) { return std::visit(is_withdrawn, request); });
   withdraw_from(after_this_write_, message.id);
   withdraw_from(after_next_write_, message.id);
   advance();
@@ -116,7 +116,7 @@ void Sink::buffer(Log& message) {
     for (std::size_t i = 0; i < records.size(); ++i) {
       append_record(records[i], message.events[i], message.step, clock().wall_time());
     }
-    for (const std::string& record : records) keep(message.run, record);
+    for (const std::string& record : records) append(message.run, record);
     message.reply.succeed();
   } catch (...) {
     message.reply.fail(emergency::error_from([&] {
@@ -137,11 +137,11 @@ void Sink::await_write(Flush& flush) {
 }
 
 void Sink::admit() {
-  for (; !held_.empty(); held_.pop_front()) {
-    if (Flush* flush = std::get_if<Flush>(&held_.front())) {
+  for (; !pending_.empty(); pending_.pop_front()) {
+    if (Flush* flush = std::get_if<Flush>(&pending_.front())) {
       await_write(*flush);
     } else if (stopped_ || buffered_bytes_ < most_buffered_bytes) {
-      buffer(std::get<Log>(held_.front()));
+      buffer(std::get<Log>(pending_.front()));
     } else {
       break;
     }

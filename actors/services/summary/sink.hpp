@@ -54,7 +54,7 @@ class Sink final : public Service {
  private:
   void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
-  void keep(const std::string& run, const std::string& record);
+  void append(const std::string& run, const std::string& record);
   void await_write(Flush& flush);
   void admit();
   void advance();
@@ -67,7 +67,7 @@ class Sink final : public Service {
 
   LogStore::Batch buffers_;
   std::size_t buffered_bytes_ = 0;
-  emergency::Deque<std::variant<Log, Flush>> held_;  // Until the buffers have room.
+  emergency::Deque<std::variant<Log, Flush>> pending_;  // Until the buffers have room.
   std::optional<Clock::Timer> timer_;
   std::atomic<std::size_t> writing_bytes_ = 0;    // With the store.
   std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.

@@ -37,7 +37,7 @@ Ledger& StoreActor::ledger_on(const DeviceActor& device) {
 // One round serves the wants that cross the same way as the first. A variable goes from one device
 // to another in two, through the host.
 template <class Message>
-void StoreActor::move_for(Message& message) {
+void StoreActor::copy_then_retry(Message& message) {
   using Want = VariableTable::Want;
   const auto route = [](const Want& want) {
     const bool is_upload = static_cast<bool>(want.contents->host);
@@ -89,7 +89,7 @@ void StoreActor::handle(Read& message) {
     has_all &= table_.has(contents, Device::cpu(), node_of(variable));
     values.push_back(contents.host);
   }
-  if (!has_all) return move_for(message);
+  if (!has_all) return copy_then_retry(message);
   message.reply.succeed(std::move(values));
 }
 
@@ -102,7 +102,7 @@ void StoreActor::handle(Write& message) {
 }
 
 void StoreActor::handle(Bind& message) {
-  if (!message.workspace->bind_variables(table_)) return move_for(message);
+  if (!message.workspace->bind_variables(table_)) return copy_then_retry(message);
   message.reply.succeed();
 }
 
@@ -115,7 +115,7 @@ void StoreActor::handle(BeginCommit& message) {
         staleness, *max_staleness_));
     return;
   }
-  if (!message.workspace->begin_commit(table_)) return move_for(message);
+  if (!message.workspace->begin_commit(table_)) return copy_then_retry(message);
   is_busy_ = true;
   message.reply.succeed();
 }

@@ -6,8 +6,8 @@
 #include <troupe/variable_store.hpp>
 
 #include "actors/core/supervision/service.hpp"
-#include "engine/plan/workspace.hpp"
 #include "actors/services/device/device_actor.hpp"
+#include "engine/plan/workspace.hpp"
 
 namespace troupe::detail {
 
@@ -70,7 +70,7 @@ class StoreActor final : public Service {
   void handle(Stop& message);
   /// Meets some of the table's wants, and then handles `message` again.
   template <class Message>
-  void move_for(Message& message);
+  void copy_then_retry(Message& message);
   Ledger& ledger_on(const DeviceActor& device);
   void handle_waiting();
 

@@ -30,8 +30,8 @@ class Probe {
   /// Its path is `<name>/probe`.
   explicit Probe(Stage& stage, const std::string& name = "peer")
       : stage_(stage),
-        home_(stage.runtime(), {.name = name}),
-        address_(home_.start<Message>(
+        supervisor_(stage.runtime(), {.name = name}),
+        address_(supervisor_.start<Message>(
             "probe", [this](Worker, Inbox<Message> inbox) { return listen(inbox); })) {}
   Probe(const Probe&) = delete;
   Probe& operator=(const Probe&) = delete;
@@ -79,7 +79,7 @@ class Probe {
     }
   }
 
-  std::string subject() const { return "The probe \"" + home_.path() + '"'; }
+  std::string subject() const { return "The probe \"" + supervisor_.path() + '"'; }
   std::string got_unexpected() const {
     return subject() + " got the unexpected message " + testing::PrintToString(messages_.front()) +
            '.';
@@ -87,7 +87,7 @@ class Probe {
 
   Stage& stage_;
   std::deque<Message> messages_;
-  Supervisor home_;
+  Supervisor supervisor_;
   Address<Message> address_;
 };
 
