@@ -10,26 +10,29 @@ namespace detail {
 struct TapeData;
 }
 
-/// A value that is computed as soon as it can be, with no graph and no session.
-/// `MemoryScope::array` makes one, and every op on arrays gives another. Copies may be used from
-/// any thread.
+/// A value that is computed eagerly, with no graph and no session. `MemoryScope::array` makes an
+/// array, and every op on arrays returns another. Copies may be used from any thread.
 ///
-/// An op checks its shapes, and returns. The runtime's threads compute it later. If that fails, so
-/// does reading it or anything computed from it. Once `RuntimeOptions::max_array_ops` are in
-/// flight, the next op first waits on a plain thread, and computes earlier ones on a thread of the
-/// runtime. There it throws `Errc::overloaded` if all of those are waiting for asynchronous ops,
-/// or for a GPU that has fallen behind.
+/// Calling an op checks the shapes and returns, and the runtime's threads compute the result later.
+/// If that computation fails, the error is reported by reading the result, or any array computed
+/// from it.
+///
+/// At most `RuntimeOptions::max_array_ops` ops are in flight. At that limit, a call of one more op
+/// blocks if it is made on one of your own threads. A thread of the runtime must not block, so it
+/// computes earlier ops instead. It throws `Errc::overloaded` if there is nothing to compute,
+/// because every op in flight is waiting for an asynchronous op or for a GPU.
 class Array : public Value {
  public:
   Array() = default;
-  /// Throws if `value` is of a graph.
+  /// Throws if `value` belongs to a graph, and so is not an array.
   Array(const Value& value);
 
-  /// Whether its scope has released it. Reading it, or using it in an op, then throws
-  /// `Errc::released`.
+  /// Whether the array's scope has released it. Reading a released array, or using it in an op,
+  /// throws `Errc::released`.
   bool is_released() const;
 
-  /// The contents, with no copy. The tensor stays valid whatever becomes of the array.
+  /// Waits for the contents and returns them. On the CPU they are not copied. The tensor stays
+  /// valid even after the array is released.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_read(Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -43,14 +46,17 @@ class Array : public Value {
   void start_read(detail::Reply<Tensor>& reply) const;
 };
 
-/// Records the ops on the arrays that it watches, and on all that come of those, so that
-/// `gradients` works on them. It keeps those arrays until its last copy goes: make one for each
-/// step. One op cannot have operands of two living tapes.
+/// Records ops so that `gradients` works on arrays, like TensorFlow's `GradientTape`. It records
+/// the ops on the arrays that it watches, and on every array computed from those.
+///
+/// A tape keeps all of these arrays alive until its last copy is destroyed, so make a new tape for
+/// each training step. An op cannot take operands from two different tapes while both exist.
 class Tape {
  public:
   Tape();
 
-  /// The same contents, as an array to compute from and to take gradients with respect to.
+  /// Returns a watched array with the contents of `array`. Compute from the returned array, and
+  /// take gradients with respect to it.
   Array watch(const Array& array) const;
 
  private:

@@ -22,39 +22,44 @@ struct MemoryScopeOptions {
   std::optional<std::int64_t> max_bytes;
 };
 
-/// Lists, limits and releases the tensors of one device. `Runtime::memory` gives the root, and all
-/// that a scope does covers the scopes nested in it. An op's result joins the innermost scope among
-/// its operands'. Copies refer to the same scope and may be used from any thread. When the last
-/// copy, and the last scope inside it, have gone, its arrays are released.
+/// Lists, limits and releases the tensors of one device. `Runtime::memory` gives the root scope. A
+/// scope's lists, counts, limit and releases include the scopes nested in it. The result of an op
+/// belongs to the innermost of its operands' scopes.
+///
+/// Copies refer to the same scope and may be used from any thread. A scope's arrays are released
+/// once its last copy and all the scopes nested in it have been destroyed.
 class MemoryScope {
  public:
-  /// A new scope inside this one.
+  /// Makes a new scope inside this one.
   MemoryScope nest(const MemoryScopeOptions& options = {}) const;
 
   Device device() const noexcept;
-  /// The device's name and the scopes', with slashes between them.
+  /// The name of the device and of each scope down to this one, joined by slashes.
   const std::string& path() const noexcept;
 
-  /// An array in this scope. The elements are copied, unless `contents` is their only handle.
+  /// Makes an array in this scope. The elements are copied, unless `contents` is the only tensor
+  /// that refers to them.
   Array array(Tensor contents, std::source_location where = std::source_location::current()) const;
-  /// `array` in this scope, so that the results of ops on it are too. Going inward shares the
-  /// elements. Going outward or sideways copies them, so the copy outlasts the old scope.
+  /// Returns `array` as an array of this scope, so that the results of ops on it belong here too.
+  /// If this scope is inside the array's own, the elements are shared. If it is outside or beside
+  /// that scope, they are copied, so that releasing the old scope frees its memory.
   Array enter(const Arg& array) const;
 
-  /// Every allocation that something still holds, in no order.
+  /// Lists every allocation that is still in use, in no particular order.
   std::vector<LiveTensor> tensors() const;
-  /// The size of those allocations.
+  /// The total size of the allocations that `tensors` lists.
   std::int64_t live_bytes() const;
-  /// The most that `live_bytes` has been.
+  /// The highest value that `live_bytes` has had.
   std::int64_t peak_bytes() const;
 
   /// Releases every array. Ops in flight still get their operands, and a `Tensor` that was read
-  /// stays valid: each allocation is freed when the last of those lets go.
+  /// from an array stays valid. The memory is freed when the last such op or tensor is done with
+  /// it.
   void release_all() const { release_all_except({}); }
-  /// The same, but for `kept`.
+  /// Like `release_all`, but leaves the arrays in `kept` as they are.
   void release_all_except(const std::vector<Array>& kept) const;
 
-  /// Completes when the ops on this device's arrays that were called before it have finished.
+  /// Completes when all earlier ops on this device's arrays have finished, in whichever scope.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_settle(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -63,8 +68,8 @@ class MemoryScope {
   }
   void settle() const;
 
-  /// Frees what sessions keep for their next runs, and returns the process's free memory to the
-  /// system.
+  /// Frees the buffers that sessions keep for their next runs, and returns the process's free
+  /// memory to the operating system.
   void trim() const;
 
  private:

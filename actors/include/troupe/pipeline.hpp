@@ -19,68 +19,79 @@ class InputStageState;
 }  // namespace detail
 
 struct BatchOptions {
-  bool drop_remainder = false;  ///< Leaves out a last batch that is short.
+  bool drop_remainder = false;  ///< Drops the last batch if it is not full.
 };
 
-/// A recipe for a stream of records, which an `InputStage` runs. It is immutable: each function
-/// returns a longer one. The stream depends only on the source, the seeds and the pass.
+/// Describes a stream of records, like TensorFlow's `tf.data.Dataset`. An `InputStage` runs it:
+///
+///     Pipeline::rows({images, labels}).shuffle(10'000).batch(64).repeat()
+///
+/// A pipeline is immutable, and each transformation returns a new pipeline. One trip through the
+/// data is called a pass. The stream is deterministic: it depends only on the source, the seeds and
+/// the number of the pass.
 class Pipeline {
  public:
   /// Pushes one pass of the data to `out`, and returns. Passes are numbered from 0.
   using Source = std::function<Task<>(Worker self, Queue out, std::int64_t pass)>;
 
-  /// A record for each position of the first axis of `columns`. Until a `batch` or a `map`, only
-  /// row numbers move, so shuffling all of them is cheap.
+  /// Gives one record for each row of `columns`, that is, for each position on their first axis.
+  /// Steps before the first `batch`, `map` or `prefetch` handle only row numbers, so shuffling all
+  /// the rows is cheap.
   static Pipeline rows(Record columns);
-  /// The same for a data set: each record is a row's features and its label. Rows that are not in
-  /// memory are read on the file thread, and shuffling all of them at once takes no memory.
+  /// Gives one record for each row of a data set: the row's features and its label. Rows that are
+  /// not in memory are read on the file thread. If the next step is a `shuffle` whose buffer covers
+  /// all the rows, that shuffle needs no memory.
   static Pipeline rows(const DataRows& data);
-  /// Records that your own coroutine makes.
+  /// Gives the records that your own coroutine pushes.
   static Pipeline source(Source source);
 
   /// Passes each record through `function`, in order.
   Pipeline map(Callback<Record(Record)> function) const;
   /// Draws at random from the next `buffer` records, in a new order for each pass.
   Pipeline shuffle(std::int64_t buffer, std::uint64_t seed = 0) const;
-  /// Stacks each `size` records into one.
+  /// Stacks every `size` consecutive records into one record.
   Pipeline batch(std::int64_t size, BatchOptions options = {}) const;
-  /// Goes through all that comes before it `times` times, or for ever, each as a new pass.
+  /// Repeats the earlier steps `times` times or, by default, for ever. Each repetition is a new
+  /// pass, and so is shuffled differently.
   Pipeline repeat(std::optional<std::int64_t> times = std::nullopt) const;
   /// Keeps record `index`, and every `count`th after it.
   Pipeline shard(std::int64_t count, std::int64_t index) const;
-  /// Lets the step before it run that many records ahead, instead of 2.
+  /// Lets the previous step run up to `records` records ahead of its consumer. The default is 2.
   Pipeline prefetch(std::int64_t records) const;
 
  private:
   friend detail::InputStageState;
   explicit Pipeline(detail::PipelineStep last);
+  /// A pipeline that gives the numbers from 0 up to `rows->count()`.
   static Pipeline numbering(std::shared_ptr<const detail::NumberedRows> rows);
   Pipeline then(detail::PipelineStep step) const;
-  /// With row numbers turned into records.
+  /// If this pipeline gives row numbers, returns it with a step that turns them into records.
   Pipeline expanded() const;
-  /// With a step that `Link::own_rows` applies to.
+  /// Returns this pipeline with a step that divides each batch among the ranks, unless it already
+  /// has such a step.
   Pipeline divisible() const;
 
   std::shared_ptr<const detail::PipelineStep> last_;
 };
 
-/// Runs a pipeline, as a supervisor with a worker and a queue for each step. Stages are independent
-/// of each other and of any graph. One lasts through its parent's restarts, and a `join` does not
-/// wait for it. Copies refer to the same stage and may be used from any thread.
+/// Runs a pipeline, as a supervisor with one worker and one queue for each step. Stages are
+/// independent of each other and of any graph. A stage survives the restarts of its parent, and the
+/// parent's `join` does not wait for it. Copies refer to the same stage and may be used from any
+/// thread.
 class InputStage {
  public:
-  /// It does nothing until it is started.
+  /// The stage produces nothing until `start` is called.
   InputStage(const Parent& parent, std::string name, const Pipeline& pipeline);
 
-  /// A paused stage goes on where it was. Any other starts over, with the pass after the one that
-  /// it last started with.
+  /// Resumes a paused stage. Otherwise, starts from the beginning of the data: with pass 0 the
+  /// first time, and after that with the pass that follows the one it last started with.
   void start() const;
-  /// Starts over with that pass.
+  /// Starts from the beginning of the data, with pass number `pass`.
   void start(std::int64_t pass) const;
-  /// Until the next `start`, nothing moves from step to step, and pops wait. Nothing is lost.
+  /// Until the next `start`, no record moves from step to step, and pops wait. No record is lost.
   void pause() const;
 
-  /// Cancels the pops, drops the records in flight, and completes when the steps have ended.
+  /// Cancels waiting pops, drops the records in flight, and completes when all steps have ended.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_stop(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -89,8 +100,9 @@ class InputStage {
   }
   void stop() const;
 
-  /// The next record. Fails with `Errc::closed` at the end, with a step's failure after the records
-  /// before it, and with `Errc::cancelled` if the stage is stopped.
+  /// Takes the next record. Fails with `Errc::closed` at the end of the stream, and with
+  /// `Errc::cancelled` if the stage is stopped. If a step fails, the records that came before the
+  /// failure are delivered first, and then the pop fails with that step's error.
   template <CompletionFor<Record> Token = DefaultToken>
   auto async_pop(Token&& token = {}) const {
     return output().async_pop(std::forward<Token>(token));

@@ -20,39 +20,45 @@ class QueueService;
 /// Tensors that travel together, such as an image and its label.
 using Record = std::vector<Tensor>;
 
-/// One record whose tensors have a new first axis, with a row from each of `records`. There must
-/// be at least one, and all must have the same types.
+/// Stacks `records` into one record, whose tensors have a new first axis with one row for each of
+/// them. There must be at least one record, and all must have the same tensor types.
 Record stack_records(std::span<const Record> records);
 
 enum class QueueOrder : std::uint8_t {
   fifo,
-  shuffle,   ///< Any record that it holds, at random.
-  priority,  ///< The record whose first tensor, a single number, is lowest. Ties go oldest first.
+  shuffle,  ///< A pop takes a record at random.
+  /// A pop takes the record whose first tensor, a single number, is lowest. Among equal numbers it
+  /// takes the oldest record.
+  priority,
 };
 
 struct QueueOptions {
   std::int64_t capacity = 16;  ///< In records. At least 1.
   QueueOrder order = QueueOrder::fifo;
-  /// Until the queue is closed, a pop leaves this many records behind, to mix with later ones.
+  /// Until the queue is closed, a pop leaves at least this many records in it, so that a shuffling
+  /// queue can mix them with later records.
   std::int64_t min_after_pop = 0;
   std::uint64_t seed = 0;  ///< For shuffling.
   std::string name = "queue";
-  /// In a `Cluster`, the rank that holds it. Any other that gives the same name and rank gets a
-  /// handle to that queue, whose calls wait until it has been made. Its holder's options count.
+  /// In a `Cluster`, the rank that holds the queue. Another rank that gives the same `name` and
+  /// `rank` gets a handle to that queue, and its calls wait until the holder has created the queue.
+  /// The capacity and the order are those that the holder gave.
   std::optional<int> rank;
 };
 
 /// A bounded channel of records. It owns no thread. Copies refer to the same queue and may be used
 /// from any thread.
 ///
-/// Pushes are served in order of arrival, and so are pops. Each moves all of its records or none,
-/// and can ask for at most `capacity - min_after_pop`. Once the queue is closed, a push fails with
-/// `Errc::closed`, and so does a pop that cannot be served, unless `close` was given an error.
+/// Pushes are served in order of arrival, and so are pops. A call moves all of its records or none,
+/// and can move at most `capacity - min_after_pop` records. Once the queue is closed, a push fails
+/// with `Errc::closed`. A pop for which too few records are left then fails with the error that was
+/// given to `close`, or else with `Errc::closed`.
 class Queue {
  public:
   explicit Queue(const Parent& parent, const QueueOptions& options = {});
 
-  /// The same queue, with calls that fail with `Errc::deadline_exceeded` after waiting that long.
+  /// Returns a handle to the same queue, whose calls fail with `Errc::deadline_exceeded` once they
+  /// have waited for `timeout`.
   Queue within(std::chrono::nanoseconds timeout) const;
 
   /// Completes once there is room.
@@ -66,7 +72,7 @@ class Queue {
   }
   void push(Record record) const;
 
-  /// Completes once there is room for all of them.
+  /// Completes once there is room for all of `records`.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_push_many(std::vector<Record> records, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -90,22 +96,23 @@ class Queue {
   }
   Record pop() const;
 
-  /// Exactly `count` records, which must be at least 1.
+  /// Takes exactly `count` records. `count` must be at least 1.
   template <CompletionFor<std::vector<Record>> Token = DefaultToken>
   auto async_pop_many(std::int64_t count, Token&& token = {}) const {
     return async_take(count, count, std::forward<Token>(token));
   }
   std::vector<Record> pop_many(std::int64_t count) const { return take(count, count); }
 
-  /// As `pop_many`, but once the queue is closed it takes what is left, if that is not nothing.
+  /// Like `pop_many`, except that a closed queue gives its remaining records even if they are fewer
+  /// than `count`. It fails if the closed queue is empty.
   template <CompletionFor<std::vector<Record>> Token = DefaultToken>
   auto async_pop_up_to(std::int64_t count, Token&& token = {}) const {
     return async_take(1, count, std::forward<Token>(token));
   }
   std::vector<Record> pop_up_to(std::int64_t count) const { return take(1, count); }
 
-  /// Refuses further pushes. Records already queued can still be popped. Pops that cannot be served
-  /// then fail with `error`, if there is one. The first call counts.
+  /// Refuses further pushes. Records already queued can still be popped. If `error` is given, pops
+  /// that cannot be served fail with it. Only the first call has an effect.
   void close(std::exception_ptr error = nullptr) const;
 
  private:

@@ -15,50 +15,56 @@ class SessionActor;
 }
 
 struct SessionOptions {
-  /// Runs in progress, each with its own memory. Later ones wait in line.
+  /// The most runs in progress at one time. Each has its own memory. Further runs wait in a queue.
   int max_in_flight = 16;
-  /// Runs in that line whose callers have gone on, with a callback or a future. One more fails at
-  /// once with `Errc::overloaded`. A caller that blocks or awaits is never refused.
+  /// The most queued runs that were started with a callback or a future. One more such run fails at
+  /// once with `Errc::overloaded`. A run whose caller blocks or awaits is not counted, and is never
+  /// refused.
   std::int64_t max_waiting = 4096;
-  /// The same for the bytes fed to those runs. The first of them always fits.
+  /// A limit like `max_waiting`, on the bytes that were fed to those queued runs. The first such
+  /// run is accepted whatever its size.
   std::int64_t max_waiting_bytes = 16 << 20;
-  /// Ops computing at one time, over all runs. 0 is no limit.
+  /// The most ops that compute at one time, over all runs. 0 means no limit.
   int max_concurrent_ops = 0;
-  /// Threads that one op may be split over. 0 is all of the runtime's.
+  /// The most threads that one op may be split over. 0 means all of the runtime's threads.
   int threads_per_op = 0;
-  /// Plans kept, with their memory. A plan serves one set of feeds, feed shapes and fetches.
+  /// The most compiled plans that the session caches, with their memory. A plan serves one
+  /// combination of feeds, feed shapes and fetches. The least recently used plan is evicted first.
   int max_plans = 32;
   /// Folds constants, packs weights, merges duplicates, fuses ops and reuses buffers, which changes
   /// no result. It also allows Winograd's method for 3x3 convolutions, which rounds differently.
   bool optimize = true;
-  /// Where its ops run. One that has no kernel for a GPU runs on the CPU: see `Session::plans`.
+  /// Where the session's ops run. An op that has no GPU kernel runs on the CPU instead, as
+  /// `Session::plans` shows.
   Device device;
   /// On a GPU, a plan that keeps running on the same memory is launched as one CUDA graph.
   bool replay = true;
-  /// A store to share. By default the session has its own.
+  /// A variable store to share with other sessions. By default the session creates its own.
   std::optional<VariableStore> variables;
-  /// Where its tensors, and those of its own store, are counted: a scope of the CPU, or of
-  /// `device`. By default, and on the other of those, the root.
+  /// The scope that counts the session's tensors, and those of its store if it creates one. The
+  /// scope must be of the CPU or of `device`, and counts only the tensors on its own device. Any
+  /// other tensor is counted in its device's root scope.
   std::optional<MemoryScope> memory;
   std::string name = "session";
 };
 
-/// One plan that a session keeps.
+/// Describes one plan in a session's cache.
 struct PlanInfo {
-  /// Where each op runs. Those that were folded, merged or fused away are not among them.
+  /// Where each op runs. Ops that were folded, merged or fused away are not listed.
   std::vector<PlacedOp> ops;
 };
 
-/// Runs parts of a graph. Independent ops run in parallel, and runs overlap.
-/// Copies refer to the same session and may be used from any thread.
+/// Runs parts of a graph. Independent ops run in parallel, and several runs can be in progress at
+/// once. Copies refer to the same session and may be used from any thread.
 ///
-/// A run reads its variables at one instant. The first error ends it. A run that fails or is
-/// cancelled changes no variable.
+/// A run reads all of its variables at one instant. The first error ends the run. A run that fails
+/// or is cancelled changes no variable.
 class Session {
  public:
   Session(const Parent& parent, const Graph& graph, const SessionOptions& options = {});
 
-  /// Computes `fetch`, with `feeds` in place of their values, and commits it if it is an update.
+  /// Computes `fetch`, using each fed tensor in place of the value that it feeds. If `fetch`
+  /// updates variables, the run commits the update.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_run(Feeds feeds, const Value& fetch, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -81,9 +87,9 @@ class Session {
   }
   std::vector<Tensor> run(const Feeds& feeds, const std::vector<Value>& fetches) const;
 
-  /// Its store: its own, or `SessionOptions::variables`.
+  /// The session's variable store: `SessionOptions::variables`, or else the one that it created.
   const VariableStore& variables() const noexcept { return variables_; }
-  /// The plans that it keeps. It sends no message.
+  /// The plans in the session's cache. This sends no message, so it does not wait for any run.
   std::vector<PlanInfo> plans() const;
 
  private:

@@ -14,29 +14,33 @@ namespace troupe {
 
 struct SummaryWriterOptions {
   std::string name = "writer";
-  /// In a `Cluster`, the rank whose disk has the directory. Writers that name one share its runs.
-  /// By default it is that of rank 0, and the runs of rank N are under `rank-N/`.
+  /// In a `Cluster`, the rank whose disk holds the directory. Writers that name the same rank and
+  /// directory write to the same runs. By default the directory is on rank 0, and each other rank N
+  /// writes its runs under `rank-N/`.
   std::optional<int> rank;
 };
 
-/// Writes event files for TensorBoard. It owns no thread and holds no descriptor.
+/// Writes event files for TensorBoard. A writer owns no thread and keeps no file descriptor open.
 /// Copies refer to the same writer, and any thread or worker may log to it.
 ///
-/// A call completes when its event is buffered, which waits only if the disk has fallen 4 MiB
-/// behind. Events reach the file within a second, on `flush`, when a supervisor is joined, and when
-/// the writer stops. A failure of the disk fails no call but `flush`, and is a `TreeEvent`.
+/// A call completes as soon as its event is buffered, and has to wait only if the disk has fallen 4
+/// MiB behind. Events reach the file within a second. They are also written on `flush`, when a
+/// supervisor is joined, and when the writer stops. A disk failure does not fail the calls that
+/// log. It is reported as a `TreeEvent`, and fails the next `flush` or `sync`.
 ///
-/// Tags are UTF-8, and not empty. TensorBoard wants a tag's steps to rise, so give each worker its
-/// own `run` or its own tags.
+/// A tag must be UTF-8, and not empty. TensorBoard expects the steps of each tag to increase, so
+/// give each worker its own `run` or its own tags.
 class SummaryWriter {
  public:
   SummaryWriter(const Parent& parent, std::filesystem::path directory,
                 SummaryWriterOptions options = {});
 
-  /// A writer for the run in the subdirectory `name`, which must stay inside this one.
+  /// Returns a writer for the TensorBoard run in the subdirectory `name`, which must be a relative
+  /// path with no `.` or `..` in it.
   SummaryWriter run(std::string_view name) const;
 
-  /// Logs all that a fetched summary, or a fetched `Graph::summaries`, holds.
+  /// Logs every summary in `summaries`, the tensor that a session returns when it fetches a summary
+  /// op or `Graph::summaries`.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_write(const Tensor& summaries, std::int64_t step, Token&& token = {}) const {
     return async_log({.kind = Kind::fetched, .step = step, .tensor = summaries},
@@ -65,7 +69,7 @@ class SummaryWriter {
   }
   void histogram(std::string_view tag, const Tensor& values, std::int64_t step) const;
 
-  /// Shown as it is, not as Markdown.
+  /// TensorBoard shows the text verbatim, and not as Markdown.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_text(std::string_view tag, std::string_view text, std::int64_t step,
                   Token&& token = {}) const {
@@ -92,16 +96,17 @@ class SummaryWriter {
   }
   void graph(const Graph& graph) const;
 
-  /// Makes TensorBoard forget what earlier jobs logged to this run from `step` on. Call it at every
-  /// start of a job that can resume, the first included, since a run's first mark does nothing.
+  /// Makes TensorBoard discard what earlier jobs logged to this run from `step` on. TensorBoard
+  /// ignores the first such mark in a run, so a job that can resume must call this at every start,
+  /// including its first.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_mark_start(std::int64_t step, Token&& token = {}) const {
     return async_log({.kind = Kind::start, .step = step}, std::forward<Token>(token));
   }
   void mark_start(std::int64_t step) const;
 
-  /// Writes all that was logged before it, to any of this writer's runs. If any were lost since the
-  /// last flush, it fails with the cause and their number.
+  /// Writes every event that was logged before this call, in all of this writer's runs. If events
+  /// have been lost since the last flush, the call fails with the cause and the number lost.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_flush(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -110,7 +115,7 @@ class SummaryWriter {
   }
   void flush() const;
 
-  /// As `flush`, and then has the disk keep all that is written through a power cut.
+  /// Flushes, and then syncs the files to the disk so that they survive a power cut.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sync(Token&& token = {}) const {
     return detail::initiate<void>(

@@ -12,22 +12,27 @@
 namespace troupe {
 
 struct VariableStoreOptions {
-  /// A run that reads variables and updates some fails with `Errc::stale`, and changes nothing, if
-  /// more than this many other changes came between its read and its commit.
+  /// Bounds how out of date an update may be. If more than this many other changes reach the store
+  /// between a run's read of its variables and its commit, the run fails with `Errc::stale` and
+  /// changes nothing. By default there is no bound.
   std::optional<std::int64_t> max_staleness;
-  std::optional<MemoryScope> memory;  ///< Where its tensors are counted. By default, the root.
+  /// The scope that counts the store's tensors. By default it is the root scope.
+  std::optional<MemoryScope> memory;
   std::string name = "variables";
 };
 
-/// Holds the contents of variables, by name, and initialises each when it is first needed. Every
-/// read is of one instant, and every change is whole. Sessions that share a store share its
-/// variables, even across graphs and devices: each is copied to where it is needed, if it has
-/// changed since it was last there. Copies refer to the same store and may be used from any thread.
+/// Holds the contents of variables, by name, and initialises each variable when it is first needed.
+/// Every read and every change is atomic, however many variables it covers.
+///
+/// Sessions that share a store share its variables, even if their graphs or devices differ. A
+/// variable is copied to a device when a run needs it there, unless that device already has its
+/// current contents. Copies of this object refer to the same store and may be used from any thread.
 class VariableStore {
  public:
   explicit VariableStore(const Parent& parent, const VariableStoreOptions& options = {});
 
-  /// Copies nothing, unless from a GPU, and later updates do not change what it gave.
+  /// Returns the variable's current contents, which later updates do not change. The elements are
+  /// copied only if they have to come from a GPU.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_read(const Variable& variable, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -36,7 +41,7 @@ class VariableStore {
   }
   Tensor read(const Variable& variable) const;
 
-  /// As `read`, for several variables at one instant.
+  /// Like `read`, for several variables at one instant.
   template <CompletionFor<NamedTensors> Token = DefaultToken>
   auto async_snapshot(std::vector<Variable> variables, Token&& token = {}) const {
     return detail::initiate<NamedTensors>(
@@ -48,15 +53,15 @@ class VariableStore {
   }
   NamedTensors snapshot(const std::vector<Variable>& variables) const;
 
-  /// `restore`, for one variable.
+  /// Like `restore`, for one variable.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_assign(const Variable& variable, const Tensor& value, Token&& token = {}) const {
     return async_restore({variable}, {{variable.name(), value}}, std::forward<Token>(token));
   }
   void assign(const Variable& variable, const Tensor& value) const;
 
-  /// Sets each of `variables` to the tensor of its name. If one is missing or does not fit,
-  /// nothing changes.
+  /// Sets each of `variables` to the tensor of the same name in `values`. If any tensor is missing
+  /// or has the wrong type, the call fails and no variable changes.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_restore(std::vector<Variable> variables, NamedTensors values,
                      Token&& token = {}) const {
@@ -69,7 +74,7 @@ class VariableStore {
   }
   void restore(const std::vector<Variable>& variables, const NamedTensors& values) const;
 
-  /// Sets `variables` to their initial contents, whatever they hold.
+  /// Resets `variables` to their initial contents.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_initialize(std::vector<Variable> variables, Token&& token = {}) const {
     return detail::initiate<void>(

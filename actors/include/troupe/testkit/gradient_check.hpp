@@ -10,17 +10,21 @@
 
 namespace troupe::testkit {
 
-/// The defaults depend on the precision: that of f32 if an input or the result is, else of f64.
+/// The defaults depend on the precision. The check counts as f32 if any input or the result is f32,
+/// and as f64 otherwise.
 struct GradientCheckOptions {
-  /// How far each element is moved both ways, times its size if that is over 1: 1e-2 or 1e-6.
+  /// Each input element `x` is moved by `step * max(1, |x|)` in both directions. The default is
+  /// 1e-2 for f32 and 1e-6 for f64.
   std::optional<double> step;
-  /// A derivative may be off by this, times its size if that is over 1: 5e-3 or 1e-6.
+  /// A gradient may differ from the measured derivative `d` by `tolerance * max(1, |d|)`. The
+  /// default is 5e-3 for f32 and 1e-6 for f64.
   std::optional<double> tolerance;
 };
 
-/// Whether the gradients of `function`, at the point `inputs`, agree with central differences: for
-/// each element of its result and each of each floating-point input, up to 4,194,304 pairs. Keep
-/// the point away from kinks. A failure names the first pair that differs.
+/// Checks the gradients of `function` at the point `inputs` against central differences. It checks
+/// the derivative of every element of the result by every element of each floating-point input, and
+/// fails if there are over 4,194,304 such pairs. A failure names the first pair that differs. Keep
+/// the point away from places where the function is not smooth, such as 0 for `relu`.
 testing::AssertionResult gradients_match(
     const std::function<Value(const std::vector<Value>&)>& function,
     const std::vector<Tensor>& inputs, const GradientCheckOptions& options = {});

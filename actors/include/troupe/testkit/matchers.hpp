@@ -52,22 +52,24 @@ struct FailsWith {
 
 namespace testkit {
 
-/// An element may be off by `absolute + relative * |expected|`. Integers and infinities may not.
+/// An element may differ from the expected one by `absolute + relative * |expected|`. Integers and
+/// infinities must match exactly.
 struct Tolerance {
   double relative = 1e-5;
   double absolute = 1e-6;
   bool nan_matches_nan = true;
 };
 
-/// Matches a tensor of the same type whose elements are near. A mismatch gives the first index that
-/// differs, and how many do.
+/// Matches a tensor that has the type of `expected`, and whose elements are within `tolerance`. A
+/// mismatch reports the first index that differs, and how many elements differ.
 testing::Matcher<const Tensor&> tensor_near(Tensor expected, Tolerance tolerance = {});
 /// `tensor_near`, with no tolerance.
 inline testing::Matcher<const Tensor&> tensor_eq(Tensor expected) {
   return tensor_near(std::move(expected), {0, 0});
 }
 
-/// The same for each tensor of a snapshot or a checkpoint, which must have just these names.
+/// Applies `tensor_near` to each tensor of a snapshot or a checkpoint, which must have exactly the
+/// names in `expected`.
 testing::Matcher<const NamedTensors&> tensors_near(const NamedTensors& expected,
                                                    Tolerance tolerance = {});
 /// `tensors_near`, with no tolerance.
@@ -75,8 +77,8 @@ inline testing::Matcher<const NamedTensors&> tensors_eq(const NamedTensors& expe
   return tensors_near(expected, {0, 0});
 }
 
-/// Matches an `Outcome`, a `std::exception_ptr`, or a function to call, whose `Error` has that code
-/// and has `fragment` in its text.
+/// Matches a failure whose `Error` has the code `code`, and has `fragment` in its text. The subject
+/// may be an `Outcome`, a `std::exception_ptr`, or a function, which the matcher calls.
 inline detail::FailsWith fails_with(Errc code, std::string fragment = {}) {
   return {code, std::move(fragment)};
 }

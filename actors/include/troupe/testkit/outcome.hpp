@@ -19,7 +19,7 @@ struct OutcomeState {
   explicit OutcomeState(std::shared_ptr<StageHost> stage) : host(std::move(stage)) {}
 
   void complete(std::exception_ptr failure);
-  /// Runs the stage until it is complete, and throws its error.
+  /// Runs the stage until the operation is complete, and throws the operation's error, if any.
   void await();
 
   std::shared_ptr<StageHost> host;
@@ -37,23 +37,25 @@ struct Capture {
 
 namespace troupe::testkit {
 
-/// How an operation that was given `stage.capture()` has ended, if it has. Copies share that.
+/// The result of an operation that was given `stage.capture()` as its completion token. It plays
+/// the part of a future on a stage. Copies refer to the same result.
 template <class T = void>
 class Outcome {
  public:
   bool is_done() const noexcept { return state_->completed_at.has_value(); }
   bool succeeded() const noexcept { return is_done() && !state_->error; }
-  /// Null unless it has failed.
+  /// Null unless the operation has failed.
   const std::exception_ptr& error() const noexcept { return state_->error; }
   std::optional<Errc> error_code() const {
     return error() ? std::optional(Error::blame({}, error()).code()) : std::nullopt;
   }
-  /// As `Stage::elapsed` was then.
+  /// The value of `Stage::elapsed` when the operation completed.
   std::optional<std::chrono::nanoseconds> completed_at() const noexcept {
     return state_->completed_at;
   }
 
-  /// Runs the stage until it is done. Returns its value, or throws its error.
+  /// Runs the stage until the operation is done. Returns the operation's value, or throws its
+  /// error.
   decltype(auto) get() const {
     state_->await();
     if constexpr (!std::is_void_v<T>) return std::as_const(state_->value);

@@ -13,21 +13,22 @@
 
 namespace troupe::detail {
 
-/// Fails the test, with the stage's last steps.
+/// Fails the test with `message` and the stage's last steps.
 void fail_test(testkit::Stage& stage, const std::string& message);
-/// The same, with who waits for whom. It then throws, to end the test.
+/// Like `fail_test`, but also lists which actors wait for which, and then throws to end the test.
 [[noreturn]] void abandon_test(testkit::Stage& stage, const std::string& message);
 
 }  // namespace troupe::detail
 
 namespace troupe::testkit {
 
-/// Stands in for a worker with a mailbox. Give its address to the code under test, and then expect
-/// what that sends, and answer what it asks. A message that is never expected fails the test.
+/// A fake worker with a mailbox, like Akka's `TestProbe`. Give its address to the code under test.
+/// Then use `expect` to receive what that code sends, and answer any requests yourself. A message
+/// that is left in the probe when it is destroyed fails the test.
 template <std::default_initializable Message>
 class Probe {
  public:
-  /// Its path is `<name>/probe`.
+  /// The probe's path in the supervision tree is `<name>/probe`.
   explicit Probe(Stage& stage, const std::string& name = "peer")
       : stage_(stage),
         supervisor_(stage.runtime(), {.name = name}),
@@ -42,8 +43,8 @@ class Probe {
 
   const Address<Message>& address() const noexcept { return address_; }
 
-  /// Runs the stage until a message is there, and takes it. The test ends if none comes in time, or
-  /// if it does not match.
+  /// Runs the stage until a message arrives, and returns it. The test fails and ends if no message
+  /// arrives within `timeout` of virtual time, or if the message does not match.
   Message expect(const testing::Matcher<const Message&>& matcher = testing::_,
                  std::chrono::nanoseconds timeout = std::chrono::hours(1)) {
     if (!stage_.run_until([this] { return !messages_.empty(); }, timeout))
@@ -58,14 +59,14 @@ class Probe {
     return message;
   }
 
-  /// The same, for one alternative of a variant.
+  /// Like `expect` above, for a `Message` that is a variant. The message must hold `Alternative`.
   template <class Alternative>
   Alternative expect(const testing::Matcher<const Alternative&>& matcher = testing::_,
                      std::chrono::nanoseconds timeout = std::chrono::hours(1)) {
     return std::get<Alternative>(expect(testing::VariantWith<Alternative>(matcher), timeout));
   }
 
-  /// Runs the stage for `duration`. The test ends if a message is there.
+  /// Runs the stage for `duration`. The test fails and ends if the probe has or receives a message.
   void expect_none(std::chrono::nanoseconds duration) {
     if (stage_.run_until([this] { return !messages_.empty(); }, duration))
       detail::abandon_test(stage_, got_unexpected());

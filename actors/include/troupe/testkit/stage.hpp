@@ -17,31 +17,33 @@ struct StageParts;
 namespace troupe::testkit {
 
 struct StageOptions {
-  std::uint64_t seed = 0;  ///< In a search, that of the first schedule.
-  /// `threads` is only how many lanes a heavy op is cut into, and is 1 by default. There can be no
-  /// `pool` and no `executor`.
+  std::uint64_t seed = 0;  ///< The seed of the schedule. A search uses it for its first schedule.
+  /// A stage starts no thread, so `runtime.threads` only says into how many parallel jobs a large
+  /// op is split. It is 1 by default. `runtime.pool` and `runtime.executor` must not be set.
   RuntimeOptions runtime;
-  /// Virtual time that each step takes. With none, time moves only while nothing can run.
+  /// The virtual time that each step takes. If it is 0, time advances only when nothing can run.
   std::chrono::nanoseconds step_time{};
-  /// A call that has run this many steps fails the test.
+  /// To catch livelocks, the test fails when one of its calls has run more than this many steps.
   std::int64_t max_steps = 1'000'000;
-  std::int64_t history = 24;  ///< How many steps a failure shows.
-  /// Uses the machine's disk, which takes no faults, in place of a `Disk`.
+  std::int64_t history = 24;  ///< How many of the last steps a failure shows.
+  /// Uses the machine's disk instead of the simulated `Disk`. Disk faults cannot be injected then.
   bool real_files = false;
-  /// On a stage, `Device::cuda(n)` is simulated. These are how many there are, and each one's
-  /// memory.
+  /// On a stage, `Device::cuda(n)` is simulated. These give the number of GPUs and the memory of
+  /// each.
   int gpus = 1;
   std::int64_t gpu_bytes = std::int64_t{1} << 30;
-  bool check_leaks = true;  ///< Fails the test for what is left when the stage ends.
+  /// Fails the test if anything is left when the stage ends: see `~Stage`.
+  bool check_leaks = true;
 };
 
-/// A runtime that runs on the test's own thread, one step at a time, in an order that a seed
-/// decides and in virtual time. A step is one message, one op, one job of the file thread, or one
-/// command of a GPU.
+/// A deterministic runtime for tests. It runs on the test's own thread, in virtual time, one step
+/// at a time, in an order that a seed decides. A step is one message, one op, one job of the file
+/// thread, or one command of a GPU.
 ///
-/// Nothing runs except in the calls below, and in the runtime's blocking calls, which run the stage
-/// until they are answered. If one of them can never end, it fails the test with who waits for
-/// whom, and throws `Errc::would_deadlock`. It is for the thread that made it.
+/// Steps run only inside the calls below, and inside the runtime's blocking calls, such as
+/// `Queue::pop`, which run the stage until they have their answer. If such a call can never end, it
+/// fails the test with a list of which actors wait for which, and throws `Errc::would_deadlock`.
+/// Use a stage only on the thread that made it.
 class Stage {
  public:
   explicit Stage(const StageOptions& options = {});
@@ -54,32 +56,34 @@ class Stage {
   const Faults& faults() const noexcept { return faults_; }
   const Disk& disk() const noexcept { return disk_; }
 
-  /// Runs one step. Returns false if nothing can run before time moves.
+  /// Runs one step. Returns false if no step is ready at the current virtual time.
   bool step();
-  /// Runs steps until none can run before time moves.
+  /// Runs steps until none is ready at the current virtual time.
   void run_until_idle();
-  /// Runs as many steps as the schedule chooses, as if the test's thread had been put aside.
+  /// Runs as many steps as the schedule chooses, as if the test's thread had been preempted.
   void yield();
-  /// Runs all that falls within `duration` from now.
+  /// Advances virtual time by `duration`, and runs every step that becomes ready on the way.
   void advance(std::chrono::nanoseconds duration);
-  /// Runs, and moves time, until `condition` holds. It is checked between steps.
+  /// Runs steps and advances time until `condition` holds. The condition is checked between steps.
   void run_until(const std::function<bool()>& condition);
-  /// The same, but returns false once `timeout` has passed.
+  /// Like `run_until` above, but gives up and returns false after `timeout` of virtual time.
   [[nodiscard]] bool run_until(const std::function<bool()>& condition,
                                std::chrono::nanoseconds timeout);
-  /// Does what the runtime's destructor does, and leaves the object.
+  /// Stops the runtime as its destructor would, but keeps the `Runtime` object alive.
   void stop_runtime();
 
-  /// A completion token. The call starts at once, and returns an `Outcome`.
+  /// Returns a completion token. An `async_` call that is given this token starts at once, and
+  /// returns an `Outcome`.
   detail::Capture capture() const;
-  /// A number below `count`, which is part of the schedule.
+  /// Returns a number from 0 to `count - 1`. The schedule chooses it, so a search varies it and a
+  /// replay repeats it.
   int choose(int count);
 
   /// Virtual time since the stage was made.
   std::chrono::nanoseconds elapsed() const noexcept;
-  /// How many have run.
+  /// How many steps have run.
   std::int64_t steps() const noexcept;
-  /// A hash of every step so far: its time, its actors and its kind of message.
+  /// A hash of the time, the sender, the receiver and the kind of message of every step so far.
   std::uint64_t digest() const noexcept;
   /// The last steps, as a failure shows them.
   std::string history() const;

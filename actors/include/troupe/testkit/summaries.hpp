@@ -16,11 +16,11 @@ void PrintTo(const LoggedRun& summaries, std::ostream* out);
 
 namespace testkit {
 
-/// As `troupe::read_logged_run`, from a stage's disk. A directory that does not exist holds
-/// nothing.
+/// Like `troupe::read_logged_run`, but reads a stage's disk. A directory that does not exist gives
+/// an empty run.
 LoggedRun read_logged_run(const Disk& disk, const std::filesystem::path& directory);
 
-/// Matches a run with a scalar of that tag whose series matches.
+/// Matches a run that has scalars under `tag`, if their series matches `series`.
 testing::Matcher<const LoggedRun&> has_scalars(
     const std::string& tag, const testing::Matcher<const LoggedRun::Series<float>&>& series);
 
