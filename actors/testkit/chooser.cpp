@@ -51,7 +51,8 @@ std::size_t Chooser::pick_actor(std::span<const int> actors) {
   if (actors.size() == 1) return 0;
   ++contested_steps_;
   if (schedule_.kind == Schedule::Kind::listed) return follow_list(actors.size());
-  // Priorities let an actor that polls starve the one that it waits for, so they do not last.
+  // Under fixed priorities, an actor that polls could starve the actor that it waits for. So PCT
+  // falls back to random picks after twice the expected length of the test.
   if (schedule_.kind == Schedule::Kind::random || contested_steps_ / 2 > schedule_.length)
     return order_.below(actors.size());
 
@@ -76,7 +77,8 @@ std::uint64_t Chooser::follow_list(std::uint64_t count) {
   if (deviations_taken_ == deviations.size() ||
       deviations[deviations_taken_].choice != options_.size() - 1)
     return 0;
-  // The schedule may be of another test, or of this one before a change.
+  // The option can be out of range if the schedule comes from another test, or from an older
+  // version of this one.
   return std::min(deviations[deviations_taken_++].option, count - 1);
 }
 

@@ -9,10 +9,12 @@
 
 namespace troupe::detail {
 
-/// All that it takes to run a test the same way again.
+/// Everything that is needed to run a test in the same order again. A `random` or `pct` schedule
+/// derives its choices from a seed. A `listed` schedule, which the exhaustive search uses, takes
+/// the first option at every choice except those in `deviations`.
 struct Schedule {
   enum class Kind : std::uint8_t { random, pct, listed };
-  /// At that choice, take that option instead of the first.
+  /// At choice number `choice`, take option number `option` instead of the first.
   struct Deviation {
     std::uint64_t choice;
     std::uint64_t option;
@@ -23,9 +25,9 @@ struct Schedule {
   // For PCT: `depth - 1` priorities are lowered within the first `length` choices.
   std::uint64_t depth = 1;
   std::uint64_t length = 1;
-  std::vector<Deviation> deviations;  ///< If it is listed. In order.
+  std::vector<Deviation> deviations;  ///< For a listed schedule, in order of their choices.
 
-  /// As `random:7`, `pct:8:2:140` or `listed:3:1:17:2`.
+  /// The form that `TROUPE_REPLAY` takes, such as `random:7`, `pct:8:2:140` or `listed:3:1:17:2`.
   std::string text() const;
   static std::optional<Schedule> parse(std::string_view text);
 };
@@ -39,10 +41,12 @@ class Chooser {
 
   const Schedule& schedule() const { return schedule_; }
 
-  /// Which of the ready actors goes next. They are given by number, the longest waiting first.
-  /// Actors are numbered from 0 in order of appearance.
+  /// Picks the actor that runs next, and returns its index in `actors`. That span has the numbers
+  /// of the ready actors, with the one that has waited longest first. Actors are numbered from 0 in
+  /// order of appearance.
   std::size_t pick_actor(std::span<const int> actors);
-  /// Which of that actor's jobs, oldest first. A session, for one, can have several.
+  /// Picks one of that actor's `count` ready jobs, of which 0 is the oldest. A session, for
+  /// example, can have several.
   std::size_t pick_job(std::size_t count) { return draw(order_, count); }
   std::uint64_t below(std::uint64_t count) { return draw(values_, count); }
   bool happens(double chance);
@@ -53,7 +57,8 @@ class Chooser {
   const std::vector<std::uint64_t>& options() const { return options_; }
 
  private:
-  /// Faults and values draw from their own stream, so the kind of search does not change them.
+  /// A stream of random numbers. Faults and values have a different stream from the order of steps,
+  /// so that the kind of search does not change their draws.
   struct Stream {
     std::uint64_t below(std::uint64_t count);
 
@@ -71,7 +76,7 @@ class Chooser {
   Stream values_;
   std::uint64_t contested_steps_ = 0;
   std::vector<std::int64_t> priorities_;      // By actor.
-  std::vector<std::uint64_t> change_points_;  // Contested steps.
+  std::vector<std::uint64_t> change_points_;  // The contested steps at which PCT lowers a priority.
   std::vector<std::uint64_t> options_;
   std::size_t deviations_taken_ = 0;
 };

@@ -18,7 +18,8 @@ void write_synced(FileSystem& files, const Path& file, std::string_view contents
 
 void copy_tree(FileSystem& from, const Path& source, FileSystem& to, const Path& target) {
   std::vector<std::string> names;
-  if (from.list(source, names) != 0) {  // It is a file, or else reading it says what is wrong.
+  // `source` is a file. If it is not, reading it throws the right error.
+  if (from.list(source, names) != 0) {
     write_synced(to, target, read_whole_file(from, source));
     return;
   }

@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-/// The position of an element in row-major order, as `[1, 0, 2]`.
+/// Formats the row-major `position` of an element as its index, such as `[1, 0, 2]`.
 inline std::string index_text(const Shape& shape, std::int64_t position) {
   std::string text;
   for (int axis = shape.rank() - 1; axis >= 0; position /= shape[axis--])

@@ -15,7 +15,7 @@ namespace {
 
 using namespace detail;
 
-/// Takes GoogleTest's results for itself while it lives.
+/// Passes GoogleTest's assertion results on this thread to `take`, instead of to the running test.
 class Interceptor final : public testing::ScopedFakeTestPartResultReporter {
  public:
   explicit Interceptor(std::function<void(const testing::TestPartResult&)> take)
@@ -28,7 +28,7 @@ class Interceptor final : public testing::ScopedFakeTestPartResultReporter {
   std::function<void(const testing::TestPartResult&)> take_;
 };
 
-/// Gives the schedules of one search, and learns from each that has run.
+/// Generates the schedules of one search. Each schedule that has run informs the later ones.
 class ScheduleSource {
  public:
   ScheduleSource(std::int64_t count, const SearchOptions& options)
@@ -67,8 +67,9 @@ class ScheduleSource {
   }
 
   void learn_from(const Chooser& chooser) {
-    // PCT needs the test's length. Its own runs are left out once there is a fair one to go by: an
-    // actor that polls would make each longer than the last.
+    // PCT needs an estimate of the test's length, in contested steps. After the first schedule,
+    // only random schedules update the estimate. Under PCT an actor that polls would make each
+    // schedule longer than the last.
     if (chooser.schedule().kind == Schedule::Kind::random || given_ == 1)
       longest_ = std::max(given_ == 1 ? 1 : longest_, chooser.contested_steps());
     if (enumerates()) add_deviations(chooser);
@@ -81,7 +82,8 @@ class ScheduleSource {
     return options_.search == Search::exhaustive && options_.replay.empty();
   }
 
-  /// Each schedule has one parent: itself without its last deviation. So each is listed once.
+  /// Queues the schedules that add one later deviation to the schedule that has just run. A
+  /// schedule has only one such parent, so none is queued twice.
   void add_deviations(const Chooser& chooser) {
     const Schedule& parent = chooser.schedule();
     if (std::ssize(parent.deviations) == options_.max_deviations) return;
@@ -104,12 +106,12 @@ class ScheduleSource {
   std::uint64_t prioritised_ = 0;
   std::uint64_t longest_ = 100;
   std::deque<Schedule> listed_;
-  bool has_dropped_ = false;  // Some that `left_` had no room for.
+  bool has_dropped_ = false;  // Schedules were left out, because they exceeded the count.
 };
 
 struct SearchResult {
   Exploration exploration;
-  std::optional<std::string> skipped;  // Why, if the body called GTEST_SKIP.
+  std::optional<std::string> skipped;  // The reason, if the body called GTEST_SKIP.
 };
 
 /// Collects the failures of one schedule, and the steps before the first.
@@ -143,7 +145,8 @@ void run_body(const StageBody& body, Stage& stage, FailureCollector& failures) {
   try {
     body(stage);
   } catch (...) {
-    if (!failures.has_failed())  // Or else this is how the stage ended the test.
+    // After a failure, the exception is just the stage's way of ending the test.
+    if (!failures.has_failed())
       failures.add("The test threw " +
                    std::string(Error::blame({}, std::current_exception()).what()));
   }

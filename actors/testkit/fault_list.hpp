@@ -12,6 +12,7 @@
 
 namespace troupe::detail {
 
+/// One fault that a test has added, with its counts.
 struct FaultRule {
   enum class Kind : std::uint8_t {
     crash,
@@ -25,11 +26,11 @@ struct FaultRule {
     cut_power
   };
 
-  /// As the call that added it.
+  /// The fault in the form of the call that added it, such as `crash("learner")`.
   std::string text() const;
 
   Kind kind;
-  std::string pattern;  ///< Empty for the disk.
+  std::string pattern;  ///< Empty for a fault of the disk.
   testkit::When when;
   std::chrono::nanoseconds delay{};
   testkit::Loss loss = testkit::Loss::all;
@@ -40,18 +41,19 @@ struct FaultRule {
 
 inline bool is_active(const FaultRule* rule) { return rule != nullptr && !rule->is_lifted; }
 
-/// Whether each fault, by its text, has had an occasion.
+/// Maps the text of each fault to whether it has had an occasion. A search gathers this over all of
+/// its schedules.
 using FaultUse = std::map<std::string, bool>;
 
-/// Decides when the faults of one stage strike.
+/// Holds the faults of one stage, and decides when they trigger.
 class FaultList {
  public:
   explicit FaultList(Chooser& chooser) : chooser_(chooser) {}
 
   std::shared_ptr<FaultRule> add(FaultRule rule);
   bool is_empty() const { return rules_.empty(); }
-  /// Counts an occasion for the faults of that kind that match either name. Returns the first that
-  /// strikes, or null.
+  /// Counts an occasion for each fault of this kind whose pattern matches either name. Returns the
+  /// first fault that triggers, or null.
   FaultRule* trigger(FaultRule::Kind kind, const std::string& name = {},
                      const std::string& other_name = {});
 
@@ -63,7 +65,7 @@ class FaultList {
   std::vector<std::shared_ptr<FaultRule>> rules_;
 };
 
-/// A message about the faults that have had no occasion, or nothing.
+/// A message that lists the faults that never had an occasion. It is empty if there are none.
 std::string unused_faults(const FaultUse& use);
 
 }  // namespace troupe::detail

@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-/// A disk in memory as the runtime sees it: through the faults.
+/// The file system that a stage's runtime uses: a `MemoryDisk` with the stage's faults injected.
 class FaultyFiles final : public FileSystem {
  public:
   FaultyFiles(FaultList& faults, Chooser& chooser, History& history)

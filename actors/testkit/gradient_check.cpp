@@ -15,7 +15,8 @@ using detail::fail;
 using detail::index_text;
 
 constexpr std::int64_t most_pairs = std::int64_t{1} << 22U;
-// Not 1, so that a gradient which ignores the incoming one, or its sign, shows.
+// The incoming gradient that the check uses. It is not 1, so that the check catches a gradient rule
+// that ignores the incoming gradient or its sign.
 constexpr double probe_weight = -2;
 
 double element_of(const Tensor& tensor, std::int64_t position) {
@@ -70,7 +71,8 @@ class GradientCheck {
   }
 
  private:
-  /// The gradient of each element of the result, times `probe_weight`.
+  /// Returns the rows of the Jacobian for input number `input`, times `probe_weight`. There is one
+  /// row for each element of the result.
   std::vector<Tensor> backward(std::size_t input) const {
     const Value gradient = gradients(result_, {point_[input].value}, weights_)[0];
     const Tensor zeros = Tensor::full(type_, 0);

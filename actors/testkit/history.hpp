@@ -15,32 +15,34 @@ namespace troupe::detail {
 
 struct FaultRule;
 
-/// An actor as a stage knows it: by its path, through all of its lives. The names in parentheses
-/// stand for what is no actor.
+/// Identifies an actor by its path, so that a restarted actor is still the same one. A name in
+/// parentheses, such as "(test)" or "(disk)", is a participant that has no place in the supervision
+/// tree.
 struct ActorName {
   std::string text;
   int number;
   std::uint64_t hash;
-  bool can_be_delayed;  ///< By a delay or a stall.
+  bool can_be_delayed;  ///< Whether `delay` and `stall` faults apply to it.
   const FaultRule* stalled_by = nullptr;
 };
 
-/// What a step delivers.
+/// Describes the message or the job that a step handles.
 struct MessageInfo {
   const ActorName* from = nullptr;
-  const std::type_info* type = nullptr;  ///< Or else `words` says what it is.
+  const std::type_info* type = nullptr;  ///< If this is null, `description` is used instead.
   const char* description = nullptr;
-  bool is_answer = false;  ///< To the operation that `words` names.
+  bool is_answer = false;  ///< It answers the operation that `description` names.
   std::optional<Errc> error{};
 };
 
-/// The last steps of a stage, and a hash of all. Nothing is formatted until it is shown.
+/// The last steps of a stage, and a hash of all its steps. To keep steps cheap, the table of steps
+/// is formatted only when it is shown.
 class History {
  public:
   explicit History(std::size_t kept) : kept_(kept) {}
 
   void add(std::chrono::nanoseconds time, const ActorName& to, const MessageInfo& message);
-  // These two add to the latest step. Only the first is part of the hash.
+  // These two add to the latest step. The op's name goes into the hash, and an annotation does not.
   void name_op(std::string name);
   void annotate(const std::string& text);
 
@@ -63,13 +65,14 @@ class History {
   std::size_t kept_;
   std::vector<Step> ring_;
   std::size_t latest_ = 0;
-  std::array<std::pair<const char*, std::uint64_t>, 127> hashes_{};  // A cache, by address.
+  // A cache of the hashes of string literals, keyed by their addresses.
+  std::array<std::pair<const char*, std::uint64_t>, 127> hashes_{};
   std::int64_t count_ = 0;
   std::uint64_t digest_ = 0;
 };
 
 std::uint64_t hash_of(std::string_view text);
-/// As `1.5 ms` or `3600 s`.
+/// Formats a time, such as `1.5 ms` or `3600 s`.
 std::string time_text(std::chrono::nanoseconds time);
 
 }  // namespace troupe::detail

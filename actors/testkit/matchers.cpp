@@ -23,7 +23,7 @@ bool is_close(T got, T expected, const Tolerance& tolerance) {
   return got == expected;
 }
 
-/// Empty, if there is none.
+/// Describes how `got` differs from `expected`. The text is empty if they match.
 std::string difference(const Tensor& got, const Tensor& expected, const Tolerance& tolerance) {
   if (!got) return "which is null";
   if (got.type() != expected.type())

@@ -9,15 +9,15 @@
 
 namespace troupe::detail {
 
-/// A file system in memory that promises no more than POSIX does: a file's bytes are kept once it
-/// has been synced, and a name once its directory has.
+/// A file system in memory that promises no more than POSIX does. A file's bytes survive a power
+/// cut only once the file has been synced, and its name only once its directory has been synced.
 class MemoryDisk : public FileSystem {
  public:
   int open(const Path& path, int flags) override;
   int close(int descriptor) override;
   std::int64_t size(int descriptor) override;
   std::int64_t read(int descriptor, std::span<std::byte> buffer) override;
-  /// Always at the end of the file.
+  /// Always appends to the file.
   std::int64_t write(int descriptor, Bytes bytes) override;
   int sync(int descriptor) override;
   int rename(const Path& from, const Path& to) override;
@@ -27,8 +27,9 @@ class MemoryDisk : public FileSystem {
   std::int64_t change_stamp(const Path& directory) override;
   int lock(int descriptor, std::shared_ptr<void>& held) override;
 
-  /// `survives(count)` gives a number below `count`: how many of a file's unsynced bytes stay, or 1
-  /// if a change to a name does.
+  /// Decides what survives a power cut, by returning a number below `count`. For a file, the number
+  /// is how many of its unsynced bytes are kept. For a truncation or a change to a directory,
+  /// `count` is 2, and 1 keeps the change.
   using Survives = std::function<std::uint64_t(std::uint64_t count)>;
   void lose_unsynced(const Survives& survives);
 
@@ -42,20 +43,21 @@ class MemoryDisk : public FileSystem {
     Entries synced_entries{};
     std::string bytes{};
     std::string synced_bytes{};
-    bool was_truncated = false;  // Since its last sync. Otherwise it has only grown.
-    std::int64_t changes = 0;    // To `entries`.
+    // Whether it was truncated since its last sync. If not, it has only grown.
+    bool was_truncated = false;
+    std::int64_t changes = 0;  // Counts the changes to `entries`.
     std::weak_ptr<void> lock{};
   };
   struct OpenFile {
     std::shared_ptr<Inode> inode;
     std::size_t position = 0;
   };
-  /// Where a path leads.
+  /// The result of looking up a path.
   struct PathLookup {
-    int error = 0;               // If the directory is not there.
+    int error = 0;               // An `errno` value if the parent directory cannot be reached.
     Inode* directory = nullptr;  // Null for the root.
     std::string name{};
-    std::shared_ptr<Inode> inode{};  // Null if the name is free.
+    std::shared_ptr<Inode> inode{};  // Null if the directory has no entry of that name.
   };
 
   PathLookup find(const Path& path, bool makes_directories = false);

@@ -9,10 +9,13 @@
 
 namespace troupe::detail {
 
-/// Checks, as work is given to a device's streams, that it is right in every order that the device
-/// could choose. Each command has a vector clock: for each stream, how many of its commands must
-/// have ended before this one can. Two that touch the same bytes, one of them writing, must be
-/// ordered. A mistake is thrown as `std::logic_error`.
+/// Finds data races between the streams of a simulated GPU. It checks each command as it is issued,
+/// so it finds a race whichever order the commands then run in.
+///
+/// Each command has a vector clock, which says for each stream how many of that stream's commands
+/// must have ended before this one can. If two commands touch the same bytes and at least one
+/// writes, their clocks must order them. A race, or a use of freed memory, is thrown as
+/// `std::logic_error`.
 class RaceDetector {
  public:
   using Stream = kernels::device::Stream;
@@ -21,17 +24,20 @@ class RaceDetector {
 
   static constexpr std::size_t number(Stream stream) { return static_cast<std::size_t>(stream); }
 
-  /// Begins a command, to which the calls below then belong.
+  /// Begins a command, and returns its clock. Later calls of `touch` and `remove` belong to that
+  /// command.
   Ticks begin(Stream stream, const char* what);
-  /// On the device, or pinned on the host.
+  /// Registers an allocation of device memory or of pinned host memory.
   void add(Span allocation);
   void remove(const void* allocation);
   void touch(Span span, bool is_write);
 
+  /// Makes the future commands of `later` wait for the commands that `earlier` has so far.
   void order(Stream earlier, Stream later);
-  /// The host has heard that a command has ended, so all that it does from now on comes later.
+  /// The host has been told that the command with the clock `ended` is complete. Everything that
+  /// the host does from now on is ordered after that command.
   void note_completed(const Ticks& ended);
-  /// The host frees pinned memory, which it does at once.
+  /// Records a free of pinned memory. The host does that at once, and not in a stream.
   void remove_now(const void* allocation);
 
  private:
@@ -43,8 +49,8 @@ class RaceDetector {
   };
   struct Allocation {
     kernels::Index bytes;
-    std::array<std::vector<Access>, 3>
-        accesses{};  // By stream: those that the host has not heard of.
+    // For each stream, the accesses that the host does not yet know to be complete.
+    std::array<std::vector<Access>, 3> accesses{};
   };
 
   Allocation& find(Span span);

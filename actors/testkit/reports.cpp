@@ -36,7 +36,7 @@ std::string indented(const std::vector<std::string>& lines) {
   return text;
 }
 
-/// The actors that wait for something which the stage does not know of.
+/// Returns a line for each actor that waits for something outside the stage.
 std::vector<std::string> waits_outside(const StageState& state, const Actors& actors,
                                        bool is_idle) {
   std::set<std::string_view> callers;
@@ -55,7 +55,8 @@ std::vector<std::string> waits_outside(const StageState& state, const Actors& ac
   return lines;
 }
 
-/// Who might end the wait: those who have asked other things of the same actor.
+/// Names the callers that have made other kinds of request to the same actor, since one of them
+/// could have ended the wait. For a pop that is stuck, these are the callers that have pushed.
 std::string other_users(const StageState& state, const StageState::Request& request) {
   constexpr int most = 6;
   std::string text;

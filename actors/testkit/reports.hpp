@@ -8,24 +8,26 @@
 
 #include "actors/testkit/stage_state.hpp"
 
-// The words of a stage's failures. Call them with the cast locked.
+// The texts of a stage's failures. Call these functions with the `StageState` locked.
 namespace troupe::detail {
 
-/// One sentence, for a stage where nothing can run and no timer is set.
+/// Says why a stage is stuck, when nothing can run and no timer is set.
 std::string why_stuck(const StageState& state, const ActorSnapshot& tree, bool has_stalls,
                       bool has_socket_work);
-/// A line for each wait.
+/// Lists which actors wait for which, with one line for each wait.
 std::string describe_waits(const StageState& state, const ActorSnapshot& tree,
                            const std::vector<const ActorName*>& stalled);
 
-/// What a test has left behind.
+/// Collects the actors, requests and tensors that a test has left behind.
 class Leaks {
  public:
-  /// While the runtime still runs: the actors that nothing has stopped, and the open requests.
+  /// Adds the actors that have not been stopped, and the unanswered requests. Call it while the
+  /// runtime is still running.
   void add_running(const StageState& state, const ActorSnapshot& tree);
-  /// Once it has gone: the actors that are still held, and the tensors.
+  /// Adds the actors that something still refers to, and `tensors`. Call it after the runtime has
+  /// been destroyed.
   void add_after_shutdown(const StageState& state, const std::vector<LiveTensor>& tensors);
-  /// Empty, if there are none.
+  /// The report, which is empty if nothing has leaked.
   std::string text() const;
 
  private:

@@ -36,11 +36,11 @@ class StreamActor final : public Actor {
   Stream stream_;
 };
 
-/// The commands that a device has yet to do. They outlast its back end.
+/// The commands that a device has yet to run. They can outlive the `Gpu` that issued them.
 class Streams : public std::enable_shared_from_this<Streams> {
  public:
   struct Command {
-    std::function<void()> run;  ///< Left out once the device has failed.
+    std::function<void()> run;  ///< Skipped once the device has failed.
     std::function<void(const char*)> notice{};
     RaceDetector::Ticks ticks{};
   };
@@ -55,14 +55,14 @@ class Streams : public std::enable_shared_from_this<Streams> {
     }
   }
 
-  /// Calls `check(detector)`, and fails the device for what that throws.
+  /// Calls `check(detector)` under the lock. If that throws, the device fails.
   template <class Check>
   void inspect(Check check) {
     const std::lock_guard lock(mutex_);
     guarded([&] { check(detector_); });
   }
 
-  /// `declare(detector)` says what memory the command touches.
+  /// Queues `command` on `stream`. `declare(detector)` must say which memory the command touches.
   template <class Declare>
   void add(Stream stream, const char* what, Command command, Declare declare) {
     std::unique_lock lock(mutex_);
@@ -95,9 +95,9 @@ class Streams : public std::enable_shared_from_this<Streams> {
 
   const std::string name;
   const SimulationOptions options;
-  // For commands and checks, which have the lock.
+  // The lock guards these two. Commands and checks run under it, and so may use them.
   std::string fault;
-  int notices = 0;  ///< That are still to be given.
+  int notices = 0;  ///< The callbacks that are queued and have not been called yet.
 
  private:
   struct StreamQueue {
@@ -119,7 +119,7 @@ class Streams : public std::enable_shared_from_this<Streams> {
     }
   }
 
-  /// Sends a message to each stream that can go on, after letting go of the lock.
+  /// Releases the lock, and sends a message to each stream whose next command can run.
   void wake(std::unique_lock<std::mutex>& lock) {
     std::vector<StreamActor*> ready;
     for (StreamQueue& queue : queues_) {
@@ -267,7 +267,8 @@ class Gpu final : public Backend {
 
   // These two are called with the lock held.
   Span add_block(Index bytes) {
-    const auto block = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xFF});  // NaN.
+    // As floats these bytes are NaN, so a read of uninitialised memory shows in the results.
+    const auto block = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xFF});
     blocks_.emplace(block->data(), block);
     return {block->data(), bytes};
   }
@@ -308,7 +309,7 @@ class SimulatedDriver final : public Driver {
   }
 
  private:
-  std::weak_ptr<Host> host_;  // It holds this.
+  std::weak_ptr<Host> host_;  // Weak, because the host owns this driver.
   SimulationOptions options_;
 };
 

@@ -11,16 +11,20 @@ namespace troupe::detail {
 
 struct SimulationOptions {
   int gpus = 1;
-  std::int64_t bytes = std::int64_t{1} << 30;  ///< Of each.
-  /// Asked before each kernel, with the device's name. Yes fails the device for good.
+  std::int64_t bytes = std::int64_t{1} << 30;  ///< The memory of each GPU.
+  /// Called before each kernel, with the device's name. Returning true fails the device
+  /// permanently.
   std::function<bool(const std::string&)> should_fail;
-  /// Told of a mistake in the use of a device, which also fails it.
+  /// Called with a description of any misuse of a device, such as a race. The device fails too.
   std::function<void(const std::string&)> report;
 };
 
-/// GPUs that the CPU plays. Each has memory of its own, and an actor for each stream, which does
-/// one command in a turn. So work is done late, in order, and interleaved as the scheduler chooses.
-/// Kernels run the per-element code that a real GPU runs, also where that would call a library.
+/// Returns a driver whose GPUs are simulated on the CPU. Each GPU has its own memory, and one actor
+/// for each stream, which runs one command in each turn. So work runs asynchronously, in order
+/// within a stream, and interleaved across streams as the scheduler chooses.
+///
+/// Kernels run the same per-element code that is compiled for a real GPU. They do so even where a
+/// real GPU would call a library.
 std::shared_ptr<const kernels::device::Driver> simulate_gpus(const std::shared_ptr<Host>& host,
                                                              SimulationOptions options);
 

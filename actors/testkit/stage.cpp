@@ -18,7 +18,7 @@ namespace {
 
 bool never() { return false; }
 
-/// Notes each event in the history too.
+/// Returns `options` with an event handler that also writes each event into the history.
 RuntimeOptions with_annotated_events(RuntimeOptions options, StageState& state) {
   options.on_event = [&state, inner = std::move(options.on_event)](const TreeEvent& event) {
     constexpr std::array kinds{"restarted",   "failed",      "escalated",    "overdue",
@@ -79,7 +79,8 @@ void StageParts::finish(bool test_has_failed) {
   state.faults.lift_all();
   const std::shared_ptr<Ledger> memory = host_of(*runtime)->memory;
   Leaks leaks;
-  // After a failure, actors may refer to what the test no longer has. They are only stopped.
+  // After a failure, actors may refer to variables of the test that no longer exist. So they are
+  // stopped without being run to idle first.
   if (!test_has_failed && !host->has_failed()) {
     host->settle();
     const ActorSnapshot tree = runtime->snapshot();
@@ -148,7 +149,7 @@ Stage::Stage(const StageOptions& options)
                                          })) {}
 
 Stage::~Stage() {
-  if (!parts_->runtime) return;  // A search has finished it.
+  if (!parts_->runtime) return;  // A search has already called `finish`.
   const bool is_unwinding = std::uncaught_exceptions() > 0;
   parts_->finish(is_unwinding);
   FaultUse use;
@@ -172,7 +173,7 @@ void Stage::run_until(const std::function<bool()>& condition) {
 
 bool Stage::run_until(const std::function<bool()>& condition, std::chrono::nanoseconds timeout) {
   if (timeout.count() < 0) fail(Errc::invalid_argument, "a stage's time cannot go back");
-  // The clock never reaches its end, which stands for never.
+  // `Time::max()` stands for no deadline, so the clock must never be moved there.
   const Clock::Time deadline = parts_->host->after(timeout);
   return parts_->host->run_until(
       condition, deadline == Clock::Time::max() ? std::nullopt : std::optional(deadline));

@@ -72,7 +72,7 @@ bool StageHost::poll_sockets() {
     sockets_->restart();
     try {
       handlers = sockets_->poll();
-    } catch (...) {  // As on the socket thread.
+    } catch (...) {  // Report it as the real socket thread does.
       write_unheard(std::current_exception(), "a handler threw: ");
     }
   });
@@ -86,7 +86,8 @@ bool StageHost::step() {
 
 StageHost::WaitResult StageHost::run(const Condition& is_done, std::optional<Time> deadline) {
   for (std::int64_t steps = 0; !is_done();) {
-    if (deadline && now() > *deadline) return WaitResult::deadline;  // Steps took the time.
+    // With a `step_time`, the steps themselves can move the clock past the deadline.
+    if (deadline && now() > *deadline) return WaitResult::deadline;
     if (stepper_.step() || poll_sockets()) {
       if (++steps > max_steps_) return WaitResult::endless;
       continue;
@@ -121,14 +122,14 @@ void StageHost::run_until_idle() {
 void StageHost::settle() noexcept {
   try {
     run_until_idle();
-  } catch (const Error&) {  // It has been reported.
+  } catch (const Error&) {  // The error has already failed the test.
   }
 }
 
 void StageHost::resume_test(const MessageInfo& message) {
   bool is_resumed = false;
   stepper_.add_test(message, is_resumed);
-  // Every kind of schedule gets to a ready step in the end.
+  // This loop ends, because every kind of schedule picks a ready step sooner or later.
   while (!is_resumed) stepper_.step();  // NOLINT(bugprone-infinite-loop): a step sets it.
 }
 
@@ -154,7 +155,7 @@ void StageHost::wait(Waiter& waiter) {
     result = run(is_done, std::nullopt);
   if (result != WaitResult::done) abort_blocking_call(serial, result, is_done);
 
-  // Others may run before the caller's thread wakes.
+  // In a real runtime, other actors can run between the answer and the moment the caller wakes.
   lock.lock();
   const std::optional<MessageInfo> answer = std::exchange(state_->answer_to_test, std::nullopt);
   lock.unlock();
@@ -171,7 +172,8 @@ void StageHost::abort_blocking_call(std::uint64_t serial, WaitResult result,
   if (std::string_view(request.operation) != destruction) request.error_override = error;
   const StageState::Request copy = request;
   lock.unlock();
-  // A withdrawal lets the call keep its promises, such as that no hook is running when it returns.
+  // Try cancelling the request first, because the call then keeps its guarantees, such as that no
+  // hook is still running when it returns. Only if that fails is it answered in the actor's place.
   copy.target->actor().withdraw(copy.id);
   if (run(is_done, std::nullopt) != WaitResult::done) copy.preempt(copy.error_override);
 }

@@ -10,8 +10,8 @@
 
 namespace troupe::detail {
 
-/// The scheduler and the clock of a stage. It runs steps while the test waits, and tells when that
-/// wait can never end.
+/// The scheduler and the clock of a stage. It runs steps while the test waits, and detects when
+/// that wait can never end.
 class StageHost final : public Scheduler, public Clock {
  public:
   using Condition = std::function<bool()>;
@@ -25,25 +25,26 @@ class StageHost final : public Scheduler, public Clock {
   /// Throws if the stage uses the machine's disk.
   FaultyFiles& simulated_files();
 
-  // These throw in a step, and on another thread.
+  // These four throw if they are called from inside a step, or from another thread.
   bool step();
   void yield();
   void run_until_idle();
   /// Returns false when `deadline` has come and nothing can run.
   bool run_until(const Condition& is_done, std::optional<Time> deadline);
 
-  /// As `run_until_idle`, for a destructor.
+  /// Like `run_until_idle`, but does not throw, so that destructors can call it.
   void settle() noexcept;
 
-  /// Fails the test. Faults end, so that what is left can stop.
+  /// Fails the test. It also lifts all faults, so that the remaining actors can stop.
   void fail_test(const std::string& message);
   bool has_failed() const { return has_failed_; }
-  /// Who waits for whom.
+  /// Lists which actors wait for which.
   std::string waits();
-  /// From now on a job runs when it is submitted, so a handle that is left still gets its refusal.
+  /// Called when the stage ends. From then on a job runs as soon as it is submitted, so that a call
+  /// on a handle that outlives the stage still gets its error.
   void retire();
 
-  // Set by the stage.
+  // The stage sets these two.
   std::function<void(const std::string&)> report;
   std::function<ActorSnapshot()> snapshot;
 
@@ -78,8 +79,11 @@ class StageHost final : public Scheduler, public Clock {
   bool poll_sockets();
   /// Fails the test, and returns the error to end the wait with.
   std::exception_ptr fail_wait(WaitResult result);
-  /// Ends the blocking call `serial`, which cannot end of itself.
+  /// Fails the test, and forces the end of a blocking call that can never complete. `serial` is the
+  /// call's key in `StageState::requests`.
   void abort_blocking_call(std::uint64_t serial, WaitResult result, const Condition& is_done);
+  /// Makes the test's own thread compete with the ready steps, and returns when the schedule picks
+  /// it.
   void resume_test(const MessageInfo& message);
 
   std::shared_ptr<StageState> state_;

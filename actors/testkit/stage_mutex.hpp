@@ -5,8 +5,9 @@
 
 namespace troupe::detail {
 
-/// A recursive mutex that one thread takes several times in each step, and that only a faulty test
-/// contends for. So it spins, which takes half the atomic operations of one that can sleep.
+/// A recursive spin lock. The test's thread takes it several times in each step, and only a faulty
+/// test has a second thread that contends for it. Spinning needs half the atomic operations of a
+/// mutex that can sleep.
 class StageMutex {
  public:
   void lock() noexcept {

@@ -4,8 +4,11 @@
 
 namespace troupe::detail {
 
+/// What a `Stage` owns. A search builds this itself, to give each stage its schedule and to collect
+/// the stage's failures.
 struct StageParts {
-  /// `report` gets each of the stage's own failures.
+  /// `report` is called with each failure that the stage itself finds, such as a deadlock or a
+  /// leak.
   StageParts(const testkit::StageOptions& options, Schedule schedule,
              std::function<void(const std::string&)> report);
 
@@ -14,7 +17,7 @@ struct StageParts {
     return testkit::Stage(std::move(parts));
   }
 
-  /// Ends the runtime, and reports what is left. Safe to repeat.
+  /// Destroys the runtime, and reports any leaks. Safe to repeat.
   void finish(bool test_has_failed);
 
   std::shared_ptr<StageHost> host;

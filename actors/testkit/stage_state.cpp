@@ -44,7 +44,8 @@ StageState::ActorWatcher::~ActorWatcher() {
 ActorName& StageState::ActorWatcher::name() {
   if (name_ != nullptr) return *name_;
   const std::string& path = actor_.path();
-  // A mailbox keeps its deadlines while its worker is held up, as it does while that is busy.
+  // A worker's mailbox enforces its deadlines even while the worker is busy. It gets its own name,
+  // which no fault can delay, so that it also does so while the worker is delayed.
   name_ = kind_ == "mailbox" ? &state_->name(path + " (mailbox)")
                              : &state_->name(path.empty() ? "(runtime)" : path, true);
   return *name_;
@@ -81,7 +82,8 @@ void StageState::ActorWatcher::maybe_crash(const MessageInfo& message) {
 Watcher::OnAnswer StageState::ActorWatcher::note_request(RequestId id, const char* operation,
                                                          const Endpoint* worker, Preempt preempt) {
   auto lock = state_->lock();
-  if (worker != nullptr && worker->watcher() == nullptr) worker = nullptr;  // Of another runtime.
+  // A worker without a watcher belongs to another runtime.
+  if (worker != nullptr && worker->watcher() == nullptr) worker = nullptr;
   if (worker != nullptr && of(*worker).has_crashed_) {
     lock.unlock();
     preempt(cancelled_error());

@@ -8,7 +8,8 @@
 
 namespace troupe::detail {
 
-/// The jobs of a stage and its virtual time. It runs one job when it is told to.
+/// Holds a stage's pending jobs and its virtual time. Each call of `step` runs one ready job, which
+/// the `Chooser` picks.
 class Stepper {
  public:
   using Time = Clock::Time;
@@ -16,14 +17,15 @@ class Stepper {
   Stepper(StageState& state, std::chrono::nanoseconds step_time)
       : state_(state), step_time_(step_time) {}
 
-  // From any thread.
+  // These four may be called from any thread.
   void add(Job& job);
-  /// It is ready when the one before it has run.
+  /// Adds a job for the file thread. Those run in order, so it becomes ready after the previous
+  /// one.
   void add_disk_job(ActionPtr action);
   TimerQueue& timers() { return timers_; }
   Time now() const { return now_; }
 
-  /// Puts the test itself in line, as a step that sets `resumed`.
+  /// Adds a ready step that stands for the test's own thread. Running the step sets `resumed`.
   void add_test(const MessageInfo& message, bool& resumed);
   /// Runs a job that is ready now. Returns false if there is none.
   bool step();
@@ -39,7 +41,7 @@ class Stepper {
   /// When a job next becomes ready, or `Time::max()`.
   Time next_time() const;
   void move_to(Time time) { now_ = std::max(time, now()); }
-  /// So that deadlines pass even while some actor never rests.
+  /// Makes each step take at least 1 ms, so that deadlines pass even if some actor is never idle.
   void keep_time_moving();
 
   std::vector<const ActorName*> stalled() const;
@@ -51,11 +53,14 @@ class Stepper {
     ActorName* actor;
     MessageInfo message;
     Job* job = nullptr;
-    StageState::ActorWatcher* mailbox = nullptr;  // Which has the letter instead.
+    // Set if the job handles a message from this actor's mailbox. The watcher then describes that
+    // message, and `message` is filled in when the step runs.
+    StageState::ActorWatcher* mailbox = nullptr;
     ActionPtr action{};
     bool was_delayed = false;
   };
-  /// One actor's. It nearly always has one, for which a deque is slow.
+  /// The ready jobs of one actor, of which the first `taken` have been removed. An actor nearly
+  /// always has just one job, and a deque would be slow for that.
   struct Jobs {
     std::vector<Entry> entries;
     std::size_t taken = 0;
@@ -68,17 +73,17 @@ class Stepper {
 
   void make_ready(Entry entry);
   Entry take_ready();
-  /// Makes ready what is due.
+  /// Makes ready the timers that are due, the next file job, and the jobs whose delay has ended.
   void collect_due();
-  /// Takes the entry away if a fault holds it up.
+  /// If a `delay` or `stall` fault applies to `entry`, moves it to `delayed_` and returns true.
   bool apply_delay(Entry& entry);
 
   StageState& state_;
   std::chrono::nanoseconds step_time_;
   std::atomic<Time> now_{};
   bool is_in_step_ = false;
-  std::vector<Jobs> ready_;        // By actor, oldest first.
-  std::vector<int> ready_actors_;  // The longest waiting first.
+  std::vector<Jobs> ready_;        // Indexed by the actor's number.
+  std::vector<int> ready_actors_;  // The actor that has waited longest is first.
   std::vector<Delayed> delayed_;
   TimerQueue timers_;
   std::deque<Entry> disk_queue_;

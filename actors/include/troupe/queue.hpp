@@ -42,7 +42,7 @@ struct QueueOptions {
   std::string name = "queue";
   /// In a `Cluster`, the rank that holds the queue. Another rank that gives the same `name` and
   /// `rank` gets a handle to that queue, and its calls wait until the holder has created the queue.
-  /// The capacity and the order are those that the holder gave.
+  /// Only the holder's values of the other options have an effect.
   std::optional<int> rank;
 };
 

@@ -6,20 +6,21 @@
 namespace troupe::detail {
 namespace {
 
-// In a kernel's rough nanoseconds.
+// In nanoseconds, as `Kernel::cost` estimates them.
 constexpr double piece_overhead = 500;
 constexpr double turn_budget = 400'000;
 
 }  // namespace
 
-/// Works through the ready ops, and makes way for other actors now and then.
+/// A job that computes ready ops. After `turn_budget` it queues itself again, so that other actors
+/// get the thread.
 class ArrayEngine::Runner final : public Job, public emergency::Allocated<Runner> {
  public:
   explicit Runner(std::shared_ptr<ArrayEngine> engine) : engine_(std::move(engine)) {}
 
   void run() noexcept override {
     Lock lock(engine_->mutex_);
-    // Any piece costs more than the budget of a stepped turn.
+    // On a test stage, a budget of 1 makes each turn run exactly one piece.
     for (double budget = engine_->scheduler().is_stepped() ? 1 : turn_budget;
          !engine_->ready_.empty(); budget -= engine_->run_piece(lock)) {
       if (budget > 0) continue;
@@ -83,9 +84,10 @@ void ArrayEngine::make_room(Lock& lock) {
       lock.lock();
     } else if (!ready_.empty()) {
       run_piece(lock);
-      add_runner_if_needed();  // For what that made ready, since this caller may now leave.
+      // This caller may now return, so a runner must take the ops that became ready.
+      add_runner_if_needed();
     } else if (computing_ > 0) {
-      piece_done_.wait(lock);  // For no longer than one piece of a kernel.
+      piece_done_.wait(lock);  // This blocks only until another thread ends one piece of a kernel.
     } else {
       fail(Errc::overloaded,
            "{} ops on arrays are waiting for asynchronous ops or a GPU. Await a read or a settle "
@@ -95,13 +97,14 @@ void ArrayEngine::make_room(Lock& lock) {
   }
 }
 
-// Waking a blocked caller for every free place would cost more than small ops do.
+// Waking a blocked caller whenever one place is free would cost more than a small op does. So the
+// caller sleeps until half the places are free, or until there is room and no op is ready.
 bool ArrayEngine::has_ample_room() const {
   return in_flight_.size() <= max_ops_ / 2 || (in_flight_.size() < max_ops_ && ready_.empty());
 }
 
 void ArrayEngine::add_runner_if_needed() {
-  // A runner that is not computing is on its way to the list.
+  // A runner that is not computing is about to take a ready op, so no new one is needed.
   if (ready_.empty() || runners_ > computing_ || runners_ >= scheduler().concurrency()) return;
   ++runners_;
   scheduler().submit(*new Runner(shared(*this)), Scheduler::Priority::parallel);
@@ -130,7 +133,7 @@ double ArrayEngine::run_piece(Lock& lock) {
       });
   lock.lock();
   if (error) op.note_failure(error);
-  // An asynchronous op is done when it has both returned and answered.
+  // An asynchronous op counts two events: its `start` has returned, and it has answered.
   if (++op.finished == (starts_async ? 2 : op.pieces)) finish(op, lock);
   --computing_;
   piece_done_.notify_all();
@@ -161,7 +164,8 @@ void ArrayEngine::finish(ArrayOp& op, Lock& lock) {
   const std::uint64_t sequence = op.sequence;
   std::shared_ptr<Contents> result = std::move(op.result);
   op.end(*result);
-  // They go first, depth before breadth, so that operands are freed early and are still in cache.
+  // Dependents go to the front of the list. Running depth first frees operands early, and uses them
+  // while they are still in the cache.
   for (ArrayOp* dependent : std::views::reverse(std::exchange(result->dependents, {}))) {
     if (--dependent->missing == 0) ready_.push_front(dependent);
   }
@@ -217,12 +221,15 @@ void ArrayEngine::read(const std::shared_ptr<Contents>& contents, Reply<Tensor>&
 void ArrayEngine::settle(Reply<void>& reply) {
   Lock lock(mutex_);
   pending_waits_.push_back(
-      {last_sequence_, std::move(reply)});  // With no ticket yet, there is room too.
+      // Before the first op this number is 0, which means a wait for room. That is answered at once
+      // too.
+      {last_sequence_, std::move(reply)});
   answer_waits(lock);
 }
 
 void ArrayEngine::withdraw(RequestId id) {
-  Reply<void> pending;  // Both answer as they go, after the lock.
+  // Destroying a reply cancels its request, so these two are declared to outlive the lock.
+  Reply<void> pending;
   decltype(readers_)::node_type reader;
   const std::lock_guard lock(mutex_);
   reader = readers_.extract(id);

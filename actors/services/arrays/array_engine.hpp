@@ -14,14 +14,16 @@ namespace troupe::detail {
 
 class ScopeGraph;
 
-/// Runs ops on arrays, each when its operands are done. Like a session, it takes a short lock on
-/// the caller's thread and no message. It may be used from any thread.
+/// Runs the ops on one device's arrays, each as soon as its operands are done. It may be used from
+/// any thread. Like a session, it is called under a short lock on the caller's thread, and not by
+/// message.
 ///
-/// It keeps its own list of the ops that are ready, and has the scheduler work through that. So a
-/// worker that calls too many can compute them itself, where it could not wait.
+/// The engine keeps its own list of ready ops, and submits `Runner` jobs to the scheduler to work
+/// through the list. The reason is the limit on ops in flight: a worker that reaches the limit must
+/// not block, and with this list it can compute earlier ops itself.
 class ArrayEngine final : public Service {
  public:
-  /// `device` has the arrays, and is null for the CPU.
+  /// `device` is the GPU that holds the arrays, or null for the CPU.
   ArrayEngine(Place place, int max_ops, std::shared_ptr<DeviceActor> device = nullptr)
       : Service(std::move(place), "arrays", Role::server),
         max_ops_(max_ops),
@@ -35,10 +37,11 @@ class ArrayEngine final : public Service {
   /// Throws once the engine is stopping.
   void require_running() const;
 
-  /// Returns once the op is in flight, which may take a while: see `Array`.
+  /// Returns once the op is in flight. At the limit on ops in flight, it first waits or computes
+  /// earlier ops, as `Array` describes.
   void submit(std::unique_ptr<ArrayOp> op);
   void read(const std::shared_ptr<Contents>& contents, Reply<Tensor>& reply);
-  /// Answers when the ops now in flight have finished and let go of their operands.
+  /// Answers when the ops now in flight have finished and released their operands.
   void settle(Reply<void>& reply);
 
   void withdraw(RequestId id) override;
@@ -48,20 +51,24 @@ class ArrayEngine final : public Service {
   class Runner;
   using Lock = std::unique_lock<std::mutex>;
 
+  /// A caller of `settle`, or a caller of `submit` that is blocked by the limit.
   struct PendingWait {
-    std::uint64_t sequence;  // It waits for this op and those before it or, if 0, for room.
+    // The caller waits for the ops up to this sequence number or, if it is 0, for room.
+    std::uint64_t sequence;
     Reply<void> reply;
   };
 
   void add_details(ActorSnapshot& snapshot) const override;
   void start_async(ArrayOp& op);
 
-  // These are called with the lock held. Those that take it let go of it for a while.
+  // The functions below are called with the lock held. Those that take a `Lock&` may release it for
+  // a while.
   void make_room(Lock& lock);
   bool has_ample_room() const;
 
+  /// Submits one more `Runner`, if ops are ready, every runner is computing, and a thread is left.
   void add_runner_if_needed();
-  /// Runs one piece of the first op that is ready, and returns its rough cost.
+  /// Runs one piece of the first ready op, and returns the estimated cost in nanoseconds.
   double run_piece(Lock& lock);
 
   void finish(ArrayOp& op, Lock& lock);
@@ -75,7 +82,7 @@ class ArrayEngine final : public Service {
 
   mutable std::mutex mutex_;
   std::condition_variable piece_done_;
-  std::map<std::uint64_t, std::unique_ptr<ArrayOp>> in_flight_;  // By ticket.
+  std::map<std::uint64_t, std::unique_ptr<ArrayOp>> in_flight_;  // By sequence number.
   std::uint64_t last_sequence_ = 0;
   emergency::Deque<ArrayOp*> ready_;
   int runners_ = 0;

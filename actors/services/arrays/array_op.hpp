@@ -13,8 +13,9 @@ namespace troupe::detail {
 
 class ArrayOp;
 
-/// An array's contents, now or to come. Those who will need them share it, so releasing the array
-/// takes nothing from them. Until it is done, it is under its engine's lock.
+/// The contents of an array, which may not have been computed yet. The ops and reads that need the
+/// contents share this object, so releasing the array does not affect them. Until `done` is set,
+/// the engine's lock guards it.
 struct Contents {
   bool done = false;
   Tensor value;
@@ -23,8 +24,9 @@ struct Contents {
   std::vector<RequestId> readers;
 };
 
-/// The arithmetic of one call of an op on arrays. It knows nothing of threads: its engine calls
-/// `begin` once the operands are done, then `compute` for each piece, and then `end`.
+/// The computation for one call of an op on arrays. It knows nothing of threads. Its engine calls
+/// `begin` once the operands are done, then `compute` for each piece, and then `end`. For an
+/// asynchronous op, `start` and `take_answer` replace `compute`.
 class ArrayOp {
  public:
   /// `operands` has one entry for each of `types`. With `copies_views`, the result never shares
@@ -33,30 +35,31 @@ class ArrayOp {
           std::vector<std::shared_ptr<Contents>> operands, std::shared_ptr<Ledger> ledger,
           bool copies_views, kernels::Isa isa, int threads,
           const std::shared_ptr<DeviceActor>& device);
-  /// For a node with no operands, whose contents an asynchronous kernel gives.
+  /// For a node with no operands, such as an upload, whose contents an asynchronous kernel gives.
   ArrayOp(std::shared_ptr<const Node> node, Kernel kernel, std::shared_ptr<Ledger> ledger)
       : node_(std::move(node)), ledger_(std::move(ledger)), kernel_(std::move(kernel)) {}
 
   const Node& node() const { return *node_; }
   const Kernel& kernel() const { return kernel_; }
-  /// Only those that it reads.
+  /// The operands whose elements the op reads, and not those that only give it a shape.
   const std::vector<std::shared_ptr<Contents>>& operands() const { return operands_; }
 
-  /// Takes an operand's failure, or allocates the result. Returns the number of pieces.
-  /// `watcher` may be null.
+  /// Allocates the result or, if an operand has failed, takes over that failure. Returns the number
+  /// of pieces. `watcher` may be null.
   std::int64_t begin(bool cancelled, Watcher* watcher) noexcept;
   bool is_asynchronous() const { return !error_ && kernel_.start != nullptr; }
-  /// What the piece threw, or null.
+  /// Computes one piece. Returns the exception that it threw, or null.
   std::exception_ptr compute(std::int64_t piece) const noexcept;
   void start(const AsyncResult& answer) const noexcept;
-  /// Keeps the first failure.
+  /// Records a failure, unless the op has failed already.
   void note_failure(const std::exception_ptr& cause) noexcept;
   void take_answer(const std::exception_ptr& error, Tensor value) noexcept;
   void end(Contents& contents) noexcept;
 
-  // The engine's.
+  // The engine's bookkeeping, under its lock.
   std::shared_ptr<Contents> result;
   std::uint64_t sequence = 0;
+  // The number of operands that are not done yet.
   int missing = 0;
   std::int64_t pieces = 0;
   std::int64_t claimed = 0;

@@ -4,11 +4,13 @@
 #include "engine/graph/node.hpp"
 #include "engine/tensor/access.hpp"
 
-// Tensors are moved along, so that no other thread still holds one when its op has answered.
+// The callbacks here move their tensors instead of copying them. Otherwise another thread could
+// still hold a tensor after its op has answered, and the memory would be freed late.
 namespace troupe::detail {
 namespace {
 
-/// A reply that passes on its error, or else calls `then()` and passes on what that throws.
+/// Returns a reply that calls `then()` when it succeeds. If the reply fails or `then` throws,
+/// `result` gets the error.
 template <class Then>
 Reply<void> followed_by(AsyncResult result, Then then) {
   return make_reply<void>([result = std::move(result), then = std::move(then)](
@@ -23,7 +25,7 @@ Reply<void> followed_by(AsyncResult result, Then then) {
   });
 }
 
-/// One call of an op's kernels, with all the memory that they use.
+/// One execution of an op's GPU kernels. It keeps their operands and their result alive.
 struct Launches {
   void issue(const Lowering& lowering, const DevicePlace& place) {
     device::Backend& backend = place.device->backend();
@@ -57,7 +59,8 @@ struct Launches {
 }  // namespace
 
 Kernel upload_kernel(const DevicePlace& place, Tensor contents) {
-  // The numbers in expressions need no copy, and so no wait.
+  // A single element, such as the 2 in `x * 2`, is written by a fill kernel. Unlike a transfer,
+  // that needs no wait for the device.
   if (contents.size() == 1) {
     const KernelSetup setup{Operands({}), contents.type()};
     Lowering lowering(setup);
@@ -137,7 +140,8 @@ Kernel round_trip_kernel(const DevicePlace& place, const TensorType& type, Kerne
         upload_kernel(place, std::move(value)).start({}, result);
       }).answer(error, {});
     };
-    // A user's code must not hold up the device's actor.
+    // The kernel may be a user's code, so it runs as a separate job and cannot hold up the device's
+    // actor.
     const auto compute = [=](const std::exception_ptr& error, auto) {
       place.device->execute(make_action([=] {
         const AsyncResult answer =

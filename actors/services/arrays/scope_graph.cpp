@@ -90,7 +90,7 @@ std::shared_ptr<ScopeGraph> ScopeGraph::nest(const MemoryScopeOptions& options) 
   const std::lock_guard lock(mutex_);
   if (children_.size() == children_.capacity()) {
     std::erase_if(children_, [](const auto& earlier) { return earlier.expired(); });
-    children_.reserve(2 * children_.size());  // So that sweeping stays linear.
+    children_.reserve(2 * children_.size());  // This keeps the total cost of the sweeps linear.
   }
   children_.push_back(child);
   return child;
@@ -102,7 +102,8 @@ Graph ScopeGraph::as_graph() {
 
 std::shared_ptr<ArrayNode> ScopeGraph::make_node(Node node, std::shared_ptr<Contents> contents,
                                                  std::weak_ptr<TapeData> tape) {
-  // Name scopes would grow without end, as each step's gradients fed the next step's.
+  // Arrays have no name scope. Gradients add a prefix to it, and each training step computes from
+  // the last step's results, so the names would grow without end.
   node.prefix = no_prefix_;
   node.label.clear();
   node.graph = this;
@@ -188,7 +189,8 @@ emergency::Vector<std::shared_ptr<ScopeGraph>> ScopeGraph::children() const {
 void ScopeGraph::release_all_except(std::vector<const Node*> kept) {
   std::ranges::sort(kept);
   for (const auto& child : children()) child->release_all_except(kept);
-  emergency::Vector<std::shared_ptr<Contents>> released;  // Freed after the lock.
+  // Declared first, so that it is freed outside the lock.
+  emergency::Vector<std::shared_ptr<Contents>> released;
   const std::lock_guard lock(mutex_);
   arrays_.remove_and_dispose_if(
       [&](const ArrayNode& array) {

@@ -10,7 +10,8 @@
 
 namespace troupe::detail {
 
-/// An array. Only one on a tape has `inputs`, which are that tape's and are valid while it lives.
+/// The node behind an `Array`. Only a node that a tape has recorded has `inputs`. The tape owns
+/// those input nodes, so the pointers are valid only while the tape lives.
 struct ArrayNode : Node,
                    std::enable_shared_from_this<ArrayNode>,
                    boost::intrusive::list_base_hook<> {
@@ -20,11 +21,11 @@ struct ArrayNode : Node,
   ArrayNode& operator=(const ArrayNode&) = delete;
   ~ArrayNode();
 
-  /// Throws if `value` is null, or is of a graph.
+  /// Throws if `value` is null, or belongs to a graph.
   static const ArrayNode& of(const Value& value);
-  /// Null once it is released.
+  /// Returns null once the array has been released.
   std::shared_ptr<Contents> find_contents() const;
-  /// Throws once it is released.
+  /// Throws `Errc::released` once the array has been released.
   std::shared_ptr<Contents> contents() const;
 
   std::shared_ptr<ScopeGraph> scope;
@@ -32,11 +33,13 @@ struct ArrayNode : Node,
 
  private:
   friend ScopeGraph;
-  std::shared_ptr<Contents> contents_;  // Under the scope's lock.
+  std::shared_ptr<Contents> contents_;  // Guarded by the scope's lock.
 };
 
+/// The nodes that a `Tape` has recorded, which it keeps alive.
 struct TapeData : std::enable_shared_from_this<TapeData> {
-  /// A new array with the contents of `array`, from which nothing earlier can be reached.
+  /// Records a new array that shares the contents of `array` but has no inputs, so that gradients
+  /// stop there.
   const ArrayNode& add_leaf(const ArrayNode& array);
   void keep(std::shared_ptr<const ArrayNode> node);
 
@@ -45,8 +48,11 @@ struct TapeData : std::enable_shared_from_this<TapeData> {
   std::vector<std::shared_ptr<const ArrayNode>> nodes_;
 };
 
-/// A memory scope, as the graph of its arrays: every op of the engine adds nodes to the graph of
-/// its operands, and this one runs them and holds none. It may be used from any thread.
+/// The implementation of a `MemoryScope`. It may be used from any thread.
+///
+/// Every op function adds a node to the graph of its operands. A scope is therefore a kind of
+/// graph, which lets the same functions work on arrays. Unlike an ordinary graph, it submits each
+/// added node to its `ArrayEngine` at once, and does not own its nodes.
 class ScopeGraph final : public GraphData {
  public:
   static std::shared_ptr<ScopeGraph> make_root(const std::shared_ptr<ArrayEngine>& engine);
@@ -70,7 +76,7 @@ class ScopeGraph final : public GraphData {
   const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
   Graph as_graph();
 
-  // These two cover the nested scopes.
+  // These two include the nested scopes.
   void release_all_except(std::vector<const Node*> kept);
   std::int64_t array_bytes() const;
 
@@ -92,7 +98,7 @@ class ScopeGraph final : public GraphData {
   const std::string* no_prefix_;
 
   mutable std::mutex mutex_;
-  boost::intrusive::list<ArrayNode> arrays_;  // Those that are not released.
+  boost::intrusive::list<ArrayNode> arrays_;  // The arrays that have not been released.
   std::vector<std::weak_ptr<ScopeGraph>> children_;
 };
 

@@ -10,8 +10,8 @@
 
 namespace troupe::detail {
 
-/// The ledger of `scope`, if that is one of `device`, and else the device's root. Throws if the
-/// scope is of another runtime.
+/// Returns the ledger of `scope` if that is a scope of `device`, and otherwise the device's root
+/// ledger. Throws if the scope belongs to another runtime.
 std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, Host& host,
                                   Device device);
 

@@ -10,6 +10,8 @@ namespace {
 
 using namespace detail;
 
+/// The actor behind a `CheckpointDirectory` on this rank's disk. It passes one request at a time to
+/// the file thread.
 class CheckpointActor final : public BlockingService {
  public:
   CheckpointActor(Place place, Path directory, const CheckpointDirectoryOptions& options)

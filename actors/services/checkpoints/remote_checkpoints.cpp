@@ -12,7 +12,9 @@ constexpr const char* load_verb = "load";
 
 }  // namespace
 
-// The one number is the step. The texts are the metadata's keys and values, and then the names.
+// The payload's only number is the step, and there is no number if there is no checkpoint. The
+// texts are the metadata's keys and values in turn, followed by the names of the tensors. The
+// errors say why newer files were skipped.
 Payload payload_of(const LatestCheckpoint& latest) {
   Payload payload;
   for (const Error& error : latest.skipped)
@@ -44,8 +46,8 @@ bool CheckpointSavers::save(FileSystem& files, int rank, const Path& directory,
   return true;
 }
 
-// A request's first two texts are its verb and the directory. A request to save goes on with a
-// checkpoint, and its last number is `keep`.
+// The first two texts of a request are its verb and the directory. The rest of a request to save is
+// an encoded checkpoint, with `keep` as an extra number.
 void offer_checkpoints(ClusterActor& cluster) {
   const auto serve = [&cluster](int caller, Payload& given, Reply<Payload>& reply) {
     const bool is_save = given.texts.at(0) == save_verb;

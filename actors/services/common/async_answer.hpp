@@ -11,8 +11,11 @@
 
 namespace troupe::detail {
 
-/// An asynchronous op's answer. It can outlive the op's run, so it calls `deliver` just once, for
-/// the first of the answer, the stop and its own destruction. `deliver` must not throw.
+/// Receives the answer of an asynchronous op, and passes it to `deliver`, which must not throw.
+///
+/// The op may hold this object for longer than its run lasts, so `deliver` is called exactly once,
+/// for whichever comes first: the op's answer, a stop request on `token`, or the destruction of
+/// this object. The last two deliver an error.
 class AsyncAnswer final : public AsyncOutcome {
  public:
   using Deliver = std::function<void(std::exception_ptr, Tensor)>;

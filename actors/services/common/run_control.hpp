@@ -7,12 +7,14 @@
 
 namespace troupe::detail {
 
-/// How one run is ended early, from any thread. The first error wins.
+/// Lets any thread end a run early with an error. Only the first error is kept.
 class RunControl {
  public:
   bool is_stopped() const noexcept { return stopped_.load(std::memory_order_acquire); }
 
-  /// Call `request_stop` on the result, with no lock held: it runs the callbacks of users' ops.
+  /// Records `error` and marks the run as stopped. The caller must then call `request_stop` on the
+  /// result. That is a separate step because it runs the stop callbacks of users' ops, which must
+  /// not happen while the caller holds a lock.
   std::stop_source mark(std::exception_ptr error) noexcept {
     const std::lock_guard lock(mutex_);
     if (!error_) error_ = std::move(error);
@@ -31,14 +33,15 @@ class RunControl {
 
   std::stop_token stop_token() {
     const std::lock_guard lock(mutex_);
-    if (!source_.stop_possible()) {  // It allocates, so only runs with an asynchronous op have one.
+    // A stop source allocates, so only a run with an asynchronous op creates one.
+    if (!source_.stop_possible()) {
       source_ = std::stop_source();
       if (error_) source_.request_stop();
     }
     return source_.get_token();
   }
 
-  /// For the next run. Nobody else may be using this one.
+  /// Prepares this object for the next run. No other thread may be using it.
   void reset() noexcept {
     stopped_.store(false, std::memory_order_relaxed);
     error_ = nullptr;

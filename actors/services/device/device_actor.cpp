@@ -6,15 +6,17 @@
 namespace troupe::detail {
 namespace {
 
-// A launch blocks when the driver's queue is full, which takes about a thousand.
+// A launch blocks when the driver's queue is full, which happens at about a thousand commands.
 constexpr Index most_queued_commands = 512;
-// More would also make for a long turn.
+// Work with more commands is issued on the separate thread, because it would occupy the actor for
+// too long.
 constexpr Index most_quick_commands = 256;
-// Work that nobody awaits is heard of only now and then, since each notice wakes two threads.
+// Each callback wakes two threads. So work that nobody awaits gets only one callback for this many
+// commands.
 constexpr Index most_unwatched_commands = 128;
 
 void answer(DeviceActor::Submit work, const std::exception_ptr& error) {
-  work.issue = nullptr;  // The caller finds its memory free.
+  work.issue = nullptr;  // This frees the work's memory before the caller hears the answer.
   work.reply.answer(error, {});
 }
 
@@ -61,12 +63,13 @@ DeviceActor::Submit DeviceActor::make_trim_request(Index kept_bytes) {
     pinned_->trim(kept_bytes);
     if (kept_bytes == 0) backend().trim();
   };
-  // Both wait for the device, so this asks for the whole of its queue.
+  // Both trims wait for the device. Claiming the whole of its queue holds this work back until
+  // nothing is in flight.
   return {give_back, {true, most_queued_commands}, Submit::Kind::ordered};
 }
 
 void DeviceActor::trim() {
-  check();  // So that all that came before is watched.
+  check();  // This makes all earlier work watched, so that the trim waits for it.
   send(*this, make_trim_request(0));
 }
 
@@ -80,7 +83,7 @@ void DeviceActor::run_on_thread(ActionPtr action) {
   if (scheduler().is_stepped()) return execute(std::move(action));
   try {
     thread_.run(action);
-  } catch (...) {  // The thread could not start. Late work beats lost work.
+  } catch (...) {  // The thread could not start. Blocking here is better than losing the work.
     action->run();
   }
 }
@@ -143,7 +146,8 @@ void DeviceActor::after_issue(Submit work, std::exception_ptr error) {
   answer(std::move(work), nullptr);
 }
 
-// Work that has failed is waited for too: some of it may be in the streams, using its memory.
+// Work that failed to issue is watched too, because part of it may already be in the streams and
+// using its memory.
 void DeviceActor::watch(Submit work, std::exception_ptr error) {
   using device::Stream;
   try {
@@ -194,7 +198,8 @@ void DeviceActor::on(Stop& message) {
 void DeviceActor::close() {
   phase_ = Phase::closing;
   run_on_thread(make_action([self = shared(*this)] {
-    std::unique_lock(self->notice_mutex_).unlock();  // The last notice has left this actor.
+    // Wait until the driver's last callback has finished using this actor.
+    std::unique_lock(self->notice_mutex_).unlock();
     self->pinned_->trim();
     self->backend().trim();
     send(*self, Closed{});

@@ -11,7 +11,7 @@ std::vector<GpuInfo> Gpus::list() {
   try {
     for (auto& [name, bytes] : driver().devices())
       all.push_back({Device::cuda(static_cast<int>(all.size())), std::move(name), bytes});
-  } catch (const std::exception&) {  // `open` says why.
+  } catch (const std::exception&) {  // `open` reports the reason.
   }
   return all;
 }

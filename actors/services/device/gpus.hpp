@@ -18,22 +18,24 @@ namespace troupe::detail {
 class DeviceActor;
 class SupervisorActor;
 
-/// The GPUs of one runtime. Each gets its actor, under the root, when it is first asked for. It may
-/// be used from any thread.
+/// The GPUs of one runtime. The first use of a GPU starts its actor, under the root supervisor.
+/// This class may be used from any thread.
 class Gpus {
  public:
-  /// Gives the CUDA module's driver, or throws why there is none.
+  /// Returns the CUDA module's driver, or throws an error that says why there is none.
   using LoadDriver = std::function<const kernels::device::Driver&()>;
 
   Gpus(std::weak_ptr<SupervisorActor> root, bool allow_tf32, LoadDriver load_driver)
       : root_(std::move(root)), allow_tf32_(allow_tf32), load_driver_(std::move(load_driver)) {}
 
-  /// It waits for the driver the first time. Throws `Errc::unavailable`.
+  /// Returns the actor of `device`. The first call blocks while the driver starts. Throws
+  /// `Errc::unavailable` if the device cannot be used.
   std::shared_ptr<DeviceActor> open(Device device);
-  /// None if there is no driver or no module.
+  /// The list is empty if there is no driver or no CUDA module.
   std::vector<GpuInfo> list();
 
-  /// Takes the place of the CUDA module's driver, if it is set before the first use.
+  /// If this is set before the first use, it replaces the CUDA module's driver. Tests use it for
+  /// simulated GPUs.
   std::shared_ptr<const kernels::device::Driver> stand_in;
 
  private:
@@ -42,7 +44,9 @@ class Gpus {
   std::weak_ptr<SupervisorActor> root_;
   bool allow_tf32_;
   LoadDriver load_driver_;
-  std::mutex opening_;  // Held while the driver starts, so that open devices need not wait.
+  // Held while a device is opened. It is separate from `mutex_`, so that users of devices that are
+  // already open need not wait.
+  std::mutex opening_;
   std::mutex mutex_;
   std::map<int, std::weak_ptr<DeviceActor>> actors_;
 };

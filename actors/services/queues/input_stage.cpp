@@ -9,17 +9,19 @@ namespace {
 
 using Step = std::shared_ptr<const PipelineStep>;
 
-/// Pass numbers only label and seed, so one that is too large may start again from 0.
+/// A pass number is only a label and a seed, so one that grows too large may wrap around to 0.
 std::int64_t wrapping_product(std::uint64_t a, std::uint64_t b) {
   return static_cast<std::int64_t>((a * b) % (std::uint64_t{1} << 62U));
 }
 
-/// A step's own failure is thrown, and its supervisor closes `link.out` with it.
+/// The body of a step's worker. If the step itself fails, the error is thrown, and the supervisor
+/// closes `context.out` with it. The failure of an earlier step is passed on by closing that queue
+/// here.
 Task<> run_step(Worker self, Step step, StepContext context) {
   struct CloseInput {
     const StepContext& context;
     ~CloseInput() {
-      if (context.in) context.in->close();  // Which ends the steps before.
+      if (context.in) context.in->close();  // This ends the earlier steps.
     }
   };
   const CloseInput close_input{context};
@@ -33,7 +35,9 @@ Task<> run_step(Worker self, Step step, StepContext context) {
     if (error.code() != Errc::closed) throw;
     closed_error = std::current_exception();
   }
-  // A source pushes for itself, so this is how it learns that the steps after it have ended.
+  // A user's source pushes to the queue directly, so it gets `Errc::closed` when the later steps
+  // have ended. That is a normal end. If the output is still open, the error came from some other
+  // queue, and is a failure.
   if (closed_error) {
     const bool is_output_open = co_await context.is_output_open();
     if (is_output_open) std::rethrow_exception(closed_error);
@@ -55,7 +59,8 @@ InputStageState::InputStageState(const Parent& parent, std::string name, const P
 
 void InputStageState::start(std::optional<std::int64_t> pass) {
   if (pass.value_or(0) < 0) fail(Errc::invalid_argument, "a pass cannot be {}", *pass);
-  std::optional<Run> old;  // Dropping it can wait, so it goes after the lock.
+  // Destroying a run can block, so `old` is declared first and outlives the lock.
+  std::optional<Run> old;
   const std::lock_guard lock(mutex_);
   if (!pass && run_ && run_->paused) {
     set_paused(false);
@@ -80,7 +85,8 @@ void InputStageState::stop(Reply<void>& reply) {
     reply.succeed();
     return;
   }
-  // The handle goes with the answer, on the runtime's threads, where dropping it does not wait.
+  // Destroying a run could block the caller. So the reply keeps the run, and destroys it on a
+  // thread of the runtime, where that does not block.
   const std::shared_ptr<SupervisorActor> steps = SupervisorActor::of(old->steps);
   steps->stop(
       converting<void>(reply, [run = std::move(old)](std::monostate done) { return done; }));
@@ -112,7 +118,7 @@ void InputStageState::set_paused(bool paused) {
 }
 
 InputStageState::Run InputStageState::launch_steps() const {
-  // With their passes, last first.
+  // The steps from last to first, each with the number of passes that it must make.
   std::vector<std::pair<Step, std::optional<std::int64_t>>> steps;
   std::optional<std::int64_t> passes = 1;
   const PipelineStep* divider = nullptr;

@@ -10,24 +10,28 @@
 
 namespace troupe::detail {
 
-/// What the copies of an `InputStage` share. It may be used from any thread.
+/// The state that the copies of an `InputStage` share. It may be used from any thread.
+///
+/// Each start from the beginning creates a new `Run`: a supervisor with one worker and one output
+/// queue for each step of the pipeline. Stopping the stage destroys the run.
 class InputStageState {
  public:
   InputStageState(const Parent& parent, std::string name, const Pipeline& pipeline);
 
   static InputStageState& of(const InputStage& stage) { return *stage.state_; }
 
-  /// With no `pass`, a paused stage goes on, and any other starts the next pass.
+  /// Starts from the beginning with `pass`. If there is no `pass`, a paused stage resumes, and any
+  /// other stage starts the next pass.
   void start(std::optional<std::int64_t> pass);
   void pause();
   void stop(Reply<void>& reply);
-  /// Ends the pass in progress, as if its input had ended. It does not wait.
+  /// Closes the stage's output, so that the consumer sees the end of its input. It does not wait.
   void end_pass() const { output().close(); }
 
-  /// From its next start, the stage gives that rank's rows of each batch, which may be none. The
-  /// ranks' rows, end to end, are the batch.
+  /// From the next start on, the stage gives only the rows of each batch that belong to `rank`,
+  /// which may be no rows. Concatenating the rows of all `ranks` gives the whole batch.
   void share(int rank, int ranks);
-  /// The pipeline's steps and their settings.
+  /// The pipeline's steps and their settings, such as `source(f32[100, 4]).batch(10)`.
   std::string describe() const;
 
   Queue output() const;
@@ -36,7 +40,8 @@ class InputStageState {
  private:
   struct Run {
     std::vector<Queue> queues;
-    Supervisor steps;  // Is destroyed first, so that the steps stop before their queues.
+    // Declared after the queues, so that the steps stop before their queues are destroyed.
+    Supervisor steps;
     bool paused = false;
   };
 
@@ -46,7 +51,7 @@ class InputStageState {
   Parent parent_;
   std::string name_;
   Pipeline pipeline_;
-  Queue idle_;  // Refuses the pops that come while there is no run.
+  Queue idle_;  // A closed queue, which fails the pops that come while there is no run.
   mutable std::mutex mutex_;
   std::optional<Run> run_;
   std::int64_t pass_ = -1;

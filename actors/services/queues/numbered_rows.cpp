@@ -60,7 +60,7 @@ class DataSetRows final : public NumberedRows {
 
   Task<std::vector<Record>> first_records(Worker self, std::span<const Index> rows,
                                           std::shared_ptr<Ledger> ledger) const override {
-    // Each record keeps its whole batch alive, so batches are small.
+    // Each record is a view that keeps its whole batch alive, so the batches are kept small.
     constexpr Index most_bytes = 1 << 14;
     const Index count = std::min(
         {std::ssize(rows), most_records_at_once, 1 + (most_bytes / view_.feature_bytes())});

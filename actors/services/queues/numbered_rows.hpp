@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-/// What the row numbers of a pipeline stand for: positions in tensors, or in a data set.
+/// The table that a pipeline's row numbers refer to: either tensors in memory or a data set.
 class NumberedRows {
  public:
   static std::shared_ptr<const NumberedRows> of(Record columns);
@@ -15,12 +15,13 @@ class NumberedRows {
 
   virtual Index count() const = 0;
   virtual bool is_data_set() const = 0;
-  /// What ranks must agree on.
+  /// A description of the table, which the ranks compare to check that they have the same input.
   virtual std::string describe() const = 0;
-  /// Those rows, as one batch.
+  /// Copies `rows` into one batch.
   virtual Task<Record> gather(Worker self, std::span<const Index> rows,
                               std::shared_ptr<Ledger> ledger) const = 0;
-  /// A record for each of the first few of `rows`.
+  /// Returns one record for each of the first few of `rows`, and at least one record. The caller
+  /// asks again for the rest.
   virtual Task<std::vector<Record>> first_records(Worker self, std::span<const Index> rows,
                                                   std::shared_ptr<Ledger> ledger) const = 0;
 };

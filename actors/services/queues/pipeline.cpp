@@ -13,7 +13,8 @@ namespace {
 
 using namespace detail;
 
-// Each of these does one pass. Those named for rows take row numbers.
+// Each of the coroutines below makes one pass of one kind of step. Those named `..._rows` work on
+// row numbers, and the others on records.
 
 Task<> number_rows(StepContext& context, Index count) {
   constexpr Index most_at_once = 4096;
@@ -136,7 +137,7 @@ Task<> shard_rows(StepContext& context, Index count, Index index) {
   }
 }
 
-/// Joins each `times` passes into one.
+/// Joins `times` passes of the input into one pass of the output.
 Task<> join_passes(StepContext& context, std::optional<Index> times) {
   for (Index done = 0; context.has_next_pass() && done != times; ++done) {
     bool is_empty = true;
@@ -144,7 +145,8 @@ Task<> join_passes(StepContext& context, std::optional<Index> times) {
       is_empty = false;
       co_await context.emit(std::move(*item));
     }
-    if (is_empty && !times) context.exhausted = true;  // Or it would spin for ever.
+    // Repeating an empty pass without end would spin for ever.
+    if (is_empty && !times) context.exhausted = true;
   }
 }
 
@@ -237,7 +239,8 @@ Pipeline Pipeline::map(Callback<Record(Record)> function) const {
 Pipeline Pipeline::shuffle(std::int64_t buffer, std::uint64_t seed) const {
   require(buffer > 0, "a shuffle's buffer must be at least 1");
   const auto shuffle_pass = last_->rows ? shuffle_rows : shuffle_records;
-  // A buffer for all rows of a data set could be larger than memory.
+  // A buffer for all the rows of a data set could be larger than memory, so a full shuffle computes
+  // a permutation of the row numbers instead.
   const bool is_whole_data_set = last_->position == 1 && last_->rows &&
                                  last_->rows->is_data_set() && buffer >= last_->rows->count();
   const Index count = is_whole_data_set ? last_->rows->count() : 0;

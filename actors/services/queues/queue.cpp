@@ -13,6 +13,8 @@ struct SetPaused {
   bool paused;
 };
 
+/// A queue that this rank holds. A push or a pop that cannot be served waits in `pushes_` or
+/// `pops_`, and `serve_all` tries those again after every change.
 class QueueActor final : public QueueService {
  public:
   QueueActor(Place place, const QueueOptions& options)
@@ -92,8 +94,9 @@ class QueueActor final : public QueueService {
   }
 
   void on(Stop& message) {
-    // A producer's failure stands, and so does an end that lost nothing. Otherwise a consumer must
-    // not take a stop for the end of its input.
+    // A consumer must not mistake a stop for the end of its input, so later pops are cancelled.
+    // There are two exceptions, in which pops keep the error of an earlier close: the queue was
+    // closed with a producer's failure, or it was closed normally and has no record left to lose.
     if (!pop_error_ || (pop_error_ == push_error_ && store_.size() > 0))
       pop_error_ = cancelled_error();
     push_error_ = cancelled_error();
@@ -155,8 +158,9 @@ class QueueActor final : public QueueService {
   bool is_starved(const Pop& pop) const { return store_.size() < pop.most + min_after_pop_; }
 
   bool can_serve(Push& push) {
-    // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
-    // goes in, and the pop at once brings the queue back within its capacity.
+    // The last condition prevents a deadlock. With a capacity of 4 and 2 records held, a push of 3
+    // and a pop of 3 would wait for each other. So the push may exceed the capacity, and the
+    // waiting pop at once brings the queue back within it.
     return push_error_ || store_.size() + std::ssize(push.records()) <= capacity_ ||
            (!pops_.is_empty() && !paused_ && is_starved(pops_.front()));
   }
@@ -191,11 +195,12 @@ class QueueActor final : public QueueService {
   WaitQueue<Push> pushes_{clock()};
   WaitQueue<Pop> pops_{clock()};
   std::int64_t waiting_bytes_ = 0;
+  // Both errors are null until the queue is closed or stopped.
   std::exception_ptr push_error_;
   std::exception_ptr pop_error_;
   bool paused_ = false;
   bool stopped_ = false;
-  // For snapshots.
+  // Snapshots read these two from other threads.
   std::atomic<std::int64_t> bytes_ = 0;
   std::atomic<const char*> wait_reason_ = nullptr;
 };

@@ -9,17 +9,17 @@
 
 namespace troupe::detail {
 
-/// What a `Queue` refers to: the queue itself, or a stand-in for that of another rank.
+/// The actor behind a `Queue`: either the queue itself, or a proxy for a queue on another rank.
 ///
-/// Each request is answered once, in order of arrival in its direction. Stopping drops the records,
-/// and cancels every waiter and every later request.
+/// Each request is answered once. Pushes are answered in their order of arrival, and so are pops.
+/// Stopping drops the records, and cancels every waiting request and every later one.
 class QueueService : public Service {
  public:
   using Service::Service;
 
   static QueueService& of(const Queue& queue) { return static_cast<QueueService&>(*queue.actor_); }
 
-  struct Push {  // Answered when there is room for all.
+  struct Push {  // Answered when there is room for all of its records.
     std::variant<Record, std::vector<Record>> load;
     Clock::Time deadline;
     Reply<void> reply;
@@ -35,7 +35,7 @@ class QueueService : public Service {
       return total;
     }
   };
-  struct PopReply {  // One of the two is set.
+  struct PopReply {  // Exactly one of the two replies is set.
     Reply<Record> one;
     Reply<std::vector<Record>> many;
 
@@ -45,7 +45,8 @@ class QueueService : public Service {
       many.fail(error);
     }
   };
-  struct Pop {  // Answered with `most` records or, after the close, with at least `least`.
+  // Answered with `most` records. A closed queue may give fewer, but no fewer than `least`.
+  struct Pop {
     std::int64_t least;
     std::int64_t most;
     Clock::Time deadline;
@@ -55,18 +56,19 @@ class QueueService : public Service {
     std::exception_ptr error;
   };
 
-  // From any thread.
+  // These may be called from any thread.
   virtual void submit(Push push) = 0;
   virtual void submit(Pop pop) = 0;
   virtual void submit(Close close) = 0;
 };
 
-/// While a queue is paused, pops wait. `queue` must be of this rank.
+/// While a queue is paused, pops wait. `queue` must be held by this rank, and not be a proxy.
 void set_queue_paused(const Queue& queue, bool paused);
 
+/// Starts a proxy for the queue that another rank holds at `location`.
 std::shared_ptr<QueueService> launch_remote_queue(const Parent& parent, std::string name,
                                                   Location location);
-/// Serves what those stand-ins ask of `queue`.
+/// Returns the handler that passes the calls of other ranks' proxies to `queue`.
 CallHandler call_handler_for(QueueService& queue);
 
 }  // namespace troupe::detail

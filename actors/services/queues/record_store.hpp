@@ -9,7 +9,7 @@
 
 namespace troupe::detail {
 
-/// A queue's records, and the rule for which goes next.
+/// Holds a queue's records, and gives them out in the queue's `QueueOrder`.
 class RecordStore {
  public:
   explicit RecordStore(const QueueOptions& options)
@@ -18,7 +18,7 @@ class RecordStore {
   std::int64_t size() const { return std::ssize(items_); }
   std::int64_t bytes() const { return bytes_; }
 
-  /// Throws if `record` cannot be put in order.
+  /// Throws if the order is by priority and `record` has no valid priority.
   void check(const Record& record) const;
   void put(Record record);
   Record take();
@@ -27,7 +27,7 @@ class RecordStore {
  private:
   struct Item {
     Record record;
-    long double priority;  // Holds every i64 exactly.
+    long double priority;  // A `long double` represents every i64 exactly.
     std::uint64_t arrival;
   };
 
@@ -35,7 +35,7 @@ class RecordStore {
 
   QueueOrder order_;
   Shuffler shuffler_;
-  std::deque<Item> items_;  // For priorities, a heap.
+  std::deque<Item> items_;  // A heap, if the order is by priority.
   std::uint64_t arrivals_ = 0;
   std::int64_t bytes_ = 0;
 };

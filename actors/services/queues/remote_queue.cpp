@@ -1,6 +1,8 @@
 #include "actors/services/queues/queue_service.hpp"
 
-// A request's first number says what it is. Records travel as their sizes, and then all tensors.
+// The protocol between a queue and its proxies on other ranks. The first number of a request is a
+// `QueueRequest`. Records are sent as one number for each record, which is its count of tensors,
+// together with the tensors of all the records in order.
 namespace troupe::detail {
 namespace {
 
@@ -59,7 +61,7 @@ std::shared_ptr<QueueService> launch_remote_queue(const Parent& parent, std::str
 
 CallHandler call_handler_for(QueueService& queue) {
   const auto serve = [&queue](int caller, Payload& request, Reply<Payload>& reply) {
-    constexpr Clock::Time never = Clock::Time::max();  // The caller keeps the deadline.
+    constexpr Clock::Time never = Clock::Time::max();  // The calling rank enforces the deadline.
     const std::span<const std::int64_t> details = std::span(request.numbers).subspan(1);
     const auto packed = [](std::vector<Record> records) { return with_records({}, records); };
     switch (request.numbers[0]) {

@@ -6,8 +6,8 @@
 
 namespace troupe::detail {
 
-/// Draws from a buffer without replacement. The same stream and the same arrivals give the same
-/// order.
+/// Takes random elements out of a buffer. The order is deterministic: it depends only on the random
+/// stream and on the order in which the elements entered the buffer.
 class Shuffler {
  public:
   explicit Shuffler(kernels::RandomStream stream) : stream_(stream) {}

@@ -9,7 +9,8 @@ Task<std::optional<Record>> StepContext::next() {
   try {
     item = co_await in->async_pop();
   } catch (const Error& error) {
-    // A failure upstream is closed into the queue with its worker's name, whatever its code.
+    // When an earlier step fails, its queue is closed with an error whose subject is the worker.
+    // Check the subject first, because that error's code could be `Errc::closed` too.
     if (!error.subject().empty()) throw Interrupted{std::current_exception()};
     if (error.code() != Errc::closed) throw;
     exhausted = true;

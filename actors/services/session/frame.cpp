@@ -7,8 +7,8 @@ namespace {
 
 using Priority = Scheduler::Priority;
 
-// In a kernel's rough nanoseconds.
-constexpr double cheap_cost = 5'000;  // Less than it costs to hand a step to another core.
+// In nanoseconds, as `Kernel::cost` estimates them.
+constexpr double cheap_cost = 5'000;  // A cheaper step is not worth handing to another core.
 constexpr double step_overhead = 20;
 constexpr double turn_budget = 200'000;
 
@@ -72,7 +72,8 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, Devic
 
 Frame::~Frame() = default;
 
-/// One job of the frame: `begin(agenda)`, and then what that made ready, while the budget lasts.
+/// Runs one job of the frame: first `begin(ready)`, and then the steps that become ready, until the
+/// budget is spent. Any steps that are left go to the scheduler, so that other actors get a turn.
 template <class Begin>
 void Frame::take_turn(Begin begin) noexcept {
   ReadyOps ready{.budget = is_stepped_ ? 0 : turn_budget};
@@ -81,7 +82,8 @@ void Frame::take_turn(Begin begin) noexcept {
     begin(ready);
     while (ready.budget > 0 && (ready.cheap != nullptr || ready.heavy != nullptr)) fire_next(ready);
   }
-  if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);  // The stack goes with it.
+  // Submitting the top of the stack passes on the whole stack, through `next_ready`.
+  if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);
   if (ready.heavy != nullptr) submit(*ready.heavy, Priority::last);
   if (jobs_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
 }
@@ -139,7 +141,8 @@ void Frame::submit(Job& job, Priority priority) noexcept {
 [[gnu::always_inline]] inline void Frame::notify_successors(ReadyOps& ready,
                                                             const OpActor& op) noexcept {
   for (OpActor* successor : op.successors) {
-    // The last operand to arrive has nobody to race with, and so needs no locked instruction.
+    // If only one operand is missing, it is this one, and no other thread can race with it. So a
+    // plain load saves the atomic decrement.
     if (!successor->is_join || successor->missing.load(std::memory_order_acquire) == 1 ||
         successor->missing.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       add(ready, *successor);
@@ -154,7 +157,8 @@ void Frame::submit(Job& job, Priority priority) noexcept {
     fire(ready, op);
     return;
   }
-  // Each kernel is looked up one op ahead, so that a mispredicted call is corrected at once.
+  // This is the fast path for a chain of cheap elementwise ops. Each kernel's address is loaded one
+  // op ahead, so that the CPU can correct a mispredicted call without waiting for memory.
   auto budget = static_cast<int>(ready.budget);
   const OpActor* next = &op;
   for (kernels::BinaryKernel next_kernel = op.plain.kernel;;) {
@@ -250,9 +254,12 @@ void Frame::work_lane(ReadyOps& ready, Lane& lane) noexcept {
 
 void Frame::start_async(OpActor& op) noexcept {
   const Step& step = *op.step;
-  // The answer can come at any time from now on, so the permit must not be the op's to return.
+  // Once the op has started, another thread can finish it at any time. So this function takes over
+  // the permit and returns it, instead of leaving that to `finish`.
   const bool has_permit = std::exchange(op.has_permit, false);
-  std::shared_ptr<AsyncAnswer> outcome;  // Outlives a throw, which would otherwise count as a drop.
+  // Declared outside the `try`. Otherwise an exception would destroy it first, and the run would
+  // fail with "dropped its result" instead of the real error.
+  std::shared_ptr<AsyncAnswer> outcome;
   try {
     jobs_.fetch_add(1, std::memory_order_relaxed);
     outcome = std::make_shared<AsyncAnswer>(
@@ -309,7 +316,8 @@ void Frame::end_segment(const OpActor& op) noexcept {
 void Frame::resume(OpActor& op) noexcept {
   op.has_answer = true;
   op.next_ready = nullptr;
-  // Once submitted, the run may end and its runtime go, while this thread is still in `submit`.
+  // Once the op is submitted, the run can end and the runtime can be destroyed while this thread is
+  // still inside `submit`. The shared pointer keeps the scheduler alive until then.
   scheduler_.shared_from_this()->submit(op, Priority::parallel);
 }
 

@@ -14,16 +14,20 @@
 
 namespace troupe::detail {
 
-/// The light actors of one run of a plan at a time, with their memory.
+/// Executes the steps of a plan, and holds the memory for that. A frame serves one run at a time,
+/// and is then reused.
 ///
-/// Each step is an actor whose mailbox is its operands' slots and a count of those still missing.
-/// The step that delivers the last one runs it: on the same thread if it is cheap or the only
-/// choice, and through the scheduler otherwise. A step with several pieces also has lanes, which
-/// are jobs that take pieces until none is left. A segment on a device is one step, which the
-/// device's actor answers.
+/// Each step is a lightweight actor, an `OpActor`, whose mailbox is just a count of the steps that
+/// it still waits for. The thread that finishes the last of those makes the step ready. That thread
+/// runs the step itself if the step is cheap, or is the only expensive step that it has ready.
+/// Other steps go through the scheduler, so that they can run in parallel.
+///
+/// A large step is cut into pieces. It then has several lanes, which are jobs that each take pieces
+/// until none is left. Consecutive ops on a GPU form a segment, which is a single step that the
+/// device's actor carries out.
 class Frame {
  public:
-  /// `gate` and `device` may be null.
+  /// `semaphore` and `device` may be null.
   Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
@@ -31,11 +35,12 @@ class Frame {
 
   Workspace& workspace() { return workspace_; }
 
-  // Each begins on the calling thread. When no job of the frame is left, `then` is run.
+  // Both functions below start their work on the calling thread. When the frame's last job ends,
+  // the thread of that job runs `then`.
 
-  /// Runs the steps, until `control` stops them.
+  /// Runs all the steps, unless `control` stops the run first.
   void run_steps(RunControl& control, Job& then) noexcept;
-  /// Writes a commit that has begun. Nothing stops it.
+  /// Writes the variable updates of a commit that the store has begun. This cannot be stopped.
   void write_commit(Job& then) noexcept;
 
  private:
@@ -49,17 +54,19 @@ class Frame {
     const Step* step = nullptr;  // Null for the commit.
     std::unique_ptr<Split> split;
     OpActor* next_ready = nullptr;
-    // All that a cheap op needs of its step is copied here, where it takes a tenth of the cache.
+    // Everything that a cheap op needs from its `Step` is copied into the fields below, which take
+    // a tenth as much of the cache.
     std::span<OpActor* const> successors;
-    const OpActor* next_plain = nullptr;  // Its only successor, if that is plain and no join.
+    // The step's only successor, if that has a `plain` call and waits for no other step.
+    const OpActor* next_plain = nullptr;
     PlainCall plain;
-    std::array<int, 3> plain_slots{};  // Its operands', and its result's.
+    std::array<int, 3> plain_slots{};  // The slots of the two operands and the result.
     int plain_count = 0;
     float cost = 0;
-    bool is_join = false;  // It depends on several steps, and so must count.
+    bool is_join = false;  // The step waits for several steps, and so uses `missing`.
     std::atomic<int> missing = 0;
     bool has_permit = false;
-    bool has_answer = false;  // Of an asynchronous op, or of a segment.
+    bool has_answer = false;  // An asynchronous op or a segment has answered, and must be finished.
   };
 
   struct Lane final : Job {
@@ -70,6 +77,7 @@ class Frame {
     int index = 0;
   };
 
+  /// The pieces and the lanes of a step that several threads compute.
   struct Split {
     Split(OpActor& op, kernels::Index count, int lane_count, double total_cost);
 
@@ -78,7 +86,8 @@ class Frame {
     double piece_cost;
   };
 
-  /// The steps that one thread has made ready and will run itself, and what is left of its turn.
+  /// The steps that one thread has made ready and will run itself, and how much of its turn is
+  /// left, in estimated nanoseconds.
   struct ReadyOps {
     OpActor* cheap = nullptr;  // A stack, through `next_ready`.
     OpActor* heavy = nullptr;
@@ -88,21 +97,22 @@ class Frame {
   template <class Begin>
   void take_turn(Begin begin) noexcept;
   void add(ReadyOps& ready, OpActor& op) noexcept;
-  /// Takes the next op from the agenda, and runs it.
+  /// Takes the next op from `ready`, and runs it.
   void fire_next(ReadyOps& ready) noexcept;
   void fire(ReadyOps& ready, OpActor& op) noexcept;
-  /// Fails the run if the test kit fails the op.
+  /// Asks the test kit whether to inject a fault into `step`. If so, fails the run and returns
+  /// false.
   bool may_start(const Step& step) noexcept;
-  /// With the exception that is being handled.
+  /// Fails the run with the current exception, and names `node` as its source.
   void fail_run(const Node& node) noexcept;
   void start_lanes(ReadyOps& ready, OpActor& op) noexcept;
   void work_lane(ReadyOps& ready, Lane& lane) noexcept;
   void start_async(OpActor& op) noexcept;
-  /// From any thread.
+  /// Stores the answer of an asynchronous op. It may be called from any thread.
   void take_answer(OpActor& op, const std::exception_ptr& error, const Tensor& value) noexcept;
   void start_segment(OpActor& op) noexcept;
   void end_segment(const OpActor& op) noexcept;
-  /// From any thread, once an op that was awaited has its answer.
+  /// Schedules `op` again once it has its answer. It may be called from any thread.
   void resume(OpActor& op) noexcept;
   void compute(const OpActor& op, kernels::Index piece, int lane) noexcept;
   void finish(ReadyOps& ready, OpActor& op) noexcept;
@@ -121,11 +131,11 @@ class Frame {
   std::vector<OpActor> ops_;
   std::vector<OpActor*> sources_;  // The steps that depend on no other.
   std::vector<OpActor*> joins_;
-  std::vector<OpActor*> successors_;  // Of all the steps.
+  std::vector<OpActor*> successors_;  // The storage for every `OpActor::successors`.
   OpActor commit_;
   RunControl* control_ = nullptr;
   Job* then_ = nullptr;
-  /// Jobs that are running, queued, parked or awaited.
+  /// The frame's jobs that are running, queued, waiting for a permit or waiting for an answer.
   alignas(64) std::atomic<int> jobs_ = 0;
 };
 

@@ -36,7 +36,8 @@ bool InlineRunner::try_run(int thread, const Feeds& feeds, std::span<const Value
     workspace.run_trivial_plan(feeds);
     results = reply.fetch(workspace, fetches.size());
   } catch (...) {
-    return false;  // It has changed nothing, and an ordinary run will name the op at fault.
+    // The attempt has changed nothing, and an ordinary run will name the op that failed.
+    return false;
   }
   lock.unlock();
   reply.answer(nullptr, std::move(results));
@@ -55,7 +56,7 @@ PlanCache::Lease InlineRunner::keep(int thread, PlanCache::Lease lease) {
 
 void InlineRunner::trim() {
   for (ThreadCache& cache : caches_) {
-    Leases dropped;  // They are freed after the lock.
+    Leases dropped;  // Declared first, so that it is freed outside the lock.
     const std::unique_lock lock(cache.mutex, std::try_to_lock);
     if (lock) dropped.swap(cache.leases);
   }

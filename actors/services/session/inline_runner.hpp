@@ -8,21 +8,26 @@
 
 namespace troupe::detail {
 
-/// Runs trivial plans on the calling thread, which is quicker than admitting and scheduling them.
-/// Each of the runtime's threads has a few frames of its own, so their runs share no lock. Other
-/// threads share one more set. It may be used from any thread.
+/// Runs trivial plans (see `Plan::is_trivial`) on the calling thread, which is quicker than
+/// admitting and scheduling them. It may be used from any thread.
+///
+/// A plan's first run goes the ordinary way, and leaves its frame here. Each of the runtime's
+/// threads has its own small cache of such frames, so those threads do not contend for a lock. All
+/// other threads share one more cache.
 class InlineRunner {
  public:
   explicit InlineRunner(int threads) : caches_(threads + 1) {}
 
-  /// Answers `reply`, if `thread` has a frame for the request. It is as from `current_thread`.
+  /// Runs the request and answers `reply`, if the cache of `thread` has a frame for it. Otherwise
+  /// returns false and leaves `reply` alone. `thread` is the value of `Scheduler::current_thread`.
   bool try_run(int thread, const Feeds& feeds, std::span<const Value> fetches, RunReply& reply);
-  /// Keeps the frame of a trivial plan for `thread`. Returns the lease that must make way, which
-  /// may be empty.
+  /// Offers the frame of a trivial plan to the cache of `thread`. Returns the lease that the caller
+  /// must give back to the `PlanCache`: an evicted one, `lease` itself if it was not taken, or an
+  /// empty one.
   PlanCache::Lease keep(int thread, PlanCache::Lease lease);
   /// Drops the frames that are not in use.
   void trim();
-  /// Waits for the runs in progress, drops all frames, and takes no more.
+  /// Waits for the runs in progress, drops all frames, and accepts no more frames.
   void close();
 
  private:

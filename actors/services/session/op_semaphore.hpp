@@ -6,12 +6,14 @@
 
 namespace troupe::detail {
 
-/// Caps the ops that compute at one time. Nothing blocks: an op that must wait is parked.
+/// Enforces `SessionOptions::max_concurrent_ops`. It never blocks a thread: an op that finds no
+/// permit is parked in a queue.
 class OpSemaphore {
  public:
   OpSemaphore(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
 
-  /// Takes a permit. If there is none, `op` is submitted when it has been given one.
+  /// Takes a permit and returns true. If there is none, it returns false, and later submits `op` to
+  /// the scheduler with a permit already taken for it.
   bool acquire(Job& op) noexcept {
     const std::lock_guard lock(mutex_);
     if (permits_ == 0) {

@@ -7,9 +7,9 @@
 
 namespace troupe::detail {
 
-/// Hands out the pieces of one op to several threads. Each thread starts on its own share, which
-/// is the same from op to op and from run to run, so data tends to stay in one core's cache. Then
-/// it helps with the others' shares.
+/// Hands out the pieces of one op to several threads. Each thread starts on its own share of the
+/// pieces, and then helps with the other threads' shares. A thread gets the same share in every op
+/// and every run, so data tends to stay in one core's cache.
 class Pieces {
  public:
   Pieces(kernels::Index count, int shares) : count_(count), shares_(shares) {}
@@ -23,7 +23,7 @@ class Pieces {
     unfinished_.store(count_, std::memory_order_relaxed);
   }
 
-  /// A piece for that thread, or -1 if all are taken.
+  /// Claims a piece for `thread`. Returns -1 if all pieces are taken.
   kernels::Index claim(int thread) noexcept {
     for (std::size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(static_cast<std::size_t>(thread) + i) % shares_.size()];
@@ -34,7 +34,7 @@ class Pieces {
     return -1;
   }
 
-  /// Whether these were the last to finish.
+  /// Records that the caller has finished `pieces` pieces. Returns true if they were the op's last.
   bool finish(kernels::Index pieces) noexcept {
     return pieces > 0 && unfinished_.fetch_sub(pieces, std::memory_order_acq_rel) == pieces;
   }

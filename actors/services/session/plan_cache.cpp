@@ -40,7 +40,7 @@ PlanCache::Lease PlanCache::acquire(const PlanRequest& request) {
       entry->last_use = ++uses_;
       if (entries_.size() < capacity_) {
         entries_.push_back(entry);
-      } else {  // The evicted plan is freed after the lock.
+      } else {  // The swap leaves the evicted plan in `entry`, to be freed outside the lock.
         entry.swap(*std::ranges::min_element(entries_, {}, &Entry::last_use));
       }
     }
@@ -59,7 +59,7 @@ void PlanCache::release(Lease lease) {
 }
 
 void PlanCache::drop_idle_frames() {
-  std::vector<Lease> dropped;  // They are freed after the lock.
+  std::vector<Lease> dropped;  // Declared first, so that it is freed outside the lock.
   const std::lock_guard lock(mutex_);
   for (const std::shared_ptr<Entry>& entry : entries_) {
     for (std::unique_ptr<Frame>& frame : std::exchange(entry->idle_frames, {}))

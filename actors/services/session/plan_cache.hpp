@@ -11,8 +11,8 @@
 
 namespace troupe::detail {
 
-/// A session's plans, each with its idle frames. The plan that was used longest ago goes first.
-/// It may be used from any thread.
+/// A session's compiled plans, each with its idle frames. When the cache is full, the least
+/// recently used plan is evicted. It may be used from any thread.
 class PlanCache {
  public:
   struct Entry {
@@ -20,12 +20,12 @@ class PlanCache {
     std::vector<TensorType> feed_types;
     std::vector<const Node*> fetches;
     Plan plan;
-    // Under the cache's lock.
+    // The cache's lock guards these two.
     std::vector<std::unique_ptr<Frame>> idle_frames;
     std::uint64_t last_use = 0;
   };
 
-  /// A frame for one run. It keeps its plan, even if the cache drops that.
+  /// A frame that is lent to one run. The lease keeps the plan alive, even if the cache evicts it.
   struct Lease {
     std::shared_ptr<Entry> entry;
     std::unique_ptr<Frame> frame;
@@ -42,7 +42,8 @@ class PlanCache {
     options_.device_constants = &device_constants_;
   }
 
-  /// Compiles the plan if need be, with no lock held.
+  /// Returns a frame for `request`. If the plan is not cached, it is compiled first, outside the
+  /// lock.
   Lease acquire(const PlanRequest& request);
   void release(Lease lease);
   void drop_idle_frames();
@@ -50,7 +51,8 @@ class PlanCache {
   std::vector<PlanInfo> infos();
 
  private:
-  /// With the lock held.
+  /// Call this with the lock held. The lease has no entry if the plan is not cached, and no frame
+  /// if none is idle.
   Lease find(const PlanRequest& request);
 
   std::size_t capacity_;

@@ -33,7 +33,8 @@ void Run::complete(std::exception_ptr error, std::monostate /*nothing*/) noexcep
 
 void Run::run() noexcept {
   std::exception_ptr error = std::exchange(store_error_, nullptr);
-  if (!error && phase_ < Phase::commit_start) error = control.error();  // A commit always ends.
+  // The store is reserved during a commit, so a commit that has begun ignores cancellation.
+  if (!error && phase_ < Phase::commit_start) error = control.error();
   try {
     if (!error) {
       proceed();
@@ -48,12 +49,14 @@ void Run::run() noexcept {
 template <class Message>
 void Run::ask_store(Phase phase, Message message) {
   phase_ = phase;
-  // Once it has answered, the run may end and the session let go of the store.
+  // Once the store has answered, the run can end and the session can drop the store. This copy
+  // keeps the store alive until `hand_over` returns.
   const std::shared_ptr<StoreActor> store = session_.store();
   hand_over(*store, std::move(message));
 }
 
-// Each case ends by passing the run on, after which this thread must not touch it.
+// Starts the phase after `phase_`. Each case ends by passing the run to the store, the device or
+// the frame. Another thread can then continue it, so this thread must not touch it again.
 void Run::proceed() {
   if (phase_ == Phase::admission) {
     lease_ = session_.plans().acquire({feeds_, feed_values_, fetches_});
@@ -121,7 +124,7 @@ void Run::finish(std::exception_ptr error) noexcept {
     lease_.frame.reset();
     lease_.entry.reset();
   }
-  // The credit goes back first, so that the caller's next run finds it free.
+  // The credit is returned before the answer, so that the caller's next run finds it free.
   SessionActor& session = session_;
   session.recycle(*this);
   answer.answer(error, std::move(results));

@@ -9,7 +9,8 @@ namespace troupe::detail {
 
 class SessionActor;
 
-/// Answers a run with its one tensor, or with all of them.
+/// The reply to a run. Exactly one of the two is set, depending on whether the caller asked for one
+/// tensor or for a vector of them.
 struct RunReply {
   Reply<Tensor> one;
   Reply<std::vector<Tensor>> all;
@@ -25,7 +26,7 @@ struct RunReply {
     one.fail(error);
     all.fail(error);
   }
-  /// What it asks for, of a run with `count` fetches.
+  /// Takes the results from the workspace of a run with `count` fetches.
   Results fetch(Workspace& workspace, std::size_t count) const {
     Results results;
     if (one) results.one = workspace.fetch(0);
@@ -39,8 +40,9 @@ struct RunReply {
   }
 };
 
-/// One request to a session, as a light actor. It finds its plan, binds the variables, runs the
-/// steps, commits, and answers. The session uses it again for later requests.
+/// One request to a session, as a state machine that the scheduler runs. It finds its plan, has the
+/// store bind the variables, runs the steps, commits the updates, and answers. The session reuses
+/// the object for later requests.
 class Run final : public Job, private Completion<void> {
  public:
   explicit Run(SessionActor& session) : session_(session) {}
@@ -58,18 +60,18 @@ class Run final : public Job, private Completion<void> {
   RunControl control;
 
  private:
-  /// What has just ended.
+  /// The phase in progress. When `run` is called, this is the phase that has just ended.
   enum class Phase : std::uint8_t {
-    admission,
-    binding,
-    steps,
-    commit_start,
-    commit_launch,
-    commit_writes,
-    commit
+    admission,      ///< The run waits for a credit and then for a thread.
+    binding,        ///< The store gives the run its variables.
+    steps,          ///< The frame computes the ops.
+    commit_start,   ///< The store reserves its variables for this run's updates.
+    commit_launch,  ///< The GPU is given the updates to write.
+    commit_writes,  ///< The CPU writes the updates.
+    commit          ///< The store publishes the updates, and is released.
   };
 
-  /// The store's answer, or the device's.
+  /// Receives the answer of the store or the device, and schedules the next phase.
   void complete(std::exception_ptr error, std::monostate /*nothing*/) noexcept override;
   template <class Message>
   void ask_store(Phase phase, Message message);
@@ -83,7 +85,8 @@ class Run final : public Job, private Completion<void> {
   PlanCache::Lease lease_;
   Phase phase_ = Phase::admission;
   std::exception_ptr store_error_;
-  std::exception_ptr launch_error_;  // Kept until the store has been let go.
+  // A failure of `commit_launch`. It is reported only after the store has been released.
+  std::exception_ptr launch_error_;
 };
 
 }  // namespace troupe::detail

@@ -121,7 +121,8 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
   try {
     const int thread = scheduler().current_thread();
     if (!host()->tracer.is_on() && inline_runner_.try_run(thread, feeds, fetches, reply)) return;
-    membership_.require_joined();  // Only a plan that has run before has a shortcut.
+    // The inline path needs no such check, because it only repeats a plan that has run before.
+    membership_.require_joined();
     std::int64_t bytes = 0;
     for (const Feed& feed : feeds) bytes += total_bytes({&feed.tensor, 1});
     std::unique_lock lock(mutex_);
@@ -188,8 +189,8 @@ void SessionActor::note_answered() noexcept {
 
 template <class Match>
 void SessionActor::cancel_runs(Match match) {
-  emergency::Vector<std::unique_ptr<Run>>
-      dropped;  // Their replies answer when they go, after the lock.
+  // Destroying a run cancels its reply, which must happen outside the lock.
+  emergency::Vector<std::unique_ptr<Run>> dropped;
   emergency::Vector<std::stop_source> sources;
   {
     const std::lock_guard lock(mutex_);

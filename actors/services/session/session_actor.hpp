@@ -15,35 +15,41 @@
 
 namespace troupe::detail {
 
-/// Stands between a session and its users' runs, and may change them.
+/// Sees each run that a user starts on a session, and may change it. A cluster uses this to average
+/// gradients over its ranks.
 class RunInterceptor {
  public:
   virtual ~RunInterceptor() = default;
-  /// It must pass the run on to `session.start`, or else fail `reply`.
+  /// An implementation must pass the run on to `session.start`, or else fail `reply`.
   virtual void start(SessionActor& session, Feeds feeds, std::span<const Value> fetches,
                      RunReply reply) noexcept = 0;
 };
 
-/// Admits runs against credits. This takes a short lock on the caller's thread and no message, so
-/// a refusal is immediate, and runs do not queue behind one mailbox.
+/// The actor behind a `Session`. It admits runs, and each admitted `Run` then drives itself.
+///
+/// There are `max_in_flight` credits. A run takes one, or else waits in a queue until another run
+/// returns one. Admission happens under a short lock on the caller's thread, and not by message. A
+/// refusal is therefore immediate, and runs do not queue behind one mailbox.
 class SessionActor final : public Service {
  public:
-  /// `store` is a handle's pointer, so the store lasts until this session has stopped.
+  /// `store` must be the pointer that the store's handles share. Holding it keeps the store running
+  /// until this session has stopped.
   SessionActor(Place place, const Graph& graph, std::shared_ptr<StoreActor> store,
                const SessionOptions& options);
-  /// The pointer is a handle's, so the session lasts as long as it does.
+  /// The result counts as a handle, so the session keeps running while it is held.
   static std::shared_ptr<SessionActor> of(const Session& session) {
     return std::static_pointer_cast<SessionActor>(session.actor_);
   }
   /// Lets `MemoryScope::trim` free the memory that is kept for later runs.
   void register_trim_callback();
 
-  /// Throws for a value of another graph than the session's.
+  /// Throws if a feed or a fetch does not belong to the session's graph.
   void require_own(const Feeds& feeds, std::span<const Value> fetches) const;
-  /// The values may be of any one graph, which must last until the answer. That may come before
-  /// this returns, so the caller holds no lock, and keeps the session alive.
+  /// Starts a run. The feeds and fetches need not be of the session's graph, but must all be of one
+  /// graph, which must live until the answer. The answer can arrive before this returns, so the
+  /// caller must hold no lock and must keep the session alive.
   void start(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept;
-  /// As `start`, for a user's run, which goes through the interceptor if there is one.
+  /// Like `start`, but the run goes through the interceptor if there is one.
   void start_for_user(const Feeds& feeds, std::span<const Value> fetches, RunReply reply) noexcept {
     if (RunInterceptor* interceptor = interceptor_.load(std::memory_order_acquire)) [[unlikely]] {
       interceptor->start(*this, feeds, fetches, std::move(reply));
@@ -51,29 +57,32 @@ class SessionActor final : public Service {
       start(feeds, fetches, std::move(reply));
     }
   }
-  /// Only the first call counts.
+  /// Installs `interceptor`, unless the session already has one.
   void intercept_runs(std::unique_ptr<RunInterceptor> interceptor);
   Graph graph() const { return GraphAccess::whole(graph_); }
   void withdraw(RequestId id) override;
   void stop(Reply<void> reply) override;
 
-  // For runs.
+  // The functions below are for `Run`.
   const std::shared_ptr<StoreActor>& store() const { return store_; }
   /// Null on the CPU.
   DeviceActor* device() const { return device_.get(); }
   PlanCache& plans() { return plans_; }
-  /// Takes back a frame that `thread` has asked for.
+  /// Takes back the frame of a finished run that was started on `thread`.
   void return_frame(int thread, PlanCache::Lease lease);
-  /// Gives the run's credit to the next in line.
+  /// Takes back a finished run, and gives its credit to the oldest waiting run.
   void recycle(Run& run) noexcept;
-  /// The last use that a run makes of the session.
+  /// A run calls this after it has answered. The session can then stop, so the run must not use it
+  /// again.
   void note_answered() noexcept;
 
  private:
   void add_details(ActorSnapshot& snapshot) const override;
-  /// With the lock held. Throws if the line has no room for one more.
+  /// Throws if the queue has no room for one more run with `bytes` of feeds. Call it with the lock
+  /// held.
   void require_room(std::int64_t bytes) const;
-  /// With the lock held, as `run` joins the line (1) or leaves it (-1).
+  /// Updates the queue's totals when `run` enters the queue (`change` is 1) or leaves it (-1). Call
+  /// it with the lock held.
   void count_waiting(const Run& run, std::int64_t change) noexcept;
   template <class Match>
   void cancel_runs(Match match);
@@ -98,10 +107,10 @@ class SessionActor final : public Service {
   alignas(64) mutable BriefMutex mutex_;
   emergency::Vector<std::unique_ptr<Run>> in_flight_;
   std::deque<std::unique_ptr<Run>> waiting_;
-  std::int64_t unawaited_ = 0;      // Those of them whose callers have gone on.
-  std::int64_t waiting_bytes_ = 0;  // Fed to those.
+  std::int64_t unawaited_ = 0;      // The waiting runs whose callers neither block nor await.
+  std::int64_t waiting_bytes_ = 0;  // The bytes that were fed to those runs.
   emergency::Vector<std::unique_ptr<Run>> idle_;
-  int unanswered_ = 0;  // Runs that were given a credit.
+  int unanswered_ = 0;  // The runs that were given a credit and have not answered yet.
   bool stopping_ = false;
   emergency::Vector<Reply<void>> stop_replies_;
 };

@@ -5,10 +5,12 @@
 namespace troupe::detail {
 namespace {
 
-// It stays after the job. If it were removed, two jobs could each lock a file of this name.
+// The lock file is never removed. If it were, one job could hold a lock on the removed file while
+// another locked a new file of the same name.
 constexpr const char* lock_file = ".troupe.lock";
 
-/// Two names that differ by a link get two keys, and then meet at the file lock.
+/// Symbolic links are not resolved, so two paths to one directory can get different keys. The file
+/// lock still lets only one of them in.
 Path lock_key(const Path& directory) {
   std::error_code error;
   const Path whole = std::filesystem::absolute(directory, error);
@@ -41,7 +43,8 @@ std::shared_ptr<LogLocks::Directory> LogLocks::entry_for(const Path& directory) 
 }
 
 std::shared_ptr<void> LogLocks::lock(FileSystem& files, const Path& directory) {
-  // It lets go under the mutex, or the next job could meet a lock that is expired but still held.
+  // A share releases the file lock under the mutex. Otherwise the next job could find that the weak
+  // pointer has expired while the file is still locked, and be refused.
   struct Share {
     std::shared_ptr<Directory> entry;
     std::shared_ptr<void> file_lock;

@@ -8,14 +8,18 @@
 
 namespace troupe::detail {
 
-/// Keeps a log directory to one job at a time. A runtime's jobs keep each other out with claims,
-/// and share the file lock that keeps other runtimes and processes out. So the file lock can last
-/// from before a job until after it. Each lasts as long as the pointer that it returns, or throws
-/// `Errc::already_exists`. It is for any thread.
+/// Lets only one job at a time use a log directory. It may be used from any thread.
+///
+/// There are two levels. A claim excludes the other jobs of this runtime. A file lock excludes
+/// other runtimes and processes, and is shared within this runtime. That lets a user hold a
+/// `LogDirectoryLock` from before a job until after it, without locking that job out.
+///
+/// Both functions throw `Errc::already_exists` if the directory is in use. The claim or lock lasts
+/// as long as the returned pointer.
 class LogLocks {
  public:
   std::shared_ptr<void> claim(const Path& directory);
-  /// It blocks, and makes the directory.
+  /// Creates the directory if necessary, and takes the file lock. It blocks on the disk.
   std::shared_ptr<void> lock(FileSystem& files, const Path& directory);
 
  private:

@@ -63,14 +63,17 @@ class DiskLogStore final : public LogStore {
 
   std::shared_ptr<Host> host_;
   Path directory_;
-  // For the file thread, by run.
+  // Only the file thread uses these two. Their keys are the names of runs.
   std::map<std::string, EventFile> files_;
   std::set<std::string> unsynced_;
 };
 
-// A request's texts are the writer's name, the directory, and then each run with its records. Its
-// tensors are their ends. With no run it asks for a sync, and with no directory it closes the
-// store. The answer to a write has the loss, if there was one.
+// A store on another rank. It sends three kinds of request:
+// - Write. The texts are the writer's name, the directory, and then the name and the records of
+//   each run. There is one tensor for each run, with its `Buffer::ends`. If events are lost, the
+//   answer has the error and their number.
+// - Sync. The texts are the writer's name and the directory.
+// - Close. The only text is the writer's name.
 class RemoteLogStore final : public LogStore {
  public:
   RemoteLogStore(std::shared_ptr<ClusterActor> cluster, Path directory, int rank)
@@ -111,7 +114,7 @@ class RemoteLogStore final : public LogStore {
 /// The stores that other ranks' writers keep open, by the writer's rank and its name there.
 using RemoteWriters = std::map<std::pair<int, std::string>, std::shared_ptr<LogStore>>;
 
-/// Answers a request of a `RemoteLogStore`, in the cluster actor's turn.
+/// Answers a request from a `RemoteLogStore`. It runs inside the cluster actor.
 void serve_remote_writer(const std::shared_ptr<Host>& host, RemoteWriters& in_use, int caller,
                          Payload& request, Reply<Payload>& reply) {
   const std::pair writer{caller, request.texts.at(0)};

@@ -12,38 +12,40 @@
 
 namespace troupe::detail {
 
-/// Where a sink's encoded events go: one directory, on this rank or another. It is for any thread.
+/// Writes a sink's encoded events to one log directory, on this rank or on another. It may be used
+/// from any thread.
 class LogStore : public std::enable_shared_from_this<LogStore> {
  public:
   struct Buffer {
     std::string records;
-    std::vector<std::int64_t> ends;  // Of each event in `records`.
+    std::vector<std::int64_t> ends;  // The offset in `records` at which each event ends.
   };
-  using Batch = std::map<std::string, Buffer>;  // By run.
+  using Batch = std::map<std::string, Buffer>;  // The key is the name of the run.
 
+  /// The result of a write.
   struct Written {
-    /// None of `batch` was written.
+    /// The result for a write in which all of `batch` was lost.
     static Written failure(const Batch& batch, std::exception_ptr error);
 
     std::exception_ptr error;
     std::int64_t lost_events = 0;
   };
 
-  /// On the disk of `rank`, which must be one of the job's.
+  /// Opens `directory` on the disk of `rank`, which must be a rank of this job.
   static std::shared_ptr<LogStore> open(const std::shared_ptr<Host>& host, const Path& directory,
                                         int rank);
   virtual ~LogStore() = default;
 
   /// Calls `done` on any thread, with no lock held.
   virtual void write(Batch batch, std::function<void(Written)> done) = 0;
-  /// Makes all that has been written outlast a power cut.
+  /// Syncs everything written so far to the disk, so that it survives a power cut.
   virtual void sync(Reply<void>& reply) = 0;
-  /// Nothing more will be written. Safe to repeat.
+  /// Tells the store that nothing more will be written. Safe to repeat.
   virtual void close() {}
 };
 
-/// The directories on this rank that any rank of the job writes to. Each has one store, since a run
-/// can have only one live file.
+/// The log directories on this rank's disk that any rank of the job writes to. All writers of a
+/// directory share one store, because a run can have only one event file that is still growing.
 class LogDirectories {
  public:
   std::shared_ptr<LogStore> store_for(const std::shared_ptr<Host>& host, const Path& directory);
@@ -53,7 +55,7 @@ class LogDirectories {
   WeakMap<Path, LogStore> stores_;
 };
 
-/// Lets the other ranks write to this one's disk, for as long as `cluster` serves them.
+/// Lets the other ranks write to this rank's disk, for as long as `cluster` serves them.
 void offer_log_directories(ClusterActor& cluster);
 
 }  // namespace troupe::detail

@@ -10,7 +10,8 @@ constexpr std::chrono::seconds longest_delay{1};
 }  // namespace
 
 void Sink::drain(Reply<void> reply) {
-  // Every join asks every writer that it can see, and most have nothing.
+  // Every join drains every writer that it can see. Most have nothing to write, so skip the
+  // message.
   if (unanswered() == 0 && unwritten_bytes_ == 0) {
     reply.succeed();
   } else {
@@ -22,7 +23,8 @@ void Sink::sync(Reply<void>& reply) {
   const RequestId id = reply.id();
   auto flushed = [self = shared(*this), reply = std::move(reply)](const std::exception_ptr& loss,
                                                                   auto) mutable {
-    if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;  // It was withdrawn.
+    // The caller cancelled the sync.
+    if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;
     Reply<void> synced = converting<void>(reply, [loss](std::monostate done) {
       if (loss) std::rethrow_exception(loss);
       return done;
@@ -50,7 +52,8 @@ bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step
   try {
     append_record(record, event, step, clock().wall_time());
   } catch (const Error&) {
-    return false;  // As a message, it gets the refusal that names this writer.
+    // The caller then sends a `Log`, which fails with an error that names this writer.
+    return false;
   }
   bool is_taken = false;
   try_now([&] {

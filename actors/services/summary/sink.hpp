@@ -12,8 +12,12 @@
 
 namespace troupe::detail {
 
-/// Encodes events into a buffer for each run, and hands the buffers to its store, one batch at a
-/// time. Messages take effect in order of arrival. A Stop writes all that came before it.
+/// The actor behind a `SummaryWriter`. It encodes events into one buffer for each run, and gives
+/// all the buffers to its store as a batch. Only one batch is being written at a time, while new
+/// events fill the next. A write starts when the buffers are large enough, when a timer fires, or
+/// on a flush.
+///
+/// Messages take effect in order of arrival. A `Stop` first writes every event that came before it.
 class Sink final : public Service {
  public:
   Sink(Place place, Path directory, std::shared_ptr<LogStore> store)
@@ -21,7 +25,7 @@ class Sink final : public Service {
         directory_(std::move(directory)),
         store_(std::move(store)) {}
 
-  struct Log {  // Answered when the events are buffered. If one is refused, all are.
+  struct Log {  // Answered when the events are buffered. If one event is invalid, none is buffered.
     std::string run;
     std::vector<Event> events;
     std::int64_t step;
@@ -31,6 +35,7 @@ class Sink final : public Service {
     bool report_losses;
     Reply<void> reply;
   };
+  /// Sent by the timer when buffered events have waited long enough.
   struct Tick {};
   using Written = LogStore::Written;
 
@@ -41,8 +46,9 @@ class Sink final : public Service {
   void on(Withdraw& message);
   void on(Stop& message);
 
-  /// Buffers one event on the calling thread, if the sink is idle and has room. The encoding comes
-  /// first, so that many threads can do it at once.
+  /// The fast path for scalars: buffers one event on the calling thread, if the sink is idle and
+  /// has room. If it returns false, send a `Log` instead. The event is encoded before the sink is
+  /// entered, so that many threads can encode at once.
   bool try_log(const std::string& run, const Event& event, std::int64_t step);
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
@@ -55,8 +61,11 @@ class Sink final : public Service {
   void add_details(ActorSnapshot& snapshot) const override;
   void buffer(Log& message);
   void append(const std::string& run, const std::string& record);
+  /// Answers `flush` now, or queues it behind the write that will cover all events so far.
   void await_write(Flush& flush);
+  /// Takes messages from `pending_`, for as long as the buffers have room.
   void admit();
+  /// Does whatever has become possible: admits messages, starts a write, and sets the timer.
   void advance();
   void start_writing();
   void answer(Flush& flush);
@@ -67,15 +76,16 @@ class Sink final : public Service {
 
   LogStore::Batch buffers_;
   std::size_t buffered_bytes_ = 0;
-  emergency::Deque<std::variant<Log, Flush>> pending_;  // Until the buffers have room.
+  // Messages that wait for room in the buffers.
+  emergency::Deque<std::variant<Log, Flush>> pending_;
   std::optional<Clock::Timer> timer_;
-  std::atomic<std::size_t> writing_bytes_ = 0;    // With the store.
-  std::atomic<std::size_t> unwritten_bytes_ = 0;  // Those, and the buffers.
+  std::atomic<std::size_t> writing_bytes_ = 0;    // The size of the batch being written.
+  std::atomic<std::size_t> unwritten_bytes_ = 0;  // That batch and the buffers together.
   bool write_due_ = false;
   bool stopped_ = false;
   emergency::Vector<Flush> after_this_write_;
   emergency::Vector<Flush> after_next_write_;
-  std::exception_ptr error_;  // The first since a flush last reported one.
+  std::exception_ptr error_;  // The first error that no flush has reported yet.
   std::int64_t lost_events_ = 0;
 };
 

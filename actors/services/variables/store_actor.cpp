@@ -34,8 +34,8 @@ Ledger& StoreActor::ledger_on(const DeviceActor& device) {
   return *ledger;
 }
 
-// One round serves the wants that cross the same way as the first. A variable goes from one device
-// to another in two, through the host.
+// One call makes only the copies that have the same GPU and direction as the first. The retry asks
+// for the rest. A variable therefore moves from one GPU to another in two rounds, through the host.
 template <class Message>
 void StoreActor::copy_then_retry(Message& message) {
   using Want = VariableTable::Want;

@@ -11,9 +11,12 @@
 
 namespace troupe::detail {
 
-/// Owns a table of variables. From a run's BeginCommit to its FinishCommit the table is that
-/// run's, and every other message waits in order. They also wait while variables are copied to
-/// where a request needs them. After a Stop, every request is cancelled.
+/// The actor behind a `VariableStore`. It owns the table of variables.
+///
+/// A run writes its updates outside this actor, between its `BeginCommit` and its `FinishCommit`.
+/// The table belongs to that run meanwhile, so all other messages wait, in order. They also wait
+/// while variables are being copied between the host and a GPU. After a `Stop`, every request is
+/// cancelled.
 class StoreActor final : public Service {
  public:
   StoreActor(Place place, const VariableStoreOptions& options);
@@ -24,10 +27,11 @@ class StoreActor final : public Service {
   };
   struct Write {
     std::vector<Variable> variables;
-    std::vector<Tensor> values;  ///< Null for the initial contents.
+    std::vector<Tensor> values;  ///< A null tensor stands for the variable's initial contents.
     Reply<void> reply;
   };
-  // The three steps of a run.
+  // A run sends these three in order. `Bind` gives it the variables that it reads, and the other
+  // two enclose the writing of its updates.
   struct Bind {
     Workspace* workspace;
     Reply<void> reply;
@@ -39,10 +43,11 @@ class StoreActor final : public Service {
   };
   struct FinishCommit {
     Workspace* workspace;
-    bool is_abandoned;  ///< The device has failed to write it.
+    bool is_abandoned;  ///< The device failed to write the updates.
     Reply<void> reply;
   };
-  /// Copies have been made, or have failed.
+  /// The copies between the host and a GPU have ended. `resume` retries the request that needed
+  /// them, or fails it if they failed.
   struct Moved {
     ActionPtr resume;
   };
@@ -52,7 +57,7 @@ class StoreActor final : public Service {
     if (is_busy_) {
       waiting_.push_back(delivery(*this, std::move(message)));
     } else if (!stopped_ || std::same_as<Message, Stop>) {
-      table_.forget_wants();  // Of a request that threw.
+      table_.forget_wants();  // An earlier request that threw may have left some behind.
       handle(message);
     }
   }
@@ -68,7 +73,8 @@ class StoreActor final : public Service {
   void handle(Bind& message);
   void handle(BeginCommit& message);
   void handle(Stop& message);
-  /// Meets some of the table's wants, and then handles `message` again.
+  /// Starts some of the copies that the table has asked for, and handles `message` again when they
+  /// are done.
   template <class Message>
   void copy_then_retry(Message& message);
   Ledger& ledger_on(const DeviceActor& device);
@@ -76,8 +82,8 @@ class StoreActor final : public Service {
 
   std::optional<std::int64_t> max_staleness_;
   VariableTable table_;
-  std::shared_ptr<Ledger> gpu_scope_;  // If the options' scope is of a GPU.
-  mutable std::mutex ledgers_mutex_;   // Snapshots come from any thread.
+  std::shared_ptr<Ledger> gpu_scope_;  // Null unless the options name a scope of a GPU.
+  mutable std::mutex ledgers_mutex_;   // Snapshots read `gpu_ledgers_` from any thread.
   std::map<int, std::shared_ptr<Ledger>> gpu_ledgers_;
   bool is_busy_ = false;
   bool stopped_ = false;
