@@ -70,7 +70,7 @@ StageParts::StageParts(const testkit::StageOptions& options, Schedule schedule,
   };
   const std::shared_ptr<Host> actors = host_of(*runtime);
   guard_allocations(*actors->memory, host->state().shared_from_this());
-  actors->component<Gpus>().stand_in = simulate_gpus(actors, gpus_of(*host, options));
+  actors->component<Gpus>().driver_override = simulate_gpus(actors, gpus_of(*host, options));
 }
 
 void StageParts::finish(bool test_has_failed) {

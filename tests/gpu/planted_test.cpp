@@ -109,9 +109,10 @@ struct MeddledDescent {
   };
 
   static const Runtime& meddle(const testkit::Stage& stage, Meddling& log) {
-    auto& stand_in = detail::host_of(stage.runtime())->component<detail::Gpus>().stand_in;
+    auto& driver_override =
+        detail::host_of(stage.runtime())->component<detail::Gpus>().driver_override;
     const auto driver = std::make_shared<Driver>();
-    driver->inner = std::exchange(stand_in, driver);
+    driver->inner = std::exchange(driver_override, driver);
     driver->log = &log;
     driver->stage = &stage;
     return stage.runtime();

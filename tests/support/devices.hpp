@@ -16,7 +16,7 @@ class OnDevice : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (GetParam() == "simulated") {
       const std::shared_ptr<detail::Host> host = detail::host_of(runtime);
-      host->component<detail::Gpus>().stand_in = detail::simulate_gpus(host, {});
+      host->component<detail::Gpus>().driver_override = detail::simulate_gpus(host, {});
     }
     if (!device.is_cpu() && runtime.gpus().empty()) GTEST_SKIP() << "there is no GPU";
     if (!isa) return;

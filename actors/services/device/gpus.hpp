@@ -36,10 +36,12 @@ class Gpus {
 
   /// If this is set before the first use, it replaces the CUDA module's driver. Tests use it for
   /// simulated GPUs.
-  std::shared_ptr<const kernels::device::Driver> stand_in;
+  std::shared_ptr<const kernels::device::Driver> driver_override;
 
  private:
-  const kernels::device::Driver& driver() const { return stand_in ? *stand_in : load_driver_(); }
+  const kernels::device::Driver& driver() const {
+    return driver_override ? *driver_override : load_driver_();
+  }
 
   std::weak_ptr<SupervisorActor> root_;
   bool allow_tf32_;
