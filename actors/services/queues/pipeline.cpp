@@ -160,7 +160,7 @@ Task<> run_passes(const Pass& one_pass, Worker self, StepContext& context) {
   }
 }
 
-/// A step that calls `one_pass(self, link, pass)` for each pass.
+/// A step that calls `one_pass(self, context, pass)` for each pass.
 PipelineStep step_of(std::string name, Pass one_pass,
                      std::shared_ptr<const NumberedRows> rows = {}) {
   auto run = [one_pass = std::move(one_pass)](Worker self, StepContext& context) {

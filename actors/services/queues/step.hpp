@@ -43,8 +43,7 @@ class StepContext {
   /// How many passes the later `repeat` steps need from this step. It is empty if they never end.
   std::optional<std::int64_t> passes;
   std::shared_ptr<Ledger> ledger;
-  // Each batch must be divided only once, so only the last step that `divides` gets the real
-  // values.
+  // A batch is divided only once, so only the last step that `divides` gets the real values.
   int rank = 0;
   int ranks = 1;
   bool exhausted = false;
