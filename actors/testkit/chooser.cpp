@@ -44,19 +44,20 @@ std::uint64_t Chooser::Stream::below(std::uint64_t count) {
 Chooser::Chooser(Schedule schedule)
     : schedule_(std::move(schedule)), order_{schedule_.seed, 0}, values_{schedule_.seed, 1} {
   for (std::uint64_t i = 1; i < schedule_.depth; ++i)
-    lowering_at_.push_back(1 + order_.below(schedule_.length));
+    change_points_.push_back(1 + order_.below(schedule_.length));
 }
 
 std::size_t Chooser::pick_actor(std::span<const int> actors) {
   if (actors.size() == 1) return 0;
   ++contested_steps_;
   if (schedule_.kind == Schedule::Kind::listed) return follow_list(actors.size());
-  // Priorities let an actor that polls starve the one that it waits for, so they do not last.
+  // Under fixed priorities, an actor that polls could starve the actor that it waits for. So PCT
+  // falls back to random picks after twice the expected length of the test.
   if (schedule_.kind == Schedule::Kind::random || contested_steps_ / 2 > schedule_.length)
     return order_.below(actors.size());
 
-  for (std::size_t i = 0; i < lowering_at_.size(); ++i) {
-    if (lowering_at_[i] != contested_steps_) continue;
+  for (std::size_t i = 0; i < change_points_.size(); ++i) {
+    if (change_points_[i] != contested_steps_) continue;
     const int leader = actors[pick_by_priority(actors)];
     priorities_[leader] = -1 - static_cast<std::int64_t>(i);
   }
@@ -76,7 +77,8 @@ std::uint64_t Chooser::follow_list(std::uint64_t count) {
   if (deviations_taken_ == deviations.size() ||
       deviations[deviations_taken_].choice != options_.size() - 1)
     return 0;
-  // The schedule may be of another test, or of this one before a change.
+  // The option can be out of range if the schedule comes from another test, or from an older
+  // version of this one.
   return std::min(deviations[deviations_taken_++].option, count - 1);
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 using namespace detail;
 
-/// Takes GoogleTest's results for itself while it lives.
+/// Passes GoogleTest's assertion results on this thread to `take`, instead of to the running test.
 class Interceptor final : public testing::ScopedFakeTestPartResultReporter {
  public:
   explicit Interceptor(std::function<void(const testing::TestPartResult&)> take)
@@ -28,7 +28,7 @@ class Interceptor final : public testing::ScopedFakeTestPartResultReporter {
   std::function<void(const testing::TestPartResult&)> take_;
 };
 
-/// Gives the schedules of one search, and learns from each that has run.
+/// Generates the schedules of one search. Each schedule that has run informs the later ones.
 class ScheduleSource {
  public:
   ScheduleSource(std::int64_t count, const SearchOptions& options)
@@ -67,8 +67,9 @@ class ScheduleSource {
   }
 
   void learn_from(const Chooser& chooser) {
-    // PCT needs the test's length. Its own runs are left out once there is a fair one to go by: an
-    // actor that polls would make each longer than the last.
+    // PCT needs an estimate of the test's length, in contested steps. After the first schedule,
+    // only random schedules update the estimate. Under PCT an actor that polls would make each
+    // schedule longer than the last.
     if (chooser.schedule().kind == Schedule::Kind::random || given_ == 1)
       longest_ = std::max(given_ == 1 ? 1 : longest_, chooser.contested_steps());
     if (enumerates()) add_deviations(chooser);
@@ -81,7 +82,8 @@ class ScheduleSource {
     return options_.search == Search::exhaustive && options_.replay.empty();
   }
 
-  /// Each schedule has one parent: itself without its last deviation. So each is listed once.
+  /// Queues the schedules that add one later deviation to the schedule that has just run. A
+  /// schedule has only one such parent, so none is queued twice.
   void add_deviations(const Chooser& chooser) {
     const Schedule& parent = chooser.schedule();
     if (std::ssize(parent.deviations) == options_.max_deviations) return;
@@ -104,16 +106,16 @@ class ScheduleSource {
   std::uint64_t prioritised_ = 0;
   std::uint64_t longest_ = 100;
   std::deque<Schedule> listed_;
-  bool has_dropped_ = false;  // Some that `left_` had no room for.
+  bool has_dropped_ = false;  // Schedules were left out, because they exceeded the count.
 };
 
-struct Findings {
+struct SearchResult {
   Exploration exploration;
-  std::optional<std::string> skipped;  // Why, if the body called GTEST_SKIP.
+  std::optional<std::string> skipped;  // The reason, if the body called GTEST_SKIP.
 };
 
 /// Collects the failures of one schedule, and the steps before the first.
-class Verdict {
+class FailureCollector {
  public:
   void watch(const Stage& stage) { stage_ = &stage; }
   bool has_failed() const { return count_ > 0; }
@@ -139,45 +141,46 @@ class Verdict {
   std::uint64_t digest_ = 0;
 };
 
-void run_body(const StageBody& body, Stage& stage, Verdict& verdict) {
+void run_body(const StageBody& body, Stage& stage, FailureCollector& failures) {
   try {
     body(stage);
   } catch (...) {
-    if (!verdict.has_failed())  // Or else this is how the stage ended the test.
-      verdict.add("The test threw " +
-                  std::string(Error::blame({}, std::current_exception()).what()));
+    // After a failure, the exception is just the stage's way of ending the test.
+    if (!failures.has_failed())
+      failures.add("The test threw " +
+                   std::string(Error::blame({}, std::current_exception()).what()));
   }
-  StageParts::of(stage).finish(verdict.has_failed());
+  StageParts::of(stage).finish(failures.has_failed());
 }
 
-Findings search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
-  Findings findings;
-  Exploration& result = findings.exploration;
-  Verdict verdict;
+SearchResult search(std::int64_t count, const StageBody& body, const SearchOptions& options) {
+  SearchResult searched;
+  Exploration& result = searched.exploration;
+  FailureCollector failures;
   const Interceptor interceptor([&](const testing::TestPartResult& part) {
-    if (part.skipped()) findings.skipped = part.message();
+    if (part.skipped()) searched.skipped = part.message();
     if (part.failed())
-      verdict.add(fmt::format("{}:{}: {}", part.file_name() != nullptr ? part.file_name() : "",
-                              part.line_number(), part.message()));
+      failures.add(fmt::format("{}:{}: {}", part.file_name() != nullptr ? part.file_name() : "",
+                               part.line_number(), part.message()));
   });
   ScheduleSource source(count, options);
   FaultUse use;
   while (const std::optional<Schedule> schedule = source.next()) {
     Stage stage = StageParts::make_stage(std::make_unique<StageParts>(
-        options.stage, *schedule, [&](const std::string& message) { verdict.add(message); }));
-    verdict.watch(stage);
-    run_body(body, stage, verdict);
+        options.stage, *schedule, [&](const std::string& message) { failures.add(message); }));
+    failures.watch(stage);
+    run_body(body, stage, failures);
     ++result.schedules;
-    if (verdict.has_failed()) result.failure = verdict.failure(*schedule);
-    if (result.failure || findings.skipped) return findings;
-    const Cast& cast = StageParts::of(stage).host->cast();
-    cast.faults.note_use(use);
-    source.learn_from(cast.chooser);
+    if (failures.has_failed()) result.failure = failures.failure(*schedule);
+    if (result.failure || searched.skipped) return searched;
+    const StageState& state = StageParts::of(stage).host->state();
+    state.faults.note_use(use);
+    source.learn_from(state.chooser);
   }
   result.exhausted = source.is_exhausted();
   if (const std::string unused = unused_faults(use); !unused.empty() && options.replay.empty())
     result.failure = Failure{.message = unused};
-  return findings;
+  return searched;
 }
 
 std::int64_t count_in_environment(std::int64_t otherwise) {

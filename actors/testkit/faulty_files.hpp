@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-/// A disk in memory as the runtime sees it: through the faults.
+/// The file system that a stage's runtime uses: a `MemoryDisk` with the stage's faults injected.
 class FaultyFiles final : public FileSystem {
  public:
   FaultyFiles(FaultList& faults, Chooser& chooser, History& history)
@@ -45,7 +45,7 @@ class FaultyFiles final : public FileSystem {
   }
 
  private:
-  bool is_off() const { return holds(power_cut_); }
+  bool is_off() const { return is_active(power_cut_); }
   bool power_fails(const char* occasion);
 
   FaultList& faults_;

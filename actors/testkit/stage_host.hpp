@@ -10,8 +10,8 @@
 
 namespace troupe::detail {
 
-/// The scheduler and the clock of a stage. It runs steps while the test waits, and tells when that
-/// wait can never end.
+/// The scheduler and the clock of a stage. It runs steps while the test waits, and detects when
+/// that wait can never end.
 class StageHost final : public Scheduler, public Clock {
  public:
   using Condition = std::function<bool()>;
@@ -21,29 +21,30 @@ class StageHost final : public Scheduler, public Clock {
 
   static StageHost& of(const testkit::Disk& disk) { return disk.host_; }
 
-  Cast& cast() const { return *cast_; }
+  StageState& state() const { return *state_; }
   /// Throws if the stage uses the machine's disk.
   FaultyFiles& simulated_files();
 
-  // These throw in a step, and on another thread.
+  // These four throw if they are called from inside a step, or from another thread.
   bool step();
   void yield();
   void run_until_idle();
   /// Returns false when `deadline` has come and nothing can run.
   bool run_until(const Condition& is_done, std::optional<Time> deadline);
 
-  /// As `run_until_idle`, for a destructor.
+  /// Like `run_until_idle`, but does not throw, so that destructors can call it.
   void settle() noexcept;
 
-  /// Fails the test. Faults end, so that what is left can stop.
+  /// Fails the test. It also lifts all faults, so that the remaining actors can stop.
   void fail_test(const std::string& message);
   bool has_failed() const { return has_failed_; }
-  /// Who waits for whom.
+  /// Lists which actors wait for which.
   std::string waits();
-  /// From now on a job runs when it is submitted, so a handle that is left still gets its refusal.
+  /// Called when the stage ends. From then on a job runs as soon as it is submitted, so that a call
+  /// on a handle that outlives the stage still gets its error.
   void retire();
 
-  // Set by the stage.
+  // The stage sets these two.
   std::function<void(const std::string&)> report;
   std::function<ActorSnapshot()> snapshot;
 
@@ -51,7 +52,7 @@ class StageHost final : public Scheduler, public Clock {
   void submit(Job& job, Priority priority) noexcept override;
   int current_thread() const noexcept override { return owns_current_thread() ? 0 : -1; }
   bool owns_current_thread() const noexcept override {
-    return cast_->is_on_own_thread() && stepper_.is_in_step();
+    return state_->is_on_own_thread() && stepper_.is_in_step();
   }
   void wait(Waiter& waiter) override;
   void run_blocking(ActionPtr action) override { stepper_.add_disk_job(std::move(action)); }
@@ -59,7 +60,7 @@ class StageHost final : public Scheduler, public Clock {
   boost::asio::any_io_executor socket_executor() override;
   bool is_stepped() const noexcept override { return true; }
   std::unique_ptr<Watcher> watch(Endpoint& actor, const char* kind) override {
-    return std::make_unique<Cast::Part>(cast_, actor, kind);
+    return std::make_unique<StageState::ActorWatcher>(state_, actor, kind);
   }
 
   Time now() const noexcept override { return stepper_.now(); }
@@ -70,19 +71,22 @@ class StageHost final : public Scheduler, public Clock {
   void cancel_timer(Timer timer) override { stepper_.timers().remove(timer); }
 
  private:
-  enum class End : std::uint8_t { done, deadline, stuck, endless };
+  enum class WaitResult : std::uint8_t { done, deadline, stuck, endless };
 
   void require_test_thread() const;
-  End run(const Condition& is_done, std::optional<Time> deadline);
+  WaitResult run(const Condition& is_done, std::optional<Time> deadline);
   /// Runs the handlers of real sockets and timers that are ready. Returns whether there were any.
   bool poll_sockets();
   /// Fails the test, and returns the error to end the wait with.
-  std::exception_ptr give_up(End end);
-  /// Ends the blocking call `serial`, which cannot end of itself.
-  void break_off(std::uint64_t serial, End end, const Condition& is_done);
-  void resume_test(const Letter& letter);
+  std::exception_ptr fail_wait(WaitResult result);
+  /// Fails the test, and forces the end of a blocking call that can never complete. `serial` is the
+  /// call's key in `StageState::requests`.
+  void abort_blocking_call(std::uint64_t serial, WaitResult result, const Condition& is_done);
+  /// Makes the test's own thread compete with the ready steps, and returns when the schedule picks
+  /// it.
+  void resume_test(const MessageInfo& message);
 
-  std::shared_ptr<Cast> cast_;
+  std::shared_ptr<StageState> state_;
   Stepper stepper_;
   FaultyFiles files_;
   int threads_;

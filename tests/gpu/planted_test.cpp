@@ -110,9 +110,10 @@ struct InterceptedDescent {
   };
 
   static const Runtime& intercept(const testkit::Stage& stage, Interception& log) {
-    auto& stand_in = detail::host_of(stage.runtime())->component<detail::Gpus>().stand_in;
+    auto& driver_override =
+        detail::host_of(stage.runtime())->component<detail::Gpus>().driver_override;
     const auto driver = std::make_shared<Driver>();
-    driver->inner = std::exchange(stand_in, driver);
+    driver->inner = std::exchange(driver_override, driver);
     driver->log = &log;
     driver->stage = &stage;
     return stage.runtime();

@@ -13,14 +13,16 @@ struct SetPaused {
   bool paused;
 };
 
+/// A queue that this rank holds. A push or a pop that cannot be served waits in `pushes_` or
+/// `pops_`, and `serve_all` tries those again after every change.
 class QueueActor final : public QueueService {
  public:
   QueueActor(Place place, const QueueOptions& options)
       : QueueService(std::move(place), "queue", Role::server),
         capacity_(options.capacity),
-        reserve_(options.min_after_pop),
+        min_after_pop_(options.min_after_pop),
         store_(options) {
-    if (reserve_ < 0 || capacity_ <= reserve_)
+    if (min_after_pop_ < 0 || capacity_ <= min_after_pop_)
       fail(Errc::invalid_argument,
            "a queue's capacity must be at least 1, and over its min_after_pop, which cannot be "
            "negative");
@@ -81,19 +83,20 @@ class QueueActor final : public QueueService {
     serve_all();
   }
 
-  void on(Withdraw& message) { give_up(message.id, cancelled_error()); }
+  void on(Withdraw& message) { fail_waiting(message.id, cancelled_error()); }
 
   void on(Expire& message) {
-    give_up(message.id, emergency::error_from([&] {
-              return make_error(Errc::deadline_exceeded,
-                                "the queue \"{}\" held {} of {} records at the deadline", path(),
-                                store_.size(), capacity_);
-            }));
+    fail_waiting(message.id, emergency::error_from([&] {
+                   return make_error(Errc::deadline_exceeded,
+                                     "the queue \"{}\" held {} of {} records at the deadline",
+                                     path(), store_.size(), capacity_);
+                 }));
   }
 
   void on(Stop& message) {
-    // A producer's failure stands, and so does an end that lost nothing. Otherwise a consumer must
-    // not take a stop for the end of its input.
+    // A consumer must not mistake a stop for the end of its input, so later pops are cancelled.
+    // There are two exceptions, in which pops keep the error of an earlier close: the queue was
+    // closed with a producer's failure, or it was closed normally and has no record left to lose.
     if (!pop_error_ || (pop_error_ == push_error_ && store_.size() > 0))
       pop_error_ = cancelled_error();
     push_error_ = cancelled_error();
@@ -107,17 +110,17 @@ class QueueActor final : public QueueService {
  private:
   void add_details(ActorSnapshot& snapshot) const override {
     snapshot.bytes = bytes_.load(std::memory_order_relaxed);
-    if (const char* need = need_.load(std::memory_order_relaxed))
-      snapshot.waiting_for.emplace_back(need);
+    if (const char* reason = wait_reason_.load(std::memory_order_relaxed))
+      snapshot.waiting_for.emplace_back(reason);
   }
 
   void require_fit(std::int64_t count) const {
-    if (count <= capacity_ - reserve_) return;
+    if (count <= capacity_ - min_after_pop_) return;
     fail(Errc::invalid_argument, "the queue \"{}\" can move at most {} records at once, not {}",
-         path(), capacity_ - reserve_, count);
+         path(), capacity_ - min_after_pop_, count);
   }
 
-  void give_up(RequestId id, const std::exception_ptr& error) {
+  void fail_waiting(RequestId id, const std::exception_ptr& error) {
     if (std::optional<Pop> pop = pops_.take(id)) pop->reply.fail(error);
     if (std::optional<Push> push = pushes_.take(id)) {
       waiting_bytes_ -= push->bytes();
@@ -139,24 +142,25 @@ class QueueActor final : public QueueService {
         break;
       }
     }
-    publish();
+    update_snapshot();
   }
 
-  void publish() {
+  void update_snapshot() {
     bytes_.store(store_.bytes() + waiting_bytes_, std::memory_order_relaxed);
-    need_.store(need(), std::memory_order_relaxed);
+    wait_reason_.store(wait_reason(), std::memory_order_relaxed);
   }
 
-  const char* need() const {
+  const char* wait_reason() const {
     if (!pops_.is_empty()) return paused_ ? "its stage to start" : "records";
     return pushes_.is_empty() ? nullptr : "room";
   }
 
-  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + reserve_; }
+  bool is_starved(const Pop& pop) const { return store_.size() < pop.most + min_after_pop_; }
 
   bool can_serve(Push& push) {
-    // A push of 3 and a pop of 3 would wait for each other with 2 of 4 places taken. So the push
-    // goes in, and the pop at once brings the queue back within its capacity.
+    // The last condition prevents a deadlock. With a capacity of 4 and 2 records held, a push of 3
+    // and a pop of 3 would wait for each other. So the push may exceed the capacity, and the
+    // waiting pop at once brings the queue back within it.
     return push_error_ || store_.size() + std::ssize(push.records()) <= capacity_ ||
            (!pops_.is_empty() && !paused_ && is_starved(pops_.front()));
   }
@@ -167,37 +171,38 @@ class QueueActor final : public QueueService {
     if (!push_error_) {
       for (Record& record : push.records()) store_.put(std::move(record));
     }
-    publish();
+    update_snapshot();
     push.reply.answer(push_error_, {});
   }
 
   void serve(Pop& pop) {
     if (store_.size() < pop.least) {
-      publish();
+      update_snapshot();
       pop.reply.fail(pop_error_);
       return;
     }
     std::vector<Record> records(pop.reply.many ? std::min(pop.most, store_.size()) : 0);
     for (Record& record : records) record = store_.take();
     Record record = pop.reply.one ? store_.take() : Record();
-    publish();
+    update_snapshot();
     pop.reply.one.succeed(std::move(record));
     pop.reply.many.succeed(std::move(records));
   }
 
   std::int64_t capacity_;
-  std::int64_t reserve_;
+  std::int64_t min_after_pop_;
   RecordStore store_;
   WaitQueue<Push> pushes_{clock()};
   WaitQueue<Pop> pops_{clock()};
   std::int64_t waiting_bytes_ = 0;
+  // Both errors are null until the queue is closed or stopped.
   std::exception_ptr push_error_;
   std::exception_ptr pop_error_;
   bool paused_ = false;
   bool stopped_ = false;
-  // For snapshots.
+  // Snapshots read these two from other threads.
   std::atomic<std::int64_t> bytes_ = 0;
-  std::atomic<const char*> need_ = nullptr;
+  std::atomic<const char*> wait_reason_ = nullptr;
 };
 
 QueueService& queue(Endpoint& actor) { return static_cast<QueueService&>(actor); }
@@ -219,9 +224,9 @@ Queue::Queue(const Parent& parent, const QueueOptions& options) {
 }
 
 Queue Queue::within(std::chrono::nanoseconds timeout) const {
-  Queue hurried = *this;
-  hurried.timeout_ = timeout;
-  return hurried;
+  Queue with_timeout = *this;
+  with_timeout.timeout_ = timeout;
+  return with_timeout;
 }
 
 void Queue::start_push(Endpoint& actor, std::chrono::nanoseconds timeout, Record record,

@@ -10,7 +10,8 @@ constexpr std::chrono::seconds longest_delay{1};
 }  // namespace
 
 void Sink::drain(Reply<void> reply) {
-  // Every join asks every writer that it can see, and most have nothing.
+  // Every join drains every writer that it can see. Most have nothing to write, so skip the
+  // message.
   if (unanswered() == 0 && unwritten_bytes_ == 0) {
     reply.succeed();
   } else {
@@ -22,7 +23,8 @@ void Sink::sync(Reply<void>& reply) {
   const RequestId id = reply.id();
   auto flushed = [self = shared(*this), reply = std::move(reply)](const std::exception_ptr& loss,
                                                                   auto) mutable {
-    if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;  // It was withdrawn.
+    // The caller cancelled the sync.
+    if (loss && Error::blame({}, loss).code() == Errc::cancelled) return;
     Reply<void> synced = converting<void>(reply, [loss](std::monostate done) {
       if (loss) std::rethrow_exception(loss);
       return done;
@@ -39,7 +41,7 @@ void Sink::add_details(ActorSnapshot& snapshot) const {
 
 void Sink::on(Log& message) {
   if (stopped_) return;
-  held_.emplace_back(std::move(message));
+  pending_.emplace_back(std::move(message));
   advance();
 }
 
@@ -50,19 +52,20 @@ bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step
   try {
     append_record(record, event, step, clock().wall_time());
   } catch (const Error&) {
-    return false;  // As a message, it gets the refusal that names this writer.
+    // The caller then sends a `Log`, which fails with an error that names this writer.
+    return false;
   }
   bool is_taken = false;
   try_now([&] {
-    if (stopped_ || !held_.empty() || buffered_bytes_ >= most_buffered_bytes) return;
-    keep(run, record);
+    if (stopped_ || !pending_.empty() || buffered_bytes_ >= most_buffered_bytes) return;
+    append(run, record);
     is_taken = true;
     advance();
   });
   return is_taken;
 }
 
-void Sink::keep(const std::string& run, const std::string& record) {
+void Sink::append(const std::string& run, const std::string& record) {
   LogStore::Buffer& buffer = buffers_[run];
   const std::size_t before = buffer.records.size();
   try {
@@ -78,7 +81,7 @@ void Sink::keep(const std::string& run, const std::string& record) {
 }
 
 void Sink::on(Flush& message) {
-  held_.emplace_back(std::move(message));
+  pending_.emplace_back(std::move(message));
   advance();
 }
 
@@ -98,7 +101,7 @@ void Sink::on(Written& message) {
 
 void Sink::on(Withdraw& message) {
   const auto is_withdrawn = [&](const auto& request) { return request.reply.id() == message.id; };
-  std::erase_if(held_, [&](const auto& request) { return std::visit(is_withdrawn, request); });
+  std::erase_if(pending_, [&](const auto& request) { return std::visit(is_withdrawn, request); });
   withdraw_from(after_this_write_, message.id);
   withdraw_from(after_next_write_, message.id);
   advance();
@@ -116,7 +119,7 @@ void Sink::buffer(Log& message) {
     for (std::size_t i = 0; i < records.size(); ++i) {
       append_record(records[i], message.events[i], message.step, clock().wall_time());
     }
-    for (const std::string& record : records) keep(message.run, record);
+    for (const std::string& record : records) append(message.run, record);
     message.reply.succeed();
   } catch (...) {
     message.reply.fail(emergency::error_from([&] {
@@ -137,11 +140,11 @@ void Sink::await_write(Flush& flush) {
 }
 
 void Sink::admit() {
-  for (; !held_.empty(); held_.pop_front()) {
-    if (Flush* flush = std::get_if<Flush>(&held_.front())) {
+  for (; !pending_.empty(); pending_.pop_front()) {
+    if (Flush* flush = std::get_if<Flush>(&pending_.front())) {
       await_write(*flush);
     } else if (stopped_ || buffered_bytes_ < most_buffered_bytes) {
-      buffer(std::get<Log>(held_.front()));
+      buffer(std::get<Log>(pending_.front()));
     } else {
       break;
     }

@@ -34,27 +34,27 @@ Ledger& StoreActor::ledger_on(const DeviceActor& device) {
   return *ledger;
 }
 
-// One round serves the wants that cross the same way as the first. A variable goes from one device
-// to another in two, through the host.
+// One call makes only the copies that have the same GPU and direction as the first. The retry asks
+// for the rest. A variable therefore moves from one GPU to another in two rounds, through the host.
 template <class Message>
-void StoreActor::move_for(Message& message) {
-  using Want = VariableTable::CopyRequest;
-  const auto route = [](const Want& want) {
-    const bool is_upload = static_cast<bool>(want.contents->host);
-    return std::pair(is_upload, is_upload ? want.device : device_of(want.contents->device));
+void StoreActor::copy_then_retry(Message& message) {
+  using CopyRequest = VariableTable::CopyRequest;
+  const auto route = [](const CopyRequest& request) {
+    const bool is_upload = static_cast<bool>(request.contents->host);
+    return std::pair(is_upload, is_upload ? request.device : device_of(request.contents->device));
   };
-  const std::vector<Want> wants = table_.take_copy_requests();
-  const auto [is_upload, place] = route(wants.front());
+  const std::vector<CopyRequest> requests = table_.take_copy_requests();
+  const auto [is_upload, place] = route(requests.front());
   const std::shared_ptr<DeviceActor> device = host()->component<Gpus>().open(place);
   Transfer transfer;
   std::vector<std::pair<Tensor*, Tensor>> copies;
-  for (const Want& want : wants) {
-    if (route(want) != route(wants.front())) continue;
-    auto& [on_host, on_device] = *want.contents;
+  for (const CopyRequest& request : requests) {
+    if (route(request) != route(requests.front())) continue;
+    auto& [on_host, on_device] = *request.contents;
     if (is_upload) {
-      copies.emplace_back(&on_device, transfer.add(on_host, ledger_on(*device), want.origin));
+      copies.emplace_back(&on_device, transfer.add(on_host, ledger_on(*device), request.origin));
     } else {
-      copies.emplace_back(&on_host, transfer.add(on_device, *table_.ledger(), want.origin));
+      copies.emplace_back(&on_host, transfer.add(on_device, *table_.ledger(), request.origin));
     }
   }
   auto moved = [self = shared(*this), copies = std::move(copies), message = std::move(message)](
@@ -88,7 +88,7 @@ void StoreActor::handle(Read& message) {
     has_all &= table_.has(contents, Device::cpu(), node_of(variable));
     values.push_back(contents.host);
   }
-  if (!has_all) return move_for(message);
+  if (!has_all) return copy_then_retry(message);
   message.reply.succeed(std::move(values));
 }
 
@@ -101,7 +101,7 @@ void StoreActor::handle(Write& message) {
 }
 
 void StoreActor::handle(Bind& message) {
-  if (!message.workspace->bind_variables(table_)) return move_for(message);
+  if (!message.workspace->bind_variables(table_)) return copy_then_retry(message);
   message.reply.succeed();
 }
 
@@ -114,7 +114,7 @@ void StoreActor::handle(BeginCommit& message) {
         staleness, *max_staleness_));
     return;
   }
-  if (!message.workspace->begin_commit(table_)) return move_for(message);
+  if (!message.workspace->begin_commit(table_)) return copy_then_retry(message);
   is_busy_ = true;
   message.reply.succeed();
 }

@@ -6,13 +6,15 @@
 
 namespace troupe::detail {
 
-/// Caps the ops that compute at one time. Nothing blocks: an op that must wait is parked.
-class OpGate {
+/// Enforces `SessionOptions::max_concurrent_ops`. It never blocks a thread: an op that finds no
+/// permit is parked in a queue.
+class OpSemaphore {
  public:
-  OpGate(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
+  OpSemaphore(Scheduler& scheduler, int permits) : scheduler_(scheduler), permits_(permits) {}
 
-  /// Takes a permit. If there is none, `op` is submitted when it has been given one.
-  bool enter(Job& op) noexcept {
+  /// Takes a permit and returns true. If there is none, it returns false, and later submits `op` to
+  /// the scheduler with a permit already taken for it.
+  bool acquire(Job& op) noexcept {
     const std::lock_guard lock(mutex_);
     if (permits_ == 0) {
       parked_.push(op);
@@ -22,7 +24,7 @@ class OpGate {
     return true;
   }
 
-  void leave() noexcept {
+  void release() noexcept {
     std::unique_lock lock(mutex_);
     Job* next = parked_.pop();
     if (next == nullptr) ++permits_;
