@@ -7,7 +7,8 @@
 namespace troupe::detail {
 
 Tensor BufferPool::take(const TensorType& type) {
-  constexpr std::int64_t least_bytes = std::int64_t{32} << 10;  // malloc keeps smaller ones itself.
+  // malloc reuses smaller blocks itself.
+  constexpr std::int64_t least_bytes = std::int64_t{32} << 10;
   for (auto [next, end] = kept_.equal_range(type.bytes()); next != end; ++next) {
     auto& [tensor, is_recent] = next->second;
     if (tensor.type() != type || !TensorAccess::is_exclusive(tensor)) continue;

@@ -8,15 +8,16 @@
 
 namespace troupe::detail {
 
-/// Room for tensors that come again with each step. Fresh memory costs a fault for each page, which
-/// is several times what filling it does. It is for one thread at a time.
+/// Reuses the buffers of all-reduces, whose types repeat with every step. Fresh memory costs a page
+/// fault for each page, which takes several times as long as filling it. One thread at a time may
+/// use the pool.
 class BufferPool {
  public:
   explicit BufferPool(Ledger& ledger) : ledger_(ledger) {}
 
-  /// One that it gave before and that nobody holds any more, or else a new one.
+  /// Returns an earlier tensor of that type that nobody else holds any more, or else a new one.
   Tensor take(const TensorType& type);
-  /// Lets go of those that have not been taken since the last call.
+  /// Frees the tensors that have not been taken since the previous sweep.
   void sweep();
   void clear() { kept_.clear(); }
 

@@ -14,7 +14,8 @@ std::optional<Channel> Channel::next(const Host& host, const std::string& kind) 
   host.component<Membership>().require_joined();
   const std::shared_ptr<ClusterActor> job = cluster_of_several(host);
   if (!job) return std::nullopt;
-  const std::string name = job->next_name(kind);  // Users' channels begin with a slash.
+  // Users' names begin with a slash, so none can clash.
+  const std::string name = job->next_name(kind);
   auto close = [closed = name](ClusterActor& cluster) mutable {
     try {
       send(cluster, ClusterActor::CloseChannel{std::move(closed)});

@@ -8,23 +8,24 @@
 
 namespace troupe::detail {
 
-/// An order of collectives among all ranks: the Nth call on a channel meets the Nth call that each
-/// other rank makes on the channel of the same name. A `Cluster` is a user's handle to one. Copies
-/// may be used from any thread.
+/// A named sequence of collectives, which does the job of an MPI communicator. The Nth call on a
+/// channel is matched with the Nth call that each other rank makes on the channel of the same name.
+/// A `Cluster` is a user's handle to one. Copies may be used from any thread.
 class Channel {
  public:
   Channel(std::shared_ptr<ClusterActor> cluster, std::string name)
       : cluster_(std::move(cluster)), name_(std::move(name)) {}
 
-  /// A new channel that no user can name, or nothing if there are no other ranks. Ranks that ask
-  /// for the same kinds in the same order get matching channels.
+  /// A new channel for the library's own use, or nothing if there are no other ranks. Its name is
+  /// `kind` and a counter, so ranks that make their channels of one kind in the same order get
+  /// matching ones.
   static std::optional<Channel> next(const Host& host, const std::string& kind);
 
   ClusterActor& cluster() const { return *cluster_; }
   const std::string& name() const { return name_; }
   int rank() const { return cluster_->rank(); }
   int size() const { return cluster_->size(); }
-  /// Another channel, whose calls need no order with this one's.
+  /// A channel named after this one, whose calls are matched independently of this one's.
   Channel nested(std::string_view name) const;
 
   /// Begins this rank's part of `call`, which goes on this channel.
@@ -40,7 +41,7 @@ class Channel {
   std::string name_;
 };
 
-/// Takes `reply` away, and returns one for an answer that carries a single tensor.
+/// Takes over `reply`, and returns a reply that passes on the first tensor of a payload.
 Reply<Payload> awaiting_tensor(Reply<Tensor>& reply);
 
 }  // namespace troupe::detail

@@ -11,12 +11,13 @@ using std::chrono::nanoseconds;
 
 constexpr std::string_view own_version = TROUPE_VERSION;
 
-// An answer is seen late by at most this share of the time that it took.
+// The delay between polls is the time since the last activity, divided by this. So polling adds at
+// most a sixteenth to the time that an answer takes.
 constexpr int delay_divisor = 16;
 constexpr nanoseconds least_delay = std::chrono::microseconds(2);
 constexpr nanoseconds longest_delay = std::chrono::milliseconds(50);
 // Over TCP, a large tensor moves only as fast as its ranks fill and empty their sockets.
-constexpr nanoseconds longest_delay_while_carrying = std::chrono::microseconds(200);
+constexpr nanoseconds longest_delay_for_bodies = std::chrono::microseconds(200);
 
 std::exception_ptr unavailable_rank(int rank, std::string why) {
   return blamed_on_rank(rank, std::make_exception_ptr(Error(Errc::unavailable, std::move(why))));
@@ -34,7 +35,7 @@ ClusterActor::ClusterActor(Place place, std::unique_ptr<Transport> transport, na
       messenger_(std::move(transport), *this),
       peers_(rank_, size_, liveness, clock().now()),
       collectives_(messenger_, host()->isa, *ledger_),
-      last_news_(clock().now()) {}
+      last_activity_(clock().now()) {}
 
 void ClusterActor::stop_job(std::exception_ptr error) {
   adopt_cause(blamed_on_rank(rank_, std::move(error)), true);
@@ -55,10 +56,10 @@ bool ClusterActor::set_cause(const std::exception_ptr& cause) {
 
 void ClusterActor::adopt_cause(const std::exception_ptr& cause, bool is_own) {
   if (!set_cause(cause)) return;
-  // The tree first, so that no worker is restarted for what is about to fail.
+  // Stop the tree before any call fails, so that no worker is restarted because of that failure.
   SupervisorActor& root = *place().parent();
   if (!root.is_ending()) {
-    // This rank's own failure has been seen to where it happened.
+    // A failure of this rank has already been reported where it happened.
     if (!is_own && !is_cancellation(cause)) root.see_heard(cause, cause, false);
     root.announce(TreeEvent::Kind::job_stopped, path(), cause);
     root.stop_because(cause, {});
@@ -115,11 +116,11 @@ void ClusterActor::on(Call& message) {
 
 void ClusterActor::on(Offer& message) {
   if (is_finished_) return;
-  incoming_.offer(message.name, std::move(message.handler), way_back());
+  incoming_.offer(message.name, std::move(message.handler), answer_sender());
   advance(true);
 }
 
-void ClusterActor::on(Recall& message) {
+void ClusterActor::on(WithdrawCalls& message) {
   if (!message.id) message.caller->has_stopped = true;
   outgoing_.withdraw(*message.caller, message.id);
   advance(true);
@@ -160,7 +161,7 @@ void ClusterActor::on(Stop& message) {
   advance(true);
 }
 
-IncomingCalls::Return ClusterActor::way_back() {
+IncomingCalls::Return ClusterActor::answer_sender() {
   return [self = shared(*this)](IncomingCalls::Answer answer) { send(*self, std::move(answer)); };
 }
 
@@ -168,8 +169,9 @@ void ClusterActor::send_to_all(const Message& message) {
   for (int peer = 0; peer < size_; ++peer) messenger_.send(peer, message);
 }
 
-// Every rank passes the cause on. A collective fails only when a rank that it waits for has done
-// so, and so one that has completed anywhere is not undone by a stop that overtakes it.
+// Every rank passes the cause on to all. A collective fails only once a rank that it waits for has
+// sent `stop` itself, and messages between two ranks stay in order. So a third rank's `stop` cannot
+// fail a collective by overtaking its last messages.
 void ClusterActor::announce() {
   const std::exception_ptr stopping = cause();
   if (!stopping || own_state_ != State::running) return;
@@ -178,7 +180,7 @@ void ClusterActor::announce() {
 }
 
 void ClusterActor::take(int peer, Message& message) {
-  has_news_ = has_news_ || message.topic != Topic::beat;
+  has_activity_ = has_activity_ || message.topic != Topic::heartbeat;
   try {
     handle(peer, message);
   } catch (...) {
@@ -188,14 +190,14 @@ void ClusterActor::take(int peer, Message& message) {
 
 void ClusterActor::handle(int peer, Message& message) {
   switch (message.topic) {
-    case Topic::beat:
+    case Topic::heartbeat:
       if (message.name == own_version) break;
       fail(Errc::invalid_argument, "it runs troupe {}, but rank {} runs {}", own_version, peer,
            message.name);
     case Topic::check:
     case Topic::up:
     case Topic::down: collectives_.take(peer, message); break;
-    case Topic::call: incoming_.take(peer, message, way_back()); break;
+    case Topic::call: incoming_.take(peer, message, answer_sender()); break;
     case Topic::withdraw: incoming_.withdraw(peer, message.id); break;
     case Topic::answer:
     case Topic::failure: outgoing_.take_answer(message, cause()); break;
@@ -204,7 +206,8 @@ void ClusterActor::handle(int peer, Message& message) {
       note_state(peer, State::stopping);
       break;
     case Topic::lost:
-      // If it is this rank, the others will not answer it any more.
+      // If this rank is the one that was given up, no other rank will answer it, so all of them are
+      // lost to it.
       for (int other = 0; other < size_; ++other) {
         if (other != rank_ && (other == message.id || rank_ == message.id))
           lose(other, message.payload.errors.at(0));
@@ -215,18 +218,18 @@ void ClusterActor::handle(int peer, Message& message) {
   }
 }
 
-Tensor ClusterActor::make_room(int peer, const Message& message, const TensorType& type) {
-  has_news_ = true;
-  const Tensor part = collectives_.make_room(peer, message, type);
+Tensor ClusterActor::receive_buffer(int peer, const Message& message, const TensorType& type) {
+  has_activity_ = true;
+  const Tensor part = collectives_.receive_buffer(peer, message, type);
   return part ? part : TensorAccess::allocate(type, ledger_.get(), {"a message"});
 }
 
 void ClusterActor::note_broken(int peer, const std::string& problem) {
   if (peers_.state(peer) == State::lost) return;
   const std::exception_ptr why = unavailable_rank(peer, "it is unavailable: " + problem);
-  const Message news{.topic = Topic::lost, .id = peer, .payload = {.errors = {why}}};
+  const Message notice{.topic = Topic::lost, .id = peer, .payload = {.errors = {why}}};
   for (int other = 0; other < size_; ++other) {
-    if (other != rank_) messenger_.send(other, news);
+    if (other != rank_) messenger_.send(other, notice);
   }
   lose(peer, why);
 }
@@ -243,10 +246,10 @@ void ClusterActor::note_state(int peer, State state) {
   const bool was_running = peers_.state(peer) == State::running;
   if (!peers_.advance(peer, state) || !was_running) return;
   require_present(peer);
-  if (watch_) watch_(peer, absence_of(peer));
+  if (watch_) watch_(peer, absence_error(peer));
 }
 
-std::exception_ptr ClusterActor::absence_of(int peer) const {
+std::exception_ptr ClusterActor::absence_error(int peer) const {
   const std::exception_ptr stopping = cause();
   return stopping ? stopping
                   : std::make_exception_ptr(make_error(Errc::closed, "rank {} has ended", peer));
@@ -264,26 +267,26 @@ void ClusterActor::require_present(int peer) {
   collectives_.fail_those_waiting_for(peer, stopping ? stopping : cancelled_error());
 }
 
-void ClusterActor::advance(bool is_news) {
+void ClusterActor::advance(bool is_activity) {
   if (!is_finished_) {
     messenger_.poll();
     const Clock::Time now = clock().now();
-    if (std::exchange(has_news_, false) || is_news) last_news_ = now;
-    keep_time(now);
-    take_leave();
+    if (std::exchange(has_activity_, false) || is_activity) last_activity_ = now;
+    exchange_heartbeats(now);
+    advance_shutdown();
     set_next_poll(now);
   }
   if (!is_finished_) return;
   for (Reply<void>& reply : std::exchange(stop_replies_, {})) reply.succeed();
 }
 
-void ClusterActor::keep_time(Clock::Time now) {
-  if (!peers_.is_beat_due(now)) return;
-  collectives_.free_unused_room();
+void ClusterActor::exchange_heartbeats(Clock::Time now) {
+  if (!peers_.is_heartbeat_due(now)) return;
+  collectives_.free_unused_buffers();
   std::vector<std::string> awaited;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
-    messenger_.send(peer, {.topic = Topic::beat, .name = std::string(own_version)});
+    messenger_.send(peer, {.topic = Topic::heartbeat, .name = std::string(own_version)});
     if (const auto signature = collectives_.waiting_for(peer))
       awaited.push_back(fmt::format("rank {} in {}", peer, *signature));
   }
@@ -295,8 +298,9 @@ void ClusterActor::keep_time(Clock::Time now) {
   waiting_for_ = std::move(awaited);
 }
 
-// MPI must end with no message under way, and `end` is how a rank knows that it has had the last.
-void ClusterActor::take_leave() {
+// MPI must be closed with no message in flight. `end` is the last message that a rank sends, so
+// nothing is in flight once every rank's `end` has arrived.
+void ClusterActor::advance_shutdown() {
   if (own_state_ == State::left && peers_.have_all_reached(State::left)) {
     own_state_ = State::ended;
     send_to_all({Topic::end});
@@ -316,9 +320,9 @@ void ClusterActor::set_next_poll(Clock::Time now) {
   if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
   if (is_finished_ || (size_ == 1 && messenger_.is_settled())) return;
   const nanoseconds longest =
-      messenger_.is_carrying() ? longest_delay_while_carrying : longest_delay;
+      messenger_.has_body_in_flight() ? longest_delay_for_bodies : longest_delay;
   const nanoseconds delay =
-      std::min({(now - last_news_) / delay_divisor, longest, peers_.beat_interval()});
+      std::min({(now - last_activity_) / delay_divisor, longest, peers_.heartbeat_interval()});
   timer_ = send_at(*this, now + std::max(delay, least_delay), Poll{});
 }
 

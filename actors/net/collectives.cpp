@@ -14,8 +14,8 @@ using kernels::Index;
 
 constexpr Index slice_grain = 16;
 
-/// How many ranks add up a slice. Each one more costs every rank a message, and takes bytes off the
-/// others, who get their slice from every rank.
+/// How many ranks own a slice of an all-reduce. Each further owner costs every rank one more
+/// message, but reduces the bytes that each owner must receive. The square root balances the two.
 Index count_owners(Index bytes, int ranks) {
   constexpr double bytes_worth_a_message = 16 << 10;
   const double best = std::sqrt(static_cast<double>(bytes) * ranks / bytes_worth_a_message);
@@ -115,7 +115,7 @@ void Collectives::start(Collective call, Reply<Payload>& reply) {
 
 void Collectives::take(int peer, Message& message) {
   const Key key{message.name, message.id};
-  // One that has failed here is not brought back.
+  // Ignore a late message for a collective that has already failed on this rank.
   const auto made = calls_.find(key.first);
   if (made != calls_.end() && key.second <= made->second && !operations_.contains(key)) return;
   Operation& operation = operations_[key];
@@ -153,7 +153,7 @@ void Collectives::apply(const Key& key, Operation& operation, int peer, Message&
   }
 }
 
-Tensor Collectives::make_room(int peer, const Message& message, const TensorType& type) {
+Tensor Collectives::receive_buffer(int peer, const Message& message, const TensorType& type) {
   if (!message.signature.starts_with("all_reduce")) return {};
   if (message.topic != Topic::down) return buffers_.take(type);
   const auto found = operations_.find({message.name, message.id});

@@ -18,7 +18,8 @@ struct Summand {
   Tensor weight{};  // A scalar, or null.
 };
 
-/// Leaves out those that count for nothing, since a mean over no rows is not a number.
+/// Leaves out the ranks that have no rows. Their tensors are means over nothing, and so may be NaN,
+/// which a weight of 0 would not remove.
 std::vector<Summand> summands_of(std::span<const Payload> parts) {
   double rows = 0;
   for (const Payload& part : parts)
@@ -35,23 +36,24 @@ std::vector<Summand> summands_of(std::span<const Payload> parts) {
   return summands;
 }
 
-/// The same elements of several tensors.
-struct Stretch {
+/// The same range of elements in each of several tensors.
+struct ElementRange {
   std::byte* in(const Tensor& tensor) const {
     return static_cast<std::byte*>(TensorAccess::data(tensor)) + first_byte;
   }
 
-  /// The result is in `room`, unless it is one of the summands as it stands.
-  const std::byte* merge_in_pairs(std::span<const Summand> all, std::byte* room) const {
+  /// Returns the address of the result. That is `buffer`, or the summand's own memory if there is
+  /// only one and it has no weight.
+  const std::byte* merge_in_pairs(std::span<const Summand> all, std::byte* buffer) const {
     if (all.size() > 1) {
-      alignas(64) std::array<std::byte, combined_at_once * sizeof(double)> spare;
-      const std::byte* first = merge_in_pairs(all.first(all.size() / 2), room);
-      merge({first}, {merge_in_pairs(all.subspan(all.size() / 2), spare.data())}, room, length);
-      return room;
+      alignas(64) std::array<std::byte, combined_at_once * sizeof(double)> scratch;
+      const std::byte* first = merge_in_pairs(all.first(all.size() / 2), buffer);
+      merge({first}, {merge_in_pairs(all.subspan(all.size() / 2), scratch.data())}, buffer, length);
+      return buffer;
     }
     if (!all[0].weight) return in(all[0].elements);
-    multiply({in(all[0].elements)}, {TensorAccess::data(all[0].weight), true}, room, length);
-    return room;
+    multiply({in(all[0].elements)}, {TensorAccess::data(all[0].weight), true}, buffer, length);
+    return buffer;
   }
 
   kernels::BinaryKernel merge;
@@ -69,17 +71,17 @@ void combine(std::span<const Payload> parts, ReduceOp reduction, kernels::Isa is
   const Tensor count = Tensor::full({total.dtype(), {}}, static_cast<double>(parts.size()));
   const kernels::Index width = size_of(total.dtype());
   const kernels::FlushDenormals flush;
-  Stretch stretch{arithmetic.binary(binary_for(reduction)),
-                  arithmetic.binary(kernels::Binary::mul)};
+  ElementRange range{arithmetic.binary(binary_for(reduction)),
+                     arithmetic.binary(kernels::Binary::mul)};
   for (kernels::Index begin = 0; begin < total.size(); begin += combined_at_once) {
-    stretch.first_byte = begin * width;
-    stretch.length = std::min(combined_at_once, total.size() - begin);
-    std::byte* out = stretch.in(total);
-    if (const std::byte* merged = stretch.merge_in_pairs(summands, out); merged != out)
-      std::copy_n(merged, stretch.length * width, out);
+    range.first_byte = begin * width;
+    range.length = std::min(combined_at_once, total.size() - begin);
+    std::byte* out = range.in(total);
+    if (const std::byte* merged = range.merge_in_pairs(summands, out); merged != out)
+      std::copy_n(merged, range.length * width, out);
     if (reduction == ReduceOp::mean) {
       arithmetic.binary(kernels::Binary::div)({out}, {TensorAccess::data(count), true}, out,
-                                              stretch.length);
+                                              range.length);
     }
   }
 }

@@ -10,8 +10,9 @@
 
 namespace troupe::detail {
 
-/// Fills `total` from the tensor of each rank, in the order of `sum_in_pairs`. Parts that have a
-/// number are weighted by their share of all of those.
+/// Reduces the ranks' tensors into `total`. `parts` has one payload for each rank, and they are
+/// combined pairwise, in the order of `sum_in_pairs`. If the payloads carry numbers of rows, each
+/// tensor is weighted by its share of all the rows.
 void combine(std::span<const Payload> parts, ReduceOp reduction, kernels::Isa isa,
              const Tensor& total);
 

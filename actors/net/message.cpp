@@ -10,11 +10,13 @@
 namespace troupe::detail {
 namespace {
 
-// Copying this much costs less than one more transfer.
+// Tensors up to this size travel inside the head, since copying one costs less than another
+// transfer. Once a head has reached `inline_limit_bytes`, no more are put in it.
 constexpr std::size_t small_tensor_bytes = 2048;
-constexpr std::size_t roomy_head_bytes = std::size_t{16} << 20U;
+constexpr std::size_t inline_limit_bytes = std::size_t{16} << 20U;
 
-// A head is a protocol buffer. A dtype and its dimensions, or else nothing, make a tensor's layout.
+// A head is a protocol buffer with these fields. A tensor's `layout` is its dtype and then its
+// dimensions, or just -1 for a null tensor.
 namespace field {
 enum : std::uint8_t {
   topic = 1,
@@ -24,11 +26,11 @@ enum : std::uint8_t {
   number,
   text,
   layout,
-  elements,  // Of the tensor before.
-  body,      // Its elements come apart.
+  elements,  // The bytes of the tensor whose layout came just before.
+  body,      // In place of `elements`: they follow in transfers of their own.
   error_code,
   error_subject,
-  error_message,  // Ends an error.
+  error_message,  // The last field of each error.
 };
 }  // namespace field
 
@@ -64,7 +66,8 @@ Enum enum_up_to(Enum last, std::int64_t number) {
   return static_cast<Enum>(number);
 }
 
-/// From its layout on. It is placed only once its elements are known to be there, or to come.
+/// Decodes one tensor, with `in` at its layout. The tensor is allocated only after the next field
+/// has been checked, so that a truncated head allocates nothing for it.
 Tensor decode_tensor(protozero::pbf_reader& in, const Message& message, const TensorPlacer& place,
                      std::vector<Tensor>& bodies) {
   const auto packed = in.get_packed_int64();
@@ -156,7 +159,7 @@ std::string encode_head(const Message& message, std::vector<Tensor>& bodies) {
     out.add_packed_int64(field::layout, layout.begin(), layout.end());
     if (!tensor || tensor.size() == 0) continue;
     const std::span<const std::byte> bytes = tensor.bytes();
-    if (bytes.size() <= small_tensor_bytes && head.size() < roomy_head_bytes) {
+    if (bytes.size() <= small_tensor_bytes && head.size() < inline_limit_bytes) {
       out.add_bytes(field::elements, reinterpret_cast<const char*>(bytes.data()), bytes.size());
     } else {
       out.add_bool(field::body, true);

@@ -6,9 +6,10 @@
 namespace troupe::detail {
 namespace {
 
-// The end of each is a sign of life, however large the tensor and slow the network.
+// A body is sent in pieces of this size. Each piece that arrives shows that its sender is alive, so
+// a large tensor on a slow network does not make a rank look silent.
 constexpr std::size_t piece_bytes = std::size_t{8} << 20U;
-// A poll leaves the rest to the next, so that a flood does not hold its thread.
+// These limit the work of one poll, so that a flood of messages does not hold its thread.
 constexpr int most_arrivals = 64;
 constexpr int most_rounds = 4;
 
@@ -60,7 +61,7 @@ void Messenger::poll() {
     has_moved = deliver_own();
     if (!transport_) continue;
     try {
-      has_moved |= meet_arrivals();
+      has_moved |= begin_receives();
       has_moved |= end_transfers();
     } catch (const std::exception& error) {
       for (int peer = 0; peer < size(); ++peer) {
@@ -82,10 +83,10 @@ bool Messenger::deliver_own() {
   return has_any;
 }
 
-bool Messenger::meet_arrivals() {
-  for (int met = 0; met < most_arrivals; ++met) {
+bool Messenger::begin_receives() {
+  for (int begun = 0; begun < most_arrivals; ++begun) {
     const std::optional<Transport::Arrival> arrival = transport_->probe();
-    if (!arrival) return met > 0;
+    if (!arrival) return begun > 0;
     const auto transmission = std::make_shared<Transmission>(Transmission{
         .peer = arrival->peer, .is_inbound = true, .head = std::string(arrival->bytes, 0)});
     begin(transmission, Transport::Lane::head,
@@ -106,7 +107,7 @@ bool Messenger::end_transfers() {
     if (!problem.empty()) {
       listener_.note_broken(transmission->peer, problem);
     } else if (transmission->is_inbound) {
-      listener_.note_sign_of_life(transmission->peer);
+      listener_.note_alive(transmission->peer);
       deliver_from(transmission->peer);
     }
   }
@@ -116,10 +117,10 @@ bool Messenger::end_transfers() {
 void Messenger::deliver_from(int peer) {
   std::deque<TransmissionPtr>& inbound = routes_[peer].inbound;
   const TensorPlacer place = [&](const Message& message, const TensorType& type) {
-    return listener_.make_room(peer, message, type);
+    return listener_.receive_buffer(peer, message, type);
   };
   try {
-    // Bodies are matched in order, so heads must be decoded in order.
+    // The transport matches bodies to receives in order, so heads must be decoded in order too.
     auto next = std::ranges::partition_point(inbound, [](auto& one) { return one->is_decoded; });
     for (; next != inbound.end() && (*next)->transfers == 0; ++next) {
       Transmission& transmission = **next;
@@ -137,7 +138,7 @@ void Messenger::deliver_from(int peer) {
   }
 }
 
-bool Messenger::is_carrying() const {
+bool Messenger::has_body_in_flight() const {
   return std::ranges::any_of(transfers_, [&](const auto& transfer) {
     return !transfer.second->bodies.empty() && !routes_[transfer.second->peer].is_given_up;
   });

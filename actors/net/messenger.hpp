@@ -9,17 +9,19 @@
 
 namespace troupe::detail {
 
-/// Carries messages over a transport, in order between any two ranks. Large tensors go straight
-/// from their own memory to their own memory. It is for one thread at a time.
+/// Carries messages over a transport, in order between any two ranks. A message travels as a head
+/// (see `encode_head`) and then as the bodies of its large tensors, which go from the sender's
+/// tensor to the receiver's with no copy in between. One thread at a time may use it.
 class Messenger {
  public:
-  /// Called only from `poll`.
+  /// Its functions are called only from inside `poll`.
   class Listener {
    public:
     virtual void take(int peer, Message& message) = 0;
     /// Something has come from `peer`, if only a part of a message.
-    virtual void note_sign_of_life(int peer) = 0;
-    virtual Tensor make_room(int peer, const Message& message, const TensorType& type) = 0;
+    virtual void note_alive(int peer) = 0;
+    /// Allocates the tensor in which to receive part of `message`.
+    virtual Tensor receive_buffer(int peer, const Message& message, const TensorType& type) = 0;
     /// Nothing more can be exchanged with `peer`.
     virtual void note_broken(int peer, const std::string& problem) = 0;
 
@@ -35,26 +37,27 @@ class Messenger {
 
   /// `peer` may be this rank. A message on a closed route is dropped.
   void send(int peer, Message message);
-  /// Moves what can be moved without waiting.
+  /// Advances the transfers without waiting, and gives complete messages to the listener.
   void poll();
-  /// Whether a large tensor is under way, which both of its ranks may have to poll for.
-  bool is_carrying() const;
-  /// Whether all is delivered, but for the routes that were given up.
+  /// Whether a large tensor is in flight. Such a transfer may advance only while both ranks poll.
+  bool has_body_in_flight() const;
+  /// Whether no transfer is in flight, apart from those with ranks that were given up.
   bool is_settled() const;
 
   /// Sends `peer` nothing more.
   void close_route(int peer) { routes_[peer].is_closed = true; }
-  /// The same, and neither hears from it nor waits for it.
+  /// Closes the route to `peer`, ignores what comes from it, and stops waiting for its transfers.
   void give_up(int peer);
   /// Ends the transport.
   void finish();
 
  private:
+  /// One message in flight, in either direction. It owns the memory of its transfers.
   struct Transmission {
     int peer = 0;
     bool is_inbound = false;
     bool is_decoded = false;
-    int transfers = 0;  // That have not ended.
+    int transfers = 0;  // How many have not ended.
     std::string head{};
     std::vector<Tensor> bodies{};
     Message message{};
@@ -69,8 +72,8 @@ class Messenger {
 
   void begin(const TransmissionPtr& transmission, Transport::Lane lane, std::span<std::byte> bytes);
   void begin_bodies(const TransmissionPtr& transmission);
-  /// Each returns whether it has moved anything.
-  bool meet_arrivals();
+  /// These three return whether they made any progress.
+  bool begin_receives();
   bool end_transfers();
   bool deliver_own();
   void deliver_from(int peer);

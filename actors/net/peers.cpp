@@ -5,9 +5,9 @@
 namespace troupe::detail {
 
 Peers::Peers(int rank, int size, std::chrono::nanoseconds liveness, Clock::Time now)
-    : rank_(rank), liveness_(liveness), peers_(size, {.heard_at = now}), last_beat_(now) {}
+    : rank_(rank), liveness_(liveness), peers_(size, {.heard_at = now}), last_heartbeat_(now) {}
 
-std::chrono::nanoseconds Peers::beat_interval() const {
+std::chrono::nanoseconds Peers::heartbeat_interval() const {
   return std::min<std::chrono::nanoseconds>(liveness_ / 16, std::chrono::seconds(1));
 }
 
@@ -21,14 +21,15 @@ bool Peers::have_all_reached(State state) const {
   return std::ranges::all_of(peers_, [&](const Peer& peer) { return peer.state >= state; });
 }
 
-bool Peers::is_beat_due(Clock::Time now) {
-  const std::chrono::nanoseconds gap = now - last_beat_;
-  if (gap < beat_interval()) return false;
-  // If this rank was away, so may all have been: batch systems suspend whole jobs.
-  const auto away = std::max(gap - (2 * beat_interval()), std::chrono::nanoseconds::zero());
+bool Peers::is_heartbeat_due(Clock::Time now) {
+  const std::chrono::nanoseconds gap = now - last_heartbeat_;
+  if (gap < heartbeat_interval()) return false;
+  // Time in which this rank did not run does not count as the others' silence, because batch
+  // systems suspend and resume whole jobs.
+  const auto away = std::max(gap - (2 * heartbeat_interval()), std::chrono::nanoseconds::zero());
   for (Peer& peer : peers_)
-    peer.heard_at = std::exchange(peer.has_given_sign, false) ? now : peer.heard_at + away;
-  last_beat_ = now;
+    peer.heard_at = std::exchange(peer.was_heard, false) ? now : peer.heard_at + away;
+  last_heartbeat_ = now;
   return true;
 }
 

@@ -22,49 +22,50 @@ std::exception_ptr TensorReceiver::refusal() const {
 void TensorReceiver::on(Put& message) {
   if (stopped_) return;
   const Address address = message.address;
-  boxes_[address].puts.push_back(std::move(message));
+  backlogs_[address].puts.push_back(std::move(message));
   serve(address);
 }
 
 void TensorReceiver::on(Take& message) {
   if (stopped_) std::rethrow_exception(refusal());
   const Address address = message.address;
-  boxes_[address].takes.push_back(std::move(message));
+  backlogs_[address].takes.push_back(std::move(message));
   serve(address);
 }
 
 void TensorReceiver::on(SenderGone& message) {
   gone_[message.rank] = message.why;
-  for (auto next = boxes_.begin(); next != boxes_.end();) serve((next++)->first);
+  for (auto next = backlogs_.begin(); next != backlogs_.end();) serve((next++)->first);
 }
 
 void TensorReceiver::serve(Address address) {
-  auto& [puts, takes] = boxes_[address];
+  auto& [puts, takes] = backlogs_[address];
   for (; !puts.empty() && !takes.empty(); puts.pop_front(), takes.pop_front()) {
     puts.front().reply.succeed();
     takes.front().reply.succeed(std::move(puts.front().tensor));
   }
-  for (Put& put : puts | std::views::take(box_capacity)) put.reply.succeed();
+  for (Put& put : puts | std::views::take(capacity)) put.reply.succeed();
   if (const auto gone = gone_.find(address.second); gone != gone_.end()) {
     for (Take& take : std::exchange(takes, {})) take.reply.fail(gone->second);
   }
-  if (puts.empty() && takes.empty()) boxes_.erase(address);
+  if (puts.empty() && takes.empty()) backlogs_.erase(address);
 }
 
 void TensorReceiver::on(Withdraw& message) {
-  for (auto& [address, box] : boxes_) {
-    std::erase_if(box.puts, [&](Put& put) { return put.reply && put.reply.id() == message.id; });
-    withdraw_from(box.takes, message.id);
+  for (auto& [address, backlog] : backlogs_) {
+    std::erase_if(backlog.puts,
+                  [&](Put& put) { return put.reply && put.reply.id() == message.id; });
+    withdraw_from(backlog.takes, message.id);
   }
-  std::erase_if(boxes_, [](const auto& entry) {
+  std::erase_if(backlogs_, [](const auto& entry) {
     return entry.second.puts.empty() && entry.second.takes.empty();
   });
 }
 
 void TensorReceiver::on(Stop& message) {
   stopped_ = true;
-  for (auto& [address, box] : std::exchange(boxes_, {})) {
-    for (Take& take : box.takes) take.reply.fail(refusal());
+  for (auto& [address, backlog] : std::exchange(backlogs_, {})) {
+    for (Take& take : backlog.takes) take.reply.fail(refusal());
   }
   message.reply.succeed();
 }

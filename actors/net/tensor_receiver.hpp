@@ -7,19 +7,21 @@
 
 namespace troupe::detail {
 
-/// Holds what other ranks have sent, until it is received. There is a box for each channel and
-/// sender, served in order of arrival. Stopping drops the tensors, and cancels all that waits.
+/// Holds the tensors of `Cluster::send` until `Cluster::receive` takes them. Each pair of a channel
+/// and a sender has its own backlog, which is served in order of arrival. Stopping drops the
+/// tensors, and cancels the waiting calls.
 class TensorReceiver final : public Service {
  public:
   static constexpr const char* handler_name = "receiver";
-  static constexpr std::size_t box_capacity = 16;
+  static constexpr std::size_t capacity = 16;
 
   explicit TensorReceiver(Place place) : Service(std::move(place), "receiver", Role::server) {}
-  /// Lets `cluster` deliver here.
+  /// Registers this actor with `cluster`, as the handler of sends.
   void open(ClusterActor& cluster);
 
+  /// A channel, and the sender's rank.
   using Address = std::pair<std::string, int>;
-  struct Put {  // Answered when the tensor is among the first `box_capacity` of its box.
+  struct Put {  // Answered once the tensor is among the first `capacity` of its backlog.
     Address address;
     Tensor tensor;
     Reply<Payload> reply;
@@ -28,7 +30,7 @@ class TensorReceiver final : public Service {
     Address address;
     Reply<Tensor> reply;
   };
-  struct SenderGone {  // Once its boxes are empty, taking from them fails with `why`.
+  struct SenderGone {  // Once that rank's tensors have been taken, a `Take` fails with `why`.
     int rank;
     std::exception_ptr why;
   };
@@ -43,7 +45,7 @@ class TensorReceiver final : public Service {
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
  private:
-  struct Box {
+  struct Backlog {
     std::deque<Put> puts;
     std::deque<Take> takes;
   };
@@ -51,7 +53,7 @@ class TensorReceiver final : public Service {
   void serve(Address address);
   std::exception_ptr refusal() const;
 
-  std::map<Address, Box> boxes_;
+  std::map<Address, Backlog> backlogs_;
   std::map<int, std::exception_ptr> gone_;
   bool stopped_ = false;
 };

@@ -8,13 +8,15 @@
 #include <string>
 #include <vector>
 
-// All that troupe knows of MPI. The module includes no other header of ours.
+// The interface to MPI. The MPI module includes no other header of troupe's.
 namespace troupe::detail {
 
-/// Moves bytes between ranks. No call blocks, and one thread at a time makes them. Within a lane,
-/// transfers from one rank to another are matched in the order in which they were begun.
+/// Moves bytes between ranks. No call blocks, and only one thread at a time may call. A lane is an
+/// MPI tag: within a lane, the sends from one rank to another are matched with the receives in the
+/// order in which each were begun.
 class Transport {
  public:
+  /// The caller's id for a transfer.
   using Ticket = std::uint64_t;
   enum class Lane : std::uint8_t { head, body };
   static constexpr std::size_t most_bytes = std::size_t{1} << 30U;  ///< In one transfer.
@@ -33,23 +35,24 @@ class Transport {
   virtual int rank() const noexcept = 0;
   virtual int size() const noexcept = 0;
 
-  // The memory must stay until `collect` has given the ticket.
+  // These two begin a transfer. Its memory must stay valid until `collect` has returned the ticket.
   virtual void send(int peer, Lane lane, std::span<const std::byte> bytes, Ticket ticket) = 0;
-  virtual void receive(int peer, Lane lane, std::span<std::byte> room, Ticket ticket) = 0;
+  virtual void receive(int peer, Lane lane, std::span<std::byte> buffer, Ticket ticket) = 0;
 
   // These two throw if no rank can be reached any more.
-  /// A transfer in the head lane that no `receive` has been begun for.
+  /// An incoming transfer in the head lane for which no `receive` has been begun, if there is one.
   virtual std::optional<Arrival> probe() = 0;
-  /// Adds the transfers that have ended.
+  /// Appends the outcomes of the transfers that have ended since the last call.
   virtual void collect(std::vector<Outcome>& ended) = 0;
 
-  /// For when a rank is lost: the end will wait for nobody. It keeps `memory`, which is that of the
-  /// unfinished transfers, for as long as it might be touched.
+  /// Call it when a rank is lost, so that closing the transport waits for no other rank. `memory`
+  /// owns the buffers of the unfinished transfers, and is kept for as long as MPI might touch them.
   virtual void abandon(std::shared_ptr<void> memory) noexcept = 0;
 };
 
-/// The module's one entry point. It waits for the other ranks. `communicator` is a Fortran handle,
-/// or null for all of them. On failure it returns null, and sets `problem`.
+/// The module's only entry point, which blocks until the other ranks have called it too.
+/// `communicator` points to a Fortran handle, or is null for `MPI_COMM_WORLD`. On failure it
+/// returns null, and sets `problem`.
 using OpenTransport = Transport*(const int* communicator, std::string* problem) noexcept;
 
 }  // namespace troupe::detail

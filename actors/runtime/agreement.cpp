@@ -22,7 +22,7 @@ std::size_t hash_of_own_part(const Node& node) {
   return hash;
 }
 
-/// A schedule is a function, so it can only be sampled.
+/// A schedule is a function, so ranks can only compare samples of it.
 std::string rates_of(const optim::Schedule& rate) {
   return fmt::format("rates {}, {} and {} at steps 0, 100 and 10000", rate(0), rate(100),
                      rate(10'000));
@@ -45,7 +45,7 @@ std::string fingerprint(std::span<const Value> values) {
   for (const Value& value : values) {
     if (value) roots.push_back(&node_of(value));
   }
-  // Not the nodes' ids, which depend on what else has been built.
+  // The nodes' ids are left out, since they depend on what else has been added to the graph.
   std::unordered_map<const Node*, std::size_t> hashes;
   for (const Node* node : ancestry(roots)) {
     std::size_t hash = hash_of_own_part(*node);
@@ -58,7 +58,8 @@ std::string fingerprint(std::span<const Value> values) {
 }
 
 JobSettings settings_of(const Graph& graph, std::span<const Value> values) {
-  // The hash says the least, so its name comes last.
+  // Settings are compared in order of their names. A differing hash explains the least, so its name
+  // is chosen to sort last.
   JobSettings settings{{"the graph's seed", std::to_string(GraphAccess::data(graph)->seed())},
                        {"what the model computes", "the fingerprint " + fingerprint(values)}};
   for (const Variable& variable : graph.variables())

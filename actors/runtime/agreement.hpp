@@ -11,13 +11,13 @@
 
 #include "actors/net/channel.hpp"
 
-// How the ranks of a job come to start from the same place.
+// Makes sure that the ranks of a job start with the same settings and the same variables.
 namespace troupe::detail {
 
-/// What the ranks must agree on, by names that a user would know.
+/// The settings that all ranks must have in common. The names appear in error messages.
 using JobSettings = std::map<std::string, std::string>;
 
-/// A hash of the ops, settings and constants that `values` are computed from. Null ones are
+/// A hash of the ops, attributes and constants that `values` are computed from. Null values are
 /// skipped.
 std::string fingerprint(std::span<const Value> values);
 /// The graph's seed and variables, and the fingerprint of `values`.
@@ -30,10 +30,10 @@ std::string text_of(const std::optional<T>& number) {
   return number ? fmt::format("{}", *number) : "none";
 }
 
-/// A collective. A rank whose settings are not those of rank 0 stops the job with the first
-/// difference.
+/// A collective that compares each rank's settings with those of rank 0. A rank that differs stops
+/// the job, with an error that names the first difference.
 Task<> agree(Channel ranks, JobSettings settings);
-/// A collective, which gives every rank the contents that rank 0 has.
+/// A collective that copies `variables` from the store of rank 0 to the stores of the other ranks.
 Task<> share_variables(Channel ranks, VariableStore store, std::vector<Variable> variables);
 
 }  // namespace troupe::detail

@@ -7,19 +7,22 @@
 
 namespace troupe::detail {
 
-/// The sum of each half, and then of those two, as in an all-reduce. So ranks that each add up 2^N
-/// of the parts come to the bits that one rank would.
+/// Adds `parts` pairwise: each half recursively, and then the two halves. An all-reduce adds in the
+/// same order. So if each rank adds up 2^N of the parts, the total has the same bits as if one rank
+/// had added them all.
 Value sum_in_pairs(std::span<const Value> parts);
 
-/// Gradients as a few vectors, each worth a collective of its own. A large gradient is one by
-/// itself, with no copy. Small ones are joined, in the order in which the backward pass makes them.
+/// Packs gradients into a few flat vectors, each large enough to be worth an all-reduce. A large
+/// gradient is a bucket by itself, and is not copied. Small ones are concatenated in the order in
+/// which the backward pass computes them, so that the first buckets are ready early.
 class Buckets {
  public:
-  /// Each of `values` has the type in the same place of `types`, whose shape is known.
+  /// `types[i]` is the type of `values[i]`, with a fully known shape.
   Buckets(const std::vector<Value>& values, std::vector<TensorType> types);
 
   const std::vector<Value>& vectors() const { return vectors_; }
-  /// Values like the first ones, from vectors like `vectors()`.
+  /// The reverse of packing: splits values that are shaped like `vectors()` into one value for each
+  /// gradient.
   std::vector<Value> unpack(const std::vector<Value>& vectors) const;
 
  private:

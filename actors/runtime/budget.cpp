@@ -100,11 +100,13 @@ void apply_cgroup_quotas(const Machine& machine, Limit limit) {
   }
 }
 
-/// A batch system's slots, by the short name of their host. Its lists may have a domain that the
-/// machine's own name lacks, or the reverse.
+/// The slots that a batch system has granted on each host. Hosts are matched by their short names,
+/// because the batch system's list may have a domain where the machine's own name has none, or the
+/// reverse.
 class HostSlots {
  public:
-  /// Each line of the file is a host's name, and then its slots if it stands for more than one.
+  /// Each line of the file has a host's name and, optionally, its number of slots, which is
+  /// otherwise 1.
   static HostSlots in_file(const fs::path& path) {
     HostSlots slots;
     if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return slots;
@@ -117,7 +119,7 @@ class HostSlots {
     return slots;
   }
 
-  /// As "node1 4 node2 2".
+  /// Parses a list such as "node1 4 node2 2".
   static HostSlots in_pairs(const std::string& text) {
     HostSlots slots;
     std::istringstream words(text);
@@ -125,7 +127,7 @@ class HostSlots {
     return slots;
   }
 
-  /// A job with one host is on that one, whatever it is called here.
+  /// If the job has only one host, that must be this machine, even if the names differ.
   Count of(const std::string& host) const {
     const auto found = slots_.size() == 1 ? slots_.begin() : slots_.find(short_name(host));
     return found == slots_.end() ? std::nullopt : Count(found->second);
@@ -163,7 +165,8 @@ std::array<Grant, 4> grants_of_node(const Machine& machine, const Launch& launch
     const Count slots = parse(machine.environment(name)).of(machine.host);
     return slots ? Grant{slots, name} : otherwise;
   };
-  // Often only the job's first host has the list. The others take a share of the job's total.
+  // Often only the job's first host has the list of hosts. The others estimate their grant as a
+  // share of the job's total.
   const auto share_of = [&](const char* total, Count hosts) {
     Grant grant = variable(total);
     if (!grant.cpus) return grant;
@@ -173,8 +176,8 @@ std::array<Grant, 4> grants_of_node(const Machine& machine, const Launch& launch
     return Grant{std::max<std::int64_t>(cpus, 1), total};
   };
 
-  // Torque's PBS_NUM_PPN is 1 if `ppn` was not given, and its node file has a line for each CPU.
-  // That of PBS Pro, which sets NCPUS, has one for each MPI process.
+  // Torque sets PBS_NUM_PPN to 1 if `ppn` was not given, but its node file has a line for each CPU.
+  // PBS Pro, which sets NCPUS, has a line for each MPI process instead, so its file is not used.
   Grant torque = variable("PBS_NUM_PPN");
   if (torque.cpus && !variable("NCPUS").cpus) {
     if (torque.cpus == 1 && variable("PBS_NP").cpus)
@@ -188,7 +191,8 @@ std::array<Grant, 4> grants_of_node(const Machine& machine, const Launch& launch
           listed("LSB_MCPU_HOSTS", HostSlots::in_pairs, share_of("LSB_DJOB_NUMPROC", 1))};
 }
 
-/// Process 0 is this one. It gives 1 for one that cannot be seen.
+/// How many CPUs `process` may run on, or 1 if that cannot be read. A `process` of 0 means this
+/// one.
 int affinity_count(pid_t process) {
   std::vector<cpu_set_t> mask(64);  // Room for 65,536 CPUs.
   const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
@@ -196,8 +200,9 @@ int affinity_count(pid_t process) {
                                                                : 1;
 }
 
-/// Launchers begin a process group with a rank, so the launcher is the parent of the group's
-/// leader, even if that is a user's script. A stat file reads `id (name) state parent ...`.
+/// How many CPUs the launcher may run on. A launcher starts each rank in a new process group, so it
+/// is the parent of the group's leader, even if the leader is a user's script. A stat file reads
+/// `id (name) state parent ...`.
 int cpus_of_launcher() {
   const std::vector<std::string> lines = lines_of(fmt::format("/proc/{}/stat", ::getpgrp()));
   const std::string stat = lines.empty() ? "" : lines.back();
@@ -244,7 +249,8 @@ ThreadBudget thread_budget(int requested, const Machine& machine) {
     const kernels::Range own = kernels::share(*cpus, launch.node_ranks, launch.node_rank);
     limit(std::max<std::int64_t>(own.size(), 1), "ranks");
   };
-  // If the launcher has bound each rank to CPUs of its own, this share is no smaller than those.
+  // Ranks that are not bound to CPUs divide the launcher's CPUs. If each is bound to its own, this
+  // share is at least as large as its affinity mask, and changes nothing.
   if (launch.node_ranks > 1)
     limit_of_node(std::max(machine.cpus, machine.launcher_cpus ? machine.launcher_cpus() : 0), "");
   apply_cgroup_quotas(machine, limit_of_node);

@@ -14,24 +14,25 @@ struct ThreadBudget {
   std::string source;
 };
 
-/// Where the facts come from. Tests give a pretend machine.
+/// The facts about the machine from which the budget is computed. Tests supply their own.
 struct Machine {
   int cpus = 1;                ///< In the affinity mask.
   std::filesystem::path root;  ///< Holds proc/ and sys/.
-  /// A variable's value, or empty.
+  /// Gives the value of an environment variable, or an empty string.
   std::function<std::string(const char*)> environment;
-  /// How many CPUs the launcher of this rank may use. Without it, `cpus`.
+  /// Gives how many CPUs this rank's launcher may use. If it is not set, `cpus` is assumed.
   std::function<int()> launcher_cpus{};
-  std::string host{};  ///< Its name.
+  std::string host{};  ///< The machine's name.
 
   static Machine current();
 };
 
-/// `requested` if it is not 0, else `TROUPE_THREADS`, else the least of all the limits that apply.
-/// The ranks on one machine divide the limits that they have in common.
+/// The number of threads: `requested` if that is not 0, otherwise `TROUPE_THREADS`, and otherwise
+/// the least of the limits from the affinity mask, cgroups and the batch system. The ranks on one
+/// machine divide the limits that they have in common.
 ThreadBudget thread_budget(int requested, const Machine& machine);
 
-/// The widest supported set that `TROUPE_ISA` allows.
+/// The widest instruction set that the CPU supports and `TROUPE_ISA` allows.
 kernels::Isa choose_isa();
 
 }  // namespace troupe::detail

@@ -8,21 +8,21 @@ namespace {
 
 using namespace detail;
 
-/// Stands for users' CAF actors in the supervision tree.
-class CafGuests final : public Service {
+/// Represents users' own CAF actors in the supervision tree, so that they stop with the runtime.
+class UserCafActors final : public Service {
  public:
-  explicit CafGuests(Place place) : Service(std::move(place), "caf", Role::server) {
-    host()->system.admit_guests(host());
+  explicit UserCafActors(Place place) : Service(std::move(place), "caf", Role::server) {
+    host()->system.enable_user_actors(host());
   }
 
-  void stop(Reply<void> reply) override { host()->system.stop_guests(std::move(reply)); }
+  void stop(Reply<void> reply) override { host()->system.stop_user_actors(std::move(reply)); }
 };
 
 }  // namespace
 
 caf::actor_system& actor_system(const Runtime& runtime) {
   RuntimeState& state = RuntimeState::of(runtime);
-  std::call_once(state.caf_opened, [&] { adopt<CafGuests>(Place(state.root, "caf")); });
+  std::call_once(state.caf_opened, [&] { adopt<UserCafActors>(Place(state.root, "caf")); });
   return state.host->system.native();
 }
 

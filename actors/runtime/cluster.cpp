@@ -92,10 +92,10 @@ void Cluster::start_barrier(Reply<void>& reply) const {
 void Cluster::start_send(const Tensor& value, int to, Reply<void>& reply) const {
   require_rank(*this, to);
   ClusterActor& cluster = cluster_of(*actor_);
-  Payload letter = payload_with(value);
-  letter.texts = {channel_};
-  detail::send(cluster, Call{to, TensorReceiver::handler_name, std::move(letter), cluster.own_calls,
-                             awaiting_receipt(reply)});
+  Payload payload = payload_with(value);
+  payload.texts = {channel_};
+  detail::send(cluster, Call{to, TensorReceiver::handler_name, std::move(payload),
+                             cluster.own_calls, awaiting_receipt(reply)});
 }
 
 void Cluster::start_receive(int from, Reply<Tensor>& reply) const {

@@ -58,7 +58,8 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     bucket.parts[part] = std::move(vector);
     if (--bucket.missing > 0) return;
     std::vector<Tensor> parts = std::exchange(bucket.parts, {});
-    lock.unlock();  // The next step does not begin before this bucket's total has been received.
+    // No lock is needed from here: the next step begins only after this bucket's total is received.
+    lock.unlock();
     if (parts.size() == 1) return all_reduce(index, std::move(parts[0]));
     Feeds feeds;
     for (std::size_t i = 0; i < parts.size(); ++i)
@@ -84,12 +85,12 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
 
   struct Bucket {
     TensorType type;
-    Channel channel;  // Its own, since ranks may compute the buckets in different orders.
+    Channel channel;  // Each bucket has its own, since ranks may finish buckets in any order.
     std::vector<Tensor> parts{};
-    std::size_t missing = 0;  // Of `parts`.
+    std::size_t missing = 0;  // How many of `parts` have not come yet.
     std::optional<Total> total{};
     std::optional<AsyncResult> receiver{};
-    // In the adder's graph: an input for each part, and the sum of the first so many.
+    // In the adder's graph: an input for each part and, for each N, the sum of the first N inputs.
     std::vector<Value> inputs{};
     std::map<std::size_t, Value> sums{};
   };
@@ -131,7 +132,8 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
   std::vector<Bucket> buckets_;
 };
 
-/// Its operands are a bucket and the ticket. Its result is the ticket.
+/// Gives a bucket to the `Step`. Its operands are the bucket and the ticket. Its result is the
+/// ticket, so that there is something to fetch.
 class GradientReducer::Send final : public Op {
  public:
   Send(std::weak_ptr<Step> step, std::size_t bucket) : step_(std::move(step)), bucket_(bucket) {}
@@ -154,7 +156,7 @@ class GradientReducer::Send final : public Op {
   std::size_t bucket_;
 };
 
-/// Its operand only says when it may start. Its result is a bucket's total.
+/// Waits for a bucket's total, which is its result. Its operand only decides when it may start.
 class GradientReducer::Receive final : public Op {
  public:
   Receive(std::weak_ptr<Step> step, std::size_t bucket, TensorType type)

@@ -13,35 +13,37 @@
 namespace troupe::detail {
 
 struct GradientReducerOptions {
-  std::string purpose;  ///< Ranks that give different ones have diverged, which stops the job.
-  /// Set if several workers each run a part of the step, and a later run reads the totals. The
-  /// session that adds up the parts is then made here. Without it, one run does the whole step.
+  /// Goes into the signature of each all-reduce. Ranks that give different purposes have diverged,
+  /// and the job stops.
+  std::string purpose;
+  /// Set it if each worker computes a part of the step in a run of its own, and a later run reads
+  /// the totals. The session that adds up the parts is then made under this parent. Leave it empty
+  /// if one run both computes the gradients and reads their totals.
   std::optional<Parent> workers{};
 };
 
-/// Adds up gradients over all ranks, once for each step. Both a `Training` and a session that ranks
-/// share use it.
+/// Adds up gradients over all ranks, once for each step. `Training` uses it, and so does `Replica`.
 ///
-/// It adds two asynchronous ops to the graph for each bucket of gradients. The first sends the
-/// bucket off as soon as a run has computed it, so that the network works during the rest of the
-/// backward pass. The second waits for the bucket's total, which any op can then read.
+/// It adds two asynchronous ops to the graph for each of the `Buckets`. `Send` starts the bucket's
+/// all-reduce as soon as this rank has computed the bucket, so that the network works during the
+/// rest of the backward pass. `Receive` waits for the bucket's total, which any op can then read.
 class GradientReducer {
  public:
-  /// Each of `gradients` has the type in the same place of `types`, whose shape is known.
+  /// `types[i]` is the type of `gradients[i]`, with a fully known shape.
   GradientReducer(const Channel& ranks, const Graph& graph, const std::vector<Value>& gradients,
                   std::vector<TensorType> types, const GradientReducerOptions& options);
 
-  /// Call it before any run of the step, with the number of runs that will send gradients. That
-  /// may be 0. With `rows`, this rank's share of the batch, the totals are means over all ranks'
-  /// rows instead of sums.
+  /// Call it before any run of the step. `parts` is how many runs on this rank will send gradients,
+  /// and may be 0. `rows` is the size of this rank's share of the batch. If it is given, the totals
+  /// are means over all ranks' rows instead of sums.
   void begin_step(std::int64_t parts, std::optional<std::int64_t> rows = std::nullopt) const;
 
-  /// Makes a run send its gradients, as that part of the current step. It appends fetches, whose
-  /// results the caller should drop. A restarted worker may send its part again, which changes
-  /// nothing.
+  /// Makes a run send its gradients, as part number `part` of the current step. It appends a feed
+  /// and some fetches, whose results the caller should drop. If a restarted worker sends its part
+  /// again, the second copy is ignored.
   void add_to_run(Feeds& feeds, std::vector<Value>& fetches, std::int64_t part) const;
 
-  /// One for each gradient. Only one run of each step may compute them.
+  /// The total of each gradient. In each step, only one run may compute these values.
   const std::vector<Value>& totals() const { return totals_; }
 
  private:
@@ -49,7 +51,9 @@ class GradientReducer {
   class Send;
   class Receive;
 
-  Value ticket_;  // Fed with the numbers of the step and the part.
+  // A constant that each sending run overrides with a feed of {step, part}. The step's number lets
+  // `Send` ignore a late run of an earlier step.
+  Value ticket_;
   std::vector<Value> fetches_;
   std::vector<Value> totals_;
   std::shared_ptr<Step> step_;

@@ -6,8 +6,9 @@
 
 namespace troupe::detail {
 
-/// Joins the ranks that `transport` reaches, and offers them this rank's services. A `Cluster` made
-/// afterwards is a handle to that job. The runtime must not have joined yet.
+/// Joins the ranks that `transport` reaches, and lets them call this rank's services. A null
+/// `transport` makes a job of one rank. A `Cluster` that is made afterwards is a handle to this
+/// job. The runtime must not have joined yet.
 void join_ranks(const Runtime& runtime, std::unique_ptr<Transport> transport,
                 const ClusterOptions& options);
 

@@ -29,7 +29,8 @@ int slurm_tasks_on(int node, const std::string& tasks_per_node) {
 Launch Launch::of(const Machine& machine) {
   const auto count = [&](const char* name) { return leading_count(machine.environment(name)); };
   Launch launch;
-  // Within Slurm, mpirun starts its daemons as a step, whose variables its ranks then inherit.
+  // Slurm's variables come after those of MPI's launchers. Under Slurm, mpirun starts its daemons
+  // as a job step, and the ranks inherit variables that describe the daemons.
   if (const int open_mpi = count("OMPI_COMM_WORLD_SIZE")) {
     launch = {open_mpi, count("OMPI_COMM_WORLD_LOCAL_SIZE"), count("OMPI_COMM_WORLD_LOCAL_RANK")};
   } else if (const int hydra = count("MPI_LOCALNRANKS")) {

@@ -25,7 +25,7 @@ std::vector<std::filesystem::path> module_directories(const std::string& linked)
 }  // namespace
 
 void* load_module(const Module& module, const std::string& linked_directory) {
-  // The version is in the name, since the interface is C++.
+  // The interface is C++ and may change with any version, so the version is in the file's name.
   const std::string name = fmt::format("libtroupe-{}-" TROUPE_VERSION ".so", module.name);
   std::string tried;
   for (const std::filesystem::path& directory : module_directories(linked_directory)) {

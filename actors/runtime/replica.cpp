@@ -10,9 +10,10 @@
 namespace troupe::detail {
 namespace {
 
-/// The values to average for `update`. They are those that `gradients` gave, so that what follows,
-/// such as clipping, sees the whole batch. If that could differ between ranks, they are its
-/// operands.
+/// The values to average over the ranks for `update`. Normally they are the raw results of
+/// `gradients`, so that later ops, such as clipping, see the gradient of the whole batch. If those
+/// later ops also read an input, which may differ between ranks, or if a gradient's shape is open,
+/// the update's own operands are averaged instead.
 std::vector<const Node*> averaged_for(const Node& update) {
   const auto is_gradient = [](const Node* node) { return node->graph->is_gradient(*node); };
   std::vector<const Node*> found;
@@ -26,7 +27,8 @@ std::vector<const Node*> averaged_for(const Node& update) {
   return found;
 }
 
-/// `update`, on the values that stand in for some of its ancestors.
+/// A copy of `update` in which the ancestors in `stand_ins` are replaced. The ops between those
+/// ancestors and the update are copied too.
 Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
   const auto is_replaced = [&](const Node* node) { return stand_ins.contains(node); };
   const auto operands_of = [&](const Node& node) {
@@ -44,7 +46,8 @@ Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
   return add_update(std::static_pointer_cast<const Update>(update.op), operands_of(update));
 }
 
-/// The length of the first feed that leaves it open. Without one, all ranks count the same.
+/// This rank's number of rows: the first dimension of the first feed whose input leaves that
+/// dimension open. If there is no such feed it is 1, so that all ranks have the same weight.
 std::int64_t rows_in(const Feeds& feeds) {
   for (const auto& [value, tensor] : feeds) {
     if (value.rank() > 0 && value.shape()[0] == any_dim && tensor.shape().rank() > 0)
@@ -86,14 +89,16 @@ Replica::Rewrite Replica::rewrite(const std::vector<const Node*>& updates) const
   return result;
 }
 
-RunReply Replica::ending_turn(SessionActor& session, RunReply& reply, std::size_t results) {
+RunReply Replica::wrap_reply(SessionActor& session, RunReply& reply, std::size_t results) {
   const RequestId id = reply.id();
   const bool caller_waits = reply.caller_waits();
   auto answer = [this, owner = shared(session), reply = std::move(reply), results](
                     std::exception_ptr error, std::vector<Tensor> values) mutable {
     values.resize(results);
     is_running_ = false;
-    if (error) {  // Other ranks may have committed, or may be waiting.
+    if (error) {
+      // Other ranks may have applied this update, or may be waiting for it, so the job cannot go
+      // on.
       const Membership& membership = owner->host()->component<Membership>();
       const std::exception_ptr earlier = membership.explain(nullptr);
       membership.stop_job(error);
@@ -117,7 +122,7 @@ void Replica::start(SessionActor& session, Feeds feeds, std::span<const Value> f
     if (updates.empty()) return session.start(feeds, fetches, std::move(reply));
     if (is_running_.exchange(true))
       fail(Errc::overloaded, "a session that ranks share applies one update at a time");
-    reply = ending_turn(session, reply, fetches.size());
+    reply = wrap_reply(session, reply, fetches.size());
 
     auto found = rewrites_.find(updates);
     if (found == rewrites_.end()) found = rewrites_.emplace(updates, rewrite(updates)).first;

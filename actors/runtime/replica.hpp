@@ -11,9 +11,10 @@ namespace troupe::detail {
 /// Whether `node` is an update that an optimizer has made.
 bool is_descent(const Node& node);
 
-/// Keeps a session in step with its twins on the other ranks. Where a run fetches an optimizer's
-/// update, it runs a copy of that update whose gradients are the mean over all ranks' rows. It may
-/// be used from any thread.
+/// Implements `Cluster::share`, by keeping a session's variables equal to those of the matching
+/// sessions on the other ranks. When a run fetches an optimizer's update, the replica runs a copy
+/// of that update whose gradients are the mean over all ranks' rows. It may be used from any
+/// thread.
 class Replica final : public RunInterceptor {
  public:
   explicit Replica(Channel ranks) : ranks_(std::move(ranks)) {}
@@ -22,19 +23,21 @@ class Replica final : public RunInterceptor {
              RunReply reply) noexcept override;
 
  private:
+  /// What is added to the graph for one set of updates that are fetched together.
   struct Rewrite {
     GradientReducer reducer;
     std::map<const Node*, Value> updates{};  // The copy of each update.
   };
 
   Rewrite rewrite(const std::vector<const Node*>& updates) const;
-  /// Takes `reply` away, and returns one that gives it the first `results`, and then lets the next
-  /// update start.
-  RunReply ending_turn(SessionActor& session, RunReply& reply, std::size_t results);
+  /// Takes over `reply`, and returns a reply that lets the next update start, stops the job if the
+  /// run has failed, and passes on only the first `results` values.
+  RunReply wrap_reply(SessionActor& session, RunReply& reply, std::size_t results);
 
   Channel ranks_;
   std::atomic<bool> is_running_ = false;
-  std::map<std::vector<const Node*>, Rewrite> rewrites_;  // For the one update that is running.
+  // Only the run that has set `is_running_` uses it.
+  std::map<std::vector<const Node*>, Rewrite> rewrites_;
 };
 
 }  // namespace troupe::detail

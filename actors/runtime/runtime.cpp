@@ -16,7 +16,8 @@
 namespace troupe {
 namespace detail {
 
-/// Ends the pool's threads. Actors hold the pool itself, which may last longer.
+/// Shared by the `ThreadPool` handles and the runtimes on a pool. Its destructor ends the pool's
+/// threads. The `Pool` object may last longer, since actors hold it.
 class PoolOwner {
  public:
   explicit PoolOwner(ThreadBudget granted)
@@ -79,7 +80,7 @@ Runtime::~Runtime() {
   }
   const std::shared_ptr<UnheardFailures>& unheard = state_->host->unheard;
   if (root.scheduler().owns_current_thread()) {
-    // The reply keeps the threads until the tree has stopped.
+    // This thread cannot wait, so the reply keeps the threads alive until the tree has stopped.
     root.scheduler().note_unattended_stop();
     root.stop(make_reply<void>(
         [unheard, threads = std::move(state_->threads)](auto&&...) { unheard->close(); }));

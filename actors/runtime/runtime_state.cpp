@@ -18,7 +18,7 @@ namespace troupe::detail {
 namespace {
 
 const device::Driver& load_cuda(const std::string& module_directory) {
-  // Asking for the driver costs a thousandth of what loading the module, with cuBLAS, does.
+  // Look for the driver first, which costs a thousandth of what loading the module and cuBLAS does.
   if (::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
     fail(Errc::unavailable, "this machine has no NVIDIA driver ({})", ::dlerror());
   constexpr Module cuda{"cuda", "troupe_cuda_driver", "GPUs need troupe's CUDA module",

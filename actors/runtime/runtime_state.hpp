@@ -24,7 +24,7 @@ struct RuntimeState {
   static Runtime hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock,
                         const RuntimeOptions& options = {});
 
-  std::shared_ptr<void> threads;  ///< Letting go of it retires the scheduler. Null if `hosted`.
+  std::shared_ptr<void> threads;  ///< Releasing it retires the scheduler. Null if `hosted`.
   std::string threads_source = "host";
   std::string module_directory;  ///< As `load_module` takes it.
   std::shared_ptr<Host> host;
@@ -33,9 +33,10 @@ struct RuntimeState {
   std::shared_ptr<ScopeGraph> arrays;  ///< The root memory scope of the CPU.
   int max_array_ops;
   std::mutex gpu_arrays_mutex;
-  std::map<int, std::shared_ptr<ScopeGraph>> gpu_arrays;  ///< The same, for each GPU that has one.
+  /// The root scopes of the GPUs, by index.
+  std::map<int, std::shared_ptr<ScopeGraph>> gpu_arrays;
   std::once_flag caf_opened;
-  int launched_ranks = 1;  ///< 1 also if the ranks are independent.
+  int launched_ranks = 1;  ///< It stays 1 if the ranks are independent.
   std::mutex joining;      ///< Held while the runtime joins a cluster.
 };
 

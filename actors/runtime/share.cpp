@@ -14,7 +14,8 @@ using namespace detail;
 
 namespace {
 
-Task<> start_alike(Channel ranks, Graph graph, VariableStore store, std::string pipeline) {
+Task<> agree_and_share_variables(Channel ranks, Graph graph, VariableStore store,
+                                 std::string pipeline) {
   std::vector<Value> updates;
   for (const Node* node : GraphAccess::data(graph)->nodes()) {
     if (is_descent(*node)) updates.push_back(GraphAccess::handle(*node));
@@ -36,8 +37,8 @@ void Cluster::share(const Session& session, const InputStage& stage) const {
   if (!ranks) return;
   block<void>(cluster, "share", [&](Reply<void>& reply) {
     asio::co_spawn(asio::any_io_executor(EndpointExecutor(actor_, false)),
-                   start_alike(*ranks, actor.graph(), session.variables(),
-                               InputStageState::of(stage).describe()),
+                   agree_and_share_variables(*ranks, actor.graph(), session.variables(),
+                                             InputStageState::of(stage).describe()),
                    [&cluster, reply = std::move(reply)](std::exception_ptr error) mutable {
                      if (error) cluster.stop_job(error);
                      reply.answer(error ? cluster.cause() : nullptr, {});

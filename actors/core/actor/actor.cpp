@@ -7,6 +7,7 @@
 namespace troupe::detail {
 namespace {
 
+/// Runs a user's completion handler that has no executor of its own.
 class HandlerJob final : public Job, public emergency::Allocated<HandlerJob> {
  public:
   explicit HandlerJob(ActionPtr handler) : handler_(std::move(handler)) { runs_user_code = true; }
@@ -15,7 +16,7 @@ class HandlerJob final : public Job, public emergency::Allocated<HandlerJob> {
     const std::unique_ptr<HandlerJob> self(this);
     try {
       handler_->run();
-    } catch (...) {  // A bare handler has nobody to report to, and must not end the host.
+    } catch (...) {  // The handler has no caller to report to, and must not end the process.
       write_unheard(std::current_exception(), "a handler threw: ");
     }
   }

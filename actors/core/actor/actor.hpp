@@ -7,8 +7,15 @@
 
 namespace troupe::detail {
 
-/// The base of every full actor. A subclass lists its messages as plain structs and has a public
-/// `on(Message&)` for each. It lives while it has mail or a holder.
+/// The base of every actor that has a mailbox. A subclass declares its messages as plain structs,
+/// and has a public `on` for each:
+///
+///     struct Get { Reply<int> reply; };
+///     void on(Get& message) { message.reply.succeed(count_); }
+///
+/// `send(actor, Get{...})` then delivers one from any thread. Messages are handled one at a time,
+/// so state that only `on` touches needs no lock. An actor lives for as long as it has messages or
+/// a `shared_ptr` to it exists.
 class Actor : public Endpoint, public Mailbox::Owner {
  public:
   Actor(std::shared_ptr<Host> host, const char* kind, bool runs_user_code)
@@ -22,9 +29,11 @@ class Actor : public Endpoint, public Mailbox::Owner {
   Scheduler& scheduler() const { return *host_->scheduler; }
   Clock& clock() const { return *host_->clock; }
 
+  /// Queues `action` in the mailbox. `message` names it in traces and in the test kit.
   void post(ActionPtr action, const std::type_info& message);
 
-  /// Calls `handle()` as the actor's next action, on this thread, if it is idle.
+  /// If the actor is idle, calls `handle()` on this thread as if it were the next message, and
+  /// returns true.
   template <class Handle>
   bool try_now(Handle handle) {
     if (process().is_inherited() || host_->tracer.is_on() || !mailbox_.try_enter()) return false;
@@ -51,12 +60,14 @@ class Actor : public Endpoint, public Mailbox::Owner {
   Mailbox mailbox_;
 };
 
+/// `shared_from_this`, with the actor's own type.
 template <class A>
 std::shared_ptr<A> shared(A& actor) {
   return {actor.shared_from_this(), &actor};
 }
 
-/// If handling `message` throws, its `reply` gets the error, if it has one.
+/// Calls `actor.on(message)`. An exception goes to the message's `reply` or, if the message has no
+/// such member, to standard error.
 template <class A, class Message>
 void deliver(A& actor, Message& message) noexcept {
   try {
@@ -70,20 +81,21 @@ void deliver(A& actor, Message& message) noexcept {
   }
 }
 
-/// The action of `actor` handling `message`.
+/// An action that delivers `message` to `actor`.
 template <class A, class Message>
 ActionPtr delivery(A& actor, Message message) {
   return make_action([&actor, message = std::move(message)]() mutable { deliver(actor, message); });
 }
 
+/// Puts `message` in the actor's mailbox, from any thread. It never waits.
 template <class A, class Message>
 void send(A& actor, Message message) {
   actor.post(delivery(actor, std::move(message)), typeid(Message));
 }
 
-/// As `send`, but an idle actor handles the message at once, on this thread, which saves three
-/// trips through the scheduler. It is for messages that are quick to handle, from a caller that
-/// holds no lock, and that keeps `actor` alive whatever the answer leads to.
+/// Like `send`, but if the actor is idle, the calling thread handles the message at once, which
+/// saves three trips through the scheduler. Use it only for a message that is quick to handle. The
+/// caller must hold no lock, and must keep `actor` alive even if the answer drops the last handle.
 template <class A, class Message>
 void hand_over(A& actor, Message message) {
   if (!actor.try_now([&] { deliver(actor, message); })) send(actor, std::move(message));
@@ -97,7 +109,7 @@ Clock::Timer send_at(A& actor, Clock::Time time, Message message) {
                                  }));
 }
 
-/// Answered when the actor has stopped.
+/// Asks an actor to stop. It is answered when the actor has stopped.
 struct Stop {
   Reply<void> reply;
 };
@@ -107,7 +119,7 @@ struct Withdraw {
   RequestId id;
 };
 
-/// Removes, and so cancels, the element of `waiting` whose `reply` is for the request `id`.
+/// Removes the request `id` from `waiting`. Dropping its reply fails it with `Errc::cancelled`.
 template <class Requests>
 void withdraw_from(Requests& waiting, RequestId id) {
   std::erase_if(waiting, [id](const auto& request) { return request.reply.id() == id; });

@@ -9,7 +9,7 @@
 #include "actors/core/scheduler/brief_mutex.hpp"
 #include "actors/core/scheduler/unheard.hpp"
 
-// g++ and clang each have their own way to say so.
+// g++ and clang announce ThreadSanitizer in different ways.
 #ifdef __SANITIZE_THREAD__
 #define TROUPE_THREAD_SANITIZER
 #elif defined(__has_feature)
@@ -25,7 +25,8 @@
 namespace troupe::detail {
 namespace {
 
-// A mailbox's atomics are in the CAF library, where ThreadSanitizer cannot see them.
+// A mailbox's atomics are in the CAF library, which is not instrumented. These calls tell
+// ThreadSanitizer about the ordering that those atomics give.
 #ifdef TROUPE_THREAD_SANITIZER
 void announce_release(void* address) { __tsan_release(address); }
 void announce_acquire(void* address) { __tsan_acquire(address); }
@@ -34,18 +35,22 @@ void announce_release(void* /*address*/) {}
 void announce_acquire(void* /*address*/) {}
 #endif
 
-// Messages in a turn. A user's code gets one, so that the request it has just sent is served next.
+// How many messages an actor handles before it yields its thread. An actor that runs a user's code
+// handles one, so that the request which that code has just sent is served next.
 constexpr std::size_t library_turn = 32;
 constexpr std::size_t user_turn = 1;
-// For this long, a user's code that is answered at once goes on without leaving its turn.
-constexpr std::chrono::microseconds longest_stretch{50};
+// When a worker's call is answered at once, the worker continues within the same turn, without
+// going through its mailbox. After this long it yields anyway, so that other actors can run.
+constexpr std::chrono::microseconds longest_inline_time{50};
 
-// A mailbox's state: two flags, and above them a count of its messages and of turns not yet ended.
-constexpr int entered = 1;        // A sender is running the actor's code itself.
-constexpr int turn_deferred = 2;  // That sender submits the turn as it leaves.
+// `CafActor::state` has two flags in its low bits. The bits above them count the unfinished
+// messages, plus one while a turn is scheduled or running. So 0 means that the actor is idle.
+constexpr int entered = 1;        // A thread is between `try_enter` and `leave`.
+constexpr int turn_deferred = 2;  // Mail came meanwhile, so `leave` must submit a turn.
 constexpr int one_pending = 4;
 
-/// CAF cannot survive a failed allocation as it makes or ends a system, which takes far less.
+/// CAF cannot survive a failed allocation while it makes or destroys a system. So this first tests
+/// for a block that is far larger than what CAF needs.
 bool has_room_for_a_system() noexcept {
   void* volatile const block = ::operator new(std::size_t{96} << 10U, std::nothrow);
   ::operator delete(block);
@@ -60,7 +65,7 @@ struct Config final : caf::actor_system_config {
   }
 };
 
-/// The one type of message. CAF sees no content in it.
+/// The only message that troupe sends through CAF. It carries an action, and CAF sees no content.
 struct Envelope final : caf::mailbox_element, emergency::Allocated<Envelope> {
   explicit Envelope(ActionPtr held)
       : mailbox_element(nullptr, caf::make_message_id(), {}), action(std::move(held)) {}
@@ -78,21 +83,21 @@ class CafActor final : public caf::event_based_actor {
  public:
   explicit CafActor(caf::actor_config& config) : event_based_actor(config) {}
 
-  /// An actor without a behavior would end.
+  /// CAF ends an actor that has no behavior, so this one has a handler that is never used.
   caf::behavior make_behavior() override {
     return {[](int /*never_sent*/) {}};
   }
 
-  /// CAF's own would allocate a reason for the exit, in a destructor.
+  /// CAF's version allocates an exit reason, which could throw in a destructor.
   void on_destroy() override { cleanup(caf::error(), nullptr); }
 
   /// Nobody else has the actor's address, so every message is an envelope, and needs no matching.
   caf::invoke_message_result consume(caf::mailbox_element& element) override {
     announce_acquire(this);
     runner.store(std::this_thread::get_id(), std::memory_order_relaxed);
-    sequels = 0;
-    sequel = std::move(static_cast<Envelope&>(element).action);
-    while (const ActionPtr action = std::move(sequel)) {
+    continuations = 0;
+    continuation = std::move(static_cast<Envelope&>(element).action);
+    while (const ActionPtr action = std::move(continuation)) {
       try {
         if (!discards) action->run();
       } catch (...) {  // CAF would end the actor, and strand the rest of its mail.
@@ -112,9 +117,9 @@ class CafActor final : public caf::event_based_actor {
   std::atomic<int> state = 0;
   std::atomic<std::thread::id> runner;
   bool discards = false;
-  ActionPtr sequel;  // Runs right after the current action.
-  int sequels = 0;
-  Clock::Time stretch_end;
+  ActionPtr continuation;  // Runs right after the current action, bypassing the mailbox.
+  int continuations = 0;
+  Clock::Time inline_deadline;
 };
 
 }  // namespace
@@ -131,7 +136,7 @@ struct ActorSystem::Parts {
   Clock& clock;
   Config config;
   caf::actor_system system;
-  Parts* next_left = nullptr;
+  Parts* next_deferred = nullptr;
 };
 
 ActorSystem::ActorSystem(Scheduler& scheduler, Clock& clock) {
@@ -142,31 +147,32 @@ ActorSystem::ActorSystem(Scheduler& scheduler, Clock& clock) {
 
 ActorSystem::~ActorSystem() {
   release_thread();
-  // A user's thread that has spawned a CAF actor has the logger until it exits or uses another
-  // system, and this one's destructor would wait for that. So it is left for a later call to end,
-  // as it is when the heap is full. By then its scheduler and clock are gone, but with no actor
-  // left it touches neither.
-  static std::atomic<Parts*> left = nullptr;
-  parts_->next_left = left.exchange(nullptr);
+  // CAF's destructor waits until no thread refers to the system's logger. A user's thread that has
+  // spawned a CAF actor keeps such a reference until it exits or uses another system. In that case,
+  // and when the heap is full, the system goes on a list, and a later call of this destructor
+  // destroys it. Its scheduler and clock are gone by then, but a system with no actors uses
+  // neither.
+  static std::atomic<Parts*> deferred = nullptr;
+  parts_->next_deferred = deferred.exchange(nullptr);
   for (Parts* next = parts_.release(); next != nullptr;) {
-    Parts* const ended = std::exchange(next, next->next_left);
+    Parts* const ended = std::exchange(next, next->next_deferred);
     if (ended->system.logger().unique() && has_room_for_a_system()) {
       delete ended;
       continue;
     }
-    ended->next_left = left.load();
-    while (!left.compare_exchange_weak(ended->next_left, ended)) {
+    ended->next_deferred = deferred.load();
+    while (!deferred.compare_exchange_weak(ended->next_deferred, ended)) {
     }
   }
 }
 
-void ActorSystem::admit_guests(std::weak_ptr<void> owner) {
-  parts_->coordinator().admit_guests(std::move(owner));
+void ActorSystem::enable_user_actors(std::weak_ptr<void> owner) {
+  parts_->coordinator().enable_user_actors(std::move(owner));
   release_thread();
 }
 
-void ActorSystem::stop_guests(Reply<void> reply) {
-  parts_->coordinator().stop_guests(std::move(reply));
+void ActorSystem::stop_user_actors(Reply<void> reply) {
+  parts_->coordinator().stop_user_actors(std::move(reply));
 }
 caf::actor_system& ActorSystem::native() { return parts_->system; }
 
@@ -175,28 +181,30 @@ void ActorSystem::release_thread() {
     caf::logger::set_current_actor_system(nullptr);
 }
 
-/// CAF tells a sender's execution unit when it has made an actor ready. This one submits the actor
-/// to the actor's own scheduler, whichever runtime the sender is of.
+/// The job that runs a mailbox's messages. When a message makes an idle actor ready, CAF tells the
+/// sender's execution unit. `post` passes a unit that only notes this, and then submits the job to
+/// the receiver's scheduler, which matters when the sender belongs to another runtime.
 class Mailbox::Turn final : public Job {
  public:
-  Turn(ActorSystem::Parts& parts, const Endpoint& endpoint, bool is_users)
+  Turn(ActorSystem::Parts& parts, const Endpoint& endpoint, bool is_user_code)
       : scheduler_(parts.scheduler),
         clock_(parts.clock),
         endpoint_(endpoint),
         is_stepped_(scheduler_.is_stepped()),
-        messages_(is_users || is_stepped_ ? user_turn : library_turn),
+        messages_(is_user_code || is_stepped_ ? user_turn : library_turn),
         handle_(parts.system.spawn<CafActor, caf::hidden + caf::lazy_init>()),
         actor_(static_cast<CafActor&>(*caf::actor_cast<caf::abstract_actor*>(handle_))),
         unit_(parts.system) {
-    runs_user_code = is_users;
-    actor_.initialize();  // It allocates, and in the first turn a failure would strand the mail.
+    runs_user_code = is_user_code;
+    // CAF would do this in the first turn, where a failed allocation would strand the messages.
+    actor_.initialize();
   }
 
   CafActor& actor() const { return actor_; }
 
   void post(ActionPtr action, Owner& owner) {
-    if (takes_sequel()) {
-      actor_.sequel = std::move(action);
+    if (may_continue_inline()) {
+      actor_.continuation = std::move(action);
       return;
     }
     caf::mailbox_element_ptr element(new Envelope(std::move(action)));
@@ -217,9 +225,9 @@ class Mailbox::Turn final : public Job {
   }
 
   bool try_enter() noexcept {
-    constexpr int patience = 32;  // Another sender is soon done.
+    constexpr int most_tries = 32;  // A thread that has entered leaves soon.
     int state = 0;
-    for (int tries = 0; !is_stepped_ && tries < patience; ++tries) {
+    for (int tries = 0; !is_stepped_ && tries < most_tries; ++tries) {
       if (state == 0 &&
           actor_.state.compare_exchange_strong(state, entered, std::memory_order_acquire))
         return true;
@@ -259,16 +267,18 @@ class Mailbox::Turn final : public Job {
     bool made_ready = false;
   };
 
-  /// Whether an action that the actor's own code posts may skip the mailbox and the scheduler.
-  bool takes_sequel() {
-    if (!runs_user_code || is_stepped_ || !actor_.is_running_here() || actor_.sequel ||
+  /// Whether an action that the actor posts to itself may run right after the current one,
+  /// bypassing the mailbox and the scheduler. No other message may be waiting: the count must be 2,
+  /// for the current message and its turn.
+  bool may_continue_inline() {
+    if (!runs_user_code || is_stepped_ || !actor_.is_running_here() || actor_.continuation ||
         actor_.state.load(std::memory_order_relaxed) != 2 * one_pending) {
       return false;
     }
-    const int number = actor_.sequels++;
-    if (number == 0) actor_.stretch_end = clock_.now() + longest_stretch;
+    const int number = actor_.continuations++;
+    if (number == 0) actor_.inline_deadline = clock_.now() + longest_inline_time;
     // Reading the clock each time would add a tenth to a quick call.
-    return number % 4 != 1 || clock_.now() < actor_.stretch_end;
+    return number % 4 != 1 || clock_.now() < actor_.inline_deadline;
   }
 
   Scheduler& scheduler_;

@@ -15,17 +15,19 @@ namespace troupe::detail {
 class ActorSystem {
  public:
   ActorSystem(Scheduler& scheduler, Clock& clock);
-  /// Every mailbox must be gone.
+  /// Every `Mailbox` of this system must have been destroyed.
   ~ActorSystem();
 
-  /// Lets users' own CAF actors run, each turn holding `owner`, which must keep this alive.
-  void admit_guests(std::weak_ptr<void> owner);
-  /// Kills them, and answers when they are gone.
-  void stop_guests(Reply<void> reply);
+  /// Allows users' own CAF actors to run. Each of their turns holds `owner`, which must keep this
+  /// system alive.
+  void enable_user_actors(std::weak_ptr<void> owner);
+  /// Kills the users' CAF actors, and answers when all have ended.
+  void stop_user_actors(Reply<void> reply);
   caf::actor_system& native();
 
-  /// Making a system or an actor leaves the system's logger in a thread-local variable of CAF's,
-  /// and a system cannot end while any thread has it. This takes it from the calling thread.
+  /// Drops the calling thread's reference to this system's logger. CAF leaves one in a thread-local
+  /// variable whenever a thread makes a system or an actor, and the system cannot be destroyed
+  /// while any thread has one.
   void release_thread();
 
  private:
@@ -34,7 +36,8 @@ class ActorSystem {
   std::unique_ptr<Parts> parts_;
 };
 
-/// A CAF actor that runs the actions sent to it, in order and one at a time.
+/// The queue of one `Actor`. It is a CAF actor that runs the actions posted to it, in order and one
+/// at a time.
 class Mailbox {
  public:
   struct Owner : std::enable_shared_from_this<Owner> {};
@@ -42,18 +45,19 @@ class Mailbox {
   Mailbox(ActorSystem& system, const Endpoint& actor, bool runs_user_code);
   ~Mailbox();
 
-  /// From any thread. While it has mail, the mailbox holds `owner`, which must keep it alive.
-  /// What an action throws goes to standard error.
+  /// From any thread. The mailbox holds `owner` until it is empty again, and `owner` must keep the
+  /// mailbox alive. An exception from an action is written to standard error.
   void post(ActionPtr action, Owner& owner);
-  /// From any thread. If no action is running or waiting, the caller's own code takes the place of
-  /// one until it calls `leave`. Meanwhile it must keep the mailbox alive.
+  /// From any thread. If no action is running or queued, returns true, and the caller has the actor
+  /// to itself until it calls `leave`. Actions that are posted meanwhile wait. The caller must keep
+  /// the mailbox alive until then.
   bool try_enter() noexcept;
   void leave() noexcept;
   /// From any thread: whether an action is running or waiting.
   bool is_busy() const noexcept;
-  /// From any thread: whether that thread is in one of the actions.
+  /// From any thread: whether the calling thread is running one of this mailbox's actions.
   bool is_running_here() const noexcept;
-  /// From an action: later ones are destroyed without being run.
+  /// Makes the mailbox destroy later actions without running them. Only an action may call it.
   void discard_from_now_on() noexcept;
 
  private:

@@ -33,12 +33,13 @@ void CafClock::change(Edit edit) {
   if (timer_) clock_.cancel_timer(*std::exchange(timer_, std::nullopt));
   if (schedule_.empty()) return;
   timer_ = clock_.set_timer(schedule_.begin()->first, make_action([this, owner = owner_] {
-                              if (const auto alive = owner.lock()) ship_due();
+                              if (const auto alive = owner.lock()) send_due();
                             }));
 }
 
-// Entries are shipped and destroyed outside the lock: that can end an actor, which calls back.
-void CafClock::ship_due() {
+// Entries are sent and destroyed outside the lock, because either can end an actor, which then
+// calls this clock to cancel its timeouts.
+void CafClock::send_due() {
   std::vector<schedule_map::mapped_type> due;
   change([&] {
     if (timer_) clock_.cancel_timer(*std::exchange(timer_, std::nullopt));
@@ -99,38 +100,38 @@ void CafClock::schedule_message(time_point time, caf::group target, caf::strong_
   });
 }
 
-class CafCoordinator::GuestTurn final : public Job, public emergency::Allocated<GuestTurn> {
+class CafCoordinator::UserActorTurn final : public Job, public emergency::Allocated<UserActorTurn> {
  public:
-  GuestTurn(CafCoordinator& home, std::shared_ptr<void> owner, caf::resumable& actor)
-      : home_(home), owner_(std::move(owner)), actor_(actor) {
+  UserActorTurn(CafCoordinator& coordinator, std::shared_ptr<void> owner, caf::resumable& actor)
+      : coordinator_(coordinator), owner_(std::move(owner)), actor_(actor) {
     runs_user_code = true;
   }
 
   void run() noexcept override {
-    home_.track(actor_);
+    coordinator_.track(actor_);
     const auto result =
-        actor_.resume(&home_, home_.scheduler_.is_stepped() ? 1 : messages_in_a_turn);
+        actor_.resume(&coordinator_, coordinator_.scheduler_.is_stepped() ? 1 : messages_in_a_turn);
     caf::logger::set_current_actor_system(nullptr);  // See `ActorSystem::release_thread`.
     if (result == caf::resumable::resume_later) {
-      home_.scheduler_.submit(*this, Scheduler::Priority::last);
+      coordinator_.scheduler_.submit(*this, Scheduler::Priority::last);
       return;
     }
-    const std::unique_ptr<GuestTurn> self(this);
+    const std::unique_ptr<UserActorTurn> self(this);
     intrusive_ptr_release(&actor_);
-    std::unique_lock lock(home_.mutex_);
-    --home_.turns_;
-    home_.answer_if_gone(lock);
+    std::unique_lock lock(coordinator_.mutex_);
+    --coordinator_.turns_;
+    coordinator_.answer_if_gone(lock);
   }
 
   Label label() const noexcept override { return {nullptr, "CAF message"}; }
 
  private:
-  CafCoordinator& home_;
+  CafCoordinator& coordinator_;
   std::shared_ptr<void> owner_;
   caf::resumable& actor_;
 };
 
-void CafCoordinator::admit_guests(std::weak_ptr<void> owner) {
+void CafCoordinator::enable_user_actors(std::weak_ptr<void> owner) {
   owner_ = std::move(owner);
   utility_actors_[printer_id] =
       abstract_coordinator::system().spawn<Printer, caf::hidden + caf::lazy_init>();
@@ -145,45 +146,47 @@ void CafCoordinator::enqueue(caf::resumable* actor) {
   std::unique_lock lock(mutex_);
   ++turns_;
   lock.unlock();
-  scheduler_.shared_from_this()->submit(*new GuestTurn(*this, std::move(owner), *actor),
+  scheduler_.shared_from_this()->submit(*new UserActorTurn(*this, std::move(owner), *actor),
                                         Scheduler::Priority::parallel);
 }
 
-// CAF offers an actor to the sender's execution unit, even if that is of another system.
+// CAF gives a ready actor to the sender's execution unit, even if the sender belongs to another
+// system. So this forwards the actor to its own system.
 void CafCoordinator::exec_later(caf::resumable* actor) {
   auto* scheduled = dynamic_cast<caf::scheduled_actor*>(actor);
   (scheduled != nullptr ? scheduled->home_system().scheduler() : *this).enqueue(actor);
 }
 
 void CafCoordinator::track(caf::resumable& actor) {
-  auto* guest = dynamic_cast<caf::scheduled_actor*>(&actor);
+  auto* user_actor = dynamic_cast<caf::scheduled_actor*>(&actor);
   std::unique_lock lock(mutex_);
-  if (guest == nullptr || !guests_.emplace(guest->id(), guest->ctrl()).second) return;
+  if (user_actor == nullptr || !user_actors_.emplace(user_actor->id(), user_actor->ctrl()).second)
+    return;
   const bool is_late = stopping_;
   lock.unlock();
-  guest->attach_functor([this, id = guest->id()](const caf::error& /*reason*/) {
+  user_actor->attach_functor([this, id = user_actor->id()](const caf::error& /*reason*/) {
     std::unique_lock inner(mutex_);
-    guests_.erase(id);
+    user_actors_.erase(id);
     answer_if_gone(inner);
   });
-  if (is_late) caf::anon_send_exit(caf::actor_cast<caf::actor>(guest), caf::exit_reason::kill);
+  if (is_late) caf::anon_send_exit(caf::actor_cast<caf::actor>(user_actor), caf::exit_reason::kill);
 }
 
-void CafCoordinator::stop_guests(Reply<void> reply) {
+void CafCoordinator::stop_user_actors(Reply<void> reply) {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   stop_replies_.push_back(std::move(reply));
-  const auto guests = guests_;
+  const auto user_actors = user_actors_;
   answer_if_gone(lock);
-  for (const auto& [id, guest] : guests) {
-    if (const auto alive = caf::actor_cast<caf::actor>(guest.lock()))
+  for (const auto& [id, user_actor] : user_actors) {
+    if (const auto alive = caf::actor_cast<caf::actor>(user_actor.lock()))
       caf::anon_send_exit(alive, caf::exit_reason::kill);
   }
 }
 
 void CafCoordinator::answer_if_gone(std::unique_lock<std::mutex>& lock) {
   emergency::Vector<Reply<void>> replies;
-  if (guests_.empty() && turns_ == 0) replies.swap(stop_replies_);
+  if (user_actors_.empty() && turns_ == 0) replies.swap(stop_replies_);
   lock.unlock();
   if (!replies.empty()) clock_.cancel_all();
   for (Reply<void>& reply : replies) reply.succeed();

@@ -39,7 +39,8 @@ class CafClock final : public caf::detail::simple_actor_clock {
   /// Calls `edit` with the lock held, and then keeps one timer set for the earliest entry.
   template <class Edit>
   void change(Edit edit);
-  void ship_due();
+  /// Sends the messages and timeouts that are due.
+  void send_due();
 
   Clock& clock_;
   const std::weak_ptr<void>& owner_;
@@ -47,8 +48,9 @@ class CafClock final : public caf::detail::simple_actor_clock {
   std::optional<Clock::Timer> timer_;
 };
 
-/// Takes the place of CAF's scheduler, whose workers poll. A `Mailbox` schedules itself, so only
-/// users' CAF actors come through here, and CAF's hidden servers as they exit with the system.
+/// Replaces CAF's scheduler, whose threads poll when they are idle. A `Mailbox` schedules itself,
+/// so only two kinds of actor come through here: users' own CAF actors, and CAF's internal actors
+/// as they exit with the system.
 class CafCoordinator final : public caf::scheduler::abstract_coordinator,
                              private caf::execution_unit {
  public:
@@ -58,8 +60,8 @@ class CafCoordinator final : public caf::scheduler::abstract_coordinator,
         scheduler_(jobs),
         clock_(clock, owner_) {}
 
-  void admit_guests(std::weak_ptr<void> owner);
-  void stop_guests(Reply<void> reply);
+  void enable_user_actors(std::weak_ptr<void> owner);
+  void stop_user_actors(Reply<void> reply);
 
   void enqueue(caf::resumable* actor) override;
   caf::actor_clock& clock() noexcept override { return clock_; }
@@ -68,19 +70,22 @@ class CafCoordinator final : public caf::scheduler::abstract_coordinator,
   void stop() override;
 
  private:
-  class GuestTurn;
+  class UserActorTurn;
 
   void exec_later(caf::resumable* actor) override;
+  /// Remembers a user's actor when it first runs, so that `stop_user_actors` can kill it.
   void track(caf::resumable& actor);
+  /// Releases `lock`, and answers the stop requests if no user's actor is left.
   void answer_if_gone(std::unique_lock<std::mutex>& lock);
 
   Scheduler& scheduler_;
   std::weak_ptr<void> owner_;
   CafClock clock_;
+  // Actors that became ready while there was no owner. `stop` runs them.
   std::deque<caf::resumable*> exiting_;
 
   std::mutex mutex_;
-  std::map<caf::actor_id, caf::weak_actor_ptr> guests_;  // Those that have run, and not ended.
+  std::map<caf::actor_id, caf::weak_actor_ptr> user_actors_;  // Those that have run, and not ended.
   int turns_ = 0;
   bool stopping_ = false;
   emergency::Vector<Reply<void>> stop_replies_;

@@ -16,10 +16,12 @@
 
 namespace troupe::detail {
 
-/// What the actors of one runtime run on. Each of them keeps it alive.
+/// What all the actors of one runtime share: its scheduler, clock, memory ledger and CAF system.
+/// Each actor keeps the host alive.
 ///
-/// A service that needs state for the whole runtime, such as the table of open GPUs, has a
-/// component here. The runtime adds the components, so the core need not know their types.
+/// A service that needs state for the whole runtime, such as the table of open GPUs, keeps it here
+/// as a component, which is found by its type. The runtime adds the components, so the core need
+/// not know those types.
 class Host {
  public:
   Host(std::shared_ptr<Scheduler> jobs, std::shared_ptr<Clock> time, kernels::Isa kernel_isa)
@@ -29,7 +31,7 @@ class Host {
         tracer(*scheduler, *clock),
         system(*scheduler, *clock) {}
 
-  /// Only while the runtime is being made, so that `component` needs no lock.
+  /// Call it only while the runtime is being constructed, so that `component` needs no lock.
   template <class T, class... Arguments>
   T& add_component(Arguments&&... arguments) {
     const auto made = std::make_shared<T>(std::forward<Arguments>(arguments)...);
@@ -37,7 +39,7 @@ class Host {
     return *made;
   }
 
-  /// From any thread. It allocates nothing.
+  /// The component of type `T`. It may be called from any thread, and allocates nothing.
   template <class T>
   T& component() const {
     const auto found = std::ranges::find(components_, std::type_index(typeid(T)), &Component::type);
@@ -50,7 +52,7 @@ class Host {
   std::shared_ptr<Clock> clock;
   kernels::Isa isa;
   std::shared_ptr<Ledger> memory = std::make_shared<Ledger>(Device::cpu());
-  /// Set once. It is there for as long as any worker can start.
+  /// Set once. The service exists for as long as any worker can start.
   std::weak_ptr<Endpoint> sleep_service;
   std::shared_ptr<UnheardFailures> unheard = std::make_shared<UnheardFailures>(clock);
   Tracer tracer;

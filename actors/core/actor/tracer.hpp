@@ -13,8 +13,8 @@ namespace troupe::detail {
 /// The name of a message's type, without its namespace or class.
 std::string message_name(const std::type_info& message);
 
-/// Keeps the newest spans, while a `Trace` asks for them. Otherwise it costs one load.
-/// It may be used from any thread.
+/// Records the newest spans while a `Trace` exists. At other times it costs one atomic load for
+/// each op or message. It may be used from any thread.
 class Tracer {
  public:
   Tracer(const Scheduler& scheduler, const Clock& clock) : scheduler_(scheduler), clock_(clock) {}
@@ -24,7 +24,7 @@ class Tracer {
   void stop();
   void save(const Path& path) const;
 
-  /// Calls `work()`, and notes it as an op called `name()`.
+  /// Calls `work()`, and records it as an op. `name()` is called only while tracing is on.
   template <class Name, class Work>
   void time_op(const Endpoint& actor, Name name, Work work) {
     if (!is_on()) {
@@ -39,7 +39,8 @@ class Tracer {
       ++dropped_;
     }
   }
-  /// Notes a send, and returns `action` made to note its own run. The tracer must outlive that.
+  /// Records the sending of a message, and returns `action` wrapped so that its run is recorded
+  /// too. The tracer must outlive the result.
   ActionPtr follow(const ActionPtr& action, const std::type_info& message,
                    const std::string& actor) noexcept;
 

@@ -8,7 +8,8 @@
 
 namespace troupe::detail {
 
-/// The request `id` has reached its deadline, if it is still waiting.
+/// Tells an actor that the request `id` has reached its deadline. The actor ignores it if the
+/// request has been answered.
 struct Expire {
   RequestId id;
 };
@@ -24,15 +25,15 @@ class WaitQueue {
   void add(Request request) { entries_.push_back({std::move(request), std::nullopt}); }
   Request take_front() { return take_at(entries_.begin()); }
 
-  /// The request `id`, if it is here.
+  /// Removes and returns the request `id`, if it is still waiting.
   std::optional<Request> take(RequestId id) {
     const auto entry =
         std::ranges::find(entries_, id, [](const Entry& one) { return one.request.reply.id(); });
     return entry == entries_.end() ? std::nullopt : std::optional(take_at(entry));
   }
 
-  /// Has `owner` sent an `Expire` for the newest request, if there is one. Call it after trying to
-  /// serve that: most requests never wait, and so need no timer.
+  /// Sets a timer that sends `owner` an `Expire` for the newest request, if any is waiting. Call it
+  /// after trying to serve that request, since most requests never wait and so need no timer.
   template <class Owner>
   void expire_newest_at(Owner& owner, Clock::Time deadline) {
     if (entries_.empty() || deadline == Clock::Time::max()) return;

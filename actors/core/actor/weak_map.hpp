@@ -5,13 +5,13 @@
 
 namespace troupe::detail {
 
-/// Finds objects by key without keeping them alive. The entries of those that have gone are swept
-/// each time that the map has doubled, so a look-up pays for a constant number of them.
+/// Finds objects by key without keeping them alive. Expired entries are removed whenever the map
+/// has doubled in size, so the amortised cost for each look-up is constant.
 template <class Key, class T>
 class WeakMap {
  public:
-  /// The entry for `key`, which is expired if there is no such object. It lasts until the next
-  /// call.
+  /// The entry for `key`, which is expired if there is no such object. The reference is valid until
+  /// the next call.
   std::weak_ptr<T>& operator[](const Key& key) {
     if (entries_.size() > 2 * size_after_sweep_) {
       std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });

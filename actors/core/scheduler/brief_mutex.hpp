@@ -6,15 +6,15 @@
 
 namespace troupe::detail {
 
-/// One round of a wait that spins.
+/// Tells the CPU that the caller is in a spin loop.
 inline void relax() noexcept {
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #endif
 }
 
-/// For sections of a few dozen instructions. Going to sleep on a `std::mutex`, and being woken,
-/// takes a hundred times as long as they do.
+/// A spin lock, for critical sections of a few dozen instructions. Going to sleep on a `std::mutex`
+/// and being woken takes a hundred times as long as such a section.
 class BriefMutex {
  public:
   void lock() noexcept {

@@ -12,10 +12,11 @@
 namespace troupe::detail::emergency {
 namespace {
 
-// Enough for the last messages of some tens of thousands of workers. Untouched, it takes no pages.
+// This is enough for the last messages of some tens of thousands of workers. It takes no physical
+// memory until it is used.
 std::array<std::byte, std::size_t{8} << 20U> pool_bytes;
 
-struct Supplies {
+struct Reserve {
   std::mutex mutex;
   std::pmr::monotonic_buffer_resource buffer{pool_bytes.data(), pool_bytes.size(),
                                              std::pmr::null_memory_resource()};
@@ -26,14 +27,14 @@ struct Supplies {
       std::make_exception_ptr(Error(Errc::out_of_memory, "an allocation failed"));
 };
 
-/// Never destroyed, since a runtime with static storage may outlive it.
-Supplies& supplies() {
-  static Supplies& made = *new Supplies;
+/// The reserve is never destroyed, since a runtime with static storage may outlive it.
+Reserve& reserve() {
+  static Reserve& made = *new Reserve;
   return made;
 }
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): while there is memory.
-[[maybe_unused]] const Supplies& supplies_at_start = supplies();
+[[maybe_unused]] const Reserve& reserve_at_start = reserve();
 
 bool is_over_aligned(std::size_t alignment) { return alignment > __STDCPP_DEFAULT_NEW_ALIGNMENT__; }
 
@@ -45,8 +46,8 @@ void* allocate(std::size_t bytes, std::size_t alignment) noexcept {
       return is_over_aligned(alignment) ? ::operator new(bytes, std::align_val_t{alignment})
                                         : ::operator new(bytes);
     } catch (const std::bad_alloc&) {
-      const std::lock_guard lock(supplies().mutex);
-      return supplies().pool.allocate(bytes, alignment);
+      const std::lock_guard lock(reserve().mutex);
+      return reserve().pool.allocate(bytes, alignment);
     }
   });
 }
@@ -55,8 +56,8 @@ void deallocate(void* block, std::size_t bytes, std::size_t alignment) noexcept 
   constexpr std::less<> is_before;
   const auto* at = static_cast<const std::byte*>(block);
   if (!is_before(at, pool_bytes.data()) && is_before(at, std::to_address(pool_bytes.end()))) {
-    const std::lock_guard lock(supplies().mutex);
-    supplies().pool.deallocate(block, bytes, alignment);
+    const std::lock_guard lock(reserve().mutex);
+    reserve().pool.deallocate(block, bytes, alignment);
   } else if (is_over_aligned(alignment)) {
     ::operator delete(block, std::align_val_t{alignment});
   } else {
@@ -67,10 +68,10 @@ void deallocate(void* block, std::size_t bytes, std::size_t alignment) noexcept 
 void pause() noexcept { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
 std::exception_ptr share(std::exception_ptr error) noexcept {
-  if (error && *error.__cxa_exception_type() == typeid(std::bad_alloc)) return supplies().bad_alloc;
+  if (error && *error.__cxa_exception_type() == typeid(std::bad_alloc)) return reserve().bad_alloc;
   return error;
 }
 
-std::exception_ptr out_of_memory() noexcept { return supplies().out_of_memory; }
+std::exception_ptr out_of_memory() noexcept { return reserve().out_of_memory; }
 
 }  // namespace troupe::detail::emergency

@@ -6,10 +6,10 @@
 
 namespace troupe::detail {
 
-/// `thrown` itself if it is one, and else what it says.
+/// Returns `thrown` if it is an `Error`, and otherwise an `Error` with the same message.
 Error as_error(const std::exception_ptr& thrown);
 
-/// Whether `error` is only how an await ends when it is cancelled.
+/// Whether `error` only says that a call was cancelled, in troupe's way or in Asio's.
 bool is_cancellation(const std::exception_ptr& error);
 
 }  // namespace troupe::detail

@@ -13,37 +13,38 @@ namespace {
 
 namespace asio = boost::asio;
 
-// No job starts after this much of a turn. One job is up to 200 us of ops, or one piece of an op.
-constexpr std::chrono::microseconds guest_turn{200};
+// A turn starts no new job after this long. A job is up to 200 us of ops, or one piece of an op.
+constexpr std::chrono::microseconds turn_length{200};
 
-/// Tells schedulers that their context is ending.
-class GuestList final : public asio::execution_context::service {
+/// An Asio service that tells the schedulers on a context when that context shuts down.
+class ShutdownNotifier final : public asio::execution_context::service {
  public:
   static inline asio::execution_context::id id;  // Asio knows a service by this name.
 
-  explicit GuestList(asio::execution_context& context) : service(context) {}
+  explicit ShutdownNotifier(asio::execution_context& context) : service(context) {}
 
   void add(const std::shared_ptr<GuestScheduler>& guest) {
     const std::lock_guard lock(mutex_);
-    std::erase_if(guests_, [](const auto& one) { return one.expired(); });
-    guests_.push_back(guest);
+    std::erase_if(schedulers_, [](const auto& one) { return one.expired(); });
+    schedulers_.push_back(guest);
   }
 
  private:
   void shutdown() override {
-    for (const std::weak_ptr<GuestScheduler>& guest : std::exchange(guests_, {})) {
+    for (const std::weak_ptr<GuestScheduler>& guest : std::exchange(schedulers_, {})) {
       if (const auto alive = guest.lock()) alive->leave_context();
     }
   }
 
   std::mutex mutex_;
-  std::vector<std::weak_ptr<GuestScheduler>> guests_;
+  std::vector<std::weak_ptr<GuestScheduler>> schedulers_;
 };
 
 bool is_thread_of(const asio::any_io_executor& executor) {
   if (const auto* loop = executor.target<asio::io_context::executor_type>())
     return loop->running_in_this_thread();
-  // A dispatch runs at once only there.
+  // Other executors cannot be asked. But `dispatch` runs a handler at once only on one of the
+  // executor's own threads.
   const auto caller = std::make_shared<std::atomic<std::thread::id>>();
   asio::dispatch(executor, [caller] { *caller = std::this_thread::get_id(); });
   return caller->load() == std::this_thread::get_id();
@@ -54,9 +55,10 @@ bool has_stopped(const asio::any_io_executor& executor) {
   return loop != nullptr && loop->context().stopped();
 }
 
-/// Only an executor of a known type can be given an allocator. For another this waits for memory.
+/// Posts `handler` even if the heap is full. Asio uses the emergency allocator only with an
+/// executor of a known type, so with any other this retries until there is memory.
 template <class Handler>
-void post_surely(const asio::any_io_executor& executor, const Handler& handler) noexcept {
+void post_without_failing(const asio::any_io_executor& executor, const Handler& handler) noexcept {
   auto bound = asio::bind_allocator(emergency::Allocator<char>(), handler);
   if (const auto* loop = executor.target<asio::io_context::executor_type>()) {
     asio::post(*loop, std::move(bound));
@@ -80,7 +82,7 @@ GuestScheduler::GuestScheduler(const asio::any_io_executor& executor, int thread
                                bool has_file_thread)
     : threads_(threads == 0 ? threads_of(executor) : threads),
       executor_(executor),
-      alarm_(executor) {
+      asio_timer_(executor) {
   if (threads_ < 1 || threads_ > max_threads)
     fail(Errc::invalid_argument, "threads must be from 1 to {}, not {}", max_threads, threads_);
   if (has_file_thread) file_thread_.emplace("troupe-file");
@@ -89,7 +91,7 @@ GuestScheduler::GuestScheduler(const asio::any_io_executor& executor, int thread
 std::shared_ptr<GuestScheduler> GuestScheduler::start(const asio::any_io_executor& executor,
                                                       int threads, bool has_file_thread) {
   auto guest = std::make_shared<GuestScheduler>(executor, threads, has_file_thread);
-  asio::use_service<GuestList>(asio::query(executor, asio::execution::context)).add(guest);
+  asio::use_service<ShutdownNotifier>(asio::query(executor, asio::execution::context)).add(guest);
   return guest;
 }
 
@@ -97,17 +99,18 @@ void GuestScheduler::retire() {
   if (file_thread_) file_thread_->retire();
   Lock lock(mutex_);
   is_retired_ = true;
-  alarm_.reset();
+  asio_timer_.reset();
   executor_ = nullptr;
-  if (seat_of_caller() < 0) work(lock, true, [] { return true; });
+  if (index_of_caller() < 0) work(lock, true, [] { return true; });
 }
 
 void GuestScheduler::leave_context() {
   if (process_.is_inherited()) return;
   Lock lock(mutex_);
-  alarm_.reset();
+  asio_timer_.reset();
   executor_ = nullptr;
-  // A runtime that is still there could have work without end. Its destructor stops that first.
+  // A runtime that still exists may have endless work, so running its jobs here could hang. Its
+  // destructor will stop the work and retire this scheduler.
   if (!is_unattended_) return;
   lock.unlock();
   retire();
@@ -118,19 +121,21 @@ void GuestScheduler::note_unattended_stop() {
   is_unattended_ = true;
 }
 
-int GuestScheduler::seat_of_caller() const noexcept {
-  const auto found = std::ranges::find(workers_, std::this_thread::get_id());
-  return found == workers_.end() ? -1 : static_cast<int>(found - workers_.begin()) % threads_;
+int GuestScheduler::index_of_caller() const noexcept {
+  const auto found = std::ranges::find(running_threads_, std::this_thread::get_id());
+  return found == running_threads_.end()
+             ? -1
+             : static_cast<int>(found - running_threads_.begin()) % threads_;
 }
 
 int GuestScheduler::current_thread() const noexcept {
   const Lock lock(mutex_);
-  return seat_of_caller();
+  return index_of_caller();
 }
 
 bool GuestScheduler::owns_current_thread() const noexcept {
   const Lock lock(mutex_);
-  return seat_of_caller() >= 0 || (file_thread_ && file_thread_->is_current()) ||
+  return index_of_caller() >= 0 || (file_thread_ && file_thread_->is_current()) ||
          (executor_ && emergency::retry([&] { return is_thread_of(executor_); }));
 }
 
@@ -141,29 +146,29 @@ asio::any_io_executor GuestScheduler::socket_executor() {
 }
 
 void GuestScheduler::submit(Job& job, Priority priority) noexcept {
-  std::shared_ptr<GuestScheduler> alive;  // A job may drop the last holder.
+  std::shared_ptr<GuestScheduler> alive;  // A job may drop the last reference to this scheduler.
   Lock lock(mutex_);
   (job.runs_user_code ? user_jobs_ : library_jobs_).push(job);
   ++queued_;
-  const bool is_working = seat_of_caller() >= 0;
+  const bool is_working = index_of_caller() >= 0;
   if (is_retired_ && !is_working) {
     alive = self();
     work(lock, true, [] { return true; });
   } else if (!is_working || priority == Priority::parallel || queued_ > 1) {
-    call_for_help();
+    request_threads();
   }
 }
 
-void GuestScheduler::call_for_help() noexcept {
+void GuestScheduler::request_threads() noexcept {
   if (queued_ == 0) return;
-  for (Waiter* waiter : waiters_) waiter->nudge();
+  for (Waiter* waiter : waiters_) waiter->interrupt();
   post_turn();
 }
 
 void GuestScheduler::post_turn() noexcept {
   if (queued_ == 0 || !executor_ || turns_ == threads_) return;
   ++turns_;
-  post_surely(executor_, [guest = self()] { guest->take_turn(); });
+  post_without_failing(executor_, [guest = self()] { guest->take_turn(); });
 }
 
 Job* GuestScheduler::pop(bool takes_user_code) noexcept {
@@ -176,24 +181,24 @@ Job* GuestScheduler::pop(bool takes_user_code) noexcept {
 
 template <class GoesOn>
 void GuestScheduler::work(Lock& lock, bool takes_user_code, GoesOn goes_on) noexcept {
-  workers_.push_back(std::this_thread::get_id());
+  running_threads_.push_back(std::this_thread::get_id());
   while (Job* job = is_retired_ || goes_on() ? pop(takes_user_code || is_retired_) : nullptr) {
     lock.unlock();
     job->run();
     timers_.run_due(now());
     lock.lock();
   }
-  workers_.erase(std::ranges::find(workers_, std::this_thread::get_id()));
+  running_threads_.erase(std::ranges::find(running_threads_, std::this_thread::get_id()));
 }
 
 void GuestScheduler::take_turn() noexcept {
-  if (process_.is_inherited()) return;  // The parent runs these jobs.
+  if (process_.is_inherited()) return;  // Only the parent process runs these jobs.
   Lock lock(mutex_);
-  work(lock, true, [this, until = now() + guest_turn, jobs = 0]() mutable {
+  work(lock, true, [this, until = now() + turn_length, jobs = 0]() mutable {
     return jobs++ == 0 || now() < until;
   });
   --turns_;
-  call_for_help();
+  request_threads();
 }
 
 void GuestScheduler::wait(Waiter& waiter) {
@@ -211,7 +216,7 @@ void GuestScheduler::wait(Waiter& waiter) {
     is_done = waiter.sleep(timers_.earliest());
     lock.lock();
     std::erase(waiters_, &waiter);
-    if (is_done) call_for_help();
+    if (is_done) request_threads();
   }
 }
 
@@ -242,38 +247,40 @@ void GuestScheduler::FileJob::run() noexcept {
 Clock::Timer GuestScheduler::set_timer(Time time, ActionPtr action) {
   const Timer timer = timers_.add(time, std::move(action));
   const Lock lock(mutex_);
-  for (Waiter* waiter : waiters_) waiter->nudge();
-  set_alarm();
+  for (Waiter* waiter : waiters_) waiter->interrupt();
+  arm_asio_timer();
   return timer;
 }
 
 void GuestScheduler::cancel_timer(Timer timer) {
   timers_.remove(timer);
   const Lock lock(mutex_);
-  set_alarm();
+  arm_asio_timer();
 }
 
-// An alarm that is set too early is left to ring. One with no timer behind it is not, as it would
-// keep the host's `run` from returning.
-void GuestScheduler::set_alarm() {
+// If the Asio timer is set too early it is left alone, since an early expiry is harmless. If no
+// timer is pending at all it is cancelled, since it would keep the application's `run` from
+// returning.
+void GuestScheduler::arm_asio_timer() {
   const Time earliest = timers_.earliest();
-  if (!alarm_ || earliest == alarm_time_ || (earliest > alarm_time_ && earliest != Time::max()))
+  if (!asio_timer_ || earliest == asio_expiry_ ||
+      (earliest > asio_expiry_ && earliest != Time::max()))
     return;
-  alarm_time_ = earliest;
-  alarm_->expires_at(earliest);
+  asio_expiry_ = earliest;
+  asio_timer_->expires_at(earliest);
   if (earliest == Time::max()) return;
-  const auto ring = [guest = self()](const boost::system::error_code& error) {
+  const auto on_expiry = [guest = self()](const boost::system::error_code& error) {
     if (error || guest->process_.is_inherited()) return;
     guest->timers_.run_due(guest->now());
     const Lock lock(guest->mutex_);
-    if (guest->alarm_time_ <= guest->now()) guest->alarm_time_ = Time::max();
-    guest->set_alarm();
+    if (guest->asio_expiry_ <= guest->now()) guest->asio_expiry_ = Time::max();
+    guest->arm_asio_timer();
   };
   try {
-    alarm_->async_wait(ring);
-  } catch (const std::bad_alloc&) {  // It rings early instead, and so is set again.
-    alarm_time_ = now();
-    post_surely(executor_, [ring] { ring({}); });
+    asio_timer_->async_wait(on_expiry);
+  } catch (const std::bad_alloc&) {  // Expire at once instead, which tries again to set the timer.
+    asio_expiry_ = now();
+    post_without_failing(executor_, [on_expiry] { on_expiry({}); });
   }
 }
 

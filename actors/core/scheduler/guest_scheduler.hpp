@@ -11,20 +11,22 @@
 
 namespace troupe::detail {
 
-/// Runs jobs on a caller's Asio executor. It keeps them in its own queues, and posts at most one
-/// handler for each thread, which takes jobs for a short turn. So the host's own handlers never
-/// wait behind a backlog, and an idle runtime leaves the host's context with no work.
+/// Runs jobs on the application's own Asio executor (`RuntimeOptions::executor`).
 ///
-/// The host's loop may not be running, before it starts or after it stops. So a blocked caller
-/// takes jobs too. It leaves users' code to the loop, unless it is a destructor, or a `stop`
-/// after the loop has stopped. Those must not hang.
+/// Jobs wait in this scheduler's queues, and not in the executor's. For each thread it posts at
+/// most one handler, which runs jobs for a short turn. So the application's handlers never wait
+/// behind a backlog, and an idle runtime leaves the context with no work.
+///
+/// The application's loop may not have started yet, or may have stopped, so a thread in a blocking
+/// call runs jobs too. That thread leaves users' code to the loop, except in two cases that would
+/// otherwise hang: a destructor, and a `stop` after the loop has stopped.
 class GuestScheduler final : public Scheduler, public Clock {
  public:
   static std::shared_ptr<GuestScheduler> start(const boost::asio::any_io_executor& executor,
                                                int threads, bool has_file_thread);
   /// Lets go of the executor. From now on jobs run on the threads that submit them.
   void retire();
-  /// The executor's context is ending.
+  /// Is called when the executor's context shuts down, after which the executor must not be used.
   void leave_context();
 
   GuestScheduler(const boost::asio::any_io_executor& executor, int threads, bool has_file_thread);
@@ -48,7 +50,7 @@ class GuestScheduler final : public Scheduler, public Clock {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  /// Runs the oldest of the file actions.
+  /// Runs the oldest of `file_actions_`. It is used when there is no file thread.
   struct FileJob final : Job {
     explicit FileJob(GuestScheduler& scheduler) : owner(scheduler) {}
     void run() noexcept override;
@@ -62,14 +64,19 @@ class GuestScheduler final : public Scheduler, public Clock {
   }
   void take_turn() noexcept;
 
-  // With the lock held.
+  // These are called with the lock held.
+  /// Runs queued jobs on the calling thread for as long as `goes_on()` is true.
   template <class GoesOn>
   void work(Lock& lock, bool takes_user_code, GoesOn goes_on) noexcept;
+  /// Alternates between users' jobs and the library's, so that neither kind starves.
   Job* pop(bool takes_user_code) noexcept;
-  int seat_of_caller() const noexcept;
-  void call_for_help() noexcept;
+  /// The calling thread's index among those that are running jobs, or -1.
+  int index_of_caller() const noexcept;
+  /// If jobs are queued, wakes the blocked callers and posts a turn.
+  void request_threads() noexcept;
   void post_turn() noexcept;
-  void set_alarm();
+  /// Makes `asio_timer_` expire no later than the earliest of `timers_`.
+  void arm_asio_timer();
 
   Process process_;
   int threads_;
@@ -78,15 +85,16 @@ class GuestScheduler final : public Scheduler, public Clock {
   FileJob file_job_{*this};
 
   mutable std::mutex mutex_;
-  boost::asio::any_io_executor executor_;  // Empty once it has been let go, as the alarm is.
-  std::optional<boost::asio::steady_timer> alarm_;
-  Time alarm_time_ = Time::max();
+  // This and `asio_timer_` are empty after `retire` or `leave_context`.
+  boost::asio::any_io_executor executor_;
+  std::optional<boost::asio::steady_timer> asio_timer_;
+  Time asio_expiry_ = Time::max();
   JobQueue library_jobs_;
   JobQueue user_jobs_;
   bool is_users_turn_ = false;
   int queued_ = 0;
-  int turns_ = 0;                               // Posted or running.
-  emergency::Vector<std::thread::id> workers_;  // The threads that are taking jobs.
+  int turns_ = 0;                                       // Handlers posted or running.
+  emergency::Vector<std::thread::id> running_threads_;  // The threads that are taking jobs.
   emergency::Vector<Waiter*> waiters_;
   emergency::Deque<ActionPtr> file_actions_;  // The first is running, or is about to.
   bool is_unattended_ = false;

@@ -11,21 +11,25 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// About what it costs to wake a thread, so spinning at most doubles the cost of going idle.
+// How long an idle thread spins. Waking a thread costs about as much, so spinning at most doubles
+// the cost of going idle.
 constexpr auto spin_time = 80us;
-// Longer than a worker takes to suspend after it has sent a request.
-constexpr auto offer_time = 4us;
-// A chain of jobs that each make the next one ready yields to the queues after this many.
+// How long a thief waits before it steals `stealable_next`. A worker that has just sent a request
+// suspends sooner than this, and its own thread then runs the job.
+constexpr auto steal_delay = 4us;
+// When each job makes the next one ready, the chain yields to the queued jobs after this many.
 constexpr int longest_streak = 16;
-// Workers that do little but call one actor are twice as fast on one core as on two, between which
-// its memory would move for each call. A thread that collides this often leaves them alone a while.
-constexpr int telling_collisions = 3;
-constexpr auto collision_time = 25us;
-constexpr auto aloof_time = 1ms;
-constexpr auto aloof_pause = 10us;
+// Workers that do little but call one actor are twice as fast on one core as on two, because the
+// actor's memory no longer moves between caches for each call. So a thread that finds another
+// thread inside an actor three times within `collision_window` stops stealing users' jobs for
+// `steal_backoff`. The actor's callers then gather on one core.
+constexpr int collisions_before_backoff = 3;
+constexpr auto collision_window = 25us;
+constexpr auto steal_backoff = 1ms;
+constexpr auto backoff_pause = 10us;
 
-/// Asio reuses coroutine frames and handlers, instead of allocating each, only on a thread that is
-/// inside an `io_context`. This one has no other use, and opens no descriptor.
+/// Runs `work` inside an `io_context`, because Asio recycles the memory of coroutine frames and
+/// handlers only on such a thread. The context has no other use, and opens no descriptor.
 template <class Work>
 void with_asios_recycling(Work work) {
   std::optional<boost::asio::io_context> context;
@@ -45,16 +49,16 @@ void Pool::SharedQueue::push(Job& job) noexcept {
   ++size_;
 }
 
-Job* Pool::SharedQueue::pop(bool shuns_user_code) noexcept {
+Job* Pool::SharedQueue::pop(bool skips_user_code) noexcept {
   if (is_empty()) return nullptr;
   const std::lock_guard lock(mutex_);
-  if (jobs_.front() == nullptr || (shuns_user_code && jobs_.front()->runs_user_code))
+  if (jobs_.front() == nullptr || (skips_user_code && jobs_.front()->runs_user_code))
     return nullptr;
   --size_;
   return jobs_.pop();
 }
 
-Pool::Pool(int threads) : seats_(threads), occupants_(threads) { sleepers_.reserve(threads); }
+Pool::Pool(int threads) : slots_(threads), slot_holders_(threads) { sleepers_.reserve(threads); }
 
 std::shared_ptr<Pool> Pool::start(int threads) {
   auto pool = std::make_shared<Pool>(threads);
@@ -65,7 +69,7 @@ std::shared_ptr<Pool> Pool::start(int threads) {
       pool->threads_.push_back(start_thread("troupe-cpu-" + std::to_string(i), [pool, i] {
         with_asios_recycling([&] { pool->work(i); });
       }));
-      ++pool->workers_;
+      ++pool->live_threads_;
     }
   } catch (...) {
     pool->retire();
@@ -78,7 +82,7 @@ void Pool::retire() {
   {
     const std::lock_guard lock(mutex_);
     retiring_ = true;
-    for (Seat& seat : seats_) seat.changed.notify_one();
+    for (ThreadSlot& slot : slots_) slot.changed.notify_one();
   }
   for (std::thread& thread : threads_) finish_thread(thread);
   file_thread_.retire();
@@ -91,8 +95,8 @@ boost::asio::any_io_executor Pool::socket_executor() {
 
 int Pool::current_thread() const noexcept {
   const std::thread::id self = std::this_thread::get_id();
-  for (int i = 0; i < std::ssize(occupants_); ++i) {
-    if (occupants_[i].load(std::memory_order_relaxed) == self) return i;
+  for (int i = 0; i < std::ssize(slot_holders_); ++i) {
+    if (slot_holders_[i].load(std::memory_order_relaxed) == self) return i;
   }
   return -1;
 }
@@ -100,14 +104,14 @@ int Pool::current_thread() const noexcept {
 bool Pool::note_collision() noexcept {
   const int index = current_thread();
   if (index < 0) return false;
-  Seat& seat = seats_[index];
+  ThreadSlot& slot = slots_[index];
   const Time time = now();
-  if (time - seat.first_collision > collision_time) {
-    seat.first_collision = time;
-    seat.collisions = 0;
+  if (time - slot.first_collision > collision_window) {
+    slot.first_collision = time;
+    slot.collisions = 0;
   }
-  if (++seat.collisions >= telling_collisions) seat.aloof_until = time + aloof_time;
-  return time < seat.aloof_until;
+  if (++slot.collisions >= collisions_before_backoff) slot.backoff_until = time + steal_backoff;
+  return time < slot.backoff_until;
 }
 
 bool Pool::owns_current_thread() const noexcept {
@@ -121,25 +125,25 @@ void Pool::submit(Job& job, Priority priority) noexcept {
     submit_from_outside(job);
     return;
   }
-  Seat& seat = seats_[index];
+  ThreadSlot& slot = slots_[index];
   Job* queued = &job;
-  if (priority == Priority::next && seat.in_user_code) {
-    queued = seat.offered.exchange(&job);
-  } else if (priority == Priority::next && !(seat.is_lent && job.runs_user_code)) {
-    queued = std::exchange(seat.next, &job);
+  if (priority == Priority::next && slot.in_user_code) {
+    queued = slot.stealable_next.exchange(&job);
+  } else if (priority == Priority::next && !(slot.is_borrowed && job.runs_user_code)) {
+    queued = std::exchange(slot.next, &job);
     if (queued == nullptr) return;
-  } else if (priority == Priority::last && seat.next == nullptr && seat.queue.is_empty() &&
+  } else if (priority == Priority::last && slot.next == nullptr && slot.queue.is_empty() &&
              outside_.is_empty()) {
-    seat.next = &job;  // There is nobody to make way for.
+    slot.next = &job;  // No other job is waiting, so there is nothing to yield to.
     return;
   }
-  if (queued != nullptr) seat.queue.push(*queued);
+  if (queued != nullptr) slot.queue.push(*queued);
   wake_one();
 }
 
 void Pool::submit_from_outside(Job& job) noexcept {
   outside_.push(job);
-  if (workers_ > 0) {
+  if (live_threads_ > 0) {
     wake_one();
     return;
   }
@@ -154,146 +158,153 @@ void Pool::wake_one() noexcept {
   if (searching_ > 0 || sleeping_ == 0) return;
   std::unique_lock lock(mutex_);
   if (searching_ > 0 || sleepers_.empty()) return;
-  Seat& seat = *sleepers_.back();
+  ThreadSlot& slot = *sleepers_.back();
   sleepers_.pop_back();
-  ++searching_;  // On its behalf, so that the next submitter does not wake another.
+  ++searching_;  // On behalf of the woken thread, so that the next submitter wakes no other.
   --sleeping_;
-  seat.state = Seat::State::awake;
+  slot.state = ThreadSlot::State::awake;
   lock.unlock();
-  seat.changed.notify_one();
+  slot.changed.notify_one();
 }
 
 bool Pool::has_work() const noexcept {
-  return !outside_.is_empty() || std::ranges::any_of(seats_, [](const Seat& seat) {
-    return !seat.queue.is_empty() || seat.offered.load() != nullptr;
+  return !outside_.is_empty() || std::ranges::any_of(slots_, [](const ThreadSlot& slot) {
+    return !slot.queue.is_empty() || slot.stealable_next.load() != nullptr;
   });
 }
 
 void Pool::work(int index) {
-  Seat& seat = seats_[index];
-  occupant(seat) = seat.worker = std::this_thread::get_id();
-  while (sleep(seat)) {
+  ThreadSlot& slot = slots_[index];
+  holder_of(slot) = slot.own_thread = std::this_thread::get_id();
+  while (sleep(slot)) {
     timers_.run_due(now());
-    for (Job* job = search(seat, nullptr); job != nullptr;) {
-      run(seat, *job);
-      job = take_own(seat);
+    for (Job* job = search(slot, nullptr); job != nullptr;) {
+      run(slot, *job);
+      job = take_own(slot);
       if (job != nullptr) continue;
       ++searching_;
-      job = search(seat, nullptr);
+      job = search(slot, nullptr);
     }
   }
 }
 
-void Pool::run(Seat& seat, Job& job) noexcept {
-  seat.in_user_code = job.runs_user_code;
+void Pool::run(ThreadSlot& slot, Job& job) noexcept {
+  slot.in_user_code = job.runs_user_code;
   job.run();
-  seat.in_user_code = false;
-  seat.turns.store(seat.turns.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  slot.in_user_code = false;
+  slot.jobs_run.store(slot.jobs_run.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   if (timers_.earliest() != Time::max()) timers_.run_due(now());
 }
 
-Job* Pool::take_own(Seat& seat) noexcept {
-  // Work from outside takes every other turn. So it waits for at most one job, and starves nothing.
-  if (!std::exchange(seat.took_from_outside, false)) {
-    if (Job* arrived = outside_.pop(seat.is_lent)) {
-      if (seat.next != nullptr) submit(*std::exchange(seat.next, nullptr), Priority::parallel);
-      seat.took_from_outside = true;
-      seat.streak = 0;
+Job* Pool::take_own(ThreadSlot& slot) noexcept {
+  // Every other job is taken from outside the pool. So work from outside starts after at most one
+  // job, and yet cannot starve the slot's own jobs.
+  if (!std::exchange(slot.took_from_outside, false)) {
+    if (Job* arrived = outside_.pop(slot.is_borrowed)) {
+      if (slot.next != nullptr) submit(*std::exchange(slot.next, nullptr), Priority::parallel);
+      slot.took_from_outside = true;
+      slot.streak = 0;
       return arrived;
     }
   }
-  Job* job = std::exchange(seat.next, nullptr);
-  if (seat.offered.load(std::memory_order_relaxed) != nullptr) {
-    if (Job* offered = seat.offered.exchange(nullptr)) {
+  Job* job = std::exchange(slot.next, nullptr);
+  if (slot.stealable_next.load(std::memory_order_relaxed) != nullptr) {
+    if (Job* stealable_next = slot.stealable_next.exchange(nullptr)) {
       if (job != nullptr) submit(*job, Priority::parallel);
-      job = offered;
+      job = stealable_next;
     }
   }
   if (job != nullptr) {
-    if (++seat.streak < longest_streak || seat.queue.is_empty()) return job;
+    if (++slot.streak < longest_streak || slot.queue.is_empty()) return job;
     submit(*job, Priority::parallel);
   }
-  seat.streak = 0;
-  job = seat.queue.pop(seat.is_lent);
-  return job != nullptr ? job : outside_.pop(seat.is_lent);
+  slot.streak = 0;
+  job = slot.queue.pop(slot.is_borrowed);
+  return job != nullptr ? job : outside_.pop(slot.is_borrowed);
 }
 
-Job* Pool::steal(Seat& thief) noexcept {
-  const auto first = static_cast<std::size_t>(&thief - seats_.data());
-  const bool shuns_user_code = thief.is_lent || now() < thief.aloof_until;
-  for (std::size_t i = 1; i < seats_.size(); ++i) {
-    Seat& victim = seats_[(first + i) % seats_.size()];
-    if (Job* job = victim.queue.pop(shuns_user_code)) return job;
-    if (shuns_user_code || victim.offered.load() == nullptr) continue;
-    const std::uint32_t turns = victim.turns.load();
-    for (const Time until = now() + offer_time; now() < until;) relax();
-    if (victim.turns.load() != turns) continue;
-    if (Job* job = victim.offered.exchange(nullptr)) return job;
+Job* Pool::steal(ThreadSlot& thief) noexcept {
+  const auto first = static_cast<std::size_t>(&thief - slots_.data());
+  const bool skips_user_code = thief.is_borrowed || now() < thief.backoff_until;
+  for (std::size_t i = 1; i < slots_.size(); ++i) {
+    ThreadSlot& victim = slots_[(first + i) % slots_.size()];
+    if (Job* job = victim.queue.pop(skips_user_code)) return job;
+    if (skips_user_code || victim.stealable_next.load() == nullptr) continue;
+    const std::uint32_t jobs_run = victim.jobs_run.load();
+    for (const Time until = now() + steal_delay; now() < until;) relax();
+    if (victim.jobs_run.load() != jobs_run) continue;
+    if (Job* job = victim.stealable_next.exchange(nullptr)) return job;
   }
   return nullptr;
 }
 
-Job* Pool::search(Seat& seat, const Waiter* borrower) noexcept {
+Job* Pool::search(ThreadSlot& slot, const Waiter* borrower) noexcept {
   Job* job = nullptr;
   for (const Time until = now() + spin_time; job == nullptr; relax()) {
     if (timers_.earliest() < until) timers_.run_due(now());
     const bool had_work = borrower != nullptr && has_work();
-    job = take_own(seat);
-    if (job == nullptr) job = steal(seat);
+    job = take_own(slot);
+    if (job == nullptr) job = steal(slot);
     if (job != nullptr || now() >= until) break;
-    // Each look takes lines of memory from the threads that are working.
-    for (const Time pause = std::min(seat.aloof_until, now() + aloof_pause); now() < pause;)
+    // Each look takes cache lines from the busy threads, so a thread that backs off looks less
+    // often.
+    for (const Time pause = std::min(slot.backoff_until, now() + backoff_pause); now() < pause;)
       relax();
     if (borrower == nullptr) {
-      if (seat_wanted_.load() && seat_wanted_.exchange(false)) break;
+      if (slot_wanted_.load() && slot_wanted_.exchange(false)) break;
     } else if (borrower->is_done() || (had_work && has_work()) || sleeping_ + 1 == concurrency()) {
-      break;  // A borrower makes way for work that it may not do, and does not spin alone.
+      // A borrower gives the slot back when its call is done, when only users' jobs are waiting (it
+      // may not run those), or when every other thread is asleep.
+      break;
     }
   }
-  // Submitters woke nobody while this thread searched, so it passes the search on.
+  // Submitters wake no thread while one is searching. So the last searcher to find a job must wake
+  // another thread if more jobs are waiting.
   if (--searching_ == 0 && job != nullptr && has_work()) wake_one();
   return job;
 }
 
-bool Pool::sleep(Seat& seat) {
+bool Pool::sleep(ThreadSlot& slot) {
   std::unique_lock lock(mutex_);
-  const auto get_up = [&] {
-    std::erase(sleepers_, &seat);
+  const auto wake_self = [&] {
+    std::erase(sleepers_, &slot);
     ++searching_;
     --sleeping_;
-    seat.state = Seat::State::awake;
-    call_timekeeper();
+    slot.state = ThreadSlot::State::awake;
+    wake_for_timers();
   };
-  seat.state = Seat::State::asleep;
-  sleepers_.push_back(&seat);
+  slot.state = ThreadSlot::State::asleep;
+  sleepers_.push_back(&slot);
   ++sleeping_;
-  if (has_work()) get_up();
+  if (has_work()) wake_self();
 
-  while (seat.state != Seat::State::awake) {
-    const bool in_seat = seat.state == Seat::State::asleep;
-    if (in_seat && retiring_) {
-      --workers_;  // Before the last look for work: a later submitter then sees that none is left.
-      get_up();
+  while (slot.state != ThreadSlot::State::awake) {
+    const bool holds_slot = slot.state == ThreadSlot::State::asleep;
+    if (holds_slot && retiring_) {
+      // The count drops before the last look for work. So either this thread sees a new job, or its
+      // submitter sees that no thread is left and runs the job itself.
+      --live_threads_;
+      wake_self();
       if (has_work()) {
-        ++workers_;
+        ++live_threads_;
         return true;
       }
       --searching_;
-      occupant(seat) = std::thread::id();
+      holder_of(slot) = std::thread::id();
       return false;
     }
-    seat.wakes_at = in_seat && sleepers_.front() == &seat ? timers_.earliest() : Time::max();
-    if (seat.wakes_at == Time::max() || seat.wakes_at > now()) {
-      wait_until(seat.changed, lock, seat.wakes_at);
+    slot.wakes_at = holds_slot && sleepers_.front() == &slot ? timers_.earliest() : Time::max();
+    if (slot.wakes_at == Time::max() || slot.wakes_at > now()) {
+      wait_until(slot.changed, lock, slot.wakes_at);
     } else {
-      get_up();
+      wake_self();
     }
   }
-  seat.wakes_at = Time::max();
+  slot.wakes_at = Time::max();
   return true;
 }
 
-void Pool::call_timekeeper() noexcept {
+void Pool::wake_for_timers() noexcept {
   if (!sleepers_.empty() && timers_.earliest() < sleepers_.front()->wakes_at)
     sleepers_.front()->changed.notify_one();
 }
@@ -301,58 +312,59 @@ void Pool::call_timekeeper() noexcept {
 Clock::Timer Pool::set_timer(Time time, ActionPtr action) {
   const Timer timer = timers_.add(time, std::move(action));
   const std::lock_guard lock(mutex_);
-  call_timekeeper();
+  wake_for_timers();
   return timer;
 }
 
-Pool::Seat* Pool::borrow_seat() {
-  // A spinning worker would take the job, and would be spinning again for the caller's next one.
+Pool::ThreadSlot* Pool::borrow_slot() {
+  // If no thread sleeps, ask a spinning one to give up its slot. Otherwise it would take this
+  // call's job, and be spinning again at the next call, so the caller would never get a slot.
   if (sleeping_ == 0 && searching_ > 0) {
-    seat_wanted_ = true;
+    slot_wanted_ = true;
     const Time until = now() + spin_time;
     while (sleeping_ == 0 && now() < until) relax();
-    seat_wanted_ = false;
+    slot_wanted_ = false;
   }
   const std::lock_guard lock(mutex_);
   if (sleepers_.empty()) return nullptr;
-  Seat& seat = *sleepers_.back();
+  ThreadSlot& slot = *sleepers_.back();
   sleepers_.pop_back();
   --sleeping_;
-  seat.state = Seat::State::lent;
-  seat.is_lent = true;
-  occupant(seat).store(std::this_thread::get_id(), std::memory_order_relaxed);
-  return &seat;
+  slot.state = ThreadSlot::State::borrowed;
+  slot.is_borrowed = true;
+  holder_of(slot).store(std::this_thread::get_id(), std::memory_order_relaxed);
+  return &slot;
 }
 
-void Pool::return_seat(Seat& seat) {
-  if (seat.next != nullptr) seat.queue.push(*std::exchange(seat.next, nullptr));
+void Pool::return_slot(ThreadSlot& slot) {
+  if (slot.next != nullptr) slot.queue.push(*std::exchange(slot.next, nullptr));
   {
     const std::lock_guard lock(mutex_);
-    occupant(seat).store(seat.worker, std::memory_order_relaxed);
-    seat.is_lent = false;
-    seat.state = Seat::State::asleep;
-    sleepers_.push_back(&seat);
+    holder_of(slot).store(slot.own_thread, std::memory_order_relaxed);
+    slot.is_borrowed = false;
+    slot.state = ThreadSlot::State::asleep;
+    sleepers_.push_back(&slot);
     ++sleeping_;
-    if (retiring_) seat.changed.notify_one();
-    call_timekeeper();
+    if (retiring_) slot.changed.notify_one();
+    wake_for_timers();
   }
   if (has_work()) wake_one();
 }
 
 void Pool::wait(Waiter& waiter) {
-  Seat* seat = borrow_seat();
+  ThreadSlot* slot = borrow_slot();
   waiter.begin();
-  if (seat != nullptr) {
+  if (slot != nullptr) {
     while (!waiter.is_done()) {
-      Job* job = take_own(*seat);
+      Job* job = take_own(*slot);
       if (job == nullptr) {
         ++searching_;
-        job = search(*seat, &waiter);
+        job = search(*slot, &waiter);
       }
       if (job == nullptr) break;
-      run(*seat, *job);
+      run(*slot, *job);
     }
-    return_seat(*seat);
+    return_slot(*slot);
   }
   waiter.sleep();
 }

@@ -14,19 +14,26 @@
 
 namespace troupe::detail {
 
-/// A work-stealing scheduler with a fixed number of seats. Only a thread in a seat runs jobs. Each
-/// seat has a worker, and a blocked caller may borrow the seat of one that sleeps. An idle worker
-/// spins briefly and then sleeps until there is work. The longest sleeper also keeps the timers.
+/// The work-stealing scheduler that a runtime uses by default.
+///
+/// The pool has a fixed number of slots, each with a job queue and a thread. Only a thread that
+/// holds a slot runs jobs, so the thread budget is never exceeded. A thread that makes a blocking
+/// call may borrow the slot of a sleeping pool thread and run the library's jobs itself, which
+/// saves two wake-ups for each call.
+///
+/// An idle thread spins briefly, looking for a job to steal, and then sleeps. There is no timer
+/// thread: busy threads check the timers between jobs, and the thread that has slept longest wakes
+/// for the earliest timer.
 class Pool final : public Scheduler, public Clock {
  public:
   static std::shared_ptr<Pool> start(int threads);
-  /// Finishes the queued jobs and ends the threads. Later jobs run on the threads that submit
-  /// them, so that a handle that outlives the pool still gets its refusal.
+  /// Finishes the queued jobs and ends the threads. Later jobs run on the threads that submit them,
+  /// so that a call on a handle that outlives the pool still gets its error.
   void retire();
 
   explicit Pool(int threads);
 
-  int concurrency() const noexcept override { return static_cast<int>(seats_.size()); }
+  int concurrency() const noexcept override { return static_cast<int>(slots_.size()); }
   void submit(Job& job, Priority priority) noexcept override;
   int current_thread() const noexcept override;
   bool note_collision() noexcept override;
@@ -47,8 +54,9 @@ class Pool final : public Scheduler, public Clock {
    public:
     bool is_empty() const noexcept { return size_.load() == 0; }
     void push(Job& job) noexcept;
-    /// The oldest job, or nothing if that runs a user's code and the caller shuns such jobs.
-    Job* pop(bool shuns_user_code) noexcept;
+    /// Takes the oldest job. Returns null if there is none, or if that job runs a user's code and
+    /// `skips_user_code` is set.
+    Job* pop(bool skips_user_code) noexcept;
 
    private:
     BriefMutex mutex_;
@@ -56,67 +64,78 @@ class Pool final : public Scheduler, public Clock {
     std::atomic<int> size_ = 0;
   };
 
-  struct Seat {
-    enum class State : std::uint8_t { awake, asleep, lent };
+  /// The right to run jobs, and the scheduling state of the thread that holds it.
+  struct ThreadSlot {
+    enum class State : std::uint8_t { awake, asleep, borrowed };
 
     SharedQueue queue;
-    /// The next job, when a user's code made it ready. That code may run on for long, so another
-    /// thread takes the job if `turns` stands still.
-    alignas(64) std::atomic<Job*> offered = nullptr;
-    std::atomic<std::uint32_t> turns = 0;
+    /// Takes the place of `next` when a user's code makes a job ready. That code may keep running
+    /// for a long time, so another thread steals the job if `jobs_run` does not advance.
+    alignas(64) std::atomic<Job*> stealable_next = nullptr;
+    std::atomic<std::uint32_t> jobs_run = 0;
 
-    // For the thread in the seat.
+    // Only the thread that holds the slot uses the following. `next` runs right after the current
+    // job, while their data is still in this core's cache, and cannot be stolen.
     alignas(64) Job* next = nullptr;
-    int streak = 0;  // Turns taken ahead of the queues.
+    int streak = 0;  // How many jobs in a row have bypassed the queues.
     bool took_from_outside = false;
     bool in_user_code = false;
-    bool is_lent = false;
+    bool is_borrowed = false;
     int collisions = 0;  // Since `first_collision`.
     Time first_collision;
-    Time aloof_until;  // Until then it takes no user's code from other seats.
+    Time backoff_until;  // Until then, the thread steals no job that runs a user's code.
 
     // Under `mutex_`.
     State state = State::awake;
     Time wakes_at = Time::max();
     std::condition_variable changed;
-    std::thread::id worker;
+    std::thread::id own_thread;
   };
 
   void work(int index);
-  void run(Seat& seat, Job& job) noexcept;
-  Job* take_own(Seat& seat) noexcept;
-  Job* steal(Seat& thief) noexcept;
-  /// Spins for a job. The caller has counted itself in `searching_`, and is not counted after.
-  Job* search(Seat& seat, const Waiter* borrower) noexcept;
-  /// Returns false when the worker should end. Otherwise it is counted in `searching_`.
-  bool sleep(Seat& seat);
-  Seat* borrow_seat();
-  void return_seat(Seat& seat);
+  void run(ThreadSlot& slot, Job& job) noexcept;
+  /// Takes a job of this slot, or one that was submitted from outside the pool.
+  Job* take_own(ThreadSlot& slot) noexcept;
+  Job* steal(ThreadSlot& thief) noexcept;
+  /// Spins briefly, looking for a job. The caller must have incremented `searching_`, and this
+  /// decrements it. `borrower` is the blocking call that has borrowed the slot, or null.
+  Job* search(ThreadSlot& slot, const Waiter* borrower) noexcept;
+  /// Sleeps until there is work, and returns true with `searching_` incremented. Returns false when
+  /// the thread should end.
+  bool sleep(ThreadSlot& slot);
+  /// Gives the calling thread the slot of a sleeping pool thread. Returns null if none sleeps.
+  ThreadSlot* borrow_slot();
+  void return_slot(ThreadSlot& slot);
   void submit_from_outside(Job& job) noexcept;
   bool has_work() const noexcept;
   void wake_one() noexcept;
-  void call_timekeeper() noexcept;
-  std::atomic<std::thread::id>& occupant(const Seat& seat) {
-    return occupants_[&seat - seats_.data()];
+  /// With the lock held. Wakes the longest sleeper if a timer is due before it would wake.
+  void wake_for_timers() noexcept;
+  std::atomic<std::thread::id>& holder_of(const ThreadSlot& slot) {
+    return slot_holders_[&slot - slots_.data()];
   }
 
-  std::vector<Seat> seats_;
-  /// Who sits where. Looking here takes the place of thread-local state.
-  std::vector<std::atomic<std::thread::id>> occupants_;
+  std::vector<ThreadSlot> slots_;
+  /// The thread that holds each slot. A thread finds its slot by searching this list, so the pool
+  /// needs no thread-local state.
+  std::vector<std::atomic<std::thread::id>> slot_holders_;
+  // Jobs from threads that hold no slot.
   SharedQueue outside_;
   TimerQueue timers_;
 
-  // A submitter pushes and then reads these; a worker changes them and then looks for work. All of
-  // that is sequentially consistent, so one of the two sees the other.
+  // No wake-up is lost: a submitter pushes its job and then reads these counts, while a pool thread
+  // changes the counts and then looks for jobs. All of that is sequentially consistent, so at least
+  // one of the two sees what the other did.
   alignas(64) std::atomic<int> searching_ = 0;
   std::atomic<int> sleeping_ = 0;
-  std::atomic<bool> seat_wanted_ = false;
+  std::atomic<bool> slot_wanted_ = false;
 
   alignas(64) std::mutex mutex_;
-  std::vector<Seat*> sleepers_;  // The last is woken first.
+  std::vector<ThreadSlot*> sleepers_;  // The last is woken first.
   bool retiring_ = false;
-  std::atomic<int> workers_ = 0;
-  std::atomic<std::thread::id> drainer_;  // Who runs jobs, once there are no workers.
+  std::atomic<int> live_threads_ = 0;
+  // The submitter that is running jobs, once the pool's threads have ended.
+  std::atomic<std::thread::id> drainer_;
 
   std::vector<std::thread> threads_;
   BlockingThread file_thread_{"troupe-file"};

@@ -28,17 +28,19 @@ std::exception_ptr overloaded_error() noexcept {
 bool Waiter::sleep(std::chrono::steady_clock::time_point until) {
   State expected = State::pending;
   if (!has_slept_ && !state_.compare_exchange_strong(expected, State::asleep)) return true;
-  has_slept_ = true;  // From now on `wake` takes the lock, and must be waited for.
+  // From now on `wake` uses the mutex, so this waiter must not be destroyed until `was_woken_` is
+  // set.
+  has_slept_ = true;
   std::unique_lock lock(mutex_);
-  while (!was_woken_ && !std::exchange(was_nudged_, false)) {
+  while (!was_woken_ && !std::exchange(was_interrupted_, false)) {
     if (wait_until(woken_, lock, until) == std::cv_status::timeout) break;
   }
   return was_woken_;
 }
 
-void Waiter::nudge() noexcept {
+void Waiter::interrupt() noexcept {
   const std::lock_guard lock(mutex_);
-  was_nudged_ = true;
+  was_interrupted_ = true;
   woken_.notify_one();
 }
 

@@ -13,25 +13,28 @@ namespace boost::asio {
 class any_io_executor;
 }
 
-// The two seams between actors and the machine. Actors take their turns and their time from
-// these, so another host can run them on its own threads or in virtual time.
+// Actors get CPU time only from a `Scheduler`, and timers only from a `Clock`. `Pool` implements
+// both on its own threads, `GuestScheduler` on the application's executor, and the test kit in
+// virtual time.
 namespace troupe::detail {
 
-/// One turn of an actor, full or light. Its owner keeps it alive, and submits it again only once
-/// it has started.
+/// A unit of work for the scheduler, such as one turn of an actor (the handling of a few messages)
+/// or one op of a run. The job's owner keeps it alive, and must not submit it again until it has
+/// started.
 class Job {
  public:
-  /// For the test kit, whose steps are jobs.
+  /// Names the job in the test kit's histories.
   struct Label {
-    const Endpoint* actor = nullptr;  ///< Null for a bare handler.
+    const Endpoint* actor = nullptr;  ///< Null for a handler that belongs to no actor.
     const char* what = nullptr;       ///< Null for the next message in the actor's mailbox.
   };
 
   virtual void run() noexcept = 0;
   virtual Label label() const noexcept = 0;
 
-  /// Set for workers, supervisors and handlers, which can take locks and run for long, so that a
-  /// blocked caller leaves them to other threads. A user's kernel does not count.
+  /// Set for workers, supervisors and handlers. Their code can take locks and run for a long time,
+  /// so a thread that helps with jobs during a blocking call leaves these to other threads. It is
+  /// not set for a user's kernel.
   bool runs_user_code = false;
   Job* next_in_queue = nullptr;
 
@@ -39,7 +42,7 @@ class Job {
   ~Job() = default;
 };
 
-/// Jobs in order of arrival. It allocates nothing.
+/// An intrusive first-in, first-out queue of jobs. It allocates nothing.
 class JobQueue {
  public:
   Job* front() const { return head_; }
@@ -57,46 +60,50 @@ class JobQueue {
   Job* tail_ = nullptr;
 };
 
-/// Every function may be called from any thread.
+/// Decides which thread runs each job, and when. Every function may be called from any thread.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
   enum class Priority : std::uint8_t {
     parallel,  ///< The caller has more to do: another thread should take the job.
     next,      ///< The caller's turn is ending, and the job continues its work.
-    last,      ///< The caller has had its turn, and the job is the rest of it.
+    last,      ///< The caller yields: the job is the rest of its work, and others go first.
   };
 
   virtual ~Scheduler() = default;
 
   virtual int concurrency() const noexcept = 0;
   virtual void submit(Job& job, Priority priority) noexcept = 0;
-  /// Which of the `concurrency()` threads this is, or -1. It only guides data to the same cache.
+  /// The calling thread's index below `concurrency()`, or -1 for any other thread. It is only a
+  /// hint, for keeping data in one core's cache.
   virtual int current_thread() const noexcept = 0;
-  /// The calling thread has found another in an actor that it wanted to enter. Returns true if it
-  /// should leave that actor's callers to the other thread, by sending a message.
+  /// Reports that the calling thread tried to enter an actor (see `hand_over`) and found another
+  /// thread inside. Returns true if the caller should send a message instead of waiting to enter.
   virtual bool note_collision() noexcept { return false; }
 
-  /// Whether the calling thread is one that waiting would take from the runtime.
+  /// Whether the runtime depends on the calling thread, so that blocking it could deadlock.
   virtual bool owns_current_thread() const noexcept = 0;
   /// Calls `waiter.begin()`, and returns when the waiter is done.
   virtual void wait(Waiter& waiter) = 0;
 
-  /// Runs `action`, which may block on files and must not throw, after those given before it.
+  /// Runs `action` after the actions given earlier. It may block on files, and must not throw.
   virtual void run_blocking(ActionPtr action) = 0;
   virtual FileSystem& files() { return real_files(); }
   virtual boost::asio::any_io_executor socket_executor() = 0;
-  /// The runtime is stopping, and nobody waits for that.
+  /// Reports that the runtime was destroyed on one of its own threads, so that no thread is waiting
+  /// for it to stop.
   virtual void note_unattended_stop() {}
 
-  /// Whether each message, op and piece must be a job of its own, so that the host can put any
-  /// other job between two of them.
+  /// Whether each message, op and piece of an op must be a job of its own. The test kit asks for
+  /// that, so that it can put any other job between two of them.
   virtual bool is_stepped() const noexcept { return false; }
-  /// Called for each new actor, which is not yet whole. The actor keeps the result.
+  /// Is called from the constructor of each actor, so it must not use the actor yet. The actor owns
+  /// the result.
   virtual std::unique_ptr<Watcher> watch(Endpoint& /*actor*/, const char* /*kind*/) {
     return nullptr;
   }
 };
 
+/// The time and the timers of a runtime. Every function may be called from any thread.
 class Clock {
  public:
   using Time = std::chrono::steady_clock::time_point;
@@ -111,7 +118,7 @@ class Clock {
   /// Does nothing if the timer has fired.
   virtual void cancel_timer(Timer timer) = 0;
 
-  /// Saturates, so that `nanoseconds::max()` means never.
+  /// The time `duration` from now. It saturates, so that `nanoseconds::max()` means never.
   Time after(std::chrono::nanoseconds duration) const noexcept {
     if (duration == std::chrono::nanoseconds::max()) return Time::max();
     const Time start = now();

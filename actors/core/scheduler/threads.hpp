@@ -21,11 +21,12 @@ namespace troupe::detail {
 /// The most threads that any one pool may have.
 inline constexpr int max_threads = 4096;
 
-/// A thread with that name, which leaves the host's signals to the host's threads.
+/// Starts a named thread with asynchronous signals blocked, so that the application's own threads
+/// receive them.
 std::thread start_thread(const std::string& name, std::function<void()> body);
-/// Joins `thread`, or lets it go if it is the caller.
+/// Joins `thread`, or detaches it if it is the calling thread.
 void finish_thread(std::thread& thread);
-/// As `changed.wait_until`, for any `until`, however far off.
+/// Like `changed.wait_until`, but safe for any `until`, even `Time::max()`.
 std::cv_status wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
                           Clock::Time until);
 

@@ -8,10 +8,11 @@
 
 namespace troupe::detail {
 
-/// Pending timers, for any thread. Actions are run and destroyed outside its lock.
+/// The pending timers. It may be used from any thread, and it runs and destroys actions outside its
+/// lock.
 class TimerQueue {
  public:
-  /// `Time::max()` when there is none. It takes no lock.
+  /// When the next timer is due, or `Time::max()` if there is none. It takes no lock.
   Clock::Time earliest() const noexcept { return earliest_.load(); }
 
   Clock::Timer add(Clock::Time time, ActionPtr action) {
@@ -22,13 +23,13 @@ class TimerQueue {
     return timer;
   }
 
-  /// The timer's action, or null if it is gone.
+  /// Removes the timer and returns its action, or null if it has fired or been removed.
   ActionPtr remove(Clock::Timer timer) {
     const std::lock_guard lock(mutex_);
     return take(timers_.find(timer));
   }
 
-  /// The action of the earliest timer, or null if that is not due.
+  /// Removes the earliest timer and returns its action, or returns null if no timer is due.
   ActionPtr take_due(Clock::Time now) {
     if (earliest() > now) return nullptr;
     const std::lock_guard lock(mutex_);

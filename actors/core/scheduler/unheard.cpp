@@ -11,13 +11,14 @@ namespace {
 constexpr std::chrono::seconds time_to_be_heard{3};
 constexpr std::chrono::seconds time_between_looks{1};
 
+/// One exception in a chain of causes.
 struct Link {
   const void* identity = nullptr;  // The same for all copies of an `Error`.
   const char* text = "an unknown exception";
   std::exception_ptr cause;
 };
 
-/// Its pointers last as long as `error` does.
+/// The pointers in the result are valid for as long as `error` lives.
 Link link_of(const std::exception_ptr& error) noexcept {
   try {
     std::rethrow_exception(error);
@@ -44,7 +45,8 @@ void write_unheard(const std::exception_ptr& error, const char* preface) noexcep
   };
   ::flockfile(stderr);
   for (const std::string_view part : {"troupe: ", preface, link_of(error).text}) {
-    // A user's text can neither drive the terminal nor pass for another entry of a log.
+    // Control characters are replaced and later lines are indented, so that a user's text can
+    // neither control the terminal nor pass for another entry of a log.
     for (const unsigned char letter : part) {
       const bool is_control = (letter < ' ' && letter != '\n' && letter != '\t') || letter == 0x7F;
       put(is_control ? '?' : static_cast<char>(letter));

@@ -12,12 +12,16 @@
 
 namespace troupe::detail {
 
-/// Writes `troupe: <preface><what the error says>` to standard error. It is for a failure that
-/// nobody else can hear of, and is the only way in which the library prints.
+/// Writes `troupe: <preface><the error's text>` to standard error. It is for a failure that cannot
+/// be reported in any other way, and it is the only place where the library prints.
 void write_unheard(const std::exception_ptr& error, const char* preface = "") noexcept;
 
-/// A runtime's failures that no event handler was told of. A join, a flush or any other call may
-/// still report one, so each is kept for a few seconds, and then written once. For any thread.
+/// Makes sure that no failure is silent, without printing those that the program handles.
+///
+/// A failure is "heard" once an event handler or a caller has been given it. One that no event
+/// handler received is kept here for a few seconds, since a join, a flush or another call may still
+/// return it. If none does, it is written to standard error, once. This class may be used from any
+/// thread.
 class UnheardFailures : public std::enable_shared_from_this<UnheardFailures> {
  public:
   /// How many joins are waiting on one supervisor.
@@ -26,12 +30,14 @@ class UnheardFailures : public std::enable_shared_from_this<UnheardFailures> {
 
   explicit UnheardFailures(std::shared_ptr<Clock> clock) : clock_(std::move(clock)) {}
 
-  /// `origin` is `error`, or the cause of it that callers' errors will have too. It is kept for as
-  /// long as one of `joins` is waiting.
+  /// Records a failure. `origin` identifies it: it is `error` itself, or the cause of `error` that
+  /// callers' errors will also have. `joins` are the counters of the supervisors whose joins would
+  /// report the failure, which is not printed while any such join is waiting.
   void add(const std::exception_ptr& error, const std::exception_ptr& origin, JoinsAbove joins);
-  /// Somebody has been given `error`, and so all of its causes.
+  /// A caller has been given `error`, so neither it nor any of its causes needs printing.
   void note_heard(std::exception_ptr error) noexcept;
-  /// A join has failed. It gives only the first failure, but that stands for the others.
+  /// A join has failed. It returns only the first failure below its supervisor, but the others
+  /// there count as heard too.
   void note_joined(const Joins& joins) noexcept;
   /// Writes what is left. Later failures are written at once.
   void close() noexcept;
@@ -44,13 +50,15 @@ class UnheardFailures : public std::enable_shared_from_this<UnheardFailures> {
   };
 
   void write_due() noexcept;
-  /// With the lock held, after each change. With nothing to write there is no timer.
+  /// Is called with the lock held, after each change. It keeps a timer set only while there are
+  /// entries.
   void update_timer() noexcept;
 
   std::shared_ptr<Clock> clock_;
   std::atomic<bool> has_any_ = false;
   std::mutex mutex_;
-  std::map<const void*, Entry> entries_;  // By the origin, which the entry's error keeps alive.
+  // Keyed by the identity of the origin, which the entry's error keeps alive.
+  std::map<const void*, Entry> entries_;
   std::optional<Clock::Timer> timer_;
   bool is_closed_ = false;
 };

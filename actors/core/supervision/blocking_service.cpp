@@ -41,7 +41,8 @@ void BlockingService::advance() {
             }));
       free_lanes_.pop_back();
       ++busy_lanes_;
-    } catch (...) {  // The thread could not start. Late work beats lost work.
+    } catch (...) {
+      // The lane's thread could not start. Blocking this actor is better than losing the work.
       work->run();
     }
   }

@@ -7,9 +7,12 @@
 
 namespace troupe::detail {
 
-/// Hands work that blocks to other threads, on a fixed number of lanes. Requests start in order of
-/// arrival, and can be withdrawn until then. A Stop waits for those that have started. A sink also
-/// finishes those in line, and a server cancels them.
+/// A service that runs blocking work on other threads. It has a fixed number of lanes, each of
+/// which runs one request at a time. Requests start in order of arrival, and can be withdrawn until
+/// they start.
+///
+/// `Stop` waits for the requests that have started. A sink also runs the queued requests first,
+/// whereas a server cancels them.
 class BlockingService : public Service {
  public:
   BlockingService(Place place, const char* kind, Role role, int lanes);
@@ -34,8 +37,9 @@ class BlockingService : public Service {
   bool is_busy() const { return busy_lanes_ > 0; }
 
  private:
+  /// Runs `work` on the thread of that lane.
   virtual void start(int lane, ActionPtr work) = 0;
-  /// Called once it has stopped and no lane is busy, perhaps more than once.
+  /// Is called after `Stop`, when no lane is busy. It may be called more than once.
   virtual void retire() {}
   void advance();
 

@@ -12,7 +12,7 @@ ChildId ChildRegistry::reserve(std::string& name, Place::IfTaken if_taken) {
   return id;
 }
 
-void ChildRegistry::vacate(const std::string& name, ChildId id) {
+void ChildRegistry::release_name(const std::string& name, ChildId id) {
   const std::lock_guard lock(mutex_);
   if (const auto held = names_.find(name); held != names_.end() && held->second == id)
     names_.erase(held);

@@ -8,30 +8,33 @@
 
 namespace troupe::detail {
 
-/// Who a supervisor's children are. It is for any thread, so that a name is refused at the call,
-/// and a snapshot needs no answer from a busy actor.
+/// The names and the members of one supervisor's children. Any thread may use the registry
+/// directly, without a message to the supervisor. So a duplicate name is refused by the call that
+/// gives it, and a snapshot does not wait for a busy actor.
 class ChildRegistry {
  public:
   using Members = emergency::Vector<std::shared_ptr<Member>>;
 
-  /// Takes `name`, which it may change, for a new child. Returns 0 if it is refused.
+  /// Reserves `name` for a new child, and returns the child's id. If the name is taken, `if_taken`
+  /// says whether to append a number to `name` or to return 0.
   ChildId reserve(std::string& name, Place::IfTaken if_taken);
-  void vacate(const std::string& name, ChildId id);
+  void release_name(const std::string& name, ChildId id);
 
-  /// Returns false if the member's role is closed, and so the caller must stop it.
+  /// Returns false if the member's role is already closed. The caller must then stop the member.
   bool add(std::shared_ptr<Member> member);
-  /// Returns whether it was the last of a closed role.
+  /// Returns whether `member` was the last one of a closed role.
   bool erase(const Member& member);
-  /// The members of `role`, the first time that it is called.
+  /// Marks `role` as stopping, and returns its members. Later calls for that role return none.
   Members close(Role role);
 
   bool has(Role role) const;
   /// In order of starting.
   Members members(Role role) const;
-  /// Or null.
+  /// Returns null if no child has that name.
   std::shared_ptr<Member> find(const std::string& name) const;
 
-  /// Remembers a worker below that may still be running, though it has been given up.
+  /// Remembers a worker below this supervisor that missed its stop deadline, and may still be
+  /// running.
   void note_abandoned(const std::shared_ptr<Actor>& worker);
   emergency::Vector<std::weak_ptr<Actor>> abandoned() const;
 

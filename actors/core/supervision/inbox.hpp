@@ -10,30 +10,31 @@
 
 namespace troupe::detail {
 
-/// A worker's typed mailbox. Letters are in order of arrival. The first `capacity` are in the
-/// mailbox, and the senders of the rest are waiting.
+/// The actor behind `Address` and `Inbox`. It outlives the worker's restarts. Its entries are in
+/// order of arrival: the first `capacity` count as delivered, and the senders of the rest are
+/// waiting for room.
 class InboxActor final : public Actor {
  public:
   InboxActor(std::shared_ptr<Host> host, std::string path, std::int64_t capacity);
 
   struct Send {  // Answered when there is room.
-    Parcel message;
+    AnyValue message;
     Reply<void> reply;
   };
-  struct Ask {  // Answered by an `Answered`, or at the deadline.
-    Parcel message;
+  struct Ask {  // Answered when the worker sets its answer, or at the deadline.
+    AnyValue message;
     Clock::Time deadline;
-    Reply<Parcel> reply;
+    Reply<AnyValue> reply;
   };
-  struct Answered {  // With neither an error nor a value, the question was dropped.
+  struct Answered {  // With no error and no value, the worker dropped the ask.
     RequestId id;
     std::exception_ptr error;
-    Parcel value;
+    AnyValue value;
   };
   struct Receive {
-    Reply<Parcel> reply;
+    Reply<AnyValue> reply;
   };
-  struct Close {  // Drops the letters, and fails every request, now and later.
+  struct Close {  // Drops the entries, and fails all present and later requests.
     std::exception_ptr error;
   };
 
@@ -51,19 +52,21 @@ class InboxActor final : public Actor {
   std::int64_t depth() const { return depth_.load(std::memory_order_relaxed); }
 
  private:
-  struct Letter {
+  struct Entry {
     RequestId id;
-    Parcel message;
-    Reply<void> sent;  // Unanswered only while it waits for room.
+    AnyValue message;
+    Reply<void> sent;  // Unanswered while the sender waits for room. Empty for an ask.
   };
 
+  /// Gives entries to waiting receivers, and answers the senders whose entries now fit.
   void serve();
-  /// Removes an ask's letter, or one that is waiting for room.
-  void take_back(RequestId id, bool is_ask);
+  /// Removes the entry of the request `id`. That of a send is removed only while it waits for room,
+  /// since afterwards the send has taken effect.
+  void remove_entry(RequestId id, bool is_ask);
 
   std::string path_;
   std::size_t capacity_;
-  emergency::Deque<Letter> letters_;
+  emergency::Deque<Entry> entries_;
   WaitQueue<Ask> asks_{clock()};
   WaitQueue<Receive> receives_{clock()};
   std::exception_ptr closed_;

@@ -19,15 +19,16 @@ Place::Place(std::shared_ptr<SupervisorActor> parent, std::string name, IfTaken 
   const std::string above = parent_->path().empty() ? "" : parent_->path() + '/';
   if (name_.empty()) fail(Errc::invalid_argument, "an actor needs a name");
   if (depth_ > max_depth) fail(Errc::invalid_argument, "a tree is at most {} deep", max_depth);
-  // With room for a number, so that nothing throws once the name is taken.
+  // The path gets room for a numeric suffix now, so that nothing can throw once the name is
+  // reserved.
   path_.reserve(above.size() + name_.size() + 24);
   id_ = parent_->registry().reserve(name_, if_taken);
   path_.append(above).append(name_);
   if (id_ == 0) fail(Errc::already_exists, "\"{}\" is already running", path_);
 }
 
-void Place::vacate() const noexcept {
-  if (parent_ && !parent_->process().is_inherited()) parent_->registry().vacate(name_, id_);
+void Place::release_name() const noexcept {
+  if (parent_ && !parent_->process().is_inherited()) parent_->registry().release_name(name_, id_);
 }
 
 ActorSnapshot Service::describe() const {
@@ -42,7 +43,7 @@ ActorSnapshot Service::describe() const {
 }
 
 void Service::dismiss(Reply<void> reply) {
-  place().vacate();
+  place().release_name();
   stop(make_reply<void>([self = shared(*this), reply = std::move(reply)](auto&&...) mutable {
     SupervisorActor& parent = *self->place().parent();
     if (parent.registry().erase(*self)) send(parent, SupervisorActor::Advance{});
@@ -60,7 +61,7 @@ std::shared_ptr<Ledger> Service::make_ledger(std::shared_ptr<Ledger> above) cons
   return std::make_shared<Ledger>(above ? std::move(above) : host()->memory, path());
 }
 
-void enrol(const std::shared_ptr<Service>& service) {
+void register_service(const std::shared_ptr<Service>& service) {
   if (!service->place().parent()->registry().add(service)) service->dismiss();
 }
 

@@ -7,10 +7,10 @@ namespace troupe::detail {
 void SleepService::on(Sleep& message) {
   if (stopped_) return;
   const RequestId id = message.reply.id();
-  sleepers_.emplace(id, Sleeper{send_at(*this, message.until, Ring{id}), std::move(message.reply)});
+  sleepers_.emplace(id, Sleeper{send_at(*this, message.until, Wake{id}), std::move(message.reply)});
 }
 
-void SleepService::on(Ring& message) {
+void SleepService::on(Wake& message) {
   if (auto sleeper = sleepers_.extract(message.id)) sleeper.mapped().reply.succeed();
 }
 

@@ -7,7 +7,7 @@
 
 namespace troupe::detail {
 
-/// Serves `async_sleep`.
+/// Serves `async_sleep`. It is a service so that stopping the runtime cancels every sleep.
 class SleepService final : public Service {
  public:
   explicit SleepService(Place place) : Service(std::move(place), "clock", Role::server) {}
@@ -16,12 +16,12 @@ class SleepService final : public Service {
     Clock::Time until;
     Reply<void> reply;
   };
-  struct Ring {
+  struct Wake {
     RequestId id;
   };
 
   void on(Sleep& message);
-  void on(Ring& message);
+  void on(Wake& message);
   void on(Withdraw& message);
   void on(Stop& message);
 

@@ -28,7 +28,8 @@ Supervisor SupervisorActor::start_owned(const Parent& parent, SupervisorOptions 
   const auto made = std::make_shared<SupervisorActor>(std::move(place), std::move(options), true);
   of(parent)->add(made, Restart::temporary);
   return Supervisor(lease(made, [](SupervisorActor& dropped) {
-    // Bodies often refer to their caller's variables, which are about to go.
+    // Bodies often refer to variables of the scope that is dropping the handle, so wait until no
+    // worker runs. A thread of the runtime cannot wait.
     if (dropped.scheduler().owns_current_thread()) {
       dropped.stop({});
     } else {

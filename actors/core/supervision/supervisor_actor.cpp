@@ -25,7 +25,7 @@ bool SupervisorActor::is_ending() const {
 
 void SupervisorActor::add(std::shared_ptr<WorkerSlot> worker, Restart restart) {
   registry_.add(worker);
-  for (SupervisorActor* above = this; above != nullptr; above = above->accountant())
+  for (SupervisorActor* above = this; above != nullptr; above = above->counting_parent())
     ++above->workers_;
   send(*this, Start{{.worker = std::move(worker), .restart = restart}});
 }
@@ -37,7 +37,7 @@ void SupervisorActor::add(std::shared_ptr<SupervisorActor> subtree, Restart rest
 
 void SupervisorActor::stop_because(std::exception_ptr cause, Reply<void> reply) {
   stop_requested_ = true;
-  place().vacate();
+  place().release_name();
   send(*this, Shutdown{std::move(cause), std::move(reply)});
 }
 
@@ -46,7 +46,8 @@ void SupervisorActor::stop_and_wait() {
   for (const auto& abandoned : registry_.abandoned()) {
     const std::shared_ptr<Actor> worker = abandoned.lock();
     if (!worker) continue;
-    // The action is dropped, which answers, once the worker's last turn is over.
+    // An abandoned worker destroys its messages without running them, but only after its current
+    // turn. So the destruction of this action shows that the worker has left its thread.
     block<void>(*worker, destruction, [&](auto& reply) {
       auto dropped =
           make_reply<void>([reply = std::move(reply)](auto&&...) mutable { reply.succeed(); });
@@ -129,7 +130,8 @@ void SupervisorActor::on(Shutdown& message) {
   if (message.reply) stops_.push_back(std::move(message.reply));
   if (phase_ < Phase::stopping) {
     phase_ = Phase::stopping;
-    if (cause_) see_heard(cause_, cause_, true);  // It had given up, and is not to be restarted.
+    // A supervisor that had given up will not be restarted now, so its failure is final.
+    if (cause_) see_heard(cause_, cause_, true);
     if (message.cause) cause_ = message.cause;
     if (!failure_) failure_ = cause_;
     if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
@@ -144,7 +146,7 @@ void SupervisorActor::on(Shutdown& message) {
 
 void SupervisorActor::on(Exited& message) {
   const auto found = children_.find(message.id);
-  if (found == children_.end()) return;  // It was overdue.
+  if (found == children_.end()) return;  // The worker was overdue, and has been erased.
   Child& child = found->second;
   const bool was_overdue = std::exchange(child.overdue, false);
   const bool asked = was_overdue || child.leaving || to_halt_.contains(message.id);
@@ -176,7 +178,7 @@ void SupervisorActor::on(Exited& message) {
       if (error && on_subtree_failure) on_subtree_failure(error);
     }
   } else if (asked) {
-    // It failed of itself as it was being halted, which costs no restart.
+    // The child was being halted anyway, so a failure of its own does not count as another restart.
     if (error && child.worker && !was_overdue)
       report(to_start_.contains(message.id) ? Kind::restarted : Kind::failed, child_path, error);
     to_halt_.erase(message.id);
@@ -193,7 +195,7 @@ void SupervisorActor::on(Left& message) {
 
 void SupervisorActor::on(WorkerGone& message) {
   --workers_;
-  if (accountant() != nullptr) send(*accountant(), message);
+  if (counting_parent() != nullptr) send(*counting_parent(), message);
   advance();
 }
 
@@ -211,7 +213,9 @@ std::exception_ptr SupervisorActor::overdue_error(const Member& member) const no
 }
 
 void SupervisorActor::on(Overdue& message) {
-  if (message.id == 0) {  // A sink is waiting for the disk, say. Giving up would lose its data.
+  if (message.id == 0) {
+    // A late service is only reported, and never abandoned. It may be a sink that waits for the
+    // disk, whose data would be lost.
     const Role stopping = registry_.has(Role::server)
                               ? Role::server
                               : (registry_.has(Role::sink) ? Role::sink : Role::link);
@@ -225,16 +229,16 @@ void SupervisorActor::on(Overdue& message) {
   if (found == children_.end()) return;
   Child& child = found->second;
   if (!child.deadline || clock().now() < child.deadline->first)
-    return;  // It is of an earlier life.
+    return;  // The timer was set for an earlier incarnation.
   child.deadline.reset();
   child.overdue = true;
   const std::exception_ptr error = overdue_error(*child.worker);
-  const std::shared_ptr<WorkerActor>& life = child.worker->life();
-  send(*life, WorkerActor::Abandon{});
+  const std::shared_ptr<WorkerActor>& incarnation = child.worker->incarnation();
+  send(*incarnation, WorkerActor::Abandon{});
   for (SupervisorActor* above = this; above != nullptr; above = above->place().parent()) {
-    above->registry_.note_abandoned(life);
+    above->registry_.note_abandoned(incarnation);
   }
-  report(Kind::overdue, life->path(), error);
+  report(Kind::overdue, incarnation->path(), error);
   to_halt_.erase(message.id);
   if (child.leaving || child.restart == Restart::temporary || is_ending()) {
     child.leaving = true;
@@ -247,7 +251,7 @@ void SupervisorActor::on(Overdue& message) {
 
 void SupervisorActor::record_failure(const std::exception_ptr& error) {
   if (!failure_) failure_ = error;
-  if (accountant() != nullptr) send(*accountant(), Failed{error});
+  if (counting_parent() != nullptr) send(*counting_parent(), Failed{error});
 }
 
 void SupervisorActor::begin(ChildId id, Child& child) {
@@ -274,8 +278,9 @@ bool SupervisorActor::halt(ChildId id) {
   }
   if (child.subtree) {
     send(*child.subtree, Suspend{});
-  } else if (!child.deadline && child.worker->life()) {  // One that could not begin has none.
-    child.worker->life()->request_stop();
+  } else if (!child.deadline && child.worker->incarnation()) {
+    // A worker that failed to start has no incarnation, and its `Exited` is on the way.
+    child.worker->incarnation()->request_stop();
     child.deadline = send_at(*this, clock().after(options_.stop_deadline), Overdue{id});
   }
   return true;
@@ -287,12 +292,12 @@ void SupervisorActor::erase(ChildId id, const std::exception_ptr& failure) {
   to_halt_.erase(id);
   to_start_.erase(id);
   if (child.worker) child.worker->retire(failure ? failure : cause_, child.leaving);
-  child.member().place().vacate();
+  child.member().place().release_name();
   registry_.erase(child.member());
   for (Reply<void>& reply : child.removals) reply.answer(failure, {});
   if (!child.worker) return;
   --workers_;
-  if (accountant() != nullptr) send(*accountant(), WorkerGone{});
+  if (counting_parent() != nullptr) send(*counting_parent(), WorkerGone{});
 }
 
 void SupervisorActor::plan_restart(ChildId id, const std::exception_ptr& error) {
@@ -318,7 +323,7 @@ void SupervisorActor::plan_restart(ChildId id, const std::exception_ptr& error) 
   const auto last = options_.strategy == Strategy::one_for_one ? std::next(first) : children_.end();
   for (const auto& [other, child] : std::ranges::subrange(first, last)) {
     if (child.subtree && child.subtree->stands_alone_)
-      continue;  // Like a queue, it is its owner's.
+      continue;  // Like a queue, it belongs to its handles, and is never restarted.
     if (child.alive) to_halt_.insert(other);
     if (!child.leaving) to_start_[other] = clock().after(backoff);
   }
@@ -358,7 +363,7 @@ void SupervisorActor::start_due_children() {
     const auto [id, due] = entry;
     Child& child = children_.at(id);
     if (due > now) earliest = std::min(earliest, due);
-    // An overdue life must be off its thread first, or the body would run twice at once.
+    // An overdue incarnation must end first, or the body would run on two threads at once.
     if (due > now || child.alive || child.leaving) return child.leaving;
     begin(id, child);
     return true;
@@ -383,7 +388,8 @@ void SupervisorActor::finish_stopping() {
   if (phase_.exchange(Phase::stopped) != Phase::stopped) {
     options_.on_event = nullptr;
     if (SupervisorActor* parent = place().parent()) {
-      parent->registry_.erase(*this);  // Whoever hears of the stop must not see it in a snapshot.
+      // Erased before the stop is answered, so that a later snapshot does not show this supervisor.
+      parent->registry_.erase(*this);
       send(*parent, Left{place().id(), failure_});
     }
   }
@@ -407,7 +413,8 @@ void SupervisorActor::answer_joins() {
   }
   if (failure_) host()->unheard->note_joined(waiting_joins_);
   waiting_joins_ = 0;
-  // The last sink to answer drops the last copy.
+  // Each sink's reply holds a copy of `all`, so the joins are answered when the last sink has
+  // drained.
   const std::shared_ptr<void> all(
       nullptr,
       [joins = std::exchange(joins_, {}), failure = failure_](void*) mutable {

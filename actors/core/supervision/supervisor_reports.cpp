@@ -1,4 +1,4 @@
-// How a supervisor makes known what has gone wrong.
+// The parts of `SupervisorActor` that report events and failures.
 #include "actors/core/supervision/supervisor_actor.hpp"
 
 namespace troupe::detail {
@@ -38,12 +38,13 @@ void SupervisorActor::announce(TreeEvent::Kind kind, const std::string& about,
 
 void SupervisorActor::see_heard(const std::exception_ptr& error, const std::exception_ptr& origin,
                                 bool fails_joins) noexcept {
-  // A supervisor above, which has no handler, may have given up over the same failure.
+  // An event handler gets this failure. Marking it as heard matters if a supervisor above, which
+  // has no handler, has recorded the same failure for printing.
   if (is_observed_) return note_heard(origin);
   try {
     UnheardFailures::JoinsAbove joins;
     for (SupervisorActor* above = this; fails_joins && above != nullptr;
-         above = above->accountant())
+         above = above->counting_parent())
       joins.emplace_back(
           std::shared_ptr<const UnheardFailures::Joins>(shared(*above), &above->waiting_joins_));
     host()->unheard->add(error, origin ? origin : error, std::move(joins));

@@ -7,17 +7,18 @@
 namespace troupe {
 namespace detail {
 
-/// Lasts as long as the body's coroutine, whether that finishes or is destroyed.
-struct WorkerActor::Ending final : emergency::Allocated<Ending> {
-  Ending(std::shared_ptr<WorkerActor> actor, std::shared_ptr<const WorkerBody> running)
+/// Keeps the actor and the body alive for as long as the coroutine exists. Its destructor runs
+/// whether the coroutine finishes or is destroyed while suspended.
+struct WorkerActor::BodyGuard final : emergency::Allocated<BodyGuard> {
+  BodyGuard(std::shared_ptr<WorkerActor> actor, std::shared_ptr<const WorkerBody> running)
       : self(std::move(actor)), body(std::move(running)) {}
-  Ending(const Ending&) = delete;
-  Ending& operator=(const Ending&) = delete;
-  ~Ending() {
-    self->cancellation_.slot().clear();  // It holds the executor, and so the actor.
+  BodyGuard(const BodyGuard&) = delete;
+  BodyGuard& operator=(const BodyGuard&) = delete;
+  ~BodyGuard() {
+    self->cancellation_.slot().clear();  // The slot holds the executor, and so the actor.
     self->has_ended_ = true;
     if (self->crash_) self->ended_.fail(self->crash_);
-    // Asio had no memory with which to start the body, or to say that it has ended.
+    // Asio is unwinding: it had no memory to start the body, or to report that the body had ended.
     if (std::uncaught_exceptions() > unwinding) self->ended_.fail(emergency::out_of_memory());
   }
 
@@ -26,37 +27,40 @@ struct WorkerActor::Ending final : emergency::Allocated<Ending> {
   int unwinding = std::uncaught_exceptions();
 };
 
-Task<> WorkerActor::live(const WorkerBody* body, Worker self) {
+Task<> WorkerActor::run_body(const WorkerBody* body, Worker self) {
   if (!self.stop_requested()) co_await (*body)(self);
 }
 
 void WorkerActor::on(Begin& message) {
   const std::shared_ptr<WorkerActor> self = shared(*this);
   const asio::any_io_executor executor = EndpointExecutor(self);
-  // If Asio cannot allocate the coroutine's first step, it allocates again in a destructor. This
-  // throws instead, or leaves a large enough block in the thread's cache.
-  asio::dispatch(executor, [room = std::array<char, 256>()] { std::ignore = room; });
+  // If `co_spawn` cannot allocate the coroutine's first step, Asio allocates again in a destructor,
+  // which ends the process. This empty handler allocates first. It either throws here, which is
+  // safe, or leaves a large enough block in Asio's cache for this thread.
+  asio::dispatch(executor, [padding = std::array<char, 256>()] { std::ignore = padding; });
   const WorkerBody* body = message.body.get();
   ended_ = std::move(message.reply);
-  auto ended = [this, ending = std::make_unique<Ending>(self, std::move(message.body))](
+  auto ended = [this, guard = std::make_unique<BodyGuard>(self, std::move(message.body))](
                    std::exception_ptr error) mutable {
-    ending.reset();
+    guard.reset();
     ended_.answer(std::move(error), {});
   };
-  asio::co_spawn(executor, live(body, Worker(self)),
+  asio::co_spawn(executor, run_body(body, Worker(self)),
                  asio::bind_cancellation_slot(cancellation_.slot(), std::move(ended)));
 }
 
 void WorkerActor::on(Cancel& message) {
   try {
     cancellation_.emit(asio::cancellation_type::terminal);
-  } catch (const std::bad_alloc&) {  // It tries until the stop deadline discards its mail.
+  } catch (const std::bad_alloc&) {  // Try again, until the stop deadline abandons the worker.
     send_at(*this, clock().after(std::chrono::milliseconds(1)), message);
   }
 }
 
 void WorkerActor::on(Abandon& /*message*/) {
-  // The next life must not begin before this one's locals are destroyed, if that is sure to come.
+  // The next incarnation should not start before this one's local variables are destroyed. If the
+  // body awaits a request, they soon will be, and `BodyGuard` reports the end. Otherwise they may
+  // never be, so the end is reported now.
   if (!crash_) crash_ = cancelled_error();
   if (!never_resume()) ended_.fail(crash_);
 }
@@ -121,16 +125,16 @@ WorkerSlot::WorkerSlot(Place place, WorkerBody body, OnFailure on_final_failure,
 void WorkerSlot::begin(Reply<void> ended) noexcept {
   try {
     const std::lock_guard lock(mutex_);
-    life_ = std::make_shared<WorkerActor>(place(), inbox_, lives_++);
+    incarnation_ = std::make_shared<WorkerActor>(place(), inbox_, incarnations_++);
   } catch (...) {
     return ended.fail(std::current_exception());
   }
-  send(*life_, WorkerActor::Begin{body_, std::move(ended)});
+  send(*incarnation_, WorkerActor::Begin{body_, std::move(ended)});
 }
 
 void WorkerSlot::note_ended() {
   const std::lock_guard lock(mutex_);
-  life_ = nullptr;
+  incarnation_ = nullptr;
 }
 
 void WorkerSlot::retire(const std::exception_ptr& failure, bool was_stopped) {
@@ -150,10 +154,10 @@ ActorSnapshot WorkerSlot::describe() const {
   const std::lock_guard lock(mutex_);
   ActorSnapshot snapshot{.path = place().path(),
                          .kind = "worker",
-                         .state = lives_ == 0 ? ActorState::running : ActorState::restarting,
+                         .state = incarnations_ == 0 ? ActorState::running : ActorState::restarting,
                          .mailbox = inbox_ ? inbox_->depth() : 0,
-                         .restarts = std::max<std::int64_t>(0, lives_ - 1)};
-  if (life_) life_->describe(snapshot);
+                         .restarts = std::max<std::int64_t>(0, incarnations_ - 1)};
+  if (incarnation_) incarnation_->describe(snapshot);
   return snapshot;
 }
 

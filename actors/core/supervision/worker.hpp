@@ -15,10 +15,13 @@
 
 namespace troupe::detail {
 
-/// What a snapshot says that a worker waits for, if it has made no request.
+/// What a snapshot shows for a suspended worker that has no request to an actor, such as one that
+/// awaits a socket.
 inline constexpr std::string_view outside_the_runtime = "something outside the runtime";
 
-/// One life of a worker. Its mailbox is the executor of the body's coroutine.
+/// One incarnation of a worker: a single run of its body, from its start or a restart until it
+/// ends. The actor's mailbox is the executor of the body's coroutine, so each resumption is a
+/// message.
 class WorkerActor final : public Actor {
  public:
   WorkerActor(const Place& place, std::shared_ptr<InboxActor> inbox, std::int64_t restarts)
@@ -31,13 +34,16 @@ class WorkerActor final : public Actor {
 
   static WorkerActor& of(const Worker& worker) { return *worker.actor_; }
 
-  struct Begin {  // Answered when the body has ended, with what it threw, or has been abandoned.
+  // Starts the body. It is answered when the body has ended, with what it threw, or has been
+  // abandoned.
+  struct Begin {
     std::shared_ptr<const WorkerBody> body;
     Reply<void> reply;
   };
-  struct Resume {};  // Stands for the next stretch of the body, in traces.
+  struct Resume {};  // Never sent. It names a resumption of the body in traces.
   struct Cancel {};
-  /// The body is never resumed. Its frames are destroyed when what they await completes.
+  /// Gives up on a body that has missed its stop deadline. The body is never resumed, and its
+  /// coroutine frames are destroyed when the call that they await completes.
   struct Abandon {};
   struct Crash {};
 
@@ -46,8 +52,8 @@ class WorkerActor final : public Actor {
   void on(Abandon& message);
   void on(Crash& message);
 
-  /// For the test kit, between turns. The life fails with `error`: it handles the mail that it has,
-  /// and then its frames are destroyed.
+  /// Makes this incarnation fail with `error`. The test kit calls it, between turns. The worker
+  /// first handles the messages that it already has, and then its coroutine frames are destroyed.
   void crash(std::exception_ptr error);
   bool has_ended() const { return has_ended_; }
 
@@ -62,9 +68,10 @@ class WorkerActor final : public Actor {
 
  private:
   friend Worker;
-  struct Ending;
-  static Task<> live(const WorkerBody* body, Worker self);
-  /// Returns whether it awaits a request, which is always answered in the end.
+  struct BodyGuard;
+  static Task<> run_body(const WorkerBody* body, Worker self);
+  /// Discards all later messages, and withdraws the body's requests. Returns whether there were
+  /// any. If so, their answers are sure to come, and discarding those destroys the body's frames.
   bool never_resume();
 
   std::shared_ptr<Endpoint> sleep_service_;
@@ -81,7 +88,8 @@ class WorkerActor final : public Actor {
   emergency::Vector<const Pending*> requests_;
 };
 
-/// A worker, through all of its lives. Only its supervisor changes it.
+/// A worker as its supervisor sees it: the name, body and inbox, which outlast restarts, and the
+/// current incarnation. Only the supervisor changes it.
 class WorkerSlot final : public Member {
  public:
   using OnFailure = std::function<void(const std::exception_ptr&)>;
@@ -89,12 +97,13 @@ class WorkerSlot final : public Member {
   WorkerSlot(Place place, WorkerBody body, OnFailure on_final_failure,
              std::shared_ptr<InboxActor> inbox);
 
-  /// Starts a life, and answers `ended` when that is over.
+  /// Starts a new incarnation, and answers `ended` when that has ended.
   void begin(Reply<void> ended) noexcept;
   void note_ended();
-  /// Null between lives.
-  const std::shared_ptr<WorkerActor>& life() const { return life_; }
-  /// Lets go of the body for good. Those who depend on the worker get `failure`, if there is one.
+  /// Null while the worker waits to be started or restarted.
+  const std::shared_ptr<WorkerActor>& incarnation() const { return incarnation_; }
+  /// Releases the body for good, and closes the inbox. If there is a `failure`, the worker's
+  /// senders and output queues get it.
   void retire(const std::exception_ptr& failure, bool was_stopped);
 
   ActorSnapshot describe() const override;
@@ -104,11 +113,11 @@ class WorkerSlot final : public Member {
   OnFailure on_final_failure_;
   std::shared_ptr<InboxActor> inbox_;  // Or null.
   mutable std::mutex mutex_;           // For snapshots.
-  std::shared_ptr<WorkerActor> life_;
-  std::int64_t lives_ = 0;
+  std::shared_ptr<WorkerActor> incarnation_;
+  std::int64_t incarnations_ = 0;
 };
 
-/// An `Error` whose subject is that worker.
+/// Wraps `cause` in an `Error` whose subject is the worker at `path`.
 std::exception_ptr blamed_on_worker(const std::string& path,
                                     const std::exception_ptr& cause) noexcept;
 

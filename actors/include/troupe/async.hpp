@@ -17,21 +17,21 @@ static_assert(BOOST_VERSION / 100 % 1000 == TROUPE_DETAIL_BOOST_MINOR,
 ///
 /// `async_name(..., token)` takes any Asio completion token, and is awaitable by default. It
 /// completes exactly once, with `(std::exception_ptr, T)`, on the handler's executor or, if the
-/// handler has none, on the runtime's threads. Any kind of Asio cancellation makes it fail with
-/// `Errc::cancelled` and have no effect, unless it has already taken effect.
+/// handler has none, on the runtime's threads. Any kind of Asio cancellation makes the call fail
+/// with `Errc::cancelled` and have no effect, unless it has already taken effect.
 ///
-/// `name(...)` blocks a plain thread. On one of the runtime's threads it throws
-/// `Errc::would_deadlock`.
+/// `name(...)` blocks the calling thread, which must be a plain thread: one that does not belong to
+/// the runtime. On one of the runtime's threads it throws `Errc::would_deadlock`.
 ///
-/// Calls that only a worker makes have no blocking form. Those whose comment says that they block
-/// have no other.
+/// A call that only a worker can make has no blocking form. A call whose comment says that it
+/// blocks has no asynchronous form.
 namespace troupe {
 
 /// A coroutine, such as a worker's body.
 template <class T = void>
 using Task = boost::asio::awaitable<T>;
 
-/// Makes an `async_` call awaitable. It starts when it is awaited.
+/// The token that makes an `async_` call awaitable. The call starts only when it is awaited.
 using DefaultToken = boost::asio::use_awaitable_t<>;
 
 /// An Asio token for `(std::exception_ptr, T)`, or for `(std::exception_ptr)` if `T` is void.

@@ -10,7 +10,9 @@
 namespace troupe {
 
 struct BlockingPoolOptions {
-  int threads = 1;  ///< The most that it starts, from 1 to 4,096. They are beyond the budget.
+  /// The most threads that the pool starts, from 1 to 4,096. They do not count towards the
+  /// runtime's thread budget.
+  int threads = 1;
   std::string name = "blocking";
 };
 
@@ -21,9 +23,9 @@ class BlockingPool {
  public:
   explicit BlockingPool(const Parent& parent, const BlockingPoolOptions& options = {});
 
-  /// Calls `function` on one of the threads, in order of arrival, and completes with its result.
-  /// It can be cancelled until it has started. The result must be default-constructible. What
-  /// `function` throws comes out as it is.
+  /// Calls `function` on one of the pool's threads, and completes with its result, which must be
+  /// default-constructible. Calls start in order of arrival, and can be cancelled until they start.
+  /// An exception from `function` reaches the caller unchanged.
   template <std::invocable Function,
             CompletionFor<std::invoke_result_t<Function>> Token = DefaultToken>
   auto async_run(Function function, Token&& token = {}) const {

@@ -13,14 +13,14 @@
 namespace troupe {
 namespace detail {
 
-/// What a call gives in place of its result, and which does nothing unless it is awaited.
+/// Whether `T` is an awaitable or a deferred operation, which does nothing until it is awaited.
 template <class T>
 inline constexpr bool is_lazy = boost::asio::is_deferred<T>::value;
 template <class T, class Executor>
 inline constexpr bool is_lazy<boost::asio::awaitable<T, Executor>> = true;
 
-/// A function of yours that is called where nothing can await. A `std::function` would also take
-/// one that returns a `Task`, and drop the task without running it.
+/// A function of yours that troupe calls from code that cannot await. Unlike `std::function`, it
+/// refuses at compile time a function that returns a `Task`, since that task would never run.
 template <class Argument>
 class PlainFunction : public std::function<void(Argument)> {
  public:

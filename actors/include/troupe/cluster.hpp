@@ -23,26 +23,28 @@ class Channel;
 }
 
 struct ClusterOptions {
-  /// A rank that is silent for this long is given up, which stops the job. It is silent if it is
-  /// dead, frozen or cut off, and also while your code holds all of its runtime's threads.
+  /// A rank that sends nothing for this long counts as lost, which stops the job. A rank falls
+  /// silent when it is dead, frozen or cut off, and also while your code occupies all of its
+  /// runtime's threads.
   std::chrono::nanoseconds liveness = std::chrono::seconds(60);
-  /// For a program that has started MPI itself, with `MPI_THREAD_MULTIPLE`: `MPI_Comm_c2f` of the
-  /// communicator whose ranks join. By default, all that were launched do.
+  /// The communicator whose ranks form the job, as `MPI_Comm_c2f` gives it. It is for a program
+  /// that has started MPI itself, with `MPI_THREAD_MULTIPLE`. By default, all launched ranks join.
   std::optional<int> communicator;
 };
 
-/// The ranks of one launch, as a job with one supervision tree. It lasts as long as the runtime,
-/// whose destructor waits for the other ranks' to begin. Copies refer to the same job and may be
-/// used from any thread.
+/// Joins the processes of one launch (its ranks) into a job with one supervision tree. The job
+/// lasts as long as the runtime, whose destructor waits until the other ranks are destroying their
+/// runtimes too. Copies refer to the same job and may be used from any thread.
 ///
-/// All ranks must call the collectives of a channel in the same order. Calls that do not match stop
-/// the job, and so does a rank that ends while another waits for it. Once the job is stopping,
-/// calls fail with the cause, whose subject is the rank. A cancelled collective still does its
-/// part.
+/// All ranks must call the collectives of a channel in the same order. The job stops if their calls
+/// do not match, or if a rank ends while another waits for it. From then on, calls fail with the
+/// error that stopped the job, whose subject is the rank at fault. Cancelling a collective only
+/// ends the caller's wait: this rank still takes part, since the others depend on it.
 class Cluster {
  public:
   /// Blocks until the other ranks join. Without a launcher there is one rank, and MPI is not
-  /// loaded. If the runtime has joined already, this is one more handle, and `options` are ignored.
+  /// loaded. If the runtime has already joined, this makes another handle to its job and ignores
+  /// `options`.
   explicit Cluster(const Runtime& runtime, const ClusterOptions& options = {});
 
   /// This process's number, from 0 to below `size()`.
@@ -50,18 +52,22 @@ class Cluster {
   /// How many ranks the job has.
   int size() const noexcept;
 
-  /// The same job, with an order of calls of its own. Give one to each worker that makes any.
+  /// A handle to the same job on another channel. Calls are matched in order within each channel,
+  /// as within an MPI communicator, so give each worker that calls collectives a channel of its
+  /// own.
   Cluster channel(std::string_view name) const;
 
-  /// Makes a loop of your own data-parallel. From its next start, `stage` gives this rank's rows of
-  /// each batch. A run of `session` that applies an optimizer then averages the gradients over all
-  /// ranks' rows, so every rank must make it, and one at a time. If it fails, the job stops.
+  /// Makes a training loop of your own data-parallel. From its next start, `stage` gives only this
+  /// rank's rows of each batch. A run of `session` that applies an optimizer then averages the
+  /// gradients over all ranks' rows. Every rank must make each such run, one run at a time, and the
+  /// job stops if one fails.
   ///
-  /// It blocks until all ranks have called it, with the same graph and pipeline, and gives them the
-  /// variables of rank 0. So call it from a plain thread.
+  /// The call blocks until all ranks have made it with the same graph and pipeline, so make it on a
+  /// plain thread. It copies the variables of rank 0 to the other ranks.
   void share(const Session& session, const InputStage& stage) const;
 
-  /// The ranks' tensors must be of one type. All get the same bits, whatever the timing.
+  /// Combines the ranks' tensors element by element. The tensors must have the same dtype and
+  /// shape. Every rank gets a bit-identical result, whatever the timing.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_all_reduce(Tensor value, ReduceOp reduction, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -73,7 +79,8 @@ class Cluster {
   }
   Tensor all_reduce(const Tensor& value, ReduceOp reduction) const;
 
-  /// Gives the `value` of `root`. That of the others is ignored, and may be null.
+  /// Gives every rank the `value` of rank `root`. On the other ranks, `value` is ignored and may be
+  /// null.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_broadcast(Tensor value, int root, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -85,7 +92,8 @@ class Cluster {
   }
   Tensor broadcast(const Tensor& value, int root) const;
 
-  /// Gives `root` the tensor of each rank, of whatever type, and the others nothing.
+  /// Gives rank `root` the tensors of all ranks, in rank order. Their types may differ. The other
+  /// ranks get an empty vector.
   template <CompletionFor<std::vector<Tensor>> Token = DefaultToken>
   auto async_gather(Tensor value, int root, Token&& token = {}) const {
     return detail::initiate<std::vector<Tensor>>(
@@ -106,8 +114,8 @@ class Cluster {
   }
   void barrier() const;
 
-  /// Completes when rank `to` has it. A rank holds up to 16 unreceived tensors from each sender on
-  /// each channel, in order. Past that, a send waits.
+  /// Completes when rank `to` has buffered or received the tensor. For each sender and channel, a
+  /// rank buffers up to 16 tensors, in order. A further send waits for room.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_send(Tensor value, int to, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -119,7 +127,8 @@ class Cluster {
   }
   void send(const Tensor& value, int to) const;
 
-  /// Fails with `Errc::closed` once rank `from` has ended, and all that it sent has been received.
+  /// Takes the oldest tensor that rank `from` has sent on this channel. Fails with `Errc::closed`
+  /// once that rank has ended and all of its tensors have been received.
   template <CompletionFor<Tensor> Token = DefaultToken>
   auto async_receive(int from, Token&& token = {}) const {
     return detail::initiate<Tensor>(
@@ -129,8 +138,8 @@ class Cluster {
   }
   Tensor receive(int from) const;
 
-  /// Stops the runtime of every rank, without waiting. The first cause counts. With none, it is an
-  /// `Errc::cancelled`.
+  /// Stops the runtime of every rank, without waiting. Only the job's first cause is kept. Without
+  /// a `cause`, calls fail with `Errc::cancelled`.
   void request_stop(std::exception_ptr cause = nullptr) const;
 
  private:

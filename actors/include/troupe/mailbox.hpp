@@ -16,25 +16,26 @@ class Address;
 
 namespace detail {
 
-/// A message or an answer, whose type only the two ends know.
-using Parcel = std::shared_ptr<void>;
+/// A message or an answer with its type erased. Only the sender and the receiver know the type.
+using AnyValue = std::shared_ptr<void>;
 
+/// Takes over `reply`, and returns a reply that casts its value back to `T` and passes it on.
 template <class T>
-Reply<Parcel> unwrapping(Reply<T>& reply) {
-  return converting<Parcel>(reply, [](const Parcel& parcel) {
-    return std::move(*static_cast<Stored<T>*>(parcel.get()));
+Reply<AnyValue> unwrapping(Reply<T>& reply) {
+  return converting<AnyValue>(reply, [](const AnyValue& erased) {
+    return std::move(*static_cast<Stored<T>*>(erased.get()));
   });
 }
 
-/// An ask, as the worker holds it.
-class Question {
+/// The state that the copies of an `Answer` share. Destroying it unanswered cancels the ask.
+class PendingAsk {
  public:
-  Question(std::shared_ptr<Endpoint> inbox, RequestId id) : inbox_(std::move(inbox)), id_(id) {}
-  Question(const Question&) = delete;
-  Question& operator=(const Question&) = delete;
-  ~Question();
+  PendingAsk(std::shared_ptr<Endpoint> inbox, RequestId id) : inbox_(std::move(inbox)), id_(id) {}
+  PendingAsk(const PendingAsk&) = delete;
+  PendingAsk& operator=(const PendingAsk&) = delete;
+  ~PendingAsk();
 
-  void settle(std::exception_ptr error, Parcel value);
+  void settle(std::exception_ptr error, AnyValue value);
 
  private:
   std::shared_ptr<Endpoint> inbox_;
@@ -42,40 +43,47 @@ class Question {
   std::atomic<bool> settled_ = false;
 };
 
-void start_send(Endpoint& inbox, Parcel message, Reply<void>& reply);
-void start_ask(Endpoint& inbox, Parcel message, std::chrono::nanoseconds timeout,
-               Reply<Parcel> reply);
-void start_receive(Endpoint& inbox, Reply<Parcel> reply);
+void start_send(Endpoint& inbox, AnyValue message, Reply<void>& reply);
+void start_ask(Endpoint& inbox, AnyValue message, std::chrono::nanoseconds timeout,
+               Reply<AnyValue> reply);
+void start_receive(Endpoint& inbox, Reply<AnyValue> reply);
 
 }  // namespace detail
 
-/// The member named `answer` of a message that can be asked. It may be kept and used later, from
-/// any thread, and the first use counts. Dropping every copy unused fails the ask with
-/// `Errc::cancelled`. In a message that was only sent, it does nothing.
+/// How a worker answers `Address::ask`. A message that can be asked has one, as a member named
+/// `answer`:
+///
+///     struct GetCount {
+///       Answer<int> answer;
+///     };
+///
+/// The worker may keep the answer and set it later, from any thread. Only the first value or error
+/// counts. If every copy is dropped unset, the ask fails with `Errc::cancelled`. In a message that
+/// came by `send`, setting the answer does nothing.
 template <class T = void>
 class Answer {
  public:
   using Type = T;
 
   void set_value(detail::Stored<T> value = {}) const {
-    if (question_)
-      question_->settle(nullptr, std::make_shared<detail::Stored<T>>(std::move(value)));
+    if (ask_) ask_->settle(nullptr, std::make_shared<detail::Stored<T>>(std::move(value)));
   }
   void set_error(std::exception_ptr error) const {
-    if (question_) question_->settle(std::move(error), nullptr);
+    if (ask_) ask_->settle(std::move(error), nullptr);
   }
 
  private:
   template <class>
   friend class Address;
-  std::shared_ptr<detail::Question> question_;
+  std::shared_ptr<detail::PendingAsk> ask_;
 };
 
-/// Where a worker takes its messages from, in order of arrival. They outlast its restarts.
+/// The receiving end of a worker's mailbox. Messages come in order of arrival, and those that the
+/// worker has not taken are still there after it restarts.
 template <class Message>
 class Inbox {
  public:
-  /// Takes the oldest message, once there is one. Only its worker calls it.
+  /// Takes the oldest message, and waits if there is none. Only the inbox's own worker may call it.
   template <CompletionFor<Message> Token = DefaultToken>
   auto async_receive(Token&& token = {}) const {
     return detail::initiate<Message>(
@@ -93,9 +101,12 @@ class Inbox {
   std::shared_ptr<detail::Endpoint> actor_;
 };
 
-/// Sends messages to a worker. Copies may be used from any thread, and do not keep it running.
-/// When it has ended for good, calls fail with the failure that ended it or its supervisor, with
-/// `Errc::cancelled` if it was stopped, or else with `Errc::closed`.
+/// The sending end of a worker's mailbox. Copies may be used from any thread, and do not keep the
+/// worker running.
+///
+/// Once the worker has ended for good, every call fails. The error is the failure that ended the
+/// worker or its supervisor, `Errc::cancelled` if the worker was stopped, or `Errc::closed` if its
+/// body returned.
 template <class Message>
 class Address {
   template <class Request>
@@ -112,9 +123,9 @@ class Address {
     detail::block<void>(*actor_, "send", sending(std::move(message)));
   }
 
-  /// Sends `request`, and completes with what the worker gives to its `answer`. After `timeout` it
-  /// fails with `Errc::deadline_exceeded`, and takes the request back if the worker has not seen
-  /// it.
+  /// Sends `request`, and completes with the value that the worker sets on `request.answer`. After
+  /// `timeout` the call fails with `Errc::deadline_exceeded`, and the request is removed from the
+  /// mailbox if the worker has not taken it yet.
   template <std::convertible_to<Message> Request,
             CompletionFor<AnswerTo<Request>> Token = DefaultToken>
   auto async_ask(Request request, std::chrono::nanoseconds timeout, Token&& token = {}) const {
@@ -140,8 +151,8 @@ class Address {
   auto asking(Request request, std::chrono::nanoseconds timeout) const {
     return [inbox = actor_, request = std::move(request), timeout](auto& reply) mutable {
       Request asked = std::move(request);
-      asked.answer.question_ = std::make_shared<detail::Question>(inbox, reply.id());
-      detail::Parcel message = std::make_shared<Message>(std::move(asked));
+      asked.answer.ask_ = std::make_shared<detail::PendingAsk>(inbox, reply.id());
+      detail::AnyValue message = std::make_shared<Message>(std::move(asked));
       detail::start_ask(*inbox, std::move(message), timeout, detail::unwrapping(reply));
     };
   }

@@ -22,8 +22,8 @@
 #define TROUPE_VERSION_MINOR 1
 // NOLINTEND(modernize-macro-to-enum)
 
-// The CMake target sets it, so that a program finds the modules of the troupe that it was built
-// with.
+// The CMake target defines this, so that a program finds the MPI and CUDA modules of the troupe
+// that it was built with.
 #ifndef TROUPE_DETAIL_MODULE_DIR
 #define TROUPE_DETAIL_MODULE_DIR ""
 #endif
@@ -44,7 +44,8 @@ std::string_view version() noexcept;
 /// the last copy, and the last runtime on it, are gone.
 class ThreadPool {
  public:
-  /// With 0, as many as `TROUPE_THREADS` says or, without it, as this process was granted.
+  /// If `threads` is 0, the pool has as many threads as `TROUPE_THREADS` says or, if that is unset,
+  /// as many as this process was granted CPUs.
   explicit ThreadPool(int threads = 0);
 
  private:
@@ -53,25 +54,29 @@ class ThreadPool {
 };
 
 struct RuntimeOptions {
-  /// For a pool of its own: see `ThreadPool`. With `executor`, how many of your threads it may use
-  /// at once: by default all of an Asio `thread_pool`, and one of any other context.
+  /// The size of the runtime's own pool, as for `ThreadPool`. With `executor`, it is instead how
+  /// many of your threads the runtime may use at once. The default is then all the threads of an
+  /// Asio `thread_pool`, and one thread of any other context.
   int threads = 0;
-  std::optional<ThreadPool> pool;  ///< A pool to share instead.
-  /// Your own executor, to run on instead. The runtime then starts no thread but a GPU's and those
-  /// that you ask for. It works between your handlers, in turns of under a millisecond, except for
-  /// planning and file I/O. It should end before the executor's context does.
+  std::optional<ThreadPool> pool;  ///< A shared pool to run on, instead of its own.
+  /// Your own executor to run on, instead of a pool. The runtime then starts threads only for GPUs
+  /// and where you ask for them. It works between your handlers, in turns of under a millisecond,
+  /// although planning and file I/O can take longer. Destroy the runtime before the executor's
+  /// context.
   boost::asio::any_io_executor executor;
-  /// With `executor`: gives files a thread of their own, so that a slow disk never holds up yours.
+  /// With `executor`, does file I/O on a separate thread, so that a slow disk never holds up your
+  /// threads.
   bool file_thread = false;
-  /// Ops on arrays that have been called, and have not finished. See `Array`.
+  /// The most ops on arrays that may be unfinished at once. See `Array`.
   int max_array_ops = 1024;
   /// Lets GPUs round the operands of f32 products and convolutions to TF32, which has 11
   /// significant bits and is several times faster.
   bool allow_tf32 = false;
-  /// A process that is one of several ranks must join a `Cluster` before it runs a session or opens
-  /// logs or checkpoints. With this, or with `TROUPE_INDEPENDENT=1`, it works apart instead.
+  /// A process that was launched as one of several ranks must join a `Cluster` before it runs a
+  /// session or opens logs or checkpoints. This option, or `TROUPE_INDEPENDENT=1`, lets it work
+  /// alone instead.
   bool independent = false;
-  TreeEventHandler on_event;  ///< Told of the whole tree.
+  TreeEventHandler on_event;  ///< Receives the events of the whole supervision tree.
 };
 
 /// The root of a supervision tree, and the place where its actors run. It may be used from any
@@ -82,12 +87,12 @@ class Runtime {
       : Runtime(std::move(options), TROUPE_DETAIL_MODULE_DIR) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
-  /// Stops the workers, cancels all that is pending, and then finishes writing logs and
-  /// checkpoints. On one of the runtime's own threads it does so without waiting.
+  /// Stops the workers, cancels all pending calls, and then finishes writing logs and checkpoints.
+  /// On one of the runtime's own threads, the destructor starts all this but does not wait for it.
   ~Runtime();
 
-  /// Does what the destructor does, and completes when that is done. Safe to repeat. In a
-  /// `Cluster` it also stops the other ranks, where the destructor lets them finish.
+  /// Stops the runtime as the destructor does, and completes when it has stopped. Safe to repeat.
+  /// In a `Cluster` this also stops the other ranks, whereas the destructor lets them finish.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_stop(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -98,8 +103,9 @@ class Runtime {
 
   /// How many threads run actors and kernels.
   int threads() const noexcept;
-  /// What set that number: "option", "host", "affinity", "cgroup v1", "cgroup v2", the name of
-  /// an environment variable, or "ranks" if this machine's have divided it between them.
+  /// What decided `threads()`: "option", "host" (your executor), "affinity", "cgroup v1", "cgroup
+  /// v2", the name of an environment variable, or "ranks" if the ranks on this machine have divided
+  /// its CPUs among themselves.
   const std::string& threads_source() const noexcept;
   /// The kernels in use: "avx512", "avx2" or "baseline". `TROUPE_ISA` caps the choice.
   std::string_view isa() const noexcept;
@@ -109,11 +115,12 @@ class Runtime {
   /// The scope that holds all that this runtime has allocated on `device`. Include
   /// `<troupe/memory_scope.hpp>` to call it.
   MemoryScope memory(Device device = Device::cpu()) const;
-  /// The live tree. It sends no message, so it works from any thread even when all are busy.
+  /// The current state of the supervision tree. It sends no message, so it works from any thread,
+  /// even when all of the runtime's threads are busy.
   ActorSnapshot snapshot() const;
 
-  /// An executor for your own sockets: the one that the runtime was given, or else one whose thread
-  /// starts on the first call.
+  /// An executor for your own sockets. It is `RuntimeOptions::executor` if that was set. Otherwise
+  /// it has one thread, which starts on the first call.
   boost::asio::any_io_executor io_executor() const;
 
   /// The runtime's clock: the steady clock or, in a test, a virtual one.

@@ -15,12 +15,13 @@
 
 namespace troupe {
 
-/// Who else restarts when a child does. Only workers and supervisors restart. Queues, sessions and
-/// writers never fail as a whole, so they keep what they hold until their supervisor stops.
+/// Which siblings are restarted together with a child. Only workers and supervisors restart.
+/// Queues, sessions and writers never fail as a whole, so they keep their contents until their
+/// supervisor stops.
 enum class Strategy : std::uint8_t {
-  one_for_one,   ///< Nobody.
-  one_for_all,   ///< Every other child.
-  rest_for_one,  ///< Those that were started after it.
+  one_for_one,   ///< None of them.
+  one_for_all,   ///< All of them.
+  rest_for_one,  ///< Those that were started after the child.
 };
 
 /// When a child is started again.
@@ -32,28 +33,34 @@ enum class Restart : std::uint8_t {
 
 struct SupervisorOptions {
   Strategy strategy = Strategy::one_for_one;
-  /// With one more than this within `period`, the supervisor stops its children and fails.
+  /// The most restarts allowed within `period`. If one more is needed, the supervisor stops its
+  /// children and fails.
   int max_restarts = 3;
   std::chrono::nanoseconds period = std::chrono::seconds(5);
-  /// The pause before a restart. It doubles with each one in the period, up to `max_backoff`.
+  /// The pause before a restart. It doubles with each restart within `period`, up to `max_backoff`.
   std::chrono::nanoseconds backoff = std::chrono::milliseconds(10);
   std::chrono::nanoseconds max_backoff = std::chrono::seconds(1);
-  /// How long a worker may take to stop. After that it is reported, and is never resumed.
+  /// How long a worker may take to stop. A worker that takes longer is reported as overdue, and its
+  /// coroutine is never resumed.
   std::chrono::nanoseconds stop_deadline = std::chrono::seconds(5);
   std::string name = "team";
-  TreeEventHandler on_event;  ///< Told of this supervisor and all below it, until it has stopped.
+  /// Receives the events of this supervisor and of every actor below it, until the supervisor
+  /// stops.
+  TreeEventHandler on_event;
 };
 
 struct WorkerOptions {
   Restart restart = Restart::transient;
-  /// Queues that it fills. If a failure ends it for good, they are closed with that failure.
+  /// The queues that the worker fills. If the worker fails and is not restarted, they are closed
+  /// with its error, so that their consumers do not wait for ever.
   std::vector<Queue> outputs;
   std::int64_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
 };
 
 namespace detail {
 
-/// `WorkerOptions` as a supervisor needs them, since it knows nothing of queues.
+/// `WorkerOptions` with the output queues turned into a callback, so that the supervisor's code
+/// does not depend on queues.
 struct WorkerSpec {
   WorkerSpec(WorkerOptions options, bool has_inbox)
       : restart(options.restart),
@@ -69,25 +76,28 @@ struct WorkerSpec {
 
 }  // namespace detail
 
-/// Runs children, and restarts those that fail. Copies refer to the same supervisor and may be
-/// used from any thread.
+/// Runs children, and restarts those that fail, as an Erlang supervisor does. Copies refer to the
+/// same supervisor and may be used from any thread.
 ///
-/// Stopping goes through its workers and supervisors, the last started first, then its queues and
-/// sessions, and last its writers and checkpoint directories, which finish what they have taken.
+/// A supervisor stops its children in three phases. Workers and supervisors stop first, in reverse
+/// order of starting. Queues and sessions stop next. Writers and checkpoint directories stop last,
+/// after they have written what they were given.
 class Supervisor {
  public:
-  /// Dropping the last copy stops it and, on a plain thread, waits until none of its workers runs.
+  /// Dropping the last copy stops the supervisor. On a plain thread, that also waits until none of
+  /// its workers is running.
   explicit Supervisor(const Runtime& runtime, SupervisorOptions options = {});
 
-  /// Runs `body` as an actor, so never on two threads at once. The supervisor keeps `body`, and
-  /// so its captures, until the worker has ended for good. Throws `Errc::already_exists` if a live
-  /// child has that name, and `Errc::closed` once the supervisor is stopping.
+  /// Starts a worker that runs `body`. A worker is an actor, so `body` never runs on two threads at
+  /// once. The supervisor keeps `body` and its captures until the worker has ended for good. Throws
+  /// `Errc::already_exists` if a live child has that name, and `Errc::closed` once the supervisor
+  /// is stopping.
   TROUPE_DETAIL_NEEDS_COROUTINES
   void start(std::string name, WorkerBody body, WorkerOptions options = {}) const {
     start_worker(std::move(name), std::move(body), {std::move(options), false});
   }
 
-  /// The same, for a worker with a bounded mailbox.
+  /// Starts a worker that also has a bounded mailbox, and returns the address of that mailbox.
   template <std::default_initializable Message>
   Address<Message> start(std::string name,
                          std::type_identity_t<std::function<Task<>(Worker, Inbox<Message>)>> body,
@@ -100,14 +110,15 @@ class Supervisor {
         start_worker(std::move(name), body ? with_inbox : nullptr, {std::move(options), true}));
   }
 
-  /// A child supervisor, which lasts until it is stopped or removed, whatever becomes of its
-  /// handles. It never ends of itself except by failing. Restarting it restarts its children, but
-  /// for the temporary ones and those that had finished.
+  /// Starts a child supervisor, which lasts until it is stopped, is removed or fails. Neither
+  /// dropping its handles nor running out of workers ends it. When it is restarted, so are its
+  /// children, except those that are temporary or had finished.
   Supervisor start_supervisor(SupervisorOptions options,
                               Restart restart = Restart::transient) const;
 
-  /// Stops the child of that name, of any kind, and completes when it has. It is not restarted, and
-  /// its siblings go on. Fails with `Errc::not_found`, or with what went wrong as it stopped.
+  /// Stops the child of that name, whatever its kind, and completes when the child has stopped. The
+  /// child is not restarted, and its siblings go on. Fails with `Errc::not_found` if there is no
+  /// such child, or with the error that the child raised as it stopped.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_remove(std::string name, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -117,9 +128,11 @@ class Supervisor {
   }
   void remove(const std::string& name) const;
 
-  /// Completes when no worker is left, here or below, and the writers are flushed that are below
-  /// it or are children of its ancestors. Fails with the first failure that was not cured, as an
-  /// `Error` with the worker's path and the original as its `cause`.
+  /// Completes when every worker below this supervisor has ended for good and the logs are flushed.
+  /// The flush covers the writers below this supervisor and those directly under its ancestors.
+  ///
+  /// Fails with the first failure that no restart recovered from. That is an `Error` that names the
+  /// worker's path, and whose `cause` is the original exception.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_join(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -128,10 +141,10 @@ class Supervisor {
   }
   void join() const;
 
-  /// Stops it for good, without waiting. Safe to repeat.
+  /// Stops the supervisor and its children for good, without waiting. Safe to repeat.
   void request_stop() const;
 
-  /// `request_stop`, and then `join`.
+  /// Calls `request_stop`, and then completes as `async_join` does.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_stop(Token&& token = {}) const {
     return detail::initiate<void>(
@@ -145,7 +158,8 @@ class Supervisor {
   void stop() const;
 
   const std::string& path() const noexcept;
-  /// The restarts so far that the end of one of its own children caused.
+  /// How many times a direct child has ended and been restarted. Siblings that the strategy
+  /// restarts along with that child are not counted.
   std::int64_t restarts() const noexcept;
 
  private:

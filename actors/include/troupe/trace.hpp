@@ -12,10 +12,11 @@ class Host;
 }
 
 struct TraceOptions {
-  std::int64_t max_events = 500'000;  ///< The newest are kept. Each takes about 150 bytes.
+  std::int64_t max_events = 500'000;  ///< The newest events are kept, at about 150 bytes each.
 };
 
-/// Records a runtime's ops and messages for as long as it lives. It may be used from any thread.
+/// Records a runtime's ops and messages until the trace is destroyed. It may be used from any
+/// thread.
 class Trace {
  public:
   /// Throws `Errc::already_exists` if the runtime is being traced.
@@ -24,7 +25,7 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
   ~Trace();
 
-  /// Writes what it has so far as JSON that Perfetto opens. It blocks on the file.
+  /// Writes the events so far as JSON that Perfetto opens. It blocks until the file is written.
   void save(const std::filesystem::path& path) const;
 
  private:

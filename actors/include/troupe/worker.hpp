@@ -17,29 +17,30 @@ class WorkerActor;
 
 }  // namespace detail
 
-/// A worker's handle to itself, for one life of its body.
+/// A worker's handle to itself. Each restart gives the body a new handle.
 class Worker {
  public:
   const std::string& name() const noexcept;
-  /// Its supervisors' names and its own, with slashes between them.
+  /// The names of the worker's supervisors and its own name, joined by slashes.
   const std::string& path() const noexcept;
   /// How many times this worker has been restarted.
   std::int64_t restarts() const noexcept;
-  /// A stop cancels what the body awaits, and makes its later awaits throw. Only a loop that
-  /// awaits nothing needs to look here.
+  /// Whether the worker has been asked to stop. A stop cancels the call that the body is awaiting,
+  /// and makes later awaits throw, so only a loop that awaits nothing needs to check this.
   bool stop_requested() const noexcept;
 
   /// The runtime's clock, which is virtual in a test.
   std::chrono::steady_clock::time_point now() const noexcept;
-  /// Waits on that clock.
+  /// Waits for `duration` on the runtime's clock.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_sleep(std::chrono::nanoseconds duration, Token&& token = {}) const {
     return detail::async_sleep(sleep_service(), duration, std::forward<Token>(token));
   }
 
-  /// Calls `function` on the runtime's file thread, and completes with its result. It is for
-  /// reading and writing files: it cannot be cancelled, and logs and checkpoints wait behind it.
-  /// The result must be default-constructible. What `function` throws comes out as it is.
+  /// Calls `function` on the runtime's file thread, and completes with its result, which must be
+  /// default-constructible. Use it only to read and write files, because the call cannot be
+  /// cancelled, and logs and checkpoints wait behind it. An exception from `function` reaches the
+  /// caller unchanged.
   template <std::invocable Function,
             CompletionFor<std::invoke_result_t<Function>> Token = DefaultToken>
   auto async_run_blocking(Function function, Token&& token = {}) const {
@@ -69,7 +70,8 @@ using WorkerBody = std::function<Task<>(Worker)>;
 }  // namespace troupe
 
 #ifdef TROUPE_DETAIL_UNSAFE_COROUTINES
-// A body may be written in one file, and started from another.
+// With a compiler that miscompiles coroutines, this refuses every coroutine that takes a `Worker`.
+// The check in `Supervisor::start` would miss a body that is started from another file.
 template <class T, class... Parameters>
   requires(std::same_as<std::remove_cvref_t<Parameters>, troupe::Worker> || ...)
 struct std::coroutine_traits<troupe::Task<T>, Parameters...> {

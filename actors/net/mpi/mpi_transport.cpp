@@ -32,10 +32,12 @@ bool is_finalized() {
   return flag != 0;
 }
 
-/// Open MPI sets handlers that print a stack trace, and its threads would take the host's signals.
-class SignalKeeper {
+/// Protects the application's signals while MPI starts. Open MPI installs handlers that print a
+/// stack trace, so this restores the earlier ones. It also blocks the common signals meanwhile, so
+/// that MPI's threads inherit that mask and never receive them.
+class SignalGuard {
  public:
-  SignalKeeper() {
+  SignalGuard() {
     for (int number = 1; number < SIGRTMIN; ++number)
       ::sigaction(number, nullptr, &actions_.at(number));
     sigset_t blocked;
@@ -44,9 +46,9 @@ class SignalKeeper {
       sigaddset(&blocked, number);
     pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
   }
-  SignalKeeper(const SignalKeeper&) = delete;
-  SignalKeeper& operator=(const SignalKeeper&) = delete;
-  ~SignalKeeper() {
+  SignalGuard(const SignalGuard&) = delete;
+  SignalGuard& operator=(const SignalGuard&) = delete;
+  ~SignalGuard() {
     for (int number = 1; number < SIGRTMIN; ++number)
       ::sigaction(number, &actions_.at(number), nullptr);
     pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
@@ -57,11 +59,12 @@ class SignalKeeper {
   sigset_t mask_{};
 };
 
-/// MPI can start only once in a process. So if we start it, it lasts until the process exits.
+/// The MPI library's lifetime. MPI can start only once in a process, so if troupe starts it, it
+/// lasts until the process exits.
 class Library {
  public:
-  /// A transport that is still open at the exit holds it, and so keeps it from waiting for ranks
-  /// that are not ending.
+  /// Each transport holds the library. If one is still open when the process exits, MPI is
+  /// therefore not finalised, which would wait for ranks that are not ending.
   static std::shared_ptr<Library> get() {
     static const auto library = std::make_shared<Library>();
     return library;
@@ -70,9 +73,9 @@ class Library {
   Library() {
     int is_initialized = 0;
     MPI_Initialized(&is_initialized);
-    is_hosts = is_initialized != 0;
-    if (is_hosts) return;
-    const SignalKeeper signals;
+    is_external = is_initialized != 0;
+    if (is_external) return;
+    const SignalGuard signals;
     int provided = 0;
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided));
     must_finalize = true;
@@ -83,8 +86,9 @@ class Library {
     if (must_finalize && !is_finalized()) MPI_Finalize();
   }
 
-  bool is_hosts = false;  ///< The host started it, and so makes calls of its own.
-  /// Finalising waits for every rank. If we leave it out, the launcher ends those that are stuck.
+  bool is_external = false;  ///< The application started MPI, and so makes calls of its own.
+  /// Cleared when a rank is lost, because finalising waits for every rank. The launcher ends the
+  /// remaining ranks when a process exits without finalising.
   std::atomic<bool> must_finalize = false;
 };
 
@@ -95,16 +99,18 @@ class MpiTransport final : public Transport {
     library_ = Library::get();
     int level = 0;
     MPI_Query_thread(&level);
-    // MPI_THREAD_SERIALIZED is not enough for a host, which cannot know when troupe polls.
-    if (level < (library_->is_hosts ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED)) {
+    // MPI_THREAD_SERIALIZED is not enough for an application that calls MPI itself, since it cannot
+    // know when troupe polls.
+    if (level < (library_->is_external ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED)) {
       throw std::runtime_error(
           "troupe calls MPI from its own threads at any time, so MPI_THREAD_SERIALIZED and lower "
           "levels are unsafe. Start MPI with MPI_Init_thread and MPI_THREAD_MULTIPLE");
     }
-    MPI_Comm hosts = communicator != nullptr ? MPI_Comm_f2c(*communicator) : MPI_COMM_WORLD;
-    if (hosts == MPI_COMM_NULL || hosts == MPI_Comm{})
+    MPI_Comm original = communicator != nullptr ? MPI_Comm_f2c(*communicator) : MPI_COMM_WORLD;
+    if (original == MPI_COMM_NULL || original == MPI_Comm{})
       throw std::runtime_error("the handle is not that of a communicator");
-    check(MPI_Comm_dup(hosts, &communicator_));  // So that the host's messages never meet ours.
+    // A duplicate communicator keeps troupe's messages apart from the application's.
+    check(MPI_Comm_dup(original, &communicator_));
     MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
     MPI_Comm_rank(communicator_, &rank_);
     MPI_Comm_size(communicator_, &size_);
@@ -125,9 +131,9 @@ class MpiTransport final : public Transport {
     });
   }
 
-  void receive(int peer, Lane lane, std::span<std::byte> room, Ticket ticket) override {
+  void receive(int peer, Lane lane, std::span<std::byte> buffer, Ticket ticket) override {
     begin(ticket, [&](MPI_Request& request) {
-      return MPI_Irecv(room.data(), static_cast<int>(room.size()), MPI_BYTE, peer,
+      return MPI_Irecv(buffer.data(), static_cast<int>(buffer.size()), MPI_BYTE, peer,
                        static_cast<int>(lane), communicator_, &request);
     });
   }
@@ -136,7 +142,8 @@ class MpiTransport final : public Transport {
     if (is_finalized()) throw std::runtime_error(ended_early);
     int is_there = 0;
     MPI_Status status{};
-    // Open MPI looks before it makes progress, so only a second look sees what that has brought.
+    // Open MPI checks for a message before it makes progress, so only a second probe sees a message
+    // that the first one brought in.
     for (int look = 0; look < 2 && is_there == 0; ++look) {
       check(MPI_Iprobe(MPI_ANY_SOURCE, static_cast<int>(Lane::head), communicator_, &is_there,
                        &status));
@@ -183,7 +190,7 @@ class MpiTransport final : public Transport {
  private:
   template <class Begin>
   void begin(Ticket ticket, Begin call) {
-    if (is_finalized()) return;  // The next `collect` says so.
+    if (is_finalized()) return;  // The next `collect` reports it.
     MPI_Request request = MPI_REQUEST_NULL;
     if (const int code = call(request); code != MPI_SUCCESS) {
       refused_.push_back({ticket, problem_of(code)});
@@ -199,7 +206,7 @@ class MpiTransport final : public Transport {
   int size_ = 1;
   bool is_abandoned_ = false;
   std::vector<MPI_Request> requests_;
-  std::vector<Ticket> tickets_;  // Of `requests_`.
+  std::vector<Ticket> tickets_;  // One for each of `requests_`.
   std::vector<Outcome> refused_;
   std::vector<int> indices_;
   std::vector<MPI_Status> statuses_;

@@ -5,14 +5,15 @@
 #include <new>
 #include <vector>
 
-// When memory runs out, requests must still be answered and actors stopped, and that is done in
-// destructors and other code that cannot throw. What it allocates comes from here.
+// Allocation that cannot fail. When memory runs out, requests must still be answered and actors
+// stopped, often from destructors and other code that cannot throw. Such code allocates here.
 namespace troupe::detail::emergency {
 
-/// From the heap or, if that is full, from a fixed pool. If both are, it waits for either.
+/// Allocates from the heap or, if that is full, from a fixed reserve. If both are full, it waits
+/// until one of them has room.
 void* allocate(std::size_t bytes, std::size_t alignment) noexcept;
 void deallocate(void* block, std::size_t bytes, std::size_t alignment) noexcept;
-/// Sleeps for a moment, in which other threads may free something.
+/// Sleeps for a moment, so that other threads can free memory.
 void pause() noexcept;
 
 template <class T>
@@ -58,13 +59,13 @@ auto retry(Attempt attempt) {
   }
 }
 
-/// `error`, or in place of a `std::bad_alloc` one that all share. With the heap full, exceptions
-/// come from a small pool of the C++ library's, which aborts once they have used it up.
+/// Returns `error`, but replaces any `std::bad_alloc` by one shared instance. With the heap full,
+/// the C++ library takes exceptions from a small pool, and aborts if too many are alive at once.
 std::exception_ptr share(std::exception_ptr error) noexcept;
 /// An `Errc::out_of_memory` that was made in advance.
 std::exception_ptr out_of_memory() noexcept;
 
-/// The `Error` that `make` returns, or `out_of_memory()` if there is no room for its text.
+/// Returns the `Error` that `make()` builds, or `out_of_memory()` if building it throws.
 template <class Make>
 std::exception_ptr error_from(Make make) noexcept {
   try {

@@ -18,7 +18,9 @@
 #include <troupe/detail/compiler.hpp>
 #include <troupe/detail/reply.hpp>
 
-// Joins Asio's completion tokens to `Reply`.
+// Connects Asio's completion tokens to `Reply`. A public `async_` call goes through `initiate`,
+// which wraps the caller's handler in a `HandlerCompletion` and sends the actor a `Reply` that
+// points to it.
 namespace troupe::detail {
 
 namespace asio = boost::asio;
@@ -32,14 +34,15 @@ struct SignatureOf<void> {
   using Type = void(std::exception_ptr);
 };
 
-/// An Asio executor that runs handlers through an endpoint.
+/// An Asio executor that runs handlers with `Endpoint::execute`. A worker's coroutine has one, so
+/// each of its steps is a message in the worker's mailbox.
 class EndpointExecutor {
  public:
   explicit EndpointExecutor(std::shared_ptr<Endpoint> endpoint, bool may_block = true) noexcept
       : endpoint_(std::move(endpoint)), may_block_(may_block) {}
 
-  /// `co_spawn` dispatches a cancellation with a bare pointer to a signal, which a later turn
-  /// could find gone. So a dispatch from a worker to itself runs at once.
+  /// A dispatch from a worker to itself must run at once. `co_spawn` dispatches a cancellation with
+  /// a raw pointer to its signal, and the signal could be gone by the worker's next turn.
   template <class Function>
   void execute(Function function) const {
     if (may_block_ && endpoint_->is_running_here()) {
@@ -53,8 +56,8 @@ class EndpointExecutor {
     return EndpointExecutor(endpoint_, false);
   }
 
-  /// Asio puts the timers and sockets that are made on an executor in this context. Given any
-  /// other kind than an `io_context`, it would start a thread of its own to serve them.
+  /// The context of the timers and sockets that are made on this executor. It must be an
+  /// `io_context`, or Asio would start a thread of its own to serve them.
   asio::execution_context& query(asio::execution::context_t /*property*/) const {
     return endpoint_->socket_context();
   }
@@ -72,14 +75,14 @@ class EndpointExecutor {
   bool may_block_;
 };
 
-/// Posting to any other kind, such as the executor of `use_future`, would start Asio's global pool
-/// of two threads for each CPU of the machine.
+/// Whether it is safe to post to `Executor`. Posting to any other kind, such as the executor of
+/// `use_future`, would start Asio's global pool, which has two threads for each CPU.
 template <class Executor>
 concept HasOwnThreads =
     std::same_as<Executor, EndpointExecutor> || std::same_as<Executor, asio::any_io_executor> ||
     requires(const Executor& executor) { executor.running_in_this_thread(); };
 
-/// The worker that has this executor, or null.
+/// The actor whose `EndpointExecutor` is inside `executor`, or null if it holds another kind.
 template <class Executor>
 Endpoint* actor_behind(const Executor& executor) noexcept {
   if constexpr (std::same_as<Executor, asio::any_io_executor>) {
@@ -88,24 +91,28 @@ Endpoint* actor_behind(const Executor& executor) noexcept {
   return nullptr;
 }
 
-/// Whether the token gives an awaitable.
+/// Whether the token gives an awaitable, so that the caller is suspended until the answer comes.
 template <class Token, class T>
 concept Suspends = requires {
   typename asio::async_result<std::decay_t<Token>,
                               typename SignatureOf<T>::Type>::return_type::executor_type;
 };
 
+/// The error for a request that would exceed `Endpoint::max_unanswered`.
 std::exception_ptr overloaded_error() noexcept;
 
-/// Holds a handler until its answer comes, and is then the action that calls it.
+/// One asynchronous call in progress. As a `Completion`, it holds the caller's handler until the
+/// actor answers. It then posts itself to the handler's executor, as the `Action` that calls the
+/// handler.
 template <class T, class Handler>
 class HandlerCompletion final : public Completion<T>, public Action {
   TROUPE_DETAIL_NEEDS_COROUTINES_IF(resumes_coroutine<Handler>());
 
  public:
-  /// The result owns itself until it is completed.
+  /// The new object owns itself until it is completed. `is_heard` is false if the handler ignores
+  /// errors, as that of `asio::detached` does.
   static HandlerCompletion& make(Handler handler, Pending request, bool is_awaited, bool is_heard) {
-    // Were this to throw, Asio would allocate in the handler's destructor.
+    // This must not throw, because Asio would then allocate again in the handler's destructor.
     auto made = std::allocate_shared<HandlerCompletion>(emergency::Allocator<HandlerCompletion>(),
                                                         std::move(handler), std::move(request));
     HandlerCompletion& completion = *made;
@@ -129,7 +136,8 @@ class HandlerCompletion final : public Completion<T>, public Action {
 
   HandlerCompletion(const HandlerCompletion&) = delete;
   HandlerCompletion& operator=(const HandlerCompletion&) = delete;
-  /// A worker waits until it has the answer, or has dropped it.
+  /// If the handler never ran, as in an abandoned worker, this tells the worker that its wait is
+  /// over.
   ~HandlerCompletion() override {
     if (caller_ == nullptr) return;
     if (has_bare_slot_) asio::get_associated_cancellation_slot(*handler_).clear();
@@ -141,8 +149,9 @@ class HandlerCompletion final : public Completion<T>, public Action {
   void send(Start& start) {
     Endpoint& target = *request_.target;
     const RequestId id = request_.id;
-    // A worker gets no answer and no cancellation before it suspends, and none after this object is
-    // gone. So it need not count more holders of the target, which all of its callers contend for.
+    // Copying the target's `shared_ptr` writes to a count that all of its callers contend for. A
+    // worker that awaits the call can skip the copy and cancel through a raw pointer, because it
+    // handles no answer or cancellation before it suspends, and none after this object is gone.
     const bool is_in_turn = is_awaited_by_worker() && caller_->is_running_here();
     const std::shared_ptr<Endpoint> held = is_in_turn ? nullptr : request_.target;
     Reply<T> reply(this, id);
@@ -175,7 +184,8 @@ class HandlerCompletion final : public Completion<T>, public Action {
       caller_->execute(std::move(self_));
       return;
     }
-    // The handler may run, and free this object, before it has been handed over in full.
+    // Another thread may run the handler and destroy this object before `execute` or `post` has
+    // returned, so the executor is copied first.
     const Executor executor = executor_;
     if (caller_ != nullptr) {
       caller_->execute(std::move(self_));
@@ -211,7 +221,8 @@ class HandlerCompletion final : public Completion<T>, public Action {
 
   bool is_awaited_by_worker() const { return caller_ != nullptr && this->caller_waits; }
 
-  /// Every copy of `target` is a write to memory that all of its callers share.
+  /// The handler's own executor or, if it has none, that of `target`. It avoids a needless copy of
+  /// `target`, whose count all callers contend for.
   static Executor executor_for(const Handler& handler, const std::shared_ptr<Endpoint>& target) {
     constexpr bool has_own = std::same_as<Executor, asio::associated_executor_t<Handler>>;
     if constexpr (has_own) {
@@ -225,17 +236,18 @@ class HandlerCompletion final : public Completion<T>, public Action {
   Executor executor_;
   std::optional<asio::executor_work_guard<Executor>> work_;  // A worker needs none.
   Pending request_;
-  Endpoint* caller_;  // Kept alive by `executor_`.
+  Endpoint* caller_;  // The calling worker, or null. `executor_` keeps it alive.
   ActionPtr self_;
+  // Whether the cancellation slot holds a raw pointer to the target, and so must be cleared.
   bool has_bare_slot_ = false;
   bool is_heard_ = true;  // Whether the handler looks at an error.
   std::exception_ptr error_;
   Stored<T> value_{};
 };
 
-/// Sends a request with `start(Reply<T>&)`, and gives its answer to `token`. Some tokens start
-/// late, so `start` must own all that it uses but `endpoint`. Snapshots name the request by
-/// `operation`.
+/// Implements an `async_` call: sends a request with `start(Reply<T>&)`, and gives the answer to
+/// `token`. Some tokens start the call only later, so `start` must own everything that it uses,
+/// except `endpoint`. `operation` names the request in snapshots.
 template <class T, class Start, class Token>
 auto initiate(std::shared_ptr<Endpoint> endpoint, const char* operation, Start start,
               Token&& token) {
@@ -248,7 +260,8 @@ auto initiate(std::shared_ptr<Endpoint> endpoint, const char* operation, Start s
                                         !std::same_as<std::decay_t<Token>, asio::detached_t>)
         .send(send);
   };
-  // No thread is left to complete a token, so this is thrown. A late start checks again.
+  // A forked child has no thread on which to complete the token, so this error is thrown at once.
+  // The initiation checks again, because a lazy token may start after a fork.
   endpoint->process().require_own();
   return asio::async_initiate<Token, typename SignatureOf<T>::Type>(
       initiation, token, std::move(endpoint), std::move(start));

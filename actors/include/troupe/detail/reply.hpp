@@ -23,7 +23,11 @@ namespace boost::asio {
 class execution_context;
 }
 
-// How requests reach actors and are answered, with no Asio or CAF in sight.
+// How requests reach actors and are answered, independently of Asio and CAF.
+//
+// A handle such as `Queue` points to an `Endpoint`, which is its actor. For each call, the caller
+// makes a `Completion` to receive the answer, and sends the actor a message with a `Reply` that
+// points to it. `block`, below, does this for blocking calls, and `initiate` for asynchronous ones.
 namespace troupe::detail {
 
 /// Something to be done once, later.
@@ -35,7 +39,8 @@ class Action {
 
 using ActionPtr = std::shared_ptr<Action>;
 
-/// It never runs out of memory, and neither does `make_reply`.
+/// Wraps `function` as an action. Like `make_reply`, it uses emergency memory, and so never throws
+/// `std::bad_alloc`.
 template <class Function>
 ActionPtr make_action(Function function) {
   struct Holder final : Action {
@@ -46,11 +51,14 @@ ActionPtr make_action(Function function) {
   return std::allocate_shared<Holder>(emergency::Allocator<Holder>(), std::move(function));
 }
 
+/// Identifies a request among those to one endpoint, so that the request can be withdrawn.
 using RequestId = std::uint64_t;
 
+/// `T`, or an empty value in place of `void`.
 template <class T>
 using Stored = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
+/// The caller's end of a request, which receives the answer.
 template <class T>
 class Completion {
  public:
@@ -64,6 +72,7 @@ class Completion {
   ~Completion() = default;
 };
 
+/// An `Errc::cancelled` that was made in advance, so it needs no memory.
 std::exception_ptr cancelled_error() noexcept;
 
 /// The duty to answer one request. Dropping it answers with `Errc::cancelled`, so no path leaves
@@ -119,7 +128,8 @@ Reply<T> make_reply(Function function, RequestId id = 0, bool caller_waits = fal
   return Reply<T>(holder, id);
 }
 
-/// Takes `reply` away, and returns one for the same request that answers with `convert(value)`.
+/// Takes over `reply`, and returns a reply to the same request that accepts a `From`. It answers
+/// `reply` with `convert(value)`, and passes errors on unchanged.
 template <class From, class T, class Convert>
 Reply<From> converting(Reply<T>& reply, Convert convert) {
   const RequestId id = reply.id();
@@ -135,7 +145,8 @@ Reply<From> converting(Reply<T>& reply, Convert convert) {
   return make_reply<From>(std::move(answer), id, caller_waits);
 }
 
-/// The action of answering `reply` with what `function` returns or throws.
+/// Takes over `reply`, and returns an action that answers it with what `function` returns or
+/// throws.
 template <class T, class Function>
 ActionPtr answering(Reply<T>& reply, Function function) {
   return make_action([reply = std::move(reply), function = std::move(function)]() mutable {
@@ -152,16 +163,20 @@ ActionPtr answering(Reply<T>& reply, Function function) {
   });
 }
 
-/// A plain thread that waits for one answer. It may be destroyed as soon as it has seen it.
+/// A blocking call, as the scheduler sees it. The calling thread may destroy the waiter as soon as
+/// it sees that the call is done.
 class Waiter {
  public:
   /// Sends the request.
   virtual void begin() noexcept = 0;
   bool is_done() const noexcept { return state_.load(std::memory_order_acquire) == State::done; }
-  /// Returns true once it is done. It returns false at `until`, or after a `nudge`.
+  /// Sleeps until the call is done, and returns true. Returns false if `until` or an `interrupt`
+  /// comes first.
   bool sleep(
       std::chrono::steady_clock::time_point until = std::chrono::steady_clock::time_point::max());
-  void nudge() noexcept;
+  /// Ends a `sleep` early, so that the thread looks for jobs and timers again.
+  void interrupt() noexcept;
+  /// Marks the call as done.
   void wake() noexcept;
 
   const char* const operation;
@@ -178,7 +193,7 @@ class Waiter {
   std::condition_variable woken_;
   bool has_slept_ = false;
   bool was_woken_ = false;
-  bool was_nudged_ = false;
+  bool was_interrupted_ = false;
 };
 
 class Endpoint;
@@ -192,29 +207,32 @@ struct Pending {
 
 struct Node;
 
-/// The test kit's view of one actor. On any other host, actors have none.
+/// The test kit's hook into one actor, through which it records messages and injects faults.
+/// Outside the test kit, actors have no watcher.
 class Watcher {
  public:
-  /// Answers the caller in the actor's place. It is valid until the actor has answered.
+  /// Fails the request without waiting for the actor. It is valid until the actor has answered.
   using Preempt = std::function<void(std::exception_ptr)>;
-  /// Is told of the actor's answer, and may change its error.
+  /// Is called when the actor answers, and may change the error.
   using OnAnswer = std::function<void(std::exception_ptr&)>;
 
   virtual ~Watcher() = default;
 
   virtual void note_message(const std::type_info& message) = 0;
-  /// `worker` is the one that awaits the answer, or null. A request that is preempted at once is
-  /// never sent.
+  /// Is called before each request is sent. `worker` is the caller, or null if the caller is not a
+  /// worker. If the watcher calls `preempt` before it returns, the request is never sent.
   virtual OnAnswer note_request(RequestId id, const char* operation, const Endpoint* worker,
                                 Preempt preempt) = 0;
-  /// What this throws is the op's failure.
+  /// Is called before each op runs. An exception from it becomes the op's failure.
   virtual void before_op(const Node& op) = 0;
 };
 
-/// What a handle sends its requests to.
+/// An actor, as the public handles see it. This interface keeps `Actor` and CAF out of the public
+/// headers.
 class Endpoint {
  public:
-  /// Bounds every mailbox against callers that do not wait for an answer.
+  /// The most unanswered requests that an actor may have. It bounds the mailbox against callers
+  /// that send without waiting, whose further requests fail with `Errc::overloaded`.
   static constexpr std::int64_t max_unanswered = 65'536;
 
   virtual ~Endpoint() = default;
@@ -225,12 +243,14 @@ class Endpoint {
   virtual void execute(ActionPtr handler) = 0;
   /// Whether this is a worker, and the calling thread is running it.
   virtual bool is_running_here() const noexcept { return false; }
-  /// Throws `Errc::would_deadlock` on a thread of the runtime, before the request is sent.
+  /// Sends the waiter's request, and blocks until it is answered. On a thread of the runtime it
+  /// throws `Errc::would_deadlock` instead, and sends nothing.
   virtual void wait(Waiter& waiter) = 0;
   virtual boost::asio::execution_context& socket_context() = 0;
-  /// Its place in the supervision tree.
+  /// The actor's path in the supervision tree.
   virtual const std::string& path() const = 0;
-  /// These two tell a worker of the requests that it makes itself.
+  /// These two tell a worker which of its own requests are unanswered. It shows them in snapshots,
+  /// and withdraws them if it is abandoned.
   virtual void begin_waiting(const Pending& /*request*/) {}
   virtual void end_waiting(const Pending& /*request*/) noexcept {}
   /// A caller is being given `error`, so it need not be written to standard error.
@@ -239,6 +259,7 @@ class Endpoint {
   const Process& process() const noexcept { return process_; }
   Watcher* watcher() const noexcept { return watcher_; }
 
+  /// Counts a new request, and returns its id. `close_request` counts an answer.
   RequestId open_request() noexcept { return opened_.fetch_add(1, std::memory_order_relaxed) + 1; }
   void close_request() noexcept { closed_.fetch_add(1, std::memory_order_release); }
   std::int64_t unanswered() const noexcept {
@@ -260,7 +281,8 @@ class Endpoint {
   std::atomic<RequestId> closed_ = 0;
 };
 
-/// Takes `reply` away, and returns one that tells `watcher`, or an empty one if that has answered.
+/// Takes over `reply`, and returns a reply that also tells `watcher` of the answer. The result is
+/// empty if the watcher has already failed the request.
 template <class T>
 Reply<T> watched(Watcher& watcher, const char* operation, const Endpoint* worker, Reply<T>& reply) {
   struct Watched final : Completion<T> {
@@ -282,7 +304,8 @@ Reply<T> watched(Watcher& watcher, const char* operation, const Endpoint* worker
   return made->inner ? Reply<T>(made.release(), id) : Reply<T>();
 }
 
-/// Calls `start(reply)`, which takes the reply away, and answers with whatever it throws.
+/// Calls `start(reply)`, which should move the reply into a message. If `start` throws before that,
+/// the request fails with the exception.
 template <class T, class Start>
 void start_request(const Endpoint& target, const char* operation, const Endpoint* worker,
                    Reply<T> reply, Start& start) noexcept {
@@ -296,10 +319,12 @@ void start_request(const Endpoint& target, const char* operation, const Endpoint
   }
 }
 
-/// The operation that a destructor waits for. It cannot fail.
+/// The name of the operation that a destructor blocks on. Schedulers recognise it, because a
+/// destructor must neither fail nor hang.
 inline constexpr const char* destruction = "destruction";
 
-/// Sends a request with `start(Reply<T>&)`, and returns or throws its answer.
+/// Implements a blocking call: sends a request with `start(Reply<T>&)`, waits, and returns the
+/// answer or throws its error.
 template <class T, class Start>
 T block(Endpoint& endpoint, const char* operation, Start start) {
   struct Call final : Waiter, Completion<T> {
