@@ -60,7 +60,7 @@ void ClusterActor::adopt_cause(const std::exception_ptr& cause, bool is_own) {
   SupervisorActor& root = *place().parent();
   if (!root.is_ending()) {
     // A failure of this rank has already been reported where it happened.
-    if (!is_own && !is_cancellation(cause)) root.see_heard(cause, cause, false);
+    if (!is_own && !is_cancellation(cause)) root.ensure_reported(cause, cause, false);
     root.announce(TreeEvent::Kind::job_stopped, path(), cause);
     root.stop_because(cause, {});
   }

@@ -131,7 +131,7 @@ void SupervisorActor::on(Shutdown& message) {
   if (phase_ < Phase::stopping) {
     phase_ = Phase::stopping;
     // A supervisor that had given up will not be restarted now, so its failure is final.
-    if (cause_) see_heard(cause_, cause_, true);
+    if (cause_) ensure_reported(cause_, cause_, true);
     if (message.cause) cause_ = message.cause;
     if (!failure_) failure_ = cause_;
     if (timer_) clock().cancel_timer(*std::exchange(timer_, std::nullopt));
@@ -165,7 +165,7 @@ void SupervisorActor::on(Exited& message) {
   const bool has_finished = !asked && !error && child.restart != Restart::permanent;
   if (child.leaving || child.restart == Restart::temporary || has_finished) {
     if (error && child.worker) {
-      see_heard(error, error, true);
+      ensure_reported(error, error, true);
       report(Kind::failed, child_path, error);
     }
     if (error && (child.worker || !child.subtree->stands_alone_)) record_failure(error);
@@ -242,7 +242,7 @@ void SupervisorActor::on(Overdue& message) {
   to_halt_.erase(message.id);
   if (child.leaving || child.restart == Restart::temporary || is_ending()) {
     child.leaving = true;
-    see_heard(error, error, true);
+    ensure_reported(error, error, true);
     record_failure(error);
     erase(message.id, error);
   }

@@ -61,8 +61,8 @@ class SupervisorActor final : public Service {
   /// Makes sure that a final failure is not silent. If no event handler is set here or above, the
   /// failure goes to `UnheardFailures`. That prints it, unless a caller gets an error caused by
   /// `origin` or, if it `fails_joins`, a join reports it.
-  void see_heard(const std::exception_ptr& error, const std::exception_ptr& origin,
-                 bool fails_joins) noexcept;
+  void ensure_reported(const std::exception_ptr& error, const std::exception_ptr& origin,
+                       bool fails_joins) noexcept;
 
   /// A child that can be restarted. Exactly one of `worker` and `subtree` is set.
   struct Child {

@@ -36,8 +36,8 @@ void SupervisorActor::announce(TreeEvent::Kind kind, const std::string& about,
   with_event(kind, about, error, [&](TreeEvent event) { send(*this, Report{std::move(event)}); });
 }
 
-void SupervisorActor::see_heard(const std::exception_ptr& error, const std::exception_ptr& origin,
-                                bool fails_joins) noexcept {
+void SupervisorActor::ensure_reported(const std::exception_ptr& error,
+                                      const std::exception_ptr& origin, bool fails_joins) noexcept {
   // An event handler gets this failure. Marking it as heard matters if a supervisor above, which
   // has no handler, has recorded the same failure for printing.
   if (is_observed_) return note_heard(origin);

@@ -180,7 +180,7 @@ void DeviceActor::note_fault(const std::string& reason) {
       make_error(Errc::unavailable, "it has failed, and what it held is lost: {}", reason);
   fault_ = std::make_exception_ptr(
       Error::blame(fmt::format("device \"{}\"", path()), std::make_exception_ptr(failure)));
-  place().parent()->see_heard(fault_, fault_, false);
+  place().parent()->ensure_reported(fault_, fault_, false);
   place().parent()->announce(TreeEvent::Kind::device_failed, path(), fault_);
 }
 
