@@ -25,7 +25,7 @@ troupe_add_layer(actors
   net/buffer_pool.cpp net/calls.cpp net/channel.cpp net/cluster_actor.cpp net/collectives.cpp
   net/combine.cpp net/membership.cpp net/message.cpp net/messenger.cpp net/peers.cpp net/proxy.cpp
   net/tensor_receiver.cpp
-  runtime/agreement.cpp runtime/buckets.cpp runtime/budget.cpp runtime/caf_guests.cpp
+  runtime/agreement.cpp runtime/buckets.cpp runtime/budget.cpp runtime/caf.cpp
   runtime/cluster.cpp runtime/gradient_reducer.cpp runtime/join.cpp runtime/launch.cpp
   runtime/modules.cpp runtime/replica.cpp runtime/runtime.cpp runtime/runtime_state.cpp
   runtime/share.cpp runtime/trace.cpp
