@@ -33,12 +33,15 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
 
   void begin(std::size_t parts, std::optional<std::int64_t> rows) {
     std::unique_lock lock(mutex_);
-    ++number_;
+    const std::int64_t step = ++number_;
     rows_ = rows;
     for (std::size_t index = 0; index < buckets_.size(); ++index) {
       Bucket& bucket = buckets_[index];
       bucket.parts.assign(parts, {});
       bucket.missing = parts;
+      // A run that failed or was cancelled may have left either of these behind.
+      bucket.total.reset();
+      bucket.receiver.reset();
       if (parts < 2 || bucket.sums.contains(parts)) continue;
       for (std::size_t i = bucket.inputs.size(); i < parts; ++i) {
         bucket.inputs.push_back(
@@ -48,7 +51,7 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     }
     lock.unlock();
     for (std::size_t index = 0; parts == 0 && index < buckets_.size(); ++index)
-      all_reduce(index, Tensor::full(buckets_[index].type, 0));
+      all_reduce(step, index, Tensor::full(buckets_[index].type, 0), rows);
   }
 
   void send(std::int64_t step, std::size_t part, std::size_t index, Tensor vector) {
@@ -58,17 +61,19 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     bucket.parts[part] = std::move(vector);
     if (--bucket.missing > 0) return;
     std::vector<Tensor> parts = std::exchange(bucket.parts, {});
-    // No lock is needed from here: the next step begins only after this bucket's total is received.
+    const std::optional<std::int64_t> rows = rows_;
+    // The adder's inputs and sums change only in the next step, which needs this total first.
     lock.unlock();
-    if (parts.size() == 1) return all_reduce(index, std::move(parts[0]));
+    if (parts.size() == 1) return all_reduce(step, index, std::move(parts[0]), rows);
     Feeds feeds;
     for (std::size_t i = 0; i < parts.size(); ++i)
       feeds.push_back({bucket.inputs[i], std::move(parts[i])});
-    adder_->async_run(std::move(feeds), bucket.sums.at(parts.size()),
-                      [self = shared_from_this(), index](std::exception_ptr error, Tensor sum) {
-                        if (error) return self->finish(index, {std::move(error)});
-                        self->all_reduce(index, std::move(sum));
-                      });
+    adder_->async_run(
+        std::move(feeds), bucket.sums.at(parts.size()),
+        [self = shared_from_this(), step, index, rows](std::exception_ptr error, Tensor sum) {
+          if (error) return self->finish(step, index, {std::move(error)});
+          self->all_reduce(step, index, std::move(sum), rows);
+        });
   }
 
   void receive(std::size_t index, const AsyncResult& receiver) {
@@ -95,21 +100,23 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     std::map<std::size_t, Value> sums{};
   };
 
-  void all_reduce(std::size_t index, Tensor vector) {
-    Reply<Tensor> reply =
-        make_reply<Tensor>([weak = weak_from_this(), index](std::exception_ptr error, Tensor sum) {
+  void all_reduce(std::int64_t step, std::size_t index, Tensor vector,
+                  std::optional<std::int64_t> rows) {
+    Reply<Tensor> reply = make_reply<Tensor>(
+        [weak = weak_from_this(), step, index](std::exception_ptr error, Tensor sum) {
           if (const auto self = weak.lock())
-            self->finish(index, {std::move(error), std::move(sum)});
+            self->finish(step, index, {std::move(error), std::move(sum)});
         });
     buckets_[index].channel.start({.kind = Collective::Kind::all_reduce,
                                    .payload = {.tensors = {std::move(vector)}},
                                    .purpose = purpose_,
-                                   .rows = rows_},
+                                   .rows = rows},
                                   awaiting_tensor(reply));
   }
 
-  void finish(std::size_t index, Total total) {
+  void finish(std::int64_t step, std::size_t index, Total total) {
     std::unique_lock lock(mutex_);
+    if (step != number_) return;
     buckets_[index].total = std::move(total);
     deliver(buckets_[index], lock);
   }
