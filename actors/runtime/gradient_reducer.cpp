@@ -33,12 +33,15 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
 
   void begin(std::size_t parts, std::optional<std::int64_t> rows) {
     std::unique_lock lock(mutex_);
-    ++number_;
+    const std::int64_t step = ++number_;
     rows_ = rows;
     for (std::size_t index = 0; index < buckets_.size(); ++index) {
       Bucket& bucket = buckets_[index];
       bucket.parts.assign(parts, {});
       bucket.missing = parts;
+      // A run that failed or was cancelled may have left either of these behind.
+      bucket.total.reset();
+      bucket.receiver.reset();
       if (parts < 2 || bucket.sums.contains(parts)) continue;
       for (std::size_t i = bucket.inputs.size(); i < parts; ++i) {
         bucket.inputs.push_back(
@@ -48,7 +51,7 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     }
     lock.unlock();
     for (std::size_t index = 0; parts == 0 && index < buckets_.size(); ++index)
-      all_reduce(index, Tensor::full(buckets_[index].type, 0));
+      all_reduce(step, index, Tensor::full(buckets_[index].type, 0), rows);
   }
 
   void send(std::int64_t step, std::size_t part, std::size_t index, Tensor vector) {
@@ -58,16 +61,19 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
     bucket.parts[part] = std::move(vector);
     if (--bucket.missing > 0) return;
     std::vector<Tensor> parts = std::exchange(bucket.parts, {});
-    lock.unlock();  // The next step does not begin before this bucket's total has been received.
-    if (parts.size() == 1) return all_reduce(index, std::move(parts[0]));
+    const std::optional<std::int64_t> rows = rows_;
+    // The adder's inputs and sums change only in the next step, which needs this total first.
+    lock.unlock();
+    if (parts.size() == 1) return all_reduce(step, index, std::move(parts[0]), rows);
     Feeds feeds;
     for (std::size_t i = 0; i < parts.size(); ++i)
       feeds.push_back({bucket.inputs[i], std::move(parts[i])});
-    adder_->async_run(std::move(feeds), bucket.sums.at(parts.size()),
-                      [self = shared_from_this(), index](std::exception_ptr error, Tensor sum) {
-                        if (error) return self->finish(index, {std::move(error)});
-                        self->all_reduce(index, std::move(sum));
-                      });
+    adder_->async_run(
+        std::move(feeds), bucket.sums.at(parts.size()),
+        [self = shared_from_this(), step, index, rows](std::exception_ptr error, Tensor sum) {
+          if (error) return self->finish(step, index, {std::move(error)});
+          self->all_reduce(step, index, std::move(sum), rows);
+        });
   }
 
   void receive(std::size_t index, const AsyncResult& receiver) {
@@ -84,31 +90,33 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
 
   struct Bucket {
     TensorType type;
-    Channel channel;  // Its own, since ranks may compute the buckets in different orders.
+    Channel channel;  // Each bucket has its own, since ranks may finish buckets in any order.
     std::vector<Tensor> parts{};
-    std::size_t missing = 0;  // Of `parts`.
+    std::size_t missing = 0;  // How many of `parts` have not come yet.
     std::optional<Total> total{};
     std::optional<AsyncResult> receiver{};
-    // In the adder's graph: an input for each part, and the sum of the first so many.
+    // In the adder's graph: an input for each part and, for each N, the sum of the first N inputs.
     std::vector<Value> inputs{};
     std::map<std::size_t, Value> sums{};
   };
 
-  void all_reduce(std::size_t index, Tensor vector) {
-    Reply<Tensor> reply =
-        make_reply<Tensor>([weak = weak_from_this(), index](std::exception_ptr error, Tensor sum) {
+  void all_reduce(std::int64_t step, std::size_t index, Tensor vector,
+                  std::optional<std::int64_t> rows) {
+    Reply<Tensor> reply = make_reply<Tensor>(
+        [weak = weak_from_this(), step, index](std::exception_ptr error, Tensor sum) {
           if (const auto self = weak.lock())
-            self->finish(index, {std::move(error), std::move(sum)});
+            self->finish(step, index, {std::move(error), std::move(sum)});
         });
     buckets_[index].channel.start({.kind = Collective::Kind::all_reduce,
                                    .payload = {.tensors = {std::move(vector)}},
                                    .purpose = purpose_,
-                                   .rows = rows_},
+                                   .rows = rows},
                                   awaiting_tensor(reply));
   }
 
-  void finish(std::size_t index, Total total) {
+  void finish(std::int64_t step, std::size_t index, Total total) {
     std::unique_lock lock(mutex_);
+    if (step != number_) return;
     buckets_[index].total = std::move(total);
     deliver(buckets_[index], lock);
   }
@@ -131,7 +139,8 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
   std::vector<Bucket> buckets_;
 };
 
-/// Its operands are a bucket and the ticket. Its result is the ticket.
+/// Gives a bucket to the `Step`. Its operands are the bucket and the ticket. Its result is the
+/// ticket, so that there is something to fetch.
 class GradientReducer::Send final : public Op {
  public:
   Send(std::weak_ptr<Step> step, std::size_t bucket) : step_(std::move(step)), bucket_(bucket) {}
@@ -154,7 +163,7 @@ class GradientReducer::Send final : public Op {
   std::size_t bucket_;
 };
 
-/// Its operand only says when it may start. Its result is a bucket's total.
+/// Waits for a bucket's total, which is its result. Its operand only decides when it may start.
 class GradientReducer::Receive final : public Op {
  public:
   Receive(std::weak_ptr<Step> step, std::size_t bucket, TensorType type)
