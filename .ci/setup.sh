@@ -3,10 +3,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # What the libraries and the programs need, by Debian's names. nvcc hands its host code to g++.
 build_packages=(
-  clang-19 g++ cmake ninja-build ccache libboost1.81-dev libcaf-dev libcli11-dev libdlpack-dev libeigen3-dev
-  libfmt-dev libgmock-dev libgtest-dev libisal-dev libminizip-dev libopenmpi-dev libpng-dev
-  libprotozero-dev librandom123-dev libutf8proc-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
-  dataset-fashion-mnist
+  clang-19 g++ cmake ninja-build ccache libboost1.81-dev libcaf-dev libcli11-dev libcsv-dev
+  libdlpack-dev libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libisal-dev libminizip-dev
+  libopenmpi-dev libpng-dev libprotozero-dev librandom123-dev libutf8proc-dev nlohmann-json3-dev
+  openmpi-bin zlib1g-dev dataset-fashion-mnist
 )
 
 # Installs those of the named packages that are missing, saying first which they are.

@@ -40,8 +40,8 @@ find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 get_target_property(fmt_library fmt::fmt LOCATION)
 list(GET PNG_LIBRARIES 0 png_library)
-foreach(library IN ITEMS ${CAF_CORE_LIBRARY} ${fmt_library} ${ISAL_LIBRARY} ${MINIZIP_LIBRARY}
-                         ${png_library} ${UTF8PROC_LIBRARY} ${ZLIB_LIBRARIES})
+foreach(library IN ITEMS ${CAF_CORE_LIBRARY} ${CSV_LIBRARY} ${fmt_library} ${ISAL_LIBRARY}
+                         ${MINIZIP_LIBRARY} ${png_library} ${UTF8PROC_LIBRARY} ${ZLIB_LIBRARIES})
   file(REAL_PATH ${library} file)
   cmake_path(GET file FILENAME name)
   cmake_path(GET file PARENT_PATH folder)

@@ -3,6 +3,8 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(MINIZIP_LIBRARY minizip REQUIRED)
@@ -36,7 +38,8 @@ troupe_add_layer(io
   trace/trace_file.cpp)
 troupe_compile_by_folder(troupe_io)
 target_include_directories(troupe_io SYSTEM PRIVATE
-  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  ${CSV_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR}
+  ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)
 troupe_use_privately(troupe_io Boost::headers fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
-  ZLIB::ZLIB ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})
+  ZLIB::ZLIB ${CSV_LIBRARY} ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})

@@ -1,52 +1,42 @@
 #pragma once
 
+#include <csv.h>
+
 #include "io/files/stream.hpp"
 
 namespace troupe::detail {
 
 struct Cell {
   std::string_view text;  ///< UTF-8, trimmed, and without its quotes.
-  std::int64_t line = 0;  ///< Where it starts. The first is 1.
+  std::int64_t line = 0;  ///< The line on which the cell starts, counted from 1.
 };
 
-/// Splits UTF-8 into rows and cells, as RFC 4180 does, but at any separator and any line end. A
-/// space as the separator stands for any run of spaces and tabs.
+/// Splits UTF-8 into rows and cells with libcsv. A space as the separator stands for any run of
+/// spaces and tabs. libcsv counts no lines, so this class feeds it one line at a time.
 class CellReader {
  public:
   CellReader(std::unique_ptr<Stream> input, char separator);
 
-  /// The next row that is not empty, or no cells at the end. It lasts until the next call.
+  /// The next row that is not empty, or no cells at the end. The cells last until the next call.
   std::span<const Cell> next();
   const Path& path() const { return input_->path(); }
 
  private:
-  static constexpr int end_of_text = -1;
-  struct Extent {
-    std::size_t end;
-    std::int64_t line;
-  };
-
-  int look();
-  bool is_blank(int c) const;
-  bool take_line_end();
-  void check_length() const;
-  void keep(int c);
-  /// For speed: keeps all that follows and needs no thought.
-  void keep_plain_run();
-  void read_quoted();
-  void read_cell();
+  static void on_cell(void* text, std::size_t size, void* reader) noexcept;
+  static void on_row_end(int terminator, void* reader) noexcept;
+  void add_cell(std::string_view text);
+  void parse(std::string_view text);
   void read_row();
-  [[noreturn]] void refuse_bytes(std::int64_t line) const;
-  [[noreturn]] void refuse(std::int64_t line, std::string_view reason) const;
+  [[noreturn]] void refuse(std::string_view reason) const;
 
   std::unique_ptr<Stream> input_;
-  char separator_;
-  std::string_view unread_;
+  csv_parser parser_{};
+  std::unique_ptr<csv_parser, void (*)(csv_parser*)> parser_owner_{&parser_, csv_free};
+  std::exception_ptr error_;  // From `on_cell`, since an exception must not pass through C.
   std::int64_t line_ = 1;
-  std::int64_t row_line_ = 1;
+  std::int64_t cell_line_ = 1;
+  bool has_row_ended_ = false;
   std::string text_;  // The row's cells, end to end.
-  bool is_ascii_ = true;
-  std::vector<Extent> extents_;
   std::vector<Cell> cells_;
 };
 

@@ -167,6 +167,23 @@ TEST_F(Tables, AFaultyCellIsNamedWithItsLineAndColumn) {
   expect_refused("a,label\n", "it has a header, but no rows");
 }
 
+TEST_F(Tables, AStrayQuoteIsTextAndJoinsNoRows) {
+  const Dataset data = read("a,label\n1,\"Big\" Joe\n2,5\" nail\n3,\"a \"\"b\"\"\"\n4,\"x\"\x1A");
+  EXPECT_THAT(data.class_names, testing::ElementsAre("5\" nail", "Big\" Joe", "a \"b\"", "x"));
+}
+
+TEST_F(Tables, RunsOfSpacesAndTabsAreOneSeparator) {
+  EXPECT_THAT(features_in("  a   b label\n 1.5 \t 2\t\"x y\" \n3  4 z\t\n5 \"\" z"),
+              testing::ElementsAre(1.5, 2, 3, 4, 5, 3));
+}
+
+TEST_F(Tables, LinesAreCountedInsideQuotesAndAcrossTheBlocksOfALargeFile) {
+  // Each pair of lines has 13 bytes, so some block of 64 KiB ends between a CR and its LF.
+  std::string text = "note,a,label\r\n";
+  for (int i = 0; i < 70'000; ++i) text += "\"p\r\nq\",11,x\r\n";
+  expect_refused(text + "\"p\r\nq\",1 kg,x", R"(line 140003, column 2 ("a"): "1 kg" is not)");
+}
+
 TEST_F(Tables, AFaultyFirstRowIsNotTakenForAHeaderOrATitle) {
   expect_refused("1,abc,x\n3,4,y\n5,6,x\n7,8,y\n", "line 1, column 2");
   EXPECT_THAT(features_in("1,,x\n3,4,y\n5,6,x\n7,8,y\n"),
