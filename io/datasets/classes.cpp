@@ -35,6 +35,11 @@ std::int64_t Classes::add_spelling(std::string_view spelling, const Where& where
   if (!is_utf8(spelling)) fail(Errc::bad_format, "{}: the label is not UTF-8", where());
   if (!are_names_ && marks_missing(spelling))
     refuse("stands for a missing value. If it is a class, rename it");
+  if (!are_names_ && has_unsupported_grouping(spelling)) {
+    refuse(
+        "could be a number with grouped digits, or a name. Save it with no grouping, or name "
+        "its column in the option \"categorical\"");
+  }
   if (spelling.size() > longest_class_name) refuse("is over the limit of 1,000 bytes");
   if (std::ranges::any_of(spelling, [](unsigned char c) { return c < ' '; }))
     refuse("has a line end or another control character. Is a quote not closed?");

@@ -93,8 +93,8 @@ void ColumnProfile::add_cell(std::string_view cell, char mark) {
   } else if (marks_missing(cell)) {
     ++missing_;
     empty_ += cell.empty() ? 1 : 0;
-  } else if (is_amount(cell)) {
-    add_number(NAN);  // So it is refused as a number, and not taken for a category.
+  } else if (is_amount(cell) || has_unsupported_grouping(cell)) {
+    add_number(NAN);  // The cell is then refused as a number, and not taken for a category.
   } else {
     ++words_;
     if (std::ssize(spellings_) <= most_categories && !spellings_.contains(cell))

@@ -43,10 +43,6 @@ Path plain_name(const Path& path) {
   return name.extension() == ".gz" ? name.stem() : name;
 }
 
-bool is_among(const std::string& word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
 /// Among other files, one is data if its content is of a binary format for data, or if it is named
 /// as data is. So damage cannot make a shard go unnoticed, and notes are not taken for a table.
 bool is_named_as_data(const Path& path) {

@@ -117,6 +117,12 @@ std::optional<float> TableFile::number_at(std::size_t column) {
     refuse(column, fmt::format("{} is not a number where the decimal mark is a {}{}",
                                in_quotes(cell), mark_ == '.' ? "point" : "comma", evidence_));
   }
+  if (has_unsupported_grouping(cell)) {
+    refuse(column, in_quotes(cell) +
+                       " has its digits grouped in a way that is not read. Save the "
+                       "numbers with no grouping, or name the column in the option \"categorical\" "
+                       "or the option \"ignore\"");
+  }
   const bool is_feature = std::ranges::find(number_columns_, column) != number_columns_.end();
   refuse(column, in_quotes(cell) + " is not a number" +
                      (is_feature ? ". Correct it, or name the column in the option \"categorical\" "

@@ -35,9 +35,9 @@ SampleRow sample_row(std::span<const Cell> cells) {
   SampleRow row{.line = cells[0].line};
   for (const Cell& cell : cells) {
     row.cells.emplace_back(cell.text);
-    row.kinds.push_back(cell.text.empty()      ? Kind::empty
-                        : is_number(cell.text) ? Kind::number
-                                               : Kind::text);
+    row.kinds.push_back(cell.text.empty()              ? Kind::empty
+                        : looks_like_number(cell.text) ? Kind::number
+                                                       : Kind::text);
   }
   while (row.kinds.back() == Kind::empty) row.kinds.pop_back();
   return row;

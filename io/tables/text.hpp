@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "io/files/stream.hpp"
 
 namespace troupe::detail {
@@ -20,6 +22,10 @@ std::string word_key(std::string_view utf8);
 std::string tidy_name(std::string_view name);
 /// What is the same in all spellings of a column's name.
 std::string name_key(std::string_view name);
+
+inline bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
 
 /// The start of a user's text, in quotes, for a message.
 std::string in_quotes(std::string_view text);

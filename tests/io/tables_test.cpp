@@ -63,7 +63,7 @@ TEST_F(Tables, AsPeopleSaveThemGiveTheCleanResult) {
       {"quoted decimal commas", replace_all_copy(quoted, ".", ",")},
       {"thousands", with("-2000.25", "\"-2,000.25\"")},
       {"German thousands", replace_all_copy(german, "2000", "2.000")},
-      {"French thousands", replace_all_copy(german, "-2000", "\u22122\u202F000")},
+      {"minus sign", replace_all_copy(german, "-", "\u2212")},
       {"separator line", "sep=;\n" + german},
       {"byte-order mark", "\uFEFF" + clean},
       {"decomposed accents", with("é", "e\u0301")},
@@ -165,6 +165,26 @@ TEST_F(Tables, AFaultyCellIsNamedWithItsLineAndColumn) {
   expect_refused(start + "5,6,x" + '\0', "line 5, column 3: it is not text in UTF-8");
   expect_refused("a,b,label\n1,2,\"two\nlines\"\n", "line 2, column 3");
   expect_refused("a,label\n", "it has a header, but no rows");
+}
+
+TEST_F(Tables, DigitsInOtherGroupsThanPlainThousandsAreRefusedAndNeverBecomeText) {
+  for (const char* number : {"1 234", "-1 234,5", "1'234.5", "1\u00A0234", "1\u202F234 \u20AC",
+                             "1\u2019234\u2019567", "1,23,456"}) {
+    const std::string cell = fmt::format("\"{}\"", number);
+    expect_refused(fmt::format("a;label\n{0};x\n{0};y\n", number),
+                   R"(line 2, column 1 ("a"): )" + cell);
+    expect_refused(fmt::format("{0};x\n{0};y\n{0};x\n", number), "line 1, column 1: " + cell);
+  }
+  const std::string prices = "a;label\n0,5;1 200\n1,5;2 400\n";
+  for (const Labels labels : {Labels::classes, Labels::values, Labels::infer})
+    EXPECT_FAILS(Errc::bad_format, "with no grouping", read(prices, {.labels = labels}));
+  EXPECT_THAT(read(prices, {.categorical = {"label"}}).class_names,
+              testing::ElementsAre("1 200", "2 400"));
+  EXPECT_TRUE(read("zip;label\n114 55;x\n211 20;y\n").columns[0].is_text);
+}
+
+TEST_F(Tables, ANumberTooSmallForADoubleIsZero) {
+  EXPECT_THAT(features_in("a,label\n1e-999,x\n2,y\n"), testing::ElementsAre(0, 2));
 }
 
 TEST_F(Tables, AStrayQuoteIsTextAndJoinsNoRows) {
