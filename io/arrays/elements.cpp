@@ -1,9 +1,8 @@
 #include "io/arrays/elements.hpp"
 
+#include <Eigen/Core>
+#include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
-#include <cstring>
 
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/fail.hpp"
@@ -11,24 +10,11 @@
 namespace troupe::detail {
 namespace {
 
-float from_half(std::uint16_t bits) {
-  const std::uint32_t exponent = (bits >> 10U) & 0x1FU;
-  const std::uint32_t fraction = bits & 0x3FFU;
-  const std::uint32_t rebiased = exponent == 0x1F ? 0xFF : exponent + 112;
-  const float size = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
-                                   : std::bit_cast<float>((rebiased << 23U) | (fraction << 13U));
-  return (bits & 0x8000U) != 0 ? -size : size;
-}
-
-float from_brain_float(std::uint16_t bits) {
-  return std::bit_cast<float>(std::uint32_t{bits} << 16U);
-}
-
-template <class Narrow, class Wide, class Convert = std::identity>
-Tensor widen(const Tensor& raw, const Shape& shape, Convert convert = {}) {
+template <class Narrow, class Wide>
+Tensor widen(const Tensor& raw, const Shape& shape) {
   const auto* narrow = static_cast<const Narrow*>(TensorAccess::data(raw));
-  return Tensor::generate<Wide>(
-      shape, [&](auto out) { std::transform(narrow, narrow + out.size(), out.begin(), convert); });
+  return Tensor::generate<Wide>(shape,
+                                [&](auto out) { std::copy_n(narrow, out.size(), out.begin()); });
 }
 
 }  // namespace
@@ -50,8 +36,8 @@ Tensor decode_elements(FileType type, const Shape& shape,
                                               : TensorType{u8, {shape.size() * width_of(type)}});
   fill({static_cast<std::byte*>(TensorAccess::data(raw)), raw.bytes().size()});
   switch (type) {
-    case FileType::f16: return widen<std::uint16_t, float>(raw, shape, from_half);
-    case FileType::bf16: return widen<std::uint16_t, float>(raw, shape, from_brain_float);
+    case FileType::f16: return widen<Eigen::half, float>(raw, shape);
+    case FileType::bf16: return widen<Eigen::bfloat16, float>(raw, shape);
     case FileType::i8: return widen<std::int8_t, std::int32_t>(raw, shape);
     case FileType::i16: return widen<std::int16_t, std::int32_t>(raw, shape);
     case FileType::u16: return widen<std::uint16_t, std::int32_t>(raw, shape);
