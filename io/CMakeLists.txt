@@ -25,7 +25,7 @@ troupe_add_layer(io
   datasets/column_plan.cpp datasets/row_view.cpp datasets/shards.cpp datasets/sources.cpp
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
-  files/kinds.cpp files/zip.cpp
+  files/formats.cpp files/zip.cpp
   onnx/allowance.cpp
   onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp

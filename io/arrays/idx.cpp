@@ -4,7 +4,7 @@
 
 #include "engine/tensor/shapes.hpp"
 #include "io/arrays/array_file.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 // The format: two zero bytes, a type code, the rank, a 32-bit length for each axis, and then the
 // elements in row-major order. All numbers are big-endian.

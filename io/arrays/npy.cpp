@@ -5,7 +5,7 @@
 
 #include "engine/tensor/shapes.hpp"
 #include "io/arrays/array_file.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 // The format: a magic string, a version, the length of a header, the header as a Python dict with
 // the keys descr, fortran_order and shape, and then the elements.

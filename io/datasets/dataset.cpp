@@ -3,7 +3,7 @@
 #include <troupe/dataset.hpp>
 
 #include "io/datasets/catalog.hpp"
-#include "io/datasets/formats.hpp"
+#include "io/datasets/readers.hpp"
 
 namespace troupe {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "engine/tensor/shapes.hpp"
 #include "io/arrays/array_file.hpp"
-#include "io/datasets/formats.hpp"
+#include "io/datasets/readers.hpp"
 #include "io/records/examples.hpp"
 #include "io/tables/text.hpp"
 

@@ -1,5 +1,5 @@
 #include "io/arrays/array_file.hpp"
-#include "io/datasets/formats.hpp"
+#include "io/datasets/readers.hpp"
 #include "io/datasets/table_file.hpp"
 #include "io/tables/numbers.hpp"
 #include "io/tables/text.hpp"

@@ -5,7 +5,7 @@
 
 #include "io/arrays/array_file.hpp"
 #include "io/files/checks.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 #include "io/files/zip.hpp"
 #include "io/tables/text.hpp"
 

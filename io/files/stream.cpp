@@ -7,7 +7,7 @@
 #include <array>
 
 #include "io/files/checks.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 namespace troupe::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 #include "io/onnx/import.hpp"
 
 namespace troupe {

@@ -3,7 +3,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "io/files/checks.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 // From TensorFlow's example.proto and feature.proto: field 1 of an Example is its Features, whose
 // field 1 is a map from names to a Feature. That has a list, whose field 1 is the values.

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "io/arrays/elements.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 #include "io/safetensors/header.hpp"
 
 // The format: a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.

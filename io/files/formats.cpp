@@ -1,4 +1,4 @@
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 #include <algorithm>
 #include <array>
