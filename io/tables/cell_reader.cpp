@@ -59,9 +59,10 @@ void CellReader::parse(std::string_view text) {
     // A stray quote, as in `5" nail` or `"Big" Joe`, is text, and the cell ends at the next
     // separator. libcsv's lenient mode alone would join all rows up to the next quote.
     csv_set_opts(&parser_, csv_options & ~CSV_STRICT);
-    text.remove_prefix(csv_parse(&parser_, text.data(), 1, on_cell, on_row_end, this));
+    csv_parse(&parser_, text.data(), 1, on_cell, on_row_end, this);
     csv_set_opts(&parser_, csv_options);
-    parser_.quoted = 0;
+    if (text[0] != '"') parser_.quoted = 0;  // After a quote, libcsv may still close the cell.
+    text.remove_prefix(1);
   }
 }
 

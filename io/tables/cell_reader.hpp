@@ -16,6 +16,7 @@ struct Cell {
 class CellReader {
  public:
   CellReader(std::unique_ptr<Stream> input, char separator);
+  ~CellReader() { csv_free(&parser_); }
 
   /// The next row that is not empty, or no cells at the end. The cells last until the next call.
   std::span<const Cell> next();
@@ -31,7 +32,6 @@ class CellReader {
 
   std::unique_ptr<Stream> input_;
   csv_parser parser_{};
-  std::unique_ptr<csv_parser, void (*)(csv_parser*)> parser_owner_{&parser_, csv_free};
   std::exception_ptr error_;  // From `on_cell`, since an exception must not pass through C.
   std::int64_t line_ = 1;
   std::int64_t cell_line_ = 1;
