@@ -151,7 +151,7 @@ void add_labels_beside(Sources& sources, const DatasetOptions& options) {
         without_role(other.words) != without_role(features.words)) {
       continue;
     }
-    const Sources found = sources_in_file(folder / name, {});
+    const Sources found = sources_in_file(folder / name);
     sources.insert(sources.end(), found.begin(), found.end());
     return;
   }
@@ -160,10 +160,9 @@ void add_labels_beside(Sources& sources, const DatasetOptions& options) {
 }  // namespace
 
 Catalog find_shards(const Path& path, const DatasetOptions& options) {
-  const SpoolOptions spool{options.memory_bytes, options.temporary_directory};
   std::error_code ignored;
   const bool is_folder = std::filesystem::is_directory(path, ignored);
-  Sources sources = is_folder ? sources_in_folder(path, spool) : sources_in_file(path, spool);
+  Sources sources = is_folder ? sources_in_folder(path) : sources_in_file(path);
   if (sources.size() == 1 && !sources[0].is_empty) {
     const DataSource& only = sources[0];
     if (only.path == path && only.format == DataFormat::array && options.labels != Labels::none &&

@@ -82,8 +82,7 @@ void refuse_if_known(Stream& input) {
 
 bool is_hidden(const Path& path) { return path.filename().string().starts_with('.'); }
 
-void add_file(std::vector<DataSource>& sources, const Path& path, const SpoolOptions& spool,
-              bool is_alone) {
+void add_file(std::vector<DataSource>& sources, const Path& path, bool is_alone) {
   const std::vector<std::string> words = words_in(path.filename().string());
   if (!is_zip(open_stream(path)->peek(telling_bytes))) {
     add_source(sources,
@@ -92,7 +91,7 @@ void add_file(std::vector<DataSource>& sources, const Path& path, const SpoolOpt
     return;
   }
   if (!is_alone && plain_name(path).extension() != ".npz") return;  // A download, beside its files.
-  std::vector<ZipMember> members = list_zip(path, spool);
+  std::vector<ZipMember> members = list_zip(path);
   std::ranges::sort(members, {}, &ZipMember::name);
   for (ZipMember& member : members) {
     if (is_hidden(member.name)) continue;
@@ -132,13 +131,13 @@ std::vector<std::string> words_in(std::string_view name) {
   return words;
 }
 
-std::vector<DataSource> sources_in_file(const Path& path, const SpoolOptions& spool) {
+std::vector<DataSource> sources_in_file(const Path& path) {
   std::vector<DataSource> sources;
-  add_file(sources, path, spool, true);
+  add_file(sources, path, true);
   return sources;
 }
 
-std::vector<DataSource> sources_in_folder(const Path& folder, const SpoolOptions& spool) {
+std::vector<DataSource> sources_in_folder(const Path& folder) {
   const std::vector<std::string> listed = list_directory(real_files(), folder);
   if (listed.size() > most_data_files)
     bad_file(folder, "it has more than the limit of 100,000 files");
@@ -152,7 +151,7 @@ std::vector<DataSource> sources_in_folder(const Path& folder, const SpoolOptions
         (name.extension() == ".gz" && names.contains(name.stem()))) {
       continue;
     }
-    add_file(sources, folder / name, spool, false);
+    add_file(sources, folder / name, false);
     files.push_back(folder / name);
   }
   if (sources.empty()) {

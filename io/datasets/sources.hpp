@@ -1,6 +1,5 @@
 #pragma once
 
-#include "io/files/spool.hpp"
 #include "io/files/stream.hpp"
 
 namespace troupe::detail {
@@ -21,8 +20,8 @@ struct DataSource {
 std::vector<std::string> words_in(std::string_view name);
 
 /// A file is one source, unless it is an archive. Throws if it is of no format for data.
-std::vector<DataSource> sources_in_file(const Path& path, const SpoolOptions& spool);
+std::vector<DataSource> sources_in_file(const Path& path);
 /// In order of name, without what is plainly not data, such as a README.
-std::vector<DataSource> sources_in_folder(const Path& folder, const SpoolOptions& spool);
+std::vector<DataSource> sources_in_folder(const Path& folder);
 
 }  // namespace troupe::detail

@@ -12,67 +12,16 @@ namespace {
 constexpr std::string_view empty_zip = "PK\5\6";
 constexpr std::uint64_t most_zip_members = 100'000;
 
-/// An archive, open for reading. Where `unpacked` is not null, it stands for the file.
-class ZipHandle {
- public:
-  ZipHandle(const Path& path, std::shared_ptr<const Spool> unpacked)
-      : unpacked_(std::move(unpacked)) {
-    zlib_filefunc64_def calls = spool_calls();
-    handle_ = unzOpen2_64(path.c_str(), unpacked_ ? &calls : nullptr);
-    if (handle_ == nullptr)
-      bad_file(path, "it is cut short, or is not a .npz file: it has no zip directory");
-  }
-  ZipHandle(const ZipHandle&) = delete;
-  ZipHandle& operator=(const ZipHandle&) = delete;
-  ~ZipHandle() { unzClose(handle_); }
+using ZipHandle = std::unique_ptr<void, int (*)(unzFile)>;
 
-  unzFile get() const { return handle_; }
-
- private:
-  zlib_filefunc64_def spool_calls() {
-    const auto nothing = [](void*, void*) { return 0; };
-    return {.zopen64_file = [](void* self, const void*, int) { return self; },
-            .zread_file = [](void* self, void*, void* buffer, uLong size) -> uLong {
-              return static_cast<ZipHandle*>(self)->read({static_cast<std::byte*>(buffer), size});
-            },
-            .ztell64_file = [](void* self, void*) -> ZPOS64_T {
-              return static_cast<ZipHandle*>(self)->position_;
-            },
-            .zseek64_file = [](void* self, void*, ZPOS64_T offset, int origin) -> long {
-              return static_cast<ZipHandle*>(self)->seek(offset, origin) ? 0 : -1;
-            },
-            .zclose_file = nothing,
-            .zerror_file = nothing,
-            .opaque = this};
-  }
-
-  std::size_t read(std::span<std::byte> buffer) noexcept {
-    buffer = buffer.first(std::min(std::ssize(buffer), unpacked_->size() - position_));
-    try {
-      unpacked_->read(position_, buffer);
-    } catch (...) {  // It cannot pass through C.
-      return 0;
-    }
-    position_ += std::ssize(buffer);
-    return buffer.size();
-  }
-
-  bool seek(std::uint64_t offset, int origin) {
-    if (origin == ZLIB_FILEFUNC_SEEK_CUR) offset += position_;
-    if (origin == ZLIB_FILEFUNC_SEEK_END) offset += unpacked_->size();
-    if (std::cmp_greater(offset, unpacked_->size())) return false;
-    position_ = static_cast<std::int64_t>(offset);
-    return true;
-  }
-
-  std::shared_ptr<const Spool> unpacked_;
-  std::int64_t position_ = 0;
-  unzFile handle_ = nullptr;
-};
+ZipHandle open_zip(const Path& path) {
+  ZipHandle archive(unzOpen64(path.c_str()), unzClose);
+  if (!archive) bad_file(path, "it is cut short, or is not a .npz file: it has no zip directory");
+  return archive;
+}
 
 struct MemberPlace {
   Path archive;
-  std::shared_ptr<const Spool> unpacked;
   std::string name;
   unz64_file_pos position;
   unz_file_info64 info;
@@ -97,7 +46,7 @@ class MemberStream final : public Stream {
       : Stream(place.archive.string() + '/' + place.name,
                static_cast<std::int64_t>(place.info.compressed_size),
                place.info.compression_method != 0),
-        archive_(place.archive, place.unpacked),
+        archive_(open_zip(place.archive)),
         left_(place.info.uncompressed_size) {
     constexpr uLong is_encrypted = 1;
     if ((place.info.flag & is_encrypted) != 0) {
@@ -134,29 +83,29 @@ class MemberStream final : public Stream {
   bool is_finished_ = false;
 };
 
-std::shared_ptr<const Spool> spool_of(Stream& input, const SpoolOptions& options) {
-  auto spool = std::make_shared<Spool>(options);
-  for (std::string_view part; !(part = input.peek(1)).empty(); input.skip(part.size()))
-    spool->append(bytes_of(part));
-  return spool;
-}
-
 }  // namespace
 
 bool is_zip(std::string_view start) {
   return start.starts_with("PK\3\4") || start.starts_with(empty_zip);
 }
 
-std::vector<ZipMember> list_zip(const Path& path, const SpoolOptions& spool) {
+std::vector<ZipMember> list_zip(const Path& path) {
   const std::unique_ptr<Stream> input = open_stream(path);
   if (!is_zip(input->peek(empty_zip.size()))) {
     refuse_other_kind(path, input->peek(signature_bytes), file_kind::zip);
     bad_file(path, "it is not a .npz file");
   }
+  // minizip must seek, which a gzip stream cannot.
+  if (input->is_packed()) {
+    fail(Errc::unsupported,
+         "{}: it is a .npz or zip file that was packed again with gzip or zlib, which is "
+         "unsupported. Undo that first, as with gunzip",
+         path.string());
+  }
   if (input->peek(empty_zip.size()).starts_with(empty_zip)) return {};  // minizip cannot open one.
   const std::int64_t file_size = File::open_to_read(real_files(), path).size();
-  MemberPlace place{path, input->is_packed() ? spool_of(*input, spool) : nullptr};
-  const ZipHandle archive(path, place.unpacked);
+  MemberPlace place{path};
+  const ZipHandle archive = open_zip(path);
   unz_global_info64 whole{};
   unzGetGlobalInfo64(archive.get(), &whole);
   if (whole.number_entry > most_zip_members)
@@ -164,7 +113,7 @@ std::vector<ZipMember> list_zip(const Path& path, const SpoolOptions& spool) {
 
   std::vector<ZipMember> members;
   std::vector<std::string> names;
-  std::uint64_t packed_left = place.unpacked ? place.unpacked->size() : file_size;
+  std::uint64_t packed_left = file_size;  // Members that overlap would unpack the same bytes again.
   std::int64_t unpacked = 0;
   std::string name(1U << 16U, '\0');
   for (std::uint64_t i = 0; i < whole.number_entry; ++i) {
@@ -172,8 +121,7 @@ std::vector<ZipMember> list_zip(const Path& path, const SpoolOptions& spool) {
         unzGetCurrentFileInfo64(archive.get(), &place.info, name.data(), name.size(), nullptr, 0,
                                 nullptr, 0) != UNZ_OK ||
         unzGetFilePos64(archive.get(), &place.position) != UNZ_OK ||
-        place.info.compressed_size >
-            packed_left) {  // Members that overlap would multiply the file.
+        place.info.compressed_size > packed_left) {
       bad_file(path, "its zip directory is damaged");
     }
     packed_left -= place.info.compressed_size;

@@ -1,7 +1,6 @@
 """Writes datasets/: the same twelve rows, in each way that NumPy and others save them."""
 
 import gzip
-import io
 import pathlib
 import struct
 
@@ -26,9 +25,6 @@ np.savez(folder / "other_names.npz", measurements=x, kind=y.astype("u1"))
 np.savez(folder / "names.npz", x=x, y=names)
 np.savez(folder / "byte_names.npz", x=x, y=np.char.encode(names, "utf-8"))
 np.savez(folder / "keras.npz", x_train=x[:9], y_train=y[:9], x_test=x[9:], y_test=y[9:])
-packed = io.BytesIO()
-np.savez(packed, x=x, y=y)
-(folder / "gzipped.npz.gz").write_bytes(gzip.compress(packed.getvalue(), mtime=0))
 
 rows = [[f"{v:.2f}".replace(".", ",") for v in row] + [n] for row, n in zip(x, names, strict=True)]
 lines = ["Größen;;;", "", '"A";"B ";C;Label'] + [";".join(row) for row in rows]

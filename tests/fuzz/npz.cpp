@@ -37,7 +37,7 @@ void read_npz_file(std::string_view bytes) {
   check_data_set(path);
 }
 
-const Target npz_target("npz", read_npz_file, {"formats/npz/*", "datasets/*.npz*"});
+const Target npz_target("npz", read_npz_file, {"formats/npz/*", "datasets/*.npz"});
 
 }  // namespace
 }  // namespace troupe::fuzz

@@ -27,9 +27,14 @@ TEST(Datasets, AreTheSameInEveryFormatUnderAnyName) {
     SCOPED_TRACE(name);
     const std::string contents = read_file(data_file("datasets/" + name));
     expect_same_rows(read_dataset(scratch.write("download.bin", contents)), wanted);
-    expect_same_rows(read_dataset(scratch.write("download.csv", gzipped(contents))), wanted);
+    const auto packed = scratch.write("download.csv", gzipped(contents));
+    if (name.ends_with(".npz")) {
+      EXPECT_FAILS(Errc::unsupported, "gunzip", read_dataset(packed));
+      EXPECT_FAILS(Errc::unsupported, "gunzip", read_npz(packed));
+    } else {
+      expect_same_rows(read_dataset(packed), wanted);
+    }
   }
-  expect_same_rows(sample_data("gzipped.npz.gz"), wanted);
   expect_same_rows(sample_data("other_names.npz", {.label = "Kind"}), wanted);
   EXPECT_FAILS(Errc::bad_format, "measurements.npy", sample_data("other_names.npz"));
 
