@@ -4,6 +4,7 @@
 
 #include "engine/tensor/access.hpp"
 #include "engine/tensor/shapes.hpp"
+#include "io/files/formats.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/cpu/indexing.hpp"
 
@@ -104,7 +105,8 @@ Tensor read_array(Stream& input, ArrayHeader (*read_header)(Stream&)) {
 ArrayReader::ArrayReader(std::unique_ptr<Stream> input, const SpoolOptions& spool)
     : input_(std::move(input)) {
   naming_file(path(), [&] {
-    header_ = is_npy(input_->peek(8)) ? read_npy_header(*input_) : read_idx_header(*input_);
+    const bool is_npy = detect_format(input_->peek(signature_bytes)) == FileFormat::npy;
+    header_ = is_npy ? read_npy_header(*input_) : read_idx_header(*input_);
     const int rank = header_.shape.rank();
     if (rank < (header_.text_type.empty() ? 1 : 2) || header_.shape.size() == 0)
       fail(Errc::bad_format, "it has no rows: its shape is {}", header_.shape);

@@ -24,12 +24,10 @@ struct ArrayHeader {
 /// Throws `Errc::unsupported` for more dimensions than a tensor can have.
 void require_tensor_rank(std::size_t rank);
 
-bool is_npy(std::string_view start);
 ArrayHeader read_npy_header(Stream& input);
 /// All that comes before the elements.
 std::string npy_header(const TensorType& type);
 
-bool is_idx(std::string_view start);
 ArrayHeader read_idx_header(Stream& input);
 
 /// Reads the header with `read_header`, and then all of the elements.

@@ -26,13 +26,8 @@ std::optional<FileType> idx_type(unsigned code) {
 
 }  // namespace
 
-bool is_idx(std::string_view start) {
-  return start.size() > 2 && start[0] == 0 && start[1] == 0 && idx_type(start[2]);
-}
-
 ArrayHeader read_idx_header(Stream& input) {
-  if (!is_idx(input.peek(4)))
-    refuse_other_kind(input.path(), input.peek(signature_bytes), file_kind::idx);
+  refuse_other_format(input.path(), input.peek(signature_bytes), FileFormat::idx);
   const auto next_word = [&] {
     const std::string_view word = input.peek(4);
     if (word.size() < 4) fail(Errc::bad_format, "it ends inside the IDX header");

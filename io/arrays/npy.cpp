@@ -87,8 +87,7 @@ std::string header_text(Stream& input) {
     input.skip(count);
     return text;
   };
-  if (!is_npy(input.peek(npy_magic.size())))
-    refuse_other_kind(input.path(), input.peek(signature_bytes), file_kind::npy);
+  refuse_other_format(input.path(), input.peek(signature_bytes), FileFormat::npy);
   if (next(npy_magic.size()) != npy_magic) fail(Errc::bad_format, "it is not a .npy file");
   const int version = static_cast<unsigned char>(next(2)[0]);
   if (version < 1 || version > 3)
@@ -108,8 +107,6 @@ std::optional<std::uint32_t> string_length(std::string_view description) {
 }
 
 }  // namespace
-
-bool is_npy(std::string_view start) { return start.starts_with(npy_magic); }
 
 ArrayHeader read_npy_header(Stream& input) {
   const std::string text = header_text(input);

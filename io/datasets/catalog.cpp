@@ -4,6 +4,7 @@
 #include <map>
 
 #include "io/datasets/shards.hpp"
+#include "io/files/formats.hpp"
 #include "io/tables/cell_reader.hpp"
 #include "io/tables/text.hpp"
 
@@ -189,8 +190,7 @@ Catalog find_shards(const Path& path, const DatasetOptions& options) {
   if (catalog.test.empty()) catalog.test.swap(catalog.validation);
   if (catalog.train.empty()) catalog.train.swap(catalog.test);
   for (const DataSource& source : sources) catalog.files.push_back(source.path);
-  if (catalog.train.empty())
-    bad_file(path, "it holds no CSV, TSV, .npy, .npz, IDX or TFRecord file");
+  if (catalog.train.empty()) bad_file(path, "it holds no {} file", dataset_formats);
   return catalog;
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "io/arrays/array_file.hpp"
-#include "io/files/checks.hpp"
 #include "io/files/formats.hpp"
 #include "io/files/zip.hpp"
 #include "io/tables/text.hpp"
@@ -12,29 +10,15 @@
 namespace troupe::detail {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr std::size_t most_data_files = 100'000;
-constexpr std::size_t telling_bytes = signature_bytes;
-constexpr std::string_view data_kind = "a data set";
-
-std::optional<DataFormat> format_of(std::string_view start) {
-  if (record_length(start)) return DataFormat::examples;
-  if (is_npy(start) || is_idx(start)) return DataFormat::array;
-  if (is_known_kind(start)) return std::nullopt;
-  // A TFRecord file whose first record is damaged still has the upper half of its length, and the
-  // tag that starts an example.
-  if (start.size() > record_header_size &&
-      (start.substr(4, 4) == "\0\0\0\0"sv && start[record_header_size] == '\n'))
-    return DataFormat::examples;
-  return DataFormat::table;
-}
-
-[[noreturn]] void refuse_format(const Path& path, std::string_view start) {
-  refuse_other_kind(path, start, data_kind);
-  bad_file(path,
-           "it is not CSV, TSV, .npy, .npz, IDX or TFRecord by its start, and other formats are "
-           "unsupported");
+/// The reader that takes a file of this format as a part of a data set, if there is one.
+std::optional<DataFormat> data_format_of(FileFormat format) {
+  switch (format) {
+    case FileFormat::unknown: return DataFormat::table;
+    case FileFormat::npy:
+    case FileFormat::idx: return DataFormat::array;
+    case FileFormat::tfrecord: return DataFormat::examples;
+    default: return std::nullopt;
+  }
 }
 
 /// The name in lower case, without ".gz".
@@ -55,28 +39,29 @@ bool is_named_as_data(const Path& path) {
          name.find("-of-") != std::string::npos;
 }
 
-/// Adds it, if it is data.
+/// Adds `source` if it is data. `is_alone` says that it has no neighbours, and so must be data.
 void add_source(std::vector<DataSource>& sources, DataSource source, bool is_alone) {
   const std::unique_ptr<Stream> input = source.open();
-  const std::string_view start = input->peek(telling_bytes);
+  const std::string_view start = input->peek(signature_bytes);
   if (start.empty() && is_alone) bad_file(source.path, "it is empty");
-  const std::optional<DataFormat> format = format_of(start);
+  const std::optional<DataFormat> format = data_format_of(detect_format(start));
   const bool is_expected = is_alone || is_named_as_data(source.path);
   if (!is_expected && format.value_or(DataFormat::table) == DataFormat::table) return;
+  if (!format) refuse_known_format(source.path, start, "a data set");
+  source.format = format.value();
   source.is_empty = start.empty();
-  if (!format) refuse_format(source.path, start);
-  source.format = *format;
   sources.push_back(std::move(source));
 }
 
-/// Where there is no data, a file that was passed over may be what was meant.
+/// Where no data was found, names the format of a skipped file, which may be the one that was
+/// meant.
 void refuse_if_known(Stream& input) {
-  const std::string_view start = input.peek(telling_bytes);
-  // A zip archive may well hold a data set, unless it is a document.
-  if (std::error_code ignored; is_zip(start) && std::filesystem::exists(input.path(), ignored)) {
-    list_zip(input.path());
+  const std::string_view start = input.peek(signature_bytes);
+  if (std::error_code ignored;
+      detect_format(start) == FileFormat::npz && std::filesystem::exists(input.path(), ignored)) {
+    list_zip(input.path());  // Throws only for a document. Another archive may hold a data set.
   } else {
-    refuse_other_kind(input.path(), start, data_kind);
+    refuse_known_format(input.path(), start, "a data set");
   }
 }
 
@@ -84,7 +69,7 @@ bool is_hidden(const Path& path) { return path.filename().string().starts_with('
 
 void add_file(std::vector<DataSource>& sources, const Path& path, bool is_alone) {
   const std::vector<std::string> words = words_in(path.filename().string());
-  if (!is_zip(open_stream(path)->peek(telling_bytes))) {
+  if (detect_file_format(path) != FileFormat::npz) {
     add_source(sources,
                {.path = path, .words = words, .open = [path] { return open_stream(path); }},
                is_alone);
@@ -139,8 +124,7 @@ std::vector<DataSource> sources_in_file(const Path& path) {
 
 std::vector<DataSource> sources_in_folder(const Path& folder) {
   const std::vector<std::string> listed = list_directory(real_files(), folder);
-  if (listed.size() > most_data_files)
-    bad_file(folder, "it has more than the limit of 100,000 files");
+  if (listed.size() > 100'000) bad_file(folder, "it has more than the limit of 100,000 files");
   const std::set<std::string> names(listed.begin(), listed.end());
   std::vector<DataSource> sources;
   std::vector<Path> files;

@@ -12,15 +12,35 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct FileKind {
+/// What a message says about a format.
+struct FormatInfo {
   std::string_view name;
   std::string_view advice;
   Errc code = Errc::unsupported;
+  FileFormat format = FileFormat::other;
 };
 
-struct KindSignature {
+/// A format that troupe has a reader for.
+constexpr FormatInfo readable(FileFormat format) {
+  const auto called = [&](std::string_view name) {
+    return FormatInfo{name, "", Errc::bad_format, format};
+  };
+  switch (format) {
+    case FileFormat::npy: return called("a .npy file");
+    case FileFormat::npz: return called("a .npz or zip file");
+    case FileFormat::idx: return called("an IDX file");
+    case FileFormat::tfrecord: return called("a TFRecord file");
+    case FileFormat::safetensors: return called("a safetensors file");
+    case FileFormat::onnx: return called("an ONNX model");
+    case FileFormat::unknown:
+    case FileFormat::other: break;
+  }
+  return {};
+}
+
+struct FormatSignature {
   std::string_view bytes;
-  FileKind kind;
+  FormatInfo info;
   std::size_t offset = 0;
 };
 
@@ -31,14 +51,17 @@ constexpr std::string_view export_model = "Export the model to ONNX";
 constexpr std::string_view save_pixels = "Save its pixels as .npy or .npz";
 constexpr std::string_view unpack_first = "Unpack it first";
 
-constexpr FileKind pickle_kind{"a Python pickle", save_either};
-constexpr FileKind pytorch_kind{"a PyTorch file",
-                                "Export the model to ONNX, or save its tensors as safetensors"};
-constexpr FileKind web_page_kind{"a web page", "Did a download fail?", Errc::bad_format};
+constexpr FormatInfo python_pickle{"a Python pickle", save_either};
+constexpr FormatInfo pytorch_file{"a PyTorch file",
+                                  "Export the model to ONNX, or save its tensors as safetensors"};
+constexpr FormatInfo web_page{"a web page", "Did a download fail?", Errc::bad_format};
 
-// These count only in a file that is binary, since a table's first column may be called PAR1.
-constexpr auto binary_signatures = std::to_array<KindSignature>({
-    {"\x93NUMPY", {file_kind::npy, "", Errc::bad_format}},
+// These signatures count only in a file that is binary, since a table's first column may be called
+// PAR1.
+constexpr auto binary_signatures = std::to_array<FormatSignature>({
+    {"\x93NUMPY", readable(FileFormat::npy)},
+    {"PK\3\4", readable(FileFormat::npz)},
+    {"PK\5\6", readable(FileFormat::npz)},  // An empty archive.
     {"PAR1", {"a Parquet file", save_data}},
     {"ARROW1", {"an Arrow or Feather file", save_data}},
     {"FEA1", {"a Feather file", save_data}},
@@ -54,7 +77,7 @@ constexpr auto binary_signatures = std::to_array<KindSignature>({
     {"$FL", {"an SPSS file", save_table}},
     {"<stata_dta>", {"a Stata file", save_table}},
     {"\x89HDF", {"an HDF5 file", save_either}},
-    {"\x80\x02\x8A\x0A\x6C\xFC\x9C\x46", pytorch_kind},  // Before version 1.6.
+    {"\x80\x02\x8A\x0A\x6C\xFC\x9C\x46", pytorch_file},  // Before version 1.6.
     {"GGUF", {"a GGUF model", export_model}},
     {"TFL3", {"a TensorFlow Lite model", export_model}, 4},
     {"ORTM", {"a model in ONNX Runtime's own format", export_model}, 4},
@@ -79,20 +102,21 @@ constexpr auto binary_signatures = std::to_array<KindSignature>({
     {"ftyp", {"an MP4 or HEIF file", save_pixels}, 4},
 });
 
-constexpr auto text_signatures = std::to_array<KindSignature>({
+constexpr auto text_signatures = std::to_array<FormatSignature>({
     {"%PDF-", {"a PDF document", save_table}},
     {"<?xml", {"an XML file", save_table}},
-    {"(dp0\n", pickle_kind},
-    {"(lp0\n", pickle_kind},
-    {"<!DOCTYPE", web_page_kind},
-    {"<!doctype", web_page_kind},
-    {"<html", web_page_kind},
+    {"(dp0\n", python_pickle},
+    {"(lp0\n", python_pickle},
+    {"<!DOCTYPE", web_page},
+    {"<!doctype", web_page},
+    {"<html", web_page},
     {"version https://git-lfs", {"a Git LFS pointer", "Run git lfs pull", Errc::bad_format}},
 });
 
-std::optional<FileKind> kind_among(std::span<const KindSignature> all, std::string_view start) {
-  for (const auto& [bytes, kind, offset] : all) {
-    if (start.size() > offset && start.substr(offset).starts_with(bytes)) return kind;
+std::optional<FormatInfo> match_signature(std::span<const FormatSignature> all,
+                                          std::string_view start) {
+  for (const auto& [bytes, info, offset] : all) {
+    if (start.size() > offset && start.substr(offset).starts_with(bytes)) return info;
   }
   return std::nullopt;
 }
@@ -102,24 +126,32 @@ bool starts_in_range(std::string_view start, char first, char least, char most) 
   return start.size() > 2 && start[0] == first && start[1] >= least && start[1] <= most;
 }
 
-std::optional<FileKind> binary_kind(std::string_view start) {
-  const auto ours = [](std::string_view name) { return FileKind{name, "", Errc::bad_format}; };
-  // These two start with a length, which can look like any signature.
-  if (record_length(start)) return ours(file_kind::tfrecord);
-  if (start.size() > 8 && start.substr(4).starts_with("\0\0\0\0{"sv))
-    return ours(file_kind::safetensors);
-  if (is_zip(start)) return ours(file_kind::zip);
-  if (const auto kind = kind_among(binary_signatures, start)) return kind;
-  // The protocol, from 2 to 5, and then an opcode. The first opcode is '('.
+bool has_at(std::string_view start, std::size_t offset, std::string_view choices) {
+  return start.size() > offset && choices.find(start[offset]) != std::string_view::npos;
+}
+
+std::optional<FormatInfo> binary_format_info(std::string_view start) {
+  // These two formats start with a 64-bit length, which can look like any signature.
+  const bool has_length = start.size() > 8 && start.substr(4, 4) == "\0\0\0\0"sv;
+  if (record_length(start)) return readable(FileFormat::tfrecord);
+  if (has_length && start[8] == '{') return readable(FileFormat::safetensors);
+  // Two zeros, and then the code of an element type.
+  if (start.starts_with("\0\0"sv) && has_at(start, 2, "\x08\x09\x0B\x0C\x0D\x0E"))
+    return readable(FileFormat::idx);
+  if (const auto info = match_signature(binary_signatures, start)) return info;
+  // A pickle has its protocol, from 2 to 5, and then an opcode. The lowest opcode is '('.
   if (starts_in_range(start, '\x80', 2, 5) && static_cast<unsigned char>(start[2]) >= '(')
-    return pickle_kind;
-  // Field 1, the IR version, and then the producer's name or the graph.
-  if (starts_in_range(start, '\x08', 3, 31) && (start[2] == '\x12' || start[2] == '\x3A'))
-    return ours(file_kind::onnx);
+    return python_pickle;
+  // Field 1, the IR version, and then the tag of one of the fields 2 to 8.
+  if (starts_in_range(start, '\x08', 3, 31) && has_at(start, 2, "\x12\x1A\x22\x28\x32\x3A\x42"))
+    return readable(FileFormat::onnx);
+  // A first record that fails its checksum still has a length, and the tag that starts an example.
+  if (has_length && has_at(start, record_header_size, "\n")) return readable(FileFormat::tfrecord);
   return std::nullopt;
 }
 
-/// An object, or a list of objects, lists or strings. A table's header may start as `[1]` does.
+/// Whether it starts a JSON object, or a list of objects, lists or strings. A table's header may
+/// start as `[1]` does.
 bool starts_as_json(std::string_view start) {
   const std::size_t second = start.find_first_not_of(" \t\r\n", 1);
   if (second == std::string_view::npos) return false;
@@ -127,18 +159,18 @@ bool starts_as_json(std::string_view start) {
   return allowed.find(start[second]) != std::string_view::npos;
 }
 
-std::optional<FileKind> kind_of(std::string_view start) {
+std::optional<FormatInfo> format_info(std::string_view start) {
   start = start.substr(0, signature_bytes);
-  if (const auto kind = is_binary(start) ? binary_kind(start) : std::nullopt) return kind;
+  if (const auto info = is_binary(start) ? binary_format_info(start) : std::nullopt) return info;
   if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\r\n")));
-  if (!is_binary(start) && starts_as_json(start)) return FileKind{"a JSON file", save_data};
-  return kind_among(text_signatures, start);
+  if (!is_binary(start) && starts_as_json(start)) return FormatInfo{"a JSON file", save_data};
+  return match_signature(text_signatures, start);
 }
 
-[[noreturn]] void refuse_unsupported(const Path& path, const FileKind& kind) {
-  fail(Errc::unsupported, "{}: it is {}, which is unsupported. {}", path.string(), kind.name,
-       kind.advice);
+[[noreturn]] void refuse_unsupported(const Path& path, const FormatInfo& info) {
+  fail(Errc::unsupported, "{}: it is {}, which is unsupported. {}", path.string(), info.name,
+       info.advice);
 }
 
 }  // namespace
@@ -149,43 +181,54 @@ bool is_binary(std::string_view start) {
   });
 }
 
-bool is_known_kind(std::string_view start) { return kind_of(start).has_value(); }
-
-void refuse_other_kind(const Path& path, std::string_view start, std::string_view wanted) {
-  const std::optional<FileKind> kind = kind_of(start);
-  if (!kind || kind->name == wanted) return;
-  if (kind->code == Errc::unsupported) refuse_unsupported(path, *kind);
-  if (kind->name == file_kind::zip) {
-    if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
-      refuse_unsupported(path, {"a zip archive with no file of its own", unpack_first});
-    list_zip(path);  // Its members may show that it is a document.
-  }
-  bad_file(path, "it is {}, not {}{}{}", kind->name, wanted, kind->advice.empty() ? "" : ". ",
-           kind->advice);
+FileFormat detect_format(std::string_view start) {
+  const std::optional<FormatInfo> info = format_info(start);
+  return info ? info->format : FileFormat::unknown;
 }
 
-void refuse_other_kind(FileSystem& files, const Path& path, std::string_view wanted) {
+void refuse_known_format(const Path& path, std::string_view start, std::string_view wanted) {
+  const std::optional<FormatInfo> info = format_info(start);
+  if (!info) return;
+  if (info->code == Errc::unsupported) refuse_unsupported(path, *info);
+  if (info->format == FileFormat::npz) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
+      refuse_unsupported(path, {"a zip archive with no file of its own", unpack_first});
+    list_zip(path);  // Throws if its members show that it is a document.
+  }
+  bad_file(path, "it is {}, not {}{}{}", info->name, wanted, info->advice.empty() ? "" : ". ",
+           info->advice);
+}
+
+void refuse_other_format(const Path& path, std::string_view start, FileFormat wanted) {
+  if (detect_format(start) != wanted) refuse_known_format(path, start, readable(wanted).name);
+}
+
+void refuse_other_format(FileSystem& files, const Path& path, FileFormat wanted) {
   std::string start(signature_bytes, '\0');
   start.resize(File::open_to_read(files, path).read(std::as_writable_bytes(std::span(start))));
-  refuse_other_kind(path, start, wanted);
+  refuse_other_format(path, start, wanted);
 }
 
 void refuse_zipped_document(const Path& path, std::span<const std::string> members) {
-  constexpr auto telling_members = std::to_array<std::pair<std::string_view, FileKind>>({
+  constexpr auto signature_members = std::to_array<std::pair<std::string_view, FormatInfo>>({
       {"xl/workbook.xml", {"an Excel spreadsheet", save_table}},
       {"[Content_Types].xml", {"an Office document", save_table}},
       {"META-INF/manifest.xml", {"an OpenDocument file, such as an .ods spreadsheet", save_table}},
       {"model.weights.h5", {"a Keras model", export_model}},
   });
   const std::set<std::string_view> names(members.begin(), members.end());
-  for (const auto& [member, kind] : telling_members) {
-    if (names.contains(member)) refuse_unsupported(path, kind);
+  for (const auto& [member, info] : signature_members) {
+    if (names.contains(member)) refuse_unsupported(path, info);
   }
-  // PyTorch puts all in one folder, of any name.
+  // PyTorch puts all members in one folder, which may have any name.
   const std::string folder = members.empty() ? "" : members[0].substr(0, members[0].find('/'));
   if (names.contains(folder + "/data.pkl") &&
       (names.contains(folder + "/version") || names.contains(folder + "/.data/version")))
-    refuse_unsupported(path, pytorch_kind);
+    refuse_unsupported(path, pytorch_file);
 }
 
 }  // namespace troupe::detail
+
+troupe::FileFormat troupe::detect_file_format(const std::filesystem::path& path) {
+  return detail::detect_format(detail::open_stream(path)->peek(detail::signature_bytes));
+}

@@ -9,7 +9,6 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::string_view empty_zip = "PK\5\6";
 constexpr std::uint64_t most_zip_members = 100'000;
 
 using ZipHandle = std::unique_ptr<void, int (*)(unzFile)>;
@@ -85,16 +84,11 @@ class MemberStream final : public Stream {
 
 }  // namespace
 
-bool is_zip(std::string_view start) {
-  return start.starts_with("PK\3\4") || start.starts_with(empty_zip);
-}
-
 std::vector<ZipMember> list_zip(const Path& path) {
   const std::unique_ptr<Stream> input = open_stream(path);
-  if (!is_zip(input->peek(empty_zip.size()))) {
-    refuse_other_kind(path, input->peek(signature_bytes), file_kind::zip);
-    bad_file(path, "it is not a .npz file");
-  }
+  const std::string_view start = input->peek(signature_bytes);
+  refuse_other_format(path, start, FileFormat::npz);
+  if (detect_format(start) != FileFormat::npz) bad_file(path, "it is not a .npz file");
   // minizip must seek, which a gzip stream cannot.
   if (input->is_packed()) {
     fail(Errc::unsupported,
@@ -102,7 +96,7 @@ std::vector<ZipMember> list_zip(const Path& path) {
          "unsupported. Undo that first, as with gunzip",
          path.string());
   }
-  if (input->peek(empty_zip.size()).starts_with(empty_zip)) return {};  // minizip cannot open one.
+  if (start.starts_with("PK\5\6")) return {};  // minizip cannot open an empty archive.
   const std::int64_t file_size = File::open_to_read(real_files(), path).size();
   MemberPlace place{path};
   const ZipHandle archive = open_zip(path);

@@ -10,7 +10,6 @@ struct ZipMember {
   Opener open;            ///< Several members may be open at once.
 };
 
-bool is_zip(std::string_view start);
 /// The files in a zip archive, without the folders and metadata that zip programs add. Throws
 /// `Errc::unsupported` for a gzipped archive, and for a document such as a spreadsheet.
 std::vector<ZipMember> list_zip(const Path& path);

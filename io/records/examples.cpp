@@ -123,12 +123,12 @@ std::string_view kind_of_record(std::string_view record) {
 
 ExampleStream::ExampleStream(std::unique_ptr<Stream> input, bool skip_damaged)
     : input_(std::move(input)), skip_damaged_(skip_damaged) {
-  // Otherwise all of a file of another kind would be skipped as one damaged stretch.
+  // Otherwise a whole file of another format would be skipped as one damaged stretch.
   const std::string_view start = input_->peek(signature_bytes);
   if (record_length(start)) return;
-  refuse_other_kind(path(), start, file_kind::tfrecord);
+  refuse_other_format(path(), start, FileFormat::tfrecord);
   if (start.size() >= record_header_size && !is_binary(start))
-    bad_file(path(), "it is text, not {}", file_kind::tfrecord);
+    bad_file(path(), "it is text, not a TFRecord file");
 }
 
 std::string ExampleStream::where() const {

@@ -82,14 +82,14 @@ SafetensorsHeader read_header(FileSystem& files, File& file) {
   const std::size_t got = file.read(std::as_writable_bytes(std::span(&header_bytes, 1)));
   const std::int64_t rest = file.size() - std::int64_t{sizeof header_bytes};
   if (header_bytes > largest_header || std::cmp_greater(header_bytes, rest)) {
-    refuse_other_kind(files, path, file_kind::safetensors);
+    refuse_other_format(files, path, FileFormat::safetensors);
     if (got < sizeof header_bytes) bad_file(path, "it is cut short");
     bad_file(path, "a header of {} bytes exceeds the file, or the limit of 100 MB", header_bytes);
   }
   std::string text(header_bytes, '\0');
   read_exactly(file, std::as_writable_bytes(std::span(text)));
 
-  if (!text.starts_with('{')) refuse_other_kind(files, path, file_kind::safetensors);
+  if (!text.starts_with('{')) refuse_other_format(files, path, FileFormat::safetensors);
   SafetensorsHeader header;
   header.entries = parse_header(path, text, header.metadata);
   std::int64_t end = 0;

@@ -1,6 +1,7 @@
 #include "io/tables/cell_reader.hpp"
 
 #include "io/files/checks.hpp"
+#include "io/files/formats.hpp"
 #include "io/tables/text.hpp"
 
 namespace troupe::detail {
@@ -43,7 +44,7 @@ void CellReader::add_cell(std::string_view text) {
         fmt::format("it is not text in UTF-8. If the file has another encoding, such as "
                     "windows-1252 or UTF-16, name that with the option \"encoding\". "
                     "Otherwise it is {}damaged",
-                    cell_line_ == 1 ? "not CSV, TSV, .npy, .npz, IDX or TFRecord, or is " : ""));
+                    cell_line_ == 1 ? fmt::format("not {}, or is ", dataset_formats) : ""));
   }
   text = trimmed(text);
   text_ += text;

@@ -1,4 +1,5 @@
 #include <troupe/checkpoint.hpp>
+#include <troupe/file_format.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/npy.hpp>
 #include <troupe/onnx.hpp>
@@ -21,7 +22,24 @@ std::vector<TfExample> examples_in(const std::filesystem::path& path) {
   return examples;
 }
 
-TEST(FileKinds, EveryReaderNamesAFormatThatNoneReads) {
+TEST(FileFormats, AreDetectedByContentAlsoThroughGzip) {
+  const Scratch scratch;
+  for (const auto& [name, format] : {std::pair{"datasets/table.csv", FileFormat::unknown},
+                                     {"unsupported/table.parquet", FileFormat::other},
+                                     {"datasets/matrix.npy", FileFormat::npy},
+                                     {"datasets/named.npz", FileFormat::npz},
+                                     {"datasets/matrix.idx", FileFormat::idx},
+                                     {"datasets/rows.tfrecord", FileFormat::tfrecord},
+                                     {"checkpoint-v1.safetensors", FileFormat::safetensors},
+                                     {"onnx/mlp/model.onnx", FileFormat::onnx}}) {
+    const std::string contents = read_file(data_file(name));
+    EXPECT_EQ(detect_file_format(scratch.write("a.txt", contents)), format) << name;
+    EXPECT_EQ(detect_file_format(scratch.write("a.npy", gzipped(contents))), format) << name;
+  }
+  EXPECT_FAILS(Errc::not_found, "absent", detect_file_format(scratch / "absent"));
+}
+
+TEST(FileFormats, EveryReaderNamesAFormatThatNoneReads) {
   const std::vector<std::pair<std::string, std::string>> kinds{
       {"table.parquet", "Parquet"}, {"table.feather", "Feather"},
       {"table.xlsx", "Excel"},      {"table.dta", "Stata"},
@@ -36,6 +54,7 @@ TEST(FileKinds, EveryReaderNamesAFormatThatNoneReads) {
     SCOPED_TRACE(entry.first);
     const std::filesystem::path path = unsupported_file(entry.first);
     const std::string& kind = entry.second;
+    EXPECT_THAT(detect_file_format(path), testing::AnyOf(FileFormat::other, FileFormat::npz));
     EXPECT_FAILS(Errc::unsupported, kind, read_dataset(path));
     EXPECT_FAILS(Errc::unsupported, kind, read_npy(path));
     EXPECT_FAILS(Errc::unsupported, kind, read_npz(path));
@@ -52,7 +71,7 @@ TEST(FileKinds, EveryReaderNamesAFormatThatNoneReads) {
   }
 }
 
-TEST(FileKinds, WhatAKnownFormatHoldsIsNamedIfTroupeLacksIt) {
+TEST(FileFormats, WhatAKnownFormatHoldsIsNamedIfTroupeLacksIt) {
   EXPECT_FAILS(Errc::unsupported, "complex numbers", read_npy(unsupported_file("complex.npy")));
   EXPECT_FAILS(Errc::unsupported, "datetimes", read_npy(unsupported_file("dates.npy")));
   EXPECT_FAILS(Errc::unsupported, "a structured array",
@@ -68,14 +87,14 @@ TEST(FileKinds, WhatAKnownFormatHoldsIsNamedIfTroupeLacksIt) {
                examples_in(scratch.write("a", tfrecord_file({"\t12345678"}))));
 }
 
-TEST(FileKinds, AFileThatIsCutShortIsNotSoundWhateverItsTypes) {
+TEST(FileFormats, AFileThatIsCutShortIsNotSoundWhateverItsTypes) {
   const Scratch scratch;
   const std::string whole = read_file(unsupported_file("f8.safetensors"));
   EXPECT_FAILS(Errc::bad_format, "7 bytes of data",
                read_safetensors(scratch.write("a", whole.substr(0, whole.size() - 1))));
 }
 
-TEST(FileKinds, AFileForAnotherReaderIsNamed) {
+TEST(FileFormats, AFileForAnotherReaderIsNamed) {
   EXPECT_FAILS(Errc::bad_format, "it is an ONNX model, not a .npy file",
                read_npy(data_file("onnx/mlp/model.onnx")));
   EXPECT_FAILS(Errc::bad_format, "it is a safetensors file, not an ONNX model",
@@ -86,7 +105,7 @@ TEST(FileKinds, AFileForAnotherReaderIsNamed) {
                TfRecordReader(data_file("datasets/excel.csv")));
 }
 
-TEST(FileKinds, ATableMayStartAsAnotherFormatDoes) {
+TEST(FileFormats, ATableMayStartAsAnotherFormatDoes) {
   const Scratch scratch;
   // The last three pass the check of a zlib header.
   for (const std::string name : {"PAR1", "ORC", "BZh", "CDF", "GGUF", "[1]", "HKD", "x^2", "hb"}) {

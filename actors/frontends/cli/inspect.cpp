@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include <troupe/file_format.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/logged_run.hpp>
 #include <troupe/npy.hpp>
@@ -22,7 +23,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int deepest_run = 8;
 
-/// Its type, and the range and mean of its finite elements.
+/// The array's type, and the range and mean of its finite elements.
 Json describe_array(const Tensor& array) {
   double least = std::numeric_limits<double>::infinity();
   double most = -least;
@@ -38,7 +39,8 @@ Json describe_array(const Tensor& array) {
       ++finite;
     }
   });
-  Json facts = json_of(array.type());
+  Json facts{{"kind", "array"}};
+  facts.update(json_of(array.type()));
   if (finite > 0)
     facts.update({{"min", least}, {"max", most}, {"mean", total / static_cast<double>(finite)}});
   if (finite < array.size()) facts["not_finite"] = array.size() - finite;
@@ -127,7 +129,8 @@ Json describe_dataset(const Dataset& data) {
 
 Json describe_folder(const fs::path& folder, const DatasetOptions& reading) {
   std::set<fs::path> runs;
-  std::set<std::pair<std::size_t, std::string>> checkpoints;  // A longer number is a later step.
+  std::set<std::pair<std::size_t, std::string>>
+      checkpoints;  // Sorted by length first, and so by step.
   std::error_code error;
   for (fs::recursive_directory_iterator
            entry(folder, fs::directory_options::skip_permission_denied, error),
@@ -149,34 +152,24 @@ Json describe_folder(const fs::path& folder, const DatasetOptions& reading) {
   return facts;
 }
 
-/// A file is known by how it starts.
 Json describe_path(const InspectOptions& options) {
   const fs::path& path = options.path;
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return describe_folder(path, options.reading);
   if (is_event_file(path) && fs::is_regular_file(path, ignored))
     return describe_folder(fs::absolute(path).parent_path(), options.reading);
-  const auto array = [](const Tensor& tensor) {
-    Json facts{{"kind", "array"}};
-    facts.update(describe_array(tensor));
-    return facts;
-  };
-  using namespace std::string_view_literals;
-  const std::string start = start_of_file(path);
-  // These two start with a 64-bit length, which could pass for any other's start.
-  const std::string_view length_end =
-      std::string_view(start).substr(std::min<std::size_t>(4, start.size()));
-  const bool is_tfrecord =
-      length_end.starts_with("\0\0\0\0"sv) && start.size() > 12 && start[12] == '\n';
-  if (!options.is_dataset && !is_tfrecord) {
-    if (start.starts_with("\x93NUMPY")) return array(read_npy(path));
-    if (length_end.starts_with("\0\0\0\0{"sv)) return describe_safetensors(path);
-    if (start.starts_with("PK\3") || start.starts_with("PK\5"))
-      return describe_tensors({{"kind", "arrays"}}, read_npz(path));
-    if (start.starts_with("\0\0"sv) && !start.starts_with("\0\0\xFE"sv))
-      return array(read_idx(path));
-    if (start.starts_with('\b') || path.extension() == ".onnx")
-      return describe_model(read_onnx(path));
+  if (options.is_dataset) return describe_dataset(load_dataset(path, options.reading));
+  switch (detect_file_format(path)) {
+    case FileFormat::npy: return describe_array(read_npy(path));
+    case FileFormat::npz: return describe_tensors({{"kind", "arrays"}}, read_npz(path));
+    case FileFormat::idx: return describe_array(read_idx(path));
+    case FileFormat::safetensors: return describe_safetensors(path);
+    case FileFormat::onnx: return describe_model(read_onnx(path));
+    case FileFormat::tfrecord: break;
+    case FileFormat::unknown:
+    case FileFormat::other:
+      // For a damaged model, the ONNX reader has the better message.
+      if (path.extension() == ".onnx") return describe_model(read_onnx(path));
   }
   return describe_dataset(load_dataset(path, options.reading));
 }

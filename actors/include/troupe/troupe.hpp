@@ -8,6 +8,7 @@
 #include <troupe/cluster.hpp>
 #include <troupe/dataset.hpp>
 #include <troupe/dlpack.hpp>
+#include <troupe/file_format.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>
 #include <troupe/log_directory_lock.hpp>
