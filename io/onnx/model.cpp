@@ -44,7 +44,7 @@ OnnxModel read_onnx(const std::filesystem::path& path) {
       return onnx::load(read_whole_file(real_files(), path), path);
     });
   } catch (const Error& error) {
-    if (error.code() == Errc::bad_format) refuse_other_kind(real_files(), path, file_kind::onnx);
+    if (error.code() == Errc::bad_format) refuse_other_format(real_files(), path, FileFormat::onnx);
     throw;
   }
 }
@@ -56,7 +56,7 @@ OnnxModel parse_onnx(std::span<const std::byte> bytes) {
   try {
     return naming_file(name, [&] { return onnx::load(text, std::nullopt); });
   } catch (const Error& error) {
-    if (error.code() == Errc::bad_format) refuse_other_kind(name, text, file_kind::onnx);
+    if (error.code() == Errc::bad_format) refuse_other_format(name, text, FileFormat::onnx);
     throw;
   }
 }
