@@ -1,6 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(ZLIB REQUIRED)
 
 # These targets see only troupe's public headers.
 add_library(troupe_classifier STATIC classifier.cpp dataset.cpp scaling.cpp)
@@ -12,7 +11,7 @@ add_executable(troupe
   console.cpp crash_log.cpp data_facts.cpp info.cpp inspect.cpp job.cpp main.cpp progress.cpp
   ranks.cpp reinforce.cpp rl_settings.cpp run_model.cpp setup.cpp train.cpp trainer.cpp)
 target_link_libraries(troupe PRIVATE
-  troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  troupe_classifier troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # Parsing flags and printing a result take long to optimise, and no time to run.
 target_compile_options(troupe PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 set_target_properties(troupe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include <troupe/file_format.hpp>
 #include <troupe/npy.hpp>
 #include <troupe/predictor.hpp>
 
@@ -30,7 +31,9 @@ NamedTensors arrays_in(const std::string& argument, const OnnxModel& model) {
   }
   std::error_code ignored;
   if (std::filesystem::exists(argument, ignored) || argument.find('=') == std::string::npos) {
-    if (start_of_file(argument).starts_with("PK")) return read_npz(argument);
+    if (std::filesystem::is_regular_file(argument, ignored) &&
+        detect_file_format(argument) == FileFormat::npz)
+      return read_npz(argument);
     if (model.inputs().size() == 1) return {{model.inputs()[0].name, read_npy(argument)}};
   }
   throw UsageError(

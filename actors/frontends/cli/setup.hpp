@@ -30,9 +30,6 @@ auto from_input(Prepare prepare) {
   }
 }
 
-/// The first bytes of what a file holds, gzipped or not. None, if it cannot be read.
-std::string start_of_file(const std::filesystem::path& path);
-
 inline Runtime start_runtime(const ComputeOptions& options) {
   return from_input(
       [&] { return Runtime({.threads = options.threads, .allow_tf32 = options.allow_tf32}); });
