@@ -54,7 +54,7 @@ void require_end(Stream& input, const ArrayHeader& header) {
     bad_file(input.path(), "it has more data than the {} of its header", header.shape);
 }
 
-/// They last until the stream's next use.
+/// The bytes last until the stream's next use.
 Bytes take_bytes(Stream& input, const ArrayHeader& header, Index count) {
   const std::string_view bytes = input.peek(count);
   if (std::ssize(bytes) < count) refuse_short(input, header);
@@ -87,7 +87,7 @@ Tensor read_array(Stream& input, ArrayHeader (*read_header)(Stream&)) {
       fail(Errc::bad_format, "its header describes more than the limit of 16 GiB");
     require_elements(input, header);
 
-    // Packed data shows that it has the size that it claims before a tensor of that size is made.
+    // Packed data is unpacked first, so that a false size in a header allocates no huge tensor.
     std::deque<std::vector<std::byte>> pieces;
     if (input.is_packed())
       take_pieces(input, header,
@@ -116,27 +116,33 @@ ArrayReader::ArrayReader(std::unique_ptr<Stream> input, const SpoolOptions& spoo
            header_.shape);
     require_elements(*input_, header_);
   });
+  // Each column of a column-major block takes a read of its own, so those blocks are larger.
+  block_rows_ = std::max<Index>(1, (header_.is_column_major ? 1 << 21 : 1 << 16) / row_size_);
   if (!header_.is_column_major) return;
   columns_.emplace(spool);
   take_pieces(*input_, header_, [&](Bytes piece) { columns_->append(piece); });
 }
 
-Tensor ArrayReader::read(std::int64_t count) {
+Shape ArrayReader::row_shape() const { return sub_shape(header_.shape, 1, header_.shape.rank()); }
+
+bool ArrayReader::next() {
+  if (row_ + 1 == rows()) return false;
+  if (++row_ % block_rows_ != 0) return true;
+  const Index count = std::min(block_rows_, rows() - row_);
   const Index width = width_of(header_.type);
   const Bytes stored = columns_ ? Bytes() : take_bytes(*input_, header_, count * row_size_ * width);
-  Tensor part = naming_file(path(), [&] {
+  block_ = naming_file(path(), [&] {
     return decode_array(header_, with_dim(header_.shape, 0, count),
                         [&](std::span<std::byte> bytes) {
                           kernels::copy_bytes(stored, bytes.data());
                           for (Index column = 0; columns_ && column < row_size_; ++column) {
-                            columns_->read(((column * rows()) + rows_read_) * width,
+                            columns_->read(((column * rows()) + row_) * width,
                                            bytes.subspan(column * count * width, count * width));
                           }
                         });
   });
-  rows_read_ += count;
-  if (rows_read_ == rows()) require_end(*input_, header_);
-  return part;
+  if (row_ + count == rows()) require_end(*input_, header_);
+  return true;
 }
 
 }  // namespace troupe::detail

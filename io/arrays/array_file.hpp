@@ -16,8 +16,8 @@ struct ArrayHeader {
   Shape shape;
   bool is_big_endian = false;
   bool is_column_major = false;
-  /// For NumPy's strings, its name for the type. The last axis of `shape` then holds the bytes (u8)
-  /// or the code points (u32) of each, padded with zeros.
+  /// For an array of strings, NumPy's name for the type. The last axis of `shape` then holds the
+  /// bytes (u8) or the code points (u32) of each string, padded with zeros.
   std::string text_type;
 };
 
@@ -25,7 +25,7 @@ struct ArrayHeader {
 void require_tensor_rank(std::size_t rank);
 
 ArrayHeader read_npy_header(Stream& input);
-/// All that comes before the elements.
+/// The bytes of a .npy file that come before the elements.
 std::string npy_header(const TensorType& type);
 
 ArrayHeader read_idx_header(Stream& input);
@@ -33,24 +33,37 @@ ArrayHeader read_idx_header(Stream& input);
 /// Reads the header with `read_header`, and then all of the elements.
 Tensor read_array(Stream& input, ArrayHeader (*read_header)(Stream&));
 
-/// Reads an array of either format and of any size, some rows at a time.
+/// Reads a .npy or IDX file of any size row by row, and holds only a block of rows in memory.
 class ArrayReader {
  public:
-  /// An array in column-major order goes through a spool.
+  /// An array in column-major order is first copied to a spool, where it can be read in any order.
   ArrayReader(std::unique_ptr<Stream> input, const SpoolOptions& spool);
 
   const Path& path() const { return input_->path(); }
   const ArrayHeader& header() const { return header_; }
+  bool is_text() const { return !header_.text_type.empty(); }
   std::int64_t rows() const { return header_.shape[0]; }
-  std::int64_t row_size() const { return row_size_; }
-  /// The next `count` rows. With the last, it checks the end of the file.
-  Tensor read(std::int64_t count);
+  Shape row_shape() const;
+  /// The file and the current row, for a message.
+  std::string where() const { return fmt::format("{}: row {}", path().string(), row_ + 1); }
+
+  /// Goes to the next row, if there is one. With the last block, it checks the end of the file.
+  bool next();
+  /// Calls `visit` with a span of the current row's elements.
+  template <class Visit>
+  decltype(auto) with_row(Visit visit) const {
+    return visit_dtype(block_.dtype(), [&]<class T>(T) {
+      return visit(block_.values<T>().subspan((row_ % block_rows_) * row_size_, row_size_));
+    });
+  }
 
  private:
   std::unique_ptr<Stream> input_;
   ArrayHeader header_;
   std::int64_t row_size_ = 0;
-  std::int64_t rows_read_ = 0;
+  std::int64_t block_rows_ = 1;
+  std::int64_t row_ = -1;
+  Tensor block_;
   std::optional<Spool> columns_;
 };
 

@@ -18,13 +18,10 @@ enum class Split : std::uint8_t { none, train, validation, test };
 enum class Role : std::uint8_t { none, features, labels };
 
 Split split_named(std::string_view word) {
-  if (word.size() > 4 && (word[0] == 'x' || word[0] == 'y'))
-    word.remove_prefix(1);  // As in xtrain.
-  if (word == "train" || word == "training") return Split::train;
-  if (word == "test" || word == "testing") return Split::test;
-  for (const std::string_view name : {"val", "valid", "validation", "eval", "dev"}) {
-    if (word == name) return Split::validation;
-  }
+  if (word.size() > 4 && (word[0] == 'x' || word[0] == 'y')) word.remove_prefix(1);  // "xtrain".
+  if (is_among(word, {"train", "training"})) return Split::train;
+  if (is_among(word, {"test", "testing"})) return Split::test;
+  if (is_among(word, {"val", "valid", "validation", "eval", "dev"})) return Split::validation;
   return Split::none;
 }
 
@@ -39,16 +36,12 @@ Split split_of(const Words& words) {
 
 Role role_named(std::string_view word) {
   if (split_named(word) != Split::none) word = word.substr(0, 1);
-  for (const std::string_view name : {"y", "label", "labels", "target", "targets"}) {
-    if (word == name) return Role::labels;
-  }
-  for (const std::string_view name : {"x", "features", "image", "images", "inputs", "data"}) {
-    if (word == name) return Role::features;
-  }
+  if (is_among(word, {"y", "label", "labels", "target", "targets"})) return Role::labels;
+  if (is_among(word, {"x", "features", "image", "images", "inputs", "data"})) return Role::features;
   return Role::none;
 }
 
-/// Whether `name` is the source's name, with or without its split.
+/// Whether the source's name contains the words of `name`, so that "kind" names "kind_train".
 bool has_name(const DataSource& source, std::string_view name) {
   const Words wanted = words_in(name);
   return !wanted.empty() && !std::ranges::search(source.words, wanted).empty();
@@ -58,7 +51,7 @@ Role role_of(const DataSource& source, const DatasetOptions& options) {
   if (has_name(source, options.label)) return Role::labels;
   const Words& words = source.words;
   Role role = Role::none;
-  // What numpy.savez calls arrays that it is given without names.
+  // numpy.savez calls the arrays that it is given without names arr_0 and arr_1.
   if (words.size() >= 2 && words[0] == "arr")
     role = words[1] == "0" ? Role::features : words[1] == "1" ? Role::labels : role;
   for (const std::string& word : words) {
@@ -67,14 +60,6 @@ Role role_of(const DataSource& source, const DatasetOptions& options) {
     if (word == "names") return Role::none;
   }
   return role == Role::labels && !options.label.empty() ? Role::none : role;
-}
-
-std::string names_of(const Sources& sources) {
-  constexpr std::size_t most = 10;
-  std::string list;
-  for (const DataSource& source : std::span(sources).first(std::min(sources.size(), most)))
-    list += (list.empty() ? "" : ", ") + in_quotes(source.path.filename().string());
-  return sources.size() > most ? list + " and more" : list;
 }
 
 std::vector<Shard> paired_arrays(const Path& path, const Sources& arrays,
@@ -90,7 +75,9 @@ std::vector<Shard> paired_arrays(const Path& path, const Sources& arrays,
     bad_file(path,
              "it is not evident which arrays have the features and the labels. Name them like "
              "x and y, or images and labels, or use the option \"label\". It has {}",
-             names_of(arrays));
+             first_few(arrays, [](const DataSource& each) {
+               return in_quotes(each.path.filename().string());
+             }));
   }
   require_alike(features, "the features");
   require_alike(labels, "the labels");
@@ -117,7 +104,7 @@ std::vector<Shard> shards_of(const Path& path, Sources sources, const DatasetOpt
   if (std::ranges::all_of(sources, is_array)) return paired_arrays(path, sources, options);
   for (const DataSource& source : sources) {
     if (sources.size() == 1 || source.format != DataFormat::table) continue;
-    // A binary file whose start is damaged is taken for a table. This names it.
+    // A binary file with a damaged signature is taken for a table. Reading a row refuses it.
     CellReader(as_text(source.open, options.encoding)(), ',').next();
     if (role_of(source, {}) == Role::labels)
       bad_file(source.path, "labels in text must be a column of the table that has the features");
@@ -129,7 +116,7 @@ std::vector<Shard> shards_of(const Path& path, Sources sources, const DatasetOpt
   return shards;
 }
 
-/// For a lone array of features, adds the file beside it whose name differs only in saying labels.
+/// For a lone array of features, adds the file beside it that has the matching name for labels.
 void add_labels_beside(Sources& sources, const DatasetOptions& options) {
   const auto without_role = [](Words words) {
     // MNIST's names have their arrays' ranks: idx3 and idx1.
@@ -143,7 +130,7 @@ void add_labels_beside(Sources& sources, const DatasetOptions& options) {
   const DataSource features = sources[0];
   const Path folder = features.path.has_parent_path() ? features.path.parent_path() : ".";
   std::vector<std::string> names;
-  real_files().list(folder, names);  // A folder may give its files, and yet no list of them.
+  real_files().list(folder, names);  // May fail in a folder whose files can still be read.
   std::ranges::sort(names);
   for (const std::string& name : names) {
     const DataSource other{.words = words_in(name)};
@@ -182,7 +169,7 @@ Catalog find_shards(const Path& path, const DatasetOptions& options) {
   const auto shards_in = [&](Split split) { return shards_of(path, by_split[split], lenient); };
   Catalog catalog{.train = shards_in(Split::train), .test = shards_in(Split::test)};
   if (catalog.train.empty()) catalog.train = shards_in(Split::none);
-  // Only a table can turn out to have no labels.
+  // A validation set is needed if the test set is absent, or is a table that may lack labels.
   if (catalog.test.empty() || (catalog.test[0].rows.format == DataFormat::table &&
                                by_split[Split::validation].size() == 1)) {
     catalog.validation = shards_in(Split::validation);

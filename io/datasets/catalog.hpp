@@ -9,14 +9,15 @@ namespace troupe::detail {
 /// A file of rows, or an array of features with its array of labels.
 struct Shard {
   DataSource rows;
-  DataSource labels;  ///< With no `open`, if there is no such array.
+  DataSource labels;  ///< Its `open` is null if there is no array of labels.
 };
 
+/// The files of a data set, by their part in it.
 struct Catalog {
   std::vector<Shard> train;
   std::vector<Shard> test;
-  std::vector<Shard> validation;  ///< For when `test` has no labels.
-  std::vector<Path> files;        ///< All that may have data, used or not.
+  std::vector<Shard> validation;  ///< Used if `test` has no labels.
+  std::vector<Path> files;        ///< Every file that may have data, used or not.
 };
 
 /// Finds by their names which files have the training set and the test set, and which arrays the

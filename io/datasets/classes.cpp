@@ -1,31 +1,14 @@
 #include "io/datasets/classes.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
-#include "engine/tensor/fail.hpp"
 #include "io/files/checks.hpp"
 #include "io/tables/numbers.hpp"
 #include "io/tables/text.hpp"
 
 namespace troupe::detail {
-namespace {
-
 constexpr std::size_t most_classes = 100'000;
-constexpr std::size_t longest_class_name = 1000;
-
-template <class T>
-std::string spelt(T number) {
-  if (!std::isfinite(number)) return "NaN";
-  if (number == 0) return "0";
-  return number == std::trunc(number) ? fmt::format("{:.0f}", number) : fmt::format("{}", number);
-}
-
-}  // namespace
-
-std::string class_name(double number) { return spelt(number); }
-std::string class_name(float number) { return spelt(number); }
 
 std::int64_t Classes::add_spelling(std::string_view spelling, const Where& where) {
   const auto refuse = [&](std::string_view reason) {
@@ -40,7 +23,7 @@ std::int64_t Classes::add_spelling(std::string_view spelling, const Where& where
         "could be a number with grouped digits, or a name. Save it with no grouping, or name "
         "its column in the option \"categorical\"");
   }
-  if (spelling.size() > longest_class_name) refuse("is over the limit of 1,000 bytes");
+  if (spelling.size() > 1000) refuse("is over the limit of 1,000 bytes");
   if (std::ranges::any_of(spelling, [](unsigned char c) { return c < ' '; }))
     refuse("has a line end or another control character. Is a quote not closed?");
   if (by_spelling_.size() == most_classes)
@@ -49,7 +32,7 @@ std::int64_t Classes::add_spelling(std::string_view spelling, const Where& where
 
   std::string name = tidy_text(spelling);
   const auto [like, is_new] =
-      by_likeness_.emplace(are_names_ ? name : word_key(name), std::ssize(classes_));
+      by_key_.emplace(are_names_ ? name : word_key(name), std::ssize(classes_));
   if (is_new) {
     const std::optional<double> value = parse_number(name, '.');
     classes_.push_back({std::move(name), where(), value});
@@ -75,6 +58,7 @@ bool Classes::are_values() const {
          (has_fraction_ ? numbers_ > few_values : by_spelling_.size() == most_classes);
 }
 
+/// docs/data.md lists these rules under "Classes or a quantity".
 Labels Classes::inferred(std::string_view label) const {
   constexpr std::int64_t many_values = 100;
   const std::int64_t count = std::ssize(classes_);
@@ -114,7 +98,7 @@ void Classes::require_distinct_numbers() const {
     fail(Errc::bad_format,
          "{}: the labels {} and {} could be one number or two classes. Spell them alike, or name "
          "their column in the option \"categorical\" to keep them apart",
-         each.first_place, in_quotes(other->second->name), in_quotes(each.name));
+         each.first_location, in_quotes(other->second->name), in_quotes(each.name));
   }
 }
 
@@ -126,7 +110,7 @@ Classes::Sorted Classes::sorted() const {
     if (are_names_ || each.value || each.rows > 1 || numbers_less_words <= 0) continue;
     fail(Errc::bad_format,
          "{}: the label {} is not a number, as most others are, and it occurs only here",
-         each.first_place, in_quotes(each.name));
+         each.first_location, in_quotes(each.name));
   }
 
   std::vector<std::size_t> order(classes_.size());
@@ -135,9 +119,9 @@ Classes::Sorted Classes::sorted() const {
     return std::pair(are_numbers ? classes_[i].value.value_or(0) : 0,
                      std::string_view(classes_[i].name));
   });
-  Sorted result{.places = std::vector<std::int64_t>(order.size())};
+  Sorted result{.indices = std::vector<std::int64_t>(order.size())};
   for (const std::size_t i : order) {
-    result.places[i] = std::ssize(result.names);
+    result.indices[i] = std::ssize(result.names);
     result.names.push_back(classes_[i].name);
   }
   return result;

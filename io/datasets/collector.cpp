@@ -1,5 +1,6 @@
 #include "io/datasets/collector.hpp"
 
+#include "io/arrays/array_file.hpp"
 #include "io/files/checks.hpp"
 
 namespace troupe::detail {
@@ -9,6 +10,8 @@ RowCollector::RowCollector(const DatasetOptions& options)
 
 void RowCollector::begin_file(const Path& path, RowLayout layout) {
   if (layout.features.shape.size() == 0) bad_file(path, "it has no features beside its labels");
+  if (layout.features.shape.size() > largest_row)
+    bad_file(path, "a row is over the limit of 16,777,216 numbers");
   if (options_.shape) {
     if (options_.shape->size() != layout.features.shape.size()) {
       fail(Errc::invalid_argument, "{}: a row has {} features, which do not fill the shape {}",
@@ -52,9 +55,9 @@ void RowCollector::finish(std::int64_t training_rows, Dataset& data) {
   store_->features = layout_->features;
   if (labels() == Labels::classes) store_->label = {i64, {}};
   if (labels() == Labels::values) store_->label = {f32, layout_->label_shape};
-  for (const std::int64_t place : classes.places)
-    store_->checksum = crc32c(bytes_of(classes.names[place] + '\n'), store_->checksum);
-  store_->class_places = std::move(classes.places);
+  for (const std::int64_t index : classes.indices)
+    store_->checksum = crc32c(bytes_of(classes.names[index] + '\n'), store_->checksum);
+  store_->class_indices = std::move(classes.indices);
   data.train = RowView::range(store_, 0, training_rows);
   data.test = RowView::range(store_, training_rows, rows_);
   data.is_held_out = options_.hold_out > 0 && data.test.size() == 0;

@@ -6,13 +6,14 @@
 
 namespace troupe::detail {
 
-/// What each row of a file has.
+/// The types of a row.
 struct RowLayout {
   TensorType features;
-  Shape label_shape;  ///< Of `Labels::values`.
+  Shape label_shape;  ///< Used only with `Labels::values`.
 };
 
-/// Thrown under `Labels::infer`, which reads labels as classes, once they prove to be values.
+/// `Labels::infer` reads labels as classes. This is thrown to start again once they prove not to
+/// be.
 struct LabelsAreValues : std::exception {};
 
 /// Makes a data set from the rows of its files: the training set's, and then the test set's.
@@ -24,7 +25,7 @@ class RowCollector {
   SpoolOptions spool_options() const {
     return {options_.memory_bytes, options_.temporary_directory};
   }
-  /// `classes` for `Labels::infer`.
+  /// What a reader must add after the features of each row.
   Labels labels() const {
     return options_.labels == Labels::infer ? Labels::classes : options_.labels;
   }
@@ -32,14 +33,14 @@ class RowCollector {
 
   /// Throws unless the rows of this file are like those of the first.
   void begin_file(const Path& path, RowLayout layout);
-  /// Then comes its label, if there are labels.
+  /// Starts a row. If there are labels, `add_class` or `add_values` must follow.
   void add_features(Bytes features);
   void add_class(std::string_view name, const Where& where);
   void add_values(std::span<const float> values) { append(std::as_bytes(values)); }
   void count_skipped(std::int64_t records) { skipped_ += records; }
 
   std::int64_t rows() const { return rows_; }
-  /// Gives `data`, which has its label named, all that comes from the rows.
+  /// Gives `data` its rows, classes and checksum. `data.label_column` must be set already.
   void finish(std::int64_t training_rows, Dataset& data);
 
  private:

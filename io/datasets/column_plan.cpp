@@ -17,192 +17,194 @@ std::string tidy_name_of(const Column& column) {
 
 }  // namespace
 
-ColumnPlan::ColumnPlan(Survey survey, ColumnSource source)
-    : survey_(std::move(survey)), source_(source) {
-  const DatasetOptions& options = survey_.options();
-  kept_ = find_all(options.keep);
-  categorical_ = find_all(options.categorical);
-  // Beside an array of labels, these two options name arrays.
+ColumnPlan::ColumnPlan(DataProfile data, ColumnSource source)
+    : source(source),
+      data_(std::make_unique<DataProfile>(std::move(data))),
+      kept_(find_all(data_->options.keep)),
+      categorical_(find_all(data_->options.categorical)) {
+  // Beside an array of labels, the options "label" and "ignore" name arrays, and not columns.
   if (source == ColumnSource::features) {
     choose_features({});
     return;
   }
+  const DatasetOptions& options = data_->options;
   const std::set<std::size_t> ignored = find_all(options.ignore);
   if (!options.label.empty()) {
-    label_ = find(options.label);
+    label = use(find(options.label));
   } else if (options.labels != Labels::none) {
-    std::vector<std::size_t> columns;
-    for (std::size_t i = 0; i < survey_.columns().size(); ++i) {
+    std::vector<std::size_t> candidates;
+    for (std::size_t i = 0; i < data_->columns.size(); ++i) {
+      const std::string& name = data_->columns[i].name;
       if (ignored.contains(i)) continue;
-      if (reason_to_leave_out(i) == nullptr || names_label(options, survey_.columns()[i].name) ||
-          name_key(survey_.columns()[i].name) == "y")
-        columns.push_back(i);
+      if (reason_to_leave_out(i) == nullptr || names_label(options, name) || name_key(name) == "y")
+        candidates.push_back(i);
     }
-    if (options.as_release_0_1) label_ = label_of_release_0_1(columns);
-    if (!label_) label_ = evident_label(columns);
+    const auto old = options.as_release_0_1 ? label_of_release_0_1(candidates) : std::nullopt;
+    label = use(old ? *old : evident_label(candidates));
   }
   choose_features(ignored);
 }
 
 std::size_t ColumnPlan::find(std::string_view name) const {
-  const Columns& columns = survey_.columns();
+  const Columns& columns = data_->columns;
   const auto has_name = [key = name_key(name)](const Column& column) {
     return !column.name.empty() && name_key(column.name) == key;
   };
   auto found = std::ranges::find_if(columns, has_name);
   if (found != columns.end()) {
     if (const auto twin = std::find_if(found + 1, columns.end(), has_name); twin != columns.end()) {
-      bad_file(survey_.path(), "columns {} and {} are both called {}. Rename one",
-               found->position + 1, twin->position + 1, in_quotes(name));
+      bad_file(data_->path, "columns {} and {} are both called {}. Rename one", found->position + 1,
+               twin->position + 1, in_quotes(name));
     }
   } else if (std::size_t number = 0;
              std::from_chars(name.begin(), name.end(), number).ptr == name.end()) {
     found = std::ranges::find(columns, number - 1, &Column::position);
   }
   if (found != columns.end()) return found - columns.begin();
-  fail(Errc::invalid_argument, "{}: it has no column {}. {}", survey_.path().string(),
-       in_quotes(name), listed(columns));
+  fail(Errc::invalid_argument, "{}: it has no column {}. {}", data_->path.string(), in_quotes(name),
+       describe_columns(columns));
 }
 
 std::set<std::size_t> ColumnPlan::find_all(std::span<const std::string> names) const {
-  std::set<std::size_t> columns;
-  for (const std::string& name : names) columns.insert(find(name));
-  return columns;
+  std::set<std::size_t> indices;
+  for (const std::string& name : names) indices.insert(find(name));
+  return indices;
 }
 
-const char* ColumnPlan::reason_to_leave_out(std::size_t column) const {
-  const DatasetOptions& options = survey_.options();
-  const ColumnProfile& profile = survey_.profile(column);
-  if (kept_.contains(column) || categorical_.contains(column)) return nullptr;
-  if (survey_.columns()[column].is_index) return "which names the rows";
-  if (options.as_release_0_1) return nullptr;
+UsedColumn ColumnPlan::use(std::size_t index) const {
+  UsedColumn used{index, &data_->columns[index], &data_->profiles[index],
+                  categorical_.contains(index)};
+  used.encoding = {.name = used.column->name,
+                   .position = static_cast<std::int64_t>(used.column->position) + 1,
+                   .is_text = used.is_categorical || used.profile->is_text()};
+  return used;
+}
+
+const char* ColumnPlan::reason_to_leave_out(std::size_t index) const {
+  const ColumnProfile& profile = data_->profiles[index];
+  if (kept_.contains(index) || categorical_.contains(index)) return nullptr;
+  if (data_->columns[index].is_index) return "which names the rows";
+  if (data_->options.as_release_0_1) return nullptr;
   if (profile.rows() > 0 && profile.missing() == profile.rows()) return "which has no values";
   if (profile.is_free_text()) return "whose text is too varied to be categories";
   if (profile.is_identifier()) return "which identifies the rows";
-  // With no labels, the order of the rows gives nothing away.
-  return options.labels != Labels::none && profile.is_counter() ? counts_rows : nullptr;
+  // A counter is left out because it can give the labels away. With no labels, it is harmless.
+  return data_->options.labels != Labels::none && profile.is_counter() ? counts_rows : nullptr;
 }
 
-std::size_t ColumnPlan::evident_label(std::span<const std::size_t> columns) const {
-  const auto key = [&](std::size_t column) { return name_key(survey_.columns()[column].name); };
-  const bool is_ordered = source_ == ColumnSource::table;
-  const bool has_x = std::ranges::any_of(columns, [&](std::size_t i) { return key(i) == "x"; });
+/// docs/data.md lists these rules under "Labels".
+std::size_t ColumnPlan::evident_label(std::span<const std::size_t> candidates) const {
+  const auto key = [&](std::size_t i) { return name_key(data_->columns[i].name); };
+  const bool is_ordered = source == ColumnSource::table;
+  const bool has_x = std::ranges::any_of(candidates, [&](std::size_t i) { return key(i) == "x"; });
   std::vector<std::size_t> named;
   std::vector<std::size_t> named_weakly;
   std::vector<std::size_t> like_classes;
-  for (const std::size_t i : columns) {
-    const bool is_at_end = !is_ordered || i == columns.front() || i == columns.back();
-    // A passenger has a class too, and a point has a y.
-    if (names_label(survey_.options(), survey_.columns()[i].name)) {
+  for (const std::size_t i : candidates) {
+    // Amid the columns, "class" may be a passenger's class, and "y" a coordinate.
+    const bool is_at_end = !is_ordered || i == candidates.front() || i == candidates.back();
+    const bool is_lone_y = key(i) == "y" && (!has_x || candidates.size() == 2);
+    if (names_label(data_->options, data_->columns[i].name)) {
       if (is_at_end || key(i) != "class") named.push_back(i);
-    } else if (is_at_end &&
-               (key(i) == "outcome" || (key(i) == "y" && (!has_x || columns.size() == 2)))) {
+    } else if (is_at_end && (key(i) == "outcome" || is_lone_y)) {
       named_weakly.push_back(i);
     }
-    if (survey_.profile(i).looks_like_classes()) like_classes.push_back(i);
+    if (data_->profiles[i].looks_like_classes()) like_classes.push_back(i);
   }
   if (named.size() == 1 && (key(named[0]) != "class" || named_weakly.empty())) return named[0];
-  const auto is_text = [&](std::size_t i) { return survey_.profile(i).is_text(); };
   if (named.empty() && named_weakly.size() == 1 &&
-      (named_weakly[0] == columns.back() || !is_text(columns.back())))
+      (named_weakly[0] == candidates.back() || !data_->profiles[candidates.back()].is_text()))
     return named_weakly[0];
-  if (named.empty() && is_ordered && like_classes.size() == 1 && like_classes[0] == columns.back())
-    return columns.back();
+  if (named.empty() && is_ordered && like_classes.size() == 1 &&
+      like_classes[0] == candidates.back())
+    return candidates.back();
   fail(Errc::invalid_argument,
        "{}: it is not evident which column has the labels. Give its name or number with the "
        "option \"label\". {}",
-       survey_.path().string(), listed(survey_.columns()));
+       data_->path.string(), describe_columns(data_->columns));
 }
 
 std::optional<std::size_t> ColumnPlan::label_of_release_0_1(
-    std::span<const std::size_t> columns) const {
+    std::span<const std::size_t> candidates) const {
   std::vector<std::size_t> texts;
-  for (const std::size_t i : columns) {
-    if (names_label(survey_.options(), survey_.columns()[i].name)) return i;
-    if (survey_.columns()[i].starts_as_text) texts.push_back(i);
+  for (const std::size_t i : candidates) {
+    if (names_label(data_->options, data_->columns[i].name)) return i;
+    if (data_->columns[i].starts_as_text) texts.push_back(i);
   }
   if (texts.size() == 1) return texts[0];
-  for (const std::size_t i : columns) {
-    if (source_ == ColumnSource::table ? i == columns.back()
-                                       : name_key(survey_.columns()[i].name) == "y")
-      return i;
+  for (const std::size_t i : candidates) {
+    const bool is_y = name_key(data_->columns[i].name) == "y";
+    if (source == ColumnSource::table ? i == candidates.back() : is_y) return i;
   }
   return std::nullopt;
 }
 
 void ColumnPlan::choose_features(const std::set<std::size_t>& ignored) {
-  const Columns& columns = survey_.columns();
-  std::vector<std::size_t> offered;
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    if (!ignored.contains(i) && i != label_) offered.push_back(i);
+  std::vector<std::size_t> candidates;
+  for (std::size_t i = 0; i < data_->columns.size(); ++i) {
+    if (!ignored.contains(i) && (!label || i != label->index)) candidates.push_back(i);
   }
-  for (const std::size_t i : offered) {
+  for (const std::size_t i : candidates) {
     const char* reason = reason_to_leave_out(i);
-    // The x of a curve is all there is to learn from.
-    if (reason != nullptr && (reason != counts_rows || offered.size() > 1)) {
-      notes_.push_back(
+    // A counter that is the only feature stays, since it may be the x of a curve to fit.
+    if (reason == nullptr || (reason == counts_rows && candidates.size() == 1)) {
+      features.push_back(use(i));
+    } else {
+      notes.push_back(
           fmt::format("left out column {}, {}. To use it, name it in the option \"keep\"",
-                      shown(columns[i]), reason));
-      continue;
+                      data_->columns[i].display_name(), reason));
     }
-    features_.push_back(i);
-    encodings_.push_back({.name = columns[i].name,
-                          .position = static_cast<std::int64_t>(columns[i].position) + 1,
-                          .is_text = categorical_.contains(i) || survey_.profile(i).is_text()});
   }
-  if (features_.empty() && !notes_.empty())
-    bad_file(survey_.path(), "it has no features beside its labels, since troupe {}", notes_[0]);
+  if (features.empty() && !notes.empty())
+    bad_file(data_->path, "it has no features beside its labels, since troupe {}", notes[0]);
 }
 
-ColumnPlan::Places ColumnPlan::locate(const Path& path, const Columns& columns) const {
-  const Matches matches = match_columns(survey_.columns(), columns);
-  const auto place = [&](std::size_t column) {
-    if (const std::optional<std::size_t> match = matches[column]) return *match;
-    if (!have_names(columns) || !have_names(survey_.columns())) {
-      bad_file(path, "it has {} columns, but {} has {}", columns.size(), survey_.path().string(),
+ColumnPlan::Positions ColumnPlan::locate(const Path& path, const Columns& columns) const {
+  const Matches matches = match_columns(data_->columns, columns);
+  const auto position = [&](const UsedColumn& used) {
+    if (matches[used.index]) return *matches[used.index];
+    if (!have_names(columns) || !have_names(data_->columns)) {
+      bad_file(path, "it has {} columns, but {} has {}", columns.size(), data_->path.string(),
                matches.size());
     }
-    bad_file(path, "it has no column {}. {}", shown(survey_.columns()[column]), listed(columns));
+    bad_file(path, "it has no column {}. {}", used.column->display_name(),
+             describe_columns(columns));
   };
-  Places places{.label = label_ ? place(*label_) : 0};
-  std::ranges::transform(features_, std::back_inserter(places.features), place);
-  return places;
+  Positions positions{.label = label ? position(*label) : 0};
+  std::ranges::transform(features, std::back_inserter(positions.features), position);
+  return positions;
 }
 
 bool ColumnPlan::lacks_label(const Columns& columns) const {
-  if (!label_) return false;
-  if (!have_names(columns) || !have_names(survey_.columns()))
-    return columns.size() + 1 == survey_.columns().size();
-  // A column that the training files lack may be the label under another name.
-  const Matches known = match_columns(columns, survey_.columns());
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    if (!known[i] && !columns[i].is_index && !is_named_as_id(columns[i].name)) return false;
-  }
-  return !match_columns(survey_.columns(), columns)[*label_];
+  if (!have_names(columns) || !have_names(data_->columns))
+    return columns.size() + 1 == data_->columns.size();
+  const auto is_id = [](const Column& each) { return each.is_index || is_named_as_id(each.name); };
+  return std::ranges::all_of(unmatched_columns(columns, data_->columns), is_id) &&
+         !match_columns(data_->columns, columns)[label->index];
 }
 
 void ColumnPlan::require_numbers(const Path& path) const {
-  if (source_ == ColumnSource::features)
-    bad_file(path, "its labels must be an array, as those of {} are", survey_.path().string());
-  for (std::size_t i = 0; i < encodings_.size(); ++i) {
-    if (!encodings_[i].is_text) continue;
+  if (source == ColumnSource::features)
+    bad_file(path, "its labels must be an array, as those of {} are", data_->path.string());
+  for (const UsedColumn& feature : features) {
+    if (!feature.encoding.is_text) continue;
     fail(Errc::invalid_argument,
          "{}: column {} has categories, which only a table of text can have", path.string(),
-         feature_shown(i));
+         feature.column->display_name());
   }
 }
 
 void ColumnPlan::describe(Dataset& data) const {
-  const Columns& columns = survey_.columns();
-  if (label_) {
-    data.label = tidy_name_of(columns[*label_]);
-    data.label_column = columns[*label_].name.empty() ? data.label : columns[*label_].name;
+  if (label) {
+    data.label = tidy_name_of(*label->column);
+    data.label_column = label->column->name.empty() ? data.label : label->column->name;
   }
-  if (have_names(columns)) {
-    for (const std::size_t i : features_) data.feature_names.push_back(tidy_name_of(columns[i]));
+  const bool has_header = have_names(data_->columns);
+  for (const UsedColumn& feature : features) {
+    if (has_header) data.feature_names.push_back(tidy_name_of(*feature.column));
+    data.columns.push_back(feature.encoding);
   }
-  data.columns = encodings_;
-  data.notes.insert(data.notes.end(), notes_.begin(), notes_.end());
+  data.notes.insert(data.notes.end(), notes.begin(), notes.end());
 }
 
 }  // namespace troupe::detail

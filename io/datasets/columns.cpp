@@ -1,9 +1,5 @@
 #include "io/datasets/columns.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-
 #include "io/datasets/sources.hpp"
 #include "io/tables/numbers.hpp"
 #include "io/tables/text.hpp"
@@ -11,11 +7,10 @@
 namespace troupe::detail {
 
 bool is_named_as_id(std::string_view name) {
-  constexpr std::array usual{"index",     "idx", "row", "rowid", "rownames",
-                             "rownumber", "no",  "no.", "#"};
   const std::vector<std::string> words = words_in(name);
   return (!words.empty() && (words.back() == "id" || words.front() == "id")) ||
-         std::ranges::find(usual, name_key(name)) != usual.end();
+         is_among(name_key(name),
+                  {"index", "idx", "row", "rowid", "rownames", "rownumber", "no", "no.", "#"});
 }
 
 bool have_names(const Columns& columns) {
@@ -43,27 +38,28 @@ Matches match_columns(const Columns& first, const Columns& other) {
   return matches;
 }
 
-std::string shown(const Column& column) {
-  return column.name.empty() ? std::to_string(column.position + 1) : in_quotes(column.name);
+Columns unmatched_columns(const Columns& first, const Columns& other) {
+  const Matches matches = match_columns(first, other);
+  Columns unmatched;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (!matches[i]) unmatched.push_back(first[i]);
+  }
+  return unmatched;
 }
 
-std::string listed(const Columns& columns) {
-  constexpr std::size_t most = 20;
+std::string Column::display_name() const {
+  return name.empty() ? std::to_string(position + 1) : in_quotes(name);
+}
+
+std::string describe_columns(const Columns& columns) {
   if (!have_names(columns)) return fmt::format("It has no header, and {} columns", columns.size());
-  std::string list = "It has ";
-  for (std::size_t i = 0; i < std::min(columns.size(), most); ++i)
-    list += (i == 0 ? "" : ", ") + shown(columns[i]);
-  return columns.size() > most ? fmt::format("{} and {} more", list, columns.size() - most) : list;
+  return "It has " + first_few(columns, &Column::display_name);
 }
 
 bool names_label(const DatasetOptions& options, std::string_view name) {
-  constexpr std::array usual{"label", "labels", "class", "target"};
-  const std::string key = name_key(name);
-  if (!options.label.empty()) return key == name_key(options.label);
-  return std::ranges::find(usual, key) != usual.end();
+  if (!options.label.empty()) return name_key(name) == name_key(options.label);
+  return is_among(name_key(name), {"label", "labels", "class", "target"});
 }
-
-ColumnProfile::ColumnProfile(std::string_view name) : is_named_as_id_(is_named_as_id(name)) {}
 
 void ColumnProfile::add_number(double number) {
   ++numbers_;
@@ -104,8 +100,7 @@ void ColumnProfile::add_cell(std::string_view cell, char mark) {
 
 bool ColumnProfile::is_text() const {
   if (numbers_ == 0) return words_ > 0;
-  // One or two words among measurements more likely stand for missing ones, however often they
-  // come.
+  // One or two different words among measurements are likely marks for a missing value.
   const std::int64_t count = std::ssize(spellings_);
   const bool are_few_numbers = is_whole_ && greatest_ - least_ < 100;
   if (words_ > numbers_) return are_few_numbers || count > 2;
@@ -128,7 +123,7 @@ bool ColumnProfile::is_identifier() const {
 }
 
 bool ColumnProfile::is_counter() const {
-  // A measurement that fewer rows are sorted by may well have no value twice.
+  // In a shorter table that is sorted by a measurement, that may rise strictly by chance.
   constexpr std::int64_t enough_for_gaps = 50;
   if (!is_whole_ || words_ > 0 || numbers_ <= few_values) return false;
   const bool is_monotonic =
@@ -141,44 +136,33 @@ bool ColumnProfile::is_counter() const {
   return squares == sum_of_squares_;
 }
 
-Matches Survey::begin_file(const Path& path, const Columns& columns) {
-  if (columns_.empty()) {
-    path_ = path;
-    columns_ = columns;
-    for (const Column& column : columns) profiles_.emplace_back(column.name);
-  }
-  Matches matches = match_columns(columns_, columns);
-  if (!options_->as_release_0_1) require_agreement(path, columns, matches);
-  for (ColumnProfile& profile : profiles_) profile.begin_file();
-  return matches;
-}
-
-void Survey::require_agreement(const Path& path, const Columns& columns,
-                               const Matches& matches) const {
+Matches DataProfile::begin_file(const Path& file, const Columns& file_columns) {
   const auto refuse = [&](const std::string& difference) {
-    bad_file(path, "its columns are not those of {}: {}", path_.string(), difference);
+    bad_file(file, "its columns are not those of {}: {}", path.string(), difference);
   };
-  if (have_names(columns) && !have_names(columns_)) refuse("it has a header, and that has none");
-  if (!have_names(columns) && columns.size() != columns_.size())
-    refuse(fmt::format("it has {}, and that has {}", columns.size(), columns_.size()));
-  const auto matters = [&](const Column& column) {
-    return !column.is_index && std::ranges::none_of(options_->ignore, [&](const auto& name) {
-      return name_key(name) == name_key(column.name);
-    });
+  const auto require_unused = [&](const Columns& unmatched, const char* complaint) {
+    for (const Column& column : unmatched) {
+      const auto names_it = [&](const auto& name) {
+        return name_key(name) == name_key(column.name);
+      };
+      if (!column.is_index && std::ranges::none_of(options.ignore, names_it))
+        refuse(complaint + column.display_name());
+    }
   };
-  std::set<std::size_t> matched;
-  for (std::size_t i = 0; i < matches.size(); ++i) {
-    if (matches[i]) matched.insert(*matches[i]);
-    if (!matches[i] && matters(columns_[i])) refuse("it has no column " + shown(columns_[i]));
+  if (columns.empty()) {
+    path = file;
+    columns = file_columns;
+    for (const Column& column : columns) profiles.emplace_back(column.name);
+  } else if (!options.as_release_0_1) {
+    if (have_names(file_columns) && !have_names(columns))
+      refuse("it has a header, and that has none");
+    if (!have_names(file_columns) && file_columns.size() != columns.size())
+      refuse(fmt::format("it has {}, and that has {}", file_columns.size(), columns.size()));
+    require_unused(unmatched_columns(columns, file_columns), "it has no column ");
+    require_unused(unmatched_columns(file_columns, columns), "only it has the column ");
   }
-  for (const Column& column : columns) {
-    if (!matched.contains(column.position) && matters(column))
-      refuse("only it has the column " + shown(column));
-  }
-}
-
-bool Survey::may_find_counter() const {
-  return std::ranges::any_of(profiles_, &ColumnProfile::may_be_counter);
+  for (ColumnProfile& profile : profiles) profile.begin_file();
+  return match_columns(columns, file_columns);
 }
 
 }  // namespace troupe::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 
 #include "io/datasets/classes.hpp"
@@ -11,51 +12,54 @@ inline constexpr std::int64_t most_categories = 1000;
 
 /// A column of a table or of a matrix, or a feature of an example.
 struct Column {
-  std::string name;             ///< Empty if it has none.
-  std::size_t position = 0;     ///< In its file, from 0.
-  bool is_index = false;        ///< It has the row names of pandas or R.
-  bool starts_as_text = false;  ///< In the first rows of a table.
+  std::string name;             ///< Empty if the file has no header.
+  std::size_t position = 0;     ///< In its file, counted from 0.
+  bool is_index = false;        ///< Whether it has the row names of pandas or R.
+  bool starts_as_text = false;  ///< Whether it has text in the first rows of a table.
+
+  /// For a message: the name in quotes, or else the number.
+  std::string display_name() const;
 };
 using Columns = std::vector<Column>;
 
-/// For each column of one file, its position in another.
+/// For each column of one file, its position in another file that has it.
 using Matches = std::vector<std::optional<std::size_t>>;
 
 bool is_named_as_id(std::string_view name);
 bool have_names(const Columns& columns);
-/// By name if both have names, and else in order. No column matches if neither can be done.
+/// Matches by name if both files have names, and otherwise in order if they are equally wide.
 Matches match_columns(const Columns& first, const Columns& other);
-/// Its name in quotes, or else its number.
-std::string shown(const Column& column);
-/// "It has", and the first few.
-std::string listed(const Columns& columns);
+/// The columns of `first` that `other` lacks.
+Columns unmatched_columns(const Columns& first, const Columns& other);
+/// A sentence for a message, which lists the first few columns.
+std::string describe_columns(const Columns& columns);
 /// Whether `name` is the option "label" or, without that, is a usual name for labels.
 bool names_label(const DatasetOptions& options, std::string_view name);
 
-/// What a column holds, in memory that does not grow with the rows.
+/// Statistics of one column, in memory that does not grow with the rows.
 class ColumnProfile {
  public:
-  explicit ColumnProfile(std::string_view name);
+  explicit ColumnProfile(std::string_view name) : is_named_as_id_(is_named_as_id(name)) {}
 
   void begin_file() { previous_.reset(); }
   void add_number(double number);
-  /// A cell of a table, whose decimal mark is more likely `mark` than the other.
+  /// Adds a cell of a table. `mark` is the decimal mark to try first.
   void add_cell(std::string_view cell, char mark);
 
   std::int64_t rows() const { return numbers_ + words_ + missing_; }
   std::int64_t missing() const { return missing_; }
   std::int64_t empty() const { return empty_; }
-  /// Not so, if its words may be slips among numbers.
+  /// False for a column of numbers, even if it has a few words that may be typos.
   bool is_text() const;
-  /// Whether it is text that seldom comes again, such as names, or has too many categories.
+  /// Whether it is text that seldom recurs, such as names, or has too many categories.
   bool is_free_text() const;
-  /// Its different words, up to one past `most_categories`.
+  /// Its different words, of which at most `most_categories` + 1 are kept.
   const std::set<std::string, std::less<>>& spellings() const { return spellings_; }
-  /// Whether it is text, or a few whole numbers that come again.
+  /// Whether it is text, or a few whole numbers that recur.
   bool looks_like_classes() const;
-  /// Whether it has whole numbers that seldom come again, and a name such as "id".
+  /// Whether it has whole numbers that seldom recur, and a name such as "id".
   bool is_identifier() const;
-  /// Whether its numbers count the rows, perhaps with gaps or else in another order.
+  /// Whether its numbers count the rows, perhaps with gaps or shuffled.
   bool is_counter() const;
   /// False once no further rows could make it a counter or an identifier.
   bool may_be_counter() const { return is_whole_ && (is_named_as_id_ || !has_repeat_); }
@@ -65,43 +69,33 @@ class ColumnProfile {
   std::int64_t numbers_ = 0;
   std::int64_t words_ = 0;
   std::int64_t missing_ = 0;
-  std::int64_t empty_ = 0;  // Of the missing.
+  std::int64_t empty_ = 0;  // How many of the missing cells are empty.
   std::set<std::string, std::less<>> spellings_;
 
-  // The rest is kept up only while all numbers are whole.
+  // The members below are updated only while all numbers are whole.
   bool is_whole_ = true;
-  std::vector<std::int64_t> values_;  // Up to one past `few_values`.
-  bool has_repeat_ = false;           // Among those.
+  std::vector<std::int64_t> values_;  // The first `few_values` + 1 different ones.
+  bool has_repeat_ = false;           // Whether one of `values_` has recurred.
   std::optional<std::int64_t> previous_;
   std::int64_t least_step_ = std::numeric_limits<std::int64_t>::max();
   std::int64_t greatest_step_ = std::numeric_limits<std::int64_t>::min();
   std::int64_t least_ = std::numeric_limits<std::int64_t>::max();
   std::int64_t greatest_ = std::numeric_limits<std::int64_t>::min();
-  std::uint64_t sum_of_squares_ = 0;  // It wraps.
+  std::uint64_t sum_of_squares_ = 0;  // Wraps around. It tells a shuffled range.
 };
 
-/// The profiles of the first file's columns, over all training files.
-class Survey {
- public:
-  explicit Survey(const DatasetOptions& options) : options_(&options) {}
+/// The columns of the first training file, and their profiles over all training files.
+struct DataProfile {
+  /// Returns where the file has each column. Throws unless it has the columns of the first file.
+  Matches begin_file(const Path& file, const Columns& file_columns);
+  bool may_find_counter() const {
+    return std::ranges::any_of(profiles, &ColumnProfile::may_be_counter);
+  }
 
-  /// Throws unless the file has the columns of the first.
-  Matches begin_file(const Path& path, const Columns& columns);
-  ColumnProfile& profile(std::size_t column) { return profiles_[column]; }
-  const ColumnProfile& profile(std::size_t column) const { return profiles_[column]; }
-  bool may_find_counter() const;
-
-  const DatasetOptions& options() const { return *options_; }
-  const Path& path() const { return path_; }
-  const Columns& columns() const { return columns_; }
-
- private:
-  void require_agreement(const Path& path, const Columns& columns, const Matches& matches) const;
-
-  const DatasetOptions* options_;
-  Path path_;
-  Columns columns_;
-  std::vector<ColumnProfile> profiles_;
+  const DatasetOptions& options;
+  Path path;
+  Columns columns;
+  std::vector<ColumnProfile> profiles;
 };
 
 }  // namespace troupe::detail

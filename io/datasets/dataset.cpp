@@ -2,7 +2,6 @@
 
 #include <troupe/dataset.hpp>
 
-#include "io/datasets/catalog.hpp"
 #include "io/datasets/readers.hpp"
 
 namespace troupe {
@@ -34,85 +33,65 @@ std::vector<Path> files_of(std::span<const Shard> shards) {
   return files;
 }
 
-/// One reading of a catalog's files.
-class DatasetReader {
- public:
-  DatasetReader(const Catalog& catalog, const DatasetOptions& options)
-      : catalog_(catalog), collector_(options) {}
-
-  Dataset read() {
-    plan_ = plan_of(catalog_.train);
-    std::span<const Shard> test = catalog_.test;
-    if (!has_labels(test)) test = catalog_.validation;
-    if (!has_labels(test)) test = {};
-
-    collect(catalog_.train, test.empty() ? TableUse::training_and_test : TableUse::training);
-    const std::int64_t training_rows = collector_.rows();
-    // Whole arrays have no columns that a test set of another format could follow.
-    const bool has_columns = plan_.has_value();
-    if (!plan_ && !test.empty() && test[0].rows.format != DataFormat::array) plan_ = plan_of(test);
-    collect(test, TableUse::test);
-
-    data_.train_files = files_of(catalog_.train);
-    data_.test_files = files_of(test);
-    note_unused_files();
-    if (collector_.labels() != Labels::none) data_.label = data_.label_column = "labels";
-    if (has_columns) plan_->describe(data_);
-    collector_.finish(training_rows, data_);
-    if (data_.features.dtype == u8) data_.columns.clear();
-    return std::move(data_);
+std::optional<ColumnPlan> plan_for(std::span<const Shard> shards, RowCollector& collector) {
+  switch (shards[0].rows.format) {
+    case DataFormat::table: return plan_tables(shards, collector);
+    case DataFormat::array: return plan_arrays(shards, collector);
+    case DataFormat::examples: break;
   }
+  return plan_examples(shards, collector);
+}
 
- private:
-  std::optional<ColumnPlan> plan_of(std::span<const Shard> shards) {
-    switch (shards[0].rows.format) {
-      case DataFormat::table: return plan_tables(shards, collector_);
-      case DataFormat::array: return plan_arrays(shards, collector_);
-      case DataFormat::examples: break;
-    }
-    return plan_examples(shards, collector_);
+void collect(std::span<const Shard> shards, TableUse use, std::optional<ColumnPlan>& plan,
+             RowCollector& collector) {
+  const std::int64_t before = collector.rows();
+  const DataSource& first = shards[0].rows;
+  if (first.format == DataFormat::table) collect_tables(shards, use, *plan, collector);
+  for (const Shard& shard : shards) {
+    if (first.format == DataFormat::array) collect_array(shard, plan ? &*plan : nullptr, collector);
+    if (first.format == DataFormat::examples && plan) collect_examples(shard, *plan, collector);
   }
+  if (collector.rows() == before)
+    bad_file(shards.size() == 1 ? first.path : first.path.parent_path(), "it has no rows");
+}
 
-  bool has_labels(std::span<const Shard> shards) {
-    const auto is_unlabelled = [&](const Shard& shard) {
-      return plan_ && shard.rows.format == DataFormat::table &&
-             lacks_labels(shard, *plan_, collector_.options());
-    };
-    if (!std::ranges::all_of(shards, is_unlabelled)) return true;
-    for (const Shard& shard : shards) unlabelled_.insert(shard.rows.path);
+Dataset read_files(const Catalog& catalog, const DatasetOptions& options) {
+  RowCollector collector(options);
+  std::optional<ColumnPlan> plan = plan_for(catalog.train, collector);
+  const bool has_columns = plan.has_value();
+  std::set<Path> unlabelled;
+  const auto has_labels = [&](const Shard& shard) {
+    if (!plan || shard.rows.format != DataFormat::table || !lacks_labels(shard, *plan, options))
+      return true;
+    unlabelled.insert(shard.rows.path);
     return false;
+  };
+  std::span<const Shard> test = catalog.test;
+  if (std::ranges::none_of(test, has_labels)) test = catalog.validation;
+  if (std::ranges::none_of(test, has_labels)) test = {};
+
+  collect(catalog.train, test.empty() ? TableUse::training_and_test : TableUse::training, plan,
+          collector);
+  const std::int64_t training_rows = collector.rows();
+  if (!test.empty()) {
+    // Arrays that are taken whole give no plan, so a test set of another format makes its own.
+    if (!plan && test[0].rows.format != DataFormat::array) plan = plan_for(test, collector);
+    collect(test, TableUse::test, plan, collector);
   }
 
-  void collect(std::span<const Shard> shards, TableUse use) {
-    if (shards.empty()) return;
-    const std::int64_t before = collector_.rows();
-    ColumnPlan* plan = plan_ ? &*plan_ : nullptr;
-    if (shards[0].rows.format == DataFormat::table) collect_tables(shards, use, *plan, collector_);
-    for (const Shard& shard : shards) {
-      if (shard.rows.format == DataFormat::array) collect_arrays(shard, plan, collector_);
-      if (shard.rows.format == DataFormat::examples) collect_examples(shard, plan, collector_);
-    }
-    const Path& first = shards[0].rows.path;
-    if (collector_.rows() == before)
-      bad_file(shards.size() == 1 ? first : first.parent_path(), "it has no rows");
+  Dataset data{.train_files = files_of(catalog.train), .test_files = files_of(test)};
+  std::set<Path> seen(data.train_files.begin(), data.train_files.end());
+  seen.insert(data.test_files.begin(), data.test_files.end());
+  for (const Path& file : catalog.files) {
+    const char* reason = unlabelled.contains(file) ? ", which has no labels" : "";
+    if (seen.insert(file).second) data.notes.push_back("passed over " + file.string() + reason);
   }
-
-  void note_unused_files() {
-    std::set<Path> seen(data_.train_files.begin(), data_.train_files.end());
-    seen.insert(data_.test_files.begin(), data_.test_files.end());
-    for (const Path& file : catalog_.files) {
-      if (!seen.insert(file).second) continue;
-      data_.notes.push_back(fmt::format("passed over {}{}", file.string(),
-                                        unlabelled_.contains(file) ? ", which has no labels" : ""));
-    }
-  }
-
-  const Catalog& catalog_;
-  RowCollector collector_;
-  std::optional<ColumnPlan> plan_;
-  std::set<Path> unlabelled_;
-  Dataset data_;
-};
+  if (options.labels != Labels::none) data.label = data.label_column = "labels";
+  if (has_columns) plan->describe(data);
+  collector.finish(training_rows, data);
+  if (data.features.dtype == u8) data.columns.clear();
+  return data;
+}
 
 }  // namespace
 
@@ -126,11 +105,11 @@ Dataset read_dataset(const std::filesystem::path& path, const DatasetOptions& op
     catalog.files.insert(catalog.files.end(), other.files.begin(), other.files.end());
   }
   try {
-    return DatasetReader(catalog, options).read();
+    return read_files(catalog, options);
   } catch (const LabelsAreValues&) {
     DatasetOptions settled = options;
     settled.labels = Labels::values;
-    return DatasetReader(catalog, settled).read();
+    return read_files(catalog, settled);
   }
 }
 

@@ -1,4 +1,3 @@
-#include "io/arrays/array_file.hpp"
 #include "io/datasets/readers.hpp"
 #include "io/datasets/table_file.hpp"
 #include "io/tables/numbers.hpp"
@@ -7,15 +6,15 @@
 namespace troupe::detail {
 namespace {
 
-bool is_missing(std::string_view cell, bool is_categorical) {
-  return is_categorical ? cell.empty() : marks_missing(cell);
+bool is_missing(const UsedColumn& column, std::string_view cell) {
+  return column.is_categorical ? cell.empty() : marks_missing(cell);
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-/// As continents and countries have.
+/// Among codes such as "EU" and "AS", "NA" may be a code too, and not a missing value.
 bool has_two_letter_codes(const ColumnProfile& column) {
   const auto is_capital = [](char c) { return c >= 'A' && c <= 'Z'; };
   return column.is_text() && std::ranges::all_of(column.spellings(), [&](const std::string& word) {
@@ -23,272 +22,248 @@ bool has_two_letter_codes(const ColumnProfile& column) {
          });
 }
 
-/// Whether every label that the file has satisfies `holds`.
-template <class Predicate>
+/// Whether every label in the file that is not missing satisfies `holds`.
 bool all_labels(const Shard& shard, const ColumnPlan& plan, const DatasetOptions& options,
-                Predicate holds) {
+                bool (*holds)(std::string_view)) {
   TableFile file(shard.rows.open, options);
   const std::size_t label = plan.locate(file.path(), file.columns()).label;
   while (file.next()) {
-    const std::string_view cell = file.text_at(label);
-    if (!is_missing(cell, plan.is_label_categorical()) && !holds(cell)) return false;
+    if (!is_missing(*plan.label, file.text_at(label)) && !holds(file.text_at(label))) return false;
   }
   return true;
 }
 
-/// Turns the rows of some tables into features and labels.
-class TableEncoder {
+/// Learns the mean or the categories of one column from the training rows, and encodes its cells.
+class FeatureEncoder {
  public:
-  TableEncoder(std::span<const Shard> shards, TableUse use, ColumnPlan& plan,
-               RowCollector& collector)
-      : shards_(shards),
-        use_(use),
-        plan_(plan),
-        encodings_(plan.encodings()),
-        collector_(collector),
-        options_(collector.options()),
-        tallies_(encodings_.size()) {
-    if (const ColumnProfile* label = plan.label_profile();
-        label != nullptr && label->rows() > 0 && labelled_rows() == 0) {
-      bad_file(shards[0].rows.path, "the label, column {}, is missing in every row",
-               plan.label_shown());
-    }
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      for (const std::string& known : encodings_[i].categories)
-        tallies_[i].by_word_key.emplace(word_key(known), known);
-    }
-    if (use == TableUse::training_and_test && options_.hold_out > 0)
-      is_held_out_ = rows_split_off(labelled_rows(), options_.hold_out, options_.seed);
+  explicit FeatureEncoder(UsedColumn& used) : used_(used), encoding_(used.encoding) {
+    for (const std::string& known : encoding_.categories) by_key_.emplace(word_key(known), known);
   }
 
-  void read() {
-    // Most large tables have only numbers, and none missing. Their means can wait for the last
-    // pass.
-    bool fits_first = false;
-    for (std::size_t i = 0; i < encodings_.size(); ++i)
-      fits_first |= encodings_[i].is_text || plan_.feature_profile(i).missing() > 0;
-    if (use_ != TableUse::test && fits_first) {
-      for (const Shard& shard : shards_) for_each_row(shard, [&](TableFile& file) { tally(file); });
-      fit();
+  void observe_number(float number) {
+    sum_ += number;
+    ++numbers_;
+  }
+
+  void observe(TableFile& file, std::size_t column) {
+    if (!encoding_.is_text) {
+      if (const std::optional<float> number = file.number_at(column)) observe_number(*number);
+    } else if (const Category category = find(file, column); category.is_new) {
+      encoding_.categories.insert(encoding_.categories.begin() + category.index, category.text);
+      by_key_.emplace(word_key(category.text), category.text);
+      if (std::ssize(encoding_.categories) > most_categories)
+        file.refuse(
+            column,
+            "the column is past the limit of 1,000 categories. Name it in the option \"ignore\"");
     }
-    row_ = 0;
-    unlabelled_ = 0;
-    tallies_features_ = use_ != TableUse::test && !fits_first;
-    for (const Shard& shard : shards_) collect(shard);
-    if (tallies_features_) fit();
-    write_notes();
+  }
+
+  /// Ends the observing.
+  void fit() {
+    if (encoding_.is_text)
+      encoding_.size = std::ssize(encoding_.categories);
+    else
+      encoding_.fill = static_cast<float>(numbers_ == 0 ? 0 : sum_ / static_cast<double>(numbers_));
+  }
+
+  /// Writes the cell's features to `out`, which holds zeros. Returns how many there are.
+  std::int64_t encode(TableFile& file, std::size_t column, std::span<float> out) {
+    if (encoding_.is_text) {
+      const Category category = find(file, column);
+      if (category.text.empty())
+        ++missing_;
+      else if (category.is_new)
+        ++unknown_;
+      else
+        out[category.index] = 1;
+    } else if (const std::optional<float> number = file.number_at(column)) {
+      out[0] = *number;
+    } else {
+      if (!encoding_.fill)
+        file.refuse(column,
+                    "the cell is missing, and only a table to train on gives a value to fill in");
+      out[0] = *encoding_.fill;
+      ++missing_;
+    }
+    return encoding_.size;
+  }
+
+  void report(TableUse use, std::vector<std::string>& notes) const {
+    encoding_.missing += missing_;
+    if (missing_ > 0) {
+      notes.push_back(fmt::format(
+          "filled {} in column {}{} with {}", counted(missing_, "missing cell"),
+          used_.column->display_name(), use == TableUse::test ? " of the test set" : "",
+          encoding_.fill ? fmt::format("the mean, {:.6g}", *encoding_.fill) : "no category"));
+    }
+    if (unknown_ > 0) {
+      notes.push_back(
+          fmt::format("gave no category to {} in column {}, whose text no training row has",
+                      counted(unknown_, "test cell"), used_.column->display_name()));
+    }
   }
 
  private:
-  /// Of one feature's column.
-  struct Tally {
-    double sum = 0;
-    std::int64_t numbers = 0;
-    std::set<std::string> categories;
-    std::map<std::string, std::string> by_word_key;
-    std::int64_t missing = 0;
-    std::int64_t unknown = 0;  ///< Cells of a category that no training row has.
-
-    void add(float number) {
-      sum += number;
-      ++numbers;
-    }
+  struct Category {
+    std::string text;  ///< Empty if the cell is missing.
+    bool is_new = false;
+    std::ptrdiff_t index = 0;  ///< Where it is, or belongs, among the sorted categories.
   };
 
-  std::int64_t labelled_rows() const {
-    const ColumnProfile* label = plan_.label_profile();
-    if (label == nullptr) return encodings_.empty() ? 0 : plan_.feature_profile(0).rows();
-    return label->rows() - (plan_.is_label_categorical() ? label->empty() : label->missing());
+  /// Throws for a new category that may be another spelling of a known one.
+  Category find(const TableFile& file, std::size_t column) const {
+    if (is_missing(used_, file.text_at(column))) return {};
+    std::string text = tidy_text(file.text_at(column));
+    const auto found = std::ranges::equal_range(encoding_.categories, text);
+    if (found.empty() && !used_.is_categorical && by_key_.contains(word_key(text))) {
+      file.refuse(column,
+                  fmt::format("{} could be {} or another category. Spell them alike, or name the "
+                              "column in the option \"categorical\" to keep them apart",
+                              in_quotes(text), in_quotes(by_key_.at(word_key(text)))));
+    }
+    return {std::move(text), found.empty(), found.begin() - encoding_.categories.begin()};
   }
 
-  /// Throws if the present row's `category`, which is new, may be another spelling of a known one.
-  void require_distinct(const TableFile& file, std::size_t feature,
-                        const std::string& category) const {
-    if (plan_.is_categorical(feature)) return;
-    const auto& known = tallies_[feature].by_word_key;
-    const auto like = known.find(word_key(category));
-    if (like == known.end()) return;
-    file.refuse(places_.features[feature],
-                fmt::format("{} could be {} or another category. Spell them alike, or name the "
-                            "column in the option \"categorical\" to keep them apart",
-                            in_quotes(category), in_quotes(like->second)));
+  const UsedColumn& used_;
+  ColumnEncoding& encoding_;
+  double sum_ = 0;
+  std::int64_t numbers_ = 0;
+  std::map<std::string, std::string> by_key_;  // The categories by their `word_key`.
+  std::int64_t missing_ = 0;
+  std::int64_t unknown_ = 0;  // Cells of a category that no training row has.
+};
+
+/// Turns the rows of some tables into features and labels.
+class TableEncoder {
+ public:
+  TableEncoder(TableUse use, ColumnPlan& plan, RowCollector& collector)
+      : use_(use),
+        plan_(plan),
+        collector_(collector),
+        options_(collector.options()),
+        encoders_(plan.features.begin(), plan.features.end()) {}
+
+  void read(std::span<const Shard> shards) {
+    const std::int64_t rows = labelled_rows(shards[0].rows.path);
+    if (use_ == TableUse::training_and_test && options_.hold_out > 0)
+      is_held_out_ = rows_split_off(rows, options_.hold_out, options_.seed);
+    // Text and missing cells cannot be encoded until a pass of its own has found the categories and
+    // the means. Most large tables have neither, and get their means while they are encoded.
+    const bool fits_first =
+        use_ != TableUse::test && std::ranges::any_of(plan_.features, [](const UsedColumn& each) {
+          return each.encoding.is_text || each.profile->missing() > 0;
+        });
+    if (fits_first) fit(shards);
+    fits_while_encoding_ = use_ != TableUse::test && !fits_first;
+    for (const Shard& shard : shards) collect(shard);
+    if (fits_while_encoding_) std::ranges::for_each(encoders_, &FeatureEncoder::fit);
+    if (unlabelled_ > 0) {
+      plan_.notes.push_back(fmt::format("left out {} whose label is missing, from {} on",
+                                        counted(unlabelled_, "row"), first_unlabelled_));
+    }
+    for (const FeatureEncoder& encoder : encoders_) encoder.report(use_, plan_.notes);
+  }
+
+ private:
+  /// Counts the rows of the training files that have a label, if one is wanted.
+  std::int64_t labelled_rows(const Path& path) const {
+    if (!plan_.label) return plan_.features.empty() ? 0 : plan_.features[0].profile->rows();
+    const ColumnProfile& label = *plan_.label->profile;
+    const std::int64_t missing = plan_.label->is_categorical ? label.empty() : label.missing();
+    if (missing > 0 && missing == label.rows())
+      bad_file(path, "the label, column {}, is missing in every row",
+               plan_.label->column->display_name());
+    return label.rows() - missing;
   }
 
   bool is_trained_on() const { return row_ >= is_held_out_.size() || !is_held_out_[row_]; }
 
-  /// Calls `visit` at each row, but for those whose label is missing.
+  /// Calls `visit` at each row, except those whose label is missing.
   template <class Visit>
   void for_each_row(const Shard& shard, Visit visit) {
     TableFile file(shard.rows.open, options_);
-    places_ = plan_.locate(file.path(), file.columns());
-    std::vector<std::size_t> numbers;
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      if (!encodings_[i].is_text) numbers.push_back(places_.features[i]);
+    const auto [features, label] = positions_ = plan_.locate(file.path(), file.columns());
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      if (!plan_.features[i].encoding.is_text) file.add_number_column(features[i]);
     }
-    file.set_number_columns(std::move(numbers));
-    const bool has_label = plan_.label_profile() != nullptr;
     while (file.next()) {
-      if (has_label && is_missing(file.text_at(places_.label), plan_.is_label_categorical())) {
-        if (file.text_at(places_.label) == "NA" && has_two_letter_codes(*plan_.label_profile())) {
-          file.refuse(places_.label,
-                      "\"NA\" could be a class like the others, or missing. If it is a class, name "
-                      "the column in the option \"categorical\", and if not, empty the cell");
-        }
-        if (unlabelled_++ == 0) first_unlabelled_ = file.place_of(places_.label);
-        continue;
-      }
-      visit(file);
-      ++row_;
-    }
-  }
-
-  void tally(TableFile& file) {
-    if (!is_trained_on()) return;
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      const std::size_t column = places_.features[i];
-      if (!encodings_[i].is_text) {
-        if (const std::optional<float> number = file.number_at(column)) tallies_[i].add(*number);
-      } else if (!is_missing(file.text_at(column), plan_.is_categorical(i))) {
-        const std::string category = tidy_text(file.text_at(column));
-        if (!tallies_[i].categories.insert(category).second) continue;
-        require_distinct(file, i, category);
-        tallies_[i].by_word_key.emplace(word_key(category), category);
-        if (std::ssize(tallies_[i].categories) > most_categories) {
-          file.refuse(
-              column,
-              "the column is past the limit of 1,000 categories. Name it in the option \"ignore\"");
-        }
+      if (!plan_.label || !is_missing(*plan_.label, file.text_at(label))) {
+        visit(file);
+        ++row_;
+      } else if (file.text_at(label) == "NA" && has_two_letter_codes(*plan_.label->profile)) {
+        file.refuse(label,
+                    "\"NA\" could be a class like the others, or missing. If it is a class, name "
+                    "the column in the option \"categorical\", and if not, empty the cell");
+      } else if (unlabelled_++ == 0) {
+        first_unlabelled_ = file.location_of(label);
       }
     }
   }
 
-  void fit() {
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      const Tally& tally = tallies_[i];
-      ColumnEncoding& encoding = encodings_[i];
-      if (encoding.is_text) {
-        encoding.categories.assign(tally.categories.begin(), tally.categories.end());
-        encoding.size = std::ssize(encoding.categories);
-      } else {
-        encoding.fill = static_cast<float>(
-            tally.sum / static_cast<double>(std::max<std::int64_t>(tally.numbers, 1)));
-      }
+  void fit(std::span<const Shard> shards) {
+    for (const Shard& shard : shards) {
+      for_each_row(shard, [&](TableFile& file) {
+        for (std::size_t i = 0; i < encoders_.size() && is_trained_on(); ++i)
+          encoders_[i].observe(file, positions_.features[i]);
+      });
     }
+    std::ranges::for_each(encoders_, &FeatureEncoder::fit);
+    row_ = 0;
+    unlabelled_ = 0;
   }
 
-  /// Files in the format of C4.5, as UCI's adult.test is, end each row with a full stop.
+  /// Files in the format of C4.5, such as UCI's adult.test, end each row with a full stop.
   bool ends_rows_with_full_stop(const Shard& shard) const {
-    const ColumnProfile* label = plan_.label_profile();
     const auto has_stop = [](std::string_view cell) { return cell.ends_with('.'); };
-    return use_ == TableUse::test && label != nullptr && label->is_text() &&
-           std::ranges::none_of(label->spellings(), has_stop) && !options_.as_release_0_1 &&
-           all_labels(shard, plan_, options_, has_stop);
+    return use_ == TableUse::test && plan_.label && plan_.label->profile->is_text() &&
+           std::ranges::none_of(plan_.label->profile->spellings(), has_stop) &&
+           !options_.as_release_0_1 && all_labels(shard, plan_, options_, has_stop);
   }
 
   void collect(const Shard& shard) {
     std::int64_t width = 0;
-    for (const ColumnEncoding& encoding : encodings_) width += encoding.size;
-    if (width > largest_row)
-      bad_file(shard.rows.path, "a row is over the limit of 16,777,216 numbers");
+    for (const UsedColumn& feature : plan_.features) width += feature.encoding.size;
     collector_.begin_file(shard.rows.path, {.features = {f32, {width}}});
     const bool has_full_stops = ends_rows_with_full_stop(shard);
-    if (has_full_stops) {
-      plan_.notes().push_back(fmt::format("dropped the full stop that ends every label of {}",
-                                          shard.rows.path.string()));
-    }
-    std::vector<float> features(width);
+    if (has_full_stops)
+      plan_.notes.push_back("dropped the full stop that ends every label of " +
+                            shard.rows.path.string());
+    std::vector<float> features;
     for_each_row(shard, [&](TableFile& file) {
-      encode(file, features);
+      features.assign(width, 0);
+      std::span<float> rest = features;
+      for (std::size_t i = 0; i < encoders_.size(); ++i) {
+        const std::int64_t size = encoders_[i].encode(file, positions_.features[i], rest);
+        if (fits_while_encoding_ && is_trained_on()) encoders_[i].observe_number(rest[0]);
+        rest = rest.subspan(size);
+      }
       collector_.add_features(std::as_bytes(std::span(features)));
-      if (collector_.labels() == Labels::values)
-        collector_.add_values(std::array{label_value(file)});
-      if (collector_.labels() != Labels::classes) return;
-      std::string name = plan_.is_label_categorical() ? std::string(file.text_at(places_.label))
-                                                      : file.class_at(places_.label);
-      if (has_full_stops && name.ends_with('.')) name.pop_back();
-      collector_.add_class(name, [&] { return file.place_of(places_.label); });
+      if (plan_.label) add_label(file, positions_.label, has_full_stops);
     });
   }
 
-  float label_value(TableFile& file) const {
-    if (const std::optional<float> value = file.number_at(places_.label)) return *value;
-    file.refuse(places_.label, "the label is missing");
-  }
-
-  void encode(TableFile& file, std::span<float> features) {
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      const ColumnEncoding& encoding = encodings_[i];
-      const std::size_t column = places_.features[i];
-      if (encoding.is_text) {
-        encode_text(file, i, features.first(encoding.size));
-      } else if (const std::optional<float> number = file.number_at(column)) {
-        features[0] = *number;
-        if (tallies_features_ && is_trained_on()) tallies_[i].add(*number);
-      } else {
-        if (!encoding.fill)
-          file.refuse(column,
-                      "the cell is missing, and only a table to train on gives a value to fill in");
-        features[0] = *encoding.fill;
-        ++tallies_[i].missing;
-      }
-      features = features.subspan(encoding.size);
-    }
-  }
-
-  void encode_text(const TableFile& file, std::size_t feature, std::span<float> one_hot) {
-    const std::string_view cell = file.text_at(places_.features[feature]);
-    std::ranges::fill(one_hot, 0.F);
-    if (is_missing(cell, plan_.is_categorical(feature))) {
-      ++tallies_[feature].missing;
+  void add_label(TableFile& file, std::size_t column, bool has_full_stop) {
+    if (collector_.labels() == Labels::values) {
+      const std::optional<float> value = file.number_at(column);
+      if (!value) file.refuse(column, "the label is missing");
+      collector_.add_values(std::array{*value});
       return;
     }
-    const std::string category = tidy_text(cell);
-    const std::vector<std::string>& categories = encodings_[feature].categories;
-    const auto found = std::ranges::equal_range(categories, category);
-    if (found.empty()) {
-      require_distinct(file, feature, category);
-      ++tallies_[feature].unknown;
-    } else {
-      one_hot[found.begin() - categories.begin()] = 1;
-    }
+    std::string name(plan_.label->is_categorical ? std::string(file.text_at(column))
+                                                 : file.class_at(column));
+    if (has_full_stop && name.ends_with('.')) name.pop_back();
+    collector_.add_class(name, [&] { return file.location_of(column); });
   }
 
-  void write_notes() {
-    std::vector<std::string>& notes = plan_.notes();
-    if (unlabelled_ > 0) {
-      notes.push_back(fmt::format("left out {} whose label is missing, from {} on",
-                                  counted(unlabelled_, "row"), first_unlabelled_));
-    }
-    const char* of_set = use_ == TableUse::test ? " of the test set" : "";
-    for (std::size_t i = 0; i < encodings_.size(); ++i) {
-      const Tally& tally = tallies_[i];
-      ColumnEncoding& encoding = encodings_[i];
-      encoding.missing += tally.missing;
-      if (tally.missing > 0) {
-        notes.push_back(fmt::format(
-            "filled {} in column {}{} with {}", counted(tally.missing, "missing cell"),
-            plan_.feature_shown(i), of_set,
-            encoding.fill ? fmt::format("the mean, {:.6g}", *encoding.fill) : "no category"));
-      }
-      if (tally.unknown > 0) {
-        notes.push_back(
-            fmt::format("gave no category to {} in column {}, whose text no training row has",
-                        counted(tally.unknown, "test cell"), plan_.feature_shown(i)));
-      }
-    }
-  }
-
-  std::span<const Shard> shards_;
   TableUse use_;
   ColumnPlan& plan_;
-  std::vector<ColumnEncoding>& encodings_;
   RowCollector& collector_;
   const DatasetOptions& options_;
-  std::vector<Tally> tallies_;
+  std::vector<FeatureEncoder> encoders_;
   std::vector<bool> is_held_out_;
-  bool tallies_features_ = false;  // While it encodes them.
-  ColumnPlan::Places places_;      // In the file that is being read.
-  std::size_t row_ = 0;            // Among those that have a label, in all files.
+  bool fits_while_encoding_ = false;
+  ColumnPlan::Positions positions_;  // In the file that is being read.
+  std::size_t row_ = 0;              // Counts the rows that have a label, over all files.
   std::int64_t unlabelled_ = 0;
   std::string first_unlabelled_;
 };
@@ -296,32 +271,31 @@ class TableEncoder {
 }  // namespace
 
 ColumnPlan plan_tables(std::span<const Shard> shards, RowCollector& collector) {
-  Survey survey(collector.options());
+  DataProfile data{collector.options()};
   for (const Shard& shard : shards) {
     TableFile file(shard.rows.open, collector.options());
-    const Matches matches = survey.begin_file(file.path(), file.columns());
+    const Matches matches = data.begin_file(file.path(), file.columns());
     const char mark = file.likely_mark();
     while (file.next()) {
       for (std::size_t i = 0; i < matches.size(); ++i) {
-        if (const auto column = matches[i]) survey.profile(i).add_cell(file.text_at(*column), mark);
+        if (const auto column = matches[i]) data.profiles[i].add_cell(file.text_at(*column), mark);
       }
     }
   }
-  ColumnPlan plan(std::move(survey), ColumnSource::table);
-  collector.classes().take_as_names(plan.is_label_categorical());
+  ColumnPlan plan(std::move(data), ColumnSource::table);
+  collector.classes().take_as_names(plan.label && plan.label->is_categorical);
   return plan;
 }
 
 bool lacks_labels(const Shard& shard, const ColumnPlan& plan, const DatasetOptions& options) {
-  return plan.label_profile() != nullptr &&
-         (plan.lacks_label(TableFile(shard.rows.open, options).columns()) ||
-          all_labels(shard, plan, options, [](std::string_view) { return false; }));
+  return plan.label && (plan.lacks_label(TableFile(shard.rows.open, options).columns()) ||
+                        all_labels(shard, plan, options, [](std::string_view) { return false; }));
 }
 
 void collect_tables(std::span<const Shard> shards, TableUse use, ColumnPlan& plan,
                     RowCollector& collector) {
-  if (plan.source() == ColumnSource::features) plan.require_numbers(shards[0].rows.path);
-  TableEncoder(shards, use, plan, collector).read();
+  if (plan.source == ColumnSource::features) plan.require_numbers(shards[0].rows.path);
+  TableEncoder(use, plan, collector).read(shards);
 }
 
 }  // namespace troupe::detail

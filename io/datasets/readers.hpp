@@ -4,26 +4,28 @@
 #include "io/datasets/collector.hpp"
 #include "io/datasets/column_plan.hpp"
 
-// For each format, `plan_` looks through the training files and chooses their columns. Then
-// `collect_` gives the collector all rows of a file, by that plan.
+// Each `DataFormat` has a file `from_*.cpp` with two functions, which dataset.cpp calls. `plan_*`
+// looks through the training files and chooses their features and their label. `collect_*` then
+// follows that plan to give the collector every row of a file.
 namespace troupe::detail {
 
+/// Which sets the rows of a table go to.
 enum class TableUse : std::uint8_t { training, training_and_test, test };
 
 ColumnPlan plan_tables(std::span<const Shard> shards, RowCollector& collector);
-/// Whether a test table has the features, but no column of labels or nothing in it.
+/// Whether a test table has the features, but its column of labels is absent or empty.
 bool lacks_labels(const Shard& shard, const ColumnPlan& plan, const DatasetOptions& options);
 /// Training tables also give the plan its categories and fill values.
 void collect_tables(std::span<const Shard> shards, TableUse use, ColumnPlan& plan,
                     RowCollector& collector);
 
-/// Nothing, if rows of features are taken whole.
+/// Gives no plan if the rows of features are taken whole.
 std::optional<ColumnPlan> plan_arrays(std::span<const Shard> shards, RowCollector& collector);
-/// Without an array of labels, the array must be a matrix, which is read as a table is.
-void collect_arrays(const Shard& shard, const ColumnPlan* plan, RowCollector& collector);
+/// Without an array of labels, the array must be a matrix, and is read like a table.
+void collect_array(const Shard& shard, const ColumnPlan* plan, RowCollector& collector);
 
-/// Nothing, if there is no record.
+/// Gives no plan if the files have no record.
 std::optional<ColumnPlan> plan_examples(std::span<const Shard> shards, RowCollector& collector);
-void collect_examples(const Shard& shard, ColumnPlan* plan, RowCollector& collector);
+void collect_examples(const Shard& shard, ColumnPlan& plan, RowCollector& collector);
 
 }  // namespace troupe::detail

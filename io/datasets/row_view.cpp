@@ -23,7 +23,7 @@ Index rows_in_fraction(Index count, double fraction) {
 }
 
 Permutation order_of_split(Index count, std::uint64_t seed, std::size_t earlier_splits) {
-  // A shuffle's streams are numbered by its passes, which stay below this.
+  // A shuffle numbers its random streams by epoch, so streams from 2^63 on are free for splits.
   return {count, kernels::RandomStream{seed, (std::uint64_t{1} << 63U) + earlier_splits}};
 }
 
@@ -58,13 +58,14 @@ const RowView& RowView::of(const DataRows& rows) {
 
 DataRows RowView::part(std::uint64_t seed, Index begin, Index end) const {
   RowView view = *this;
-  view.cuts_.push_back({order_of_split(size_, seed, cuts_.size()), begin});
+  view.subsets_.push_back({order_of_split(size_, seed, subsets_.size()), begin});
   view.size_ = end - begin;
   return view.handle();
 }
 
 Index RowView::stored_row(Index position) const {
-  for (const Cut& cut : std::views::reverse(cuts_)) position = cut.order(cut.begin + position);
+  for (const Subset& subset : std::views::reverse(subsets_))
+    position = subset.order(subset.begin + position);
   return begin_ + position;
 }
 
@@ -95,9 +96,9 @@ std::vector<Tensor> RowView::gather(std::span<const Index> rows, Ledger* ledger)
       rest = rest.subspan(size);
     }
   }
-  if (!store_->class_places.empty()) {
+  if (!store_->class_indices.empty()) {
     for (Index& label : std::span(static_cast<Index*>(TensorAccess::data(batch[1])), rows.size()))
-      label = store_->class_places[label];
+      label = store_->class_indices[label];
   }
   return batch;
 }

@@ -8,15 +8,15 @@
 
 namespace troupe::detail {
 
-/// All rows of a data set, end to end. Each is its features, and then its label.
+/// All rows of a data set, end to end. A row is its features and then its label.
 struct RowStore {
   explicit RowStore(SpoolOptions options) : bytes(std::move(options)) {}
 
   Spool bytes;
   TensorType features;
   std::optional<TensorType> label;
-  /// Classes are stored by their order of appearance. This gives each one's place by name.
-  std::vector<std::int64_t> class_places;
+  /// A stored class is numbered in order of appearance. This gives its index in the sorted names.
+  std::vector<std::int64_t> class_indices;
   std::uint32_t checksum = 0;
 };
 
@@ -34,15 +34,15 @@ class RowView {
   std::int64_t size() const { return size_; }
   std::int64_t feature_bytes() const { return store_->features.bytes(); }
   bool is_in_memory() const { return store_->bytes.is_in_memory(); }
-  /// The same text for the same rows, on any machine.
+  /// Text that identifies these rows, and is the same on any machine.
   std::string describe() const;
   std::vector<Tensor> gather(std::span<const std::int64_t> rows, Ledger* ledger) const;
   /// Positions `[begin, end)` of the order that `seed` gives.
   DataRows part(std::uint64_t seed, std::int64_t begin, std::int64_t end) const;
 
  private:
-  /// Position `i` of a part is position `order(begin + i)` of what it was cut from.
-  struct Cut {
+  /// Position `i` of a subset is position `order(begin + i)` of the view that it came from.
+  struct Subset {
     Permutation order;
     std::int64_t begin;
   };
@@ -53,7 +53,7 @@ class RowView {
   std::shared_ptr<const RowStore> store_;
   std::int64_t begin_ = 0;
   std::int64_t size_ = 0;
-  std::vector<Cut> cuts_;
+  std::vector<Subset> subsets_;
 };
 
 }  // namespace troupe::detail

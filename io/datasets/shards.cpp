@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "io/tables/text.hpp"
+
 namespace troupe::detail {
 namespace {
 
@@ -13,7 +15,7 @@ using ShardNumbers = std::vector<std::uint64_t>;
 bool is_numeral(const std::string& word) { return word[0] >= '0' && word[0] <= '9'; }
 
 std::uint64_t numeral_value(const std::string& word) {
-  std::uint64_t value = std::numeric_limits<std::uint64_t>::max();  // It stays, if too large.
+  std::uint64_t value = std::numeric_limits<std::uint64_t>::max();  // Kept for a number too large.
   std::from_chars(word.data(), word.data() + word.size(), value);
   return value;
 }
@@ -24,41 +26,42 @@ std::vector<std::string> without_numbers(const DataSource& source) {
   return words;
 }
 
-bool follows(const DataSource& source, std::size_t place,
+/// Whether the word before `index` in the source's name is one of `words`.
+bool follows(const DataSource& source, std::size_t index,
              std::initializer_list<std::string_view> words) {
-  return place > 0 && std::ranges::find(words, source.words[place - 1]) != words.end();
+  return index > 0 && is_among(source.words[index - 1], words);
 }
 
-/// The places of the words that differ among files that are alike.
-std::vector<std::size_t> varying_places(std::span<const DataSource> sources) {
-  std::vector<std::size_t> places;
+/// The indices of the words that differ among names that pass `require_alike`.
+std::vector<std::size_t> varying_indices(std::span<const DataSource> sources) {
+  std::vector<std::size_t> indices;
   for (std::size_t i = 0; i < sources[0].words.size(); ++i) {
     const auto differs = [&](const DataSource& each) {
       return each.words[i] != sources[0].words[i];
     };
-    if (std::ranges::any_of(sources, differs)) places.push_back(i);
+    if (std::ranges::any_of(sources, differs)) indices.push_back(i);
   }
-  return places;
+  return indices;
 }
 
-/// The numbers that tell each file from the others. A lone file has all of its own, but for those
-/// that say what it holds, as in idx3 and arr_0.
+/// The numbers that tell each file from the others. For a lone file, these are all the numbers in
+/// its name, except those that say what it holds, as in idx3 and arr_0.
 std::vector<ShardNumbers> numbers_of(std::span<const DataSource> sources) {
-  std::vector<std::size_t> places = varying_places(sources);
+  std::vector<std::size_t> indices = varying_indices(sources);
   for (std::size_t i = 0; sources.size() == 1 && i < sources[0].words.size(); ++i) {
     if (is_numeral(sources[0].words[i]) && !follows(sources[0], i, {"idx", "arr"}))
-      places.push_back(i);
+      indices.push_back(i);
   }
   std::vector<ShardNumbers> all;
   for (const DataSource& source : sources) {
     ShardNumbers& numbers = all.emplace_back();
-    for (const std::size_t place : places) numbers.push_back(numeral_value(source.words[place]));
+    for (const std::size_t index : indices) numbers.push_back(numeral_value(source.words[index]));
   }
   return all;
 }
 
-/// Where its name has the 3 of "3-of-8".
-std::optional<std::size_t> place_before_total(const DataSource& source) {
+/// The index of the 3 in a name with "3-of-8".
+std::optional<std::size_t> index_before_total(const DataSource& source) {
   const std::vector<std::string>& words = source.words;
   for (std::size_t i = 0; i + 2 < words.size(); ++i) {
     if (is_numeral(words[i]) && words[i + 1] == "of" && is_numeral(words[i + 2])) return i;
@@ -101,24 +104,24 @@ void require_alike(std::span<const DataSource> sources, std::string_view what) {
 
 void require_complete(std::span<const DataSource> sources, const DatasetOptions& options) {
   const DataSource& first = sources[0];
-  const std::optional<std::size_t> counted = place_before_total(first);
+  const std::optional<std::size_t> counted = index_before_total(first);
   if (joins_any(options) || (sources.size() == 1 && !counted)) return;
-  const std::vector<std::size_t> places =
-      sources.size() == 1 ? std::vector{*counted} : varying_places(sources);
-  if (places.size() != 1) refuse_versions(sources);
-  const std::size_t place = places[0];
+  const std::vector<std::size_t> indices =
+      sources.size() == 1 ? std::vector{*counted} : varying_indices(sources);
+  if (indices.size() != 1) refuse_versions(sources);
+  const std::size_t index = indices[0];
   std::set<std::uint64_t> numbers;
-  for (const DataSource& source : sources) numbers.insert(numeral_value(source.words[place]));
+  for (const DataSource& source : sources) numbers.insert(numeral_value(source.words[index]));
 
   const bool is_from_zero = numbers.contains(0);
   const bool are_parts =
-      place == counted || follows(first, place, {"part", "shard", "chunk", "batch"}) ||
+      index == counted || follows(first, index, {"part", "shard", "chunk", "batch"}) ||
       (is_from_zero &&
-       !follows(first, place,
+       !follows(first, index,
                 {"v", "ver", "version", "rev", "copy", "backup", "run", "seed", "fold", "split"}));
   if (!are_parts || numbers.size() < sources.size()) refuse_versions(sources);
 
-  const std::uint64_t total = place == counted ? numeral_value(first.words[place + 2]) : 0;
+  const std::uint64_t total = index == counted ? numeral_value(first.words[index + 2]) : 0;
   std::uint64_t absent = is_from_zero ? 0 : 1;
   while (numbers.contains(absent)) ++absent;
   if (absent > *numbers.rbegin()) {

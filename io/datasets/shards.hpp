@@ -9,9 +9,9 @@ namespace troupe::detail {
 
 /// Removes the files of no bytes. Throws for one that is named as a shard of the others.
 void drop_empty_files(std::vector<DataSource>& sources, const DatasetOptions& options);
-/// Throws unless their names differ in nothing but numbers. `what` is what each could be.
+/// Throws unless the names differ only in numbers. `what` is their part, such as "the labels".
 void require_alike(std::span<const DataSource> sources, std::string_view what);
-/// Throws unless the names of files that are alike show them to be shards, with none missing.
+/// Throws unless the names show the files to be shards, with none missing.
 void require_complete(std::span<const DataSource> sources, const DatasetOptions& options);
 /// For each file of features, the file of labels that has its number.
 std::vector<DataSource> paired_by_number(std::span<const DataSource> features,

@@ -27,14 +27,15 @@ Path plain_name(const Path& path) {
   return name.extension() == ".gz" ? name.stem() : name;
 }
 
-/// Among other files, one is data if its content is of a binary format for data, or if it is named
-/// as data is. So damage cannot make a shard go unnoticed, and notes are not taken for a table.
+/// In a folder, a file is data if it has the signature of a data format or a name like these. So a
+/// shard with a damaged signature is still noticed, and a file of notes is not taken for a table.
 bool is_named_as_data(const Path& path) {
   const std::string name = plain_name(path);
   const std::vector<std::string> words = words_in(name);
   if (!words.empty() && is_among(words[0], {"readme", "license", "licence"})) return false;
-  return is_among(plain_name(path).extension(), {".csv", ".tsv", ".tab", ".txt", ".dat", ".data",
-                                                 ".test", ".npy", ".npz", ".idx", ".record"}) ||
+  return is_among(plain_name(path).extension().string(),
+                  {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".test", ".npy", ".npz", ".idx",
+                   ".record"}) ||
          name.find("tfrec") != std::string::npos || name.ends_with("ubyte") ||
          name.find("-of-") != std::string::npos;
 }
@@ -75,7 +76,8 @@ void add_file(std::vector<DataSource>& sources, const Path& path, bool is_alone)
                is_alone);
     return;
   }
-  if (!is_alone && plain_name(path).extension() != ".npz") return;  // A download, beside its files.
+  // In a folder, a .zip is likely the download from which the other files came.
+  if (!is_alone && plain_name(path).extension() != ".npz") return;
   std::vector<ZipMember> members = list_zip(path);
   std::ranges::sort(members, {}, &ZipMember::name);
   for (ZipMember& member : members) {

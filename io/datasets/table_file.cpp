@@ -1,7 +1,5 @@
 #include "io/datasets/table_file.hpp"
 
-#include <cmath>
-
 #include "io/tables/numbers.hpp"
 #include "io/tables/text.hpp"
 
@@ -20,7 +18,7 @@ TableFile::TableFile(const Opener& open, const DatasetOptions& options)
   for (std::size_t i = 0; i < layout_.kinds.size(); ++i) {
     std::string name = has_header ? layout_.names[i] : "";
     if (name.empty() && layout_.kinds[i] == TableLayout::Kind::empty) continue;
-    // pandas writes its index with no name, and calls it so when it has read that back.
+    // pandas writes its index with no name, and calls it "Unnamed: 0" when it reads that back.
     const bool is_index = has_header && (columns_.empty() || name.starts_with("Unnamed: 0")) &&
                           (i == 0 || !options.as_release_0_1) &&
                           (name.empty() || name_key(name) == "unnamed:0");
@@ -30,7 +28,7 @@ TableFile::TableFile(const Opener& open, const DatasetOptions& options)
   }
 }
 
-/// Files that were joined have their header again.
+/// Skips titles and the header, which comes again where files were joined.
 std::span<const Cell> TableFile::next_data(CellReader& reader) const {
   const auto is_header = [&](std::span<const Cell> row) {
     return std::ranges::equal(row, layout_.names, {}, &Cell::text) &&
@@ -57,7 +55,7 @@ bool TableFile::next() {
   return true;
 }
 
-std::string TableFile::place_of(std::size_t column) const {
+std::string TableFile::location_of(std::size_t column) const {
   const bool is_named = column < layout_.names.size() && !layout_.names[column].empty();
   return fmt::format("{}: line {}, column {}{}", path().string(),
                      row_[std::min(column, row_.size() - 1)].line, column + 1,
@@ -68,33 +66,33 @@ void TableFile::refuse(std::size_t column, std::string_view reason) const {
   const bool may_be_header = !options_.header && row_[0].line == layout_.first_line &&
                              (layout_.names.empty() || row_.size() != layout_.names.size() ||
                               std::ranges::none_of(row_, is_number, &Cell::text));
-  fail(Errc::bad_format, "{}: {}{}", place_of(column), reason,
+  fail(Errc::bad_format, "{}: {}{}", location_of(column), reason,
        may_be_header ? ". If the header is not where it was taken to be, set the option "
                        "\"header\" to its line, or to 0 for none"
                      : "");
 }
 
-/// From the first number that can be read in only one way. It reads ahead, and only once.
+/// The first number that can be read in only one way shows the mark. A second reader looks for it.
 char TableFile::decimal_mark(std::size_t column) {
   if (mark_) return *mark_;
   CellReader ahead(open_(), layout_.separator);
   for (std::span<const Cell> row; !(row = next_data(ahead)).empty();) {
     for (const std::size_t i : number_columns_) {
-      if (i < row.size() && take_evidence(row[i], i)) return *mark_;
+      if (i < row.size() && learn_mark_from(row[i], i)) return *mark_;
     }
-    if (column < row.size() && take_evidence(row[column], column)) return *mark_;
+    if (column < row.size() && learn_mark_from(row[column], column)) return *mark_;
   }
   const std::string_view cell = text_at(column);
-  // Where commas part the cells, the point is the rule.
+  // A file whose cells are separated by commas normally has decimal points.
   if (layout_.separator == ',' && cell.find(',') == std::string_view::npos) return *(mark_ = '.');
   const auto as = [&](char mark) { return class_name(parse_number(cell, mark).value_or(0)); };
   fail(Errc::bad_format,
        "{}: {} could be {} or {}, and no other cell shows which. Set the option \"decimal\" to "
        "\".\" or \",\"",
-       place_of(column), in_quotes(cell), as('.'), as(','));
+       location_of(column), in_quotes(cell), as('.'), as(','));
 }
 
-bool TableFile::take_evidence(const Cell& cell, std::size_t column) {
+bool TableFile::learn_mark_from(const Cell& cell, std::size_t column) {
   if (cell.text.find_first_of(".,") == std::string_view::npos) return false;
   const bool takes_point = parse_number(cell.text, '.').has_value();
   if (takes_point == parse_number(cell.text, ',').has_value()) return false;
@@ -117,17 +115,11 @@ std::optional<float> TableFile::number_at(std::size_t column) {
     refuse(column, fmt::format("{} is not a number where the decimal mark is a {}{}",
                                in_quotes(cell), mark_ == '.' ? "point" : "comma", evidence_));
   }
-  if (has_unsupported_grouping(cell)) {
-    refuse(column, in_quotes(cell) +
-                       " has its digits grouped in a way that is not read. Save the "
-                       "numbers with no grouping, or name the column in the option \"categorical\" "
-                       "or the option \"ignore\"");
-  }
-  const bool is_feature = std::ranges::find(number_columns_, column) != number_columns_.end();
-  refuse(column, in_quotes(cell) + " is not a number" +
-                     (is_feature ? ". Correct it, or name the column in the option \"categorical\" "
-                                   "or the option \"ignore\""
-                                 : ""));
+  std::string advice = "Correct it";
+  if (has_unsupported_grouping(cell)) advice = "Save the numbers with no grouping of their digits";
+  if (std::ranges::count(number_columns_, column) > 0)
+    advice += R"(, or name the column in the option "categorical" or the option "ignore")";
+  refuse(column, fmt::format("{} is not a number. {}", in_quotes(cell), advice));
 }
 
 std::string TableFile::class_at(std::size_t column) {
@@ -140,7 +132,7 @@ std::string TableFile::class_at(std::size_t column) {
     mark = ',';
   }
   if (!number || std::abs(*number) >= largest_exact_whole) return cell;
-  if (cell.back() > '9') return *number == 0 ? "false" : "true";  // Spreadsheets say TRUE.
+  if (cell.back() > '9') return *number == 0 ? "false" : "true";  // Spreadsheets save TRUE.
   if (options_.as_release_0_1 || !may_be_code(cell, mark)) return class_name(*number);
   std::ranges::replace(cell, mark, '.');
   return cell;

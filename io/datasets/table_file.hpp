@@ -12,16 +12,14 @@ class TableFile {
   TableFile(const Opener& open, const DatasetOptions& options);
 
   const Path& path() const { return reader_.path(); }
-  /// Without those that have neither a name nor cells.
+  /// Leaves out the columns that have neither a name nor cells.
   const Columns& columns() const { return columns_; }
-  /// The decimal mark that is more likely, before any cell has shown it.
+  /// The decimal mark to try first, until a cell has shown which it is.
   char likely_mark() const { return mark_.value_or(layout_.separator == ';' ? ',' : '.'); }
-  /// The columns whose cells may show the decimal mark.
-  void set_number_columns(std::vector<std::size_t> columns) {
-    number_columns_ = std::move(columns);
-  }
+  /// Names a column whose cells may show the decimal mark.
+  void add_number_column(std::size_t column) { number_columns_.push_back(column); }
 
-  /// Goes to the next row, if there is one. Throws if that is not as wide as the table.
+  /// Goes to the next row, if there is one. Throws if the row is not as wide as the table.
   bool next();
   std::string_view text_at(std::size_t column) const { return row_[column].text; }
   /// Nothing if the cell is missing. Throws if it is not a number that f32 can hold.
@@ -29,23 +27,23 @@ class TableFile {
   /// The cell as the name of a class. All spellings that can only be one number give one name.
   std::string class_at(std::size_t column);
 
-  std::string place_of(std::size_t column) const;
+  std::string location_of(std::size_t column) const;
   [[noreturn]] void refuse(std::size_t column, std::string_view reason) const;
 
  private:
   std::span<const Cell> next_data(CellReader& reader) const;
   char decimal_mark(std::size_t column);
-  bool take_evidence(const Cell& cell, std::size_t column);
+  bool learn_mark_from(const Cell& cell, std::size_t column);
 
   Opener open_;
   const DatasetOptions& options_;
   TableLayout layout_;
   CellReader reader_;
   Columns columns_;
-  std::vector<bool> is_blank_;  // Up to the last of `columns_`.
+  std::vector<bool> is_blank_;  // By position, up to the last of `columns_`.
   std::vector<std::size_t> number_columns_;
   std::optional<char> mark_;
-  std::string evidence_;
+  std::string evidence_;  // For a message: the cell that showed the mark.
   std::span<const Cell> row_;
 };
 
