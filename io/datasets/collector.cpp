@@ -5,9 +5,6 @@
 
 namespace troupe::detail {
 
-RowCollector::RowCollector(const DatasetOptions& options)
-    : options_(options), store_(std::make_shared<RowStore>(spool_options())) {}
-
 void RowCollector::begin_file(const Path& path, RowLayout layout) {
   if (layout.features.shape.size() == 0) bad_file(path, "it has no features beside its labels");
   if (layout.features.shape.size() > largest_row)

@@ -19,7 +19,7 @@ struct LabelsAreValues : std::exception {};
 /// Makes a data set from the rows of its files: the training set's, and then the test set's.
 class RowCollector {
  public:
-  explicit RowCollector(const DatasetOptions& options);
+  explicit RowCollector(const DatasetOptions& options) : options_(options) {}
 
   const DatasetOptions& options() const { return options_; }
   SpoolOptions spool_options() const {
@@ -47,7 +47,7 @@ class RowCollector {
   void append(Bytes bytes);
 
   const DatasetOptions& options_;
-  std::shared_ptr<RowStore> store_;
+  std::shared_ptr<RowStore> store_ = std::make_shared<RowStore>(spool_options());
   std::optional<RowLayout> layout_;
   Path first_path_;
   Classes classes_;

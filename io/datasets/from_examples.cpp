@@ -30,28 +30,16 @@ Columns columns_of(const TfExample& example) {
 /// order of their names.
 class ExampleCollector {
  public:
-  ExampleCollector(const Opener& open, ColumnPlan& plan, RowCollector& collector)
-      : stream_(open(), collector.options().skip_damaged),
-        plan_(plan),
-        collector_(collector),
-        options_(collector.options()) {}
+  ExampleCollector(const Opener& open, RowCollector& collector)
+      : stream_(open(), collector.options().skip_damaged), collector_(collector) {}
 
-  void read() {
-    const Where label_location = [this] { return location_of(label_); };
+  void read(ColumnPlan& plan) {
+    const Where where = [this] { return location_of(label_.name); };
     for (bool is_first = true; (example_ = stream_.next()); is_first = false) {
-      if (is_first) begin();
-      if (image_.empty()) {
-        numbers_.clear();
-        for (const Feature& feature : features_) append_numbers(feature);
-        collector_.add_features(std::as_bytes(std::span(numbers_)));
-      } else {
-        add_image();
-      }
-      if (collector_.labels() == Labels::classes) collector_.add_class(class_of(), label_location);
-      if (options_.labels != Labels::values) continue;
-      numbers_.clear();
-      append_numbers({label_, label_length_});
-      collector_.add_values(numbers_);
+      if (is_first) begin(plan);
+      collector_.add_features(image_.empty() ? std::as_bytes(numbers_of(features_)) : pixels());
+      if (collector_.labels() == Labels::classes) collector_.add_class(class_of(), where);
+      if (collector_.labels() == Labels::values) collector_.add_values(numbers_of({&label_, 1}));
     }
     collector_.count_skipped(stream_.skipped());
   }
@@ -59,7 +47,7 @@ class ExampleCollector {
  private:
   struct Feature {
     std::string name;
-    std::int64_t length;
+    std::int64_t length = 1;
   };
 
   std::string location_of(std::string_view name) const {
@@ -79,28 +67,26 @@ class ExampleCollector {
     return found->second;
   }
 
-  void begin() {
+  void begin(ColumnPlan& plan) {
     const Columns columns = columns_of(*example_);
-    plan_.require_numbers(stream_.path());
-    const ColumnPlan::Positions positions = plan_.locate(stream_.path(), columns);
-    RowLayout layout;
-    if (options_.labels != Labels::none) {
-      label_ = columns[positions.label].name;
-      label_length_ = length_of(example_->at(label_));
-      if (options_.labels == Labels::values && label_length_ != 1)
-        layout.label_shape = {label_length_};
-    }
+    const auto feature_at = [&](std::size_t i) {
+      return Feature{columns[i].name, length_of(example_->at(columns[i].name))};
+    };
+    plan.require_numbers(stream_.path());
+    const ColumnPlan::Positions positions = plan.locate(stream_.path(), columns);
     std::int64_t total = 0;
-    for (const std::size_t column : positions.features) {
-      const auto& list = example_->at(columns[column].name);
-      total += features_.emplace_back(Feature{columns[column].name, length_of(list)}).length;
-      if (image_.empty() && std::holds_alternative<ByteStrings>(list))
-        image_ = features_.back().name;
+    for (std::size_t i = 0; i < positions.features.size(); ++i) {
+      const Feature& feature = features_.emplace_back(feature_at(positions.features[i]));
+      plan.features[i].encoding.size = feature.length;
+      total += feature.length;
+      if (image_.empty() && std::holds_alternative<ByteStrings>(list_of(feature)))
+        image_ = feature.name;
     }
-    layout.features = image_.empty() ? TensorType{f32, {total}} : TensorType{u8, image_shape()};
-    for (std::size_t i = 0; i < features_.size(); ++i)
-      plan_.features[i].encoding.size = features_[i].length;
-    image_shape_ = layout.features.shape;
+    if (!image_.empty()) image_shape_ = image_shape();
+    RowLayout layout{image_.empty() ? TensorType{f32, {total}} : TensorType{u8, image_shape_}};
+    if (plan.label) label_ = feature_at(positions.label);
+    if (collector_.labels() == Labels::values && label_.length != 1)
+      layout.label_shape = {label_.length};
     collector_.begin_file(stream_.path(), layout);
   }
 
@@ -124,13 +110,13 @@ class ExampleCollector {
         refuse(feature.name, "it is not from 1 to 65,536");
       dims.at(axis) = length->front();
     }
-    if (options_.shape) return *options_.shape;
+    if (collector_.options().shape) return *collector_.options().shape;
     if (!dims[0] || !dims[1])
       refuse(image_, "it holds bytes. If each is a number, give the option \"shape\" of a row");
     return dims[2] ? Shape{*dims[0], *dims[1], *dims[2]} : Shape{*dims[0], *dims[1]};
   }
 
-  void add_image() {
+  Bytes pixels() const {
     const auto* strings = std::get_if<ByteStrings>(&list_of({image_, 1}));
     if (strings == nullptr) refuse(image_, "it holds numbers here, but bytes in the first record");
     const std::string& bytes = strings->front();
@@ -141,26 +127,31 @@ class ExampleCollector {
     if (std::ssize(bytes) != image_shape_.size() || image_shape() != image_shape_)
       refuse(image_,
              fmt::format("its {} bytes are not an image of {}", bytes.size(), image_shape_));
-    collector_.add_features(bytes_of(bytes));
+    return bytes_of(bytes);
   }
 
-  void append_numbers(const Feature& feature) {
-    std::visit(
-        [&]<class T>(const std::vector<T>& values) {
-          if constexpr (std::same_as<T, std::string>) {
-            refuse(feature.name, "it holds bytes, not numbers");
-          } else {
-            for (const T value : values) {
-              if (!std::isfinite(numbers_.emplace_back(static_cast<float>(value))))
-                refuse(feature.name, fmt::format("{} is not a finite f32", value));
-            }
-          }
-        },
-        list_of(feature));
+  /// The numbers of these features, end to end. They last until the next call.
+  std::span<const float> numbers_of(std::span<const Feature> features) {
+    numbers_.clear();
+    for (const Feature& feature : features) {
+      const auto& list = list_of(feature);
+      if (const auto* whole = std::get_if<WholeNumbers>(&list)) {
+        numbers_.insert(numbers_.end(), whole->begin(), whole->end());
+        continue;
+      }
+      if (std::holds_alternative<ByteStrings>(list))
+        refuse(feature.name, "it holds bytes, not numbers");
+      for (const float value : std::get<std::vector<float>>(list)) {
+        if (!std::isfinite(value))
+          refuse(feature.name, fmt::format("{} is not a finite f32", value));
+        numbers_.push_back(value);
+      }
+    }
+    return numbers_;
   }
 
   std::string class_of() const {
-    const auto& list = list_of({label_, 1});
+    const auto& list = list_of({label_.name, 1});
     if (const auto* names = std::get_if<ByteStrings>(&list))
       return std::string(trimmed(names->front()));
     if (const auto* numbers = std::get_if<WholeNumbers>(&list)) return class_name(numbers->front());
@@ -168,15 +159,12 @@ class ExampleCollector {
   }
 
   ExampleStream stream_;
-  ColumnPlan& plan_;
   RowCollector& collector_;
-  const DatasetOptions& options_;
   std::optional<TfExample> example_;
   std::vector<Feature> features_;
   std::string image_;  // The feature that has the pixels, if there is one.
   Shape image_shape_;
-  std::string label_;
-  std::int64_t label_length_ = 1;
+  Feature label_;
   std::vector<float> numbers_;
 };
 
@@ -202,7 +190,7 @@ std::optional<ColumnPlan> plan_examples(std::span<const Shard> shards, RowCollec
 }
 
 void collect_examples(const Shard& shard, ColumnPlan& plan, RowCollector& collector) {
-  ExampleCollector(shard.rows.open, plan, collector).read();
+  ExampleCollector(shard.rows.open, collector).read(plan);
 }
 
 }  // namespace troupe::detail

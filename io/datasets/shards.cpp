@@ -144,21 +144,19 @@ std::vector<DataSource> paired_by_number(std::span<const DataSource> features,
       (options.as_release_0_1 || (features.size() == 1 && wanted[0].size() != offered[0].size())))
     return {labels.begin(), labels.end()};
 
-  std::multimap<ShardNumbers, const DataSource*> unpaired;
-  for (std::size_t i = 0; i < labels.size(); ++i) unpaired.emplace(offered[i], &labels[i]);
+  std::multimap<ShardNumbers, DataSource> unpaired;
+  for (std::size_t i = 0; i < labels.size(); ++i) unpaired.emplace(offered[i], labels[i]);
   std::vector<DataSource> paired;
   for (std::size_t i = 0; i < features.size(); ++i) {
-    const auto found = unpaired.lower_bound(wanted[i]);
-    if (found == unpaired.end() || found->first != wanted[i]) {
+    if (!unpaired.contains(wanted[i])) {
       bad_file(features[i].path,
                "no file of labels has its number. There are {} of features and {} of labels",
                features.size(), labels.size());
     }
-    paired.push_back(*found->second);
-    unpaired.erase(found);
+    paired.push_back(unpaired.extract(unpaired.lower_bound(wanted[i])).mapped());
   }
   if (!unpaired.empty())
-    bad_file(unpaired.begin()->second->path, "no file of features has its number");
+    bad_file(unpaired.begin()->second.path, "no file of features has its number");
   return paired;
 }
 

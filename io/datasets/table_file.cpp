@@ -8,10 +8,9 @@ namespace troupe::detail {
 TableFile::TableFile(const Opener& open, const DatasetOptions& options)
     : open_(as_text(open, options.encoding)),
       options_(options),
-      layout_(find_layout(open_, {options.header,
-                                  [&](std::string_view name) {
-                                    return !is_number(name) && names_label(options, name);
-                                  }})),
+      layout_(find_layout(
+          open_, options.header,
+          [&](std::string_view name) { return !is_number(name) && names_label(options, name); })),
       reader_(open_(), layout_.separator),
       mark_(options.decimal) {
   const bool has_header = !layout_.names.empty();

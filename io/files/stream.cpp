@@ -54,7 +54,8 @@ class InflatingStream final : public Stream {
       packed_->skip(input.size() - zlib_.avail_in);
       is_inside_member_ = status != Z_STREAM_END;
       if (status == Z_STREAM_END) inflateReset(&zlib_);
-      // What came before a fault is given first. zlib then reports the fault again.
+      // The bytes before an error are returned first. zlib reports the error again at the next
+      // call.
       if (status == Z_OK || status == Z_STREAM_END || zlib_.avail_out < room) continue;
       if (status == Z_BUF_ERROR) bad_file(path(), "its {} data is cut short", wrapper_);
       bad_file(path(), "its {} data is damaged ({})", wrapper_,
@@ -70,7 +71,8 @@ class InflatingStream final : public Stream {
 };
 
 /// zlib has no signature, only two bytes with a checksum, which text such as "HKD" can pass. So a
-/// file is zlib only if its first bytes unpack, and it is binary or they are a record's header.
+/// file is zlib only if its first bytes unpack, and either the file is binary or the unpacked bytes
+/// are the header of a TFRecord record.
 bool is_zlib(std::string_view start) {
   std::array<char, record_header_size> unpacked{};
   z_stream zlib{.next_in = reinterpret_cast<const Bytef*>(start.data()),
@@ -112,8 +114,8 @@ std::size_t Stream::produce_counted(std::span<std::byte> buffer) {
 
 std::string_view Stream::peek(std::size_t count) {
   while (end_ - begin_ < count) {
-    if (end_ == buffer_.size()) {
-      // Half stays free, so that no byte is moved more than once on average.
+    if (buffer_.size() - end_ < least_peek_room) {
+      // Half of the buffer stays free, so that no byte is moved more than once on average.
       const std::size_t held = end_ - begin_;
       std::char_traits<char>::move(buffer_.data(), buffer_.data() + begin_, held);
       buffer_.resize(std::max({buffer_.size(), 2 * held, stream_chunk}));

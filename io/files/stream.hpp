@@ -14,7 +14,7 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;
 
-  /// What errors call it.
+  /// The name that errors give the stream.
   const Path& path() const { return path_; }
   std::int64_t position() const { return produced_ - static_cast<std::int64_t>(end_ - begin_); }
   /// Whether its size is known only by unpacking it.
@@ -25,13 +25,16 @@ class Stream {
   /// The next `count` bytes or more, or else all that is left. They last until the next `peek` or
   /// `read`. Checksums are verified on reaching the end.
   std::string_view peek(std::size_t count);
-  /// Of the bytes that `peek` gave.
+  /// Consumes `count` of the bytes that `peek` gave.
   void skip(std::size_t count) { begin_ += count; }
   /// Fills `buffer`, or as much of it as is left.
   std::size_t read(std::span<std::byte> buffer);
 
  protected:
-  /// `stored_size` is what it takes in its file.
+  /// `peek` never gives `produce` a smaller buffer. It holds a character of any encoding.
+  static constexpr std::size_t least_peek_room = 64;
+
+  /// `stored_size` is the size in the file, before any unpacking.
   Stream(Path path, std::int64_t stored_size, bool is_packed)
       : path_(std::move(path)), stored_size_(stored_size), is_packed_(is_packed) {}
 
@@ -52,10 +55,10 @@ class Stream {
 /// A file, unpacked if its content is gzip or zlib.
 std::unique_ptr<Stream> open_stream(const Path& path);
 
-/// Something that can be read more than once.
+/// Opens a new stream of the same contents at each call, so that they can be read more than once.
 using Opener = std::function<std::unique_ptr<Stream>()>;
 
-/// Throws for over 256 MiB that is also over 1,000 times its packed size, as only constants are.
+/// Guards against zip bombs. Throws if `unpacked` is over 256 MiB and over 1,000 times `packed`.
 void check_expansion(const Path& path, std::int64_t packed, std::int64_t unpacked);
 
 }  // namespace troupe::detail

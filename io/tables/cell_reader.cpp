@@ -21,21 +21,9 @@ void CellReader::refuse(std::string_view reason) const {
   bad_file(path(), "line {}, column {}: {}", cell_line_, cells_.size() + 1, reason);
 }
 
-void CellReader::on_cell(void* text, std::size_t size, void* reader) noexcept {
-  CellReader& self = *static_cast<CellReader*>(reader);
-  if (self.error_ || (text == nullptr && csv_get_delim(&self.parser_) == ' ')) return;
-  try {
-    self.add_cell({static_cast<const char*>(text), size});
-  } catch (...) {
-    self.error_ = std::current_exception();
-  }
-}
-
-void CellReader::on_row_end(int terminator, void* reader) noexcept {
-  static_cast<CellReader*>(reader)->has_row_ended_ = terminator != '\t';
-}
-
-void CellReader::add_cell(std::string_view text) {
+void CellReader::add_cell(const char* data, std::size_t size) {
+  if (data == nullptr && csv_get_delim(&parser_) == ' ') return;  // Between two spaces of a run.
+  std::string_view text(data, size);
   if (cells_.size() == 1'000'000) refuse("the row is over the limit of 1,000,000 cells");
   // A control character in the first line shows a binary file.
   const auto is_binary = [&](unsigned char c) { return c == 0 || (c < '\t' && line_ == 1); };
@@ -52,6 +40,17 @@ void CellReader::add_cell(std::string_view text) {
 }
 
 void CellReader::parse(std::string_view text) {
+  const auto on_cell = [](void* data, std::size_t size, void* reader) noexcept {
+    CellReader& self = *static_cast<CellReader*>(reader);
+    try {
+      if (!self.error_) self.add_cell(static_cast<const char*>(data), size);
+    } catch (...) {
+      self.error_ = std::current_exception();
+    }
+  };
+  const auto on_row_end = [](int terminator, void* reader) noexcept {
+    static_cast<CellReader*>(reader)->has_row_ended_ = terminator != '\t';
+  };
   while (true) {
     text.remove_prefix(csv_parse(&parser_, text.data(), text.size(), on_cell, on_row_end, this));
     if (error_) std::rethrow_exception(error_);

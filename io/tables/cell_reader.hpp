@@ -23,16 +23,15 @@ class CellReader {
   const Path& path() const { return input_->path(); }
 
  private:
-  static void on_cell(void* text, std::size_t size, void* reader) noexcept;
-  static void on_row_end(int terminator, void* reader) noexcept;
-  void add_cell(std::string_view text);
+  void add_cell(const char* data, std::size_t size);
+  /// Gives libcsv a part of a line, or a line end.
   void parse(std::string_view text);
   void read_row();
   [[noreturn]] void refuse(std::string_view reason) const;
 
   std::unique_ptr<Stream> input_;
   csv_parser parser_{};
-  std::exception_ptr error_;  // From `on_cell`, since an exception must not pass through C.
+  std::exception_ptr error_;  // From a callback, since an exception must not pass through C.
   std::int64_t line_ = 1;
   std::int64_t cell_line_ = 1;
   bool has_row_ended_ = false;

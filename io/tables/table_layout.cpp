@@ -28,7 +28,7 @@ struct Sample {
   char separator = ',';
   Path path;
   std::vector<SampleRow> rows;
-  std::exception_ptr fault;  ///< What cut it short.
+  std::exception_ptr fault;  ///< The error that ended the sample early, if any.
 };
 
 SampleRow sample_row(std::span<const Cell> cells) {
@@ -61,7 +61,7 @@ Sample take_sample(const Opener& open, char separator, std::int64_t first_line) 
     }
   } catch (const Error& error) {
     if (error.code() != Errc::bad_format) throw;
-    sample.fault = std::current_exception();  // It may be this separator's fault alone.
+    sample.fault = std::current_exception();  // Another separator may not meet this error.
   }
   return sample;
 }
@@ -74,9 +74,9 @@ bool is_grid(const Sample& sample) {
          });
 }
 
-/// The sample at the separator that sets the most numbers apart, or failing that the most cells.
-/// Commas lose a tie, since they may be decimal marks. Spaces, which may group thousands, come
-/// last.
+/// Tries each separator, and keeps the one that gives the most numbers, or else the most rows of
+/// several cells. Commas lose a tie, since they may be decimal marks. Spaces are tried only if no
+/// other separator gives numbers or a grid, since they also occur inside cells.
 Sample best_sample(const Opener& open, std::int64_t first_line) {
   std::optional<Sample> best;
   using Score = std::pair<std::int64_t, std::int64_t>;
@@ -90,7 +90,7 @@ Sample best_sample(const Opener& open, std::int64_t first_line) {
       score.first += row.count(Kind::number);
       score.second += separator == ' ' ? 0 : 1;
     }
-    // If nothing splits the rows, the reason may be what stopped this one, such as too many cells.
+    // If no separator splits the rows, an error such as too many cells may be the reason.
     const bool explains = best && best_score == Score() && sample.fault && !best->fault;
     if (best && score <= best_score && !explains) continue;
     best = std::move(sample);
@@ -101,7 +101,8 @@ Sample best_sample(const Opener& open, std::int64_t first_line) {
   return std::move(*best);
 }
 
-/// The kinds of the rows that between them have the most numbers. A tie goes to the later row.
+/// Groups the rows by the kinds of their cells, and gives the kinds of the group with the most
+/// numbers. A tie goes to the group that ends later.
 std::vector<Kind> usual_kinds(std::span<const SampleRow> rows) {
   std::map<std::vector<Kind>, std::pair<std::int64_t, std::int64_t>> weights;
   for (const SampleRow& row : rows) {
@@ -119,15 +120,16 @@ std::span<const SampleRow> without_numbered_title(std::span<const SampleRow> row
                                                                               : rows;
 }
 
+/// Tells titles, the header and the data apart, by how each row differs from the usual kinds.
 class HeaderSearch {
  public:
-  HeaderSearch(const Sample& sample, const LayoutHints& hints)
-      : sample_(sample),
+  HeaderSearch(const Sample& sample, const NamesLabel& names_label)
+      : path_(sample.path),
         rows_(sample.rows),
-        hints_(hints),
+        names_label_(names_label),
         usual_(usual_kinds(without_numbered_title(rows_))) {
     while (first_data_ < rows_.size() && !is_data(rows_[first_data_])) ++first_data_;
-    // With no numbers to go by, the data starts where words first come again, or else after the
+    // With no numbers to go by, the data starts where words first recur, or else after the
     // first full row.
     if (first_data_ < rows_.size()) return;
     is_all_text_ = true;
@@ -135,9 +137,9 @@ class HeaderSearch {
     while (full < rows_.size() && !is_full(rows_[full])) ++full;
     if (full == rows_.size()) return;
     first_data_ = full;
-    if (has_recurring_word(full) && !names_label(rows_[full])) return;
+    if (has_recurring_word(full) && !has_label_name(rows_[full])) return;
     ++first_data_;
-    // A title as wide as the table is set apart from the header.
+    // A full row that an empty line follows was a title, and the next row is the header.
     if (first_data_ + 1 < rows_.size() && rows_[first_data_].line > rows_[full].line + 1 &&
         rows_[first_data_ + 1].line == rows_[first_data_].line + 1 &&
         !has_recurring_word(first_data_)) {
@@ -146,18 +148,18 @@ class HeaderSearch {
   }
 
   std::optional<std::size_t> header() const {
-    if (hints_.header) return *hints_.header == 0 ? std::nullopt : std::optional<std::size_t>(0);
     std::optional<std::size_t> found;
     for (std::size_t i = 0; i < first_data_; ++i) {
       if (!is_full(rows_[i]) || !reads_as_names(rows_[i])) continue;
-      // A title can have as many commas as the header, but is set apart or names no label.
-      if (!found || (!names_label(rows_[*found]) &&
-                     (names_label(rows_[i]) || rows_[i].line > rows_[i - 1].line + 1))) {
+      // A title can have as many commas as the header, but precedes an empty line or names no
+      // label.
+      if (!found || (!has_label_name(rows_[*found]) &&
+                     (has_label_name(rows_[i]) || rows_[i].line > rows_[i - 1].line + 1))) {
         found = i;
       }
     }
     if (found) return found;
-    // Where this has fewer cells than the data, that is a fault to report.
+    // A row of names with too few cells is still the header, so that its width gets reported.
     if (first_data_ > 0 && rows_[first_data_ - 1].filled() > 1 &&
         reads_as_names(rows_[first_data_ - 1]))
       return first_data_ - 1;
@@ -192,7 +194,7 @@ class HeaderSearch {
            2 * row.filled() > columns;
   }
 
-  /// pandas leaves the name of its index empty.
+  /// Whether `row` fills every column but the first, which pandas leaves empty in a header.
   bool is_full(const SampleRow& row) const {
     for (std::size_t i = 1; i < usual_.size(); ++i) {
       if (usual_[i] != Kind::empty && row.kind(i) == Kind::empty) return false;
@@ -200,18 +202,19 @@ class HeaderSearch {
     return true;
   }
 
-  bool names_label(const SampleRow& row) const {
-    return std::ranges::any_of(row.cells, hints_.names_label);
+  bool has_label_name(const SampleRow& row) const {
+    return std::ranges::any_of(row.cells, names_label_);
   }
 
   bool reads_as_names(const SampleRow& row) const {
     const std::int64_t numbers = under_numbers(row, Kind::number);
     const std::int64_t words = under_numbers(row, Kind::text);
     if (numbers == 0) return words > 0 || is_all_text_;
-    return words > numbers + 1 || names_label(row);
+    return words > numbers + 1 || has_label_name(row);
   }
 
-  /// Whether a later row has one of its words in the same column, and is not a copy of it.
+  /// Whether a word of this row recurs in its column, in a later row that is not a copy of this
+  /// one.
   bool has_recurring_word(std::size_t index) const {
     const SampleRow& row = rows_[index];
     return std::ranges::any_of(rows_.subspan(index + 1), [&](const SampleRow& other) {
@@ -223,7 +226,8 @@ class HeaderSearch {
     });
   }
 
-  /// Columns may be named by years, by wavelengths or, as pandas does by default, by 0, 1, 2.
+  /// Columns may be named by years, by wavelengths or, as pandas does, by 0, 1, 2. Throws if in
+  /// doubt.
   bool is_header_of_numbers(std::size_t index) const {
     const SampleRow& row = rows_[index];
     std::int64_t counted = 0;
@@ -235,22 +239,22 @@ class HeaderSearch {
       for (const SampleRow& other : rows_.subspan(index))
         ++seen[i < other.cells.size() ? other.cells[i] : std::string_view()];
       if (seen[row.cells[i]] > 1) continue;
-      if (hints_.names_label(row.cells[i])) return true;
-      // It is the one word of its column that does not come again.
+      if (names_label_(row.cells[i])) return true;
+      // The row is suspect if it has the only word of this column that does not recur.
       is_doubtful |= seen.size() > 1 && i < usual_.size() && usual_[i] == Kind::text &&
                      std::ranges::count(seen, 1, [](const auto& each) { return each.second; }) == 1;
     }
     if (is_doubtful && has_recurring_word(index)) is_doubtful = false;
     if (!is_doubtful && (counted < 3 || counted < row.count(Kind::number))) return false;
-    bad_file(sample_.path,
+    bad_file(path_,
              "line {0}, column 1: this row could be the header or data. Set the option \"header\" "
              "to {0} if it is the header, and to 0 if there is none",
              row.line);
   }
 
-  const Sample& sample_;
+  const Path& path_;
   std::span<const SampleRow> rows_;
-  const LayoutHints& hints_;
+  const NamesLabel& names_label_;
   std::vector<Kind> usual_;
   std::size_t first_data_ = 0;
   bool is_all_text_ = false;
@@ -264,7 +268,7 @@ bool has_row_names(std::span<const SampleRow> data, std::size_t named_columns) {
   for (const SampleRow& row : data) {
     if (row.cells.size() != named_columns + 1 || !names.insert(row.cells[0]).second) return false;
     const std::string& name = row.cells[0];
-    // A few whole numbers may differ by chance, and be what stands before a decimal comma.
+    // In a few rows, distinct whole numbers may just be the digits before a decimal comma.
     const bool is_row_number = data.size() > enough_rows
                                    ? name.find_first_not_of("0123456789") == std::string::npos
                                    : name == std::to_string(names.size());
@@ -276,12 +280,14 @@ bool has_row_names(std::span<const SampleRow> data, std::size_t named_columns) {
 
 }  // namespace
 
-TableLayout find_layout(const Opener& open, const LayoutHints& hints) {
-  const Sample sample = best_sample(open, hints.header.value_or(0));
-  if (hints.header > 0 && sample.rows[0].line != *hints.header)
-    bad_file(sample.path, "line {} is empty, so it cannot be the header", *hints.header);
-  const HeaderSearch search(sample, hints);
-  const std::optional<std::size_t> header = search.header();
+TableLayout find_layout(const Opener& open, std::optional<std::int64_t> header_line,
+                        const NamesLabel& names_label) {
+  const Sample sample = best_sample(open, header_line.value_or(0));
+  if (header_line > 0 && sample.rows[0].line != *header_line)
+    bad_file(sample.path, "line {} is empty, so it cannot be the header", *header_line);
+  const HeaderSearch search(sample, names_label);
+  std::optional<std::size_t> header = header_line ? std::nullopt : search.header();
+  if (header_line > 0) header = 0;
   const auto data =
       std::span(sample.rows).subspan(header ? *header + 1 : search.first_without_header());
   if (data.empty()) bad_file(sample.path, "it has a header, but no rows");
@@ -295,8 +301,8 @@ TableLayout find_layout(const Opener& open, const LayoutHints& hints) {
     layout.kinds.resize(layout.names.size());
   } else {
     const auto width = [](const SampleRow& row) { return row.cells.size(); };
-    layout.kinds.resize(
-        std::max(layout.kinds.size(), width(*std::ranges::min_element(data, {}, width))));
+    const std::size_t narrowest = width(*std::ranges::min_element(data, {}, width));
+    layout.kinds.resize(std::max(layout.kinds.size(), narrowest));
   }
   // A column is empty only if it is so in every row.
   for (const SampleRow& row : data) {

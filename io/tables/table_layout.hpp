@@ -14,15 +14,12 @@ struct TableLayout {
   std::vector<Kind> kinds;         ///< What each column mostly holds.
 };
 
-struct LayoutHints {
-  /// The header's line, or 0 if there is none.
-  std::optional<std::int64_t> header;
-  /// Whether that is the name of the column of labels.
-  std::function<bool(std::string_view)> names_label;
-};
+/// Whether a cell could be the name of the column of labels.
+using NamesLabel = std::function<bool(std::string_view)>;
 
-/// Throws where a row could be either the header or data. A row that could be data is never taken
-/// for a title, so a fault in it is reported and not skipped.
-TableLayout find_layout(const Opener& open, const LayoutHints& hints);
+/// `header_line` is the option "header". Throws if a row could be either the header or data. A row
+/// that could be data is never taken for a title, so an error in it is reported and not skipped.
+TableLayout find_layout(const Opener& open, std::optional<std::int64_t> header_line,
+                        const NamesLabel& names_label);
 
 }  // namespace troupe::detail

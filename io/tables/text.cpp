@@ -3,14 +3,12 @@
 #include <iconv.h>
 #include <utf8proc.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
 
 namespace troupe::detail {
 namespace {
 
-/// Text in an encoding that iconv knows, as UTF-8.
+/// Converts text to UTF-8. Read it only with `peek`, which leaves room for a whole character.
 class DecodedText final : public Stream {
  public:
   DecodedText(std::unique_ptr<Stream> input, const std::string& encoding)
@@ -26,41 +24,31 @@ class DecodedText final : public Stream {
 
  private:
   std::size_t produce(std::span<std::byte> buffer) override {
-    while (ready_.empty() && !has_ended_) convert_more();
-    const std::size_t count = std::min(buffer.size(), ready_.size());
-    std::copy_n(ready_.data(), count, buffer.data());
-    ready_ = ready_.subspan(count);
-    return count;
-  }
-
-  void convert_more() {
-    constexpr std::size_t longest_character = 16;
-    const std::string_view encoded = input_->peek(longest_character);
-    has_ended_ = encoded.empty();
-    char* in = const_cast<char*>(encoded.data());
-    char* out = reinterpret_cast<char*>(converted_.data());
-    std::size_t in_left = encoded.size();
-    std::size_t out_left = converted_.size();
-    // With no input, iconv gives up a last letter that it held back in case an accent followed.
-    ::iconv(converter_, has_ended_ ? nullptr : &in, &in_left, &out, &out_left);
-    if (!has_ended_ && in_left == encoded.size()) {
-      bad_file(path(), "byte {} is not text in {}. Is the option \"encoding\" right?",
-               input_->position(), encoding_);
+    char* out = reinterpret_cast<char*>(buffer.data());
+    std::size_t out_left = buffer.size();
+    for (bool has_ended = false; !has_ended && out_left == buffer.size();) {
+      const std::string_view encoded = input_->peek(least_peek_room);
+      has_ended = encoded.empty();
+      char* in = const_cast<char*>(encoded.data());
+      std::size_t in_left = encoded.size();
+      // With null input, iconv writes a last letter that it held back in case an accent followed.
+      ::iconv(converter_, has_ended ? nullptr : &in, &in_left, &out, &out_left);
+      if (!has_ended && in_left == encoded.size()) {
+        bad_file(path(), "byte {} is not text in {}. Is the option \"encoding\" right?",
+                 input_->position(), encoding_);
+      }
+      input_->skip(encoded.size() - in_left);
     }
-    input_->skip(encoded.size() - in_left);
-    ready_ = std::span(converted_).first(converted_.size() - out_left);
+    return buffer.size() - out_left;
   }
 
   std::unique_ptr<Stream> input_;
   std::string encoding_;
   iconv_t converter_;
-  std::array<std::byte, 1U << 14U> converted_{};
-  Bytes ready_;
-  bool has_ended_ = false;
 };
 
-/// How many bytes the space at the start of `text`, or at its end, has. DOS ends files with 0x1A,
-/// and joining files leaves their byte-order marks inside.
+/// The size in bytes of the space at the start or at the end of `text`, or 0 if there is none.
+/// DOS's end mark 0x1A and byte-order marks count as spaces, since joined files have them inside.
 std::size_t space_at(std::string_view text, bool is_start) {
   if (text.empty()) return 0;
   const char edge = is_start ? text.front() : text.back();
@@ -73,8 +61,8 @@ std::size_t space_at(std::string_view text, bool is_start) {
   return 0;
 }
 
-/// `text` itself if it is ASCII or is not UTF-8, or if it is long: marks are sorted in quadratic
-/// time.
+/// Applies utf8proc's `options` and composes the result. Text that is ASCII or is not UTF-8 stays
+/// as it is. So does long text, because utf8proc sorts combining marks in quadratic time.
 std::string normalized(std::string_view text, int options) {
   constexpr std::size_t longest = 1000;
   utf8proc_uint8_t* result = nullptr;
@@ -88,7 +76,7 @@ std::string normalized(std::string_view text, int options) {
   return size < 0 ? std::string(text) : std::string(result, result + size);
 }
 
-/// The words of `text`, which spaces and `gaps` set apart, with one `joint` between them.
+/// Splits `text` at spaces and at `gaps`, and joins the words with one `joint`.
 std::string rejoined(std::string_view text, std::string_view gaps, char joint) {
   std::string joined;
   bool is_after_gap = false;
@@ -132,7 +120,7 @@ std::string folded(std::string_view utf8) {
 }
 
 std::string word_key(std::string_view utf8) {
-  // As single characters, "a" and "A" are two classes of handwriting.
+  // A single character keeps its case, since "a" and "A" are two classes of handwriting.
   if (std::ranges::count_if(utf8, [](char c) { return (c & 0xC0) != 0x80; }) <= 1)
     return std::string(utf8);
   if (utf8.ends_with('.')) utf8.remove_suffix(1);
@@ -140,7 +128,7 @@ std::string word_key(std::string_view utf8) {
 }
 
 std::string tidy_name(std::string_view name) {
-  if (name.starts_with("# ")) name.remove_prefix(1);  // As numpy.savetxt starts its header.
+  if (name.starts_with("# ")) name.remove_prefix(1);  // numpy.savetxt starts its header so.
   return rejoined(folded(name), "_-", '_');
 }
 
