@@ -29,7 +29,7 @@ inline FileType file_type_of(DType dtype) { return static_cast<FileType>(dtype);
 DType widened(FileType type);
 std::int64_t width_of(FileType type);
 
-/// A tensor of the widened type, from what `fill` writes into a buffer of the stored bytes.
+/// Calls `fill` to write the bytes as the file stores them, and gives a tensor of the widened type.
 /// Throws `Errc::bad_format` for a boolean that is neither 0 nor 1.
 Tensor decode_elements(FileType type, const Shape& shape,
                        const std::function<void(std::span<std::byte>)>& fill);

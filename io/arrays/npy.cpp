@@ -28,7 +28,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return header.substr(at);
 }
 
-/// As `<f4`.
+/// The header's description of the element type, such as `<f4`.
 std::string_view description_in(std::string_view header) {
   const std::string_view text = value_of(header, "descr");
   if (text[0] == '[') {
@@ -38,8 +38,8 @@ std::string_view description_in(std::string_view header) {
   return text.substr(1, text.find(text[0], 1) - 1);
 }
 
-/// What a type that troupe lacks holds, by NumPy's letter for its kind. Null if there is no such
-/// kind.
+/// Names the elements of an unsupported type, by NumPy's letter for its kind. Null for a letter
+/// that NumPy does not have.
 const char* contents_of_kind(char kind) {
   switch (kind) {
     case 'O': return "pickled Python objects";

@@ -31,7 +31,7 @@ struct GraphEvent {
 };
 /// Makes TensorBoard forget the run's events from this step on.
 struct StartEvent {};
-/// The first of every file.
+/// The first event of every file.
 struct VersionEvent {};
 
 using Event = std::variant<ScalarEvent, HistogramEvent, TextEvent, ImageEvent, GraphEvent,

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view prefix = event_format::file_prefix;
 constexpr std::int64_t counters = 1'000'000;
-constexpr std::size_t large_directory = 32;  // In names. A smaller one is as quick to list again.
+constexpr std::size_t large_directory = 32;  // Names. Fewer are quick to list again.
 constexpr std::size_t most_listings = 4096;
 
 std::int64_t leading_number(std::string_view text) {
@@ -65,7 +65,8 @@ EventDirectories::Listing* EventDirectories::listing_of(FileSystem& files, const
   return nullptr;
 }
 
-// A new run changes the stamp of a directory above it, but none of that one's event files.
+// Making a run's directory changes the stamp of its parent, but adds no event file to the parent.
+// So the parent's remembered listing is kept.
 void EventDirectories::make_directory(FileSystem& files, const Path& directory) {
   std::map<Listing*, Path> above;
   for (Path below = directory; !listings_.empty() && below.has_relative_path();) {

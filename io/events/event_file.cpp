@@ -23,7 +23,7 @@ void EventFile::append(Bytes& records, WallTime now) {
     if (unsynced_.empty() || unsynced_.back() != path_) unsynced_.push_back(path_);
     const Bytes all = records;
     file.write_from(records);
-    records = all;  // A failure that shows only at the close could have lost any of them.
+    records = all;  // A failure at the close may have lost any of the records.
     file.close();
     records = {};
   } catch (...) {
@@ -34,7 +34,7 @@ void EventFile::append(Bytes& records, WallTime now) {
 
 void EventFile::sync() {
   while (!unsynced_.empty()) {
-    // A failure is reported once: the system would not try those bytes again either.
+    // A failed sync is reported once and not retried, since the system drops the unwritten bytes.
     const Path file = std::move(unsynced_.back());
     unsynced_.pop_back();
     File::open_to_append(files_, file).sync();

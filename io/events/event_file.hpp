@@ -15,7 +15,7 @@ class EventFile {
 
   /// Creates the directory and the file when first called. A failed write may leave half a
   /// record, after which readers see nothing more, so the next call starts a new file.
-  /// After a failure, `records` is the end that may not have been written.
+  /// After a failure, `records` is the part that may not have been written.
   void append(Bytes& records, WallTime now);
   /// Makes all that was appended outlast a power cut.
   void sync();
@@ -27,7 +27,7 @@ class EventFile {
   EventDirectories& directories_;
   Path directory_;
   Path path_;
-  std::vector<Path> unsynced_;  // The live file is last, if it is among them.
+  std::vector<Path> unsynced_;  // If the live file is among them, it is last.
   bool has_unsynced_name_ = false;
 };
 

@@ -26,7 +26,7 @@ class RecordStream {
   std::uint64_t offset() const { return offset_; }
   bool is_at_end() const { return offset_ == size_; }
 
-  /// Nothing, if it is torn or damaged. It lasts until the next call.
+  /// The next record, or nothing if it is torn or damaged. The bytes last until the next call.
   std::optional<std::string_view> next() {
     std::uint64_t length = 0;
     const std::optional<std::string_view> header = take_checked(sizeof length);
@@ -66,7 +66,7 @@ class RecordStream {
   std::size_t taken_ = 0;
 };
 
-/// Takes a run's events in order.
+/// Builds a `LoggedRun` from a run's events, which must come in order.
 class RunBuilder {
  public:
   void add(pbf_reader message) {
@@ -108,7 +108,7 @@ class RunBuilder {
   struct Entry {
     SummaryValue value;
     std::int64_t step = 0;
-    /// The earliest step of the start marks that come between it and the next value.
+    /// The earliest step of the start marks that come between this value and the next.
     std::int64_t restart = never;
   };
 

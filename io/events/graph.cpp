@@ -60,13 +60,13 @@ std::string encode_graph(const Graph& graph) {
   std::vector<std::string> names(1);  // By id, which starts at 1.
   std::unordered_set<std::string> taken;
   for (const Node* node : GraphAccess::data(graph)->nodes()) {
-    if (node->op && node->label.empty() && is_identity(*node->op)) {  // It only changes the scope.
+    if (node->op && node->label.empty() && is_identity(*node->op)) {  // Only sets a scope.
       names.push_back(names[node->inputs[0]->id]);
       continue;
     }
     std::string name = node->name();
     if (!is_utf8(name)) fail(Errc::invalid_argument, "a name in the graph is not UTF-8");
-    // In an input's name, these would mean an output number and a control edge.
+    // In an input's name, these characters would mean an output number and a control edge.
     std::ranges::replace_if(name, [](char c) { return c == ':' || c == '^'; }, '_');
     while (!taken.insert(name).second) name += '_';
 

@@ -28,7 +28,7 @@ std::string without_indent(std::string_view block) {
 LoggedRun::Histogram read_histogram(pbf_reader message) {
   std::array<double, 5> first_fields{};
   while (message.next()) {
-    const std::size_t field = message.tag();  // Reading its value clears it.
+    const std::size_t field = message.tag();  // Reading the value clears the tag.
     if (message.wire_type() == Wire::fixed64 && field <= first_fields.size()) {
       first_fields[field - 1] = message.get_double();
     } else {
@@ -49,7 +49,7 @@ void add_packed(protozero::data_view bytes, std::vector<double>& numbers) {
 }
 
 struct TensorElements {
-  std::vector<double> numbers;  ///< Of f32 or f64.
+  std::vector<double> numbers;  ///< The elements, if they are f32 or f64.
   std::vector<std::string> strings;
 };
 

@@ -8,7 +8,7 @@
 
 namespace troupe::detail {
 
-/// The first such field of a message, which is empty if it is left out.
+/// The bytes of the first field of that number in a message. Empty if there is no such field.
 protozero::data_view bytes_in(protozero::pbf_reader message, int field);
 
 /// One value of a summary.
@@ -22,10 +22,11 @@ struct SummaryValue {
 };
 
 /// Reads the values of one run, in order. A tensor means what its TensorBoard plugin says, and
-/// TensorFlow names that only with the first value of a tag.
+/// TensorFlow names the plugin only with the first value of a tag.
 class SummaryReader {
  public:
-  /// Nothing, for another kind, such as audio. Throws protozero's exceptions.
+  /// Gives nothing for a kind that troupe does not read, such as audio. Throws protozero's
+  /// exceptions.
   std::optional<SummaryValue> read(protozero::pbf_reader message);
 
  private:

@@ -11,14 +11,14 @@ namespace troupe::detail {
 /// CRC-32C (Castagnoli) of `bytes`, continuing from the checksum of what came before them.
 std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t before = 0);
 
-// TFRecord files and event files are records: a 64-bit length, its masked checksum, the data, and
-// its masked checksum.
+// TFRecord files and event files are sequences of records. A record is a 64-bit length, the masked
+// checksum of that length, the data, and the masked checksum of the data.
 inline constexpr std::size_t record_header_size = 12;
 inline constexpr std::size_t record_footer_size = 4;
 std::uint32_t masked_checksum(std::span<const std::byte> bytes);
-/// The length of the data, if `start` has a header that is sound.
+/// The length of the data, if `start` begins with a record header whose checksum is right.
 std::optional<std::uint64_t> record_length(std::string_view start);
-/// The first `count` bytes of `text`, if they and their masked checksum are there and agree.
+/// The first `count` bytes of `text`, if their masked checksum follows them and is right.
 std::optional<std::string_view> checked_prefix(std::string_view text, std::uint64_t count);
 
 bool is_utf8(std::string_view text);

@@ -8,7 +8,7 @@
 namespace troupe::detail {
 namespace {
 
-/// `result`, unless it is a failure other than the `tolerated` one.
+/// Returns `result`. Throws if it is a failure other than the `tolerated` one.
 template <class T>
 T checked(T result, std::string_view action, const Path& path, int tolerated = 0) {
   if (result >= 0 || result == -tolerated) return result;
@@ -18,7 +18,7 @@ T checked(T result, std::string_view action, const Path& path, int tolerated = 0
 
 Path directory_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-/// A file that is there already may be the user's, or that of another writer of `path`.
+/// Takes a name that is free, since an existing file may be the user's or another writer's.
 File create_partial(FileSystem& files, const Path& path) {
   for (int taken = 0;; ++taken) {
     const std::string number = taken == 0 ? "" : fmt::format(".{}", taken);
@@ -35,7 +35,7 @@ File File::open(FileSystem& files, const Path& path, int flags, std::string_view
 }
 
 File File::open_to_read(FileSystem& files, const Path& path) {
-  File file = open(files, path, O_RDONLY | O_NONBLOCK, "open");  // A pipe would wait otherwise.
+  File file = open(files, path, O_RDONLY | O_NONBLOCK, "open");  // Or a pipe would block.
   if (checked(files.size(file.descriptor_), "inspect", path, EINVAL) < 0)
     fail(Errc::io, "cannot read {}: it is not a regular file", path.string());
   return file;
@@ -122,7 +122,7 @@ void replace_file(FileSystem& files, const Path& path, const std::function<void(
 void sync_directories_above(FileSystem& files, const Path& path) {
   for (Path below = path; below.has_relative_path(); below = below.parent_path()) {
     const Path above = directory_of(below);
-    // One that may not be read was made by somebody else.
+    // A directory that we may not read was made by somebody else, and so needs no sync from us.
     const int descriptor =
         checked(files.open(above, O_RDONLY | O_DIRECTORY), "open", above, EACCES);
     if (descriptor >= 0) File(files, descriptor, above).sync();

@@ -21,13 +21,13 @@ inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(te
 
 class File {
  public:
-  /// It must be a regular file, so that reading it ends.
+  /// Throws unless it is a regular file, since reading a pipe or a device may never end.
   static File open_to_read(FileSystem& files, const Path& path);
   static File open_to_append(FileSystem& files, const Path& path);
-  /// Nothing, if the path exists.
+  /// Gives no file if the path exists.
   static std::optional<File> create_new(FileSystem& files, const Path& path);
-  /// Locks the file, which it makes if need be, until the result's last copy goes or the process
-  /// ends. Null, if it is locked already.
+  /// Creates the file if need be, and locks it until the last copy of the result is destroyed or
+  /// the process ends. Returns null if the file is locked already.
   static std::shared_ptr<void> lock(FileSystem& files, const Path& path);
 
   File(File&& other) noexcept
@@ -64,7 +64,7 @@ class File {
 std::string read_whole_file(FileSystem& files, const Path& path);
 /// Writes `parts` to the disk, and only then gives them the name `path`.
 void replace_file(FileSystem& files, const Path& path, std::span<const Bytes> parts);
-/// The same, for what `write` puts in an empty file.
+/// The same, for contents that `write` puts in an empty file.
 void replace_file(FileSystem& files, const Path& path, const std::function<void(File&)>& write);
 /// What `replace_file` adds to a name while it writes. If that name is taken, a number comes first.
 inline constexpr std::string_view partial_suffix = ".partial";
@@ -84,7 +84,8 @@ template <class... Args>
        fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
-/// Calls `parse`, and blames the file for what that finds wrong, such as an impossible shape.
+/// Calls `parse`, and puts `path` in its errors. Errors such as an impossible shape become
+/// `Errc::bad_format`, since the file is their cause.
 template <class Parse>
 auto naming_file(const Path& path, Parse parse) {
   try {

@@ -86,7 +86,7 @@ class RealFiles final : public FileSystem {
 }  // namespace
 
 FileSystem& real_files() {
-  static auto& files = *new RealFiles;  // Never destroyed: a static runtime writes as it goes.
+  static auto& files = *new RealFiles;  // Leaked, since a static runtime writes at exit.
   return files;
 }
 

@@ -28,17 +28,17 @@ class FileSystem {
   virtual int sync(int descriptor) = 0;
   virtual int rename(const Path& from, const Path& to) = 0;
   virtual int unlink(const Path& path) = 0;
-  /// With those above it. One that exists is no failure.
+  /// Also makes the parent directories. A directory that exists already is no failure.
   virtual int make_directories(const Path& path) = 0;
   virtual int list(const Path& directory, std::vector<std::string>& names) = 0;
   /// A number that changes when a name comes or goes in `directory`.
   virtual std::int64_t change_stamp(const Path& directory) = 0;
-  /// Locks an open file until the last copy of `held` goes or the process ends, even once
+  /// Locks an open file until the last copy of `held` is destroyed or the process ends, even once
   /// `descriptor` is closed. Fails with EWOULDBLOCK if it is locked already.
   virtual int lock(int descriptor, std::shared_ptr<void>& held) = 0;
 };
 
-/// The machine's own. It has no state.
+/// The operating system's file system. The object has no state.
 FileSystem& real_files();
 
 }  // namespace troupe::detail

@@ -29,7 +29,7 @@ Spool::~Spool() {
 
 std::int64_t Spool::file_start() const { return std::ssize(blocks_) * spool_block; }
 
-void Spool::blame_disk(std::string_view action) const {
+void Spool::fail_with_errno(std::string_view action) const {
   const std::string reason = std::generic_category().message(errno);
   fail(Errc::io, "cannot {} a temporary file in {}: {}. TMPDIR chooses another folder", action,
        options_.directory.string(), reason);
@@ -37,14 +37,14 @@ void Spool::blame_disk(std::string_view action) const {
 
 void Spool::append(Bytes bytes) {
   while (!bytes.empty()) {
-    if (std::ssize(tail_) == spool_block) put_tail_away();
+    if (std::ssize(tail_) == spool_block) flush_tail();
     const Bytes part = bytes.first(std::min(bytes.size(), spool_block - tail_.size()));
     tail_.insert(tail_.end(), part.begin(), part.end());
     bytes = bytes.subspan(part.size());
   }
 }
 
-void Spool::put_tail_away() {
+void Spool::flush_tail() {
   if (size() <= options_.memory_bytes) {
     blocks_.push_back(std::exchange(tail_, {}));
     tail_.reserve(spool_block);
@@ -55,12 +55,12 @@ void Spool::put_tail_away() {
     if (options_.directory.empty()) options_.directory = temporary_directory();
     std::string name = options_.directory / "troupe-XXXXXX";
     descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor_ < 0) blame_disk("create");
+    if (descriptor_ < 0) fail_with_errno("create");
     ::unlink(name.c_str());
   }
   for (Bytes rest = tail_; !rest.empty();) {
     const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
-    if (count < 0 && errno != EINTR) blame_disk("write");
+    if (count < 0 && errno != EINTR) fail_with_errno("write");
     if (count > 0) rest = rest.subspan(count);
   }
   tail_.clear();
@@ -75,7 +75,7 @@ void Spool::read(std::int64_t offset, std::span<std::byte> buffer) const {
                       std::min(std::ssize(buffer), tail_start_ - offset), offset - file_start());
       if (count < 0 && errno == EINTR) continue;
       if (count == 0) errno = EIO;
-      if (count <= 0) blame_disk("read");
+      if (count <= 0) fail_with_errno("read");
     } else {
       const Bytes block = offset < tail_start_ ? blocks_[offset / spool_block] : tail_;
       count = std::min(std::ssize(buffer), spool_block - (offset % spool_block));

@@ -8,10 +8,10 @@ namespace troupe::detail {
 
 struct SpoolOptions {
   std::int64_t memory_bytes = std::int64_t{64} << 20;
-  Path directory;  ///< If it is empty, `TMPDIR`, or else /var/tmp: /tmp is often in memory.
+  Path directory;  ///< By default `TMPDIR`, or else /var/tmp, since /tmp is often in memory.
 };
 
-/// Bytes that are written once, in order, and then read anywhere, from any number of threads. Past
+/// Bytes that are appended once, and then read at any offset from any number of threads. Past
 /// `memory_bytes` they go to a file that has no name, so even a crash leaves nothing behind.
 class Spool {
  public:
@@ -23,16 +23,16 @@ class Spool {
   void append(Bytes bytes);
   std::int64_t size() const { return tail_start_ + std::ssize(tail_); }
   bool is_in_memory() const { return descriptor_ < 0; }
-  /// All of `buffer` must lie within `size()`.
+  /// Fills `buffer`. The range must lie within `size()`.
   void read(std::int64_t offset, std::span<std::byte> buffer) const;
 
  private:
   std::int64_t file_start() const;
-  void put_tail_away();
-  [[noreturn]] void blame_disk(std::string_view action) const;
+  void flush_tail();
+  [[noreturn]] void fail_with_errno(std::string_view action) const;
 
   SpoolOptions options_;
-  // The bytes are in these three, in this order.
+  // The first bytes are in `blocks_`, the next in the file, and the last in `tail_`.
   std::vector<std::vector<std::byte>> blocks_;
   int descriptor_ = -1;
   std::vector<std::byte> tail_;

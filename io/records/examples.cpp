@@ -18,7 +18,7 @@ using Feature = TfExample::mapped_type;
 constexpr std::uint64_t largest_record = 256U << 20U;
 enum ListField : std::uint8_t { bytes_list = 1, float_list = 2, int64_list = 3 };
 
-/// protozero only asserts that a field is read as the type that it has.
+/// protozero checks a field's wire type only by an assertion, so bad input must be caught here.
 void require_wire(const pbf_reader& message, Wire wire) {
   if (message.wire_type() != wire) throw protozero::unknown_pbf_wire_type_exception();
 }
@@ -32,7 +32,7 @@ void each_in_first_field(pbf_reader message, Take take) {
   }
 }
 
-/// As protobuf merges: another list of the same kind adds to the first, and any other replaces it.
+/// Follows protobuf's merging: a list of the same kind adds to the first, and another replaces it.
 template <class T>
 std::vector<T>& list_in(std::optional<Feature>& feature) {
   if (!feature || !std::holds_alternative<std::vector<T>>(*feature)) feature = std::vector<T>();
@@ -102,8 +102,8 @@ void add_entry(pbf_reader entry, TfExample& example) {
   if (feature) example.emplace(std::move(name), std::move(*feature));
 }
 
-/// What a record is that is no Example. An Event starts with its time, a double, in field 1. A
-/// SequenceExample is an Example with a second message, in field 2.
+/// Names the message in a record that is not an Example. An Event starts with its time, a double,
+/// in field 1. A SequenceExample is an Example with a second message, in field 2.
 std::string_view kind_of_record(std::string_view record) {
   constexpr std::string_view unknown = "data of some other kind";
   bool has_lists = false;
@@ -144,7 +144,7 @@ void ExampleStream::note_damage(std::string_view what) {
 void ExampleStream::find_next_header() {
   input_->skip(1);
   for (std::string_view rest; !(rest = input_->peek(record_header_size)).empty(); input_->skip(1)) {
-    // No length reaches its upper half, which spares most places the checksum.
+    // The upper 32 bits of a real length are zero, which rules out most offsets with no checksum.
     if (rest.size() >= record_header_size && rest.substr(4, 4) == std::string_view("\0\0\0\0", 4) &&
         record_length(rest)) {
       return;
@@ -181,14 +181,14 @@ std::optional<TfExample> ExampleStream::next() {
   TfExample example;
   try {
     for (pbf_reader fields(record->data(), record->size()); fields.next(); fields.skip()) {
-      // An Example has no other field. Another message would pass for one that has lost its data.
+      // An Example has only field 1. Ignoring others would read any message as an empty Example.
       if (fields.tag() != 1) throw protozero::invalid_tag_exception();
     }
     each_in_first_field({record->data(), record->size()}, [&](pbf_reader features) {
       each_in_first_field(features, [&](pbf_reader entry) { add_entry(entry, example); });
     });
   } catch (const protozero::exception&) {
-    // It matches its checksum, so it is as it was written.
+    // The record matches its checksum, so it is not damaged, but is another kind of message.
     fail(Errc::unsupported, "{}: it holds {}, which is unsupported. It is not a tf.train.Example",
          where(), kind_of_record(*record));
   }

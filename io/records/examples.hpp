@@ -6,7 +6,7 @@
 
 namespace troupe::detail {
 
-/// What is behind a `TfRecordReader`.
+/// Reads the examples of a TFRecord file. It implements `TfRecordReader`.
 class ExampleStream {
  public:
   ExampleStream(std::unique_ptr<Stream> input, bool skip_damaged);

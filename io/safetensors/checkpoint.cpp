@@ -84,7 +84,7 @@ void detail::write_checkpoint(FileSystem& files, const Path& path, const Checkpo
 Checkpoint detail::read_checkpoint(FileSystem& files, const Path& path) {
   Safetensors file = read_known_types(files, path);
   const std::int64_t version = number(path, file.metadata, version_key);
-  // Every format has this checksum, so a damaged version is not taken for a later one.
+  // Every version has this checksum, so a damaged version number is not taken for a later version.
   if (const std::string expected = header_checksum(file);
       file.metadata[header_checksum_key] != expected) {
     bad_file(path, "its header does not match its checksum");

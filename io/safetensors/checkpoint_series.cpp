@@ -13,7 +13,7 @@ std::string file_name(std::int64_t step, std::string_view suffix = "") {
   return fmt::format("{}{}.safetensors{}", prefix, step, suffix);
 }
 
-/// Newest first.
+/// The steps of the checkpoints in a directory, newest first.
 std::vector<std::int64_t> steps_in(FileSystem& files, const Path& directory,
                                    std::string_view suffix = "") {
   std::vector<std::int64_t> steps;
@@ -29,7 +29,7 @@ std::vector<std::int64_t> steps_in(FileSystem& files, const Path& directory,
 
 enum class Author : std::uint8_t { troupe, other, unknown };
 
-/// Judged by the header alone, which may be cut short.
+/// Tells who wrote a file from its header alone, even if that is cut short.
 Author author_of(FileSystem& files, const Path& path) {
   constexpr std::uint64_t largest_header = 100'000'000;
   File file = File::open_to_read(files, path);
@@ -42,7 +42,7 @@ Author author_of(FileSystem& files, const Path& path) {
   return nlohmann::json::accept(header) ? Author::other : Author::unknown;
 }
 
-/// `load_from_series` would go on giving a sound checkpoint of a later step.
+/// Throws if a later step has a sound checkpoint, since `load_from_series` would go on giving that.
 void refuse_if_sound(FileSystem& files, const Path& later, std::int64_t step) {
   try {
     read_checkpoint(files, later);
@@ -78,7 +78,7 @@ void save_to_series(FileSystem& files, const Path& directory, const Checkpoint& 
                     int keep) {
   make_directories(files, directory);
   const std::vector<std::int64_t> steps = steps_in(files, directory);
-  // With a checkpoint in it, an earlier save has done this.
+  // If the directory has a checkpoint, an earlier save has already synced its parents.
   if (steps.empty()) sync_directories_above(files, directory);
   std::vector<Path> earlier;
   for (const std::int64_t step : steps) {

@@ -19,11 +19,11 @@ struct HeaderEntry {
 };
 
 struct HeaderJson {
-  std::map<std::string, HeaderEntry> entries;  ///< Each has all of its fields.
+  std::map<std::string, HeaderEntry> entries;  ///< Every field of each is set.
   Metadata metadata;
 };
 
-/// Throws `Errc::bad_format`, with no word of the file.
+/// Throws `Errc::bad_format`. The caller must add the file's name to the message.
 HeaderJson parse_header_json(const std::string& text);
 /// Throws `Errc::invalid_argument` for a name that the format cannot hold.
 std::string format_header_json(const HeaderJson& header);

@@ -27,7 +27,7 @@ struct Entry {
   std::int64_t end = 0;
   FileType type = FileType::u8;
   Shape shape;
-  std::string unsupported;  ///< What troupe lacks to read it. It then has no type or shape.
+  std::string unsupported;  ///< Why troupe cannot read it, in which case type and shape are unset.
 };
 
 struct SafetensorsHeader {

@@ -9,7 +9,7 @@
 
 namespace troupe::detail {
 
-/// Something that one thread did.
+/// An interval in which one thread ran an op, sent a message or handled one.
 struct Span {
   enum class Kind : std::uint8_t { op, send, message };
 

@@ -28,7 +28,7 @@ std::string with_flags(std::string message) {
   return message;
 }
 
-/// The first few, with commas between them.
+/// The names of the first `most` items, with commas between them.
 template <class Items, class Name>
 std::string some_of(const Items& items, std::size_t most, Name name) {
   std::string list;

@@ -11,13 +11,13 @@ namespace troupe::cli {
 /// `FASHION_MNIST_DIR`, or else where Debian's dataset-fashion-mnist puts it.
 std::filesystem::path fashion_mnist_directory();
 
-/// `read_dataset`, with errors and notes that speak of flags.
+/// Calls `read_dataset`, and rewords its errors and notes to name flags in place of options.
 Dataset load_dataset(const std::filesystem::path& path, const DatasetOptions& options = {});
-/// Throws `UsageError` for labels that a classifier can make nothing of.
+/// Throws `UsageError` if there is only one class, or if the labels seldom recur.
 void require_classes(const Dataset& data);
-/// As `--task` has it.
+/// The value of `--task` for such labels.
 const char* task_name(Labels labels);
-/// Lines on the files, the label and the features that were taken, and on all that was not.
+/// Lines for the user on which files, label and features were taken, and on what was left out.
 std::vector<std::string> describe_use(const Dataset& data);
 
 }  // namespace troupe::cli

@@ -19,7 +19,7 @@ struct Checkpoint {
   Metadata metadata;  ///< UTF-8. Keys that start with "troupe." are reserved.
 };
 
-// These block. From a worker, use a `CheckpointDirectory`.
+// These functions block. From a worker, use a `CheckpointDirectory`.
 
 /// After a crash, `path` holds either what it held before or the whole checkpoint.
 void write_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);

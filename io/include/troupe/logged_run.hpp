@@ -9,14 +9,14 @@
 
 namespace troupe {
 
-/// What one run's event files hold, by tag. What a later `mark_start` makes TensorBoard forget is
-/// left out. A step that was logged twice is there twice.
+/// What one run's event files hold, by tag. Values that a later `mark_start` makes TensorBoard
+/// forget are left out. A step that was logged twice is there twice.
 struct LoggedRun {
   /// Steps and their values, in the order that they were logged.
   template <class T>
   using Series = std::vector<std::pair<std::int64_t, T>>;
 
-  /// Of the finite values. TensorFlow 2 stores no sums, which are then NaN.
+  /// Statistics of the finite values. TensorFlow 2 stores no sums, which are then NaN.
   struct Histogram {
     double min = 0;
     double max = 0;
@@ -30,7 +30,7 @@ struct LoggedRun {
   std::map<std::string, Series<std::string>> texts;
   std::map<std::string, Series<std::string>> images;  ///< As PNG.
   std::vector<std::string> graph_nodes;  ///< The names in the last graph that was logged.
-  /// Where each file that ends in a torn or damaged record does so.
+  /// A line for each file that ends in a torn or damaged record, which says where that record is.
   std::vector<std::string> damage;
 };
 

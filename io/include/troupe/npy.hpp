@@ -4,7 +4,7 @@
 
 #include <troupe/tensor.hpp>
 
-// NumPy's files. These block, so call them from a plain thread. A write is atomic.
+// NumPy's files. These functions block, so call them from a plain thread. A write is atomic.
 //
 // Either byte order and either axis order is read. f16 is widened to f32, int8, int16 and uint16 to
 // i32, and uint32 to i64. Reading throws `Errc::not_found`, `Errc::io`, `Errc::unsupported` for
@@ -16,7 +16,7 @@ namespace troupe {
 Tensor read_npy(const std::filesystem::path& path);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
-/// Of `numpy.savez` or `numpy.savez_compressed`.
+/// Reads a file of `numpy.savez` or `numpy.savez_compressed`. A gzipped one is unsupported.
 NamedTensors read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 

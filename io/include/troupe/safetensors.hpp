@@ -4,12 +4,12 @@
 
 #include <troupe/checkpoint.hpp>
 
-// Safetensors files of any program. These block, so call them from a plain thread.
+// Safetensors files of any program. These functions block, so call them from a plain thread.
 namespace troupe {
 
 struct Safetensors {
   NamedTensors tensors;
-  Metadata metadata;  ///< UTF-8, as the names must be.
+  Metadata metadata;  ///< UTF-8, as the tensors' names must be.
 };
 
 /// F16 and BF16 are widened to f32, I8, I16 and U16 to i32, and U32 to i64. Throws

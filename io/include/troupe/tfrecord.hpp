@@ -35,8 +35,9 @@ class TfRecordReader {
   /// Throws `Errc::unsupported` for a format that troupe does not read.
   explicit TfRecordReader(const std::filesystem::path& path, const TfRecordOptions& options = {});
 
-  /// Nothing, at the end. Throws `Errc::bad_format`, with the file and the offset, for a record
-  /// that is damaged or is over 256 MiB, and `Errc::unsupported` for one that is no example.
+  /// The next example, or nothing at the end. Throws `Errc::bad_format`, with the file and the
+  /// offset, for a record that is damaged or over 256 MiB, and `Errc::unsupported` for another
+  /// message type.
   std::optional<TfExample> next();
   /// How many damaged stretches were skipped so far.
   std::int64_t skipped() const noexcept;
