@@ -66,11 +66,10 @@ Sample take_sample(const Opener& open, char separator, std::int64_t first_line) 
   return sample;
 }
 
-/// Whether the last rows all have the same number of cells, and more than two.
-bool is_grid(const Sample& sample) {
-  const auto last = std::span(sample.rows).subspan(sample.rows.size() / 2);
-  return last.size() > 1 && std::ranges::all_of(last, [&](const SampleRow& row) {
-           return row.cells.size() > 2 && row.cells.size() == last[0].cells.size();
+/// Whether there are several rows, which all have the same number of cells, and `least` or more.
+bool is_grid(std::span<const SampleRow> rows, std::size_t least) {
+  return rows.size() > 1 && std::ranges::all_of(rows, [&](const SampleRow& row) {
+           return row.cells.size() >= least && row.cells.size() == rows[0].cells.size();
          });
 }
 
@@ -82,8 +81,12 @@ Sample best_sample(const Opener& open, std::int64_t first_line) {
   using Score = std::pair<std::int64_t, std::int64_t>;
   Score best_score;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    if (separator == ' ' && (best_score.first > 0 || is_grid(*best))) break;
+    const std::span<const SampleRow> rows = best ? best->rows : std::span<const SampleRow>();
+    if (separator == ' ' && (best_score.first > 0 || is_grid(rows.subspan(rows.size() / 2), 3)))
+      break;
     Sample sample = take_sample(open, separator, first_line);
+    // Under the header "a;b", the commas of "1,234,567;x" are not separators.
+    if (is_grid(rows, 2) && !sample.rows.empty() && sample.rows[0].cells.size() == 1) continue;
     Score score;
     for (const SampleRow& row : sample.rows) {
       if (row.cells.size() < 2) continue;

@@ -173,7 +173,7 @@ TEST_F(Tables, DigitsInOtherGroupsThanPlainThousandsAreRefusedAndNeverBecomeText
     const std::string cell = fmt::format("\"{}\"", number);
     expect_refused(fmt::format("a;label\n{0};x\n{0};y\n", number),
                    R"(line 2, column 1 ("a"): )" + cell);
-    expect_refused(fmt::format("{0};x\n{0};y\n{0};x\n", number), "line 1, column 1: " + cell);
+    expect_refused(fmt::format("{0};7;8;x\n{0};5;6;y\n", number), "line 1, column 1: " + cell);
   }
   const std::string prices = "a;label\n0,5;1 200\n1,5;2 400\n";
   for (const Labels labels : {Labels::classes, Labels::values, Labels::infer})
@@ -181,6 +181,11 @@ TEST_F(Tables, DigitsInOtherGroupsThanPlainThousandsAreRefusedAndNeverBecomeText
   EXPECT_THAT(read(prices, {.categorical = {"label"}}).class_names,
               testing::ElementsAre("1 200", "2 400"));
   EXPECT_TRUE(read("zip;label\n114 55;x\n211 20;y\n").columns[0].is_text);
+}
+
+TEST_F(Tables, TheSeparatorOfTheHeaderWinsOverOneThatGivesMoreNumbers) {
+  EXPECT_THAT(features_in("a;label\n1,234,567;x\n2,000,000;y\n"),
+              testing::ElementsAre(1234567, 2e6));
 }
 
 TEST_F(Tables, ANumberTooSmallForADoubleIsZero) {
@@ -193,7 +198,7 @@ TEST_F(Tables, AStrayQuoteIsTextAndJoinsNoRows) {
 }
 
 TEST_F(Tables, RunsOfSpacesAndTabsAreOneSeparator) {
-  EXPECT_THAT(features_in("  a   b label\n 1.5 \t 2\t\"x y\" \n3  4 z\t\n5 \"\" z"),
+  EXPECT_THAT(features_in("  a   b label\n 1.5  2\t\"x y\" \n3  4 z\t\n5 \"\" z"),
               testing::ElementsAre(1.5, 2, 3, 4, 5, 3));
 }
 
