@@ -22,7 +22,9 @@ void CellReader::refuse(std::string_view reason) const {
 }
 
 void CellReader::add_cell(const char* data, std::size_t size) {
-  if (data == nullptr && csv_get_delim(&parser_) == ' ') return;  // Between two spaces of a run.
+  // libcsv gives a null cell between two spaces of a run. Only one that ends the row is a cell.
+  if (is_last_cell_null_ && !cells_.empty() && csv_get_delim(&parser_) == ' ') cells_.pop_back();
+  is_last_cell_null_ = data == nullptr;
   std::string_view text(data, size);
   if (cells_.size() == 1'000'000) refuse("the row is over the limit of 1,000,000 cells");
   // A control character in the first line shows a binary file.

@@ -35,6 +35,7 @@ class CellReader {
   std::int64_t line_ = 1;
   std::int64_t cell_line_ = 1;
   bool has_row_ended_ = false;
+  bool is_last_cell_null_ = false;
   std::string text_;  // The row's cells, end to end.
   std::vector<Cell> cells_;
 };

@@ -202,6 +202,11 @@ TEST_F(Tables, RunsOfSpacesAndTabsAreOneSeparator) {
               testing::ElementsAre(1.5, 2, 3, 4, 5, 3));
 }
 
+TEST_F(Tables, ASpaceAtTheEndOfAShortRowLeavesAMissingCell) {
+  EXPECT_THAT(features_in("label a b\nx 1 2\ny 3 \nx 5 6\n"),
+              testing::ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
 TEST_F(Tables, LinesAreCountedInsideQuotesAndAcrossTheBlocksOfALargeFile) {
   // Each pair of lines has 13 bytes, so some block of 64 KiB ends between a CR and its LF.
   std::string text = "note,a,label\r\n";
