@@ -17,8 +17,8 @@ std::string tidy_name_of(const Column& column) {
 
 }  // namespace
 
-ColumnPlan::ColumnPlan(DataProfile data, ColumnSource source)
-    : source(source),
+ColumnPlan::ColumnPlan(DataProfile data, ColumnSource column_source)
+    : source(column_source),
       data_(std::make_unique<DataProfile>(std::move(data))),
       kept_(find_all(data_->options.keep)),
       categorical_(find_all(data_->options.categorical)) {

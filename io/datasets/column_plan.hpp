@@ -23,7 +23,7 @@ struct UsedColumn {
 class ColumnPlan {
  public:
   /// Throws if an option names no column, or if the label is in doubt.
-  ColumnPlan(DataProfile data, ColumnSource source);
+  ColumnPlan(DataProfile data, ColumnSource column_source);
 
   struct Positions {
     std::vector<std::size_t> features;
