@@ -136,6 +136,7 @@ def main() -> None:
                 path = pathlib.Path(folder, stem)
                 size = path.write_bytes(make(scale)) / 1e6
                 command = [sys.argv[1], "inspect", os.fspath(path)] + ["--dataset"] * is_dataset
+                command += ["--encoding", "UTF-16"] * (name == "csv-utf16")
                 seconds, peaks = zip(*(cost(command) for _ in range(3)), strict=True)
             columns.append((f"{size:.3g}", f"{min(seconds):.2f}", f"{min(peaks):.0f}"))
         print(f"| {name} | " + " | ".join(" → ".join(pair) for pair in zip(*columns, strict=True)) + " |")
