@@ -43,8 +43,7 @@ std::optional<std::uint64_t> record_length(std::string_view start) {
 
 bool is_utf8(std::string_view text) {
   namespace utf = boost::locale::utf;
-  const auto is_ascii = [](unsigned char c) { return c < 0x80; };
-  for (const auto* at = std::ranges::find_if_not(text, is_ascii); at != text.end();) {
+  for (const auto* at = text.begin(); at != text.end();) {
     const utf::code_point point = utf::utf_traits<char>::decode(at, text.end());
     if (point == utf::illegal || point == utf::incomplete) return false;
   }

@@ -29,7 +29,8 @@ void CellReader::add_cell(const char* data, std::size_t size) {
   if (cells_.size() == 1'000'000) refuse("the row is over the limit of 1,000,000 cells");
   // A control character in the first line shows a binary file.
   const auto is_binary = [&](unsigned char c) { return c == 0 || (c < '\t' && line_ == 1); };
-  if (std::ranges::any_of(text, is_binary) || !is_utf8(text)) {
+  const bool is_plain = std::ranges::all_of(text, [](signed char c) { return c >= ' '; });
+  if (!is_plain && (std::ranges::any_of(text, is_binary) || !is_utf8(text))) {
     refuse(
         fmt::format("it is not text in UTF-8. If the file has another encoding, such as "
                     "windows-1252 or UTF-16, name that with the option \"encoding\". "

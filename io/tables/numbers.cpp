@@ -50,9 +50,10 @@ std::optional<double> parse_magnitude(std::string_view text, char mark) {
   if (text.empty() || (!is_digit(text[0]) && text[0] != mark) || !is_digit(text.back()))
     return std::nullopt;
   const char thousands = mark == '.' ? ',' : '.';
+  const bool is_grouped = text.find(thousands) != std::string_view::npos;
+  if (is_grouped && !has_plain_thousands(text, thousands, mark)) return std::nullopt;
   std::string plain(text);
-  if (std::erase(plain, thousands) > 0 && !has_plain_thousands(text, thousands, mark))
-    return std::nullopt;
+  std::erase(plain, thousands);
   std::ranges::replace(plain, mark, '.');
   return parse_plain(plain);
 }
@@ -73,7 +74,8 @@ std::optional<double> parse_number(std::string_view cell, char mark) {
 }
 
 bool has_unsupported_grouping(std::string_view cell) {
-  if (cell.empty() || !is_digit(cell.back()) || is_number(cell)) return false;
+  // With the wrong separator a cell may be a whole row, which is too long to be a number.
+  if (cell.empty() || cell.size() > 100 || !is_digit(cell.back()) || is_number(cell)) return false;
   return std::ranges::any_of(std::array{",", " ", "'", "\u00A0", "\u2009", "\u2019", "\u202F"},
                              [&](std::string_view gap) {
                                const std::size_t last = cell.rfind(gap);
