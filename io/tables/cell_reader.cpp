@@ -76,7 +76,8 @@ void CellReader::read_row() {
     const std::string_view ahead = input_->peek(1);
     const auto* end = std::ranges::find_if(ahead, [](char c) { return c == '\n' || c == '\r'; });
     const std::string_view line(ahead.begin(), end);
-    if ((row_bytes += line.size() + 1) > 16U << 20U)
+    row_bytes += line.size() + 1;
+    if (row_bytes > 16U << 20U)
       refuse("the row is over the limit of 16 MiB. Is a quote not closed?");
     parse(line.substr(0, line.find_last_not_of('\x1A') + 1));  // DOS ends a file with 0x1A.
     input_->skip(line.size());
