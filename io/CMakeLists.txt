@@ -1,8 +1,13 @@
 if(NOT TARGET nlohmann_json::nlohmann_json)
   find_package(nlohmann_json 3.11 REQUIRED)
 endif()
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+endif()
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_library(MINIZIP_LIBRARY minizip REQUIRED)
@@ -20,7 +25,7 @@ troupe_add_layer(io
   datasets/column_plan.cpp datasets/row_view.cpp datasets/shards.cpp datasets/sources.cpp
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
-  files/kinds.cpp files/zip.cpp
+  files/formats.cpp files/zip.cpp
   onnx/trace_budget.cpp
   onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp
@@ -37,7 +42,8 @@ troupe_add_layer(io
 troupe_compile_by_folder(troupe_io)
 troupe_hide_source_lines(io/onnx)
 target_include_directories(troupe_io SYSTEM PRIVATE
-  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  ${CSV_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR}
+  ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)
-troupe_use_privately(troupe_io Boost::headers fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
-  ZLIB::ZLIB ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})
+troupe_use_privately(troupe_io Boost::headers Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
+  PNG::PNG ZLIB::ZLIB ${CSV_LIBRARY} ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})

@@ -5,7 +5,7 @@
 
 #include "engine/tensor/shapes.hpp"
 #include "io/arrays/array_file.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 
 // The format: a magic string, a version, the length of a header, the header as a Python dict with
 // the keys descr, fortran_order and shape, and then the elements.
@@ -28,7 +28,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return header.substr(at);
 }
 
-/// As `<f4`.
+/// The header's description of the element type, such as `<f4`.
 std::string_view description_in(std::string_view header) {
   const std::string_view text = value_of(header, "descr");
   if (text[0] == '[') {
@@ -38,8 +38,8 @@ std::string_view description_in(std::string_view header) {
   return text.substr(1, text.find(text[0], 1) - 1);
 }
 
-/// What a type that troupe lacks holds, by NumPy's letter for its kind. Null if there is no such
-/// kind.
+/// Names the elements of an unsupported type, by NumPy's letter for its kind. Null for a letter
+/// that NumPy does not have.
 const char* contents_of_kind(char kind) {
   switch (kind) {
     case 'O': return "pickled Python objects";
@@ -87,8 +87,7 @@ std::string header_text(Stream& input) {
     input.skip(count);
     return text;
   };
-  if (!is_npy(input.peek(npy_magic.size())))
-    refuse_other_kind(input.path(), input.peek(signature_bytes), file_kind::npy);
+  refuse_other_format(input.path(), input.peek(signature_bytes), FileFormat::npy);
   if (next(npy_magic.size()) != npy_magic) fail(Errc::bad_format, "it is not a .npy file");
   const int version = static_cast<unsigned char>(next(2)[0]);
   if (version < 1 || version > 3)
@@ -108,8 +107,6 @@ std::optional<std::uint32_t> string_length(std::string_view description) {
 }
 
 }  // namespace
-
-bool is_npy(std::string_view start) { return start.starts_with(npy_magic); }
 
 ArrayHeader read_npy_header(Stream& input) {
   const std::string text = header_text(input);

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "io/arrays/elements.hpp"
-#include "io/files/kinds.hpp"
+#include "io/files/formats.hpp"
 #include "io/safetensors/header.hpp"
 
 // The format: a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
@@ -27,7 +27,7 @@ struct Entry {
   std::int64_t end = 0;
   FileType type = FileType::u8;
   Shape shape;
-  std::string unsupported;  ///< What troupe lacks to read it. It then has no type or shape.
+  std::string unsupported;  ///< Why troupe cannot read it, in which case type and shape are unset.
 };
 
 struct SafetensorsHeader {
@@ -82,14 +82,14 @@ SafetensorsHeader read_header(FileSystem& files, File& file) {
   const std::size_t got = file.read(std::as_writable_bytes(std::span(&header_bytes, 1)));
   const std::int64_t rest = file.size() - std::int64_t{sizeof header_bytes};
   if (header_bytes > largest_header || std::cmp_greater(header_bytes, rest)) {
-    refuse_other_kind(files, path, file_kind::safetensors);
+    refuse_other_format(files, path, FileFormat::safetensors);
     if (got < sizeof header_bytes) bad_file(path, "it is cut short");
     bad_file(path, "a header of {} bytes exceeds the file, or the limit of 100 MB", header_bytes);
   }
   std::string text(header_bytes, '\0');
   read_exactly(file, std::as_writable_bytes(std::span(text)));
 
-  if (!text.starts_with('{')) refuse_other_kind(files, path, file_kind::safetensors);
+  if (!text.starts_with('{')) refuse_other_format(files, path, FileFormat::safetensors);
   SafetensorsHeader header;
   header.entries = parse_header(path, text, header.metadata);
   std::int64_t end = 0;
