@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/files/formats.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/cpu/indexing.hpp"

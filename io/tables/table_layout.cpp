@@ -73,6 +73,15 @@ bool is_grid(std::span<const SampleRow> rows, std::size_t least) {
          });
 }
 
+/// Whether `rows` have no `character` but inside numbers, as a decimal mark or between thousands.
+bool is_only_in_numbers(std::span<const SampleRow> rows, char character) {
+  return std::ranges::all_of(rows, [&](const SampleRow& row) {
+    return std::ranges::all_of(row.cells, [&](const std::string& cell) {
+      return cell.find(character) == std::string::npos || looks_like_number(cell);
+    });
+  });
+}
+
 /// Tries each separator, and keeps the one that gives the most numbers, or else the most rows of
 /// several cells. Commas lose a tie, since they may be decimal marks. Spaces are tried only if no
 /// other separator gives numbers or a grid, since they also occur inside cells.
@@ -85,8 +94,9 @@ Sample best_sample(const Opener& open, std::int64_t first_line) {
     if (separator == ' ' && (best_score.first > 0 || is_grid(rows.subspan(rows.size() / 2), 3)))
       break;
     Sample sample = take_sample(open, separator, first_line);
-    // Under the header "a;b", the commas of "1,234,567;x" are not separators.
-    if (is_grid(rows, 2) && !sample.rows.empty() && sample.rows[0].cells.size() == 1) continue;
+    // The commas of "1,234,567;x" are not separators, though they would give more numbers.
+    const bool first_row_lacks_it = !sample.rows.empty() && sample.rows[0].cells.size() == 1;
+    if (is_grid(rows, 2) && (first_row_lacks_it || is_only_in_numbers(rows, separator))) continue;
     Score score;
     for (const SampleRow& row : sample.rows) {
       if (row.cells.size() < 2) continue;

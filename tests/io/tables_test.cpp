@@ -183,9 +183,10 @@ TEST_F(Tables, DigitsInOtherGroupsThanPlainThousandsAreRefusedAndNeverBecomeText
   EXPECT_TRUE(read("zip;label\n114 55;x\n211 20;y\n").columns[0].is_text);
 }
 
-TEST_F(Tables, TheSeparatorOfTheHeaderWinsOverOneThatGivesMoreNumbers) {
-  EXPECT_THAT(features_in("a;label\n1,234,567;x\n2,000,000;y\n"),
-              testing::ElementsAre(1234567, 2e6));
+TEST_F(Tables, CommasBetweenThousandsAreNotSeparatorsWithOrWithoutAHeader) {
+  const std::string rows = "1,234,567;x\n2,000,000;y\n3,000,000;x\n4,000,000;y\n";
+  for (const std::string& table : {"a;label\n" + rows, rows})
+    EXPECT_THAT(features_in(table), testing::ElementsAre(1234567, 2e6, 3e6, 4e6)) << table;
 }
 
 TEST_F(Tables, ANumberTooSmallForADoubleIsZero) {
