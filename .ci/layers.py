@@ -15,6 +15,7 @@ ORDER: list[tuple[str, str]] = [
     ("actors/frontends/cli", ""),
     ("actors/testkit", "testkit testkit/"),
     ("actors/jobs", "troupe rl"),  # The headers that include all the others.
+    ("actors/jobs/rl/algorithms", ""),
     ("actors/jobs/rl", "rl/"),
     ("actors/jobs/training", "training"),
     ("actors/jobs/serving", "batcher predictor"),

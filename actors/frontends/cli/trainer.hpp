@@ -5,7 +5,7 @@
 #include <troupe/cluster.hpp>
 #include <troupe/training.hpp>
 
-#include "job.hpp"
+#include "train_settings.hpp"
 #include "progress.hpp"
 
 namespace troupe::cli {

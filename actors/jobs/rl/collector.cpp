@@ -1,6 +1,6 @@
 #include <troupe/rl/collector.hpp>
 
-#include "actors/jobs/rl/in_turn.hpp"
+#include "actors/jobs/rl/sync_vector_environment.hpp"
 #include "actors/jobs/rl/spaces.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"

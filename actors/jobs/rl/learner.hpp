@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "actors/jobs/rl/players.hpp"
+#include "actors/jobs/rl/rollout_workers.hpp"
 #include "actors/jobs/training/supervised_job.hpp"
 
 namespace troupe::detail {

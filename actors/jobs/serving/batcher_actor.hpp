@@ -10,9 +10,9 @@
 
 #include "actors/core/actor/wait_queue.hpp"
 #include "actors/core/supervision/service.hpp"
-#include "actors/jobs/serving/backlog.hpp"
+#include "actors/jobs/serving/wait_estimator.hpp"
 #include "actors/jobs/serving/latency.hpp"
-#include "actors/jobs/serving/query.hpp"
+#include "actors/jobs/serving/request_inputs.hpp"
 #include "actors/jobs/serving/swap_checks.hpp"
 
 namespace troupe::detail {

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "actors/jobs/serving/query.hpp"
+#include "actors/jobs/serving/request_inputs.hpp"
 
 // Whether a new version of a model can serve the clients of the present one. Each check throws
 // `Errc::invalid_argument` with the reason why it cannot.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "actors/jobs/training/crew.hpp"
+#include "actors/jobs/training/gradient_workers.hpp"
 #include "actors/jobs/training/supervised_job.hpp"
 
 namespace troupe::detail {

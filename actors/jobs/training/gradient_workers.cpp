@@ -1,4 +1,4 @@
-#include "actors/jobs/training/crew.hpp"
+#include "actors/jobs/training/gradient_workers.hpp"
 
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>

@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/in_turn.hpp"
+#include "actors/jobs/rl/sync_vector_environment.hpp"
 
 #include "actors/jobs/rl/spaces.hpp"
 #include "engine/memory/ledger.hpp"

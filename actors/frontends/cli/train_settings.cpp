@@ -1,4 +1,4 @@
-#include "job.hpp"
+#include "train_settings.hpp"
 
 #include <fmt/core.h>
 

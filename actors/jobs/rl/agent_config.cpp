@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/course.hpp"
+#include "actors/jobs/rl/agent_config.hpp"
 
 #include <troupe/ops.hpp>
 

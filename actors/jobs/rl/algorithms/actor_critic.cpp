@@ -1,6 +1,6 @@
 #include <troupe/ops.hpp>
 
-#include "actors/jobs/rl/method.hpp"
+#include "actors/jobs/rl/base_algorithm.hpp"
 #include "engine/tensor/shapes.hpp"
 
 // IMPALA and A3C, which differ in their targets and in who computes the gradient.

@@ -1,4 +1,4 @@
-#include "actors/jobs/serving/backlog.hpp"
+#include "actors/jobs/serving/wait_estimator.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/players.hpp"
+#include "actors/jobs/rl/rollout_workers.hpp"
 
 #include <troupe/ops.hpp>
 

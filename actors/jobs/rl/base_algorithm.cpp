@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/method.hpp"
+#include "actors/jobs/rl/base_algorithm.hpp"
 
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>

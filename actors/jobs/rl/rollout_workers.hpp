@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "actors/core/scheduler/scheduler.hpp"
-#include "actors/jobs/rl/method.hpp"
+#include "actors/jobs/rl/base_algorithm.hpp"
 #include "actors/net/channel.hpp"
 
 namespace troupe::detail {

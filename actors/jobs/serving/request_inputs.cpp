@@ -1,4 +1,4 @@
-#include "actors/jobs/serving/query.hpp"
+#include "actors/jobs/serving/request_inputs.hpp"
 
 #include "actors/jobs/serving/predictor_actor.hpp"
 #include "engine/graph/ports.hpp"

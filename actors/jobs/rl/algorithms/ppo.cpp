@@ -3,7 +3,7 @@
 #include <troupe/ops.hpp>
 #include <troupe/rl/ppo_loss.hpp>
 
-#include "actors/jobs/rl/method.hpp"
+#include "actors/jobs/rl/base_algorithm.hpp"
 #include "actors/services/queues/records.hpp"
 #include "actors/services/queues/shuffler.hpp"
 #include "engine/tensor/fail.hpp"

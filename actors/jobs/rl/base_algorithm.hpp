@@ -4,7 +4,7 @@
 #include <troupe/rl/targets.hpp>
 #include <troupe/rl/weight_publisher.hpp>
 
-#include "actors/jobs/rl/course.hpp"
+#include "actors/jobs/rl/agent_config.hpp"
 
 namespace troupe::detail {
 
