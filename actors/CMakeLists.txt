@@ -12,16 +12,20 @@ troupe_add_layer(actors
   core/supervision/sleep_service.cpp core/supervision/snapshot.cpp core/supervision/supervisor.cpp
   core/supervision/supervisor_actor.cpp core/supervision/supervisor_reports.cpp
   core/supervision/worker.cpp
-  jobs/rl/action_parts.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/agent.cpp jobs/rl/agent_format.cpp
-  jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp jobs/rl/agent_config.cpp
-  jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/sync_vector_environment.cpp jobs/rl/learner.cpp
-  jobs/rl/base_algorithm.cpp jobs/rl/model.cpp jobs/rl/rollout_workers.cpp jobs/rl/algorithms/ppo.cpp jobs/rl/replay_buffer.cpp
-  jobs/rl/spaces.cpp jobs/rl/status_payload.cpp jobs/rl/weight_publisher.cpp
-  jobs/serving/wait_estimator.cpp jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp
-  jobs/serving/latency.cpp jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp
-  jobs/serving/request_inputs.cpp jobs/serving/swap_checks.cpp
-  jobs/training/gradient_workers.cpp jobs/training/loop.cpp jobs/training/supervised_job.cpp
-  jobs/training/training.cpp
+  jobs/rl/action_parts.cpp jobs/rl/agent.cpp jobs/rl/agent_config.cpp jobs/rl/agent_format.cpp
+  jobs/rl/base_algorithm.cpp jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp
+  jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
+  jobs/rl/replay_buffer.cpp jobs/rl/rollout_workers.cpp jobs/rl/spaces.cpp jobs/rl/status_payload.cpp
+  jobs/rl/sync_vector_environment.cpp jobs/rl/weight_publisher.cpp
+  jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp
+  jobs/rl/algorithms/ppo.cpp
+  jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/latency.cpp
+  jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp jobs/serving/request_inputs.cpp
+  jobs/serving/swap_checks.cpp jobs/serving/wait_estimator.cpp
+  jobs/training/batches.cpp jobs/training/checkpointer.cpp jobs/training/gradient_workers.cpp
+  jobs/training/job_lock.cpp jobs/training/loop.cpp jobs/training/step_agreement.cpp
+  jobs/training/supervised_job.cpp jobs/training/training.cpp jobs/training/training_checkpoints.cpp
+  jobs/training/training_config.cpp jobs/training/training_logger.cpp jobs/training/validator.cpp
   net/buffer_pool.cpp net/calls.cpp net/channel.cpp net/cluster_actor.cpp net/collectives.cpp
   net/combine.cpp net/membership.cpp net/message.cpp net/messenger.cpp net/peers.cpp net/proxy.cpp
   net/tensor_receiver.cpp

@@ -12,7 +12,7 @@ Value clip_to(const Value& rows, const Tensor& low, const Tensor& high) {
 }
 
 Value decode_box(const ActionPart& part, const Value& columns) {
-  constexpr double largest_integer = 0x1p63 - 1024;  // That both f64 and i64 hold.
+  constexpr double largest_integer = 0x1p63 - 1024;  // The largest that both f64 and i64 hold.
   Value numbers = cast(columns, f64);
   if (part.type.dtype == boolean) numbers = cast(not_equal(numbers, 0), f64);
   if (!is_floating(part.type.dtype))
@@ -20,7 +20,8 @@ Value decode_box(const ActionPart& part, const Value& columns) {
   return clip_to(numbers + columns.graph().constant(part.origin), part.low, part.high);
 }
 
-/// `remaining` is the number of combinations of this part and those after it, and is moved on.
+/// `remaining` comes in as the number of combinations of this part and the later ones, and goes out
+/// as that of the later ones alone.
 Value decode_digits(const ActionPart& part, const Value& chosen, Index& remaining) {
   std::vector<Index> counts;
   std::vector<Index> strides;

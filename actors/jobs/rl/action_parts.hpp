@@ -9,20 +9,23 @@ namespace troupe::detail {
 struct ActionPart {
   std::string name;
   TensorType type;
-  // Vectors with a number for each element: f64 for floating point, and otherwise i64.
+  // Each of these vectors has a number for each element: f64 if `type` is floating point, else i64.
   Tensor low;
   Tensor high;
-  Tensor origin;  ///< What the agent's 0 stands for, in a `Box`.
+  /// Added to the agent's number in a `Box`. It is 0 unless f32 is too coarse for the range.
+  Tensor origin;
 };
 
-/// The parts of a `Box` lie side by side. Those of a `Discrete` are the digits of its number, the
-/// most significant first.
+/// How the agent's one action holds all the parts. In a `Box`, the parts' numbers lie side by side.
+/// A `Discrete` action is a mixed-radix number with a digit for each element of each part, the most
+/// significant first.
 struct ActionParts {
   std::vector<ActionPart> all;
 };
 
-/// Rows of `chosen` actions as the environment takes them, by name. It is the graph's form of
-/// `fit_actions`, and then of `Actions.unpack` in gym_adapter.py.
+/// Converts rows of the agent's actions to the named parts that the environment takes. It does with
+/// ops, for an exported policy, what `fit_actions` and gym_adapter.py's `Actions.unpack` do during
+/// training.
 std::vector<NamedValue> environment_actions(const rl::EnvironmentSpec& spec, const Value& chosen);
 
 }  // namespace troupe::detail

@@ -9,15 +9,16 @@ using namespace detail;
 
 Agent::Agent(const Parent& parent, const Graph& graph, Model model, EnvironmentSpec environment,
              AgentOptions options)
-    : home_(SupervisorActor::start_owned(parent, options.supervisor)) {
+    : root_(SupervisorActor::start_owned(parent, options.supervisor)) {
   learner_ = std::make_shared<Learner>(
-      home_, Course(home_, graph, std::move(model), std::move(environment), std::move(options)));
+      root_,
+      AgentConfig(root_, graph, std::move(model), std::move(environment), std::move(options)));
 }
 
 std::shared_ptr<Endpoint> Agent::endpoint() const { return learner_->endpoint(); }
 
 void Agent::start_run(Reply<AgentStatus>& reply) const {
-  learner_->run("learner", home_,
+  learner_->run("learner", root_,
                 converting<void>(reply, [learner = learner_](auto) { return learner->status(); }));
 }
 

@@ -11,19 +11,20 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::int64_t most_workers = 4096;
-constexpr Index most_steps_in_a_round = Index{1} << 31U;
+constexpr std::int64_t max_workers = 4096;
+constexpr Index max_steps_in_a_round = Index{1} << 31U;
 
-rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& home) {
-  const std::shared_ptr<ClusterActor> job = cluster_of_several(*host_of(home));
-  if (job && options.workers >= 1) options.workers = std::max(options.workers, job->size());
+rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& root) {
+  const std::shared_ptr<ClusterActor> cluster = cluster_of_several(*host_of(root));
+  // Every rank gets at least one worker.
+  if (cluster && options.workers >= 1) options.workers = std::max(options.workers, cluster->size());
   const auto require = [](bool holds, const char* need) {
     if (!holds) fail(Errc::invalid_argument, "an agent needs {}", need);
   };
-  require(options.workers >= 1 && options.workers <= most_workers, "from 1 to 4096 workers");
+  require(options.workers >= 1 && options.workers <= max_workers, "from 1 to 4096 workers");
   require(std::min({options.environments, options.rollout_steps, options.log_every}) >= 1,
           "environments, rollout_steps and log_every of at least 1");
-  require(options.rollout_steps <= most_steps_in_a_round / options.workers / options.environments,
+  require(options.rollout_steps <= max_steps_in_a_round / options.workers / options.environments,
           "workers * environments * rollout_steps of at most 2^31");
   require(options.max_steps >= 0 && options.checkpoint_every >= 0 &&
               options.max_lag.value_or(0) >= 0 && options.max_failed_rollouts >= 0,
@@ -44,29 +45,17 @@ void require_type(const char* what, const Value& value, const TensorType& type) 
        value ? to_string(value.type()) : "null");
 }
 
-std::string describe_algorithm(const rl::Algorithm& algorithm) {
-  if (const auto* ppo = std::get_if<rl::Ppo>(&algorithm)) {
-    return fmt::format("PPO({}, {}, {}, {}, {})", ppo->epochs, ppo->minibatch, ppo->clip,
-                       text_of(ppo->value_clip), ppo->normalize_advantages);
-  }
-  if (const auto* impala = std::get_if<rl::Impala>(&algorithm)) {
-    return fmt::format("IMPALA({}, {}, {})", text_of(impala->batch), impala->rho_bar,
-                       impala->c_bar);
-  }
-  return fmt::format("A3C({})", text_of(std::get<rl::A3c>(algorithm).batch));
-}
-
 }  // namespace
 
-Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
-               rl::EnvironmentSpec given_environment, rl::AgentOptions given_options)
+AgentConfig::AgentConfig(const Supervisor& root, Graph given_graph, rl::Model given_model,
+                         rl::EnvironmentSpec given_environment, rl::AgentOptions given_options)
     : graph(std::move(given_graph)),
       model(std::move(given_model)),
       environment(std::move(given_environment)),
-      options(checked(std::move(given_options), home)),
-      session(home, graph, {.device = options.device}),
+      options(checked(std::move(given_options), root)),
+      session(root, graph, {.device = options.device}),
       workers_session(options.device.is_cpu() ? session
-                                              : Session(home, graph,
+                                              : Session(root, graph,
                                                         {.variables = session.variables(),
                                                          .name = "workers-session"})) {
   require_valid(environment);
@@ -78,7 +67,7 @@ Course::Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
   require_type("value", model.value, {f32, {any_dim}});
 }
 
-JobSettings Course::terms() const {
+JobSettings AgentConfig::job_settings() const {
   JobSettings all = settings_of(graph, std::array{model.policy.mode(), model.value});
   const auto text = [](auto number) { return fmt::format("{}", number); };
   all.insert({{"entropy_weight", text(options.entropy_weight)},
@@ -93,7 +82,6 @@ JobSettings Course::terms() const {
               {"rollout_steps", text(options.rollout_steps)},
               {"seed", text(options.seed)},
               {"target_return", text_of(options.target_return)},
-              {"the algorithm", describe_algorithm(options.algorithm)},
               {"the environment", environment.name},
               {"the optimizer", text_of(options.optimizer)},
               {"value_weight", text(options.value_weight)},
@@ -102,7 +90,7 @@ JobSettings Course::terms() const {
   return all;
 }
 
-std::vector<Variable> Course::variables_behind(const std::vector<Value>& values) const {
+std::vector<Variable> AgentConfig::variables_read_by(const std::vector<Value>& values) const {
   std::vector<const Node*> roots;
   roots.reserve(values.size());
   for (const Value& value : values) roots.push_back(&node_of(value));

@@ -6,23 +6,25 @@
 
 namespace troupe::detail {
 
-/// What an agent was given, checked, and the session that all of its parts share.
-struct Course {
-  Course(const Supervisor& home, Graph given_graph, rl::Model given_model,
-         rl::EnvironmentSpec given_environment, rl::AgentOptions given_options);
+/// The arguments of an `rl::Agent` once they have been checked, and the sessions that run its
+/// graph. The learner, the algorithm and the rollout workers share it.
+struct AgentConfig {
+  /// Throws for options that no agent can run with, or a model that does not fit the environment.
+  AgentConfig(const Supervisor& root, Graph given_graph, rl::Model given_model,
+              rl::EnvironmentSpec given_environment, rl::AgentOptions given_options);
 
-  /// What the ranks of a job must agree on.
-  JobSettings terms() const;
-  /// The model's variables that `values` depend on.
-  std::vector<Variable> variables_behind(const std::vector<Value>& values) const;
+  /// What the ranks of a cluster must have in common, apart from their algorithm.
+  JobSettings job_settings() const;
+  /// The graph's variables that `values` depend on.
+  std::vector<Variable> variables_read_by(const std::vector<Value>& values) const;
 
   Graph graph;
-  Graph scope = graph.scope("agent");
+  Graph scope = graph.scope("agent");  ///< For the values that the agent adds.
   rl::Model model;
   rl::EnvironmentSpec environment;
   rl::AgentOptions options;
-  Session session;
-  Session workers_session;  ///< The same one, unless that is on a GPU.
+  Session session;          ///< The learner's.
+  Session workers_session;  ///< On the CPU. It is the learner's session unless that is on a GPU.
 };
 
 }  // namespace troupe::detail

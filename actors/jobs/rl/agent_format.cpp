@@ -3,7 +3,7 @@
 #include <troupe/rl/agent.hpp>
 
 #include "actors/jobs/rl/action_parts.hpp"
-#include "actors/jobs/training/supervised_job.hpp"
+#include "actors/jobs/training/checkpointer.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::rl {
@@ -12,7 +12,8 @@ using namespace detail;
 
 namespace {
 
-/// The environment's own 0, in the agent's `Box`.
+/// The agent's action that reaches the environment as all zeros. The two differ where an
+/// `ActionPart` has an origin.
 Tensor zero_action(const EnvironmentSpec& spec, const Box& box) {
   if (!spec.action_parts) return Tensor::full({f32, {std::ssize(box.low)}}, 0);
   std::vector<float> zero;
@@ -27,7 +28,8 @@ Tensor zero_action(const EnvironmentSpec& spec, const Box& box) {
   return tensor(zero, {std::ssize(zero)});
 }
 
-/// A network of format 1 gave its actions in the environment's units, whatever the bounds.
+/// A network of format 1 gave its actions in the environment's units, whatever the bounds. A center
+/// of `zero` and a scale of 1 make `box_policy` act in the same way.
 void add_unit_scales(NamedTensors& tensors, const Tensor& zero) {
   NamedTensors added;
   for (const auto& [name, value] : tensors) {

@@ -7,7 +7,9 @@ namespace troupe::detail {
 
 inline constexpr std::int64_t agent_format = 2;
 inline constexpr const char* agent_format_key = "agent.format";
-inline constexpr const char* returns_name = "agent/returns";
+inline constexpr const char* agent_version_key = "agent.version";
+inline constexpr const char* agent_episodes_key = "agent.episodes";
+inline constexpr const char* returns_name = "agent/returns";  // Of the last 100 episodes.
 
 // The variables of `rl::box_policy`. Format 1 has only the first.
 inline constexpr const char* log_deviation_name = "log_deviation";

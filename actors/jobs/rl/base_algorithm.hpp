@@ -8,29 +8,43 @@
 
 namespace troupe::detail {
 
+/// By the tags that they are logged under.
 using Losses = std::map<std::string, double>;
 
-/// What differs between the algorithms: what a worker makes of its rollout, and what the learner
-/// makes of that.
-class Method {
+/// The part of an agent that depends on its algorithm: what a rollout worker sends for each of its
+/// trajectories, and how the learner updates the weights from a batch of those.
+///
+/// To add an algorithm:
+///  1. Add its options struct to `rl::Algorithm`, in <troupe/rl/agent.hpp>.
+///  2. Derive from this class in a new file of algorithms/, and list that in actors/CMakeLists.txt.
+///  3. Declare its `make_algorithm` at the end of this header, and define it in the new file.
+///  4. For `troupe rl --algo`, add its name and defaults to actors/frontends/cli/rl_settings.cpp.
+class BaseAlgorithm {
  public:
+  /// What the algorithm needs from the rollout workers and the learner.
   struct Traits {
-    int batch = 1;  ///< Rollouts in an update.
-    bool is_synchronous = false;
-    bool needs_log_prob = false;  ///< As the trajectory's one extra.
+    int batch = 1;                ///< The rollouts in an update.
+    bool is_synchronous = false;  ///< After each rollout, a worker waits for new weights.
+    bool needs_log_prob = false;  ///< Workers record the log-probability of each action.
   };
 
-  /// Adds the losses and the optimizer to the graph. `course` must outlive it.
-  static std::unique_ptr<Method> make(const Course& course);
-  virtual ~Method() = default;
+  /// Makes the algorithm of `config.options`, which adds its losses and the optimizer to the graph.
+  /// `config` must outlive the algorithm.
+  static std::unique_ptr<BaseAlgorithm> make(const AgentConfig& config);
+  virtual ~BaseAlgorithm() = default;
 
   const Traits& traits() const { return traits_; }
-  /// For any worker. By default, the trajectory's tensors in the order of `Column`.
+  /// The algorithm's name and options, as a text that the ranks of a cluster compare.
+  virtual std::string describe() const = 0;
+  /// What a worker sends to the learner for a trajectory that it collected with `weights`. By
+  /// default, the trajectory's tensors in the order of `Column`. Many workers call it at once.
   virtual Task<Record> prepare(const rl::Trajectory& trajectory, const rl::Weights& weights) const;
-  /// For the learner: moves the weights on from `version`.
+  /// Updates the weights, which are now at `version`, from `traits().batch` results of `prepare`.
+  /// Only the learner calls it.
   virtual Task<Losses> learn(std::vector<Record> batch, std::int64_t version) const = 0;
 
  protected:
+  /// Positions in the default result of `prepare`.
   enum Column : std::uint8_t {
     observations,
     actions,
@@ -38,44 +52,56 @@ class Method {
     next_observations,
     terminated,
     truncated,
-    log_prob
+    log_prob  ///< Only with `Traits::needs_log_prob`.
   };
 
-  /// Values to fetch, and the tags of the first of them.
-  struct Report {
-    void add(std::string tag, Value value);
-    Losses read(const Record& fetched) const;
+  /// The scalars that an update logs.
+  class LoggedLosses {
+   public:
+    /// `value` is logged as "loss/" and `name`.
+    void add(const std::string& name, Value value);
+    std::size_t size() const { return values_.size(); }
+    /// What a run should fetch: the losses, and then `others`.
+    std::vector<Value> followed_by(const std::vector<Value>& others) const;
+    /// The losses at the start of such a run's results.
+    Losses read(const Record& results) const;
 
-    std::vector<std::string> tags;
-    std::vector<Value> fetches;
+   private:
+    std::vector<std::string> tags_;
+    std::vector<Value> values_;
   };
 
-  Method(const Course& course, Traits traits);
+  BaseAlgorithm(const AgentConfig& config, Traits traits);
 
-  /// Prepared trajectories side by side, as rows with time first.
+  /// Joins records of `[time, environment, ...]` tensors along the environments, and flattens those
+  /// two axes into rows. All rows of one time step come before those of the next.
   static Record as_rows(std::span<const Record> batch);
-  /// `feeds`, and then those for `actions_` and `outcomes_`.
-  Task<Feeds> feed_rows(const Session& session, const Record& rows, Feeds feeds) const;
-  /// A value with one number for each row, as a column for each environment.
+  /// Reshapes one number for each such row to `[time, environment]`.
   Value by_time(const Value& rows) const;
-  /// The clipped gradients of `loss`. Their norm is added to `report`.
-  std::vector<Value> gradients_of(const Value& loss, Report& report) const;
-  /// Runs `Model::updates`.
+  /// Adds to `feeds` what the model, `actions_` and `outcomes_` need of `rows`. It runs the model
+  /// once in `session`, for the values of the next observations.
+  Task<Feeds> feed_rows(const Session& session, const Record& rows, Feeds feeds) const;
+  /// The gradients of `loss` for `parameters_`. Their norm before clipping is added to `losses_`.
+  std::vector<Value> clipped_gradients(const Value& loss);
+  /// Runs `Model::updates`. `learn` must call it after it has updated the weights.
   Task<> run_model_updates(Tensor observation_rows) const;
 
-  const Course& course_;
+  const AgentConfig& config_;
   std::vector<Variable> parameters_;
   optim::Optimizer optimizer_;
-  Value actions_;
-  rl::Outcomes outcomes_;
+  Value actions_;          ///< An input, with a row for each action that was taken.
+  rl::Outcomes outcomes_;  ///< As `[time, environment]`, with the rewards scaled.
+  LoggedLosses losses_;
 
  private:
   Traits traits_;
-  std::map<Column, Value> inputs_;  // For `next_observations`, their values.
+  // The input for `next_observations` takes the model's values of those observations.
+  std::map<Column, Value> inputs_;
 };
 
-std::unique_ptr<Method> make_method(const Course& course, const rl::Ppo& options);
-std::unique_ptr<Method> make_method(const Course& course, const rl::Impala& options);
-std::unique_ptr<Method> make_method(const Course& course, const rl::A3c& options);
+// One for each alternative of `rl::Algorithm`, each defined in its own file of algorithms/.
+std::unique_ptr<BaseAlgorithm> make_algorithm(const AgentConfig& config, const rl::Ppo& ppo);
+std::unique_ptr<BaseAlgorithm> make_algorithm(const AgentConfig& config, const rl::Impala& impala);
+std::unique_ptr<BaseAlgorithm> make_algorithm(const AgentConfig& config, const rl::A3c& a3c);
 
 }  // namespace troupe::detail

@@ -11,7 +11,7 @@ using namespace detail;
 namespace {
 
 template <class Dynamics, class Action>
-class Classic final : public Environment {
+class ClassicControl final : public Environment {
  public:
   static EnvironmentSpec spec(std::string_view name, ActionSpace actions, std::int64_t steps,
                               double threshold) {
@@ -20,7 +20,7 @@ class Classic final : public Environment {
             .actions = std::move(actions),
             .max_episode_steps = steps,
             .reward_threshold = threshold,
-            .make = [](const Worker&) { return std::make_unique<Classic>(); }};
+            .make = [](const Worker&) { return std::make_unique<ClassicControl>(); }};
   }
 
   Task<Tensor> reset(std::optional<std::uint64_t> seed) override {
@@ -53,12 +53,12 @@ class Classic final : public Environment {
 
 EnvironmentSpec builtin(std::string_view name) {
   if (name == "CartPole-v1")
-    return Classic<CartPole, std::int64_t>::spec(name, Discrete{2}, 500, 475);
+    return ClassicControl<CartPole, std::int64_t>::spec(name, Discrete{2}, 500, 475);
   if (name == "Acrobot-v1")
-    return Classic<Acrobot, std::int64_t>::spec(name, Discrete{3}, 500, -100);
+    return ClassicControl<Acrobot, std::int64_t>::spec(name, Discrete{3}, 500, -100);
   if (name == "Pendulum-v1") {
     // Gymnasium gives it no threshold. A perfect policy gets about -150.
-    return Classic<Pendulum, float>::spec(
+    return ClassicControl<Pendulum, float>::spec(
         name, Box{{-Pendulum::max_torque}, {Pendulum::max_torque}}, 200, -200);
   }
   fail(Errc::not_found,

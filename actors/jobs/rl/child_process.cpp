@@ -16,7 +16,7 @@ namespace {
 
 // A child's exit takes real time, whatever the runtime's clock.
 using RealClock = std::chrono::steady_clock;
-constexpr std::chrono::seconds grace{1};
+constexpr std::chrono::seconds exit_timeout{1};
 
 /// Returns 0, or an error number.
 int spawn(pid_t& id, std::vector<std::string>& command, int socket) {
@@ -35,7 +35,7 @@ int spawn(pid_t& id, std::vector<std::string>& command, int socket) {
   ::posix_spawnattr_init(&attributes);
   sigset_t none;
   ::sigemptyset(&none);
-  ::posix_spawnattr_setsigmask(&attributes, &none);  // The runtime's threads block most.
+  ::posix_spawnattr_setsigmask(&attributes, &none);  // The runtime's threads block signals.
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
   const int error = ::posix_spawnp(&id, words[0], &files, &attributes, words.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
@@ -43,8 +43,9 @@ int spawn(pid_t& id, std::vector<std::string>& command, int socket) {
   return error;
 }
 
-/// Leaves the child unreaped, so that its number stays its own. `si_pid` is 0 if it is still
-/// running at the deadline. Gives nothing if the host has reaped it.
+/// Waits for the child to exit, but does not reap it, so its process id cannot be reused yet. The
+/// result's `si_pid` is 0 if the child still runs at the deadline. There is no result if the
+/// program that embeds troupe has reaped the child.
 std::optional<siginfo_t> await_exit(pid_t id, RealClock::time_point deadline) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
     siginfo_t exit{};
@@ -83,7 +84,7 @@ ChildProcess::~ChildProcess() {
   boost::system::error_code ignored;
   std::ignore = socket_.close(ignored);
   const ActionPtr reaping =
-      make_action([id = id_, deadline = RealClock::now() + grace] { reap(id, deadline); });
+      make_action([id = id_, deadline = RealClock::now() + exit_timeout] { reap(id, deadline); });
   try {
     scheduler_->run_blocking(reaping);
   } catch (...) {  // The file thread could not start.
@@ -91,8 +92,8 @@ ChildProcess::~ChildProcess() {
   }
 }
 
-std::string ChildProcess::fate() const {
-  const std::optional<siginfo_t> exit = await_exit(id_, RealClock::now() + grace);
+std::string ChildProcess::describe_exit() const {
+  const std::optional<siginfo_t> exit = await_exit(id_, RealClock::now() + exit_timeout);
   if (!exit || exit->si_pid == 0) return "has closed its socket";
   return fmt::format("{} {}",
                      exit->si_code == CLD_EXITED ? "exited with status" : "was killed by signal",

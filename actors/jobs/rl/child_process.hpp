@@ -10,10 +10,11 @@
 
 namespace troupe::detail {
 
-/// A program with a socket to us as its descriptor 3. It must exit when that is closed.
+/// A child process whose descriptor 3 is a socket to this process. The child must exit when that
+/// socket is closed.
 ///
 /// It has no standard input, and its standard output goes to our standard error. It is in a process
-/// group of its own, so that a terminal's Ctrl-C leaves the order of stopping to us.
+/// group of its own, so a terminal's Ctrl-C does not reach it, and the job can stop it in order.
 class ChildProcess {
  public:
   using Socket = boost::asio::local::stream_protocol::socket;
@@ -27,9 +28,9 @@ class ChildProcess {
   ~ChildProcess();
 
   Socket& socket() { return socket_; }
-  /// Once its socket has closed: how it ended, as "was killed by signal 9". It waits, for up to a
-  /// second.
-  std::string fate() const;
+  /// How the child ended, such as "was killed by signal 9". Call it once the child has closed its
+  /// socket. It blocks for up to a second.
+  std::string describe_exit() const;
 
  private:
   std::shared_ptr<Scheduler> scheduler_;

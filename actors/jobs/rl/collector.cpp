@@ -1,7 +1,7 @@
 #include <troupe/rl/collector.hpp>
 
-#include "actors/jobs/rl/sync_vector_environment.hpp"
 #include "actors/jobs/rl/spaces.hpp"
+#include "actors/jobs/rl/sync_vector_environment.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
 
@@ -11,8 +11,19 @@ using namespace detail;
 
 namespace {
 
-/// Checks `step`, and fills in its final observations.
-void complete(VectorStep& step, const TensorType& observations) {
+/// Positions in the record of one step. The policy's results come last, as their number varies.
+enum TransitionField : std::uint8_t {
+  observations_field,
+  rewards_field,
+  next_observations_field,
+  terminated_field,
+  truncated_field,
+  actions_field,
+  first_extra_field
+};
+
+/// Checks `step`, and sets its `next_observations` if the environments left those null.
+void check_and_complete(VectorStep& step, const TensorType& observations) {
   const Shape each{observations.shape[0]};
   require_usable("the environments' tensor of observations", step.observations, observations);
   require_usable("the environments' tensor of rewards", step.rewards, {f32, each});
@@ -39,19 +50,21 @@ Collector::Collector(const Worker& self, const EnvironmentSpec& spec, std::int64
   require_valid(spec);
   if (environments < 1) fail(Errc::invalid_argument, "a collector needs at least 1 environment");
   observations_type_ = {spec.observation.dtype, with_rows(environments, spec.observation.shape)};
-  environments_ =
-      spec.make ? make_in_turn(self, spec, environments) : spec.make_vector(self, environments);
+  environments_ = spec.make ? make_sync_vector_environment(self, spec, environments)
+                            : spec.make_vector(self, environments);
   if (!environments_) fail(Errc::invalid_argument, "\"{}\" was made null", spec.name);
 }
 
-void Collector::count(const VectorStep& step, std::int64_t time, std::vector<Episode>& ended) {
+void Collector::track_episodes(const VectorStep& step, std::int64_t time,
+                               std::vector<Episode>& ended) {
   const std::span<const float> rewards = step.rewards.values<float>();
   const std::span<const bool> terminated = step.terminated.values<bool>();
   const std::span<const bool> truncated = step.truncated.values<bool>();
   for (std::int64_t i = 0; i < std::ssize(rewards); ++i) {
     Episode& episode = in_progress_[i];
-    episode = {episode.total_reward + rewards[i], episode.length + 1,
-               (time * std::ssize(rewards)) + i};
+    episode = {.total_reward = episode.total_reward + rewards[i],
+               .length = episode.length + 1,
+               .end = (time * std::ssize(rewards)) + i};
     const bool is_over = terminated[i] || truncated[i];
     if (!step.episode_lengths) {
       if (is_over) ended.push_back(episode);
@@ -80,19 +93,23 @@ Task<Trajectory> Collector::async_collect(std::int64_t steps, Policy policy) {
     if (chosen.empty()) fail(Errc::invalid_argument, "the policy gave no actions");
     Tensor actions = fit_actions(actions_, chosen[0], rows);
     VectorStep step = co_await environments_->step(std::move(actions));
-    complete(step, observations_type_);
-    count(step, time, ended);
-    chosen.insert(chosen.end(), {observations, step.rewards, step.next_observations,
-                                 step.terminated, step.truncated});
+    check_and_complete(step, observations_type_);
+    track_episodes(step, time, ended);
+    chosen.insert(chosen.begin(), {observations, step.rewards, step.next_observations,
+                                   step.terminated, step.truncated});
     transitions.push_back(std::move(chosen));
     observations = std::move(step.observations);
   }
   const Record all = stack_records(transitions);
-  const auto own = all.end() - 5;
   observations_ = std::move(observations);
-  co_return Trajectory{
-      own[0],          all[0], own[1], own[2], own[3], own[4], Record(all.begin() + 1, own),
-      std::move(ended)};
+  co_return Trajectory{.observations = all[observations_field],
+                       .actions = all[actions_field],
+                       .rewards = all[rewards_field],
+                       .next_observations = all[next_observations_field],
+                       .terminated = all[terminated_field],
+                       .truncated = all[truncated_field],
+                       .extras = Record(all.begin() + first_extra_field, all.end()),
+                       .episodes = std::move(ended)};
 }
 
 }  // namespace troupe::rl

@@ -4,7 +4,7 @@ Arguments: the environment's id, how many to make, and a time limit in steps or 
 the machine's byte order.
 
 Each answer is two u64, a flag for failure and a length, and then that many bytes: the reason for
-the failure in UTF-8, or else the following. The first answer is unasked.
+the failure in UTF-8, or else the following. The first answer is sent with no request.
 
     (start)            f64 reward threshold or NaN, i64 whether observations are u8, their shape,
                        i64 whether actions are discrete, and then each part of an action
@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from gymnasium import Env, Space
     from numpy.typing import NDArray
 
-MOST_ACTIONS = 65_536
+MAX_ACTIONS = 65_536
 TYPES = ("bool", "uint8", "int32", "int64", "float32", "float64")
-LARGEST_INTEGER = 2.0**63 - 1024  # That both f64 and i64 hold.
+LARGEST_INTEGER = 2.0**63 - 1024  # The largest that both f64 and i64 hold.
 
 
 def integers(*numbers: int) -> bytes:
@@ -44,7 +44,7 @@ def integers(*numbers: int) -> bytes:
 
 
 def as_number(value: Any) -> float:
-    """Of a scalar, or of an array with one element."""
+    """The value of a scalar, or of an array with one element."""
     return float(value if isinstance(value, (float, int)) else np.asarray(value).item())
 
 
@@ -97,7 +97,10 @@ class Part:
                 self.fit_to_f32(space.bounded_below.ravel(), space.bounded_above.ravel())
 
     def fit_to_f32(self, has_low: NDArray[Any], has_high: NDArray[Any]) -> None:
-        """Where f32 is too coarse for a range, the agent counts from the bound nearest to 0."""
+        """Sets the agent's f32 bounds.
+
+        Where f32 is too coarse for a range, the agent counts from the bound nearest to 0.
+        """
         width = self.high.astype(float) - self.low.astype(float)
         nearest = np.clip(0, self.low, self.high)
         farthest = np.minimum(np.abs(nearest.astype(float)) + width, 3e38)
@@ -123,7 +126,7 @@ class Part:
         return header + np.stack([self.low, self.high, self.origin]).tobytes() + self.bounds
 
     def decode(self, columns: NDArray[Any]) -> NDArray[Any]:
-        """From the agent's numbers for a Box. Integers are rounded towards 0."""
+        """Converts the agent's numbers for a Box. Integers are rounded towards 0."""
         numbers = columns.astype(np.float64)
         if self.dtype.kind == "b":
             numbers = numbers != 0
@@ -155,8 +158,8 @@ class Actions:
             self.low = np.concatenate([part.low for part in self.parts])
             self.counts = np.concatenate([part.high for part in self.parts]) - self.low + 1
             total = math.prod(self.counts.tolist())
-            if total > MOST_ACTIONS and not isinstance(space, spaces.Discrete):
-                raise ValueError(f"its actions have over {MOST_ACTIONS} combinations")
+            if total > MAX_ACTIONS and not isinstance(space, spaces.Discrete):
+                raise ValueError(f"its actions have over {MAX_ACTIONS} combinations")
             self.strides = total // np.cumprod(self.counts)
 
     def describe(self) -> bytes:
@@ -178,7 +181,7 @@ class Actions:
         return [assemble(self.space, iter(row)) for row in zip(*parts)]
 
 
-class Episodes:
+class EpisodeTracker:
     """Steps one environment, and finds its returns as they were before any wrapper changed them."""
 
     def __init__(self, environment: Env[Any, Any]) -> None:
@@ -205,7 +208,8 @@ class Episodes:
     def restart(self, info: Any, is_cut: bool) -> tuple[Any, float, int]:
         """Resets. Gives the observation, and the return and length of the episode that has ended.
 
-        The length is 0 if it goes on, as a game does when a wrapper ends it at each lost life.
+        The length is 0 if the recorded episode goes on, as a game does when a wrapper reports an
+        end at each lost life.
         """
         total, length, recorder = self.total, self.length, self.recorder
         report = info.get("episode") if isinstance(info, Mapping) else None
@@ -213,7 +217,7 @@ class Episodes:
         if isinstance(report, Mapping) and "r" in report:
             self.has_reported = True
             total, length = report["r"], report.get("l", length)
-        elif recorder is not None:  # The end came from outside it, as from a time limit.
+        elif recorder is not None:  # A wrapper around the recorder ended it, such as a time limit.
             total, length = recorder.episode_returns, recorder.episode_lengths
             started = recorder.episode_start_time
         elif self.has_reported and not is_cut:
@@ -226,10 +230,10 @@ class Episodes:
 
 
 class Environments:
-    """What an environment gives is copied before any is called again, so it may reuse buffers."""
+    """One worker's environments. Results are copied at once, so they may reuse their buffers."""
 
     def __init__(self, environments: list[Env[Any, Any]]) -> None:
-        self.environments = [Episodes(one) for one in environments]
+        self.environments = [EpisodeTracker(one) for one in environments]
         first = environments[0]
         self.threshold = first.spec.reward_threshold if first.spec else None
         self.actions = Actions(first.action_space)

@@ -33,7 +33,7 @@ class DescriptionReader {
   }
 
  private:
-  static constexpr Index most_elements = Index{1} << 40U;
+  static constexpr Index max_elements = Index{1} << 40U;
 
   static void require(bool holds) {
     if (!holds) fail(Errc::bad_format, "the adapter's first answer is not a description of spaces");
@@ -59,7 +59,7 @@ class DescriptionReader {
     Dims dims;
     Index elements = 1;
     for (const Index rank = count(64); std::ssize(dims) < rank;) {
-      dims.push_back(count(most_elements / elements));
+      dims.push_back(count(max_elements / elements));
       elements *= std::max<Index>(dims.back(), 1);
     }
     return Shape(dims);
@@ -67,7 +67,7 @@ class DescriptionReader {
 
   ActionPart part() {
     constexpr std::array types{boolean, u8, i32, i64, f32, f64};
-    ActionPart part{.name = std::string(bytes(count(most_elements)))};
+    ActionPart part{.name = std::string(bytes(count(max_elements)))};
     const DType dtype = types.at(count(std::ssize(types) - 1));
     part.type = {dtype, shape()};
     for (Tensor* numbers : {&part.low, &part.high, &part.origin})
@@ -81,7 +81,7 @@ class DescriptionReader {
       Index span = 0;
       require(!__builtin_sub_overflow(part.high.values<Index>()[i], part.low.values<Index>()[i],
                                       &span));
-      require(span >= 0 && span < most_elements / space.count);
+      require(span >= 0 && span < max_elements / space.count);
       space.count *= span + 1;
     }
   }

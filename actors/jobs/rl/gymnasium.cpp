@@ -21,7 +21,7 @@ using namespace detail;
 
 namespace {
 
-/// The adapter in a child process.
+/// Runs gym_adapter.py in a child process, and exchanges messages with it.
 class Adapter {
  public:
   Adapter(const Worker& self, const GymnasiumOptions& options, const std::string& id,
@@ -36,13 +36,16 @@ class Adapter {
 
   /// Sends `request`, which may be empty, and gives an answer of at most `limit` bytes.
   Task<std::string> exchange(std::string request, std::size_t limit) {
-    co_await check(co_await asio::async_write(child_->socket(), asio::buffer(request), quietly));
+    co_await check(
+        co_await asio::async_write(child_->socket(), asio::buffer(request), without_throwing));
     std::array<std::uint64_t, 2> header{};
-    co_await check(co_await asio::async_read(child_->socket(), asio::buffer(header), quietly));
+    co_await check(
+        co_await asio::async_read(child_->socket(), asio::buffer(header), without_throwing));
     const auto [has_failed, size] = header;
     if (size > std::max(limit, longest_text)) refuse_size(size);
     std::string answer(size, '\0');
-    co_await check(co_await asio::async_read(child_->socket(), asio::buffer(answer), quietly));
+    co_await check(
+        co_await asio::async_read(child_->socket(), asio::buffer(answer), without_throwing));
     if (has_failed != 0) fail(Errc::failed, "Gymnasium's \"{}\", in {}: {}", id_, python_, answer);
     co_return answer;
   }
@@ -54,15 +57,15 @@ class Adapter {
 
  private:
   static constexpr std::size_t longest_text = std::size_t{16} << 20U;
-  static constexpr auto quietly = asio::as_tuple(asio::use_awaitable);
+  static constexpr auto without_throwing = asio::as_tuple(asio::use_awaitable);
 
   Task<> check(std::tuple<boost::system::error_code, std::size_t> transfer) {
     const boost::system::error_code error = std::get<0>(transfer);
     if (!error) co_return;
     if (error == asio::error::operation_aborted) std::rethrow_exception(cancelled_error());
-    const auto ask = [child = child_] { return child->fate(); };
-    const std::string fate = co_await self_.async_run_blocking(ask);
-    fail(Errc::failed, "the process of Gymnasium's \"{}\", {}, {}", id_, python_, fate);
+    const auto ask = [child = child_] { return child->describe_exit(); };
+    const std::string ending = co_await self_.async_run_blocking(ask);
+    fail(Errc::failed, "the process of Gymnasium's \"{}\", {}, {}", id_, python_, ending);
   }
 
   Worker self_;
@@ -112,7 +115,9 @@ class GymEnvironments final : public VectorEnvironment {
 
  private:
   Task<std::string> ask(char kind, std::span<const std::byte> body) {
-    constexpr std::int64_t besides_observations = 4 + 1 + 1 + 8 + 8;
+    // An environment's reward, two flags, and its episode's return and length.
+    constexpr std::int64_t besides_observations =
+        sizeof(float) + (2 * sizeof(bool)) + sizeof(double) + sizeof(std::int64_t);
     return adapter_.exchange(
         kind + std::string(reinterpret_cast<const char*>(body.data()), body.size()),
         (besides_observations * observations_.shape[0]) + (2 * observations_.bytes()));
@@ -126,7 +131,7 @@ class GymEnvironments final : public VectorEnvironment {
   }
 
   Adapter adapter_;
-  std::string description_;  // What the child must say first. Empty once it has.
+  std::string description_;  // The first answer that is expected. Cleared once it has been checked.
   TensorType observations_;
 };
 
@@ -136,30 +141,30 @@ std::string interpreter(const GymnasiumOptions& options) {
   return chosen != nullptr && *chosen != '\0' ? chosen : "python3";
 }
 
-/// The first answer of a process that is started for that alone.
+/// Starts an adapter only to get its first answer, which describes the environment's spaces.
 std::string describe(const Runtime& runtime, const std::string& id,
                      const GymnasiumOptions& options) {
   std::string description;
   std::exception_ptr failure;
   std::atomic<bool> is_late = false;
-  const Supervisor team(runtime, {.name = "gymnasium"});
+  const Supervisor supervisor(runtime, {.name = "gymnasium"});
   const auto watchdog = [&](Worker self) -> Task<> {
     co_await self.async_sleep(options.start_deadline);
     is_late = true;
-    team.request_stop();
+    supervisor.request_stop();
   };
   const auto probe = [&](Worker self) -> Task<> {
     try {
-      team.start("watchdog", watchdog, {.restart = Restart::temporary});
+      supervisor.start("watchdog", watchdog, {.restart = Restart::temporary});
       Adapter adapter(self, options, id, 1);
       description = co_await adapter.exchange(std::string(), 0);
     } catch (...) {
       if (!is_late) failure = std::current_exception();
     }
-    team.request_stop();
+    supervisor.request_stop();
   };
-  team.start("probe", probe, {.restart = Restart::temporary});
-  team.join();
+  supervisor.start("probe", probe, {.restart = Restart::temporary});
+  supervisor.join();
   if (failure) std::rethrow_exception(failure);
   if (description.empty()) {
     fail(Errc::deadline_exceeded, "Gymnasium's \"{}\" has not started in {:g} s", id,

@@ -7,51 +7,56 @@
 
 namespace troupe::detail {
 
-/// One agent's state, and its leader: the worker that takes rollouts, updates and publishes the
-/// weights, logs and saves. On the other ranks of a cluster, it only waits for the end.
+/// The coordinator of an `rl::Agent`. It takes rollouts, has the algorithm update the weights,
+/// publishes those, logs and saves. On the other ranks of a cluster it only starts that rank's
+/// workers, and waits for the result.
 class Learner final : public SupervisedJob {
  public:
-  Learner(const Supervisor& home, Course course);
+  Learner(const Supervisor& root, AgentConfig config);
 
-  /// From any thread.
+  /// Requests a stop, and ends any wait for rollouts. It may be called from any thread.
   void stop_collecting() noexcept;
-  const Session& session() const { return course_.session; }
-  /// Once the team has stopped.
+  const Session& session() const { return config_.session; }
+  /// Read it only after the run has ended.
   const rl::AgentStatus& status() const { return status_; }
 
  private:
-  Task<> lead() override;
-  bool goes_on() const;
+  Task<> coordinate() override;
+  JobSettings job_settings() const;
+  bool should_stop() const;
   Task<> learn();
-  /// A collective: stops the workers, and gives all ranks the chief's status and variables.
+  /// A collective that stops the workers, and gives all ranks the chief's status and variables.
   Task<> share_result();
-  /// A collective, for a run in which no episode has finished.
+  /// A collective for a run in which no episode has finished. It fails if crashes seem to be why.
   Task<> fail_if_crashing();
   Task<> restore();
-  Task<> publish();
-  /// The rollouts of the next update, in order of worker. None, after a stop.
-  Task<std::vector<Record>> gather();
-  /// Counts a rollout. Returns whether it is fresh enough to learn from.
-  bool admit(const Delivery& delivery);
-  void note_returns(std::span<const double> returns);
+  Task<> publish_weights();
+  /// The prepared rollouts for the next update, or none after a stop. Rollouts that arrive together
+  /// are sorted by worker, so a synchronous algorithm's batch does not depend on timing.
+  Task<std::vector<Record>> next_rollouts();
+  /// Adds a rollout to the status. Returns false if its lag is too large to learn from it.
+  bool admit(const Rollout& rollout);
+  void record_returns(std::span<const double> returns);
   Task<> log();
   Task<> save();
-  Task<> call(const rl::AgentHook& hook);
+  Task<> call_hook(const rl::AgentHook& hook);
 
-  Course course_;
-  const rl::AgentOptions& options_ = course_.options;
-  std::vector<Variable> published_ = course_.graph.variables();  // Before the optimizer's.
-  std::unique_ptr<Method> method_ = Method::make(course_);
-  std::vector<Variable> saved_ = course_.graph.variables();
-  Players players_;
+  AgentConfig config_;
+  const rl::AgentOptions& options_ = config_.options;
+  // The order of these three matters, since the algorithm adds the optimizer's variables. Workers
+  // get the model's variables alone, and a checkpoint has all of them.
+  std::vector<Variable> model_variables_ = config_.graph.variables();
+  std::unique_ptr<BaseAlgorithm> algorithm_ = BaseAlgorithm::make(config_);
+  std::vector<Variable> all_variables_ = config_.graph.variables();
+  RolloutWorkers workers_;
   std::int64_t max_lag_;
 
   rl::AgentStatus status_;
-  std::deque<double> returns_;  // The last 100.
+  std::deque<double> returns_;  // Of the last 100 episodes.
   Clock::Time started_at_;
   std::int64_t logged_step_ = 0;
   std::optional<std::int64_t> saved_step_;
-  // Of the rollouts that were used since the last log.
+  // Of the rollouts that were admitted since the last log.
   double lag_sum_ = 0;
   std::int64_t lag_count_ = 0;
 };

@@ -19,7 +19,8 @@ using namespace detail;
 
 namespace {
 
-Value tower(const Graph& scope, Value x, const MlpOptions& options, Index outputs, double gain) {
+Value tanh_layers(const Graph& scope, Value x, const MlpOptions& options, Index outputs,
+                  double gain) {
   int layer = 0;
   for (const Index width : options.hidden) {
     if (width < 1) fail(Errc::invalid_argument, "a hidden layer cannot have {} units", width);
@@ -31,16 +32,19 @@ Value tower(const Graph& scope, Value x, const MlpOptions& options, Index output
 
 Distribution policy_of(const Graph& scope, const Value& x, const ActionSpace& actions,
                        const MlpOptions& options) {
-  constexpr double gain = 0.01;  // So that the first policy prefers nothing.
+  constexpr double gain = 0.01;  // So that the initial policy hardly prefers any action.
   if (const auto* discrete = std::get_if<Discrete>(&actions))
-    return Distribution::categorical(tower(scope, x, options, discrete->count, gain));
+    return Distribution::categorical(tanh_layers(scope, x, options, discrete->count, gain));
   const Box& box = std::get<Box>(actions);
-  return box_policy(scope, box, tower(scope, x, options, std::ssize(box.low), gain));
+  return box_policy(scope, box, tanh_layers(scope, x, options, std::ssize(box.low), gain));
 }
 
-/// The action that a network's 0 stands for, and how far its 1 is from that.
+/// The action that an output of 0 stands for, and the distance from there to that of an output
+/// of 1.
 std::pair<double, double> center_and_scale(double low, double high) {
-  // People write the largest float for "no bound". The gradient also needs the scale's reciprocal.
+  // A wider range counts as unbounded, since people write the largest float for "no bound". A range
+  // below the reciprocal is not scaled by its width either, since the gradient divides by the
+  // scale.
   constexpr double widest = 1e30;
   const double width = high - low;
   if (width > 1 / widest && width < widest) return {low + (width / 2), width / 2};
@@ -95,7 +99,7 @@ Model mlp(const Graph& scope, const EnvironmentSpec& spec, const MlpOptions& opt
   }
   x = flatten(x);
   return {observations, policy_of(scope.scope("policy"), x, spec.actions, options),
-          squeeze(tower(scope.scope("value"), x, options, 1, 1), 1), updates};
+          squeeze(tanh_layers(scope.scope("value"), x, options, 1, 1), 1), updates};
 }
 
 }  // namespace troupe::rl

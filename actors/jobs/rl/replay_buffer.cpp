@@ -112,7 +112,7 @@ class ReplayActor final : public Service {
 
   ReplayBufferOptions options_;
   std::shared_ptr<Ledger> ledger_ = make_ledger();
-  Record ring_;  // Nobody else sees these, so they can be written.
+  Record ring_;  // These tensors never leave the actor, so it may write to them in place.
   Index added_ = 0;
   Index draws_ = 0;
   std::vector<Sample> waiting_;

@@ -9,11 +9,11 @@
 namespace troupe::detail {
 namespace {
 
-std::string player_name(std::int64_t index) { return fmt::format("w{}", index); }
+std::string rollout_worker_name(std::int64_t index) { return fmt::format("w{}", index); }
 
-/// `options`, for something that the job has once.
+/// `options` for a service that all ranks share, and that lives on rank 0.
 template <class Options>
-Options on_first_rank(Options options, const std::optional<Channel>& ranks) {
+Options shared_from_chief(Options options, const std::optional<Channel>& ranks) {
   if (!ranks) return options;
   options.name += " of " + ranks->name();
   options.rank = 0;
@@ -22,113 +22,124 @@ Options on_first_rank(Options options, const std::optional<Channel>& ranks) {
 
 }  // namespace
 
-Record Delivery::pack() && {
+Record Rollout::pack() && {
   prepared.push_back(tensor(returns, {std::ssize(returns)}));
   prepared.push_back(tensor({worker, version}));
   return std::move(prepared);
 }
 
-Delivery Delivery::unpack(Record record) {
-  const std::span<const std::int64_t> origin = record.back().values<std::int64_t>();
-  const std::span<const double> returns = record[record.size() - 2].values<double>();
-  return {
-      origin[0], origin[1], {returns.begin(), returns.end()}, {record.begin(), record.end() - 2}};
+Rollout Rollout::unpack(Record record) {
+  const Tensor worker_and_version = std::move(record.back());
+  record.pop_back();
+  const Tensor episode_returns = std::move(record.back());
+  record.pop_back();
+  const std::span<const double> values = episode_returns.values<double>();
+  return {.worker = worker_and_version.values<std::int64_t>().front(),
+          .version = worker_and_version.values<std::int64_t>().back(),
+          .returns = {values.begin(), values.end()},
+          .prepared = std::move(record)};
 }
 
-Players::Players(const Supervisor& home, const Course& course, const Method& method,
-                 const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks)
-    : course_(course),
-      method_(method),
-      publisher_(home, on_first_rank(rl::WeightPublisherOptions(), ranks)),
-      deliveries_(home, on_first_rank(
-                            QueueOptions{.capacity = method.traits().batch, .name = "trajectories"},
-                            ranks)),
-      draw_(course.scope.input("draw", i64, {})),
-      choice_{course.model.policy.sample({course.options.seed, draw_})} {
-  if (method.traits().needs_log_prob) choice_.push_back(course.model.policy.log_prob(choice_[0]));
-  read_ = course.variables_behind(choice_);
-  // Rounding down gives the learner's rank the fewest.
-  const auto first_of = [&](int rank) {
-    return course.options.workers * rank / (ranks ? ranks->size() : 1);
+RolloutWorkers::RolloutWorkers(const Supervisor& root, const AgentConfig& config,
+                               const BaseAlgorithm& algorithm,
+                               const std::optional<SummaryWriter>& logs,
+                               const std::optional<Channel>& ranks)
+    : config_(config),
+      algorithm_(algorithm),
+      publisher_(root, shared_from_chief(rl::WeightPublisherOptions(), ranks)),
+      rollouts_(root, shared_from_chief(QueueOptions{.capacity = algorithm.traits().batch,
+                                                     .name = "trajectories"},
+                                        ranks)),
+      draw_(config.scope.input("draw", i64, {})),
+      policy_fetches_{config.model.policy.sample({config.options.seed, draw_})} {
+  if (algorithm.traits().needs_log_prob)
+    policy_fetches_.push_back(config.model.policy.log_prob(policy_fetches_[0]));
+  policy_variables_ = config.variables_read_by(policy_fetches_);
+  // Rounding down gives the fewest workers to rank 0, which also runs the learner.
+  const auto first_worker_of = [&](int rank) {
+    return config.options.workers * rank / (ranks ? ranks->size() : 1);
   };
   const int rank = ranks ? ranks->rank() : 0;
-  for (int index = first_of(rank); index < first_of(rank + 1); ++index) {
-    Seat& seat = seats_.emplace_back();
-    seat.index = index;
-    if (logs) seat.log = logs->run("workers/" + player_name(index));
+  for (int index = first_worker_of(rank); index < first_worker_of(rank + 1); ++index) {
+    WorkerState& state = workers_.emplace_back();
+    state.index = index;
+    if (logs) state.log = logs->run("workers/" + rollout_worker_name(index));
   }
 }
 
-Task<> Players::start(Supervisor team, Supervisor workers, std::shared_ptr<void> owner,
-                      std::int64_t steps) {
-  first_step_ = steps;
-  for (Seat& seat : seats_) {
-    seat.draws = steps;
-    if (seat.log) co_await seat.log->async_mark_start(steps + 1);
-    workers.start(player_name(seat.index),
-                  [this, &seat, owner](Worker self) { return live(std::move(self), seat); });
+Task<> RolloutWorkers::start(Supervisor run_supervisor, Supervisor worker_supervisor,
+                             std::shared_ptr<void> owner, std::int64_t steps) {
+  steps_before_run_ = steps;
+  for (WorkerState& state : workers_) {
+    state.draws = steps;
+    if (state.log) co_await state.log->async_mark_start(steps + 1);
+    worker_supervisor.start(rollout_worker_name(state.index), [this, &state, owner](Worker self) {
+      return run_worker(std::move(self), state);
+    });
   }
-  team.start("watchdog", [this, owner, path = workers.path()](Worker self) {
-    return watch(std::move(self), path);
+  run_supervisor.start("watchdog", [this, owner, path = worker_supervisor.path()](Worker self) {
+    return run_watchdog(std::move(self), path);
   });
 }
 
-// A supervisor's limit is on a rate, which an environment that is slow to fail never reaches.
-Task<> Players::live(Worker self, Seat& seat) {
+// The supervisor limits restarts per period, so it would restart for ever an environment that fails
+// every time, but slowly. `max_failed_rollouts` ends such a run.
+Task<> RolloutWorkers::run_worker(Worker self, WorkerState& state) {
   try {
-    co_await play(self, seat);
+    co_await send_rollouts(self, state);
   } catch (...) {
-    if (self.stop_requested() || seat.failures++ < course_.options.max_failed_rollouts) throw;
-    deliveries_.close(blamed_on_worker(self.path(), std::current_exception()));
+    if (self.stop_requested() || state.failures++ < config_.options.max_failed_rollouts) throw;
+    rollouts_.close(blamed_on_worker(self.path(), std::current_exception()));
   }
 }
 
-Task<> Players::play(Worker self, Seat& seat) {
-  const rl::AgentOptions& options = course_.options;
-  // Every life of every worker, in every resume, plays other episodes.
+Task<> RolloutWorkers::send_rollouts(Worker self, WorkerState& state) {
+  const rl::AgentOptions& options = config_.options;
+  // The seed differs for each worker, each restart and each resume, so that none repeats episodes.
   const std::uint64_t seed = kernels::random_below(
-      {options.seed + 0x9E3779B97F4A7C15U, static_cast<std::uint64_t>(first_step_)},
-      (self.restarts() * options.workers) + seat.index, std::uint64_t{1} << 31U);
-  rl::Collector collector(self, course_.environment, options.environments, seed);
+      {options.seed + 0x9E3779B97F4A7C15U, static_cast<std::uint64_t>(steps_before_run_)},
+      (self.restarts() * options.workers) + state.index, std::uint64_t{1} << 31U);
+  rl::Collector collector(self, config_.environment, options.environments, seed);
   while (true) {
-    const rl::Weights weights = co_await publisher_.async_latest(seat.played_version);
-    Feeds feeds = weights.feeds(read_);
-    const rl::Trajectory trajectory = co_await roll_out(self, seat, collector, std::move(feeds));
-    Delivery delivery{seat.index, weights.version};
+    const rl::Weights weights = co_await publisher_.async_latest(state.used_version);
+    Feeds feeds = weights.feeds(policy_variables_);
+    const rl::Trajectory trajectory = co_await collect(self, state, collector, std::move(feeds));
+    Rollout rollout{.worker = state.index, .version = weights.version};
     for (const rl::Episode& episode : trajectory.episodes)
-      delivery.returns.push_back(episode.total_reward);
-    delivery.prepared = co_await method_.prepare(trajectory, weights);
-    // Logs come first, so that a checkpoint is never ahead of them.
-    co_await log_episodes(seat, trajectory);
-    Record packed = std::move(delivery).pack();
+      rollout.returns.push_back(episode.total_reward);
+    rollout.prepared = co_await algorithm_.prepare(trajectory, weights);
+    // The worker logs before it hands in the rollout, so a checkpoint is never ahead of its logs.
+    co_await log_episodes(state, trajectory);
+    Record packed = std::move(rollout).pack();
     try {
-      co_await deliveries_.async_push(std::move(packed));
+      co_await rollouts_.async_push(std::move(packed));
     } catch (const Error& error) {
       if (error.code() != Errc::closed) throw;
       co_return;
     }
-    if (!trajectory.episodes.empty()) seat.failures = 0;
-    if (method_.traits().is_synchronous) seat.played_version = weights.version;
+    if (!trajectory.episodes.empty()) state.failures = 0;
+    if (algorithm_.traits().is_synchronous) state.used_version = weights.version;
   }
 }
 
-Task<rl::Trajectory> Players::roll_out(Worker self, Seat& seat, rl::Collector& collector,
-                                       Feeds feeds) {
-  const std::shared_ptr<void> however_it_ends(nullptr, [&](void*) { seat.stepping_since = idle; });
-  seat.stepping_since = self.now();
+Task<rl::Trajectory> RolloutWorkers::collect(Worker self, WorkerState& state,
+                                             rl::Collector& collector, Feeds weights) {
+  // The environments are stepping for the whole rollout, except while the policy runs.
+  const std::shared_ptr<void> on_exit(nullptr, [&](void*) { state.stepping_since = not_stepping; });
+  state.stepping_since = self.now();
   const rl::Policy choose = [&](const Tensor& observations) -> Task<Record> {
-    seat.stepping_since.store(idle, std::memory_order_relaxed);
-    Feeds all{{course_.model.observations, observations},
-              {draw_, scalar((seat.draws++ * course_.options.workers) + seat.index)}};
-    all.insert(all.end(), feeds.begin(), feeds.end());
-    Record chosen = co_await course_.workers_session.async_run(std::move(all), choice_);
-    seat.stepping_since.store(self.now(), std::memory_order_relaxed);
+    state.stepping_since.store(not_stepping, std::memory_order_relaxed);
+    Feeds all{{config_.model.observations, observations},
+              {draw_, scalar((state.draws++ * config_.options.workers) + state.index)}};
+    all.insert(all.end(), weights.begin(), weights.end());
+    Record chosen = co_await config_.workers_session.async_run(std::move(all), policy_fetches_);
+    state.stepping_since.store(self.now(), std::memory_order_relaxed);
     co_return chosen;
   };
   try {
-    co_return co_await collector.async_collect(course_.options.rollout_steps, choose);
+    co_return co_await collector.async_collect(config_.options.rollout_steps, choose);
   } catch (...) {
-    if (seat.stepping_since.load() != idle && !self.stop_requested()) {
+    if (state.stepping_since.load() != not_stepping && !self.stop_requested()) {
       const std::lock_guard lock(crashes_mutex_);
       crashes_ = {crashes_.count + 1, std::current_exception()};
     }
@@ -136,35 +147,37 @@ Task<rl::Trajectory> Players::roll_out(Worker self, Seat& seat, rl::Collector& c
   }
 }
 
-Players::Crashes Players::crashes() const {
+RolloutWorkers::Crashes RolloutWorkers::crashes() const {
   const std::lock_guard lock(crashes_mutex_);
   return crashes_;
 }
 
-// A worker's steps count as every worker's, so that its curve lines up with the learner's.
-Task<> Players::log_episodes(Seat& seat, const rl::Trajectory& trajectory) const {
-  const std::int64_t before = std::exchange(seat.steps, seat.steps + trajectory.rewards.size());
-  if (!seat.log) co_return;
+// The logged step is the worker's own count times the number of workers. That estimates the job's
+// count, so the worker's curve lines up with the learner's.
+Task<> RolloutWorkers::log_episodes(WorkerState& state, const rl::Trajectory& trajectory) const {
+  const std::int64_t before = std::exchange(state.steps, state.steps + trajectory.rewards.size());
+  if (!state.log) co_return;
   for (const rl::Episode& episode : trajectory.episodes) {
-    const std::int64_t step = first_step_ + ((before + episode.end + 1) * course_.options.workers);
-    co_await seat.log->async_scalar("episode/return", episode.total_reward, step);
-    co_await seat.log->async_scalar("episode/length", static_cast<double>(episode.length), step);
+    const std::int64_t step =
+        steps_before_run_ + ((before + episode.end + 1) * config_.options.workers);
+    co_await state.log->async_scalar("episode/return", episode.total_reward, step);
+    co_await state.log->async_scalar("episode/length", static_cast<double>(episode.length), step);
   }
 }
 
-Task<> Players::watch(Worker self, std::string workers_path) {
-  const std::chrono::nanoseconds deadline = course_.options.step_deadline;
+Task<> RolloutWorkers::run_watchdog(Worker self, std::string workers_path) {
+  const std::chrono::nanoseconds deadline = config_.options.step_deadline;
   while (true) {
     const Clock::Time now = self.now();
     std::chrono::nanoseconds longest{};
-    for (const Seat& seat : seats_) {
-      longest = std::max(longest, now - std::min(now, seat.stepping_since.load()));
+    for (const WorkerState& state : workers_) {
+      longest = std::max(longest, now - std::min(now, state.stepping_since.load()));
       if (longest < deadline) continue;
       const Error late =
           make_error(Errc::deadline_exceeded, "its environment has not answered for {:g} s",
                      std::chrono::duration<double>(deadline).count());
-      deliveries_.close(blamed_on_worker(workers_path + '/' + player_name(seat.index),
-                                         std::make_exception_ptr(late)));
+      rollouts_.close(blamed_on_worker(workers_path + '/' + rollout_worker_name(state.index),
+                                       std::make_exception_ptr(late)));
       co_return;
     }
     co_await self.async_sleep(deadline - longest);

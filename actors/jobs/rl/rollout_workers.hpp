@@ -10,71 +10,76 @@
 
 namespace troupe::detail {
 
-/// A rollout on its way to the learner.
-struct Delivery {
-  /// As a queue carries it.
+/// What a worker sends to the learner for one rollout.
+struct Rollout {
+  /// To and from the `Record` that a queue carries.
   Record pack() &&;
-  static Delivery unpack(Record record);
+  static Rollout unpack(Record record);
 
-  std::int64_t worker;
-  std::int64_t version;  ///< Of the weights that played all of it.
-  std::vector<double> returns;
-  Record prepared;
+  std::int64_t worker = 0;
+  std::int64_t version = 0;       ///< Of the weights that chose all its actions.
+  std::vector<double> returns{};  ///< Of the episodes that ended in it.
+  Record prepared{};              ///< The result of `BaseAlgorithm::prepare`.
 };
 
-/// The rollout workers, with the publisher that they read and the queue that they fill. If one of
-/// them cannot go on, the queue is closed with the reason. In a cluster those two are on rank 0,
-/// and the ranks divide the workers.
-class Players {
+/// The rollout workers of one rank. Each one repeatedly takes the newest weights from `publisher`,
+/// collects a rollout, and pushes it to `rollouts`. If a worker cannot go on, that queue is closed
+/// with the reason. In a cluster the ranks divide the workers, and the publisher and the queue are
+/// on rank 0.
+class RolloutWorkers {
  public:
-  /// Of the environments on this rank.
+  /// The exceptions that this rank's environments have thrown.
   struct Crashes {
     std::int64_t count = 0;
     std::exception_ptr last;
   };
 
-  /// The arguments must outlive it.
-  Players(const Supervisor& home, const Course& course, const Method& method,
-          const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks);
+  /// `config` and `algorithm` must outlive this object.
+  RolloutWorkers(const Supervisor& root, const AgentConfig& config, const BaseAlgorithm& algorithm,
+                 const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks);
 
-  /// Marks the start in each worker's run, and starts them under `workers`, and their watchdog
-  /// under `team`. They hold `owner`.
-  Task<> start(Supervisor team, Supervisor workers, std::shared_ptr<void> owner,
+  /// Starts the workers under `worker_supervisor`, and the watchdog for `step_deadline` under
+  /// `run_supervisor`. All of them keep `owner` alive, which must own this object. `steps` is the
+  /// number of steps before this run.
+  Task<> start(Supervisor run_supervisor, Supervisor worker_supervisor, std::shared_ptr<void> owner,
                std::int64_t steps);
 
   const rl::WeightPublisher& publisher() const { return publisher_; }
-  const Queue& deliveries() const { return deliveries_; }
+  const Queue& rollouts() const { return rollouts_; }
   Crashes crashes() const;
 
  private:
-  static constexpr Clock::Time idle = Clock::Time::max();
+  static constexpr Clock::Time not_stepping = Clock::Time::max();
 
-  /// What outlives a worker's crashes.
-  struct Seat {
-    std::int64_t index = 0;
+  /// What is kept across a worker's restarts.
+  struct WorkerState {
+    std::int64_t index = 0;  // Among the workers of all ranks.
     std::optional<SummaryWriter> log;
-    std::optional<std::int64_t> played_version;  // If the learner is synchronous.
-    std::int64_t draws = 0;
-    std::int64_t steps = 0;  // In its finished rollouts.
-    int failures = 0;        // Since the last of those in which an episode ended.
-    std::atomic<Clock::Time> stepping_since = idle;
+    std::optional<std::int64_t> used_version;  // A synchronous worker waits for another version.
+    std::int64_t draws = 0;                    // Gives each choice of actions new random numbers.
+    std::int64_t steps = 0;                    // In the rollouts that it has finished in this run.
+    int failures = 0;                          // Since its last rollout in which an episode ended.
+    // When its environments began their current reset or step. The watchdog reads it.
+    std::atomic<Clock::Time> stepping_since = not_stepping;
   };
 
-  Task<> live(Worker self, Seat& seat);
-  Task<> play(Worker self, Seat& seat);
-  Task<rl::Trajectory> roll_out(Worker self, Seat& seat, rl::Collector& collector, Feeds feeds);
-  Task<> log_episodes(Seat& seat, const rl::Trajectory& trajectory) const;
-  Task<> watch(Worker self, std::string workers_path);
+  Task<> run_worker(Worker self, WorkerState& state);
+  Task<> send_rollouts(Worker self, WorkerState& state);
+  Task<rl::Trajectory> collect(Worker self, WorkerState& state, rl::Collector& collector,
+                               Feeds weights);
+  Task<> log_episodes(WorkerState& state, const rl::Trajectory& trajectory) const;
+  Task<> run_watchdog(Worker self, std::string workers_path);
 
-  const Course& course_;
-  const Method& method_;
+  const AgentConfig& config_;
+  const BaseAlgorithm& algorithm_;
   rl::WeightPublisher publisher_;
-  Queue deliveries_;
+  Queue rollouts_;
   Value draw_;
-  std::vector<Value> choice_;   // The actions, and their log-probabilities if they are needed.
-  std::vector<Variable> read_;  // By `choice_`.
-  std::deque<Seat> seats_;      // Of this rank.
-  std::int64_t first_step_ = 0;
+  // The sampled actions, and then their log-probabilities if the algorithm needs those.
+  std::vector<Value> policy_fetches_;
+  std::vector<Variable> policy_variables_;
+  std::deque<WorkerState> workers_;
+  std::int64_t steps_before_run_ = 0;
   mutable std::mutex crashes_mutex_;
   Crashes crashes_;
 };

@@ -4,16 +4,17 @@
 
 namespace troupe::detail {
 
-/// Whether each number has a low and a high bound, with a finite action between them.
+/// Whether each element has a low and a high bound, with some finite number between them.
 bool has_actions(const rl::Box& box);
 
-/// Throws unless environments can be made from it.
+/// Throws unless environments can be made from `spec`.
 void require_valid(const rl::EnvironmentSpec& spec);
 
-/// The type of that many actions.
+/// The type of a tensor with `rows` actions.
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows);
 
-/// Throws unless `value`, which is `what` the user's code gave, is finite and of that type.
+/// Throws unless `value`, which comes from the user's code, is finite and has `type`. `what` names
+/// it in the message.
 void require_usable(std::string_view what, const Tensor& value, const TensorType& type);
 
 /// `actions` as the environments take them: checked, and clipped to a box.

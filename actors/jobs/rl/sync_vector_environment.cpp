@@ -10,20 +10,20 @@
 namespace troupe::detail {
 namespace {
 
-class InTurn final : public rl::VectorEnvironment {
+class SyncVectorEnvironment final : public rl::VectorEnvironment {
  public:
-  InTurn(const Worker& self, const rl::EnvironmentSpec& spec, std::int64_t count)
-      : observation_(spec.observation), max_steps_(spec.max_episode_steps), members_(count) {
-    for (Member& member : members_) {
-      member.environment = spec.make(self);
-      if (!member.environment) fail(Errc::invalid_argument, "\"{}\" was made null", spec.name);
+  SyncVectorEnvironment(const Worker& self, const rl::EnvironmentSpec& spec, std::int64_t count)
+      : observation_(spec.observation), max_steps_(spec.max_episode_steps), subs_(count) {
+    for (SubEnvironment& sub : subs_) {
+      sub.environment = spec.make(self);
+      if (!sub.environment) fail(Errc::invalid_argument, "\"{}\" was made null", spec.name);
     }
   }
 
   Task<Tensor> reset(std::uint64_t seed) override {
-    for (Member& member : members_) {
-      member.steps = 0;
-      member.last.observation = co_await member.environment->reset(seed++);
+    for (SubEnvironment& sub : subs_) {
+      sub.steps = 0;
+      sub.last.observation = co_await sub.environment->reset(seed++);
     }
     co_return observations();
   }
@@ -31,26 +31,26 @@ class InTurn final : public rl::VectorEnvironment {
   Task<rl::VectorStep> step(Tensor actions) override {
     const TensorType action{actions.dtype(), sub_shape(actions.shape(), 1, actions.shape().rank())};
     const std::byte* next_action = actions.bytes().data();
-    for (Member& member : members_) {
+    for (SubEnvironment& sub : subs_) {
       Tensor own = TensorAccess::copy_of(action, next_action, nullptr, {});
       next_action += action.bytes();
-      member.last = co_await member.environment->step(std::move(own));
-      member.last.truncated |= ++member.steps == max_steps_;
+      sub.last = co_await sub.environment->step(std::move(own));
+      sub.last.truncated |= ++sub.steps == max_steps_;
     }
     rl::VectorStep all{observations(), column<float>(&rl::Step::reward),
                        column<bool>(&rl::Step::terminated), column<bool>(&rl::Step::truncated)};
-    for (Member& member : members_) {
-      if (!member.last.terminated && !member.last.truncated) continue;
+    for (SubEnvironment& sub : subs_) {
+      if (!sub.last.terminated && !sub.last.truncated) continue;
       all.next_observations = all.observations;
-      member.steps = 0;
-      member.last.observation = co_await member.environment->reset(std::nullopt);
+      sub.steps = 0;
+      sub.last.observation = co_await sub.environment->reset(std::nullopt);
     }
     if (all.next_observations) all.observations = observations();
     co_return all;
   }
 
  private:
-  struct Member {
+  struct SubEnvironment {
     std::unique_ptr<rl::Environment> environment;
     rl::Step last;
     std::int64_t steps = 0;
@@ -58,33 +58,33 @@ class InTurn final : public rl::VectorEnvironment {
 
   template <class T, class Field>
   Tensor column(Field field) const {
-    return Tensor::generate<T>({std::ssize(members_)}, [&](std::span<T> out) {
-      for (std::size_t i = 0; i < out.size(); ++i) out[i] = static_cast<T>(members_[i].last.*field);
+    return Tensor::generate<T>({std::ssize(subs_)}, [&](std::span<T> out) {
+      for (std::size_t i = 0; i < out.size(); ++i) out[i] = static_cast<T>(subs_[i].last.*field);
     });
   }
 
   Tensor observations() const {
     Tensor all = TensorAccess::allocate(
-        {observation_.dtype, with_rows(std::ssize(members_), observation_.shape)});
+        {observation_.dtype, with_rows(std::ssize(subs_), observation_.shape)});
     auto* out = static_cast<std::byte*>(TensorAccess::data(all));
-    for (const Member& member : members_) {
-      require_usable("the environment's observation", member.last.observation, observation_);
-      out = kernels::copy_bytes(member.last.observation.bytes(), out);
+    for (const SubEnvironment& sub : subs_) {
+      require_usable("the environment's observation", sub.last.observation, observation_);
+      out = kernels::copy_bytes(sub.last.observation.bytes(), out);
     }
     return all;
   }
 
   TensorType observation_;
   std::optional<std::int64_t> max_steps_;
-  std::vector<Member> members_;
+  std::vector<SubEnvironment> subs_;
 };
 
 }  // namespace
 
-std::unique_ptr<rl::VectorEnvironment> make_in_turn(const Worker& self,
-                                                    const rl::EnvironmentSpec& spec,
-                                                    std::int64_t count) {
-  return std::make_unique<InTurn>(self, spec, count);
+std::unique_ptr<rl::VectorEnvironment> make_sync_vector_environment(const Worker& self,
+                                                                    const rl::EnvironmentSpec& spec,
+                                                                    std::int64_t count) {
+  return std::make_unique<SyncVectorEnvironment>(self, spec, count);
 }
 
 }  // namespace troupe::detail

@@ -4,9 +4,10 @@
 
 namespace troupe::detail {
 
-/// `count` environments of `spec.make` as one vector, with the spec's time limit.
-std::unique_ptr<rl::VectorEnvironment> make_in_turn(const Worker& self,
-                                                    const rl::EnvironmentSpec& spec,
-                                                    std::int64_t count);
+/// Makes `count` environments with `spec.make`, and steps them one after another, as Gymnasium's
+/// `SyncVectorEnv` does. It truncates their episodes at `spec.max_episode_steps`.
+std::unique_ptr<rl::VectorEnvironment> make_sync_vector_environment(const Worker& self,
+                                                                    const rl::EnvironmentSpec& spec,
+                                                                    std::int64_t count);
 
 }  // namespace troupe::detail

@@ -23,9 +23,12 @@ struct Latest {
   Reply<Weights> reply;
 };
 
-// Between ranks, a request's numbers are one of these and then its version, if it has one. Those of
-// the answer are the version, and whether its tensors are there: a reader gets them only once.
+// The calls of a `RemotePublisher`, as positions in the payloads' numbers. A request for the latest
+// weights has no version if any will do, and its one text names the reader. An answer has no
+// tensors if that reader already has this version.
 enum PublisherRequest : std::uint8_t { publish_request, latest_request };
+enum PublisherRequestField : std::uint8_t { request_kind, request_version };
+enum PublisherAnswerField : std::uint8_t { answer_version, answer_has_tensors };
 
 class PublisherActor final : public Service {
  public:
@@ -57,12 +60,13 @@ class PublisherActor final : public Service {
   CallHandler handler() {
     const auto serve = [this](int /*caller*/, Payload& request, Reply<Payload>& reply) {
       const std::optional<std::int64_t> version =
-          request.numbers.size() > 1 ? std::optional(request.numbers[1]) : std::nullopt;
-      if (request.numbers[0] == publish_request) {
+          request.numbers.size() > request_version ? std::optional(request.numbers[request_version])
+                                                   : std::nullopt;
+      if (request.numbers[request_kind] == publish_request) {
         send(*this, Publish{{*version, request.named()}, giving_receipt(reply)});
         return;
       }
-      // It is called only for an answer that succeeds, and so in this actor's turn.
+      // Only a successful answer calls this. This actor gives those, so it may use `up_to_date_`.
       const auto packed = [this, reader = request.texts.at(0)](const Weights& weights) {
         const bool is_new = up_to_date_.insert(reader).second;
         Payload answer{.numbers = {weights.version, is_new ? 1 : 0}};
@@ -112,14 +116,16 @@ class RemotePublisher final : public Proxy<> {
     if (except) request.numbers.push_back(*except);
     call(std::move(request),
          converting<Payload>(reply, [self = shared(*this)](const Payload& answer) {
-           if (answer.numbers.at(1) != 0) self->known_ = answer.named();
-           return Weights{answer.numbers[0], self->known_};
+           if (answer.numbers.at(answer_has_tensors) != 0) self->known_ = answer.named();
+           return Weights{answer.numbers[answer_version], self->known_};
          }));
   }
 
  private:
   std::string reader_;
-  NamedTensors known_;  // For the cluster actor, which gives the answers in order.
+  // The tensors last received. Only the cluster actor touches them, as it delivers answers in
+  // order.
+  NamedTensors known_;
 };
 
 }  // namespace

@@ -3,26 +3,28 @@
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>
 
-#include "actors/runtime/agreement.hpp"
+#include "actors/jobs/training/batches.hpp"
 #include "actors/runtime/buckets.hpp"
 #include "actors/services/queues/records.hpp"
 #include "engine/ops/update.hpp"
 #include "engine/tensor/access.hpp"
-#include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
 namespace {
 
-/// A shard is its rows, and then these as one more tensor.
-enum Detail : std::uint8_t { step_number, part_number, batch_rows };
+/// With `async`, a worker can have one shard in progress and one waiting.
+constexpr std::int64_t async_shards_per_worker = 2;
 
-SessionOptions session_options(const Supervisor& home, const TrainingOptions& options) {
-  // With every worker busy, about `workers` commits pass during a run. One far later is redone.
+std::string gradient_worker_name(std::int64_t number) { return fmt::format("w{}", number); }
+
+SessionOptions session_options(const Supervisor& root, const TrainingOptions& options) {
+  // While one asynchronous worker computes, each of the others commits about one update. An update
+  // that is four times as far behind fails as stale, and `compute` runs it again.
   return {.device = options.device,
-          .variables = VariableStore(home, {.max_staleness = 4 * std::int64_t{options.workers}})};
+          .variables = VariableStore(root, {.max_staleness = 4 * std::int64_t{options.workers}})};
 }
 
-std::vector<Variable> targets_of(const std::vector<Value>& updates) {
+std::vector<Variable> variables_changed_by(const std::vector<Value>& updates) {
   std::vector<Variable> targets;
   for (const Value& value : updates) {
     const Node& node = node_of(value);
@@ -33,151 +35,187 @@ std::vector<Variable> targets_of(const std::vector<Value>& updates) {
   return targets;
 }
 
+double loss_in(const Record& result) { return as_number(result.front()); }
+
 }  // namespace
 
-Feeds feeds_for(const Objective& objective, const Record& batch, std::int64_t draw) {
-  if (batch.size() != objective.inputs.size()) {
-    fail(Errc::invalid_argument, "a batch has {} tensors, but the objective has {} inputs",
-         batch.size(), objective.inputs.size());
-  }
-  Feeds feeds;
-  for (std::size_t i = 0; i < batch.size(); ++i) feeds.push_back({objective.inputs[i], batch[i]});
-  if (objective.draw) feeds.push_back({objective.draw, scalar(draw)});
-  return feeds;
+Record GradientWorkers::Shard::pack() && {
+  rows.push_back(tensor({step, index, all_rows}));
+  return std::move(rows);
 }
 
-Crew::Crew(const Supervisor& home, const Graph& graph, const Objective& objective,
-           const TrainingOptions& options, const std::optional<SummaryWriter>& logs,
-           const std::optional<Channel>& ranks)
-    : objective_(objective),
-      options_(options),
+GradientWorkers::Shard GradientWorkers::Shard::unpack(Record record) {
+  const Tensor last = std::move(record.back());
+  record.pop_back();
+  const std::span<const std::int64_t> numbers = last.values<std::int64_t>();
+  return {
+      .rows = std::move(record), .step = numbers[0], .index = numbers[1], .all_rows = numbers[2]};
+}
+
+// Building the graph.
+
+GradientWorkers::GradientWorkers(const Supervisor& root, const TrainingConfig& config,
+                                 const std::optional<SummaryWriter>& logs,
+                                 const std::optional<Channel>& ranks)
+    : objective_(config.objective),
+      options_(config.options),
       logs_(logs),
       ranks_(ranks),
-      all_workers_(std::max(options.workers, ranks ? ranks->size() : 1)),
-      session_(home, graph, session_options(home, options)),
-      optimizer_(graph.scope("optimizer"), graph.trainable_variables(), options.optimizer),
-      weight_(graph.input("optimizer/share", objective.loss.dtype(), objective.loss.shape())) {
-  const std::vector<Variable> parameters = graph.trainable_variables();
-  fetches_ = gradients(objective.loss, parameters, weight_);
-  // A lone worker's gradients need never leave its GPU, unless its run updates a parameter anyway.
-  const auto is_trainable = [](const Variable& variable) { return node_of(variable).trainable; };
-  const bool commits_own =
-      options.async || (!options.device.is_cpu() && !ranks && options.workers == 1 &&
-                        std::ranges::none_of(targets_of(objective.updates), is_trainable));
-  if (commits_own) fetches_ = {apply(fetches_)};
-  kernels::Range own{0, all_workers_};
-  if (ranks) {
-    own = kernels::share(all_workers_, ranks->size(), ranks->rank());
-    first_worker_ = static_cast<int>(own.begin);
-    exchange_gradients(home, graph, std::exchange(fetches_, {}));
-  }
-  fetches_.insert(fetches_.begin(), objective.loss);
+      all_workers_(std::max(options_.workers, ranks ? ranks->size() : 1)),
+      session_(root, config.graph, session_options(root, options_)),
+      optimizer_(config.graph.scope("optimizer"), config.graph.trainable_variables(),
+                 options_.optimizer),
+      shard_weight_(
+          config.graph.input("optimizer/share", objective_.loss.dtype(), objective_.loss.shape())),
+      mode_(choose_mode(config, ranks.has_value())),
+      fetches_{objective_.loss} {
+  const std::vector<Variable> parameters = config.graph.trainable_variables();
+  const std::vector<Value> shard_gradients = gradients(objective_.loss, parameters, shard_weight_);
+  if (mode_ == Mode::own_update) fetches_.push_back(clip_and_apply(shard_gradients));
+  if (mode_ == Mode::cluster_sum) build_cluster_sum(root, config.graph, shard_gradients);
 
-  const std::int64_t capacity = options.async ? 2 * std::int64_t{options.workers} : 1;
-  for (Index worker = own.begin; worker < own.end; ++worker) {
-    const std::string name = fmt::format("w{}", worker);
-    if (options.async && worker > 0) {
-      seats_.push_back({seats_[0].inbox, seats_[0].outbox});
-    } else {
-      seats_.push_back({Queue(home, {.capacity = capacity, .name = name + "-rows"}),
-                        Queue(home, {.capacity = capacity, .name = name + "-results"})});
-    }
-    if (logs) seats_.back().log = logs->run("workers/" + name);
-    if (commits_own || ranks) continue;
-    const Graph inputs = graph.scope("optimizer/sum/" + name);
-    std::vector<Value>& partials = partials_.emplace_back();
-    for (const Variable& parameter : parameters)
-      partials.push_back(inputs.input(parameter.name(), parameter.dtype(), parameter.shape()));
+  const kernels::Range own = ranks ? kernels::share(all_workers_, ranks->size(), ranks->rank())
+                                   : kernels::Range{0, all_workers_};
+  first_worker_ = own.begin;
+  for (Index number = own.begin; number < own.end; ++number) add_worker(root, number);
+
+  if (mode_ == Mode::local_sum) {
+    fetches_.insert(fetches_.end(), shard_gradients.begin(), shard_gradients.end());
+    build_local_sum(config.graph, parameters);
   }
-  if (!partials_.empty()) update_from(seats_.size());
 }
 
-void Crew::exchange_gradients(const Supervisor& home, const Graph& graph,
-                              std::vector<Value> values) {
+GradientWorkers::Mode GradientWorkers::choose_mode(const TrainingConfig& config,
+                                                   bool has_other_ranks) {
+  if (has_other_ranks) return Mode::cluster_sum;
+  if (config.options.async) return Mode::own_update;
+  if (config.options.device.is_cpu() || config.options.workers > 1) return Mode::local_sum;
+  // A single worker on a GPU applies its own gradients, so that they stay on the GPU. It cannot if
+  // `Objective::updates` change a parameter too, since its run would then update that one twice.
+  const bool updates_a_parameter =
+      std::ranges::any_of(variables_changed_by(config.objective.updates),
+                          [](const Variable& variable) { return node_of(variable).trainable; });
+  return updates_a_parameter ? Mode::local_sum : Mode::own_update;
+}
+
+void GradientWorkers::add_worker(const Supervisor& root, std::int64_t number) {
+  const std::string name = gradient_worker_name(number);
+  if (options_.async && !workers_.empty()) {
+    // Asynchronous workers share one pair of queues, so whichever is free takes the next shard.
+    workers_.push_back({workers_.front().shards, workers_.front().results});
+  } else {
+    const std::int64_t capacity = options_.async ? async_shards_per_worker * options_.workers : 1;
+    workers_.push_back({Queue(root, {.capacity = capacity, .name = name + "-rows"}),
+                        Queue(root, {.capacity = capacity, .name = name + "-results"})});
+  }
+  if (logs_) workers_.back().log = logs_->run("workers/" + name);
+}
+
+void GradientWorkers::build_local_sum(const Graph& graph, const std::vector<Variable>& parameters) {
+  for (int number = 0; number < all_workers_; ++number) {
+    const Graph scope = graph.scope("optimizer/sum/" + gradient_worker_name(number));
+    std::vector<Value>& inputs = gradient_inputs_.emplace_back();
+    for (const Variable& parameter : parameters)
+      inputs.push_back(scope.input(parameter.name(), parameter.dtype(), parameter.shape()));
+  }
+  local_update(workers_.size());  // The usual update is built now, so the logged graph shows it.
+}
+
+// The shards' weighted losses are added up as one more gradient, which gives the batch's loss.
+void GradientWorkers::build_cluster_sum(const Supervisor& root, const Graph& graph,
+                                        std::vector<Value> gradients) {
   std::vector<TensorType> types;
   for (const Variable& parameter : graph.trainable_variables()) types.push_back(parameter.type());
-  values.push_back(objective_.loss * weight_);
-  types.push_back(weight_.type());
-  reducer_.emplace(ranks_->nested("gradients"), graph.scope("optimizer/sum"), values,
+  gradients.push_back(objective_.loss * shard_weight_);
+  types.push_back(shard_weight_.type());
+  reducer_.emplace(ranks_->nested("gradients"), graph.scope("optimizer/sum"), gradients,
                    std::move(types),
-                   GradientReducerOptions{.purpose = "gradients", .workers = home});
-  const std::vector<Value>& totals = reducer_->totals();
-  shared_update_ = {totals.back(), apply({totals.begin(), totals.end() - 1})};
-  updated_ = targets_of(objective_.updates);
+                   GradientReducerOptions{.purpose = "gradients", .workers = root});
+  std::vector<Value> totals = reducer_->totals();
+  const Value batch_loss = totals.back();
+  totals.pop_back();
+  cluster_update_ = {batch_loss, clip_and_apply(std::move(totals))};
+  updated_on_chief_ = variables_changed_by(objective_.updates);
 }
 
-Value Crew::apply(std::vector<Value> gradients) const {
+Value GradientWorkers::clip_and_apply(std::vector<Value> gradients) const {
   if (options_.max_gradient_norm)
     gradients = optim::clip_by_global_norm(gradients, *options_.max_gradient_norm);
   return optimizer_.apply(gradients);
 }
 
-const Value& Crew::update_from(std::size_t workers) {
-  Value& update = updates_[workers];
+const Value& GradientWorkers::local_update(std::size_t shards) {
+  Value& update = local_updates_[shards];
   if (update) return update;
   std::vector<Value> totals;
-  for (std::size_t i = 0; i < partials_[0].size(); ++i) {
-    std::vector<Value> parts(workers);
-    for (std::size_t worker = 0; worker < workers; ++worker) parts[worker] = partials_[worker][i];
-    totals.push_back(sum_in_pairs(parts));
+  for (std::size_t parameter = 0; parameter < gradient_inputs_.front().size(); ++parameter) {
+    std::vector<Value> terms(shards);
+    for (std::size_t i = 0; i < shards; ++i) terms[i] = gradient_inputs_[i][parameter];
+    totals.push_back(sum_in_pairs(terms));
   }
-  return update = apply(totals);
+  return update = clip_and_apply(totals);
 }
 
-Task<> Crew::start(Supervisor team, std::shared_ptr<void> owner, std::int64_t first_step) {
-  for (std::size_t i = 0; i < seats_.size(); ++i) {
-    Seat& seat = seats_[i];
-    seat.logged_step = first_step - 1;
-    if (seat.log) co_await seat.log->async_mark_start(first_step);
-    team.start(fmt::format("w{}", first_worker_ + i),
-               [this, &seat, owner](const Worker&) { return work(seat); });
+// What each worker does.
+
+Task<> GradientWorkers::start(Supervisor supervisor, std::shared_ptr<void> owner,
+                              std::int64_t first_step) {
+  std::int64_t number = first_worker_;
+  for (WorkerState& state : workers_) {
+    state.logged_step = first_step - 1;
+    if (state.log) co_await state.log->async_mark_start(first_step);
+    supervisor.start(gradient_worker_name(number++),
+                     [this, &state, owner](const Worker&) { return run_worker(state); });
   }
 }
 
-// A stop can come at any await. The seat says how far the shard had got, so nothing is done twice.
-Task<> Crew::work(Seat& seat) {
+// A worker can crash or be stopped at any `co_await`. `state` records how far it has got with its
+// shard, so a restarted worker neither loses the shard nor repeats a part that was done.
+Task<> GradientWorkers::run_worker(WorkerState& state) {
   while (true) {
-    if (seat.shard.empty()) seat.shard = co_await seat.inbox.async_pop();
-    const std::int64_t step = seat.shard.back().values<std::int64_t>()[step_number];
-    if (seat.result.empty()) seat.result = co_await compute(seat.shard);
+    if (!state.shard) {
+      Record packed = co_await state.shards.async_pop();
+      state.shard = Shard::unpack(std::move(packed));
+    }
+    if (state.result.empty()) state.result = co_await compute(*state.shard);
 
-    // Logs come before the result, so that a checkpoint is never ahead of them.
-    if (seat.result.size() > fetches_.size()) {
-      co_await logs_->async_write(seat.result.back(), step);
-      seat.result.pop_back();
+    // The worker logs before it hands in its result, so a checkpoint is never ahead of its logs.
+    const std::int64_t step = state.shard->step;
+    const bool has_summaries = state.result.size() > fetches_.size();
+    if (has_summaries) {
+      co_await logs_->async_write(state.result.back(), step);
+      state.result.pop_back();
     }
-    // By multiples, and not by distance, so that a resumed run logs the steps of an unbroken one.
-    if (seat.log && step / options_.log_every > seat.logged_step / options_.log_every) {
-      co_await seat.log->async_scalar("loss/worker", as_number(seat.result[0]), step);
-      seat.logged_step = step;
+    // A worker may get no shard in some steps. It logs at its first step at or after each multiple
+    // of `log_every`, so that a resumed run logs at the same steps as an unbroken one.
+    if (state.log && step / options_.log_every > state.logged_step / options_.log_every) {
+      co_await state.log->async_scalar("loss/worker", loss_in(state.result), step);
+      state.logged_step = step;
     }
-    co_await seat.outbox.async_push(seat.result);
-    seat.shard.clear();
-    seat.result.clear();
+    co_await state.results.async_push(state.result);
+    state.shard.reset();
+    state.result.clear();
   }
 }
 
-Task<Record> Crew::compute(const Record& shard) {
-  const Record rows(shard.begin(), shard.end() - 1);
-  const std::span<const std::int64_t> details = shard.back().values<std::int64_t>();
-  const std::int64_t step = details[step_number];
-  const std::int64_t worker = first_worker_ + details[part_number];
-  Feeds feeds = feeds_for(objective_, rows, (step * all_workers_) + worker);
+Task<Record> GradientWorkers::compute(const Shard& shard) {
+  const std::int64_t number = first_worker_ + shard.index;
+  Feeds feeds = feeds_for(objective_, shard.rows, (shard.step * all_workers_) + number);
   const double share =
-      static_cast<double>(count_rows(rows)) / static_cast<double>(details[batch_rows]);
-  feeds.push_back({weight_, Tensor::full(weight_.type(), options_.async ? 1 : share)});
+      static_cast<double>(count_rows(shard.rows)) / static_cast<double>(shard.all_rows);
+  feeds.push_back({shard_weight_, Tensor::full(shard_weight_.type(), options_.async ? 1 : share)});
 
   std::vector<Value> fetches = fetches_;
-  const bool is_first = worker == 0;
-  if (is_first && logs_ && objective_.summaries && step % options_.log_every == 0)
+  const bool is_first = number == 0;
+  if (is_first && logs_ && objective_.summaries && shard.step % options_.log_every == 0)
     fetches.push_back(objective_.summaries);
-  const std::size_t kept = fetches.size();
+  const std::size_t result_size = fetches.size();  // The rest are fetched only for their effects.
   if (is_first) fetches.insert(fetches.end(), objective_.updates.begin(), objective_.updates.end());
-  if (reducer_) reducer_->add_to_run(feeds, fetches, details[part_number]);
+  if (mode_ == Mode::cluster_sum) reducer_->add_to_run(feeds, fetches, shard.index);
   while (true) {
     try {
       Record result = co_await session_.async_run(feeds, fetches);
-      result.resize(kept);
+      result.resize(result_size);
       co_return result;
     } catch (const Error& error) {
       if (error.code() != Errc::stale) throw;
@@ -185,49 +223,60 @@ Task<Record> Crew::compute(const Record& shard) {
   }
 }
 
-Task<> Crew::train(Record batch, std::int64_t all_rows, std::int64_t step) {
-  const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
-  const std::int64_t parts = std::min(rows, std::ssize(seats_));
-  if (reducer_) reducer_->begin_step(parts);
-  for (std::int64_t part = 0; part < parts; ++part) {
-    if (outstanding_ == 2 * seats_.size()) co_await collect_one();
-    const auto [begin, end] = part_of_batch(rows, parts, part);
-    Record shard = slice_rows(batch, begin, end);
-    shard.push_back(tensor({step, part, all_rows}));
-    co_await seats_[part].inbox.async_push(std::move(shard));
-    if (options_.async) ++outstanding_;
-  }
-  if (reducer_) co_await update_with_other_ranks(parts);
-  if (reducer_ || options_.async) co_return;
+// What the coordinator does.
 
+Task<> GradientWorkers::train(Record batch, std::int64_t all_rows, std::int64_t step) {
+  const std::int64_t rows = batch.empty() ? 0 : count_rows(batch);
+  const std::int64_t shards = std::min(rows, std::ssize(workers_));
+  if (mode_ == Mode::cluster_sum) reducer_->begin_step(shards);
+  for (std::int64_t index = 0; index < shards; ++index) {
+    if (shards_in_flight_ == async_shards_per_worker * workers_.size())
+      co_await await_async_result();
+    const auto [begin, end] = part_of_batch(rows, shards, index);
+    Record packed = Shard{slice_rows(batch, begin, end), step, index, all_rows}.pack();
+    co_await workers_[index].shards.async_push(std::move(packed));
+    if (options_.async) ++shards_in_flight_;
+  }
+  if (mode_ == Mode::cluster_sum) {
+    co_await finish_cluster_step(shards);
+  } else if (!options_.async) {
+    co_await finish_local_step(rows, shards);
+  }
+}
+
+Task<> GradientWorkers::finish_local_step(std::int64_t rows, std::int64_t shards) {
   Feeds feeds;
   loss_ = 0;
-  for (std::int64_t part = 0; part < parts; ++part) {
-    Record result = co_await seats_[part].outbox.async_pop();
-    loss_ += as_number(result[0]) * static_cast<double>(part_of_batch(rows, parts, part).size()) /
+  for (std::int64_t index = 0; index < shards; ++index) {
+    Record result = co_await workers_[index].results.async_pop();
+    loss_ += loss_in(result) * static_cast<double>(part_of_batch(rows, shards, index).size()) /
              static_cast<double>(rows);
-    if (partials_.empty()) co_return;
-    for (std::size_t i = 1; i < result.size(); ++i)
-      feeds.push_back({partials_[part][i - 1], std::move(result[i])});
+    if (mode_ == Mode::own_update) co_return;  // The only worker has applied its gradients.
+    auto gradient = std::next(result.begin());
+    for (const Value& input : gradient_inputs_[index])
+      feeds.push_back({input, std::move(*gradient++)});
   }
-  co_await session_.async_run(std::move(feeds), update_from(parts));
+  co_await session_.async_run(std::move(feeds), local_update(shards));
 }
 
-Task<> Crew::update_with_other_ranks(std::int64_t parts) {
-  for (std::int64_t part = 0; part < parts; ++part) co_await seats_[part].outbox.async_pop();
-  const Record results = co_await session_.async_run(Feeds(), shared_update_);
-  loss_ = as_number(results[0]);
-  if (!updated_.empty()) co_await share_variables(*ranks_, session_.variables(), updated_);
+Task<> GradientWorkers::finish_cluster_step(std::int64_t shards) {
+  // The weights must not change until this rank's workers have finished with them.
+  for (std::int64_t index = 0; index < shards; ++index)
+    co_await workers_[index].results.async_pop();
+  const Record result = co_await session_.async_run(Feeds(), cluster_update_);
+  loss_ = loss_in(result);
+  if (!updated_on_chief_.empty())
+    co_await share_variables(*ranks_, session_.variables(), updated_on_chief_);
 }
 
-Task<> Crew::collect_one() {
-  const Record result = co_await seats_[0].outbox.async_pop();
-  loss_ = as_number(result[0]);
-  --outstanding_;
+Task<> GradientWorkers::await_async_result() {
+  const Record result = co_await workers_.front().results.async_pop();
+  loss_ = loss_in(result);
+  --shards_in_flight_;
 }
 
-Task<> Crew::settle() {
-  while (outstanding_ > 0) co_await collect_one();
+Task<> GradientWorkers::wait_until_idle() {
+  while (shards_in_flight_ > 0) co_await await_async_result();
 }
 
 }  // namespace troupe::detail

@@ -1,79 +1,71 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 
-#include <troupe/checkpoint_directory.hpp>
-#include <troupe/session.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>
 
-#include "actors/runtime/agreement.hpp"
+#include "actors/jobs/training/checkpointer.hpp"
+#include "actors/jobs/training/job_lock.hpp"
+#include "actors/net/channel.hpp"
 
 namespace troupe::detail {
 
-/// The frame of a job that trains: a leader, which ends the job however it ends itself, workers
-/// that are restarted, and logs and checkpoints. In a cluster each rank has one, and if it fails,
-/// all ranks stop. Only that of rank 0, the chief, saves and logs for the job as a whole.
+/// What a `Training` and an `rl::Agent` have in common: their supervision tree, and how a run
+/// starts and ends. The tree is:
+///
+///     root             Named by the user. It has the session, the logs and the checkpoints.
+///       team           `run_supervisor_`, which is stopped when the run ends.
+///         workers      `worker_supervisor_`, which restarts workers as the user's options say.
+///         coordinator  Runs `coordinate`. It is never restarted, and its end is the run's end.
+///
+/// In a cluster each rank has such a tree, and a failure on one rank stops all of them. Only rank
+/// 0, the chief, writes checkpoints and the logs of the job as a whole.
 class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
  public:
   /// With no `logdir`, nothing is written. With one, the run fails if another job is using it.
-  SupervisedJob(const Supervisor& home, const SupervisorOptions& options,
-                const std::filesystem::path& logdir, int keep_checkpoints);
+  SupervisedJob(const Supervisor& root, const SupervisorOptions& options,
+                const std::filesystem::path& logdir, int keep_checkpoints,
+                std::optional<LatestCheckpoint> resume_from);
   virtual ~SupervisedJob() = default;
 
-  // From any thread.
+  // These four may be called from any thread.
 
-  /// Starts the leader, once. Keeps `home` until the team has stopped, and then answers.
-  void run(const char* leader, Supervisor home, Reply<void> reply);
+  /// Starts the coordinator, as a worker of that name. Answers `reply` when the coordinator and all
+  /// workers have stopped, and keeps `root` alive until then. A second call fails.
+  void run(const char* coordinator_name, Supervisor root, Reply<void> reply);
   void request_stop() noexcept { stop_requested_ = true; }
   std::shared_ptr<Endpoint> endpoint() const;
-  /// Throws if there is no `logdir`.
+  /// The writer for the user's hooks. Throws if there is no `logdir`.
   const SummaryWriter& logs() const;
 
  protected:
-  /// Has the logs outlast a power cut, and then starts to save `checkpoint` with `variables`. The
-  /// job goes on meanwhile: a snapshot is immutable.
-  Task<> begin_saving(Checkpoint checkpoint, VariableStore store, std::vector<Variable> variables);
-  /// Waits for the save in progress, if there is one, and throws its error.
-  Task<> finish_saving();
-  bool is_asked_to_stop() const noexcept { return stop_requested_; }
+  bool is_stop_requested() const noexcept { return stop_requested_; }
   bool is_chief() const noexcept { return !ranks_ || ranks_->rank() == 0; }
-  /// The newest checkpoint, which the chief reads for all ranks.
-  Task<LatestCheckpoint> load_latest();
-  /// A collective. Afterwards each rank's logs are written. Gives the restarts on all ranks.
+  /// A collective that completes when every rank has flushed its logs. It gives the number of
+  /// worker restarts on all ranks.
   Task<std::int64_t> flush_all_ranks();
 
-  Supervisor team_;  ///< The leader, and `workers_`.
-  Supervisor workers_;
+  Supervisor run_supervisor_;
+  Supervisor worker_supervisor_;
   std::shared_ptr<Clock> clock_;
   std::optional<Channel> ranks_;  ///< This job's channel, if there are other ranks.
   std::optional<SummaryWriter> logs_;
-  std::optional<CheckpointDirectory> checkpoints_;  ///< For the chief.
+  std::optional<SummaryWriter> hook_logs_;
+  JobLock lock_;
+  Checkpointer checkpointer_;
 
  private:
-  virtual Task<> lead() = 0;
-  Task<> lead_and_stop(Worker leader);
-  Task<> lock_logdir(Worker leader);
+  /// The whole job, from restoring a checkpoint to flushing the logs.
+  virtual Task<> coordinate() = 0;
+  Task<> run_coordinator(Worker self);
+  std::optional<SummaryWriter> open_hook_logs() const;
 
-  /// What keeps other jobs out of `logdir_`, while this one runs.
-  struct Holds {
-    std::shared_ptr<void> claim;
-    std::shared_ptr<void> file_lock;
-  };
-
-  std::filesystem::path logdir_;  // For the chief.
-  std::mutex holds_mutex_;        // A leader that was abandoned goes on after the run has ended.
-  Holds holds_;
-  std::optional<SummaryWriter> hooks_logs_;
+  std::filesystem::path logdir_;  // Empty on ranks other than the chief.
   std::atomic<bool> started_ = false;
   std::atomic<bool> stop_requested_ = false;
-  std::atomic<bool> is_finished_ = false;
-  std::optional<Queue> saving_;  // Closed, with its error if any, when the save in progress ends.
+  std::atomic<bool> has_succeeded_ = false;
 };
-
-/// The number, at least 0, that the metadata of `job`'s checkpoints have as `key`.
-std::int64_t metadata_count(const Checkpoint& checkpoint, const char* key, const char* job);
 
 }  // namespace troupe::detail

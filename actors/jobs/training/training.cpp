@@ -9,15 +9,15 @@ using namespace detail;
 
 Training::Training(const Parent& parent, const Graph& graph, Objective objective,
                    const Pipeline& batches, TrainingOptions options)
-    : home_(SupervisorActor::start_owned(parent, options.supervisor)) {
-  loop_ = std::make_shared<TrainingLoop>(home_, graph, std::move(objective), batches,
+    : root_(SupervisorActor::start_owned(parent, options.supervisor)) {
+  loop_ = std::make_shared<TrainingLoop>(root_, graph, std::move(objective), batches,
                                          std::move(options));
 }
 
 std::shared_ptr<Endpoint> Training::endpoint() const { return loop_->endpoint(); }
 
 void Training::start_run(Reply<TrainingStatus>& reply) const {
-  loop_->run("coordinator", home_,
+  loop_->run("coordinator", root_,
              converting<void>(reply, [loop = loop_](auto) { return loop->status(); }));
 }
 

@@ -12,6 +12,7 @@
 
 #include <troupe/callback.hpp>
 #include <troupe/checkpoint.hpp>
+#include <troupe/checkpoint_directory.hpp>
 #include <troupe/optim.hpp>
 #include <troupe/rl/model.hpp>
 #include <troupe/runtime.hpp>
@@ -26,122 +27,133 @@ class Learner;
 
 namespace rl {
 
-/// Each update takes one rollout from every worker, all of the newest weights. So the weights do
-/// not depend on timing or on the number of threads.
+/// Proximal policy optimisation. Each update takes one rollout from every worker, all collected
+/// with the newest weights. So the weights do not depend on timing or on the number of threads.
 struct Ppo {
-  int epochs = 10;                   ///< Passes over those rollouts.
-  std::int64_t minibatch = 64;       ///< In rows. Those left over are shared out.
-  double clip = 0.2;                 ///< As in `PpoLossOptions`.
-  std::optional<double> value_clip;  ///< As in `PpoLossOptions`.
-  bool normalize_advantages = true;  ///< As in `PpoLossOptions`.
+  int epochs = 10;                     ///< Passes over the rollouts in each update.
+  std::int64_t minibatch = 64;         ///< In rows. Leftover rows are spread over the minibatches.
+  double clip = 0.2;                   ///< As in `PpoLossOptions`.
+  std::optional<double> value_clip{};  ///< As in `PpoLossOptions`.
+  bool normalize_advantages = true;    ///< As in `PpoLossOptions`.
 };
 
-/// Workers play on without waiting, and the learner corrects for their lag with V-trace.
+/// Workers collect rollouts without waiting for new weights, so a rollout lags some versions behind
+/// the learner. The learner corrects for that lag with V-trace.
 struct Impala {
-  /// Rollouts in an update. By default, one for each of up to 4 workers, or for every 4 if that is
-  /// more. The lag is about `workers / batch`.
-  std::optional<int> batch;
+  /// The rollouts in an update. The default is `workers` for up to 4 workers, and after that the
+  /// larger of 4 and `workers / 4`. The lag is about `workers / batch` versions.
+  std::optional<int> batch{};
   double rho_bar = 1;  ///< As in `VtraceOptions`.
   double c_bar = 1;    ///< As in `VtraceOptions`.
 };
 
 /// Each worker computes its own rollout's gradient, and the learner applies them as they come.
 struct A3c {
-  /// Gradients that are averaged in an update. By default, one for each 16 workers or part of that.
-  std::optional<int> batch;
+  /// The gradients that are averaged in an update. The default is `workers / 16`, rounded up.
+  std::optional<int> batch{};
 };
 
 /// How an `Agent` learns. Later releases may add alternatives.
 using Algorithm = std::variant<Ppo, Impala, A3c>;
 
-/// Counts are over all resumes, but those from `max_lag` to `steps_per_second` are since it
-/// started.
+/// How far an `Agent` has got.
 struct AgentStatus {
-  std::int64_t steps = 0;    ///< Of environments, in the rollouts that have reached the learner.
-  std::int64_t version = 0;  ///< Of the weights: how many batches they have learnt from.
+  // These include what was done before a resume.
+  std::int64_t steps = 0;    ///< Environment steps in the rollouts that have reached the learner.
+  std::int64_t version = 0;  ///< The version of the weights, which is the number of updates.
   std::int64_t episodes = 0;
-  std::optional<double> mean_return;  ///< Of the last 100 episodes, or of all if there are fewer.
-  bool solved = false;                ///< There are 100, and they reach `target_return`.
-  /// Of the latest update, by the tags that they are logged under.
-  std::map<std::string, double> losses;
+  std::optional<double> mean_return{};  ///< Of the last 100 episodes, or of all if there are fewer.
+  bool solved = false;  ///< 100 episodes have finished, and `mean_return` reaches `target_return`.
 
-  std::int64_t max_lag = 0;   ///< The most versions by which a rollout that was used was behind.
-  std::int64_t dropped = 0;   ///< Rollouts that were too far behind.
-  std::int64_t restarts = 0;  ///< Of workers.
+  // These are of the present run alone.
+  /// The latest update's losses, by the tags that they are logged under.
+  std::map<std::string, double> losses{};
+  std::int64_t max_lag = 0;   ///< The largest lag, in versions, of a rollout that was learnt from.
+  std::int64_t dropped = 0;   ///< Rollouts that were dropped for too large a lag.
+  std::int64_t restarts = 0;  ///< How often workers have been restarted.
   double steps_per_second = 0;
 
-  std::int64_t resumed_from_step = 0;      ///< That of the checkpoint that it restored, or 0.
-  std::vector<Error> skipped_checkpoints;  ///< Why each newer one could not be used.
+  std::int64_t resumed_from_step = 0;  ///< The step of the checkpoint that was restored, or 0.
+  /// Why each checkpoint that is newer than the restored one could not be used.
+  std::vector<Error> skipped_checkpoints{};
 };
 
-/// The learner waits for a hook. What one throws ends the run.
+/// The learner waits while a hook runs. An exception from a hook ends the run.
 using AgentHook = Callback<void(const AgentStatus&)>;
 
-/// Steps are those of single environments.
+/// A step here is one action in one environment.
 struct AgentOptions {
-  Algorithm algorithm;  ///< `Ppo` by default.
+  Algorithm algorithm{};  ///< `Ppo` by default.
   optim::Rule optimizer = optim::Adam{.rate = 3e-4, .epsilon = 1e-5};
   double gamma = 0.99;                            ///< The discount.
-  double lambda = 0.95;                           ///< Of GAE, or of V-trace.
-  double value_weight = 0.5;                      ///< Of the value's error, in the loss.
-  double entropy_weight = 0;                      ///< Of the entropy bonus, in the loss.
+  double lambda = 0.95;                           ///< The lambda of GAE or of V-trace.
+  double value_weight = 0.5;                      ///< The weight of the value error in the loss.
+  double entropy_weight = 0;                      ///< The weight of the entropy bonus in the loss.
   std::optional<double> max_gradient_norm = 0.5;  ///< See `optim::clip_by_global_norm`.
-  double reward_scale = 1;  ///< For learning. Returns are reported as they were earned.
+  /// Multiplies the rewards that the agent learns from. Reported returns are not scaled.
+  double reward_scale = 1;
 
-  /// The learner's. Workers act on the CPU, where a few rows take less time than a launch does.
-  Device device;
+  /// Where the learner computes. Workers always act on the CPU, where a few rows take less time
+  /// than launching a GPU kernel does.
+  Device device{};
 
-  int workers = 4;                   ///< At most 4,096.
-  std::int64_t environments = 1;     ///< For each worker.
-  std::int64_t rollout_steps = 128;  ///< For each environment.
-  /// A rollout that is more versions behind is dropped. By default, twice the lag that workers of
-  /// one speed can have.
-  std::optional<std::int64_t> max_lag;
-  /// For environments, actions and minibatches. The weights' is the graph's.
+  int workers = 4;                   ///< Rollout workers. At most 4,096.
+  std::int64_t environments = 1;     ///< The environments of each worker.
+  std::int64_t rollout_steps = 128;  ///< The steps of each environment in a rollout.
+  /// A rollout is dropped if its weights are more than this many versions behind the learner's. The
+  /// default is twice the lag that can arise when all workers are equally fast.
+  std::optional<std::int64_t> max_lag{};
+  /// Seeds the environments, the actions and the minibatches. The graph's seed gives the weights.
   std::uint64_t seed = 0;
 
-  /// It ends after the update that reaches this or `target_return`.
+  /// The run ends after the update that reaches `max_steps` or `target_return`.
   std::int64_t max_steps = 1'000'000;
-  std::optional<double> target_return;  ///< For `AgentStatus::mean_return`.
+  std::optional<double> target_return{};  ///< Compared with `AgentStatus::mean_return`.
 
-  /// For event files, and for `checkpoints/`. If it is empty, nothing is written.
-  std::filesystem::path logdir;
-  std::int64_t log_every = 1000;      ///< In steps. At least 1.
-  std::int64_t checkpoint_every = 0;  ///< Besides one at the end.
-  int keep_checkpoints = 3;           ///< How many of the newest stay. At least 1.
-  Metadata metadata;  ///< Saved in each checkpoint. Keys that start with "agent." are reserved.
+  /// The directory for event files and for `checkpoints/`. If it is empty, nothing is written.
+  std::filesystem::path logdir{};
+  std::int64_t log_every = 1000;  ///< In steps. At least 1.
+  /// In steps, or 0 for none. A checkpoint is always written at the end.
+  std::int64_t checkpoint_every = 0;
+  int keep_checkpoints = 3;  ///< How many of the newest checkpoints are kept. At least 1.
+  Metadata metadata{};  ///< Saved in each checkpoint. Keys that start with "agent." are reserved.
+  /// The result of `load_latest` on `logdir/checkpoints`, if you have already read it. See
+  /// `TrainingOptions::resume_from`.
+  std::optional<LatestCheckpoint> resume_from{};
 
-  AgentHook on_start;  ///< After restoring.
-  AgentHook after_update;
+  AgentHook on_start{};  ///< Called before the first rollout, once any checkpoint is restored.
+  AgentHook after_update{};
 
-  /// The run fails, with the worker's name, if its environments take longer over a reset or a step.
+  /// If a worker's environments take longer than this over a reset or a step, the run fails with an
+  /// error that names the worker.
   std::chrono::nanoseconds step_deadline = std::chrono::minutes(5);
-  /// The same if a worker has been restarted more often than this since it last finished a rollout
-  /// in which an episode ended.
+  /// The run also fails if one worker crashes more than this many times in a row. The count starts
+  /// again when the worker finishes a rollout in which an episode ended.
   int max_failed_rollouts = 20;
-  /// The name, the limit on all workers' restarts, and so on. A restarted worker makes new
-  /// environments, and its unfinished rollout and episodes are lost.
-  /// Assigning all of it also replaces these defaults: set its fields one by one.
+  /// The job's name, the limit on all its workers' restarts, and so on. A restarted worker makes
+  /// new environments, and its unfinished rollout and episodes are lost. Set the fields one by one,
+  /// since assigning the whole struct loses these defaults.
   SupervisorOptions supervisor{.max_restarts = 100,
                                .backoff = std::chrono::milliseconds(1),
                                .max_backoff = std::chrono::milliseconds(20),
                                .name = "agent"};
 };
 
-/// Rollout workers, a queue of their trajectories, a learner, a weight publisher and a writer, as
-/// one supervision tree. It restores the newest checkpoint, or else initialises. Copies refer to
-/// the same job and may be used from any thread. Dropping the last stops it, as it does a
-/// supervisor.
+/// A reinforcement-learning job. Rollout workers fill a queue with trajectories, and a learner
+/// updates the weights from those and publishes them to the workers. The job resumes from the
+/// newest checkpoint if there is one. Copies refer to the same job and may be used from any thread.
+/// Dropping the last copy stops the job.
 class Agent {
  public:
-  /// Trains the trainable variables of `graph`, saves all of them, and adds its own values in the
-  /// scopes "agent" and "optimizer".
+  /// The job trains the trainable variables of `graph`, and saves all its variables. It adds its
+  /// own values to `graph`, in the scopes "agent" and "optimizer".
   Agent(const Parent& parent, const Graph& graph, Model model, EnvironmentSpec environment,
         AgentOptions options = {});
 
-  /// Completes with the last checkpoint written and the logs flushed. It can be called once.
-  /// Cancelling it stops the workers at once, with no further checkpoint. If the environments have
-  /// crashed more than once and finished no episode, it saves, and then fails with the last crash.
+  /// Runs the job, and completes when the last checkpoint is written and the logs are flushed. It
+  /// can be called only once. Cancelling it stops the workers at once, with no further checkpoint.
+  /// If the environments have crashed more than once and finished no episode by the end, the job
+  /// saves, and then fails with the last crash.
   template <CompletionFor<AgentStatus> Token = DefaultToken>
   auto async_run(Token&& token = {}) const {
     return detail::initiate<AgentStatus>(
@@ -150,13 +162,13 @@ class Agent {
   }
   AgentStatus run() const;
 
-  /// Makes `run` end normally after this update, without waiting for rollouts.
+  /// Makes `run` end normally after the current update, without waiting for more rollouts.
   void request_stop() const noexcept;
 
-  /// For hooks, and for using the model afterwards.
+  /// The session that has the weights, for use in hooks and after the run.
   const Session& session() const noexcept;
-  /// For hooks. On rank N of a `Cluster`, other than 0, it is the run `rank-N`. Throws
-  /// `Errc::invalid_argument` if there is no `logdir`.
+  /// The job's writer, for hooks to log to. On rank N of a `Cluster`, other than 0, it writes the
+  /// run `rank-N`. Throws `Errc::invalid_argument` if there is no `logdir`.
   const SummaryWriter& logs() const;
 
  private:
@@ -164,12 +176,12 @@ class Agent {
   void start_run(detail::Reply<AgentStatus>& reply) const;
 
   std::shared_ptr<detail::Learner> learner_;
-  Supervisor home_;  // Goes first, so that the workers stop before what they use.
+  Supervisor root_;  // Destroyed first, so that the workers stop before their state is destroyed.
 };
 
-/// An agent's checkpoint of any format, in the present one and with a policy that acts as it did.
-/// An `Agent` does this as it resumes. Call it before you restore such a checkpoint yourself.
-/// Throws `Errc::unsupported` for a later format.
+/// Converts an agent's checkpoint to the present format, so that its policy acts as it did when it
+/// was saved. An `Agent` does this as it resumes. Call it before you restore such a checkpoint
+/// yourself. Throws `Errc::unsupported` for a format that is newer than this release.
 Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec);
 
 }  // namespace rl

@@ -14,38 +14,39 @@ namespace troupe::rl {
 struct Episode {
   double total_reward = 0;
   std::int64_t length = 0;
-  std::int64_t end = 0;  ///< Its last transition, as `step * environments + environment`.
+  std::int64_t end = 0;  ///< Where it ended in the trajectory: `step * environments + environment`.
 };
 
-/// Transitions. Each tensor's first two axes are the step and the environment.
+/// The transitions of one rollout. Each tensor's first two axes are the step and the environment.
 struct Trajectory {
-  Tensor observations;
-  Tensor actions;  ///< As they were chosen. The environment got them clipped to its `Box`.
-  Tensor rewards;
-  Tensor next_observations;  ///< Before any reset.
-  Tensor terminated;
-  Tensor truncated;
-  Record extras;                  ///< What the policy gave besides its actions.
-  std::vector<Episode> episodes;  ///< Those that ended here, in order.
+  Tensor observations{};
+  Tensor actions{};  ///< As the policy chose them, before they were clipped to a `Box`.
+  Tensor rewards{};
+  Tensor next_observations{};  ///< What each action led to, before any reset.
+  Tensor terminated{};
+  Tensor truncated{};
+  Record extras{};                  ///< What the policy gave besides its actions.
+  std::vector<Episode> episodes{};  ///< The episodes that ended in this rollout, in order.
 };
 
-/// From an observation for each environment to their actions, and then any other tensors to keep.
+/// Takes a row of observations for each environment. Gives their actions as its first tensor, and
+/// after that any tensors to keep as `Trajectory::extras`.
 using Policy = Callback<Record(const Tensor&)>;
 
-/// Plays some environments, for the one worker that made it. It checks all that they are given and
-/// give back, and refuses numbers that are not finite.
+/// Collects rollouts from some environments. Only the worker that made it may call it. It checks
+/// the type of every action, observation and reward, and refuses numbers that are not finite.
 class Collector {
  public:
   Collector(const Worker& self, const EnvironmentSpec& spec, std::int64_t environments,
             std::uint64_t seed);
 
-  /// Takes `steps` steps in each environment. Episodes go on from one call to the next, unless it
-  /// throws: they then start afresh.
+  /// Takes `steps` steps in each environment. Episodes go on from one call to the next. After a
+  /// call has thrown, the next call resets all the environments.
   Task<Trajectory> async_collect(std::int64_t steps, Policy policy);
 
  private:
   /// Adds the step to the episodes in progress, and moves those that it ends to `ended`.
-  void count(const VectorStep& step, std::int64_t time, std::vector<Episode>& ended);
+  void track_episodes(const VectorStep& step, std::int64_t time, std::vector<Episode>& ended);
 
   ActionSpace actions_;
   TensorType observations_type_;

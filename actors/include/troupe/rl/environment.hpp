@@ -15,7 +15,7 @@ namespace troupe::detail {
 struct ActionParts;
 }
 
-/// Environments, with Gymnasium's meaning. One worker makes an environment, and is the only one to
+/// Environments, with Gymnasium's meaning. The worker that makes an environment is the only one to
 /// call it. A call may await anything, but must not block: see `BlockingPool`.
 namespace troupe::rl {
 
@@ -24,51 +24,54 @@ struct Discrete {
   std::int64_t count = 0;
 };
 
-/// An action is an f32 vector within these bounds, which may be infinite. What a policy chooses is
-/// clipped to them.
+/// An action is an f32 vector within these bounds, which may be infinite. The policy's actions are
+/// clipped to the bounds.
 struct Box {
-  std::vector<float> low;
-  std::vector<float> high;
+  std::vector<float> low{};
+  std::vector<float> high{};
 };
 
 /// Later releases may add alternatives.
 using ActionSpace = std::variant<Discrete, Box>;
 
-/// What came of one action.
+/// The result of one action.
 struct Step {
-  Tensor observation;
+  Tensor observation{};
   double reward = 0;
   bool terminated = false;  ///< The task has ended, and nothing more can be earned.
   bool truncated = false;   ///< The episode is cut short, as by a time limit.
 };
 
-/// A task of yours. Derive from it, and set `EnvironmentSpec::make`.
+/// The base of your own environment. Derive from it, and set `EnvironmentSpec::make`.
 class Environment {
  public:
   virtual ~Environment() = default;
 
-  /// Starts an episode, and gives its first observation. The first call has a seed. Later ones
-  /// have none, and go on with the same random numbers.
+  /// Starts an episode, and gives its first observation. The first call has a seed. Later calls
+  /// have none, and continue the same stream of random numbers.
   virtual Task<Tensor> reset(std::optional<std::uint64_t> seed) = 0;
   /// Takes one action. After an episode has ended, the next call is `reset`.
   virtual Task<Step> step(Tensor action) = 0;
 };
 
-/// Each tensor has a row for each environment.
+/// The result of one step of several environments. Each tensor has a row for each environment.
 struct VectorStep {
-  Tensor observations;  ///< Where an episode has ended, the first of the next.
-  Tensor rewards;       ///< f32.
-  Tensor terminated;    ///< Booleans.
-  Tensor truncated;     ///< Booleans.
-  /// Those that the actions led to, before any reset. It may be null if no episode has ended.
-  Tensor next_observations;
-  /// f64 and i64, or both null. If they are set, the episodes that this step reports are those with
-  /// a length above 0. Otherwise each that ends is reported, with the sum of its rewards.
-  Tensor episode_returns;
-  Tensor episode_lengths;
+  Tensor observations{};  ///< Where an episode has ended, the next episode's first observation.
+  Tensor rewards{};       ///< f32.
+  Tensor terminated{};    ///< Booleans.
+  Tensor truncated{};     ///< Booleans.
+  /// The observations that the actions led to, before any reset. It may be null if no episode has
+  /// ended.
+  Tensor next_observations{};
+  /// Set both (f64 and i64) to report episodes yourself, as when a wrapper has changed the rewards.
+  /// Each row with a length above 0 then counts as a finished episode. If both are null, an episode
+  /// is reported whenever one ends, with the sum of its rewards as its return.
+  Tensor episode_returns{};
+  Tensor episode_lengths{};
 };
 
-/// Several environments that step together. One whose episode ends is reset within that step.
+/// Several environments that step together. An environment whose episode ends is reset
+/// within that same step.
 class VectorEnvironment {
  public:
   virtual ~VectorEnvironment() = default;
@@ -79,26 +82,27 @@ class VectorEnvironment {
   virtual Task<VectorStep> step(Tensor actions) = 0;
 };
 
-/// A kind of environment, and how to make it. Set `make` or `make_vector`. Workers call it at each
-/// of their starts, from several threads at once.
+/// A kind of environment, and how to make it. Set `make` or `make_vector`. Each worker calls that
+/// function whenever it starts or restarts, so it may be called from several threads at once.
 struct EnvironmentSpec {
-  std::string name;
-  TensorType observation;  ///< Of one environment.
-  ActionSpace actions;
-  std::optional<std::int64_t> max_episode_steps;  ///< Truncates the episodes of `make`.
-  std::optional<double> reward_threshold;         ///< The mean return that counts as solving it.
-  /// A worker's environments of this kind take their steps in turn.
-  std::function<std::unique_ptr<Environment>(const Worker&)> make;
-  /// Makes all `count` of a worker's environments as one.
-  std::function<std::unique_ptr<VectorEnvironment>(const Worker&, std::int64_t count)> make_vector;
-  /// How `gymnasium` turns `actions` into those of Python. Leave it as it is.
-  std::shared_ptr<const detail::ActionParts> action_parts;
+  std::string name{};
+  TensorType observation{};  ///< The type of one environment's observation.
+  ActionSpace actions{};
+  std::optional<std::int64_t> max_episode_steps{};  ///< Truncates the episodes of `make`.
+  std::optional<double> reward_threshold{};         ///< The mean return that counts as solving it.
+  /// Makes one environment. A worker that has several steps them one after another.
+  std::function<std::unique_ptr<Environment>(const Worker&)> make{};
+  /// Makes all `count` of a worker's environments, as one object that steps them together.
+  std::function<std::unique_ptr<VectorEnvironment>(const Worker&, std::int64_t count)>
+      make_vector{};
+  /// Set by `rl::gymnasium`, to map `actions` to Python's action space. Leave it as it is.
+  std::shared_ptr<const detail::ActionParts> action_parts{};
 };
 
 }  // namespace troupe::rl
 
 #ifdef TROUPE_DETAIL_UNSAFE_COROUTINES
-// The members of an environment.
+// Extends the check of detail/compiler.hpp to coroutines that are members of an environment.
 template <class T, class Self, class... Parameters>
   requires std::derived_from<Self, troupe::rl::Environment> ||
            std::derived_from<Self, troupe::rl::VectorEnvironment>

@@ -9,13 +9,13 @@
 namespace troupe::rl {
 
 struct ReplayBufferOptions {
-  std::int64_t capacity = 100'000;  ///< In rows. Past it, each new one replaces the oldest.
-  std::int64_t min_rows = 1;        ///< Samples wait until it has that many.
+  std::int64_t capacity = 100'000;  ///< In rows. When full, each new row replaces the oldest.
+  std::int64_t min_rows = 1;        ///< `sample` waits until the buffer has this many rows.
   std::uint64_t seed = 0;
   std::string name = "replay";
 };
 
-/// Keeps the newest rows of some tensors, in one allocation for each, and draws from them evenly.
+/// Keeps the newest rows of some columns, in one allocation for each, and samples them uniformly.
 /// Copies refer to the same buffer and may be used from any thread.
 class ReplayBuffer {
  public:
@@ -33,7 +33,7 @@ class ReplayBuffer {
   }
   void add(Record columns) const;
 
-  /// The columns at `rows` rows, drawn with replacement.
+  /// Draws `rows` rows with replacement, and gives a tensor for each column.
   template <CompletionFor<Record> Token = DefaultToken>
   auto async_sample(std::int64_t rows, Token&& token = {}) const {
     return detail::initiate<Record>(

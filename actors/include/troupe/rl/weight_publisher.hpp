@@ -13,16 +13,18 @@ namespace troupe::rl {
 
 /// One version of a model, such as a `VariableStore::snapshot`.
 struct Weights {
-  /// Feeds that make a run use these in place of `variables`, whatever its store holds.
+  /// Feeds that make a run use these weights in place of `variables`, whatever its store holds.
   Feeds feeds(const std::vector<Variable>& variables) const;
 
   std::int64_t version = 0;
-  NamedTensors tensors;
+  NamedTensors tensors{};
 };
 
 struct WeightPublisherOptions {
   std::string name = "weights";
-  std::optional<int> rank;  ///< As for a `Queue`. A version is sent to each other rank only once.
+  /// The rank that hosts the publisher, as for a `Queue`. It sends each version to each other rank
+  /// only once.
+  std::optional<int> rank{};
 };
 
 /// Holds the weights that were published last, for any number of readers. It copies no tensor, and
@@ -32,7 +34,7 @@ class WeightPublisher {
  public:
   explicit WeightPublisher(const Parent& parent, const WeightPublisherOptions& options = {});
 
-  /// The version may go back, as after a restore.
+  /// Replaces the weights. The version may be lower than the last one, as it is after a restore.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_publish(Weights weights, Token&& token = {}) const {
     return detail::initiate<void>(
@@ -44,7 +46,7 @@ class WeightPublisher {
   }
   void publish(Weights weights) const;
 
-  /// Waits until some have been published, of a version other than `except`.
+  /// Gives the newest weights. It waits while there are none, or while their version is `except`.
   template <CompletionFor<Weights> Token = DefaultToken>
   auto async_latest(std::optional<std::int64_t> except = {}, Token&& token = {}) const {
     return detail::initiate<Weights>(
