@@ -14,16 +14,17 @@ namespace detail {
 class PredictorActor;
 }
 
-/// Runs a model on named tensors. Runs overlap. The first one for each set of input shapes also
-/// plans, and takes longer. Copies refer to the same predictor and may be used from any thread.
+/// Runs a model on named tensors. Several runs may be in progress at once. The first run with each
+/// set of input shapes takes longer, since it also compiles a plan. Copies refer to the same
+/// predictor and may be used from any thread.
 class Predictor {
  public:
-  /// It has a session of its own, with those options.
+  /// Runs `model` in a session of its own, which is made with `options`.
   Predictor(const Parent& parent, const OnnxModel& model, const SessionOptions& options = {});
-  /// For a part of a session's graph. Each run reads the variables as they are then.
+  /// Runs a part of `session`'s graph. Each run reads the variables' current values.
   Predictor(const Parent& parent, const Session& session, const Signature& signature);
 
-  /// `read_onnx` where the runtime reads files, and then the first constructor.
+  /// Reads an ONNX file on the runtime's file thread, and makes a predictor for that model.
   template <CompletionFor<Predictor> Token = DefaultToken>
   static auto async_load(const Parent& parent, std::filesystem::path path,
                          const SessionOptions& options = {}, Token&& token = {}) {
@@ -43,7 +44,7 @@ class Predictor {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  /// Those of its session.
+  /// The plans that its session has compiled.
   std::vector<PlanInfo> plans() const;
 
   /// Takes a tensor for each input, and gives one for each output.

@@ -4,8 +4,9 @@
 
 namespace troupe::detail {
 
-/// Asks `target` for a run, on behalf of `asker`, with `start(Reply<T>&)`. The answer comes back as
-/// the message `to_message(error, value)`. Returns the id with which the request can be withdrawn.
+/// Makes a request from one actor to another. `start(Reply<T>&)` sends the request to `target`, and
+/// the answer reaches `asker` as the message `to_message(error, value)`. Returns the id with which
+/// the request can be withdrawn.
 template <class T, class Asker, class Start, class ToMessage>
 RequestId ask(Asker& asker, Actor& target, bool caller_waits, Start start, ToMessage to_message) {
   const RequestId id = target.open_request();

@@ -17,9 +17,9 @@ Batcher::Batcher(const Parent& parent, const Predictor& predictor, const Batcher
     : actor_(launch<BatcherActor>(parent, options.name, predictor, options)) {}
 
 Batcher Batcher::within(std::chrono::nanoseconds timeout) const {
-  Batcher hurried = *this;
-  hurried.timeout_ = timeout;
-  return hurried;
+  Batcher with_timeout = *this;
+  with_timeout.timeout_ = timeout;
+  return with_timeout;
 }
 
 void Batcher::start_run(NamedTensors inputs, Reply<NamedTensors>& reply) const {
@@ -29,7 +29,7 @@ void Batcher::start_run(NamedTensors inputs, Reply<NamedTensors>& reply) const {
 }
 
 void Batcher::start_swap(const Predictor& next, SwapOptions options, Reply<void>& reply) const {
-  auto version = std::make_shared<Version>(next, batcher(actor_).batch_axis());
+  auto version = std::make_shared<ModelVersion>(next, batcher(actor_).batch_axis());
   send(batcher(actor_), BatcherActor::Swap{std::move(version), options.force, std::move(reply)});
 }
 

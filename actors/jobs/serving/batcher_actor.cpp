@@ -6,7 +6,8 @@
 namespace troupe::detail {
 namespace {
 
-// A request is taken only if the work ahead of it could be this much slower than of late.
+// A request is admitted only if it would meet its deadline with the work this much slower than its
+// estimate.
 constexpr double admission_margin = 2;
 
 double in_seconds(std::chrono::nanoseconds duration) {
@@ -14,7 +15,7 @@ double in_seconds(std::chrono::nanoseconds duration) {
 }
 
 template <class ToMessage>
-RequestId predict(BatcherActor& batcher, const Version& version, std::vector<Tensor> inputs,
+RequestId predict(BatcherActor& batcher, const ModelVersion& version, std::vector<Tensor> inputs,
                   ToMessage to_message) {
   PredictorActor& predictor = PredictorActor::of(version.predictor);
   const auto start = [&](auto& reply) {
@@ -31,7 +32,7 @@ BatcherActor::BatcherActor(Place place, const Predictor& predictor, const Batche
       stats_{.wait_time = empty_histogram(),
              .run_time = empty_histogram(),
              .latency = empty_histogram()},
-      version_(std::make_shared<Version>(predictor, options.batch_axis)) {
+      version_(std::make_shared<ModelVersion>(predictor, options.batch_axis)) {
   if (std::min(options.max_batch, options.max_waiting) < 1 || options.max_delay.count() < 0 ||
       options.max_in_flight < 0 || options.max_waiting_bytes < 0) {
     fail(Errc::invalid_argument,
@@ -42,11 +43,15 @@ BatcherActor::BatcherActor(Place place, const Predictor& predictor, const Batche
 }
 
 template <class Edit>
-void BatcherActor::note(Edit edit) {
+void BatcherActor::update_stats(Edit edit) {
   const std::lock_guard lock(mutex_);
   edit(stats_);
-  stats_.waiting = std::ssize(line_);
+  stats_.waiting = std::ssize(queue_);
   stats_.running = std::ssize(requests_) - stats_.waiting;
+}
+
+void BatcherActor::update_stats() {
+  update_stats([](BatcherStats&) {});
 }
 
 BatcherStats BatcherActor::stats() const {
@@ -65,23 +70,26 @@ void BatcherActor::add_details(ActorSnapshot& snapshot) const {
   if (stats_.running > 0) snapshot.waiting_for.emplace_back("its model");
 }
 
-void BatcherActor::require_room(const Query& query) const {
-  if (counted_ >= options_.max_waiting ||
-      (counted_ > 0 && counted_bytes_ + query.bytes > options_.max_waiting_bytes)) {
+void BatcherActor::require_room(const RequestInputs& request) const {
+  if (limited_requests_ >= options_.max_waiting ||
+      (limited_requests_ > 0 && limited_bytes_ + request.bytes > options_.max_waiting_bytes)) {
     fail(Errc::overloaded, "the batcher \"{}\" has {} requests waiting, with {} bytes", path(),
-         counted_, counted_bytes_);
+         limited_requests_, limited_bytes_);
   }
 }
 
-// The first in line is always taken, so an estimate that is too high is soon corrected.
-void BatcherActor::require_time(const Query& query, Clock::Time deadline) const {
+// A request that finds the queue empty is always admitted. Its run corrects an estimate that is too
+// high, which would otherwise refuse all requests for ever.
+void BatcherActor::require_deadline_can_be_met(const RequestInputs& request,
+                                               Clock::Time deadline) const {
   const Clock::Time now = clock().now();
-  if (line_.empty() || deadline == Clock::Time::max() || deadline <= now) return;
+  if (queue_.empty() || deadline == Clock::Time::max() || deadline <= now) return;
   const double left = in_seconds(deadline - now);
-  // However long a request ahead takes, it holds up only one of the batches in flight.
+  // Each of the `max_in_flight` slots can do `allowed` seconds of work in time. A long request
+  // fills only one slot, so no request or batch counts for more than `allowed`.
   const double allowed = left / admission_margin;
-  const double own = backlog_.seconds_for(query.bytes);
-  double work = std::min(own, allowed) + backlog_.seconds_waiting(allowed);
+  const double own = estimator_.seconds_for(request.bytes);
+  double work = std::min(own, allowed) + estimator_.seconds_waiting(allowed);
   for (const auto& [number, batch] : batches_)
     work += std::clamp(batch.expected_seconds - in_seconds(now - batch.start), 0., allowed);
   if (own > left) {
@@ -100,22 +108,23 @@ void BatcherActor::on(Submit& message) {
   const RequestId id = message.reply.id();
   Counter outcome = &BatcherStats::refused;
   try {
-    if (refusal_) std::rethrow_exception(refusal_);
+    if (stop_error_) std::rethrow_exception(stop_error_);
     outcome = &BatcherStats::failed;
-    Query query(version_, message.inputs);
+    RequestInputs inputs(version_, message.inputs);
     outcome = &BatcherStats::refused;
-    if (is_counted(message.reply)) require_room(query);
-    require_time(query, message.deadline);
-    if (query.is_example) version_->has_taken_example = true;
-    requests_.emplace(id, Request{std::move(query), message.arrival, std::move(message.reply)});
+    if (is_limited(message.reply)) require_room(inputs);
+    require_deadline_can_be_met(inputs, message.deadline);
+    if (inputs.is_example) version_->has_served_example = true;
+    requests_.emplace(id,
+                      PendingRequest{std::move(inputs), message.arrival, std::move(message.reply)});
   } catch (...) {
-    note([&](BatcherStats& stats) { ++(stats.*outcome); });
+    update_stats([&](BatcherStats& stats) { ++(stats.*outcome); });
     throw;
   }
   message.inputs.clear();
-  Request& request = requests_.at(id);
-  enter_line(id, request);
-  note([](BatcherStats&) {});
+  PendingRequest& request = requests_.at(id);
+  enqueue(id, request);
+  update_stats();
   if (message.deadline <= clock().now()) {
     Expire late{id};
     on(late);
@@ -123,27 +132,27 @@ void BatcherActor::on(Submit& message) {
   }
   if (message.deadline != Clock::Time::max())
     request.timer = send_at(*this, message.deadline, Expire{id});
-  // Through the mailbox, so that requests that have already arrived can join this one.
+  // Dispatching through the mailbox lets the requests that are already in it join this one.
   if (!std::exchange(is_dispatch_sent_, true)) send(*this, Dispatch{});
 }
 
-void BatcherActor::enter_line(RequestId id, Request& request) {
+void BatcherActor::enqueue(RequestId id, PendingRequest& request) {
   request.batch = 0;
-  line_.insert(id);
-  backlog_.add(request.query.bytes);
-  waiting_bytes_ += request.query.bytes;
-  if (!is_counted(request.reply)) return;
-  ++counted_;
-  counted_bytes_ += request.query.bytes;
+  queue_.insert(id);
+  estimator_.add(request.inputs.bytes);
+  waiting_bytes_ += request.inputs.bytes;
+  if (!is_limited(request.reply)) return;
+  ++limited_requests_;
+  limited_bytes_ += request.inputs.bytes;
 }
 
-void BatcherActor::leave_line(RequestId id, const Request& request) {
-  line_.erase(id);
-  backlog_.remove(request.query.bytes);
-  waiting_bytes_ -= request.query.bytes;
-  if (!is_counted(request.reply)) return;
-  --counted_;
-  counted_bytes_ -= request.query.bytes;
+void BatcherActor::dequeue(RequestId id, const PendingRequest& request) {
+  queue_.erase(id);
+  estimator_.remove(request.inputs.bytes);
+  waiting_bytes_ -= request.inputs.bytes;
+  if (!is_limited(request.reply)) return;
+  --limited_requests_;
+  limited_bytes_ -= request.inputs.bytes;
 }
 
 void BatcherActor::on(Dispatch& /*message*/) {
@@ -154,11 +163,11 @@ void BatcherActor::on(Dispatch& /*message*/) {
 void BatcherActor::dispatch() {
   advance_swaps();
   Clock::Time due = Clock::Time::max();
-  while (!line_.empty() && std::ssize(batches_) < options_.max_in_flight) {
+  while (!queue_.empty() && std::ssize(batches_) < options_.max_in_flight) {
     bool is_full = false;
     const std::vector<RequestId> ids = next_batch(is_full);
     const std::chrono::nanoseconds waited = clock().now() - requests_.at(ids[0]).arrival;
-    if (!batches_.empty() && !is_full && !refusal_ && waited < options_.max_delay) {
+    if (!batches_.empty() && !is_full && !stop_error_ && waited < options_.max_delay) {
       due = clock().after(options_.max_delay - waited);
       break;
     }
@@ -171,16 +180,17 @@ void BatcherActor::dispatch() {
 }
 
 std::vector<RequestId> BatcherActor::next_batch(bool& is_full) const {
-  const Query& first = requests_.at(*line_.begin()).query;
-  std::vector<RequestId> ids{*line_.begin()};
+  const RequestInputs& first = requests_.at(*queue_.begin()).inputs;
+  std::vector<RequestId> ids{*queue_.begin()};
   std::int64_t room = first.runs_alone ? 0 : options_.max_batch - first.rows;
-  // Callers that await can make the line of any length, and a full search would be quadratic.
+  // `max_waiting` does not limit callers that await, so the queue can have any length. Searching
+  // all of it for every batch would take quadratic time.
   std::int64_t unsearched = std::max(options_.max_waiting, options_.max_batch);
-  for (auto id = std::next(line_.begin()); id != line_.end() && room > 0 && --unsearched > 0;
+  for (auto id = std::next(queue_.begin()); id != queue_.end() && room > 0 && --unsearched > 0;
        ++id) {
-    const Query& query = requests_.at(*id).query;
-    if (!first.can_join(query)) continue;
-    room -= query.rows;
+    const RequestInputs& request = requests_.at(*id).inputs;
+    if (!first.can_join(request)) continue;
+    room -= request.rows;
     if (room >= 0) ids.push_back(*id);
   }
   is_full = room <= 0;
@@ -190,24 +200,24 @@ std::vector<RequestId> BatcherActor::next_batch(bool& is_full) const {
 void BatcherActor::start_batch(const std::vector<RequestId>& ids) {
   const std::uint64_t number = ++batches_started_;
   Batch& batch = batches_[number] = {.unanswered = ids.size(), .start = clock().now()};
-  std::vector<const Query*> queries;
+  std::vector<const RequestInputs*> requests;
   for (const RequestId id : ids) {
-    Request& request = requests_.at(id);
-    leave_line(id, request);
+    PendingRequest& request = requests_.at(id);
+    dequeue(id, request);
     request.batch = number;
-    queries.push_back(&request.query);
-    batch.expected_seconds += backlog_.seconds_for(request.query.bytes);
-    batch.members.emplace_back(id, std::exchange(batch.rows, batch.rows + request.query.rows));
+    requests.push_back(&request.inputs);
+    batch.expected_seconds += estimator_.seconds_for(request.inputs.bytes);
+    batch.members.emplace_back(id, std::exchange(batch.rows, batch.rows + request.inputs.rows));
   }
-  batch.version = queries[0]->version;
-  note([&](BatcherStats& stats) {
+  batch.version = requests[0]->version;
+  update_stats([&](BatcherStats& stats) {
     ++stats.batches;
     stats.batched_rows += batch.rows;
     for (const RequestId id : ids)
       record_in(stats.wait_time, batch.start - requests_.at(id).arrival);
   });
   try {
-    batch.run = predict(*this, *batch.version, joined_inputs(queries),
+    batch.run = predict(*this, *batch.version, joined_inputs(requests),
                         [number](std::exception_ptr error, std::vector<Tensor> outputs) {
                           return BatchEnded{number, std::move(error), std::move(outputs)};
                         });
@@ -219,7 +229,7 @@ void BatcherActor::start_batch(const std::vector<RequestId>& ids) {
 void BatcherActor::on(BatchEnded& message) {
   const Batch batch = std::move(batches_.extract(message.number).mapped());
   const std::chrono::nanoseconds took = clock().now() - batch.start;
-  note([&](BatcherStats& stats) { record_in(stats.run_time, took); });
+  update_stats([&](BatcherStats& stats) { record_in(stats.run_time, took); });
   const bool is_joined = batch.members.size() > 1;
   const bool must_run_again =
       is_joined &&
@@ -227,33 +237,33 @@ void BatcherActor::on(BatchEnded& message) {
   for (const auto& [id, first_row] : batch.members) {
     const auto found = requests_.find(id);
     if (found == requests_.end()) continue;
-    Query& query = found->second.query;
+    RequestInputs& request = found->second.inputs;
     if (must_run_again) {
-      query.runs_alone = true;
-      enter_line(id, found->second);
+      request.runs_alone = true;
+      enqueue(id, found->second);
     } else if (message.error) {
       finish(id, &BatcherStats::failed, message.error);
     } else {
       const double share =
-          is_joined ? static_cast<double>(query.rows) / static_cast<double>(batch.rows) : 1;
-      backlog_.measure(query.bytes, share * in_seconds(took), message.number);
+          is_joined ? static_cast<double>(request.rows) / static_cast<double>(batch.rows) : 1;
+      estimator_.measure(request.bytes, share * in_seconds(took), message.number);
       answer_member(id, batch, first_row, message.outputs);
     }
   }
-  note([](BatcherStats&) {});
+  update_stats();
   dispatch();
 }
 
 void BatcherActor::answer_member(RequestId id, const Batch& batch, std::int64_t first_row,
                                  const std::vector<Tensor>& outputs) {
-  const Query& query = requests_.at(id).query;
+  const RequestInputs& request = requests_.at(id).inputs;
   NamedTensors answer;
   try {
     std::vector<Tensor> own =
-        batch.members.size() > 1 ? query.share_of(outputs, first_row) : outputs;
-    if (query.version == version_) samples_.offer(query, own);
-    answer = query.answer_from(std::move(own));
-  } catch (...) {  // With no memory for one answer, the others must still be given.
+        batch.members.size() > 1 ? request.rows_of(outputs, first_row) : outputs;
+    if (request.version == version_) samples_.offer(request, own);
+    answer = request.answer_from(std::move(own));
+  } catch (...) {  // If memory runs out for one answer, the others must still be given.
     finish(id, &BatcherStats::failed, std::current_exception());
     return;
   }
@@ -262,23 +272,23 @@ void BatcherActor::answer_member(RequestId id, const Batch& batch, std::int64_t 
 
 void BatcherActor::finish(RequestId id, Counter outcome, const std::exception_ptr& error,
                           NamedTensors outputs) {
-  Request& request = requests_.at(id);
+  PendingRequest& request = requests_.at(id);
   if (request.timer) clock().cancel_timer(*request.timer);
   Reply<NamedTensors> reply = std::move(request.reply);
   const std::chrono::nanoseconds took = clock().now() - request.arrival;
   requests_.erase(id);
-  note([&](BatcherStats& stats) {
+  update_stats([&](BatcherStats& stats) {
     ++(stats.*outcome);
     if (!error) record_in(stats.latency, took);
   });
   reply.answer(error, std::move(outputs));
 }
 
-void BatcherActor::give_up(RequestId id, Counter outcome, const std::exception_ptr& error) {
+void BatcherActor::abort_request(RequestId id, Counter outcome, const std::exception_ptr& error) {
   const auto found = requests_.find(id);
   if (found == requests_.end()) return;
   if (found->second.batch == 0) {
-    leave_line(id, found->second);
+    dequeue(id, found->second);
   } else if (Batch& batch = batches_.at(found->second.batch); --batch.unanswered == 0) {
     PredictorActor::of(batch.version->predictor).withdraw(batch.run);
   }
@@ -286,7 +296,7 @@ void BatcherActor::give_up(RequestId id, Counter outcome, const std::exception_p
 }
 
 void BatcherActor::on(Expire& message) {
-  give_up(
+  abort_request(
       message.id, &BatcherStats::expired,
       std::make_exception_ptr(make_error(
           Errc::deadline_exceeded, "the batcher \"{}\" had no answer at the deadline", path())));
@@ -294,7 +304,7 @@ void BatcherActor::on(Expire& message) {
 }
 
 void BatcherActor::on(Withdraw& message) {
-  give_up(message.id, &BatcherStats::cancelled, cancelled_error());
+  abort_request(message.id, &BatcherStats::cancelled, cancelled_error());
   for (Swap& swap : swaps_) {
     if (!swap.reply || swap.reply.id() != message.id) continue;
     cancel_trials(swap);
@@ -305,8 +315,8 @@ void BatcherActor::on(Withdraw& message) {
 }
 
 void BatcherActor::on(Swap& message) {
-  if (refusal_) std::rethrow_exception(refusal_);
-  if (!requests_.empty()) message.last_earlier = requests_.rbegin()->first;
+  if (stop_error_) std::rethrow_exception(stop_error_);
+  if (!requests_.empty()) message.last_earlier_request = requests_.rbegin()->first;
   swaps_.push_back(std::move(message));
   advance_swaps();
 }
@@ -316,10 +326,11 @@ void BatcherActor::cancel_trials(const Swap& swap) {
     PredictorActor::of(swap.next->predictor).withdraw(trial);
 }
 
-// Only for requests that came before it, so clients whose requests all fail cannot hold it up.
-bool BatcherActor::awaits_sample(const Swap& swap) const {
+// A swap that has no sample to try waits for a request to succeed. It waits only for requests that
+// came before it, so a client whose requests all fail cannot hold it up for ever.
+bool BatcherActor::must_wait_for_sample(const Swap& swap) const {
   return samples_.all().empty() && !requests_.empty() &&
-         requests_.begin()->first <= swap.last_earlier;
+         requests_.begin()->first <= swap.last_earlier_request;
 }
 
 void BatcherActor::start_trials(Swap& swap) {
@@ -329,12 +340,12 @@ void BatcherActor::start_trials(Swap& swap) {
       return TrialEnded{sample, std::move(error), std::move(outputs)};
     };
     swap.trials.push_back(
-        predict(*this, *swap.next, Query(swap.next, sample->inputs()).inputs, ended));
+        predict(*this, *swap.next, RequestInputs(swap.next, sample->inputs()).tensors, ended));
   }
 }
 
 void BatcherActor::on(TrialEnded& message) {
-  if (swaps_.empty()) return;  // It has stopped.
+  if (swaps_.empty()) return;  // The batcher has stopped.
   Swap& swap = swaps_.front();
   ++swap.trials_ended;
   try {
@@ -355,7 +366,7 @@ void BatcherActor::advance_swaps() {
     if (Swap& swap = swaps_.front(); swap.reply && !swap.is_forced && swap.trials.empty()) {
       try {
         require_same_interface(*version_, *swap.next);
-        if (awaits_sample(swap)) return;
+        if (must_wait_for_sample(swap)) return;
         start_trials(swap);
       } catch (...) {
         swap.error = std::current_exception();
@@ -368,9 +379,9 @@ void BatcherActor::advance_swaps() {
       if (swap.is_forced) {
         samples_.clear();
       } else {
-        swap.next->has_taken_example = version_->has_taken_example;
+        swap.next->has_served_example = version_->has_served_example;
       }
-      note([&](BatcherStats& stats) {
+      update_stats([&](BatcherStats& stats) {
         ++stats.version;
         version_.swap(swap.next);
       });
@@ -380,21 +391,22 @@ void BatcherActor::advance_swaps() {
 }
 
 void BatcherActor::on(Drain& message) {
-  if (!refusal_)
-    refusal_ =
+  if (!stop_error_)
+    stop_error_ =
         std::make_exception_ptr(make_error(Errc::closed, "the batcher \"{}\" has stopped", path()));
   drain_replies_.push_back(std::move(message.reply));
   dispatch();
 }
 
 void BatcherActor::on(Stop& message) {
-  refusal_ = cancelled_error();
-  while (!requests_.empty()) give_up(requests_.begin()->first, &BatcherStats::cancelled, refusal_);
+  stop_error_ = cancelled_error();
+  while (!requests_.empty())
+    abort_request(requests_.begin()->first, &BatcherStats::cancelled, stop_error_);
   for (const Swap& swap : swaps_) cancel_trials(swap);
   swaps_.clear();
   samples_.clear();
-  std::shared_ptr<Version> last;  // It goes after the lock.
-  note([&](BatcherStats&) { last.swap(version_); });
+  std::shared_ptr<ModelVersion> last;  // Destroyed only after the lock is released.
+  update_stats([&](BatcherStats&) { last.swap(version_); });
   dispatch();
   message.reply.succeed();
 }

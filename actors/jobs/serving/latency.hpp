@@ -4,7 +4,8 @@
 
 namespace troupe::detail {
 
-/// With limits of 1, 2 and 5 times each power of ten, from 10 microseconds to 50 seconds.
+/// A histogram with limits of 1, 2 and 5 times each power of ten, from 10 microseconds to 50
+/// seconds.
 LatencyHistogram empty_histogram();
 void record_in(LatencyHistogram& histogram, std::chrono::nanoseconds duration);
 

@@ -8,7 +8,7 @@
 namespace troupe::detail {
 namespace {
 
-/// An input or output that does not leave `axis` open, or null. An output of unknown rank may.
+/// An input or output that does not leave `axis` open, or null. An output of unknown rank passes.
 const Port* port_without_open_axis(const Predictor& model, int axis) {
   const auto is_open = [axis](const Port& port) {
     return port.shape && port.shape->rank() > axis && (*port.shape)[axis] == any_dim;
@@ -22,7 +22,8 @@ const Port* port_without_open_axis(const Predictor& model, int axis) {
   return nullptr;
 }
 
-/// As in `[time, batch, features]`, where one example is not one step of the first axis.
+/// Whether an axis after the first is named as the batch, as in `[time, batch, features]`. A row of
+/// the first axis is then not an example.
 bool has_later_batch_axis(const Port& port) {
   const auto named = std::ranges::find_if(
       port.axis_names, [](const std::string& name) { return name.starts_with("batch"); });
@@ -50,8 +51,8 @@ std::span<const std::byte> bytes_of_rows(const Tensor& tensor, int axis, Index o
   return tensor.bytes().subspan(((outer * shape[axis]) + first) * row_bytes, count * row_bytes);
 }
 
-/// A tensor like `like` with `rows` along `axis`. `copy(outer, to)` writes those at one index of
-/// the axes before that, and returns their end.
+/// A tensor of the type of `like`, but with `rows` along `axis`. For each index `outer` of the axes
+/// before `axis`, `copy(outer, to)` must write all the rows at `to`, and return where they end.
 template <class Copy>
 Tensor gather_rows(const Tensor& like, int axis, Index rows, Copy copy) {
   Tensor result = TensorAccess::allocate({like.dtype(), with_dim(like.shape(), axis, rows)});
@@ -63,7 +64,7 @@ Tensor gather_rows(const Tensor& like, int axis, Index rows, Copy copy) {
 
 }  // namespace
 
-Version::Version(Predictor served, std::optional<int> batch_axis)
+ModelVersion::ModelVersion(Predictor served, std::optional<int> batch_axis)
     : predictor(std::move(served)), joins_requests(batch_axis.has_value()), row_axis(batch_axis) {
   const std::vector<Port>& inputs = predictor.inputs();
   if (!batch_axis) {
@@ -81,32 +82,32 @@ Version::Version(Predictor served, std::optional<int> batch_axis)
   }
 }
 
-Query::Query(std::shared_ptr<Version> taker, const NamedTensors& given)
-    : version(std::move(taker)),
-      inputs(in_port_order(version->predictor.inputs(), given)),
-      bytes(total_bytes(inputs)) {
+RequestInputs::RequestInputs(std::shared_ptr<ModelVersion> model, const NamedTensors& given)
+    : version(std::move(model)),
+      tensors(in_port_order(version->predictor.inputs(), given)),
+      bytes(total_bytes(tensors)) {
   const std::vector<Port>& ports = version->predictor.inputs();
   const std::optional<int> axis = version->row_axis;
-  is_example = axis && inputs[0].shape().rank() + 1 == ports[0].shape.value_or(Shape()).rank();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (axis && is_example) inputs[i] = as_one_row(inputs[i], *axis);
-    require_fit(ports[i], inputs[i].type());
+  is_example = axis && tensors[0].shape().rank() + 1 == ports[0].shape.value_or(Shape()).rank();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (axis && is_example) tensors[i] = as_one_row(tensors[i], *axis);
+    require_fit(ports[i], tensors[i].type());
   }
   if (!axis) return;
-  rows = inputs[0].shape()[*axis];
-  runs_alone = !version->joins_requests || rows == 0 || !have_rows(inputs, *axis, rows);
+  rows = tensors[0].shape()[*axis];
+  runs_alone = !version->joins_requests || rows == 0 || !have_rows(tensors, *axis, rows);
 }
 
-bool Query::can_join(const Query& other) const {
+bool RequestInputs::can_join(const RequestInputs& other) const {
   if (runs_alone || other.runs_alone || version != other.version) return false;
   const auto other_axes = [axis = version->row_axis.value_or(0)](const Tensor& input) {
     return with_dim(input.shape(), axis, 0);
   };
-  return std::ranges::equal(inputs, other.inputs, {}, other_axes, other_axes);
+  return std::ranges::equal(tensors, other.tensors, {}, other_axes, other_axes);
 }
 
-std::vector<Tensor> Query::share_of(const std::vector<Tensor>& outputs,
-                                    std::int64_t first_row) const {
+std::vector<Tensor> RequestInputs::rows_of(const std::vector<Tensor>& outputs,
+                                           std::int64_t first_row) const {
   const int axis = version->row_axis.value_or(0);
   std::vector<Tensor> own;
   own.reserve(outputs.size());
@@ -120,7 +121,7 @@ std::vector<Tensor> Query::share_of(const std::vector<Tensor>& outputs,
   return own;
 }
 
-NamedTensors Query::answer_from(std::vector<Tensor> outputs) const {
+NamedTensors RequestInputs::answer_from(std::vector<Tensor> outputs) const {
   const int axis = version->row_axis.value_or(0);
   for (Tensor& output : outputs) {
     if (is_example && have_rows({&output, 1}, axis, 1))
@@ -129,16 +130,17 @@ NamedTensors Query::answer_from(std::vector<Tensor> outputs) const {
   return by_name(version->predictor.outputs(), std::move(outputs));
 }
 
-std::vector<Tensor> joined_inputs(std::span<const Query* const> queries) {
-  std::vector<Tensor> joined = queries[0]->inputs;
-  if (queries.size() == 1) return joined;
-  const int axis = queries[0]->version->row_axis.value_or(0);
+std::vector<Tensor> joined_inputs(std::span<const RequestInputs* const> requests) {
+  std::vector<Tensor> joined = requests[0]->tensors;
+  if (requests.size() == 1) return joined;
+  const int axis = requests[0]->version->row_axis.value_or(0);
   Index rows = 0;
-  for (const Query* query : queries) rows += query->rows;
+  for (const RequestInputs* request : requests) rows += request->rows;
   for (std::size_t i = 0; i < joined.size(); ++i) {
     joined[i] = gather_rows(joined[i], axis, rows, [&](Index outer, std::byte* to) {
-      for (const Query* query : queries)
-        to = kernels::copy_bytes(bytes_of_rows(query->inputs[i], axis, outer, 0, query->rows), to);
+      for (const RequestInputs* request : requests)
+        to = kernels::copy_bytes(bytes_of_rows(request->tensors[i], axis, outer, 0, request->rows),
+                                 to);
       return to;
     });
   }

@@ -8,8 +8,9 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::int64_t most_samples = 8;
-constexpr std::int64_t most_sample_bytes = 4 << 20;  // In all, though one is always kept.
+constexpr std::int64_t max_samples = 8;
+constexpr std::int64_t max_sample_bytes =
+    4 << 20;  // For all samples. One is kept even if it is larger.
 constexpr std::int64_t requests_per_sample = 64;
 
 [[noreturn]] void refuse_swap(const std::string& reason) {
@@ -40,7 +41,7 @@ void require_like_output(const Port& present, const Port& next) {
     refuse_swap(fmt::format("it gives {} in place of {}", to_string(next), to_string(present)));
 }
 
-/// Which elements are finite. Empty if all are.
+/// Which elements are finite. The result is empty if all of them are.
 std::vector<bool> finite_elements(const Tensor& tensor) {
   std::vector<bool> finite;
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
@@ -55,7 +56,7 @@ std::vector<bool> finite_elements(const Tensor& tensor) {
 
 }  // namespace
 
-void require_same_interface(const Version& present, const Version& next) {
+void require_same_interface(const ModelVersion& present, const ModelVersion& next) {
   for (const Port& input : present.predictor.inputs()) {
     const Port* other = port_named(next.predictor.inputs(), input.name);
     if (other == nullptr) refuse_swap("it does not take " + to_string(input));
@@ -71,14 +72,14 @@ void require_same_interface(const Version& present, const Version& next) {
     if (other == nullptr) refuse_swap("it does not give " + to_string(output));
     require_like_output(output, *other);
   }
-  if (present.has_taken_example && !next.row_axis)
+  if (present.has_served_example && !next.row_axis)
     refuse_swap("it does not take one example without the first axis");
 }
 
-ServedRequest::ServedRequest(const Query& query, const std::vector<Tensor>& outputs)
-    : bytes_(query.bytes) {
-  const Predictor& model = query.version->predictor;
-  std::vector<Tensor> copies = query.inputs;
+ServedRequest::ServedRequest(const RequestInputs& request, const std::vector<Tensor>& outputs)
+    : bytes_(request.bytes) {
+  const Predictor& model = request.version->predictor;
+  std::vector<Tensor> copies = request.tensors;
   for (Tensor& input : copies)
     input = TensorAccess::copy_of(input.type(), input.bytes().data(), nullptr, {});
   inputs_ = by_name(model.inputs(), std::move(copies));
@@ -88,7 +89,7 @@ ServedRequest::ServedRequest(const Query& query, const std::vector<Tensor>& outp
   }
 }
 
-void ServedRequest::require_usable(const Version& present, const NamedTensors& answer) const {
+void ServedRequest::require_usable(const ModelVersion& present, const NamedTensors& answer) const {
   for (const Port& port : present.predictor.outputs()) {
     const Tensor& output = answer.at(port.name);
     require_like_output(port,
@@ -105,17 +106,18 @@ void ServedRequest::require_usable(const Version& present, const NamedTensors& a
   }
 }
 
-void RequestSamples::offer(const Query& query, const std::vector<Tensor>& outputs) noexcept {
+void RequestSamples::offer(const RequestInputs& request,
+                           const std::vector<Tensor>& outputs) noexcept {
   ++offered_;
-  if (offered_ > most_samples && offered_ % requests_per_sample != 0) return;
+  if (offered_ > max_samples && offered_ % requests_per_sample != 0) return;
   try {
-    kept_.push_back(std::make_shared<const ServedRequest>(query, outputs));
+    kept_.push_back(std::make_shared<const ServedRequest>(request, outputs));
   } catch (...) {
     return;
   }
   std::int64_t bytes = 0;
   for (const auto& sample : kept_) bytes += sample->bytes();
-  while (std::ssize(kept_) > most_samples || (kept_.size() > 1 && bytes > most_sample_bytes)) {
+  while (std::ssize(kept_) > max_samples || (kept_.size() > 1 && bytes > max_sample_bytes)) {
     bytes -= kept_.front()->bytes();
     kept_.pop_front();
   }

@@ -7,7 +7,7 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::int64_t batches_to_trust = 4;
+constexpr std::int64_t min_measured_batches = 4;
 constexpr double weight_of_earlier_batches = 0.9;
 
 /// A request with no elements still takes time.
@@ -19,34 +19,34 @@ int size_class_of(std::int64_t bytes) {
 
 }  // namespace
 
-bool Backlog::SizeClass::is_measured() const { return batches >= batches_to_trust; }
+bool WaitEstimator::SizeClass::is_measured() const { return batches >= min_measured_batches; }
 
-void Backlog::add(std::int64_t bytes) {
+void WaitEstimator::add(std::int64_t bytes) {
   SizeClass& similar = classes_[size_class_of(bytes)];
   ++similar.waiting;
   similar.waiting_bytes += counted_size(bytes);
 }
 
-void Backlog::remove(std::int64_t bytes) {
+void WaitEstimator::remove(std::int64_t bytes) {
   SizeClass& similar = classes_.at(size_class_of(bytes));
   --similar.waiting;
   similar.waiting_bytes -= counted_size(bytes);
 }
 
-void Backlog::measure(std::int64_t bytes, double seconds, std::uint64_t batch) {
+void WaitEstimator::measure(std::int64_t bytes, double seconds, std::uint64_t batch) {
   SizeClass& similar = classes_.at(size_class_of(bytes));
   if (std::exchange(similar.last_batch, batch) != batch) {
     ++similar.batches;
     for (double* sum : {&similar.requests, &similar.bytes, &similar.seconds})
       *sum *= weight_of_earlier_batches;
   }
-  if (similar.batches == 1) return;  // The first batch also plans.
+  if (similar.batches == 1) return;  // The first batch's time includes compiling its plan.
   similar.requests += 1;
   similar.bytes += static_cast<double>(counted_size(bytes));
   similar.seconds += seconds;
 }
 
-double Backlog::seconds_for(std::int64_t bytes) const {
+double WaitEstimator::seconds_for(std::int64_t bytes) const {
   const int own = size_class_of(bytes);
   double seconds = 0;
   for (const auto& [bits, similar] : classes_) {
@@ -58,12 +58,12 @@ double Backlog::seconds_for(std::int64_t bytes) const {
   return seconds;
 }
 
-double Backlog::seconds_waiting(double most_for_each) const {
+double WaitEstimator::seconds_waiting(double max_each) const {
   double total = 0;
   for (const auto& [bits, similar] : classes_) {
     if (similar.waiting == 0) continue;
     const double each = seconds_for(similar.waiting_bytes / similar.waiting);
-    total += static_cast<double>(similar.waiting) * std::min(each, most_for_each);
+    total += static_cast<double>(similar.waiting) * std::min(each, max_each);
   }
   return total;
 }
