@@ -28,7 +28,7 @@ struct Regressor {
   Value features;
   Value labels;
   Value predictions;  ///< In the labels' own units.
-  Value loss;  ///< The mean squared error of the scaled labels, so 1 is no better than the mean.
+  Value loss;  ///< The mean squared error of the scaled labels. Predicting their mean gives 1.
 };
 
 }  // namespace troupe::cli

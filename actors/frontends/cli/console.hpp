@@ -9,7 +9,7 @@
 // What the commands print.
 namespace troupe::cli {
 
-/// The absolute path, as a shell would take it.
+/// The absolute path, quoted if a shell would need that.
 std::string shell_path(const std::filesystem::path& path);
 /// `text`, with a question mark for each character that a terminal would act on.
 std::string printable(std::string text);

@@ -16,7 +16,8 @@ struct Crash {
       if (line.find("  File \"") != std::string::npos) frames += line;
     }
   }
-  /// An exception's text often holds a number that differs each time.
+  /// Crashes are compared by their frames, since the text often has a number that differs each
+  /// time.
   const std::string& identity() const { return frames.empty() ? summary : frames; }
 
   std::string summary;
@@ -33,7 +34,7 @@ void CrashLog::show(Progress& progress, std::string_view heading, std::string_vi
                (crash.traceback.empty() ? ' ' + printable(crash.summary) : crash.traceback));
 }
 
-std::string CrashLog::conclude(std::string_view message) {
+std::string CrashLog::show_fatal(std::string_view message) {
   const Crash crash(message);
   if (Progress progress; !crash.traceback.empty())
     show(progress, "the environment failed", message);

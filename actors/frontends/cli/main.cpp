@@ -259,7 +259,7 @@ int run(int argc, char** argv) {
   }
   if (info_command.parsed()) return info(info_options);
   if (train_command.parsed()) return train(train_options);
-  if (rl_command.parsed()) return reinforce(rl_options);
+  if (rl_command.parsed()) return run_rl(rl_options);
   if (run_command.parsed()) return run_model(run_options);
   if (inspect_command.parsed()) return inspect(inspect_options);
   std::cerr << app.help();
@@ -272,7 +272,7 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "troupe: " + printable(error.what()) + '\n';  // Ranks' lines must not mix.
+    std::cerr << "troupe: " + printable(error.what()) + '\n';  // One write, so ranks cannot mix.
     return dynamic_cast<const UsageError*>(&error) != nullptr ? bad_usage : run_failed;
   }
 }

@@ -27,13 +27,13 @@ struct InfoOptions {
   bool json = false;
 };
 
-/// Of every command that computes.
+/// The flags of every command that computes.
 struct ComputeOptions : InfoOptions {
   Device device;
   bool allow_tf32 = false;
 };
 
-/// Of every command that trains.
+/// The flags of every command that trains.
 struct LearnOptions : ComputeOptions {
   std::filesystem::path logdir;
   std::int64_t liveness = 60;  ///< In seconds.
@@ -52,7 +52,8 @@ struct TrainOptions : LearnOptions {
   bool async = false;
 };
 
-/// A flag of `troupe rl` that its checkpoints keep. A resumed run cannot change one that is text.
+/// A flag of `troupe rl` that its checkpoints keep. A resumed run may change a count or a number,
+/// but not a flag of the kind `text`.
 struct SettingFlag {
   enum class Kind : std::uint8_t { text, count, number };
 
@@ -68,7 +69,7 @@ using Settings = std::map<std::string, std::string, std::less<>>;
 inline constexpr std::string_view gym_prefix = "gym:";
 
 struct RlOptions : LearnOptions {
-  Settings settings;  ///< Those that were given.
+  Settings settings;  ///< The `SettingFlag`s that were given, by name.
   std::optional<std::int64_t> steps;
   std::optional<double> target_return;
   std::int64_t checkpoint_every = 100'000;
@@ -88,7 +89,7 @@ struct RunOptions : ComputeOptions {
 
 struct InspectOptions {
   std::filesystem::path path;
-  bool is_dataset = false;  ///< Even if it is an array, or an archive of them.
+  bool is_dataset = false;  ///< Read even a .npy or .npz file as a data set.
   DatasetOptions reading{.labels = Labels::infer};
   bool json = false;
 };
@@ -96,7 +97,7 @@ struct InspectOptions {
 // Each returns the exit status.
 int info(const InfoOptions& options);
 int train(const TrainOptions& options);
-int reinforce(const RlOptions& options);
+int run_rl(const RlOptions& options);
 int run_model(const RunOptions& options);
 int inspect(const InspectOptions& options);
 

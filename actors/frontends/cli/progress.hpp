@@ -15,15 +15,16 @@ inline std::string counted(std::int64_t count, const std::string& noun) {
 /// Reports on standard error: a live bar on a terminal, and plain lines anywhere else.
 class Progress {
  public:
-  /// Of several ranks, all but the first are silent.
+  /// Set `is_silent` on all ranks but rank 0, so that each line appears once.
   explicit Progress(bool is_silent = false);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase_bar(); }
 
-  /// Cheap enough for every step: it draws only now and then. The bar is between the two texts.
+  /// Draws a bar between the two texts. It may be called at every step, since it draws only now and
+  /// then.
   void show(std::string_view before, double fraction, std::string_view after);
-  /// A line that stays.
+  /// Prints a line that the bar will not overwrite.
   void say(std::string_view line);
 
  private:

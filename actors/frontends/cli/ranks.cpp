@@ -1,8 +1,21 @@
 #include "ranks.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "setup.hpp"
 
 namespace troupe::cli {
+namespace {
+
+/// The value travels as CBOR, since JSON text cannot hold a path that is not UTF-8.
+nlohmann::json value_of_first_rank(const Cluster& cluster, const nlohmann::json& own) {
+  const std::vector<std::uint8_t> bytes = nlohmann::json::to_cbor(own);
+  const Tensor given =
+      from_input([&] { return cluster.broadcast(tensor(bytes, {std::ssize(bytes)}), 0); });
+  return nlohmann::json::from_cbor(given.values<std::uint8_t>());
+}
+
+}  // namespace
 
 int on_all_ranks(const LearnOptions& options,
                  const std::function<int(const Runtime&, const Cluster&)>& command) {
@@ -31,17 +44,19 @@ std::string describe_threads(const Runtime& runtime, const Cluster& cluster, Dev
   return cluster.size() == 1 ? threads : std::to_string(cluster.size()) + " ranks of " + threads;
 }
 
-std::filesystem::path path_of_first_rank(const Cluster& cluster,
-                                         const std::function<std::filesystem::path()>& find) {
-  const std::string own = cluster.rank() == 0 ? find() : "";
-  const std::vector<std::uint8_t> bytes(own.begin(), own.end());
-  const Tensor given =
-      from_input([&] { return cluster.broadcast(tensor(bytes, {std::ssize(bytes)}), 0); });
-  const std::span<const std::uint8_t> text = given.values<std::uint8_t>();
-  return std::string(text.begin(), text.end());
+std::filesystem::path path_of_first_rank(const Cluster& cluster, const std::filesystem::path& own) {
+  return value_of_first_rank(cluster, own.string()).get<std::string>();
+}
+
+std::optional<Metadata> metadata_of_first_rank(const Cluster& cluster,
+                                               const std::optional<Metadata>& own) {
+  const nlohmann::json given = value_of_first_rank(cluster, own ? nlohmann::json(*own) : nullptr);
+  if (given.is_null()) return std::nullopt;
+  return given.get<Metadata>();
 }
 
 StopSignal signal_of_any_rank(const Cluster& cluster, int own) {
+  // The rank is packed below the signal, so that one maximum finds both.
   const int size = cluster.size();
   const int last =
       cluster.all_reduce(scalar((own * size) + cluster.rank()), ReduceOp::max).item<int>();

@@ -41,7 +41,9 @@ struct Defaults {
   std::string_view settings;
 };
 
-// Later rows win. The workers share out "all-envs". docs/performance.md gives the results.
+// Every row that matches the task and the algorithm applies, and later rows override earlier ones. A
+// flag that has no default for an algorithm is refused for it. "all-envs" is no flag: divided by the
+// number of workers, it is the default of --envs. docs/performance.md gives the results.
 constexpr std::array defaults{
     Defaults{"", "", "seed=0 hidden=64,64 normalize=yes workers=4 gamma=0.99 lambda=0.95 "
                      "entropy-weight=0 value-weight=0.5 max-gradient-norm=0.5 reward-scale=1"},
@@ -95,35 +97,35 @@ Settings defaults_for(std::string_view task, std::string_view algorithm) {
 
 std::span<const SettingFlag> rl_setting_flags() { return flags; }
 
-RlSettings::RlSettings(const Settings& given, const std::optional<Checkpoint>& saved, int ranks)
+RlSettings::RlSettings(const Settings& given, const std::optional<Metadata>& saved, int ranks)
     : all_(given) {
   if (saved) {
-    if (!saved->metadata.contains("algo"))
-      throw UsageError("the checkpoint is not one of troupe rl");
+    if (!saved->contains("algo")) throw UsageError("the checkpoint is not one of troupe rl");
     for (const SettingFlag& flag : flags) {
-      const auto kept = saved->metadata.find(flag.name);
-      if (kept == saved->metadata.end()) continue;
+      const auto kept = saved->find(flag.name);
+      if (kept == saved->end()) continue;
       const std::string& value = all_.insert(*kept).first->second;
       if (flag.kind == Kind::text) require_same(flag.name, kept->second, value);
     }
   }
   all_.insert({{"env", "CartPole-v1"}, {"algo", "ppo"}});
-  const std::string& algorithm = text("algo");
-  if (algorithm != "ppo" && algorithm != "impala" && algorithm != "a3c")
-    refuse("algo", algorithm, "ppo, impala or a3c");
-  Settings usual = defaults_for(text("env"), algorithm);
+  const std::string& algo = text("algo");
+  if (algo != "ppo" && algo != "impala" && algo != "a3c")
+    refuse("algo", algo, "ppo, impala or a3c");
+  Settings fallback = defaults_for(text("env"), algo);
   for (const auto& [name, value] : given) {
     const bool is_for_all = name == "env" || name == "algo" || name == "envs" || name == "max-lag";
-    if (is_for_all || usual.contains(name) || (name == "batch" && algorithm != "ppo")) continue;
-    throw UsageError(fmt::format("--{} does not apply to --algo {}", name, algorithm));
+    if (is_for_all || fallback.contains(name) || (name == "batch" && algo != "ppo")) continue;
+    throw UsageError(fmt::format("--{} does not apply to --algo {}", name, algo));
   }
-  const int all_envs = std::stoi(usual.extract("all-envs").mapped());
-  all_.merge(usual);
+  const int all_envs = std::stoi(fallback.extract("all-envs").mapped());
+  all_.merge(fallback);
   for (const SettingFlag& flag : flags) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
   if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
   all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, all_envs / count("workers"))));
+  // These two throw for a malformed setting, which is better reported before any work is done.
   seed();
   network();
 }
@@ -150,8 +152,19 @@ rl::MlpOptions RlSettings::network() const {
   return options;
 }
 
+rl::Algorithm RlSettings::algorithm() const {
+  std::optional<int> batch;
+  if (all_.contains("batch")) batch = count("batch");
+  if (text("algo") == "impala") return rl::Impala{.batch = batch};
+  if (text("algo") == "a3c") return rl::A3c{.batch = batch};
+  return rl::Ppo{.epochs = static_cast<int>(count("epochs")),
+                 .minibatch = count("minibatch"),
+                 .clip = number("clip")};
+}
+
 rl::AgentOptions RlSettings::agent() const {
-  rl::AgentOptions options{.optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
+  rl::AgentOptions options{.algorithm = algorithm(),
+                           .optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
                            .gamma = number("gamma"),
                            .lambda = number("lambda"),
                            .value_weight = number("value-weight"),
@@ -165,13 +178,6 @@ rl::AgentOptions RlSettings::agent() const {
                            .metadata = all_};
   if (options.max_gradient_norm == 0) options.max_gradient_norm.reset();
   if (all_.contains("max-lag")) options.max_lag = count("max-lag");
-  std::optional<int> batch;
-  if (all_.contains("batch")) batch = count("batch");
-  if (text("algo") == "impala") options.algorithm = rl::Impala{batch};
-  if (text("algo") == "a3c") options.algorithm = rl::A3c{batch};
-  if (text("algo") == "ppo")
-    options.algorithm =
-        rl::Ppo{static_cast<int>(count("epochs")), count("minibatch"), number("clip")};
   return options;
 }
 

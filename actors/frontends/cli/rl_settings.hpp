@@ -10,16 +10,19 @@ namespace troupe::cli {
 /// else from the defaults for that task and algorithm.
 class RlSettings {
  public:
-  /// Throws `UsageError` for a bad one, or if `saved` is of another job. Each rank gets a worker.
-  RlSettings(const Settings& given, const std::optional<Checkpoint>& saved, int ranks = 1);
+  /// `saved` is the metadata of the checkpoint, if the run resumes. Throws `UsageError` for a bad
+  /// setting, or for a change to one that a resumed run must keep. There are at least `ranks`
+  /// workers.
+  RlSettings(const Settings& given, const std::optional<Metadata>& saved, int ranks = 1);
 
   const std::string& text(const char* name) const { return all_.at(name); }
   std::uint64_t seed() const;
   rl::MlpOptions network() const;
-  /// With the settings as its metadata.
+  /// The options' metadata has all the settings, so that checkpoints keep them.
   rl::AgentOptions agent() const;
 
  private:
+  rl::Algorithm algorithm() const;
   double number(const char* name) const;
   std::int64_t count(const char* name) const { return static_cast<std::int64_t>(number(name)); }
 

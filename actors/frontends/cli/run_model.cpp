@@ -48,7 +48,8 @@ NamedTensors read_inputs(const RunOptions& options, const OnnxModel& model) {
   return inputs;
 }
 
-/// A name that stays in its folder, is not hidden, and is not among `taken` in any letter case.
+/// A file name for `output` that stays in its folder, is not hidden, and is not among `taken` in
+/// any letter case.
 std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
   constexpr std::size_t longest = 200;
   std::string stem = output.substr(0, longest);
@@ -56,8 +57,8 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
       stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
   if (stem.empty() || stem[0] == '.' || stem[0] == '-') stem.replace(0, 1, 1, '_');
   std::string name = stem + ".npy";
-  for (int twin = 2; !taken.insert(in_lower_case(name)).second; ++twin)
-    name = fmt::format("{}_{}.npy", stem, twin);
+  for (int number = 2; !taken.insert(in_lower_case(name)).second; ++number)
+    name = fmt::format("{}_{}.npy", stem, number);
   return name;
 }
 

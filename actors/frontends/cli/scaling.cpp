@@ -28,9 +28,12 @@ struct Moments {
   }
 };
 
-/// Of the features, which are part 0 of a row, or of the labels. `shape` is the part's, or a
-/// scalar.
-std::vector<Moments> moments_of(const Dataset& data, std::size_t part, const Shape& shape) {
+/// The positions of the tensors in a data set's record.
+enum RowPart : std::uint8_t { features_part, labels_part };
+
+/// The moments of one part over the training rows. `shape` is the part's own for a result for each
+/// element, or a scalar's for one result over all elements.
+std::vector<Moments> moments_of(const Dataset& data, RowPart part, const Shape& shape) {
   std::vector<Moments> moments(shape.size());
   const std::int64_t rows_at_once =
       1 + ((1 << 18) / std::max(data.features.shape.size(), shape.size()));
@@ -61,8 +64,8 @@ Scaling scaling_of(const std::vector<Moments>& moments, const Shape& shape) {
 std::optional<Scaling> scaling_for(const Dataset& data) {
   const Shape& row = data.features.shape;
   if (data.features.dtype == u8 && row.rank() > 1) return std::nullopt;
-  if (row.rank() > 1) return scaling_of(moments_of(data, 0, {}), {});
-  std::vector<Moments> moments = moments_of(data, 0, row);
+  if (row.rank() > 1) return scaling_of(moments_of(data, features_part, {}), {});
+  std::vector<Moments> moments = moments_of(data, features_part, row);
   // Categories stay 0 or 1, since scaling would make a rare one huge.
   auto next = moments.begin();
   for (const ColumnEncoding& column : data.columns) {
@@ -73,9 +76,9 @@ std::optional<Scaling> scaling_for(const Dataset& data) {
 }
 
 Scaling label_scaling_for(const Dataset& data) {
-  const Shape batch = data.train.read(0, 1)[1].shape();
+  const Shape batch = data.train.read(0, 1)[labels_part].shape();
   const Shape shape(std::vector(batch.dims().begin() + 1, batch.dims().end()));
-  return scaling_of(moments_of(data, 1, shape), shape);
+  return scaling_of(moments_of(data, labels_part, shape), shape);
 }
 
 }  // namespace troupe::cli

@@ -12,9 +12,10 @@ struct Scaling {
   Tensor factor;
 };
 
-/// For each feature of a vector, and for all of an image together. Nothing, for images of bytes.
+/// A vector gets a mean and a factor for each feature, and an image gets one pair for all its
+/// pixels. An image of bytes gets no scaling here, since the network divides it by 255.
 std::optional<Scaling> scaling_for(const Dataset& data);
-/// For each number of a label that is a quantity.
+/// For regression: a mean and a factor for each number of the label.
 Scaling label_scaling_for(const Dataset& data);
 
 }  // namespace troupe::cli

@@ -9,9 +9,9 @@
 namespace troupe::cli {
 namespace {
 
-const std::string& field(const Checkpoint& checkpoint, const char* key) {
-  const auto found = checkpoint.metadata.find(key);
-  if (found == checkpoint.metadata.end()) {
+const std::string& field(const Metadata& saved, const char* key) {
+  const auto found = saved.find(key);
+  if (found == saved.end()) {
     throw UsageError(
         fmt::format("the checkpoint is not one of troupe train: it has no \"{}\"", key));
   }
@@ -19,8 +19,8 @@ const std::string& field(const Checkpoint& checkpoint, const char* key) {
 }
 
 template <class T>
-T number(const Checkpoint& checkpoint, const char* key, T least = 0) {
-  const std::string& text = field(checkpoint, key);
+T number(const Metadata& saved, const char* key, T least = 0) {
+  const std::string& text = field(saved, key);
   T value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < least) {
@@ -47,28 +47,30 @@ std::int64_t default_epochs(const Dataset& data, std::int64_t batch) {
 
 }  // namespace
 
-DatasetOptions Job::reading(const TrainOptions& options, const std::optional<Checkpoint>& resumed) {
+DatasetOptions TrainSettings::dataset_options(const TrainOptions& options,
+                                              const std::optional<Metadata>& saved) {
   DatasetOptions reading = options.reading;
   reading.hold_out = 0.2;
   reading.seed = options.seed.value_or(0);
-  if (!resumed) return reading;
-  reading.seed = number<std::uint64_t>(*resumed, "seed");
+  if (!saved) return reading;
+  reading.seed = number<std::uint64_t>(*saved, "seed");
   require_same("seed", std::to_string(reading.seed),
                std::to_string(options.seed.value_or(reading.seed)));
-  reading.as_release_0_1 = !resumed->metadata.contains("task");
-  const Labels saved =
-      !reading.as_release_0_1 && field(*resumed, "task") == task_name(Labels::values)
+  reading.as_release_0_1 = !saved->contains("task");
+  const Labels labels =
+      !reading.as_release_0_1 && field(*saved, "task") == task_name(Labels::values)
           ? Labels::values
           : Labels::classes;
   if (reading.labels != Labels::infer)
-    require_same("task", task_name(saved), task_name(reading.labels));
-  reading.labels = saved;
+    require_same("task", task_name(labels), task_name(reading.labels));
+  reading.labels = labels;
   return reading;
 }
 
-Job Job::from(const TrainOptions& options, const Dataset& dataset,
-              const std::optional<Checkpoint>& resumed) {
-  // Other rows would be scaled otherwise, and rows that were trained on could be held out.
+TrainSettings TrainSettings::from(const TrainOptions& options, const Dataset& dataset,
+                                  std::uint64_t seed, const std::optional<Metadata>& saved) {
+  // A resumed run must have the same data. Other data would change the features' scaling, and could
+  // put rows that were trained on into the test set.
   const std::string data = fmt::format(
       "{} rows of {}{}, with checksum {:08x}",
       dataset.train.size() + (dataset.is_held_out ? dataset.test.size() : 0),
@@ -76,33 +78,34 @@ Job Job::from(const TrainOptions& options, const Dataset& dataset,
       dataset.labels == Labels::classes ? fmt::format(" in {} classes", dataset.class_names.size())
                                         : "",
       dataset.checksum);
-  if (!resumed) {
+  if (!saved) {
     const std::string model = options.model.value_or("mlp");
     const std::int64_t batch = options.batch.value_or(model == "cnn"            ? usual_batch / 2
                                                       : is_small_table(dataset) ? small_batch
                                                                                 : usual_batch);
     return {.model = model,
             .data = data,
-            .seed = options.reading.seed,
+            .seed = seed,
             .batch = batch,
             .workers = options.workers.value_or(options.device.is_cpu() ? 4 : 1),
             .task = task_name(dataset.labels),
             .epochs = options.epochs.value_or(default_epochs(dataset, batch))};
   }
-  Job job{field(*resumed, "model"), field(*resumed, "data"),
-          number<std::uint64_t>(*resumed, "seed"),
-          options.batch.value_or(number<std::int64_t>(*resumed, "batch", 1)),
-          options.workers.value_or(number<int>(*resumed, "workers", 1))};
-  require_same("model", job.model, options.model.value_or(job.model));
-  require_same("seed", std::to_string(job.seed), std::to_string(options.reading.seed));
-  require_same("data", job.data, data);
-  if (resumed->metadata.contains("task")) job.task = field(*resumed, "task");
-  job.epochs =
-      options.epochs.value_or(job.task ? default_epochs(dataset, job.batch) : usual_epochs);
-  return job;
+  TrainSettings settings{.model = field(*saved, "model"),
+                         .data = field(*saved, "data"),
+                         .seed = number<std::uint64_t>(*saved, "seed"),
+                         .batch = options.batch.value_or(number<std::int64_t>(*saved, "batch", 1)),
+                         .workers = options.workers.value_or(number<int>(*saved, "workers", 1))};
+  require_same("model", settings.model, options.model.value_or(settings.model));
+  require_same("seed", std::to_string(settings.seed), std::to_string(seed));
+  require_same("data", settings.data, data);
+  if (saved->contains("task")) settings.task = field(*saved, "task");
+  settings.epochs = options.epochs.value_or(settings.task ? default_epochs(dataset, settings.batch)
+                                                          : usual_epochs);
+  return settings;
 }
 
-Metadata Job::metadata() const {
+Metadata TrainSettings::metadata() const {
   Metadata metadata{{"model", model},
                     {"data", data},
                     {"seed", std::to_string(seed)},

@@ -11,24 +11,26 @@
 
 namespace troupe::cli {
 
-/// The settings that a checkpoint of `troupe train` carries.
-struct Job {
+/// The settings of one `troupe train` run. Each comes from its flag, or else from the checkpoint,
+/// or else from the defaults for the data. `saved` is the metadata of the checkpoint, if the run
+/// resumes.
+struct TrainSettings {
   std::string model;
-  std::string data;  ///< What tells its data set from any other.
+  std::string data;  ///< The data set's size, type and checksum, which tell it from any other.
   std::uint64_t seed = 0;
   std::int64_t batch = 0;
   int workers = 0;
-  /// A run that release 0.1 began has none, and its data is read as it was then.
+  /// Unset for a run that release 0.1 began, whose data is read as that release read it.
   std::optional<std::string> task;
-  std::int64_t epochs = 0;  ///< It is not saved.
+  std::int64_t epochs = 0;  ///< The one setting that checkpoints do not keep.
 
-  /// How to read the data, so that a resumed run gets its own rows again.
-  static DatasetOptions reading(const TrainOptions& options,
-                                const std::optional<Checkpoint>& resumed);
-  /// `options.reading` is what `dataset` was read with. Throws `UsageError` if `resumed` is of
-  /// another job.
-  static Job from(const TrainOptions& options, const Dataset& dataset,
-                  const std::optional<Checkpoint>& resumed);
+  /// How to read the data, so that a resumed run gets the same training and test rows as before.
+  static DatasetOptions dataset_options(const TrainOptions& options,
+                                        const std::optional<Metadata>& saved);
+  /// `seed` is the one that `dataset` was read with. Throws `UsageError` if `saved` has another
+  /// model, seed or data set.
+  static TrainSettings from(const TrainOptions& options, const Dataset& dataset, std::uint64_t seed,
+                            const std::optional<Metadata>& saved);
 
   Metadata metadata() const;
 };

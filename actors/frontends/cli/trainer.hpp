@@ -1,12 +1,10 @@
 #pragma once
 
-#include <atomic>
-
 #include <troupe/cluster.hpp>
 #include <troupe/training.hpp>
 
+#include "job_runner.hpp"
 #include "train_settings.hpp"
-#include "progress.hpp"
 
 namespace troupe::cli {
 
@@ -21,10 +19,10 @@ struct Score {
 };
 Score score_of(const TrainingStatus& status, const Dataset& data);
 
-/// Trains to the last epoch or, once `stop` is not 0, to the end of the step. Whatever goes wrong
-/// before the first step is a `UsageError`.
+/// Trains to the last epoch or, after a stop signal, to the end of the current step. Then exports
+/// the model.
 TrainingStatus train_network(const Runtime& runtime, const Cluster& cluster,
-                             const TrainOptions& options, const Job& job, const Dataset& data,
-                             Progress& progress, const std::atomic<int>& stop);
+                             const TrainOptions& options, const TrainSettings& settings,
+                             const Dataset& data, JobRunner& runner);
 
 }  // namespace troupe::cli
