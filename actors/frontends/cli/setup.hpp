@@ -1,5 +1,6 @@
 #pragma once
 
+#include <troupe/memory_scope.hpp>
 #include <troupe/runtime.hpp>
 
 #include "console.hpp"
