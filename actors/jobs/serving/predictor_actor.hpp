@@ -18,12 +18,12 @@ class PredictorActor final : public Service {
     return static_cast<PredictorActor&>(*handle.endpoint());
   }
 
-  /// `session` is a handle's pointer.
+  /// `session` must be the pointer that a `Session` holds, which keeps the session running.
   PredictorActor(Place place, std::shared_ptr<Endpoint> session, const OnnxModel& model,
                  int max_stages);
   PredictorActor(Place place, std::shared_ptr<Endpoint> session, const Signature& signature);
 
-  /// The tensors are in the order of the ports, and the inputs fit theirs.
+  /// Inputs and results are in the order of the ports. The sender has checked the inputs' types.
   struct Predict {
     std::vector<Tensor> inputs;
     Reply<std::vector<Tensor>> reply;
