@@ -1,0 +1,140 @@
+#include <fmt/core.h>
+
+#include <boost/asio/use_future.hpp>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "crash_log.hpp"
+#include "job_runner.hpp"
+#include "rl_eval.hpp"
+#include "rl_settings.hpp"
+#include "rl_tasks.hpp"
+#include "setup.hpp"
+
+namespace troupe::cli {
+namespace {
+
+constexpr std::int64_t default_steps = 2'000'000;
+
+template <class T>
+nlohmann::ordered_json or_null(const std::optional<T>& value) {
+  return value ? nlohmann::ordered_json(*value) : nullptr;
+}
+
+/// Runs the agent to its end or, after a stop signal, to the end of the current update. Then
+/// exports its policy.
+rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
+                          const RlSettings& settings, const rl::EnvironmentSpec& spec,
+                          rl::AgentOptions options, JobRunner& runner, CrashLog& crashes) {
+  Progress& progress = runner.progress();
+  std::mutex progress_mutex;  // The learner's hooks and the supervisor's events both write to it.
+  const std::string description =
+      fmt::format("{} on {}: {} of {}, {}, seed {}", settings.text("algo"), settings.text("env"),
+                  counted(options.workers, "worker"), counted(options.environments, "environment"),
+                  describe_threads(runtime, cluster, options.device), options.seed);
+  options.on_start = [&](const rl::AgentStatus& status) {
+    const std::lock_guard lock(progress_mutex);
+    runner.report_start(description, status.steps, status.skipped_checkpoints);
+  };
+  options.after_update =
+      [&, last = static_cast<double>(options.max_steps)](const rl::AgentStatus& status) {
+        const std::lock_guard lock(progress_mutex);
+        progress.show(fmt::format("step {}", status.steps),
+                      std::min(1.0, static_cast<double>(status.steps) / last),
+                      fmt::format("{}  {:.0f} steps/s", return_text(status.mean_return),
+                                  status.steps_per_second));
+      };
+  options.supervisor.on_event = [&](const TreeEvent& event) {
+    const std::lock_guard lock(progress_mutex);
+    if (event.kind != TreeEvent::Kind::restarted) return;
+    const std::string heading = "restarting " + event.path;
+    const std::string cause = Error::blame({}, event.error).message();
+    if (cluster.rank() == 0) return crashes.show(progress, heading, cause);
+    Progress own_progress;  // `progress` is silent on this rank.
+    crashes.show(own_progress, fmt::format("rank {}: {}", cluster.rank(), heading), cause);
+  };
+
+  rl::AgentStatus status;
+  runner.run([&] {
+    const Graph graph({.seed = options.seed});
+    const rl::Model model = rl::mlp(graph, spec, settings.network());
+    const rl::Agent agent(runtime, graph, model, spec, std::move(options));
+    std::future<rl::AgentStatus> result = agent.async_run(boost::asio::use_future);
+    // A hook cannot watch for the signal, since a slow environment may keep every update waiting.
+    while (result.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+      if (JobRunner::has_stop_signal()) agent.request_stop();
+    }
+    status = result.get();
+    runner.directory().export_model(graph, agent.session(), rl::policy_signature(model, spec));
+  });
+  return status;
+}
+
+int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster& cluster,
+                CrashLog& crashes) {
+  std::optional<RlSettings> settings;
+  rl::EnvironmentSpec spec;
+  JobRunner runner(runtime, cluster, options.logdir, "rl",
+                   [&](const std::optional<Metadata>& saved) {
+                     settings.emplace(options.settings, saved, cluster.size());
+                     spec = find_environment(runtime, settings->text("env"), options);
+                   });
+  const std::filesystem::path& logdir = runner.directory().path();
+  const std::optional<double> target = target_return(options, spec);
+
+  rl::AgentOptions agent = settings->agent();
+  agent.max_steps = options.steps.value_or(default_steps);
+  if (options.target_return || !options.steps) agent.target_return = target;
+  agent.device = options.device;
+  agent.logdir = logdir;
+  agent.resume_from = runner.directory().take_checkpoint();
+  agent.checkpoint_every = options.checkpoint_every;
+  agent.step_deadline = std::chrono::seconds(options.step_deadline);
+
+  const auto start = runtime.now();
+  const rl::AgentStatus result =
+      run_agent(runtime, cluster, *settings, spec, std::move(agent), runner, crashes);
+  const std::chrono::duration<double> elapsed = runtime.now() - start;
+  const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
+  if (result.restarts > 0)
+    runner.progress().say(counted(result.restarts, "worker restart") + " in all");
+
+  const int status = runner.finish(result.steps);
+  if (cluster.rank() != 0) return status;
+  if (options.json) {
+    print_json({{"env_steps", result.steps},
+                {"mean_return", or_null(result.mean_return)},
+                {"solved", is_solved},
+                {"seconds", elapsed.count()},
+                {"steps_per_second", result.steps_per_second},
+                {"restarts", result.restarts},
+                {"episodes", result.episodes},
+                {"max_lag", result.max_lag},
+                {"dropped", result.dropped},
+                {"resumed_from_step", result.resumed_from_step},
+                {"ranks", cluster.size()},
+                {"logdir", logdir.string()}});
+  } else {
+    print_result(fmt::format("{}{} after {} steps, in {:.1f} s", is_solved ? "solved: " : "",
+                             return_text(result.mean_return), result.steps, elapsed.count()));
+  }
+  return status;
+}
+
+}  // namespace
+
+int run_rl(const RlOptions& options) {
+  CrashLog crashes;
+  try {
+    return on_all_ranks(options, [&](const Runtime& runtime, const Cluster& cluster) {
+      return options.eval ? evaluate_agent(runtime, options)
+                          : train_agent(options, runtime, cluster, crashes);
+    });
+  } catch (const UsageError& error) {
+    throw UsageError(crashes.show_fatal(error.what()));
+  } catch (const Error& error) {
+    throw std::runtime_error(crashes.show_fatal(error.what()));
+  }
+}
+
+}  // namespace troupe::cli
