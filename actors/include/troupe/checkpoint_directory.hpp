@@ -16,8 +16,8 @@ struct CheckpointDirectoryOptions {
 };
 
 struct LatestCheckpoint {
-  std::optional<Checkpoint> checkpoint;  ///< Empty if the directory has no checkpoint.
-  std::vector<Error> skipped;            ///< Why each newer file could not be used.
+  std::optional<Checkpoint> checkpoint{};  ///< Empty if the directory has no checkpoint.
+  std::vector<Error> skipped{};            ///< Why each newer file could not be used.
 };
 
 /// A directory of `step-N.safetensors` files, which are read and written one at a time on the

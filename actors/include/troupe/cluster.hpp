@@ -29,7 +29,7 @@ struct ClusterOptions {
   std::chrono::nanoseconds liveness = std::chrono::seconds(60);
   /// The communicator whose ranks form the job, as `MPI_Comm_c2f` gives it. It is for a program
   /// that has started MPI itself, with `MPI_THREAD_MULTIPLE`. By default, all launched ranks join.
-  std::optional<int> communicator;
+  std::optional<int> communicator{};
 };
 
 /// Joins the processes of one launch (its ranks) into a job with one supervision tree. The job

@@ -19,7 +19,7 @@ class ScopeGraph;
 struct MemoryScopeOptions {
   std::string name = "scope";
   /// An allocation that would take `live_bytes` past this fails with `Errc::out_of_memory`.
-  std::optional<std::int64_t> max_bytes;
+  std::optional<std::int64_t> max_bytes{};
 };
 
 /// Lists, limits and releases the tensors of one device. `Runtime::memory` gives the root scope. A

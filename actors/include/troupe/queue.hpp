@@ -43,7 +43,7 @@ struct QueueOptions {
   /// In a `Cluster`, the rank that holds the queue. Another rank that gives the same `name` and
   /// `rank` gets a handle to that queue, and its calls wait until the holder has created the queue.
   /// Only the holder's values of the other options have an effect.
-  std::optional<int> rank;
+  std::optional<int> rank{};
 };
 
 /// A bounded channel of records. It owns no thread. Copies refer to the same queue and may be used

@@ -58,12 +58,12 @@ struct RuntimeOptions {
   /// many of your threads the runtime may use at once. The default is then all the threads of an
   /// Asio `thread_pool`, and one thread of any other context.
   int threads = 0;
-  std::optional<ThreadPool> pool;  ///< A shared pool to run on, instead of its own.
+  std::optional<ThreadPool> pool{};  ///< A shared pool to run on, instead of its own.
   /// Your own executor to run on, instead of a pool. The runtime then starts threads only for GPUs
   /// and where you ask for them. It works between your handlers, in turns of under a millisecond,
   /// although planning and file I/O can take longer. Destroy the runtime before the executor's
   /// context.
-  boost::asio::any_io_executor executor;
+  boost::asio::any_io_executor executor{};
   /// With `executor`, does file I/O on a separate thread, so that a slow disk never holds up your
   /// threads.
   bool file_thread = false;
@@ -76,7 +76,7 @@ struct RuntimeOptions {
   /// session or opens logs or checkpoints. This option, or `TROUPE_INDEPENDENT=1`, lets it work
   /// alone instead.
   bool independent = false;
-  TreeEventHandler on_event;  ///< Receives the events of the whole supervision tree.
+  TreeEventHandler on_event{};  ///< Receives the events of the whole supervision tree.
 };
 
 /// The root of a supervision tree, and the place where its actors run. It may be used from any

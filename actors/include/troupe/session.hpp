@@ -36,22 +36,22 @@ struct SessionOptions {
   bool optimize = true;
   /// Where the session's ops run. An op that has no GPU kernel runs on the CPU instead, as
   /// `Session::plans` shows.
-  Device device;
+  Device device{};
   /// On a GPU, a plan that keeps running on the same memory is launched as one CUDA graph.
   bool replay = true;
   /// A variable store to share with other sessions. By default the session creates its own.
-  std::optional<VariableStore> variables;
+  std::optional<VariableStore> variables{};
   /// The scope that counts the session's tensors, and those of its store if it creates one. The
   /// scope must be of the CPU or of `device`, and counts only the tensors on its own device. Any
   /// other tensor is counted in its device's root scope.
-  std::optional<MemoryScope> memory;
+  std::optional<MemoryScope> memory{};
   std::string name = "session";
 };
 
 /// Describes one plan in a session's cache.
 struct PlanInfo {
   /// Where each op runs. Ops that were folded, merged or fused away are not listed.
-  std::vector<PlacedOp> ops;
+  std::vector<PlacedOp> ops{};
 };
 
 /// Runs parts of a graph. Independent ops run in parallel, and several runs can be in progress at

@@ -17,7 +17,7 @@ struct SummaryWriterOptions {
   /// In a `Cluster`, the rank whose disk holds the directory. Writers that name the same rank and
   /// directory write to the same runs. By default the directory is on rank 0, and each other rank N
   /// writes its runs under `rank-N/`.
-  std::optional<int> rank;
+  std::optional<int> rank{};
 };
 
 /// Writes event files for TensorBoard. A writer owns no thread and keeps no file descriptor open.

@@ -46,14 +46,14 @@ struct SupervisorOptions {
   std::string name = "team";
   /// Receives the events of this supervisor and of every actor below it, until the supervisor
   /// stops.
-  TreeEventHandler on_event;
+  TreeEventHandler on_event{};
 };
 
 struct WorkerOptions {
   Restart restart = Restart::transient;
   /// The queues that the worker fills. If the worker fails and is not restarted, they are closed
   /// with its error, so that their consumers do not wait for ever.
-  std::vector<Queue> outputs;
+  std::vector<Queue> outputs{};
   std::int64_t mailbox_capacity = 64;  ///< For a worker that takes messages. At least 1.
 };
 

@@ -20,9 +20,9 @@ struct TreeEvent {
     device_failed,  ///< A GPU has failed for good. All that uses it fails with `Errc::unavailable`.
   };
 
-  Kind kind;
-  std::string path;          ///< The path of the actor that the event is about.
-  std::exception_ptr error;  ///< An `Error`. Null only if a permanent worker ended without one.
+  Kind kind{};
+  std::string path{};          ///< The path of the actor that the event is about.
+  std::exception_ptr error{};  ///< An `Error`. Null only if a permanent worker ended without one.
 };
 
 /// A handler is called on the runtime's threads, one event at a time. It must not block, and cannot

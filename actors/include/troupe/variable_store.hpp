@@ -15,9 +15,9 @@ struct VariableStoreOptions {
   /// Bounds how out of date an update may be. If more than this many other changes reach the store
   /// between a run's read of its variables and its commit, the run fails with `Errc::stale` and
   /// changes nothing. By default there is no bound.
-  std::optional<std::int64_t> max_staleness;
+  std::optional<std::int64_t> max_staleness{};
   /// The scope that counts the store's tensors. By default it is the root scope.
-  std::optional<MemoryScope> memory;
+  std::optional<MemoryScope> memory{};
   std::string name = "variables";
 };
 

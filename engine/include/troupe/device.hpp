@@ -38,23 +38,23 @@ inline std::string to_string(Device device) {
 
 /// A GPU that a runtime can use.
 struct GpuInfo {
-  Device device;
-  std::string name;
+  Device device{};
+  std::string name{};
   std::int64_t bytes = 0;  ///< The GPU's total memory.
 };
 
 /// One allocation on a device.
 struct LiveTensor {
-  TensorType type;
+  TensorType type{};
   std::int64_t bytes = 0;
-  std::string origin;  ///< What made it, as `exp (agent.cpp:42)`.
-  std::string scope;   ///< The path of the memory scope, or of the actor, that it is charged to.
+  std::string origin{};  ///< What made it, as `exp (agent.cpp:42)`.
+  std::string scope{};   ///< The path of the memory scope, or of the actor, that it is charged to.
 };
 
 /// One op of a plan, and the device that runs it.
 struct PlacedOp {
-  std::string op;  ///< As `exp (agent.cpp:42)`.
-  Device device;
+  std::string op{};  ///< As `exp (agent.cpp:42)`.
+  Device device{};
 };
 
 }  // namespace troupe

@@ -163,8 +163,8 @@ class Graph {
 /// The tensor that one run uses for a value, which is usually an input. Any other value may be fed
 /// too, and the run then skips the ops that would have computed it.
 struct Feed {
-  Value value;
-  Tensor tensor;
+  Value value{};
+  Tensor tensor{};
 };
 
 /// What one run is fed. No value may be fed twice.

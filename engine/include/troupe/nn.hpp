@@ -42,8 +42,8 @@ struct LayerNorm {
 /// Normalises each channel, which is the last axis.
 struct BatchNorm {
   struct Training {
-    Value output;
-    Value update;  ///< Fetch this in each training run, to move the running statistics.
+    Value output{};
+    Value update{};  ///< Fetch this in each training run, to move the running statistics.
   };
 
   BatchNorm(const Graph& scope, std::int64_t channels);

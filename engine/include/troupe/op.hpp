@@ -131,7 +131,7 @@ class AsyncResult {
 /// that it throws fails the run.
 struct Kernel {
   /// Called once for each piece, in any order.
-  std::function<void(const KernelCall&)> compute;
+  std::function<void(const KernelCall&)> compute{};
   /// How many parts the work is split into, at least 1. Pieces may run at the same time, so each
   /// must write only its own part of the output.
   std::int64_t pieces = 1;
@@ -140,22 +140,22 @@ struct Kernel {
   double cost = 20'000;
   std::int64_t scratch_bytes = 0;  ///< For each call of `compute`: see `KernelCall::scratch`.
   /// Begins asynchronous work on copies of the operands, and returns at once.
-  std::function<void(std::vector<Tensor>, AsyncResult)> start;
+  std::function<void(std::vector<Tensor>, AsyncResult)> start{};
 };
 
 /// What `Op::prepare` is told. It is valid only during that call.
 struct KernelSetup {
-  Operands in;      ///< Every dimension is known.
-  TensorType out;   ///< What `Op::infer` gave for `in`.
-  int threads = 1;  ///< How many threads may work on the pieces at once.
+  Operands in;       ///< Every dimension is known.
+  TensorType out{};  ///< What `Op::infer` gave for `in`.
+  int threads = 1;   ///< How many threads may work on the pieces at once.
   const detail::KernelContext* context = nullptr;  ///< troupe's own, and no part of the API.
 };
 
 /// What `Op::gradient` is told about one use of the op.
 struct Backward {
-  std::vector<Value> in;  ///< The op's operands.
-  Value out;              ///< Its result.
-  Value gradient;         ///< The gradient with respect to `out`.
+  std::vector<Value> in{};  ///< The op's operands.
+  Value out{};              ///< Its result.
+  Value gradient{};         ///< The gradient with respect to `out`.
 };
 
 /// An immutable operation with one result. It must not hold values of the graph that it joins,

@@ -52,7 +52,7 @@ class Shape {
 /// An element type and a shape, as in `{f32, {any_dim, 3}}`.
 struct TensorType {
   DType dtype = f32;
-  Shape shape;
+  Shape shape{};
 
   /// The size of all the elements. The shape must be known.
   std::int64_t bytes() const noexcept { return shape.size() * size_of(dtype); }

@@ -11,11 +11,11 @@ namespace troupe {
 
 /// The name and the declared type of one of a model's inputs or outputs.
 struct Port {
-  std::string name;
+  std::string name{};
   DType dtype = f32;
-  std::optional<Shape> shape;  ///< Empty if the model does not declare even the rank.
+  std::optional<Shape> shape{};  ///< Empty if the model does not declare even the rank.
   /// A name for each axis, such as "batch". An axis with no name has an empty string.
-  std::vector<std::string> axis_names;
+  std::vector<std::string> axis_names{};
 };
 
 /// As `tokens: i64[batch, ?, 3]`.
@@ -23,14 +23,14 @@ std::string to_string(const Port& port);
 
 /// One input or output of a `Signature`.
 struct NamedValue {
-  std::string name;
-  Value value;
+  std::string name{};
+  Value value{};
 };
 
 /// A part of a graph that is used as a model: what it takes and what it gives, by name.
 struct Signature {
-  std::vector<NamedValue> inputs;
-  std::vector<NamedValue> outputs;
+  std::vector<NamedValue> inputs{};
+  std::vector<NamedValue> outputs{};
 
   /// The input of that name. If there is none, it throws `Errc::not_found` and lists the inputs.
   Value input(std::string_view name) const;

@@ -15,8 +15,8 @@ using Metadata = std::map<std::string, std::string, std::less<>>;
 /// The state of a job at one instant. On disk it is a safetensors file with checksums.
 struct Checkpoint {
   std::int64_t step = 0;  ///< Not negative.
-  NamedTensors tensors;
-  Metadata metadata;  ///< UTF-8. Keys that start with "troupe." are reserved.
+  NamedTensors tensors{};
+  Metadata metadata{};  ///< UTF-8. Keys that start with "troupe." are reserved.
 };
 
 // These functions block. From a worker, use a `CheckpointDirectory`.

@@ -25,13 +25,13 @@ struct LoggedRun {
     double sum_of_squares = 0;
   };
 
-  std::map<std::string, Series<float>> scalars;
-  std::map<std::string, Series<Histogram>> histograms;
-  std::map<std::string, Series<std::string>> texts;
-  std::map<std::string, Series<std::string>> images;  ///< As PNG.
-  std::vector<std::string> graph_nodes;  ///< The names in the last graph that was logged.
+  std::map<std::string, Series<float>> scalars{};
+  std::map<std::string, Series<Histogram>> histograms{};
+  std::map<std::string, Series<std::string>> texts{};
+  std::map<std::string, Series<std::string>> images{};  ///< As PNG.
+  std::vector<std::string> graph_nodes{};  ///< The names in the last graph that was logged.
   /// A line for each file that ends in a torn or damaged record, which says where that record is.
-  std::vector<std::string> damage;
+  std::vector<std::string> damage{};
 };
 
 /// Reads these kinds of summaries as troupe, TensorFlow and PyTorch write them, and passes over

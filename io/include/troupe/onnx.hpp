@@ -51,10 +51,10 @@ OnnxModel parse_onnx(std::span<const std::byte> bytes);
 
 struct OnnxImportOptions {
   /// Values for some of the model's inputs. The others become inputs of the graph.
-  std::vector<NamedValue> inputs;
+  std::vector<NamedValue> inputs{};
   /// Which weights become variables, by their names in the model. By default all do. The rest are
   /// constants, as are scalars and what an op takes as a setting, such as running statistics.
-  std::function<bool(std::string_view)> is_trainable;
+  std::function<bool(std::string_view)> is_trainable{};
 };
 
 /// Adds the model's ops to `scope`, where they have gradients as any others do. Variables that the

@@ -8,8 +8,8 @@
 namespace troupe {
 
 struct Safetensors {
-  NamedTensors tensors;
-  Metadata metadata;  ///< UTF-8, as the tensors' names must be.
+  NamedTensors tensors{};
+  Metadata metadata{};  ///< UTF-8, as the tensors' names must be.
 };
 
 /// F16 and BF16 are widened to f32, I8, I16 and U16 to i32, and U32 to i64. Throws

@@ -28,14 +28,14 @@ struct SearchOptions {
   /// For `pct`, the depth of the bugs to look for: how many pairs of steps must run in a certain
   /// order for the bug to show. Successive schedules cycle through the depths from 1 to this one.
   int depth = 3;
-  std::optional<int> max_deviations;  ///< For `exhaustive`, the most deviations in one schedule.
-  std::string replay;                 ///< A `Failure::schedule` to run instead of searching.
-  StageOptions stage;                 ///< The options of each schedule's stage.
+  std::optional<int> max_deviations{};  ///< For `exhaustive`, the most deviations in one schedule.
+  std::string replay{};                 ///< A `Failure::schedule` to run instead of searching.
+  StageOptions stage{};                 ///< The options of each schedule's stage.
 };
 
 struct Failure {
-  std::string schedule;      ///< Give this to `SearchOptions::replay` or `TROUPE_REPLAY`.
-  std::string message;       ///< What failed, and the steps before it.
+  std::string schedule{};    ///< Give this to `SearchOptions::replay` or `TROUPE_REPLAY`.
+  std::string message{};     ///< What failed, and the steps before it.
   std::uint64_t digest = 0;  ///< `Stage::digest` of that schedule.
 };
 
@@ -43,7 +43,7 @@ struct Exploration {
   std::int64_t schedules = 0;  ///< How many were run. A failure ends the search.
   /// Whether an exhaustive search has tried every schedule within `max_deviations`.
   bool exhausted = false;
-  std::optional<Failure> failure;
+  std::optional<Failure> failure{};
 };
 
 /// The body of a test, which is called once for each schedule with a new stage. A schedule fails if

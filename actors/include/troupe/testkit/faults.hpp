@@ -18,7 +18,7 @@ namespace troupe::testkit {
 /// write for `short_write`. Occasions are counted from the moment the fault is added, with one
 /// count for everything that its pattern matches. By default a fault triggers on every occasion.
 struct When {
-  std::optional<std::int64_t> only;  ///< Trigger only on this occasion. The first is number 1.
+  std::optional<std::int64_t> only{};  ///< Trigger only on this occasion. The first is number 1.
   double chance = 1;  ///< The probability of triggering on each occasion, from 0 to 1.
 };
 

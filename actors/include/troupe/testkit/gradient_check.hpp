@@ -15,10 +15,10 @@ namespace troupe::testkit {
 struct GradientCheckOptions {
   /// Each input element `x` is moved by `step * max(1, |x|)` in both directions. The default is
   /// 1e-2 for f32 and 1e-6 for f64.
-  std::optional<double> step;
+  std::optional<double> step{};
   /// A gradient may differ from the measured derivative `d` by `tolerance * max(1, |d|)`. The
   /// default is 5e-3 for f32 and 1e-6 for f64.
-  std::optional<double> tolerance;
+  std::optional<double> tolerance{};
 };
 
 /// Checks the gradients of `function` at the point `inputs` against central differences. It checks

@@ -20,7 +20,7 @@ struct StageOptions {
   std::uint64_t seed = 0;  ///< The seed of the schedule. A search uses it for its first schedule.
   /// A stage starts no thread, so `runtime.threads` only says into how many parallel jobs a large
   /// op is split. It is 1 by default. `runtime.pool` and `runtime.executor` must not be set.
-  RuntimeOptions runtime;
+  RuntimeOptions runtime{};
   /// The virtual time that each step takes. If it is 0, time advances only when nothing can run.
   std::chrono::nanoseconds step_time{};
   /// To catch livelocks, the test fails when one of its calls has run more than this many steps.

@@ -12,7 +12,7 @@ namespace troupe {
 
 /// A variable and its new value.
 struct Assignment {
-  Variable variable;
+  Variable variable{};
   Arg value;
 };
 

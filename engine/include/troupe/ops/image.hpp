@@ -40,10 +40,10 @@ Value conv2d(const Arg& x, const Arg& filter, const Arg& bias, const ConvOptions
 
 struct PoolOptions {
   Size2d window{2, 2};
-  std::optional<Size2d> stride;  ///< By default, the size of the window.
-  Size2d padding{0, 0};          ///< At most half the window.
-  bool ceil_mode = false;        ///< Keeps a last window that hangs over the edge.
-  bool count_padding = false;    ///< An average counts padding as zeros.
+  std::optional<Size2d> stride{};  ///< By default, the size of the window.
+  Size2d padding{0, 0};            ///< At most half the window.
+  bool ceil_mode = false;          ///< Keeps a last window that hangs over the edge.
+  bool count_padding = false;      ///< An average counts padding as zeros.
   Layout layout = Layout::channels_last;
 };
 

@@ -21,9 +21,9 @@ struct BatchNormOptions {
 };
 
 struct BatchNormResult {
-  Value output;
-  Value running_mean;      ///< Updated with this batch when training, and else unchanged.
-  Value running_variance;  ///< Likewise, from the batch's unbiased variance.
+  Value output{};
+  Value running_mean{};      ///< Updated with this batch when training, and else unchanged.
+  Value running_variance{};  ///< Likewise, from the batch's unbiased variance.
 };
 
 /// The formula of `layer_norm`, with statistics for each channel, over all other axes.

@@ -7,18 +7,18 @@ namespace troupe::rl {
 /// The outcome of each step of a rollout. All members have the same shape, whose first axis is
 /// time.
 struct Outcomes {
-  Value reward;
-  Value value;       ///< The value of the observation that the step started from.
-  Value next_value;  ///< The value of the observation that the step led to, before any reset.
-  Value terminated;  ///< Booleans. The episode has ended, and nothing more can be earned.
+  Value reward{};
+  Value value{};       ///< The value of the observation that the step started from.
+  Value next_value{};  ///< The value of the observation that the step led to, before any reset.
+  Value terminated{};  ///< Booleans. The episode has ended, and nothing more can be earned.
   /// Booleans. The episode was cut short, so `next_value` estimates the rest.
-  Value truncated;
+  Value truncated{};
 };
 
 /// Training targets, shaped like the outcomes. No gradient flows back through them.
 struct Targets {
-  Value advantage;  ///< How much better the action did than was expected.
-  Value value;      ///< What the value function should learn.
+  Value advantage{};  ///< How much better the action did than was expected.
+  Value value{};      ///< What the value function should learn.
 };
 
 struct GaeOptions {
