@@ -22,7 +22,7 @@ class UserCafActors final : public Service {
 
 caf::actor_system& actor_system(const Runtime& runtime) {
   RuntimeState& state = RuntimeState::of(runtime);
-  std::call_once(state.caf_opened, [&] { adopt<UserCafActors>(Place(state.root, "caf")); });
+  std::call_once(state.caf_opened, [&] { make_service<UserCafActors>(Place(state.root, "caf")); });
   return state.host->system.native();
 }
 

@@ -8,21 +8,22 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::int64_t runs_at_once = 1'000;  // An op of this cost starts as soon as it is ready.
+// In nanoseconds. An op this cheap is run straight away by the thread that makes it ready.
+constexpr std::int64_t cheap_op_cost = 1'000;
 
 }  // namespace
 
 /// The buckets of the current step, on their way from the `Send` ops to the `Receive` ops. It may
 /// be used from any thread.
-class GradientReducer::Step : public std::enable_shared_from_this<Step> {
+class GradientReducer::Exchange : public std::enable_shared_from_this<Exchange> {
  public:
-  Step(const Channel& ranks, const std::vector<Value>& vectors,
-       const GradientReducerOptions& options)
+  Exchange(const Channel& ranks, const std::vector<Value>& vectors,
+           const GradientReducerOptions& options)
       : purpose_(options.purpose) {
     for (const Value& vector : vectors)
       buckets_.push_back({vector.type(), ranks.nested(std::to_string(buckets_.size()))});
-    if (!options.workers) return;
-    adder_ = Session(*options.workers, sums_,
+    if (!options.adder_parent) return;
+    adder_ = Session(*options.adder_parent, sums_,
                      {.max_waiting = std::ssize(vectors),
                       .max_waiting_bytes = std::numeric_limits<std::int64_t>::max(),
                       .max_plans = 2 * static_cast<int>(vectors.size()),
@@ -139,49 +140,50 @@ class GradientReducer::Step : public std::enable_shared_from_this<Step> {
   std::vector<Bucket> buckets_;
 };
 
-/// Gives a bucket to the `Step`. Its operands are the bucket and the ticket. Its result is the
-/// ticket, so that there is something to fetch.
+/// Gives a bucket to the `Exchange`. Its operands are the bucket, and the numbers of the step and
+/// the part. Its result is those numbers, so that there is something to fetch.
 class GradientReducer::Send final : public Op {
  public:
-  Send(std::weak_ptr<Step> step, std::size_t bucket) : step_(std::move(step)), bucket_(bucket) {}
+  Send(std::weak_ptr<Exchange> exchange, std::size_t bucket)
+      : exchange_(std::move(exchange)), bucket_(bucket) {}
 
   std::string_view name() const override { return "send_gradients"; }
   TensorType infer(const Operands& in) const override { return in[1]; }
 
   Kernel prepare(const KernelSetup& /*setup*/) const override {
     const auto start = [this](std::vector<Tensor> operands, const AsyncResult& result) {
-      const std::span<const std::int64_t> ticket = operands[1].values<std::int64_t>();
-      if (const auto step = step_.lock())
-        step->send(ticket[0], ticket[1], bucket_, std::move(operands[0]));
+      const std::span<const std::int64_t> numbers = operands[1].values<std::int64_t>();
+      if (const auto exchange = exchange_.lock())
+        exchange->send(numbers[0], numbers[1], bucket_, std::move(operands[0]));
       result.set_value(operands[1]);
     };
-    return {.cost = runs_at_once, .start = start};
+    return {.cost = cheap_op_cost, .start = start};
   }
 
  private:
-  std::weak_ptr<Step> step_;  // The graph may outlive the job.
+  std::weak_ptr<Exchange> exchange_;  // The graph may outlive the job.
   std::size_t bucket_;
 };
 
 /// Waits for a bucket's total, which is its result. Its operand only decides when it may start.
 class GradientReducer::Receive final : public Op {
  public:
-  Receive(std::weak_ptr<Step> step, std::size_t bucket, TensorType type)
-      : step_(std::move(step)), bucket_(bucket), type_(std::move(type)) {}
+  Receive(std::weak_ptr<Exchange> exchange, std::size_t bucket, TensorType type)
+      : exchange_(std::move(exchange)), bucket_(bucket), type_(std::move(type)) {}
 
   std::string_view name() const override { return "all_reduce"; }
   TensorType infer(const Operands& /*in*/) const override { return type_; }
 
   Kernel prepare(const KernelSetup& /*setup*/) const override {
     const auto start = [this](const std::vector<Tensor>& /*operands*/, const AsyncResult& result) {
-      const auto step = step_.lock();
-      step ? step->receive(bucket_, result) : result.set_error(cancelled_error());
+      const auto exchange = exchange_.lock();
+      exchange ? exchange->receive(bucket_, result) : result.set_error(cancelled_error());
     };
-    return {.cost = runs_at_once, .start = start};
+    return {.cost = cheap_op_cost, .start = start};
   }
 
  private:
-  std::weak_ptr<Step> step_;
+  std::weak_ptr<Exchange> exchange_;
   std::size_t bucket_;
   TensorType type_;
 };
@@ -189,29 +191,30 @@ class GradientReducer::Receive final : public Op {
 GradientReducer::GradientReducer(const Channel& ranks, const Graph& graph,
                                  const std::vector<Value>& gradients, std::vector<TensorType> types,
                                  const GradientReducerOptions& options)
-    : ticket_(graph.constant(Tensor::full({i64, {2}}, 0))) {
+    : step_and_part_(graph.constant(Tensor::full({i64, {2}}, 0))) {
   const Buckets buckets(gradients, std::move(types));
-  step_ = std::make_shared<Step>(ranks, buckets.vectors(), options);
+  exchange_ = std::make_shared<Exchange>(ranks, buckets.vectors(), options);
   std::vector<Value> received;
   for (const Value& vector : buckets.vectors()) {
     const std::size_t bucket = received.size();
-    const Value sent = apply_op(std::make_shared<Send>(step_, bucket), {vector, ticket_});
+    const Value sent =
+        apply_op(std::make_shared<Send>(exchange_, bucket), {vector, step_and_part_});
     fetches_.push_back(vector);  // An asynchronous op gets a fetched operand without a copy.
     fetches_.push_back(sent);
     // Within one run, the planner must know that a total comes after the sending of its bucket.
-    received.push_back(apply_op(std::make_shared<Receive>(step_, bucket, vector.type()),
-                                {options.workers ? ticket_ : sent}));
+    received.push_back(apply_op(std::make_shared<Receive>(exchange_, bucket, vector.type()),
+                                {options.adder_parent ? step_and_part_ : sent}));
   }
   totals_ = buckets.unpack(received);
 }
 
 void GradientReducer::begin_step(std::int64_t parts, std::optional<std::int64_t> rows) const {
-  step_->begin(parts, rows);
+  exchange_->begin(parts, rows);
 }
 
 void GradientReducer::add_to_run(Feeds& feeds, std::vector<Value>& fetches,
                                  std::int64_t part) const {
-  feeds.push_back({ticket_, tensor({step_->number(), part})});
+  feeds.push_back({step_and_part_, tensor({exchange_->number(), part})});
   fetches.insert(fetches.end(), fetches_.begin(), fetches_.end());
 }
 

@@ -19,7 +19,7 @@ struct GradientReducerOptions {
   /// Set it if each worker computes a part of the step in a run of its own, and a later run reads
   /// the totals. The session that adds up the parts is then made under this parent. Leave it empty
   /// if one run both computes the gradients and reads their totals.
-  std::optional<Parent> workers{};
+  std::optional<Parent> adder_parent{};
 };
 
 /// Adds up gradients over all ranks, once for each step. `Training` uses it, and so does `Replica`.
@@ -47,16 +47,16 @@ class GradientReducer {
   const std::vector<Value>& totals() const { return totals_; }
 
  private:
-  class Step;
+  class Exchange;
   class Send;
   class Receive;
 
   // A constant that each sending run overrides with a feed of {step, part}. The step's number lets
   // `Send` ignore a late run of an earlier step.
-  Value ticket_;
+  Value step_and_part_;
   std::vector<Value> fetches_;
   std::vector<Value> totals_;
-  std::shared_ptr<Step> step_;
+  std::shared_ptr<Exchange> exchange_;
 };
 
 }  // namespace troupe::detail

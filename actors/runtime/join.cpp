@@ -41,9 +41,9 @@ std::unique_ptr<Transport> connect_ranks(const RuntimeState& runtime,
 void join_ranks(const Runtime& runtime, std::unique_ptr<Transport> transport,
                 const ClusterOptions& options) {
   const RuntimeState& state = RuntimeState::of(runtime);
-  const auto receiver = adopt<TensorReceiver>(Place(state.root, "receiver"));
-  const auto cluster =
-      adopt<ClusterActor>(Place(state.root, "cluster"), std::move(transport), options.liveness);
+  const auto receiver = make_service<TensorReceiver>(Place(state.root, "receiver"));
+  const auto cluster = make_service<ClusterActor>(Place(state.root, "cluster"),
+                                                  std::move(transport), options.liveness);
   receiver->open(*cluster);
   offer_checkpoints(*cluster);
   offer_log_directories(*cluster);

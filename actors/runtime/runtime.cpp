@@ -115,9 +115,9 @@ MemoryScope Runtime::memory(Device device) const {
   const std::lock_guard lock(state_->gpu_arrays_mutex);
   std::shared_ptr<ScopeGraph>& root = state_->gpu_arrays[device.index()];
   if (!root) {
-    root =
-        ScopeGraph::make_root(adopt<ArrayEngine>(Place(state_->root, to_string(device) + "-arrays"),
-                                                 state_->max_array_ops, std::move(actor)));
+    root = ScopeGraph::make_root(
+        make_service<ArrayEngine>(Place(state_->root, to_string(device) + "-arrays"),
+                                  state_->max_array_ops, std::move(actor)));
   }
   return MemoryScope(root);
 }

@@ -48,8 +48,8 @@ RuntimeState::RuntimeState(std::shared_ptr<Scheduler> scheduler, std::shared_ptr
   host->add_component<EventDirectories>();
   host->add_component<CheckpointSavers>();
 
-  host->sleep_service = sleep_service = adopt<SleepService>(Place(root, "clock"));
-  arrays = ScopeGraph::make_root(adopt<ArrayEngine>(Place(root, "arrays"), max_array_ops));
+  host->sleep_service = sleep_service = make_service<SleepService>(Place(root, "clock"));
+  arrays = ScopeGraph::make_root(make_service<ArrayEngine>(Place(root, "arrays"), max_array_ops));
 }
 
 Runtime RuntimeState::hosted(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<Clock> clock,

@@ -45,9 +45,9 @@ class Chooser {
   /// of the ready actors, with the one that has waited longest first. Actors are numbered from 0 in
   /// order of appearance.
   std::size_t pick_actor(std::span<const int> actors);
-  /// Picks one of that actor's `count` ready jobs, of which 0 is the oldest. A session, for
+  /// Picks one of that actor's `count` ready runnables, of which 0 is the oldest. A session, for
   /// example, can have several.
-  std::size_t pick_job(std::size_t count) { return draw(order_, count); }
+  std::size_t pick_runnable(std::size_t count) { return draw(order_, count); }
   std::uint64_t below(std::uint64_t count) { return draw(values_, count); }
   bool happens(double chance);
 

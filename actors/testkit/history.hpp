@@ -26,7 +26,7 @@ struct ActorName {
   const FaultRule* stalled_by = nullptr;
 };
 
-/// Describes the message or the job that a step handles.
+/// Describes the message or the runnable that a step handles.
 struct MessageInfo {
   const ActorName* from = nullptr;
   const std::type_info* type = nullptr;  ///< If this is null, `description` is used instead.

@@ -43,10 +43,11 @@ std::chrono::system_clock::time_point StageHost::wall_time() const noexcept {
   return std::chrono::system_clock::time_point(start + now().time_since_epoch());
 }
 
-void StageHost::submit(Job& job, Priority /*priority*/) noexcept {
-  stepper_.add(job);
+void StageHost::submit(Runnable& runnable, Priority /*priority*/) noexcept {
+  stepper_.add(runnable);
   if (!is_retired_ || !state_->is_on_own_thread() || stepper_.is_in_step()) return;
-  const std::shared_ptr<Scheduler> self = shared_from_this();  // The job may drop the last actor.
+  const std::shared_ptr<Scheduler> self =
+      shared_from_this();  // The runnable may drop the last actor.
   while (stepper_.step()) {
   }
 }

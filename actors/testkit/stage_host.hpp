@@ -40,8 +40,8 @@ class StageHost final : public Scheduler, public Clock {
   bool has_failed() const { return has_failed_; }
   /// Lists which actors wait for which.
   std::string waits();
-  /// Called when the stage ends. From then on a job runs as soon as it is submitted, so that a call
-  /// on a handle that outlives the stage still gets its error.
+  /// Called when the stage ends. From then on a runnable runs as soon as it is submitted, so that a
+  /// call on a handle that outlives the stage still gets its error.
   void retire();
 
   // The stage sets these two.
@@ -49,13 +49,13 @@ class StageHost final : public Scheduler, public Clock {
   std::function<ActorSnapshot()> snapshot;
 
   int concurrency() const noexcept override { return threads_; }
-  void submit(Job& job, Priority priority) noexcept override;
+  void submit(Runnable& runnable, Priority priority) noexcept override;
   int current_thread() const noexcept override { return owns_current_thread() ? 0 : -1; }
   bool owns_current_thread() const noexcept override {
     return state_->is_on_own_thread() && stepper_.is_in_step();
   }
   void wait(Waiter& waiter) override;
-  void run_blocking(ActionPtr action) override { stepper_.add_disk_job(std::move(action)); }
+  void run_blocking(ActionPtr action) override { stepper_.add_disk_runnable(std::move(action)); }
   FileSystem& files() override { return uses_real_files_ ? real_files() : files_; }
   boost::asio::any_io_executor socket_executor() override;
   bool is_stepped() const noexcept override { return true; }

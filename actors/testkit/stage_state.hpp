@@ -74,7 +74,7 @@ class StageState : public std::enable_shared_from_this<StageState> {
   const ActorName* running = &test;
   /// Set if the test will block on the next request that it makes.
   bool test_will_block = false;
-  // An answer that has just been given, until the message or job that carries it is sent.
+  // An answer that has just been given, until the message or runnable that carries it is sent.
   std::optional<MessageInfo> answer;
   std::optional<MessageInfo> answer_to_test;
 };

@@ -25,7 +25,7 @@ Stepper::Entry Stepper::take_ready() {
   const int actor = *place;
   ready_actors_.erase(place);
   auto& [entries, taken] = ready_[actor];
-  if (const std::size_t chosen = state_.chooser.pick_job(entries.size() - taken))
+  if (const std::size_t chosen = state_.chooser.pick_runnable(entries.size() - taken))
     std::swap(entries[taken + chosen], entries[taken]);
   Entry entry = std::move(entries[taken++]);
   if (2 * taken >= entries.size())
@@ -35,18 +35,18 @@ Stepper::Entry Stepper::take_ready() {
   return entry;
 }
 
-void Stepper::add(Job& job) {
+void Stepper::add(Runnable& runnable) {
   const auto lock = state_.lock();
-  const Job::Label label = job.label();
+  const Runnable::Label label = runnable.label();
   StageState::ActorWatcher* watcher =
       label.actor != nullptr ? &StageState::ActorWatcher::of(*label.actor) : nullptr;
   make_ready({.actor = watcher != nullptr ? &watcher->name() : &state_.handler,
               .message = state_.with_sender({.description = label.what}, watcher == nullptr),
-              .job = &job,
+              .runnable = &runnable,
               .mailbox = label.what == nullptr ? watcher : nullptr});
 }
 
-void Stepper::add_disk_job(ActionPtr action) {
+void Stepper::add_disk_runnable(ActionPtr action) {
   const auto lock = state_.lock();
   disk_queue_.push_back({.actor = &state_.disk,
                          .message = state_.with_sender({.description = "file job"}, false),
@@ -111,7 +111,7 @@ bool Stepper::step() {
   lock.unlock();
 
   as_runtime([&] {
-    entry.job != nullptr ? entry.job->run() : std::exchange(entry.action, nullptr)->run();
+    entry.runnable != nullptr ? entry.runnable->run() : std::exchange(entry.action, nullptr)->run();
   });
 
   lock.lock();

@@ -8,8 +8,8 @@
 
 namespace troupe::detail {
 
-/// Holds a stage's pending jobs and its virtual time. Each call of `step` runs one ready job, which
-/// the `Chooser` picks.
+/// Holds a stage's pending runnables and its virtual time. Each call of `step` runs one ready
+/// runnable, which the `Chooser` picks.
 class Stepper {
  public:
   using Time = Clock::Time;
@@ -18,16 +18,16 @@ class Stepper {
       : state_(state), step_time_(step_time) {}
 
   // These four may be called from any thread.
-  void add(Job& job);
-  /// Adds a job for the file thread. Those run in order, so it becomes ready after the previous
-  /// one.
-  void add_disk_job(ActionPtr action);
+  void add(Runnable& runnable);
+  /// Adds a runnable for the file thread. Those run in order, so it becomes ready after the
+  /// previous one.
+  void add_disk_runnable(ActionPtr action);
   TimerQueue& timers() { return timers_; }
   Time now() const { return now_; }
 
   /// Adds a ready step that stands for the test's own thread. Running the step sets `resumed`.
   void add_test(const MessageInfo& message, bool& resumed);
-  /// Runs a job that is ready now. Returns false if there is none.
+  /// Runs a runnable that is ready now. Returns false if there is none.
   bool step();
   bool is_in_step() const { return is_in_step_; }
   /// Calls `work`, which must not throw, as if it were a step.
@@ -38,7 +38,7 @@ class Stepper {
     is_in_step_ = false;
   }
 
-  /// When a job next becomes ready, or `Time::max()`.
+  /// When a runnable next becomes ready, or `Time::max()`.
   Time next_time() const;
   void move_to(Time time) { now_ = std::max(time, now()); }
   /// Makes each step take at least 1 ms, so that deadlines pass even if some actor is never idle.
@@ -52,16 +52,16 @@ class Stepper {
   struct Entry {
     ActorName* actor;
     MessageInfo message;
-    Job* job = nullptr;
-    // Set if the job handles a message from this actor's mailbox. The watcher then describes that
-    // message, and `message` is filled in when the step runs.
+    Runnable* runnable = nullptr;
+    // Set if the runnable handles a message from this actor's mailbox. The watcher then describes
+    // that message, and `message` is filled in when the step runs.
     StageState::ActorWatcher* mailbox = nullptr;
     ActionPtr action{};
     bool was_delayed = false;
   };
-  /// The ready jobs of one actor, of which the first `taken` have been removed. An actor nearly
-  /// always has just one job, and a deque would be slow for that.
-  struct Jobs {
+  /// The ready runnables of one actor, of which the first `taken` have been removed. An actor
+  /// nearly always has just one runnable, and a deque would be slow for that.
+  struct Runnables {
     std::vector<Entry> entries;
     std::size_t taken = 0;
   };
@@ -73,7 +73,8 @@ class Stepper {
 
   void make_ready(Entry entry);
   Entry take_ready();
-  /// Makes ready the timers that are due, the next file job, and the jobs whose delay has ended.
+  /// Makes ready the timers that are due, the file thread's next work, and the runnables whose
+  /// delay has ended.
   void collect_due();
   /// If a `delay` or `stall` fault applies to `entry`, moves it to `delayed_` and returns true.
   bool apply_delay(Entry& entry);
@@ -82,7 +83,7 @@ class Stepper {
   std::chrono::nanoseconds step_time_;
   std::atomic<Time> now_{};
   bool is_in_step_ = false;
-  std::vector<Jobs> ready_;        // Indexed by the actor's number.
+  std::vector<Runnables> ready_;   // Indexed by the actor's number.
   std::vector<int> ready_actors_;  // The actor that has waited longest is first.
   std::vector<Delayed> delayed_;
   TimerQueue timers_;

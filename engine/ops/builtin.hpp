@@ -79,8 +79,8 @@ struct DirectCall {
 
 /// An op that the planner can optimise. Its result depends only on its name, attributes and
 /// operands, so the planner may merge duplicates, compute it ahead from constants, or skip it. A
-/// subclass must define `infer` and `prepare`. Each virtual function below is optional, and enables
-/// one optimisation.
+/// subclass must define `infer` and `prepare`. The virtual functions below are optional. Each
+/// enables an optimisation, or lets the op run on a GPU.
 class Builtin : public Op {
  public:
   static constexpr std::size_t all_operands = std::numeric_limits<std::size_t>::max();

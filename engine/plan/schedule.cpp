@@ -147,7 +147,9 @@ class Grouper {
   bool is_efficient(const RowGroup& group) const {
     const Index chunks = group.units / group.least_chunk;
     const Index threads = options_.threads_per_op;
-    return chunks >= threads && (group.units % threads == 0 || group.units >= 8 * threads) &&
+    // With 8 units for each thread, it hardly matters that some threads have one more.
+    const bool is_balanced = group.units % threads == 0 || group.units >= 8 * threads;
+    return chunks >= threads && is_balanced &&
            group.cost <= longest_chunk * static_cast<double>(chunks) &&
            group.weight_bytes <= cached_weight_bytes;
   }
@@ -180,7 +182,7 @@ class Grouper {
 
 bool is_split(const Definition& definition, const RowSplit& split, std::size_t read) {
   for (const auto [kind, operand] : definition.fusion.ops) {
-    if (std::cmp_equal(operand, read)) return kind >= kernels::Epilogue::Kind::add;
+    if (std::cmp_equal(operand, read)) return kernels::Epilogue::has_full_operand(kind);
   }
   return split.operand_axes[read] > 0;
 }

@@ -46,10 +46,14 @@ void collect(std::span<const Shard> shards, TableUse use, std::optional<ColumnPl
              RowCollector& collector) {
   const std::int64_t before = collector.rows();
   const DataSource& first = shards[0].rows;
-  if (first.format == DataFormat::table) collect_tables(shards, use, *plan, collector);
-  for (const Shard& shard : shards) {
-    if (first.format == DataFormat::array) collect_array(shard, plan ? &*plan : nullptr, collector);
-    if (first.format == DataFormat::examples && plan) collect_examples(shard, *plan, collector);
+  switch (first.format) {
+    case DataFormat::table: collect_tables(shards, use, *plan, collector); break;
+    case DataFormat::array:
+      for (const Shard& shard : shards) collect_array(shard, plan ? &*plan : nullptr, collector);
+      break;
+    case DataFormat::examples:
+      if (!plan) break;
+      for (const Shard& shard : shards) collect_examples(shard, *plan, collector);
   }
   if (collector.rows() == before)
     bad_file(shards.size() == 1 ? first.path : first.path.parent_path(), "it has no rows");

@@ -17,8 +17,12 @@ std::optional<DataFormat> data_format_of(FileFormat format) {
     case FileFormat::npy:
     case FileFormat::idx: return DataFormat::array;
     case FileFormat::tfrecord: return DataFormat::examples;
-    default: return std::nullopt;
+    case FileFormat::other:
+    case FileFormat::npz:  // Its members are the sources.
+    case FileFormat::safetensors:
+    case FileFormat::onnx: break;
   }
+  return std::nullopt;
 }
 
 /// The name in lower case, without ".gz".

@@ -24,6 +24,9 @@ struct Epilogue {
     relu_gate,
     tanh_gate
   };
+  /// Whether the op's operand is laid out like the results.
+  static constexpr bool has_full_operand(Kind kind) { return kind >= Kind::add; }
+
   struct PostOp {
     Kind kind = Kind::relu;
     const void* operand = nullptr;
@@ -39,7 +42,7 @@ struct Epilogue {
       PostOp& post_op = part.post_ops[i];
       if (post_op.kind == Kind::relu) continue;
       post_op.operand =
-          advance(post_op.operand, post_op.kind < Kind::add ? column_bytes : element_bytes);
+          advance(post_op.operand, has_full_operand(post_op.kind) ? element_bytes : column_bytes);
     }
     return part;
   }

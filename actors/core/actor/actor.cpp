@@ -8,12 +8,14 @@ namespace troupe::detail {
 namespace {
 
 /// Runs a user's completion handler that has no executor of its own.
-class HandlerJob final : public Job, public emergency::Allocated<HandlerJob> {
+class HandlerRunnable final : public Runnable, public emergency::Allocated<HandlerRunnable> {
  public:
-  explicit HandlerJob(ActionPtr handler) : handler_(std::move(handler)) { runs_user_code = true; }
+  explicit HandlerRunnable(ActionPtr handler) : handler_(std::move(handler)) {
+    runs_user_code = true;
+  }
 
   void run() noexcept override {
-    const std::unique_ptr<HandlerJob> self(this);
+    const std::unique_ptr<HandlerRunnable> self(this);
     try {
       handler_->run();
     } catch (...) {  // The handler has no caller to report to, and must not end the process.
@@ -40,8 +42,8 @@ void Actor::post(ActionPtr action, const std::type_info& message) {
 void Actor::execute(ActionPtr handler) {
   process().require_own();
   // The handler may drop the last holder of this actor before `submit` returns.
-  const std::shared_ptr<Scheduler> jobs = host_->scheduler;
-  jobs->submit(*new HandlerJob(std::move(handler)), Scheduler::Priority::next);
+  const std::shared_ptr<Scheduler> kept_scheduler = host_->scheduler;
+  kept_scheduler->submit(*new HandlerRunnable(std::move(handler)), Scheduler::Priority::next);
 }
 
 void Actor::wait(Waiter& waiter) {

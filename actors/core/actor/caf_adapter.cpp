@@ -181,10 +181,10 @@ void ActorSystem::release_thread() {
     caf::logger::set_current_actor_system(nullptr);
 }
 
-/// The job that runs a mailbox's messages. When a message makes an idle actor ready, CAF tells the
-/// sender's execution unit. `post` passes a unit that only notes this, and then submits the job to
-/// the receiver's scheduler, which matters when the sender belongs to another runtime.
-class Mailbox::Turn final : public Job {
+/// The runnable that runs a mailbox's messages. When a message makes an idle actor ready, CAF tells
+/// the sender's execution unit. `post` passes a unit that only notes this, and then submits the
+/// runnable to the receiver's scheduler, which matters when the sender belongs to another runtime.
+class Mailbox::Turn final : public Runnable {
  public:
   Turn(ActorSystem::Parts& parts, const Endpoint& endpoint, bool is_user_code)
       : scheduler_(parts.scheduler),

@@ -100,7 +100,8 @@ void CafClock::schedule_message(time_point time, caf::group target, caf::strong_
   });
 }
 
-class CafCoordinator::UserActorTurn final : public Job, public emergency::Allocated<UserActorTurn> {
+class CafCoordinator::UserActorTurn final : public Runnable,
+                                            public emergency::Allocated<UserActorTurn> {
  public:
   UserActorTurn(CafCoordinator& coordinator, std::shared_ptr<void> owner, caf::resumable& actor)
       : coordinator_(coordinator), owner_(std::move(owner)), actor_(actor) {

@@ -54,10 +54,10 @@ class CafClock final : public caf::detail::simple_actor_clock {
 class CafCoordinator final : public caf::scheduler::abstract_coordinator,
                              private caf::execution_unit {
  public:
-  CafCoordinator(caf::actor_system& system, Scheduler& jobs, Clock& clock)
+  CafCoordinator(caf::actor_system& system, Scheduler& runnables, Clock& clock)
       : abstract_coordinator(system),
         execution_unit(&system),
-        scheduler_(jobs),
+        scheduler_(runnables),
         clock_(clock, owner_) {}
 
   void enable_user_actors(std::weak_ptr<void> owner);

@@ -24,9 +24,10 @@ namespace troupe::detail {
 /// not know those types.
 class Host {
  public:
-  Host(std::shared_ptr<Scheduler> jobs, std::shared_ptr<Clock> time, kernels::Isa kernel_isa)
-      : scheduler(std::move(jobs)),
-        clock(std::move(time)),
+  Host(std::shared_ptr<Scheduler> runs_on, std::shared_ptr<Clock> time_source,
+       kernels::Isa kernel_isa)
+      : scheduler(std::move(runs_on)),
+        clock(std::move(time_source)),
         isa(kernel_isa),
         tracer(*scheduler, *clock),
         system(*scheduler, *clock) {}

@@ -13,7 +13,8 @@ namespace {
 
 namespace asio = boost::asio;
 
-// A turn starts no new job after this long. A job is up to 200 us of ops, or one piece of an op.
+// A turn starts no new runnable after this long. A runnable is up to 200 us of ops, or one piece of
+// an op.
 constexpr std::chrono::microseconds turn_length{200};
 
 /// An Asio service that tells the schedulers on a context when that context shuts down.
@@ -109,8 +110,8 @@ void GuestScheduler::leave_context() {
   Lock lock(mutex_);
   asio_timer_.reset();
   executor_ = nullptr;
-  // A runtime that still exists may have endless work, so running its jobs here could hang. Its
-  // destructor will stop the work and retire this scheduler.
+  // A runtime that still exists may have endless work, so running its runnables here could hang.
+  // Its destructor will stop the work and retire this scheduler.
   if (!is_unattended_) return;
   lock.unlock();
   retire();
@@ -145,10 +146,11 @@ asio::any_io_executor GuestScheduler::socket_executor() {
   return executor_;
 }
 
-void GuestScheduler::submit(Job& job, Priority priority) noexcept {
-  std::shared_ptr<GuestScheduler> alive;  // A job may drop the last reference to this scheduler.
+void GuestScheduler::submit(Runnable& runnable, Priority priority) noexcept {
+  std::shared_ptr<GuestScheduler>
+      alive;  // A runnable may drop the last reference to this scheduler.
   Lock lock(mutex_);
-  (job.runs_user_code ? user_jobs_ : library_jobs_).push(job);
+  (runnable.runs_user_code ? user_runnables_ : library_runnables_).push(runnable);
   ++queued_;
   const bool is_working = index_of_caller() >= 0;
   if (is_retired_ && !is_working) {
@@ -171,20 +173,21 @@ void GuestScheduler::post_turn() noexcept {
   post_without_failing(executor_, [guest = self()] { guest->take_turn(); });
 }
 
-Job* GuestScheduler::pop(bool takes_user_code) noexcept {
-  is_users_turn_ = !is_users_turn_ || library_jobs_.front() == nullptr;
-  Job* job = takes_user_code && is_users_turn_ ? user_jobs_.pop() : nullptr;
-  if (job == nullptr) job = library_jobs_.pop();
-  if (job != nullptr) --queued_;
-  return job;
+Runnable* GuestScheduler::pop(bool takes_user_code) noexcept {
+  is_users_turn_ = !is_users_turn_ || library_runnables_.front() == nullptr;
+  Runnable* runnable = takes_user_code && is_users_turn_ ? user_runnables_.pop() : nullptr;
+  if (runnable == nullptr) runnable = library_runnables_.pop();
+  if (runnable != nullptr) --queued_;
+  return runnable;
 }
 
 template <class GoesOn>
 void GuestScheduler::work(Lock& lock, bool takes_user_code, GoesOn goes_on) noexcept {
   running_threads_.push_back(std::this_thread::get_id());
-  while (Job* job = is_retired_ || goes_on() ? pop(takes_user_code || is_retired_) : nullptr) {
+  while (Runnable* runnable =
+             is_retired_ || goes_on() ? pop(takes_user_code || is_retired_) : nullptr) {
     lock.unlock();
-    job->run();
+    runnable->run();
     timers_.run_due(now());
     lock.lock();
   }
@@ -192,10 +195,10 @@ void GuestScheduler::work(Lock& lock, bool takes_user_code, GoesOn goes_on) noex
 }
 
 void GuestScheduler::take_turn() noexcept {
-  if (process_.is_inherited()) return;  // Only the parent process runs these jobs.
+  if (process_.is_inherited()) return;  // Only the parent process runs these runnables.
   Lock lock(mutex_);
-  work(lock, true, [this, until = now() + turn_length, jobs = 0]() mutable {
-    return jobs++ == 0 || now() < until;
+  work(lock, true, [this, until = now() + turn_length, runnables = 0]() mutable {
+    return runnables++ == 0 || now() < until;
   });
   --turns_;
   request_threads();
@@ -229,10 +232,10 @@ void GuestScheduler::run_blocking(ActionPtr action) {
   file_actions_.push_back(std::move(action));
   if (file_actions_.size() > 1) return;
   lock.unlock();
-  submit(file_job_, Priority::parallel);
+  submit(file_runnable_, Priority::parallel);
 }
 
-void GuestScheduler::FileJob::run() noexcept {
+void GuestScheduler::FileRunnable::run() noexcept {
   Lock lock(owner.mutex_);
   ActionPtr action = std::move(owner.file_actions_.front());
   lock.unlock();

@@ -11,20 +11,20 @@
 
 namespace troupe::detail {
 
-/// Runs jobs on the application's own Asio executor (`RuntimeOptions::executor`).
+/// Runs runnables on the application's own Asio executor (`RuntimeOptions::executor`).
 ///
-/// Jobs wait in this scheduler's queues, and not in the executor's. For each thread it posts at
-/// most one handler, which runs jobs for a short turn. So the application's handlers never wait
-/// behind a backlog, and an idle runtime leaves the context with no work.
+/// Runnables wait in this scheduler's queues, and not in the executor's. For each thread it posts
+/// at most one handler, which runs runnables for a short turn. So the application's handlers never
+/// wait behind a backlog, and an idle runtime leaves the context with no work.
 ///
 /// The application's loop may not have started yet, or may have stopped, so a thread in a blocking
-/// call runs jobs too. That thread leaves users' code to the loop, except in two cases that would
-/// otherwise hang: a destructor, and a `stop` after the loop has stopped.
+/// call runs runnables too. That thread leaves users' code to the loop, except in two cases that
+/// would otherwise hang: a destructor, and a `stop` after the loop has stopped.
 class GuestScheduler final : public Scheduler, public Clock {
  public:
   static std::shared_ptr<GuestScheduler> start(const boost::asio::any_io_executor& executor,
                                                int threads, bool has_file_thread);
-  /// Lets go of the executor. From now on jobs run on the threads that submit them.
+  /// Lets go of the executor. From now on runnables run on the threads that submit them.
   void retire();
   /// Is called when the executor's context shuts down, after which the executor must not be used.
   void leave_context();
@@ -32,7 +32,7 @@ class GuestScheduler final : public Scheduler, public Clock {
   GuestScheduler(const boost::asio::any_io_executor& executor, int threads, bool has_file_thread);
 
   int concurrency() const noexcept override { return threads_; }
-  void submit(Job& job, Priority priority) noexcept override;
+  void submit(Runnable& runnable, Priority priority) noexcept override;
   int current_thread() const noexcept override;
   bool owns_current_thread() const noexcept override;
   void wait(Waiter& waiter) override;
@@ -51,8 +51,8 @@ class GuestScheduler final : public Scheduler, public Clock {
   using Lock = std::unique_lock<std::mutex>;
 
   /// Runs the oldest of `file_actions_`. It is used when there is no file thread.
-  struct FileJob final : Job {
-    explicit FileJob(GuestScheduler& scheduler) : owner(scheduler) {}
+  struct FileRunnable final : Runnable {
+    explicit FileRunnable(GuestScheduler& scheduler) : owner(scheduler) {}
     void run() noexcept override;
     Label label() const noexcept override { return {nullptr, "file"}; }
 
@@ -65,14 +65,14 @@ class GuestScheduler final : public Scheduler, public Clock {
   void take_turn() noexcept;
 
   // These are called with the lock held.
-  /// Runs queued jobs on the calling thread for as long as `goes_on()` is true.
+  /// Runs queued runnables on the calling thread for as long as `goes_on()` is true.
   template <class GoesOn>
   void work(Lock& lock, bool takes_user_code, GoesOn goes_on) noexcept;
-  /// Alternates between users' jobs and the library's, so that neither kind starves.
-  Job* pop(bool takes_user_code) noexcept;
-  /// The calling thread's index among those that are running jobs, or -1.
+  /// Alternates between users' runnables and the library's, so that neither kind starves.
+  Runnable* pop(bool takes_user_code) noexcept;
+  /// The calling thread's index among those that are running runnables, or -1.
   int index_of_caller() const noexcept;
-  /// If jobs are queued, wakes the blocked callers and posts a turn.
+  /// If runnables are queued, wakes the blocked callers and posts a turn.
   void request_threads() noexcept;
   void post_turn() noexcept;
   /// Makes `asio_timer_` expire no later than the earliest of `timers_`.
@@ -82,19 +82,19 @@ class GuestScheduler final : public Scheduler, public Clock {
   int threads_;
   TimerQueue timers_;
   std::optional<BlockingThread> file_thread_;
-  FileJob file_job_{*this};
+  FileRunnable file_runnable_{*this};
 
   mutable std::mutex mutex_;
   // This and `asio_timer_` are empty after `retire` or `leave_context`.
   boost::asio::any_io_executor executor_;
   std::optional<boost::asio::steady_timer> asio_timer_;
   Time asio_expiry_ = Time::max();
-  JobQueue library_jobs_;
-  JobQueue user_jobs_;
+  RunQueue library_runnables_;
+  RunQueue user_runnables_;
   bool is_users_turn_ = false;
   int queued_ = 0;
   int turns_ = 0;                                       // Handlers posted or running.
-  emergency::Vector<std::thread::id> running_threads_;  // The threads that are taking jobs.
+  emergency::Vector<std::thread::id> running_threads_;  // The threads that are taking runnables.
   emergency::Vector<Waiter*> waiters_;
   emergency::Deque<ActionPtr> file_actions_;  // The first is running, or is about to.
   bool is_unattended_ = false;

@@ -15,13 +15,14 @@ using namespace std::chrono_literals;
 // the cost of going idle.
 constexpr auto spin_time = 80us;
 // How long a thief waits before it steals `stealable_next`. A worker that has just sent a request
-// suspends sooner than this, and its own thread then runs the job.
+// suspends sooner than this, and its own thread then runs the runnable.
 constexpr auto steal_delay = 4us;
-// When each job makes the next one ready, the chain yields to the queued jobs after this many.
+// When each runnable makes the next one ready, the chain yields to the queued runnables after this
+// many.
 constexpr int longest_streak = 16;
 // Workers that do little but call one actor are twice as fast on one core as on two, because the
 // actor's memory no longer moves between caches for each call. So a thread that finds another
-// thread inside an actor three times within `collision_window` stops stealing users' jobs for
+// thread inside an actor three times within `collision_window` stops stealing users' runnables for
 // `steal_backoff`. The actor's callers then gather on one core.
 constexpr int collisions_before_backoff = 3;
 constexpr auto collision_window = 25us;
@@ -43,19 +44,19 @@ void with_asios_recycling(Work work) {
 
 }  // namespace
 
-void Pool::SharedQueue::push(Job& job) noexcept {
+void Pool::SharedQueue::push(Runnable& runnable) noexcept {
   const std::lock_guard lock(mutex_);
-  jobs_.push(job);
+  runnables_.push(runnable);
   ++size_;
 }
 
-Job* Pool::SharedQueue::pop(bool skips_user_code) noexcept {
+Runnable* Pool::SharedQueue::pop(bool skips_user_code) noexcept {
   if (is_empty()) return nullptr;
   const std::lock_guard lock(mutex_);
-  if (jobs_.front() == nullptr || (skips_user_code && jobs_.front()->runs_user_code))
+  if (runnables_.front() == nullptr || (skips_user_code && runnables_.front()->runs_user_code))
     return nullptr;
   --size_;
-  return jobs_.pop();
+  return runnables_.pop();
 }
 
 Pool::Pool(int threads) : slots_(threads), slot_holders_(threads) { sleepers_.reserve(threads); }
@@ -119,37 +120,37 @@ bool Pool::owns_current_thread() const noexcept {
          file_thread_.is_current() || socket_thread_.is_current();
 }
 
-void Pool::submit(Job& job, Priority priority) noexcept {
+void Pool::submit(Runnable& runnable, Priority priority) noexcept {
   const int index = current_thread();
   if (index < 0) {
-    submit_from_outside(job);
+    submit_from_outside(runnable);
     return;
   }
   ThreadSlot& slot = slots_[index];
-  Job* queued = &job;
+  Runnable* queued = &runnable;
   if (priority == Priority::next && slot.in_user_code) {
-    queued = slot.stealable_next.exchange(&job);
-  } else if (priority == Priority::next && !(slot.is_borrowed && job.runs_user_code)) {
-    queued = std::exchange(slot.next, &job);
+    queued = slot.stealable_next.exchange(&runnable);
+  } else if (priority == Priority::next && !(slot.is_borrowed && runnable.runs_user_code)) {
+    queued = std::exchange(slot.next, &runnable);
     if (queued == nullptr) return;
   } else if (priority == Priority::last && slot.next == nullptr && slot.queue.is_empty() &&
              outside_.is_empty()) {
-    slot.next = &job;  // No other job is waiting, so there is nothing to yield to.
+    slot.next = &runnable;  // No other runnable is waiting, so there is nothing to yield to.
     return;
   }
   if (queued != nullptr) slot.queue.push(*queued);
   wake_one();
 }
 
-void Pool::submit_from_outside(Job& job) noexcept {
-  outside_.push(job);
+void Pool::submit_from_outside(Runnable& runnable) noexcept {
+  outside_.push(runnable);
   if (live_threads_ > 0) {
     wake_one();
     return;
   }
   for (std::thread::id nobody; !outside_.is_empty() && drainer_.compare_exchange_strong(
                                                            nobody, std::this_thread::get_id());) {
-    while (Job* next = outside_.pop(false)) next->run();
+    while (Runnable* next = outside_.pop(false)) next->run();
     drainer_ = std::thread::id();
   }
 }
@@ -178,74 +179,75 @@ void Pool::work(int index) {
   holder_of(slot) = slot.own_thread = std::this_thread::get_id();
   while (sleep(slot)) {
     timers_.run_due(now());
-    for (Job* job = search(slot, nullptr); job != nullptr;) {
-      run(slot, *job);
-      job = take_own(slot);
-      if (job != nullptr) continue;
+    for (Runnable* runnable = search(slot, nullptr); runnable != nullptr;) {
+      run(slot, *runnable);
+      runnable = take_own(slot);
+      if (runnable != nullptr) continue;
       ++searching_;
-      job = search(slot, nullptr);
+      runnable = search(slot, nullptr);
     }
   }
 }
 
-void Pool::run(ThreadSlot& slot, Job& job) noexcept {
-  slot.in_user_code = job.runs_user_code;
-  job.run();
+void Pool::run(ThreadSlot& slot, Runnable& runnable) noexcept {
+  slot.in_user_code = runnable.runs_user_code;
+  runnable.run();
   slot.in_user_code = false;
-  slot.jobs_run.store(slot.jobs_run.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  slot.runnables_run.store(slot.runnables_run.load(std::memory_order_relaxed) + 1,
+                           std::memory_order_relaxed);
   if (timers_.earliest() != Time::max()) timers_.run_due(now());
 }
 
-Job* Pool::take_own(ThreadSlot& slot) noexcept {
-  // Every other job is taken from outside the pool. So work from outside starts after at most one
-  // job, and yet cannot starve the slot's own jobs.
+Runnable* Pool::take_own(ThreadSlot& slot) noexcept {
+  // Every other runnable is taken from outside the pool. So work from outside starts after at most
+  // one runnable, and yet cannot starve the slot's own runnables.
   if (!std::exchange(slot.took_from_outside, false)) {
-    if (Job* arrived = outside_.pop(slot.is_borrowed)) {
+    if (Runnable* arrived = outside_.pop(slot.is_borrowed)) {
       if (slot.next != nullptr) submit(*std::exchange(slot.next, nullptr), Priority::parallel);
       slot.took_from_outside = true;
       slot.streak = 0;
       return arrived;
     }
   }
-  Job* job = std::exchange(slot.next, nullptr);
+  Runnable* runnable = std::exchange(slot.next, nullptr);
   if (slot.stealable_next.load(std::memory_order_relaxed) != nullptr) {
-    if (Job* stealable_next = slot.stealable_next.exchange(nullptr)) {
-      if (job != nullptr) submit(*job, Priority::parallel);
-      job = stealable_next;
+    if (Runnable* stealable_next = slot.stealable_next.exchange(nullptr)) {
+      if (runnable != nullptr) submit(*runnable, Priority::parallel);
+      runnable = stealable_next;
     }
   }
-  if (job != nullptr) {
-    if (++slot.streak < longest_streak || slot.queue.is_empty()) return job;
-    submit(*job, Priority::parallel);
+  if (runnable != nullptr) {
+    if (++slot.streak < longest_streak || slot.queue.is_empty()) return runnable;
+    submit(*runnable, Priority::parallel);
   }
   slot.streak = 0;
-  job = slot.queue.pop(slot.is_borrowed);
-  return job != nullptr ? job : outside_.pop(slot.is_borrowed);
+  runnable = slot.queue.pop(slot.is_borrowed);
+  return runnable != nullptr ? runnable : outside_.pop(slot.is_borrowed);
 }
 
-Job* Pool::steal(ThreadSlot& thief) noexcept {
+Runnable* Pool::steal(ThreadSlot& thief) noexcept {
   const auto first = static_cast<std::size_t>(&thief - slots_.data());
   const bool skips_user_code = thief.is_borrowed || now() < thief.backoff_until;
   for (std::size_t i = 1; i < slots_.size(); ++i) {
     ThreadSlot& victim = slots_[(first + i) % slots_.size()];
-    if (Job* job = victim.queue.pop(skips_user_code)) return job;
+    if (Runnable* runnable = victim.queue.pop(skips_user_code)) return runnable;
     if (skips_user_code || victim.stealable_next.load() == nullptr) continue;
-    const std::uint32_t jobs_run = victim.jobs_run.load();
+    const std::uint32_t runnables_run = victim.runnables_run.load();
     for (const Time until = now() + steal_delay; now() < until;) relax();
-    if (victim.jobs_run.load() != jobs_run) continue;
-    if (Job* job = victim.stealable_next.exchange(nullptr)) return job;
+    if (victim.runnables_run.load() != runnables_run) continue;
+    if (Runnable* runnable = victim.stealable_next.exchange(nullptr)) return runnable;
   }
   return nullptr;
 }
 
-Job* Pool::search(ThreadSlot& slot, const Waiter* borrower) noexcept {
-  Job* job = nullptr;
-  for (const Time until = now() + spin_time; job == nullptr; relax()) {
+Runnable* Pool::search(ThreadSlot& slot, const Waiter* borrower) noexcept {
+  Runnable* runnable = nullptr;
+  for (const Time until = now() + spin_time; runnable == nullptr; relax()) {
     if (timers_.earliest() < until) timers_.run_due(now());
     const bool had_work = borrower != nullptr && has_work();
-    job = take_own(slot);
-    if (job == nullptr) job = steal(slot);
-    if (job != nullptr || now() >= until) break;
+    runnable = take_own(slot);
+    if (runnable == nullptr) runnable = steal(slot);
+    if (runnable != nullptr || now() >= until) break;
     // Each look takes cache lines from the busy threads, so a thread that backs off looks less
     // often.
     for (const Time pause = std::min(slot.backoff_until, now() + backoff_pause); now() < pause;)
@@ -253,15 +255,15 @@ Job* Pool::search(ThreadSlot& slot, const Waiter* borrower) noexcept {
     if (borrower == nullptr) {
       if (slot_wanted_.load() && slot_wanted_.exchange(false)) break;
     } else if (borrower->is_done() || (had_work && has_work()) || sleeping_ + 1 == concurrency()) {
-      // A borrower gives the slot back when its call is done, when only users' jobs are waiting (it
-      // may not run those), or when every other thread is asleep.
+      // A borrower gives the slot back when its call is done, when only users' runnables are
+      // waiting (it may not run those), or when every other thread is asleep.
       break;
     }
   }
-  // Submitters wake no thread while one is searching. So the last searcher to find a job must wake
-  // another thread if more jobs are waiting.
-  if (--searching_ == 0 && job != nullptr && has_work()) wake_one();
-  return job;
+  // Submitters wake no thread while one is searching. So the last searcher to find a runnable must
+  // wake another thread if more runnables are waiting.
+  if (--searching_ == 0 && runnable != nullptr && has_work()) wake_one();
+  return runnable;
 }
 
 bool Pool::sleep(ThreadSlot& slot) {
@@ -281,8 +283,8 @@ bool Pool::sleep(ThreadSlot& slot) {
   while (slot.state != ThreadSlot::State::awake) {
     const bool holds_slot = slot.state == ThreadSlot::State::asleep;
     if (holds_slot && retiring_) {
-      // The count drops before the last look for work. So either this thread sees a new job, or its
-      // submitter sees that no thread is left and runs the job itself.
+      // The count drops before the last look for work. So either this thread sees a new runnable,
+      // or its submitter sees that no thread is left and runs the runnable itself.
       --live_threads_;
       wake_self();
       if (has_work()) {
@@ -318,7 +320,7 @@ Clock::Timer Pool::set_timer(Time time, ActionPtr action) {
 
 Pool::ThreadSlot* Pool::borrow_slot() {
   // If no thread sleeps, ask a spinning one to give up its slot. Otherwise it would take this
-  // call's job, and be spinning again at the next call, so the caller would never get a slot.
+  // call's runnable, and be spinning again at the next call, so the caller would never get a slot.
   if (sleeping_ == 0 && searching_ > 0) {
     slot_wanted_ = true;
     const Time until = now() + spin_time;
@@ -356,13 +358,13 @@ void Pool::wait(Waiter& waiter) {
   waiter.begin();
   if (slot != nullptr) {
     while (!waiter.is_done()) {
-      Job* job = take_own(*slot);
-      if (job == nullptr) {
+      Runnable* runnable = take_own(*slot);
+      if (runnable == nullptr) {
         ++searching_;
-        job = search(*slot, &waiter);
+        runnable = search(*slot, &waiter);
       }
-      if (job == nullptr) break;
-      run(*slot, *job);
+      if (runnable == nullptr) break;
+      run(*slot, *runnable);
     }
     return_slot(*slot);
   }

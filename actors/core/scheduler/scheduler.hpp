@@ -19,11 +19,11 @@ class any_io_executor;
 namespace troupe::detail {
 
 /// A unit of work for the scheduler, such as one turn of an actor (the handling of a few messages)
-/// or one op of a run. The job's owner keeps it alive, and must not submit it again until it has
-/// started.
-class Job {
+/// or one op of a run. The runnable's owner keeps it alive, and must not submit it again until it
+/// has started.
+class Runnable {
  public:
-  /// Names the job in the test kit's histories.
+  /// Names the runnable in the test kit's histories.
   struct Label {
     const Endpoint* actor = nullptr;  ///< Null for a handler that belongs to no actor.
     const char* what = nullptr;       ///< Null for the next message in the actor's mailbox.
@@ -33,46 +33,48 @@ class Job {
   virtual Label label() const noexcept = 0;
 
   /// Set for workers, supervisors and handlers. Their code can take locks and run for a long time,
-  /// so a thread that helps with jobs during a blocking call leaves these to other threads. It is
-  /// not set for a user's kernel.
+  /// so a thread that helps with runnables during a blocking call leaves these to other threads. It
+  /// is not set for a user's kernel.
   bool runs_user_code = false;
-  Job* next_in_queue = nullptr;
+  Runnable* next_in_queue = nullptr;
 
  protected:
-  ~Job() = default;
+  ~Runnable() = default;
 };
 
-/// An intrusive first-in, first-out queue of jobs. It allocates nothing.
-class JobQueue {
+/// An intrusive first-in, first-out queue of runnables. It allocates nothing.
+class RunQueue {
  public:
-  Job* front() const { return head_; }
+  Runnable* front() const { return head_; }
 
-  void push(Job& job) {
-    job.next_in_queue = nullptr;
-    (head_ == nullptr ? head_ : tail_->next_in_queue) = &job;
-    tail_ = &job;
+  void push(Runnable& runnable) {
+    runnable.next_in_queue = nullptr;
+    (head_ == nullptr ? head_ : tail_->next_in_queue) = &runnable;
+    tail_ = &runnable;
   }
 
-  Job* pop() { return head_ == nullptr ? nullptr : std::exchange(head_, head_->next_in_queue); }
+  Runnable* pop() {
+    return head_ == nullptr ? nullptr : std::exchange(head_, head_->next_in_queue);
+  }
 
  private:
-  Job* head_ = nullptr;
-  Job* tail_ = nullptr;
+  Runnable* head_ = nullptr;
+  Runnable* tail_ = nullptr;
 };
 
-/// Decides which thread runs each job, and when. Every function may be called from any thread.
+/// Decides which thread runs each runnable, and when. Every function may be called from any thread.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
   enum class Priority : std::uint8_t {
-    parallel,  ///< The caller has more to do: another thread should take the job.
-    next,      ///< The caller's turn is ending, and the job continues its work.
-    last,      ///< The caller yields: the job is the rest of its work, and others go first.
+    parallel,  ///< The caller has more to do: another thread should take the runnable.
+    next,      ///< The caller's turn is ending, and the runnable continues its work.
+    last,      ///< The caller yields: the runnable is the rest of its work, and others go first.
   };
 
   virtual ~Scheduler() = default;
 
   virtual int concurrency() const noexcept = 0;
-  virtual void submit(Job& job, Priority priority) noexcept = 0;
+  virtual void submit(Runnable& runnable, Priority priority) noexcept = 0;
   /// The calling thread's index below `concurrency()`, or -1 for any other thread. It is only a
   /// hint, for keeping data in one core's cache.
   virtual int current_thread() const noexcept = 0;
@@ -93,8 +95,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// for it to stop.
   virtual void note_unattended_stop() {}
 
-  /// Whether each message, op and piece of an op must be a job of its own. The test kit asks for
-  /// that, so that it can put any other job between two of them.
+  /// Whether each message, op and piece of an op must be a runnable of its own. The test kit asks
+  /// for that, so that it can put any other runnable between two of them.
   virtual bool is_stepped() const noexcept { return false; }
   /// Is called from the constructor of each actor, so it must not use the actor yet. The actor owns
   /// the result.

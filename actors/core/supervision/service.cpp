@@ -51,7 +51,7 @@ void Service::dismiss(Reply<void> reply) {
   }));
 }
 
-void Service::report_loss(const std::exception_ptr& error, bool is_new) const noexcept {
+void Service::report_failed_write(const std::exception_ptr& error, bool is_new) const noexcept {
   SupervisorActor& parent = *place().parent();
   if (is_new) parent.ensure_reported(error, as_error(error).cause(), false);
   parent.announce(TreeEvent::Kind::sink_failed, path(), error);

@@ -81,8 +81,9 @@ class Member {
   Role role_;
 };
 
-/// An actor in the supervision tree, such as a queue, a session or a supervisor. To add one, derive
-/// from this class, implement `stop`, and create it with `launch` or `adopt`.
+/// An actor in the supervision tree, such as a queue or a session. The class is wider than the
+/// "service" of the manual, because a supervisor is one too. To add one, derive from this class,
+/// implement `stop`, and create it with `launch` or `make_service`.
 class Service : public Actor, public Member {
  public:
   Service(Place place, const char* kind, Role role)
@@ -109,7 +110,7 @@ class Service : public Actor, public Member {
   /// Reports a `sink_failed` event with `error`, which must be an `Error`. If the failure `is_new`
   /// and no supervisor above has an event handler, it is written to standard error, unless some
   /// call returns its cause first.
-  void report_loss(const std::exception_ptr& error, bool is_new = true) const noexcept;
+  void report_failed_write(const std::exception_ptr& error, bool is_new = true) const noexcept;
   /// Makes a ledger that counts this actor's memory. Its parent is `above` or, by default, the
   /// ledger of the runtime's CPU memory.
   std::shared_ptr<Ledger> make_ledger(std::shared_ptr<Ledger> above = nullptr) const;
@@ -124,7 +125,7 @@ void register_service(const std::shared_ptr<Service>& service);
 
 /// Makes a service that lasts until its supervisor stops.
 template <class S, class... Arguments>
-std::shared_ptr<S> adopt(Place place, Arguments&&... arguments) {
+std::shared_ptr<S> make_service(Place place, Arguments&&... arguments) {
   auto service = std::make_shared<S>(std::move(place), std::forward<Arguments>(arguments)...);
   register_service(service);
   return service;
@@ -150,8 +151,9 @@ std::shared_ptr<T> lease(std::shared_ptr<T> object, End end) {
 /// Makes a service that stops when its supervisor does, or when its last handle goes.
 template <class S, class... Arguments>
 std::shared_ptr<S> launch(const Parent& parent, std::string name, Arguments&&... arguments) {
-  return lease(adopt<S>(Place(parent, std::move(name)), std::forward<Arguments>(arguments)...),
-               [](Service& service) { service.dismiss(); });
+  return lease(
+      make_service<S>(Place(parent, std::move(name)), std::forward<Arguments>(arguments)...),
+      [](Service& service) { service.dismiss(); });
 }
 
 }  // namespace troupe::detail

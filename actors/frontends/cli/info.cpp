@@ -7,7 +7,7 @@
 namespace troupe::cli {
 
 int info(const InfoOptions& options) {
-  const Runtime runtime = from_input([&] { return Runtime({.threads = options.threads}); });
+  const Runtime runtime = errors_as_usage([&] { return Runtime({.threads = options.threads}); });
   std::vector<std::string> devices{"cpu"};
   std::string device_lines = devices[0];
   for (const GpuInfo& gpu : runtime.gpus()) {

@@ -203,7 +203,7 @@ void add_lines(std::string& text, const Json& facts, std::size_t indent) {
 }  // namespace
 
 int inspect(const InspectOptions& options) {
-  const Json facts = from_input([&] { return describe_path(options); });
+  const Json facts = errors_as_usage([&] { return describe_path(options); });
   if (options.json) {
     print_json(facts);
     return done;

@@ -30,13 +30,13 @@ JobRunner::JobRunner(const Runtime& runtime, const Cluster& cluster,
     : cluster_(cluster), progress_(cluster.rank() != 0) {
   if (LogDirectory::has_been_used(cluster, logdir))
     directory_.emplace(runtime, cluster, logdir, command);
-  from_input([&] { read_inputs(directory_ ? directory_->saved_metadata() : std::nullopt); });
+  errors_as_usage([&] { read_inputs(directory_ ? directory_->saved_metadata() : std::nullopt); });
   catch_stop_signals();  // Until now there was nothing to save, so a signal could end a long read.
   if (!directory_) {
     directory_.emplace(runtime, cluster, logdir, command);
     // Another job may have begun and ended there while the inputs were being read.
     if (directory_->saved_metadata())
-      from_input([&] { read_inputs(directory_->saved_metadata()); });
+      errors_as_usage([&] { read_inputs(directory_->saved_metadata()); });
   }
   progress_.say("logging to " + shell_path(directory_->path()));
 }
@@ -49,7 +49,7 @@ void JobRunner::run(const std::function<void()>& job) const {
   } catch (const Error& error) {
     if (has_started_ || error.code() == Errc::out_of_memory || error.code() == Errc::unavailable)
       throw;
-    // A subject that is not a rank is one of the job's own workers, which the user never named.
+    // Keep a prefix such as "rank 1". Drop the path of a worker, which means nothing to the user.
     throw UsageError(error.subject().starts_with("rank ") ? cause_of(error) : error.message());
   }
 }

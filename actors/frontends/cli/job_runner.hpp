@@ -30,7 +30,8 @@ class JobRunner {
   static bool has_stop_signal();
 
   /// Calls `job`, which builds, runs and exports the job. An `Error` from before `report_start` is
-  /// taken to be a mistake in the user's input, and becomes a `UsageError`.
+  /// taken to be a mistake in the user's input, and becomes a `UsageError`. The exceptions are a
+  /// lack of memory, and a rank or a device that has become unavailable.
   void run(const std::function<void()>& job) const;
   /// Call it from the job's `on_start` hook.
   void report_start(const std::string& description, std::int64_t step,

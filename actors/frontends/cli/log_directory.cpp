@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* model_name = "model.onnx";
 
-/// A job may replace a `model.onnx` only if that is the export of the run that it resumes.
+/// A job may replace a `model.onnx` only if troupe wrote it, and the directory has checkpoints.
 void require_own_model(const fs::path& logdir) {
   const fs::path model = logdir / model_name;
   std::error_code error;
@@ -36,7 +36,8 @@ fs::path create_log_directory(const fs::path& chosen, const char* command) {
   if (chosen.empty()) {
     const std::string stem =
         fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", command, fmt::localtime(std::time(nullptr)));
-    fs::create_directory(directory = "runs", error);
+    directory = "runs";
+    fs::create_directory(directory, error);
     for (int number = 1; !error; ++number) {
       directory = number == 1 ? stem : fmt::format("{}-{}", stem, number);
       if (fs::create_directory(directory, error)) break;
@@ -57,7 +58,7 @@ fs::path create_log_directory(const fs::path& chosen, const char* command) {
 bool LogDirectory::has_been_used(const Cluster& cluster, const fs::path& chosen) {
   std::error_code ignored;
   const bool is_there = !chosen.empty() && fs::is_directory(chosen / "checkpoints", ignored);
-  return from_input([&] { return cluster.broadcast(scalar(is_there), 0).item<bool>(); });
+  return errors_as_usage([&] { return cluster.broadcast(scalar(is_there), 0).item<bool>(); });
 }
 
 LogDirectory::LogDirectory(const Runtime& runtime, const Cluster& cluster, const fs::path& chosen,
@@ -65,9 +66,9 @@ LogDirectory::LogDirectory(const Runtime& runtime, const Cluster& cluster, const
     : is_first_rank_(cluster.rank() == 0),
       path_(path_of_first_rank(
           cluster, is_first_rank_ ? create_log_directory(chosen, command) : fs::path())),
-      lock_(from_input([&] { return LogDirectoryLock(runtime, path_); })) {
+      lock_(errors_as_usage([&] { return LogDirectoryLock(runtime, path_); })) {
   if (is_first_rank_) {
-    from_input([&] {
+    errors_as_usage([&] {
       require_own_model(path_);
       latest_ = CheckpointDirectory(runtime, path_ / "checkpoints").load_latest();
     });

@@ -94,7 +94,7 @@ troupe::Shape parse_shape(const std::string& text) {
     at = std::from_chars(at, text.data() + text.size(), dim).ptr;
     dims.push_back(dim);
     if (dim == 0 || (*at != ',' && *at != 'x' && *at != '\0')) break;
-    if (*at == '\0') return from_input([&] { return troupe::Shape(dims); });
+    if (*at == '\0') return errors_as_usage([&] { return troupe::Shape(dims); });
   }
   throw CLI::ValidationError("--shape", '"' + text + "\" is not 1 to 7 lengths, such as 28,28");
 }

@@ -11,7 +11,7 @@ namespace {
 nlohmann::json value_of_first_rank(const Cluster& cluster, const nlohmann::json& own) {
   const std::vector<std::uint8_t> bytes = nlohmann::json::to_cbor(own);
   const Tensor given =
-      from_input([&] { return cluster.broadcast(tensor(bytes, {std::ssize(bytes)}), 0); });
+      errors_as_usage([&] { return cluster.broadcast(tensor(bytes, {std::ssize(bytes)}), 0); });
   return nlohmann::json::from_cbor(given.values<std::uint8_t>());
 }
 
@@ -20,7 +20,7 @@ nlohmann::json value_of_first_rank(const Cluster& cluster, const nlohmann::json&
 int on_all_ranks(const LearnOptions& options,
                  const std::function<int(const Runtime&, const Cluster&)>& command) {
   const Runtime runtime = start_runtime(options);
-  const Cluster cluster = from_input(
+  const Cluster cluster = errors_as_usage(
       [&] { return Cluster(runtime, {.liveness = std::chrono::seconds(options.liveness)}); });
   try {
     open_device(runtime, options);
@@ -32,7 +32,7 @@ int on_all_ranks(const LearnOptions& options,
 }
 
 void require_one_rank(const Runtime& runtime, const std::string& command) {
-  const int ranks = from_input([&] { return Cluster(runtime).size(); });
+  const int ranks = errors_as_usage([&] { return Cluster(runtime).size(); });
   if (ranks == 1) return;
   throw UsageError(command + " works on one rank, but was launched on " + std::to_string(ranks) +
                    ". To run that many apart, set TROUPE_INDEPENDENT=1");

@@ -84,6 +84,7 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
 
   rl::AgentOptions agent = settings->agent();
   agent.max_steps = options.steps.value_or(default_steps);
+  // --steps alone runs every step, whatever the task's own target.
   if (options.target_return || !options.steps) agent.target_return = target;
   agent.device = options.device;
   agent.logdir = logdir;
@@ -95,6 +96,7 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   const rl::AgentStatus result =
       run_agent(runtime, cluster, *settings, spec, std::move(agent), runner, crashes);
   const std::chrono::duration<double> elapsed = runtime.now() - start;
+  // `result.solved` would be false in that case, since the agent was given no target.
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
   if (result.restarts > 0)
     runner.progress().say(counted(result.restarts, "worker restart") + " in all");

@@ -79,7 +79,7 @@ Checkpoint find_checkpoint(const Runtime& runtime, const std::filesystem::path& 
 
 int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
   require_one_rank(runtime, "troupe rl --eval");
-  Checkpoint checkpoint = from_input([&] { return find_checkpoint(runtime, *options.eval); });
+  Checkpoint checkpoint = errors_as_usage([&] { return find_checkpoint(runtime, *options.eval); });
   // Unlike a resumed run, an evaluation may use another seed, or another environment that has the
   // same spaces.
   for (const auto& [name, value] : options.settings) {
@@ -93,7 +93,7 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
   const rl::Model model = rl::mlp(graph, spec, settings.network());
   const std::vector<Value> best{model.policy.mode()};
   const Session session(runtime, graph, {.device = options.device});
-  from_input([&] {
+  errors_as_usage([&] {
     session.variables().restore(graph.variables(), rl::migrate(checkpoint, spec).tensors);
   });
 

@@ -35,6 +35,27 @@ constexpr std::array flags{
     SettingFlag{"batch", Kind::count, "IMPALA and A3C: rollouts in an update", 1, 4096},
     SettingFlag{"max-lag", Kind::count, "Rollouts that are more versions behind are dropped", 0, huge}};
 
+/// A value of --algo. A new one also needs its name in the help above, and a row of `defaults`.
+struct AlgorithmChoice {
+  std::string_view name;
+  int all_environments;  // Divided by the number of workers, this is the default of --envs.
+  bool takes_batch;
+  rl::Algorithm (*make)(const RlSettings&);
+};
+
+constexpr std::array algorithms{
+    AlgorithmChoice{"ppo", 8, false, [](const RlSettings& settings) -> rl::Algorithm {
+      return rl::Ppo{.epochs = static_cast<int>(settings.count("epochs")),
+                     .minibatch = settings.count("minibatch"),
+                     .clip = settings.number("clip")};
+    }},
+    AlgorithmChoice{"impala", 8, true, [](const RlSettings& settings) -> rl::Algorithm {
+      return rl::Impala{.batch = settings.count_if_set("batch")};
+    }},
+    AlgorithmChoice{"a3c", 32, true, [](const RlSettings& settings) -> rl::Algorithm {
+      return rl::A3c{.batch = settings.count_if_set("batch")};
+    }}};
+
 struct Defaults {
   std::string_view task;  // Empty for any.
   std::string_view algorithm;
@@ -42,14 +63,14 @@ struct Defaults {
 };
 
 // Every row that matches the task and the algorithm applies, and later rows override earlier ones. A
-// flag that has no default for an algorithm is refused for it. "all-envs" is no flag: divided by the
-// number of workers, it is the default of --envs. docs/performance.md gives the results.
+// flag that has no default for an algorithm is refused for it. Each algorithm must have defaults for
+// --rollout and --rate. docs/performance.md gives the results.
 constexpr std::array defaults{
     Defaults{"", "", "seed=0 hidden=64,64 normalize=yes workers=4 gamma=0.99 lambda=0.95 "
                      "entropy-weight=0 value-weight=0.5 max-gradient-norm=0.5 reward-scale=1"},
-    Defaults{"", "ppo", "all-envs=8 rollout=256 rate=3e-4 epochs=10 minibatch=64 clip=0.2"},
-    Defaults{"", "impala", "all-envs=8 rollout=16 rate=1e-3 entropy-weight=0.001 reward-scale=0.1"},
-    Defaults{"", "a3c", "all-envs=32 rollout=16 rate=5e-4 entropy-weight=0.001 reward-scale=0.1"},
+    Defaults{"", "ppo", "rollout=256 rate=3e-4 epochs=10 minibatch=64 clip=0.2"},
+    Defaults{"", "impala", "rollout=16 rate=1e-3 entropy-weight=0.001 reward-scale=0.1"},
+    Defaults{"", "a3c", "rollout=16 rate=5e-4 entropy-weight=0.001 reward-scale=0.1"},
     Defaults{"CartPole-v1", "", "normalize=no"},
     Defaults{"CartPole-v1", "ppo", "rollout=32 rate=1e-3 gamma=0.98 lambda=0.8 epochs=20 minibatch=256"},
     Defaults{"Pendulum-v1", "", "gamma=0.95 reward-scale=0.1"},
@@ -77,6 +98,16 @@ void check(const SettingFlag& flag, const std::string& text) {
     return;
   refuse(flag.name, text,
          fmt::format("a {}number from {} to {}", is_count ? "whole " : "", flag.least, flag.most));
+}
+
+const AlgorithmChoice& find_algorithm(const std::string& name) {
+  std::string names;
+  for (const AlgorithmChoice& choice : algorithms) {
+    if (choice.name == name) return choice;
+    if (!names.empty()) names += &choice == &algorithms.back() ? " or " : ", ";
+    names += choice.name;
+  }
+  refuse("algo", name, names);
 }
 
 Settings defaults_for(std::string_view task, std::string_view algorithm) {
@@ -110,27 +141,31 @@ RlSettings::RlSettings(const Settings& given, const std::optional<Metadata>& sav
   }
   all_.insert({{"env", "CartPole-v1"}, {"algo", "ppo"}});
   const std::string& algo = text("algo");
-  if (algo != "ppo" && algo != "impala" && algo != "a3c")
-    refuse("algo", algo, "ppo, impala or a3c");
+  const AlgorithmChoice& algorithm = find_algorithm(algo);
   Settings fallback = defaults_for(text("env"), algo);
   for (const auto& [name, value] : given) {
     const bool is_for_all = name == "env" || name == "algo" || name == "envs" || name == "max-lag";
-    if (is_for_all || fallback.contains(name) || (name == "batch" && algo != "ppo")) continue;
+    if (is_for_all || fallback.contains(name) || (name == "batch" && algorithm.takes_batch))
+      continue;
     throw UsageError(fmt::format("--{} does not apply to --algo {}", name, algo));
   }
-  const int all_envs = std::stoi(fallback.extract("all-envs").mapped());
   all_.merge(fallback);
   for (const SettingFlag& flag : flags) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
   if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
-  all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, all_envs / count("workers"))));
+  all_.emplace("envs", std::to_string(std::max<std::int64_t>(
+                           1, algorithm.all_environments / count("workers"))));
   // These two throw for a malformed setting, which is better reported before any work is done.
   seed();
   network();
 }
 
 double RlSettings::number(const char* name) const { return *parse<double>(text(name)); }
+
+std::optional<int> RlSettings::count_if_set(const char* name) const {
+  return all_.contains(name) ? std::optional(static_cast<int>(count(name))) : std::nullopt;
+}
 
 std::uint64_t RlSettings::seed() const {
   const std::optional<std::uint64_t> seed = parse<std::uint64_t>(text("seed"));
@@ -152,18 +187,8 @@ rl::MlpOptions RlSettings::network() const {
   return options;
 }
 
-rl::Algorithm RlSettings::algorithm() const {
-  std::optional<int> batch;
-  if (all_.contains("batch")) batch = count("batch");
-  if (text("algo") == "impala") return rl::Impala{.batch = batch};
-  if (text("algo") == "a3c") return rl::A3c{.batch = batch};
-  return rl::Ppo{.epochs = static_cast<int>(count("epochs")),
-                 .minibatch = count("minibatch"),
-                 .clip = number("clip")};
-}
-
 rl::AgentOptions RlSettings::agent() const {
-  rl::AgentOptions options{.algorithm = algorithm(),
+  rl::AgentOptions options{.algorithm = find_algorithm(text("algo")).make(*this),
                            .optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
                            .gamma = number("gamma"),
                            .lambda = number("lambda"),
@@ -177,7 +202,7 @@ rl::AgentOptions RlSettings::agent() const {
                            .seed = seed(),
                            .metadata = all_};
   if (options.max_gradient_norm == 0) options.max_gradient_norm.reset();
-  if (all_.contains("max-lag")) options.max_lag = count("max-lag");
+  options.max_lag = count_if_set("max-lag");
   return options;
 }
 

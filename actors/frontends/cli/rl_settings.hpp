@@ -16,16 +16,15 @@ class RlSettings {
   RlSettings(const Settings& given, const std::optional<Metadata>& saved, int ranks = 1);
 
   const std::string& text(const char* name) const { return all_.at(name); }
+  double number(const char* name) const;
+  std::int64_t count(const char* name) const { return static_cast<std::int64_t>(number(name)); }
+  std::optional<int> count_if_set(const char* name) const;
   std::uint64_t seed() const;
   rl::MlpOptions network() const;
   /// The options' metadata has all the settings, so that checkpoints keep them.
   rl::AgentOptions agent() const;
 
  private:
-  rl::Algorithm algorithm() const;
-  double number(const char* name) const;
-  std::int64_t count(const char* name) const { return static_cast<std::int64_t>(number(name)); }
-
   Settings all_;
 };
 

@@ -10,7 +10,7 @@ namespace troupe::cli {
 
 rl::EnvironmentSpec find_environment(const Runtime& runtime, const std::string& name,
                                      const RlOptions& options) {
-  return from_input([&] {
+  return errors_as_usage([&] {
     if (name.starts_with(gym_prefix)) {
       return rl::gymnasium(runtime, name.substr(gym_prefix.size()),
                            {.python = options.python,

@@ -82,8 +82,8 @@ int run_model(const RunOptions& options) {
   const Runtime runtime = start_runtime(options);
   require_one_rank(runtime, "troupe run");
   open_device(runtime, options);
-  const OnnxModel model = from_input([&] { return read_onnx(options.model); });
-  const NamedTensors inputs = from_input([&] { return read_inputs(options, model); });
+  const OnnxModel model = errors_as_usage([&] { return read_onnx(options.model); });
+  const NamedTensors inputs = errors_as_usage([&] { return read_inputs(options, model); });
   std::error_code error;
   if (std::filesystem::create_directories(options.output_directory, error); error)
     throw UsageError(fmt::format("cannot make the folder {}: {}", options.output_directory.string(),
@@ -94,7 +94,7 @@ int run_model(const RunOptions& options) {
   std::vector<double> times(options.repeat);
   for (double& milliseconds : times) {
     const auto start = runtime.now();
-    outputs = from_input([&] { return predictor.run(inputs); });
+    outputs = errors_as_usage([&] { return predictor.run(inputs); });
     milliseconds = std::chrono::duration<double, std::milli>(runtime.now() - start).count();
   }
   const double first = times[0];

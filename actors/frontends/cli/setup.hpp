@@ -18,7 +18,7 @@ inline std::string cause_of(const Error& error) {
 /// Returns `prepare()`. An `Error` from it, other than a lack of memory, is taken to be a mistake
 /// in the user's input, and becomes a `UsageError`.
 template <class Prepare>
-auto from_input(Prepare prepare) {
+auto errors_as_usage(Prepare prepare) {
   try {
     return prepare();
   } catch (const Error& error) {
@@ -28,13 +28,13 @@ auto from_input(Prepare prepare) {
 }
 
 inline Runtime start_runtime(const ComputeOptions& options) {
-  return from_input(
+  return errors_as_usage(
       [&] { return Runtime({.threads = options.threads, .allow_tf32 = options.allow_tf32}); });
 }
 
 /// Call it first, so that a missing GPU is reported before anything is read or written.
 inline void open_device(const Runtime& runtime, const ComputeOptions& options) {
-  from_input([&] { return runtime.memory(options.device); });
+  errors_as_usage([&] { return runtime.memory(options.device); });
 }
 
 /// Throws `UsageError` if a resumed run was given another value for the setting `what`.

@@ -27,11 +27,12 @@ BaseAlgorithm::BaseAlgorithm(const AgentConfig& config, Traits traits)
   const auto input = [&](Column column, const char* name, DType dtype) {
     return by_time(inputs_[column] = config.scope.input(name, dtype, {any_dim}));
   };
-  outcomes_ = {.reward = input(rewards, "rewards", f32) * config.options.reward_scale,
-               .value = by_time(config.model.value),
-               .next_value = input(next_observations, "next_values", f32),
-               .terminated = input(terminated, "terminated", boolean),
-               .truncated = input(truncated, "truncated", boolean)};
+  outcomes_ = {
+      .reward = input(rewards, "rewards", f32) * config.options.reward_scale,
+      .value = by_time(config.model.value),
+      .next_value = by_time(next_values_ = config.scope.input("next_values", f32, {any_dim})),
+      .terminated = input(terminated, "terminated", boolean),
+      .truncated = input(truncated, "truncated", boolean)};
 }
 
 Value BaseAlgorithm::by_time(const Value& rows) const {
@@ -75,8 +76,8 @@ Task<Feeds> BaseAlgorithm::feed_rows(const Session& session, const Record& rows,
   feeds.push_back({model.observations, rows[next_observations]});
   const Tensor next_values = co_await session.async_run(feeds, model.value);
   feeds.back().tensor = rows[observations];
-  for (const auto& [column, input] : inputs_)
-    feeds.push_back({input, column == next_observations ? next_values : rows[column]});
+  feeds.push_back({next_values_, next_values});
+  for (const auto& [column, input] : inputs_) feeds.push_back({input, rows[column]});
   co_return feeds;
 }
 

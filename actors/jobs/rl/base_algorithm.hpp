@@ -14,11 +14,7 @@ using Losses = std::map<std::string, double>;
 /// The part of an agent that depends on its algorithm: what a rollout worker sends for each of its
 /// trajectories, and how the learner updates the weights from a batch of those.
 ///
-/// To add an algorithm:
-///  1. Add its options struct to `rl::Algorithm`, in <troupe/rl/agent.hpp>.
-///  2. Derive from this class in a new file of algorithms/, and list that in actors/CMakeLists.txt.
-///  3. Declare its `make_algorithm` at the end of this header, and define it in the new file.
-///  4. For `troupe rl --algo`, add its name and defaults to actors/frontends/cli/rl_settings.cpp.
+/// docs/developing.md lists the steps for adding an algorithm.
 class BaseAlgorithm {
  public:
   /// What the algorithm needs from the rollout workers and the learner.
@@ -97,6 +93,7 @@ class BaseAlgorithm {
   Traits traits_;
   // The input for `next_observations` takes the model's values of those observations.
   std::map<Column, Value> inputs_;
+  Value next_values_;  // An input for the values of the next observations.
 };
 
 // One for each alternative of `rl::Algorithm`, each defined in its own file of algorithms/.

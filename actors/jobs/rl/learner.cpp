@@ -64,7 +64,7 @@ Task<> Learner::coordinate() {
     co_await workers_.start(run_supervisor_, worker_supervisor_, shared_from_this(), status_.steps);
   if (is_chief()) co_await learn();
   if (ranks_) co_await share_result();
-  status_.restarts = co_await flush_all_ranks();
+  status_.restarts = co_await flush_and_count_restarts();
   if (status_.episodes == resumed_episodes) co_await fail_if_crashing();
 }
 

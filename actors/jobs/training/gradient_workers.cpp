@@ -74,6 +74,7 @@ GradientWorkers::GradientWorkers(const Supervisor& root, const TrainingConfig& c
   if (mode_ == Mode::own_update) fetches_.push_back(clip_and_apply(shard_gradients));
   if (mode_ == Mode::cluster_sum) build_cluster_sum(root, config.graph, shard_gradients);
 
+  // If the workers do not divide evenly, the lower ranks get one more.
   const kernels::Range own = ranks ? kernels::share(all_workers_, ranks->size(), ranks->rank())
                                    : kernels::Range{0, all_workers_};
   first_worker_ = own.begin;
@@ -130,7 +131,7 @@ void GradientWorkers::build_cluster_sum(const Supervisor& root, const Graph& gra
   types.push_back(shard_weight_.type());
   reducer_.emplace(ranks_->nested("gradients"), graph.scope("optimizer/sum"), gradients,
                    std::move(types),
-                   GradientReducerOptions{.purpose = "gradients", .workers = root});
+                   GradientReducerOptions{.purpose = "gradients", .adder_parent = root});
   std::vector<Value> totals = reducer_->totals();
   const Value batch_loss = totals.back();
   totals.pop_back();

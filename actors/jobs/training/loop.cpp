@@ -32,8 +32,8 @@ TrainingLoop::TrainingLoop(const Supervisor& root, const Graph& graph, Objective
       checkpoints_(config_, checkpointer_, session().variables(), ranks_),
       logger_(config_, logs_, is_chief()) {}
 
-// Ending the pass looks like the end of the epoch to `train_epoch`. The request comes first, so
-// that `train_epoch` can tell the two apart.
+// `end_pass` makes `next_batch` give nothing, as at the end of an epoch. The stop flag is set
+// first, so that `train_epoch` does not count the epoch as finished.
 void TrainingLoop::stop_reading() noexcept {
   request_stop();
   InputStageState::of(batches_).end_pass();
@@ -60,7 +60,7 @@ Task<> TrainingLoop::coordinate() {
   if (!checkpoints_.is_saved(status_.step)) co_await save();
   co_await checkpointer_.finish_save();
   if (!is_validated_) co_await validate();
-  status_.restarts = co_await flush_all_ranks();
+  status_.restarts = co_await flush_and_count_restarts();
 }
 
 // In a cluster, a request to stop counts only once all ranks have heard of it.
@@ -102,6 +102,7 @@ Task<bool> TrainingLoop::train_epoch() {
     const std::int64_t skipped = std::min(rows_to_skip, next.rows);
     rows_to_skip -= skipped;
     if (skipped == next.rows) continue;
+    // `skipped` counts rows of the whole batch, in which the rows of lower ranks come first.
     Record own_rows =
         drop_first_rows(std::move(batch).value_or(Record()), skipped - next.rows_on_lower_ranks);
     co_await take_step(std::move(own_rows), next.rows - skipped);
@@ -148,7 +149,7 @@ Task<> TrainingLoop::save() {
   if (!logs_) co_return;
   co_await workers_.wait_until_idle();
   require_finite_loss();
-  if (ranks_) co_await flush_all_ranks();  // No rank's logs may be behind the checkpoint.
+  if (ranks_) co_await flush_and_count_restarts();  // No rank's logs may be behind the checkpoint.
   co_await checkpoints_.begin_save(status_, *logs_);
 }
 

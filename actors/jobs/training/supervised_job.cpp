@@ -108,7 +108,7 @@ Task<> SupervisedJob::run_coordinator(Worker self) {
   has_succeeded_ = true;
 }
 
-Task<std::int64_t> SupervisedJob::flush_all_ranks() {
+Task<std::int64_t> SupervisedJob::flush_and_count_restarts() {
   if (logs_) co_await logs_->async_flush();
   const Tensor own = scalar(worker_supervisor_.restarts());
   if (!ranks_) co_return own.item<std::int64_t>();

@@ -45,7 +45,7 @@ class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
   bool is_chief() const noexcept { return !ranks_ || ranks_->rank() == 0; }
   /// A collective that completes when every rank has flushed its logs. It gives the number of
   /// worker restarts on all ranks.
-  Task<std::int64_t> flush_all_ranks();
+  Task<std::int64_t> flush_and_count_restarts();
 
   Supervisor run_supervisor_;
   Supervisor worker_supervisor_;

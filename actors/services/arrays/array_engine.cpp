@@ -12,9 +12,9 @@ constexpr double turn_budget = 400'000;
 
 }  // namespace
 
-/// A job that computes ready ops. After `turn_budget` it queues itself again, so that other actors
-/// get the thread.
-class ArrayEngine::Runner final : public Job, public emergency::Allocated<Runner> {
+/// A runnable that computes ready ops. After `turn_budget` it queues itself again, so that other
+/// actors get the thread.
+class ArrayEngine::Runner final : public Runnable, public emergency::Allocated<Runner> {
  public:
   explicit Runner(std::shared_ptr<ArrayEngine> engine) : engine_(std::move(engine)) {}
 

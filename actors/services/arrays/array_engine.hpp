@@ -18,9 +18,9 @@ class ScopeGraph;
 /// any thread. Like a session, it is called under a short lock on the caller's thread, and not by
 /// message.
 ///
-/// The engine keeps its own list of ready ops, and submits `Runner` jobs to the scheduler to work
-/// through the list. The reason is the limit on ops in flight: a worker that reaches the limit must
-/// not block, and with this list it can compute earlier ops itself.
+/// The engine keeps its own list of ready ops, and submits `Runner` runnables to the scheduler to
+/// work through the list. The reason is the limit on ops in flight: a worker that reaches the limit
+/// must not block, and with this list it can compute earlier ops itself.
 class ArrayEngine final : public Service {
  public:
   /// `device` is the GPU that holds the arrays, or null for the CPU.

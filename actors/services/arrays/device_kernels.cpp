@@ -140,8 +140,8 @@ Kernel round_trip_kernel(const DevicePlace& place, const TensorType& type, Kerne
         upload_kernel(place, std::move(value)).start({}, result);
       }).answer(error, {});
     };
-    // The kernel may be a user's code, so it runs as a separate job and cannot hold up the device's
-    // actor.
+    // The kernel may be a user's code, so it runs as a separate runnable and cannot hold up the
+    // device's actor.
     const auto compute = [=](const std::exception_ptr& error, auto) {
       place.device->execute(make_action([=] {
         const AsyncResult answer =

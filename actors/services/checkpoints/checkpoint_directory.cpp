@@ -30,7 +30,7 @@ class CheckpointActor final : public BlockingService {
         host()->component<CheckpointSavers>().save(scheduler().files(), 0, directory_, checkpoint,
                                                    keep_);
       } catch (...) {
-        report_loss(emergency::error_from([&] {
+        report_failed_write(emergency::error_from([&] {
           return Error::blame(fmt::format("checkpoints \"{}\"", path()), std::current_exception());
         }));
         throw;

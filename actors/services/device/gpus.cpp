@@ -37,7 +37,8 @@ std::shared_ptr<DeviceActor> Gpus::open(Device device) {
     fail(Errc::unavailable, "{} cannot be used: {}", to_string(device),
          as_error(std::current_exception()).message());
   }
-  auto actor = adopt<DeviceActor>(Place(root, to_string(device)), device, std::move(backend));
+  auto actor =
+      make_service<DeviceActor>(Place(root, to_string(device)), device, std::move(backend));
   actor->watch_allocations();
   const std::lock_guard lock(mutex_);
   actors_[device.index()] = actor;

@@ -72,8 +72,9 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, Devic
 
 Frame::~Frame() = default;
 
-/// Runs one job of the frame: first `begin(ready)`, and then the steps that become ready, until the
-/// budget is spent. Any steps that are left go to the scheduler, so that other actors get a turn.
+/// Runs one runnable of the frame: first `begin(ready)`, and then the steps that become ready,
+/// until the budget is spent. Any steps that are left go to the scheduler, so that other actors get
+/// a turn.
 template <class Begin>
 void Frame::take_turn(Begin begin) noexcept {
   ReadyOps ready{.budget = is_stepped_ ? 0 : turn_budget};
@@ -85,22 +86,22 @@ void Frame::take_turn(Begin begin) noexcept {
   // Submitting the top of the stack passes on the whole stack, through `next_ready`.
   if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);
   if (ready.heavy != nullptr) submit(*ready.heavy, Priority::last);
-  if (jobs_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
+  if (runnables_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
 }
 
-void Frame::run_steps(RunControl& control, Job& then) noexcept {
+void Frame::run_steps(RunControl& control, Runnable& then) noexcept {
   control_ = &control;
   then_ = &then;
-  jobs_.store(1, std::memory_order_relaxed);
+  runnables_.store(1, std::memory_order_relaxed);
   for (OpActor* op : joins_) op->missing.store(op->step->dependencies, std::memory_order_relaxed);
   take_turn([this](ReadyOps& ready) {
     for (OpActor* op : sources_) add(ready, *op);
   });
 }
 
-void Frame::write_commit(Job& then) noexcept {
+void Frame::write_commit(Runnable& then) noexcept {
   then_ = &then;
-  jobs_.store(1, std::memory_order_relaxed);
+  runnables_.store(1, std::memory_order_relaxed);
   take_turn([this](ReadyOps& ready) { start_lanes(ready, commit_); });
 }
 
@@ -120,9 +121,9 @@ void Frame::Lane::run() noexcept {
   op->frame->take_turn([this](ReadyOps& ready) { op->frame->work_lane(ready, *this); });
 }
 
-void Frame::submit(Job& job, Priority priority) noexcept {
-  jobs_.fetch_add(1, std::memory_order_relaxed);
-  scheduler_.submit(job, priority);
+void Frame::submit(Runnable& runnable, Priority priority) noexcept {
+  runnables_.fetch_add(1, std::memory_order_relaxed);
+  scheduler_.submit(runnable, priority);
 }
 
 [[gnu::always_inline]] inline void Frame::add(ReadyOps& ready, OpActor& op) noexcept {
@@ -183,9 +184,9 @@ void Frame::fire(ReadyOps& ready, OpActor& op) noexcept {
   }
   if (semaphore_ != nullptr && !std::exchange(op.has_permit, true)) {
     op.next_ready = nullptr;
-    jobs_.fetch_add(1, std::memory_order_relaxed);
+    runnables_.fetch_add(1, std::memory_order_relaxed);
     if (!semaphore_->acquire(op)) return;
-    jobs_.fetch_sub(1, std::memory_order_relaxed);
+    runnables_.fetch_sub(1, std::memory_order_relaxed);
   }
   const Kernel& kernel = op.step->kernel;
   if (watcher_ != nullptr && !may_start(*op.step)) {
@@ -261,7 +262,7 @@ void Frame::start_async(OpActor& op) noexcept {
   // fail with "dropped its result" instead of the real error.
   std::shared_ptr<AsyncAnswer> outcome;
   try {
-    jobs_.fetch_add(1, std::memory_order_relaxed);
+    runnables_.fetch_add(1, std::memory_order_relaxed);
     outcome = std::make_shared<AsyncAnswer>(
         control_->stop_token(), [this, &op](const std::exception_ptr& error, const Tensor& value) {
           take_answer(op, error, value);
@@ -269,7 +270,7 @@ void Frame::start_async(OpActor& op) noexcept {
     if (!control_->is_stopped())
       step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
-    if (!outcome) jobs_.fetch_sub(1, std::memory_order_relaxed);
+    if (!outcome) runnables_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);
   }
   if (has_permit) semaphore_->release();
@@ -298,7 +299,7 @@ void Frame::start_segment(OpActor& op) noexcept {
           if (error) control_->fail(std::move(error));
           resume(op);
         })};
-    jobs_.fetch_add(1, std::memory_order_relaxed);
+    runnables_.fetch_add(1, std::memory_order_relaxed);
     hand_over(*device_, std::move(work));
   } catch (...) {
     fail_run(*op.step->origin);

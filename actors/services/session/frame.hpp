@@ -22,9 +22,9 @@ namespace troupe::detail {
 /// runs the step itself if the step is cheap, or is the only expensive step that it has ready.
 /// Other steps go through the scheduler, so that they can run in parallel.
 ///
-/// A large step is cut into pieces. It then has several lanes, which are jobs that each take pieces
-/// until none is left. Consecutive ops on a GPU form a segment, which is a single step that the
-/// device's actor carries out.
+/// A large step is cut into pieces. It then has several lanes, which are runnables that each take
+/// pieces until none is left. Consecutive ops on a GPU form a segment, which is a single step that
+/// the device's actor carries out.
 class Frame {
  public:
   /// `semaphore` and `device` may be null.
@@ -35,18 +35,18 @@ class Frame {
 
   Workspace& workspace() { return workspace_; }
 
-  // Both functions below start their work on the calling thread. When the frame's last job ends,
-  // the thread of that job runs `then`.
+  // Both functions below start their work on the calling thread. When the frame's last runnable
+  // ends, the thread of that runnable runs `then`.
 
   /// Runs all the steps, unless `control` stops the run first.
-  void run_steps(RunControl& control, Job& then) noexcept;
+  void run_steps(RunControl& control, Runnable& then) noexcept;
   /// Writes the variable updates of a commit that the store has begun. This cannot be stopped.
-  void write_commit(Job& then) noexcept;
+  void write_commit(Runnable& then) noexcept;
 
  private:
   struct Split;
 
-  struct OpActor final : Job {
+  struct OpActor final : Runnable {
     void run() noexcept override;
     Label label() const noexcept override { return {&frame->owner_, has_answer ? "result" : "op"}; }
 
@@ -69,7 +69,7 @@ class Frame {
     bool has_answer = false;  // An asynchronous op or a segment has answered, and must be finished.
   };
 
-  struct Lane final : Job {
+  struct Lane final : Runnable {
     void run() noexcept override;
     Label label() const noexcept override { return {&op->frame->owner_, "piece"}; }
 
@@ -118,7 +118,7 @@ class Frame {
   void finish(ReadyOps& ready, OpActor& op) noexcept;
   void notify_successors(ReadyOps& ready, const OpActor& op) noexcept;
   void return_permit(OpActor& op) noexcept;
-  void submit(Job& job, Scheduler::Priority priority) noexcept;
+  void submit(Runnable& runnable, Scheduler::Priority priority) noexcept;
 
   const Actor& owner_;
   Scheduler& scheduler_;
@@ -134,9 +134,9 @@ class Frame {
   std::vector<OpActor*> successors_;  // The storage for every `OpActor::successors`.
   OpActor commit_;
   RunControl* control_ = nullptr;
-  Job* then_ = nullptr;
-  /// The frame's jobs that are running, queued, waiting for a permit or waiting for an answer.
-  alignas(64) std::atomic<int> jobs_ = 0;
+  Runnable* then_ = nullptr;
+  /// The frame's runnables that are running, queued, waiting for a permit or waiting for an answer.
+  alignas(64) std::atomic<int> runnables_ = 0;
 };
 
 }  // namespace troupe::detail

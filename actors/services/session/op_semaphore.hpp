@@ -14,7 +14,7 @@ class OpSemaphore {
 
   /// Takes a permit and returns true. If there is none, it returns false, and later submits `op` to
   /// the scheduler with a permit already taken for it.
-  bool acquire(Job& op) noexcept {
+  bool acquire(Runnable& op) noexcept {
     const std::lock_guard lock(mutex_);
     if (permits_ == 0) {
       parked_.push(op);
@@ -26,7 +26,7 @@ class OpSemaphore {
 
   void release() noexcept {
     std::unique_lock lock(mutex_);
-    Job* next = parked_.pop();
+    Runnable* next = parked_.pop();
     if (next == nullptr) ++permits_;
     lock.unlock();
     if (next != nullptr) scheduler_.submit(*next, Scheduler::Priority::parallel);
@@ -35,7 +35,7 @@ class OpSemaphore {
  private:
   Scheduler& scheduler_;
   std::mutex mutex_;
-  JobQueue parked_;
+  RunQueue parked_;
   int permits_;
 };
 

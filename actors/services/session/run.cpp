@@ -22,7 +22,7 @@ void Run::unload() noexcept {
   control.reset();
 }
 
-Job::Label Run::label() const noexcept {
+Runnable::Label Run::label() const noexcept {
   return {&session_, phase_ == Phase::admission ? "start of a run" : "rest of a run"};
 }
 
@@ -101,10 +101,10 @@ void Run::proceed() {
       }
       [[fallthrough]];
     case Phase::commit_writes:
-      ask_store(Phase::commit,
+      ask_store(Phase::commit_finish,
                 StoreActor::FinishCommit{workspace, launch_error_ != nullptr, Reply<void>(this)});
       return;
-    case Phase::commit: break;
+    case Phase::commit_finish: break;
   }
   finish(std::exchange(launch_error_, nullptr));
 }

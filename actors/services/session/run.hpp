@@ -43,7 +43,7 @@ struct RunReply {
 /// One request to a session, as a state machine that the scheduler runs. It finds its plan, has the
 /// store bind the variables, runs the steps, commits the updates, and answers. The session reuses
 /// the object for later requests.
-class Run final : public Job, private Completion<void> {
+class Run final : public Runnable, private Completion<void> {
  public:
   explicit Run(SessionActor& session) : session_(session) {}
 
@@ -62,13 +62,13 @@ class Run final : public Job, private Completion<void> {
  private:
   /// The phase in progress. When `run` is called, this is the phase that has just ended.
   enum class Phase : std::uint8_t {
-    admission,      ///< The run waits for a credit and then for a thread.
+    admission,      ///< The run waits until the session has room for it, and then for a thread.
     binding,        ///< The store gives the run its variables.
-    steps,          ///< The frame computes the ops.
+    steps,          ///< The run's `Frame` computes the ops.
     commit_start,   ///< The store reserves its variables for this run's updates.
     commit_launch,  ///< The GPU is given the updates to write.
     commit_writes,  ///< The CPU writes the updates.
-    commit          ///< The store publishes the updates, and is released.
+    commit_finish   ///< The store publishes the updates, and lets other runs at its variables.
   };
 
   /// Receives the answer of the store or the device, and schedules the next phase.

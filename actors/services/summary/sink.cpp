@@ -91,7 +91,7 @@ void Sink::on(Tick& /*message*/) {
 }
 
 void Sink::on(Written& message) {
-  if (message.error) report_loss(loss(message.lost_events, message.error), !error_);
+  if (message.error) report_failed_write(loss(message.lost_events, message.error), !error_);
   unwritten_bytes_ -= writing_bytes_.exchange(0);
   if (!error_) error_ = message.error;
   lost_events_ += message.lost_events;

@@ -25,7 +25,7 @@ void apply_epilogue_to_column(const Product& product, Real* results, Index count
   std::array<Real, narrow_block> operand;
   for (const auto [kind, data] :
        std::span(product.epilogue.post_ops).first(product.epilogue.count)) {
-    if (kind >= Epilogue::Kind::add) {
+    if (Epilogue::has_full_operand(kind)) {
       for (Index i = 0; i < count; ++i)
         operand[i] = reals(data)[first + (i * product.c_row_stride)];
     } else if (kind != Epilogue::Kind::relu) {

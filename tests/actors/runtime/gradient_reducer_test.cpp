@@ -10,7 +10,7 @@ struct ReducingRank {
   explicit ReducingRank(const Runtime& runtime)
       : session(runtime, graph),
         reducer(detail::Channel::next(*detail::host_of(runtime), "gradients").value(), graph,
-                {gradient}, {gradient.type()}, {.purpose = "a test", .workers = runtime}) {}
+                {gradient}, {gradient.type()}, {.purpose = "a test", .adder_parent = runtime}) {}
 
   void send(std::int64_t part, float value) const {
     Feeds feeds{{gradient, scalar(value)}};

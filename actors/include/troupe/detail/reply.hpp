@@ -174,7 +174,7 @@ class Waiter {
   /// comes first.
   bool sleep(
       std::chrono::steady_clock::time_point until = std::chrono::steady_clock::time_point::max());
-  /// Ends a `sleep` early, so that the thread looks for jobs and timers again.
+  /// Ends a `sleep` early, so that the thread looks for runnables and timers again.
   void interrupt() noexcept;
   /// Marks the call as done.
   void wake() noexcept;
