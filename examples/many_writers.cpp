@@ -85,7 +85,7 @@ int main() {
   std::cout << writers.size() << " writers open with at most " << descriptors.rlim_cur
             << " descriptors: " << threads.back() << " threads, " << files << " event files\n";
   checks.expect(std::ranges::max(threads) == threads[0], "threads stay constant");
-  checks.expect(files == 2 * total, "every writer has its file");
+  checks.expect(files == 2L * total, "every writer has its file");
   fs::remove_all(root);
   return checks.exit_status();
 }

@@ -168,8 +168,8 @@ class GradientReducer::Send final : public Op {
 /// Waits for a bucket's total, which is its result. Its operand only decides when it may start.
 class GradientReducer::Receive final : public Op {
  public:
-  Receive(std::weak_ptr<Exchange> exchange, std::size_t bucket, TensorType type)
-      : exchange_(std::move(exchange)), bucket_(bucket), type_(std::move(type)) {}
+  Receive(std::weak_ptr<Exchange> exchange, std::size_t bucket, const TensorType& type)
+      : exchange_(std::move(exchange)), bucket_(bucket), type_(type) {}
 
   std::string_view name() const override { return "all_reduce"; }
   TensorType infer(const Operands& /*in*/) const override { return type_; }
