@@ -3,17 +3,41 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 troupe_add_layer(engine
   autodiff/gradients.cpp
   device/device_workspace.cpp device/pinned.cpp device/place.cpp device/transfer.cpp
-  graph/graph.cpp graph/node.cpp graph/op.cpp graph/routine.cpp graph/signature.cpp
-  memory/ledger.cpp memory/process.cpp
+  graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
+  graph/symbolic.cpp graph/symbols.cpp
+  memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
   nn/init.cpp nn/layers.cpp
-  ops/binary.cpp ops/builtin.cpp ops/convolution.cpp ops/convolution_kernels.cpp ops/gather.cpp
-  ops/loss.cpp ops/lowering.cpp ops/matmul.cpp ops/normalize.cpp ops/operand.cpp ops/packing.cpp ops/pool.cpp
-  ops/random.cpp ops/reduce.cpp ops/region.cpp ops/scan.cpp ops/strided.cpp ops/summary.cpp
-  ops/unary.cpp ops/update.cpp ops/view.cpp
+  ops/along_axis.cpp
+  ops/binary.cpp
+  ops/builtin.cpp
+  ops/control.cpp
+  ops/control_gradients.cpp
+  ops/convolution.cpp
+  ops/convolution_kernels.cpp
+  ops/gather.cpp
+  ops/loss.cpp
+  ops/lowering.cpp
+  ops/matmul.cpp
+  ops/normalize.cpp
+  ops/operand.cpp
+  ops/packing.cpp
+  ops/pool.cpp
+  ops/random.cpp
+  ops/reduce.cpp
+  ops/region.cpp
+  ops/sizes.cpp
+  ops/strided.cpp
+  ops/summary.cpp
+  ops/tuple_op.cpp
+  ops/unary.cpp
+  ops/update.cpp
+  ops/view.cpp
   optim/optimizer.cpp optim/schedule.cpp
-  plan/compile.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
-  plan/row_group.cpp plan/schedule.cpp plan/specialize.cpp plan/variable_table.cpp
-  plan/workspace.cpp
+  plan/bind.cpp plan/compiler.cpp plan/constant_folder.cpp plan/control_run.cpp plan/drafter.cpp
+  plan/execution.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
+  plan/needs.cpp plan/plan.cpp plan/row_group.cpp plan/schedule.cpp plan/simplifier.cpp
+  plan/specialize.cpp plan/stages.cpp plan/variable_access.cpp plan/variable_table.cpp
+  plan/working_memory.cpp plan/workspace.cpp
   rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp
   tensor/dlpack.cpp tensor/error.cpp tensor/shape.cpp tensor/tensor.cpp)
 target_include_directories(troupe_engine SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})

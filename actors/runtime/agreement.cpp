@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "engine/graph/node.hpp"
-#include "engine/ops/builtin.hpp"
+#include "engine/ops/control.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -12,8 +12,17 @@ namespace {
 std::size_t hash_of_own_part(const Node& node) {
   std::size_t hash =
       boost::hash_value(fmt::format("{} {} {}", node.kind_name(), node.label, node.type));
-  if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get()))
-    boost::hash_combine(hash, builtin->attributes());
+  if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get())) {
+    for (const Attributes::Entry& entry : builtin->attributes().entries())
+      boost::hash_combine(hash, entry.numbers);
+  }
+  if (const auto* control = dynamic_cast<const ControlOp*>(node.op.get())) {
+    for (const Subgraph& subgraph : control->subgraphs()) {
+      for (const Node* inner : subgraph.nodes())
+        boost::hash_combine(hash, hash_of_own_part(*inner));
+    }
+  }
+  boost::hash_combine(hash, node.result);
   if (node.constant) {
     const std::span<const std::byte> bytes = node.constant.bytes();
     boost::hash_combine(

@@ -40,7 +40,7 @@ Value rebuilt(const Node& update, std::map<const Node*, Value> stand_ins) {
   };
   for (const Node* node : ancestry(update.inputs, is_replaced)) {
     if (is_replaced(node) || std::ranges::none_of(node->inputs, is_replaced)) continue;
-    stand_ins[node] = apply_op(node->op, operands_of(*node));
+    stand_ins[node] = copy_node(*node, operands_of(*node));
   }
   return add_update(std::static_pointer_cast<const Update>(update.op), operands_of(update));
 }

@@ -3,20 +3,19 @@
 #include <algorithm>
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "engine/autodiff/backpropagate.hpp"
 #include "engine/graph/node.hpp"
-#include "engine/ops/builtin.hpp"
+#include "engine/ops/tuple_op.hpp"
 #include "engine/ops/view.hpp"
 
 namespace troupe::detail {
 namespace {
 
-/// The gradient that has been summed so far for each node that depends on one of the `xs`. A null
-/// value stands for zero.
-using Totals = std::unordered_map<const Node*, Value>;
-
 /// The inputs of `node` that a gradient can flow back to.
 std::span<const Node* const> data_inputs(const Node& node) {
+  if (node.kind == Node::Kind::result) return node.inputs;
   if (node.kind != Node::Kind::op || is_stop_gradient(*node.op)) return {};
   return std::span(node.inputs).first(data_operands(*node.op, node.inputs.size()));
 }
@@ -27,35 +26,138 @@ Graph gradient_scope(const Node& node) {
   return scope_of(stand_in);
 }
 
-void propagate(const Node& node, const Value& gradient, Totals& totals) {
-  Backward backward{.out = handle_of(node),
-                    .gradient = gradient_scope(node).enter(Arg(gradient, node.where))};
-  for (const Node* input : node.inputs) backward.in.push_back(handle_of(*input));
-  const auto inputs = data_inputs(node);
-  const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
-  std::function<Value(std::size_t)> rule;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto total = totals.find(inputs[i]);
-    if (total == totals.end()) continue;
-    try {
-      if (builtin != nullptr && !rule) rule = builtin->gradient_rule(backward);
-      const Value part = rule ? rule(i) : node.op->gradient(backward, i);
-      if (!part) continue;
-      const TensorType& wanted = inputs[i]->type;
-      if (part.dtype() != wanted.dtype || !part.shape().is_compatible(wanted.shape)) {
-        fail(Errc::shape_mismatch, "operand {} is {}, but its gradient is {}", i, wanted,
-             part.type());
-      }
-      // Kernels assume that a gradient has the shape of its value. A user's op may break that rule
-      // along an open axis, so its gradient is checked again in each plan.
-      const Value checked =
-          builtin != nullptr ? part : require_same_shape("gradient", part, backward.in[i]);
-      total->second = total->second ? total->second + checked : checked;
-    } catch (...) {
-      throw node.blame(std::current_exception());
+Value in_gradient_scope(const Node& node, const Value& gradient) {
+  return gradient ? gradient_scope(node).enter(Arg(gradient, node.where)) : gradient;
+}
+
+void add_to(Value& total, const Value& part) { total = total ? total + part : part; }
+
+std::vector<Value> operands_of(const Node& node) {
+  std::vector<Value> operands;
+  operands.reserve(node.inputs.size());
+  for (const Node* input : node.inputs) operands.push_back(handle_of(*input));
+  return operands;
+}
+
+/// One backward pass, from `ys` to `xs`.
+class BackwardPass {
+ public:
+  /// With `are_independent`, no gradient flows through one of the `xs` to another.
+  BackwardPass(std::span<const Value> ys, std::span<const Value> xs, bool are_independent) {
+    std::vector<const Node*> roots;
+    for (const Value& y : ys) {
+      if (y) roots.push_back(&node_of(y));
+    }
+    std::unordered_set<const Node*> ends;
+    for (const Value& x : xs) {
+      if (is_floating(x.dtype())) totals_[&node_of(x)];
+      if (are_independent) ends.insert(&node_of(x));
+    }
+    const auto is_end = [&](const Node* node) { return ends.contains(node); };
+    const auto is_active = [&](const Node* node) { return totals_.contains(node); };
+    order_ = ancestry(roots, is_end);
+    std::erase_if(order_, is_end);
+    for (const Node* node : order_) {
+      if ((is_floating(node->type.dtype) || tuple_op_of(*node) != nullptr) &&
+          std::ranges::any_of(data_inputs(*node), is_active))
+        totals_[node];
     }
   }
-}
+
+  void seed(const Value& y, const Value& gradient) {
+    if (const auto total = totals_.find(&node_of(y)); total != totals_.end())
+      add_to(total->second, gradient);
+  }
+
+  void run() {
+    for (const Node* node : std::views::reverse(order_)) {
+      try {
+        visit(*node);
+      } catch (...) {
+        throw node->blame(std::current_exception());
+      }
+    }
+  }
+
+  /// Null if it is zero.
+  Value gradient_of(const Value& x) const {
+    const auto total = totals_.find(&node_of(x));
+    return total != totals_.end() ? total->second : Value();
+  }
+
+ private:
+  static const TupleOp* tuple_op_of(const Node& node) {
+    return dynamic_cast<const TupleOp*>(node.op.get());
+  }
+
+  void visit(const Node& node) {
+    if (const auto results = of_results_.find(&node); results != of_results_.end())
+      return propagate(node, *tuple_op_of(node), results->second);
+    const auto total = totals_.find(&node);
+    if (total == totals_.end() || !total->second) return;
+    if (node.kind == Node::Kind::op) return propagate(node, total->second);
+    if (node.kind != Node::Kind::result || !totals_.contains(node.inputs[0])) return;
+    std::vector<Value>& results = of_results_[node.inputs[0]];
+    results.resize(node.inputs[0]->symbolic.size());
+    add_to(results[node.result], total->second);
+  }
+
+  void propagate(const Node& node, const Value& gradient) {
+    const Backward backward{operands_of(node), handle_of(node), in_gradient_scope(node, gradient)};
+    if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get())) {
+      std::function<Value(std::size_t)> rule;
+      return distribute(node, [&](std::size_t operand) {
+        if (!rule) rule = builtin->gradient_rule(backward);
+        return rule(operand);
+      });
+    }
+    // Kernels assume that a gradient has the shape of its value. A user's op may break that rule
+    // along an open axis, so its gradient is checked again in each run.
+    distribute(node, [&](std::size_t operand) {
+      const Value part = node.op->gradient(backward, operand);
+      return part && fits(part, node.inputs[operand]->type)
+                 ? require_same_shape("gradient", part, backward.in[operand])
+                 : part;
+    });
+  }
+
+  void propagate(const Node& node, const TupleOp& op, const std::vector<Value>& gradients) {
+    TupleBackward backward{operands_of(node), results_of(node), {}, {}};
+    for (const Value& gradient : gradients)
+      backward.gradients.push_back(in_gradient_scope(node, gradient));
+    for (const Node* input : data_inputs(node))
+      backward.is_wanted.push_back(totals_.contains(input));
+    backward.is_wanted.resize(node.inputs.size());
+    const std::vector<Value> parts = op.gradients(backward);
+    distribute(node, [&](std::size_t operand) { return parts.at(operand); });
+  }
+
+  static bool fits(const Value& gradient, const TensorType& type) {
+    return gradient.dtype() == type.dtype && gradient.shape().is_compatible(type.shape);
+  }
+
+  /// Adds `rule(i)` to the total of each operand `i` that depends on one of the `xs`.
+  void distribute(const Node& node, const std::function<Value(std::size_t)>& rule) {
+    const auto inputs = data_inputs(node);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const auto total = totals_.find(inputs[i]);
+      const Value part = total != totals_.end() ? rule(i) : Value();
+      if (!part) continue;
+      if (!fits(part, inputs[i]->type)) {
+        fail(Errc::shape_mismatch, "operand {} is {}, but its gradient is {}", i, inputs[i]->type,
+             part.type());
+      }
+      add_to(total->second, part);
+    }
+  }
+
+  std::vector<const Node*> order_;
+  /// The gradient that has been summed so far for each node that depends on one of the `xs`. A null
+  /// value stands for zero.
+  std::unordered_map<const Node*, Value> totals_;
+  /// The same for the results of each `TupleOp`.
+  std::unordered_map<const Node*, std::vector<Value>> of_results_;
+};
 
 Value first_gradient(const Arg& y, const Value& weights) {
   if (!is_floating(y.dtype()) || (weights && weights.dtype() != y.dtype())) {
@@ -74,6 +176,19 @@ Value first_gradient(const Arg& y, const Value& weights) {
 
 }  // namespace
 
+std::vector<Value> backpropagate(std::span<const Value> ys, std::span<const Value> weights,
+                                 std::span<const Value> xs) {
+  BackwardPass pass(ys, xs, true);
+  for (std::size_t i = 0; i < ys.size(); ++i) {
+    if (ys[i] && weights[i]) pass.seed(ys[i], weights[i]);
+  }
+  pass.run();
+  std::vector<Value> found;
+  found.reserve(xs.size());
+  for (const Value& x : xs) found.push_back(pass.gradient_of(x));
+  return found;
+}
+
 std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const Value& weights) {
   const Node& root = node_of(y);
   const std::shared_ptr<const void> history = root.graph->history(root);
@@ -83,7 +198,6 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
                       "the array was not computed from one that a living Tape watches"));
   }
   const Value seed = first_gradient(y, weights);
-  Totals totals;
   for (const Value& x : xs) {
     const Node& node = node_of(x);
     if (root.graph->is_imperative() && node.graph->history(node) != history) {
@@ -97,26 +211,15 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
              make_error(Errc::invalid_argument,
                         "\"{}\" is not floating point, or is of another graph", x.name()));
     }
-    totals[&node];
   }
-
-  const std::vector<const Node*> order = ancestry(std::array{&root});
-  const auto is_active = [&](const Node* node) { return totals.contains(node); };
-  for (const Node* node : order) {
-    if (is_floating(node->type.dtype) && std::ranges::any_of(data_inputs(*node), is_active))
-      totals[node];
-  }
-  if (is_active(&root)) totals[&root] = seed;
-  for (const Node* node : std::views::reverse(order)) {
-    const auto total = totals.find(node);
-    if (total != totals.end() && total->second && node->kind == Node::Kind::op) {
-      propagate(*node, total->second, totals);
-    }
-  }
+  const std::array<Value, 1> ys{y};
+  BackwardPass pass(ys, xs, false);
+  pass.seed(y, seed);
+  pass.run();
 
   std::vector<Value> result;
   for (const Value& x : xs) {
-    const Value& total = totals[&node_of(x)];
+    const Value total = pass.gradient_of(x);
     result.push_back(total ? total : full_like(x, 0));
     if (node_of(x).kind == Node::Kind::variable) root.graph->note_gradient(node_of(result.back()));
   }

@@ -9,15 +9,15 @@ namespace troupe::detail {
 
 class ConstantCache;
 
-/// The part of a plan that runs on a device. A slot can have an address on the host, on the device,
-/// or both.
-struct DevicePlan {
-  using Index = kernels::Index;
+/// A slot, and the size of its contents.
+struct Buffer {
+  int slot = -1;
+  Index bytes = 0;
+};
 
-  struct Buffer {
-    int slot;
-    Index bytes;
-  };
+/// The part of a bound block that runs on a device. A slot can have an address on the host, on the
+/// device, or both.
+struct DevicePlan {
   struct Op {
     const Node* origin;
     std::vector<Buffer> reads;

@@ -8,9 +8,10 @@ namespace troupe::detail {
 
 using device::Stream;
 
-DeviceWorkspace::DeviceWorkspace(const Plan& plan, std::span<void* const> host)
-    : whole_(plan),
-      plan_(*plan.device),
+DeviceWorkspace::DeviceWorkspace(const Plan& whole, const DevicePlan& plan,
+                                 std::span<void* const> host)
+    : whole_(whole),
+      plan_(plan),
       host_(host),
       ledger_(plan_.ledger->shared_from_this()),
       backend_(*ledger_->backend()),
@@ -49,10 +50,10 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
   }
   Tensor arena = allocate_tensor({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
                                  {"intermediate results"});
-  PinnedPool::Block block = pinned.take(plan_.segments.back().end, whole_.ledger);
+  PinnedPool::Block block = pinned.take(plan_.segments.back().end, whole_.options.ledger);
   ConstantCache& cache = *plan_.constant_cache;
   cache.drop_unused();
-  std::vector<std::shared_ptr<const ConstantCache::Copy>> constants;
+  Constants constants;
   Transfer upload;
   for (const auto& [slot, value, origin] : plan_.constants) {
     auto& copy = constants.emplace_back(cache.find(value));
@@ -106,7 +107,7 @@ DeviceWorkspace::Demand DeviceWorkspace::stage(int index) {
 void DeviceWorkspace::launch_all(const Segment& segment, Index refusal) const {
   Index tag = 0;
   for (const auto& [op, launch, call] : segment.launches) {
-    const auto span = [this](const DevicePlan::Buffer& buffer) {
+    const auto span = [this](const Buffer& buffer) {
       return device::Span{addresses_[buffer.slot], buffer.bytes};
     };
     device::Arguments arguments = launch->bind([&](Index i) { return span(op->reads[i]); },
@@ -168,7 +169,7 @@ void DeviceWorkspace::unstage(int index) {
 DeviceWorkspace::Demand DeviceWorkspace::note_commit() {
   upload_must_wait_ = plan_.commit_reads_uploads;
   Index launches = 0;
-  for (const UpdateStep& update : whole_.updates) launches += std::ssize(update.inputs);
+  for (const UpdateStep& update : whole_.updates) launches += std::ssize(update.origin->inputs);
   return {!std::exchange(has_committed_, true), launches};
 }
 

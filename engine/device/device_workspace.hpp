@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/device/constant_cache.hpp"
+#include "engine/device/device_plan.hpp"
 #include "engine/device/transfer.hpp"
 #include "engine/plan/plan.hpp"
 
@@ -24,7 +25,11 @@ class DeviceWorkspace {
 
   /// `host` is the `Workspace`'s table of addresses. No GPU memory is allocated until the first
   /// `issue`.
-  DeviceWorkspace(const Plan& plan, std::span<void* const> host);
+  DeviceWorkspace(const Plan& whole, const DevicePlan& plan, std::span<void* const> host);
+
+  using Constants = std::vector<std::shared_ptr<const ConstantCache::Copy>>;
+  /// The constants that it has uploaded. They stay on the GPU for as long as they are held.
+  const Constants& constants() const { return constants_; }
 
   void* address(int slot) const { return addresses_[slot]; }
   /// Holds a variable's contents on the GPU, until it is called again with a null tensor.
@@ -72,7 +77,7 @@ class DeviceWorkspace {
   std::uint64_t moves_ = 0;   // How often a variable has been found at a new address.
   Tensor arena_;              // Ends with the workspace of cuBLAS and cuDNN.
   PinnedPool::Block pinned_;
-  std::vector<std::shared_ptr<const ConstantCache::Copy>> constants_;
+  Constants constants_;
   Transfer constant_upload_;
   std::vector<Segment> segments_;
   // Whether the next upload must wait for the compute stream, which is allocating the arena or

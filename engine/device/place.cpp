@@ -17,7 +17,6 @@
 namespace troupe::detail {
 namespace {
 
-using Buffer = DevicePlan::Buffer;
 using Segment = DevicePlan::Segment;
 
 /// Lays out the arena of ops that run one after another.
@@ -57,12 +56,13 @@ class SerialArena {
 
 class Placer {
  public:
-  Placer(Plan& plan, const Program& program, const PlanOptions& options)
-      : plan_(plan),
+  Placer(const Program& program, BoundBlock& bound)
+      : bound_(bound),
+        program_(program),
         definitions_(program.definitions),
-        options_(options),
+        options_(program.options),
         needs_(definitions_.size()) {
-    for (const Use& fetch : program.fetches) needs_[fetch.slot].on_host = true;
+    for (const Use& use : program.exports) needs_[use.slot].on_host = true;
   }
 
   void run() {
@@ -72,13 +72,13 @@ class Placer {
     }
     device_.segments.resize(phases_.size() / 2);
     for (int slot = 0; slot < std::ssize(definitions_); ++slot) bring_across(slot);
-    for (Plan::VariableRead& read : plan_.variables) {
-      read.on_host = needs_[read.slot].on_host;
-      read.on_device = needs_[read.slot].device_phase.has_value();
+    for (BoundBlock::Input& input : bound_.inputs) {
+      input.is_on_device =
+          definitions_[input.slot].kind == Node::Kind::variable && needs_[input.slot].device_phase;
     }
     for (int phase = 0; phase < std::ssize(phases_); ++phase) {
       if (phase % 2 == 0) {
-        for (const int slot : phases_[phase]) plan_.steps.push_back(std::move(host_steps_[slot]));
+        for (const int slot : phases_[phase]) bound_.steps.push_back(std::move(host_steps_[slot]));
       } else {
         for (const int slot : phases_[phase]) add_op(segment_of(phase), slot);
         add_segment_step(phase / 2);
@@ -86,7 +86,7 @@ class Placer {
     }
     if (device_.segments.empty()) return;
     lay_out_arena();
-    plan_.device = std::make_unique<DevicePlan>(std::move(device_));
+    bound_.device = std::make_unique<DevicePlan>(std::move(device_));
   }
 
  private:
@@ -98,7 +98,7 @@ class Placer {
   };
 
   Segment& segment_of(int phase) { return device_.segments[phase / 2]; }
-  Buffer buffer_of(int slot) const { return {slot, definitions_[slot].type.bytes()}; }
+  Buffer buffer_of(int slot) const { return {slot, definitions_[slot].type->bytes()}; }
 
   /// The slots of the live ops and updates, by stratum.
   std::vector<std::vector<int>> stratify() {
@@ -113,12 +113,13 @@ class Placer {
       for (const Use& use : definition.reads) waits[slot] = std::max(waits[slot], waits[use.slot]);
       strata.resize(std::max(strata.size(), waits[slot] + 1));
       strata[waits[slot]].push_back(slot);
+      for (int i = 1; i <= definition.results(); ++i) waits[slot + i] = waits[slot];
       if (definition.is_on_device) continue;
       try {
-        const Step& step = host_steps_[slot] = prepare_step(definition, slot, options_);
+        const Step& step = host_steps_[slot] = prepare_step(program_, slot);
         if (step.kernel.start) ++waits[slot];
       } catch (...) {
-        throw definition.origin->blame(std::current_exception());
+        throw definition.origin()->blame(std::current_exception());
       }
     }
     return strata;
@@ -130,6 +131,7 @@ class Placer {
     int& phase = needs_[slot].phase = earliest;
     for (const Use& use : definition.reads) phase = std::max(phase, needs_[use.slot].phase);
     if ((phase % 2 == 1) != definition.is_on_device) ++phase;
+    for (int i = 1; i <= definition.results(); ++i) needs_[slot + i].phase = phase;
     for (const Use& use : definition.reads) {
       Need& need = needs_[use.slot];
       need.on_host |= !definition.is_on_device;
@@ -138,17 +140,23 @@ class Placer {
         need.device_phase = std::min(phase, need.device_phase.value_or(phase));
     }
     if (phase >= std::ssize(phases_)) phases_.resize(phase + 1);
-    if (!is_update) phases_[phase].push_back(slot);  // Updates run after all the phases.
+    if (is_update) {  // Updates run after all the phases.
+      update_ = definition.origin();
+    } else {
+      phases_[phase].push_back(slot);
+    }
   }
 
   void bring_across(int slot) {
     const Definition& definition = definitions_[slot];
     const Need& need = needs_[slot];
+    if (!definition.live) return;
     if (definition.is_on_device) {
       if (need.on_host && definition.kind == Node::Kind::op)
         segment_of(need.phase).downloads.push_back(buffer_of(slot));
     } else if (need.device_phase && definition.kind == Node::Kind::constant) {
-      device_.constants.push_back({slot, definition.constant, definition.origin->as_origin()});
+      device_.constants.push_back(
+          {slot, definition.instruction->constant, definition.origin()->as_origin()});
     } else if (need.device_phase && definition.kind != Node::Kind::variable) {
       segment_of(*need.device_phase).uploads.push_back(buffer_of(slot));
       device_.commit_reads_uploads |= need.is_for_update;
@@ -157,12 +165,16 @@ class Placer {
 
   void add_op(Segment& segment, int slot) {
     const Definition& definition = definitions_[slot];
-    Lowering lowering = definition.lower(options_);
+    Lowering lowering = program_.with_setup(definition, 1, [&](const KernelSetup& setup) {
+      Lowering launches(setup);
+      definition.builtin->lower(setup, launches);
+      return launches;
+    });
     segment.launches += std::ssize(lowering.launches);
     DevicePlan::Op& op =
-        segment.ops.emplace_back(DevicePlan::Op{.origin = definition.origin,
+        segment.ops.emplace_back(DevicePlan::Op{.origin = definition.origin(),
                                                 .result = buffer_of(slot),
-                                                .scratch = {plan_.slots++, lowering.scratch_bytes},
+                                                .scratch = {bound_.slots++, lowering.scratch_bytes},
                                                 .launches = std::move(lowering.launches)});
     for (const Use& use : definition.reads) op.reads.push_back(buffer_of(use.slot));
   }
@@ -171,31 +183,28 @@ class Placer {
   /// reads, so that segments run in order.
   void add_segment_step(int index) {
     const Segment& segment = device_.segments[index];
-    const TensorType nothing{u8, {0}};
-    Step step{.binding = {.output = plan_.slots++, .output_type = nothing},
-              .origin = segment.ops.empty() ? plan_.updates[0].origin : segment.ops[0].origin,
-              .further_results = static_cast<int>(segment.downloads.size()),
-              .segment = index};
+    BindMemory& memory = program_.memory;
+    auto& reads = memory.make<std::vector<int>>();
+    if (index > 0) reads.push_back(last_segment_slot_);
+    for (const Buffer& upload : segment.uploads) reads.push_back(upload.slot);
+    auto& results = memory.make<std::vector<Buffer>>(segment.downloads);
+    last_segment_slot_ = results.emplace_back(Buffer{bound_.slots++, 0}).slot;
+    auto& origins = memory.make<std::vector<const Node*>>();
+    for (const DevicePlan::Op& op : segment.ops) origins.push_back(op.origin);
+    if (origins.empty()) origins.push_back(update_);
     // It should start at once, so that the host's work overlaps with the GPU's.
-    step.kernel.cost = 0;
-    for (std::size_t i = 1; i < segment.ops.size(); ++i)
-      step.followers.push_back(segment.ops[i].origin);
-    const auto bind = [&](int slot, const TensorType& type) {
-      step.binding.inputs.push_back(slot);
-      step.binding.input_types.push_back(type);
-    };
-    if (index > 0) bind(last_segment_slot_, nothing);
-    for (const auto* buffers : {&segment.uploads, &segment.downloads}) {
-      for (const Buffer& buffer : *buffers) bind(buffer.slot, definitions_[buffer.slot].type);
-    }
-    last_segment_slot_ = step.binding.output;
-    plan_.steps.push_back(std::move(step));
+    bound_.steps.push_back({.kernel = {.cost = 0},
+                            .reads = reads,
+                            .results = results,
+                            .origin = origins[0],
+                            .followers = std::span(origins).subspan(1),
+                            .segment = index});
   }
 
   void lay_out_arena() {
-    device_.offsets.assign(plan_.slots, -1);
+    device_.offsets.assign(bound_.slots, -1);
     SerialArena arena(device_);
-    std::vector<int> readers(plan_.slots);
+    std::vector<int> readers(bound_.slots);
     for (Segment& segment : device_.segments) {
       segment.begin = device_.arena_bytes;
       for (const auto [slot, bytes] : segment.uploads) device_.offsets[slot] = arena.append(bytes);
@@ -221,20 +230,20 @@ class Placer {
     }
   }
 
-  Plan& plan_;
-  const std::vector<Definition>& definitions_;
+  BoundBlock& bound_;
+  const Program& program_;
+  std::span<const Definition> definitions_;
   const PlanOptions& options_;
   DevicePlan device_{options_.device_ledger, options_.device_constants, options_.may_replay};
   std::vector<Need> needs_;               // By slot.
   std::vector<std::vector<int>> phases_;  // The slots of each phase's ops.
   std::map<int, Step> host_steps_;        // By slot.
   int last_segment_slot_ = -1;
+  const Node* update_ = nullptr;
 };
 
 }  // namespace
 
-void place(Plan& plan, const Program& program, const PlanOptions& options) {
-  Placer(plan, program, options).run();
-}
+void place(const Program& program, BoundBlock& bound) { Placer(program, bound).run(); }
 
 }  // namespace troupe::detail

@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_set>
 
+#include "engine/ops/tuple_op.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -33,6 +34,32 @@ std::uint64_t mix(std::uint64_t seed, std::string_view text) {
   return hash;
 }
 
+void infer_type(Node& node) {
+  if (node.graph->is_imperative()) {
+    std::vector<TensorType> types;
+    types.reserve(node.inputs.size());
+    for (const Node* input : node.inputs) types.push_back(input->type);
+    node.type = node.op->infer(Operands(types));
+    return;
+  }
+  std::vector<Symbolic> operands;
+  operands.reserve(node.inputs.size());
+  for (const Node* input : node.inputs) operands.push_back(symbolic_of(*input));
+  node.symbolic = infer_symbolic(*node.op, operands, node.graph->symbols());
+  const bool is_tuple = dynamic_cast<const TupleOp*>(node.op.get()) != nullptr;
+  node.type = is_tuple ? TensorType{u8, {0}} : node.symbolic[0].type();
+}
+
+Value result_of(const Node& tuple, std::size_t result) {
+  return tuple.graph->add({.kind = Node::Kind::result,
+                           .type = tuple.symbolic[result].type(),
+                           .prefix = tuple.prefix,
+                           .where = tuple.where,
+                           .inputs = {&tuple},
+                           .result = result,
+                           .symbolic = {tuple.symbolic[result]}});
+}
+
 }  // namespace
 
 std::string_view Node::kind_name() const {
@@ -40,6 +67,7 @@ std::string_view Node::kind_name() const {
     case Kind::input: return "input";
     case Kind::constant: return "constant";
     case Kind::variable: return "variable";
+    case Kind::result: return "result";
     default: return op->name();
   }
 }
@@ -54,8 +82,10 @@ std::string Node::name() const {
 }
 
 Error Node::blame(std::exception_ptr cause) const {
-  return Error::blame(fmt::format("{} \"{}\"", kind_name(), name()), std::move(cause),
-                      is_internal(where) ? std::source_location() : where);
+  const std::string_view source = graph != nullptr ? graph->source_of(*this) : "";
+  return Error::blame(source.empty() ? fmt::format("{} \"{}\"", kind_name(), name())
+                                     : fmt::format("{} of {}", kind_name(), source),
+                      std::move(cause), is_internal(where) ? std::source_location() : where);
 }
 
 Origin Node::as_origin() const {
@@ -76,8 +106,16 @@ Tensor Node::initial_value() const {
 }
 
 Value GraphData::add(Node node) {
-  const std::lock_guard lock(mutex_);
+  if (node.kind == Node::Kind::input && node.symbolic.empty()) {
+    Symbolic& input = node.symbolic.emplace_back(symbolic_of(node.type));
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      if (input.shape[axis].is_unknown())
+        input.shape[axis] = symbols_.input(fmt::format("{}[{}]", node.label, axis));
+    }
+  }
+  std::unique_lock lock(mutex_);
   if (by_label_.contains(node.label)) {
+    lock.unlock();
     throw node.blame(std::make_exception_ptr(
         Error(Errc::already_exists,
               "the graph already has this name. Graph::scope keeps equal names apart, and "
@@ -115,6 +153,23 @@ bool GraphData::is_gradient(const Node& node) const {
   return gradients_.contains(&node);
 }
 
+void GraphData::note_source(std::span<const Node* const> nodes, std::string source) {
+  const std::string* kept = intern(std::move(source));
+  const std::lock_guard lock(mutex_);
+  for (const Node* node : nodes) sources_.try_emplace(node, *kept);
+}
+
+std::string_view GraphData::source_of(const Node& node) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = sources_.find(&node);
+  return found != sources_.end() ? found->second : "";
+}
+
+std::size_t GraphData::last_id() const {
+  const std::lock_guard lock(mutex_);
+  return nodes_.size();
+}
+
 std::vector<const Node*> GraphData::nodes() const {
   const std::lock_guard lock(mutex_);
   std::vector<const Node*> all;
@@ -126,6 +181,11 @@ std::vector<const Node*> GraphData::nodes() const {
 const Node& node_of(const Value& value) {
   if (!value) fail(Errc::invalid_argument, "the value is null");
   return *value.impl();
+}
+
+Symbolic symbolic_of(const Node& node) {
+  if (node.constant) return symbolic_of(node.constant);
+  return node.symbolic.empty() ? symbolic_of(node.type) : node.symbolic[0];
 }
 
 std::source_location user_line(const Arg& operand) {
@@ -160,10 +220,8 @@ void require_result(const TensorType& type, const Tensor& answer) {
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
   if (!op || operands.empty()) fail(Errc::invalid_argument, "an op and an operand are needed");
   Node node{.op = std::move(op)};
-  std::vector<TensorType> types;
   for (const Arg& operand : operands) {
     node.inputs.push_back(&node_of(operand));
-    types.push_back(operand.type());
     if (is_internal(node.where)) node.where = operand.where();
   }
   const Node& newest = **std::ranges::max_element(node.inputs, {}, &Node::id);
@@ -187,11 +245,24 @@ Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
         fail(Errc::invalid_argument, "the update \"{}\" can only be fetched", input->name());
       }
     }
-    node.type = node.op->infer(Operands(types));
+    infer_type(node);
   } catch (...) {
     throw node.blame(std::current_exception());
   }
   return node;
+}
+
+std::vector<Value> results_of(const Node& tuple) {
+  std::vector<Value> results;
+  results.reserve(tuple.symbolic.size());
+  while (results.size() < tuple.symbolic.size())
+    results.push_back(result_of(tuple, results.size()));
+  return results;
+}
+
+Value copy_node(const Node& node, const std::vector<Arg>& operands) {
+  return node.kind == Node::Kind::result ? result_of(node_of(operands.at(0)), node.result)
+                                         : apply_op(node.op, operands);
 }
 
 std::vector<const Node*> ancestry(std::span<const Node* const> roots,

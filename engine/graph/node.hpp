@@ -11,6 +11,7 @@
 
 #include <troupe/op.hpp>
 
+#include "engine/graph/symbolic.hpp"
 #include "engine/memory/ledger.hpp"
 
 namespace troupe::detail {
@@ -18,7 +19,9 @@ namespace troupe::detail {
 /// One node of a graph, to which a `Value` refers. It is immutable once it is in a graph, so it is
 /// read without a lock.
 struct Node {
-  enum class Kind : std::uint8_t { input, constant, variable, op, update };
+  /// A `result` is one result of a `TupleOp`, whose node is its only input. The kinds from `op` on
+  /// are those that are computed.
+  enum class Kind : std::uint8_t { input, constant, variable, op, result, update };
 
   Kind kind = Kind::op;
   TensorType type;
@@ -30,6 +33,10 @@ struct Node {
   Tensor constant;
   Initializer initializer;
   bool trainable = false;
+  std::size_t result = 0;  ///< Which result it is, for the kind `result`.
+  /// One entry, or one for each result of a `TupleOp`. There is none for a constant, a variable or
+  /// an array. Read it through `symbolic_of`.
+  std::vector<Symbolic> symbolic;
   GraphData* graph = nullptr;
   std::size_t id = 0;  ///< Greater than the ids of all its inputs.
 
@@ -79,6 +86,9 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   bool is_imperative() const { return family() != this; }
   std::uint64_t seed() const { return options_.seed; }
   SummaryRegistry& summaries() { return summaries_; }
+  Symbols& symbols() { return symbols_; }
+  /// The id of the newest node.
+  std::size_t last_id() const;
   /// A copy of `prefix` that lives as long as the graph.
   const std::string* intern(std::string prefix);
   /// The nodes whose labels start with `prefix`, in order of label.
@@ -88,6 +98,17 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   /// `gradients` notes each node that it returns as the gradient of a variable.
   void note_gradient(const Node& node);
   bool is_gradient(const Node& node) const;
+  /// Notes what `nodes` were built for, such as `Conv "stem"` in a model's file. Their errors then
+  /// name that too. A node keeps the first source that it is given.
+  void note_source(std::span<const Node* const> nodes, std::string source);
+  /// Empty if there is none.
+  std::string_view source_of(const Node& node) const;
+
+  /// Lets the first plan that is compiled take the large constants out of their nodes, so that each
+  /// weight is freed as soon as it is packed. No other plan can be compiled afterwards, so this is
+  /// for a graph that is built for one plan, and that no user sees.
+  void give_up_constants() { gives_up_constants_ = true; }
+  bool gives_up_constants() const { return gives_up_constants_; }
 
  private:
   GraphOptions options_;
@@ -96,7 +117,10 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::set<std::string> prefixes_;
   std::map<std::string_view, const Node*> by_label_;
   std::set<const Node*> gradients_;
+  std::map<const Node*, std::string_view> sources_;
   SummaryRegistry summaries_;
+  Symbols symbols_;
+  bool gives_up_constants_ = false;
 };
 
 /// The node that `value` refers to. Throws if `value` is null.
@@ -107,6 +131,10 @@ template <class Handle = Value>
 Handle handle_of(const Node& node) {
   return Handle(node.graph->share(node));
 }
+
+/// What the graph knows of a value before any run. A plan finds this out again for its own feeds.
+Symbolic symbolic_of(const Node& node);
+inline Symbolic symbolic_of(const Value& value) { return symbolic_of(node_of(value)); }
 
 /// The graph of `node`, in the node's name scope.
 inline Graph scope_of(const Node& node) { return {node.graph->shared_from_this(), node.prefix}; }
@@ -130,6 +158,11 @@ void require_result(const TensorType& type, const Tensor& answer);
 
 /// A node for `op` on `operands`, checked and typed, but not yet in their graph.
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands);
+
+/// Adds a node for each result of the node of a `TupleOp`.
+std::vector<Value> results_of(const Node& tuple);
+/// Adds a node that does what `node`, an op or a result, does, on other operands.
+Value copy_node(const Node& node, const std::vector<Arg>& operands);
 
 /// `roots` and all their ancestors, in order of id, so each node follows its inputs. The search
 /// does not go on to the inputs of a node for which `is_cut` is true.

@@ -20,6 +20,13 @@ void Operands::require_rank(std::size_t operand, int rank) const {
   }
 }
 
+std::optional<std::span<const std::int64_t>> Operands::sizes(std::size_t operand) const {
+  const auto count = static_cast<std::size_t>((*this)[operand].shape.size());
+  if (count == 0) return std::span<const std::int64_t>();
+  if (operand >= sizes_.size() || sizes_[operand] == nullptr) return std::nullopt;
+  return std::span(sizes_[operand], count);
+}
+
 DType Operands::common_dtype() const {
   for (const TensorType& type : types_) {
     if (type.dtype != types_[0].dtype) {

@@ -10,10 +10,10 @@ namespace troupe::detail {
 std::string Origin::text() const { return with_line(what, where); }
 
 Charge::Charge(std::shared_ptr<Ledger> ledger, const TensorType& type, Origin origin)
-    : ledger_(std::move(ledger)), type_(type), origin_(std::move(origin)) {
+    : ledger_(std::move(ledger)), type_(type), bytes_(type.bytes()), origin_(std::move(origin)) {
   ledger_->process_.require_own();
   if (const Ledger::Guard& guard = ledger_->root_.guard_) guard(ledger_->path_, type);
-  const std::int64_t bytes = type.bytes();
+  const std::int64_t bytes = bytes_;
   std::unique_lock lock(ledger_->mutex_);
   if (const Ledger* full = ledger_->outermost_without_room_for(bytes)) {
     lock.unlock();
@@ -40,13 +40,18 @@ Charge::~Charge() {
     abandon(std::move(ledger_));
     return;
   }
-  const std::int64_t bytes = type_.bytes();
   const std::lock_guard lock(ledger_->mutex_);
   for (Ledger* above = ledger_.get(); above != nullptr; above = above->parent_.get()) {
-    above->live_ -= bytes;
+    above->live_ -= bytes_;
   }
-  ledger_->own_ -= bytes;
+  ledger_->own_ -= bytes_;
   ledger_->charges_.erase(ledger_->charges_.iterator_to(*this));
+}
+
+void Charge::relabel(TensorType& own, const TensorType& type, Origin origin) {
+  const std::lock_guard lock(ledger_->mutex_);
+  own = type;
+  origin_ = std::move(origin);
 }
 
 Ledger::Ledger(Device device, std::shared_ptr<kernels::device::Backend> backend)
@@ -110,7 +115,7 @@ std::vector<LiveTensor> Ledger::tensors() const {
   const std::lock_guard lock(mutex_);
   visit_all([&](const Ledger& ledger) {
     for (const Charge& charge : ledger.charges_) {
-      all.push_back({charge.type_, charge.type_.bytes(), charge.origin_.text(), ledger.path_});
+      all.push_back({charge.type_, charge.bytes_, charge.origin_.text(), ledger.path_});
     }
   });
   return all;

@@ -47,11 +47,14 @@ class Charge : public UncheckedHook {
   ~Charge();
 
   Ledger& ledger() const { return *ledger_; }
+  /// Gives the tensor, whose type is `own`, another type and origin. Its size stays as charged.
+  void relabel(TensorType& own, const TensorType& type, Origin origin);
 
  private:
   friend Ledger;
   std::shared_ptr<Ledger> ledger_;
   const TensorType& type_;
+  std::int64_t bytes_;
   Origin origin_;
 };
 
@@ -71,6 +74,8 @@ class Ledger : public std::enable_shared_from_this<Ledger>, public UncheckedHook
   Device device() const { return root_.device_; }
   kernels::device::Backend* backend() const { return root_.backend_.get(); }
   const Ledger& root() const { return root_; }
+  /// Whether it or an ancestor has a limit.
+  bool is_limited() const { return limit_ || (parent_ && parent_->is_limited()); }
   std::int64_t live_bytes() const;
   std::int64_t peak_bytes() const;
   /// The live bytes of this ledger alone, without its descendants.

@@ -102,6 +102,18 @@ class BinaryOp final : public Elementwise {
     lowering.add_elementwise(device::Zip{kind_, walk_over_operands<2>(setup)}, 2);
   }
 
+  Dim infer_element(std::span<const Dim> in) const override {
+    switch (kind_) {
+      case Binary::add: return in[0] + in[1];
+      case Binary::sub: return in[0] - in[1];
+      case Binary::mul: return in[0] * in[1];
+      case Binary::div: return quotient(in[0], in[1]);
+      case Binary::maximum: return greater_of(in[0], in[1]);
+      case Binary::minimum: return lesser(in[0], in[1]);
+      default: return Dim::unknown();
+    }
+  }
+
   DirectCall direct_call(const KernelSetup& setup) const override {
     const Index size = setup.out.shape.size();
     const Index first = setup.in[0].shape.size();
@@ -165,6 +177,22 @@ class Compare final : public Elementwise {
                  {Lowering::operand(0), Lowering::operand(1)});
   }
 
+  Dim infer_element(std::span<const Dim> in) const override {
+    const auto is_below = [](const Dim& a, const Dim& b) { return is_never_above(a + 1, b); };
+    const auto verdict = [](bool holds, bool fails) {
+      return holds || fails ? Dim(holds ? 1 : 0) : Dim::unknown();
+    };
+    const Dim& a = in[0];
+    const Dim& b = in[1];
+    switch (kind_) {
+      case Comparison::less: return verdict(is_below(a, b), is_never_above(b, a));
+      case Comparison::less_equal: return verdict(is_never_above(a, b), is_below(b, a));
+      case Comparison::equal: return verdict(a == b, is_below(a, b) || is_below(b, a));
+      case Comparison::not_equal: return verdict(is_below(a, b) || is_below(b, a), a == b);
+    }
+    return Dim::unknown();
+  }
+
  private:
   Comparison kind_;
 };
@@ -185,6 +213,11 @@ struct Where final : Elementwise {
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     lowering.add_elementwise(device::Select{walk_over_operands<3>(setup)}, 3);
+  }
+
+  Dim infer_element(std::span<const Dim> in) const override {
+    if (in[0] == 1 || in[1] == in[2]) return in[1];
+    return in[0] == 0 ? in[2] : Dim::unknown();
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override {

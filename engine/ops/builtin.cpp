@@ -7,18 +7,60 @@
 
 namespace troupe::detail {
 
-Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result) {
-  const Tensor scratch = allocate_tensor({u8, {kernel.scratch_bytes}});
-  Binding binding{.output_type = result.type()};
+std::vector<Value> Builtin::expand(const std::vector<Value>& /*in*/) const {
+  fail(Errc::unsupported, "{} cannot be written as other ops", name());
+}
+
+void Builtin::lower(const KernelSetup& /*setup*/, Lowering& /*lowering*/) const {
+  fail(Errc::unsupported, "{} has no kernel for a GPU", name());
+}
+
+int broadcast_axis(SymbolicOperands in, OperandAxis from) {
+  return from.axis + std::ranges::max(in, {}, &Symbolic::rank).rank() - in[from.operand].rank();
+}
+
+std::vector<Dim> broadcast_elements(const Symbolic& from, const Shape& to) {
+  std::vector elements(to.size(), Dim::unknown());
+  if (!from.elements) return elements;
+  const kernels::Walk<1> walk(to.dims(), {broadcast_strides(from.type().shape, to.rank())});
+  for (Index i = 0; i < to.size(); ++i) elements[i] = (*from.elements)[walk.at(i)[0]];
+  return elements;
+}
+
+void Elementwise::infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const {
+  const TensorType type = out[0].type();
+  const auto is_followed = [](const Symbolic& operand) { return operand.elements.has_value(); };
+  if (!has_followed_elements(type) || std::ranges::none_of(in, is_followed)) return;
+  std::vector<std::vector<Dim>> operands;
+  for (const Symbolic& operand : in) operands.push_back(broadcast_elements(operand, type.shape));
+  out[0].elements.emplace();
+  for (Index i = 0; i < type.shape.size(); ++i) {
+    std::vector<Dim> each;
+    each.reserve(operands.size());
+    for (const std::vector<Dim>& operand : operands) each.push_back(operand[i]);
+    out[0].elements->push_back(infer_element(each));
+  }
+}
+
+void compute_pieces(const Kernel& kernel, std::span<const Tensor> operands, const Tensor& result,
+                    const Tensor& scratch, Range pieces) {
+  std::vector<int> inputs;
+  std::vector<TensorType> types;
   std::vector<void*> addresses{mutable_data(result)};
   for (const Tensor& operand : operands) {
-    binding.inputs.push_back(static_cast<int>(addresses.size()));
-    binding.input_types.push_back(operand.type());
+    inputs.push_back(static_cast<int>(addresses.size()));
+    types.push_back(operand.type());
     addresses.push_back(mutable_data(operand));
   }
+  const Binding binding{inputs, 0, types, &result.type()};
   const kernels::FlushDenormals as_in_a_run;
-  for (Index piece = 0; piece < kernel.pieces; ++piece)
+  for (Index piece = pieces.begin; piece < pieces.end; ++piece)
     kernel.compute(KernelCall(binding, addresses.data(), piece, mutable_data(scratch)));
+}
+
+Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result) {
+  compute_pieces(kernel, operands, result, allocate_tensor({u8, {kernel.scratch_bytes}}),
+                 {0, kernel.pieces});
   return result;
 }
 
@@ -31,19 +73,21 @@ RowSplit broadcast_split(const Operands& in, const TensorType& out, int axes) {
   for (; axes > 0; --axes) {
     const Index rows = sub_shape(out.shape, 0, axes).size();
     RowSplit split{axes};
-    for (std::size_t i = 0; i < in.size(); ++i) {
+    bool fits = true;
+    for (std::size_t i = 0; fits && i < in.size(); ++i) {
       const int own = std::max(0, axes - (out.shape.rank() - in[i].shape.rank()));
       const Index own_rows = sub_shape(in[i].shape, 0, own).size();
-      if (own_rows == rows || own_rows == 1) split.operand_axes.push_back(own_rows == 1 ? 0 : own);
+      fits = own_rows == rows || own_rows == 1;
+      split.operand_axes.at(i) = own_rows == 1 ? 0 : own;
     }
-    if (split.operand_axes.size() == in.size()) return split;
+    if (fits) return split;
   }
   return {};
 }
 
 EpilogueMaker::EpilogueMaker(const KernelSetup& setup) {
   const Fusion& fusion = setup.context->fusion;
-  for (const auto [kind, operand] : fusion.ops) {
+  for (const auto [kind, operand] : fusion.ops()) {
     operands_.at(unbound_.count) = operand;
     unbound_.post_ops.at(unbound_.count++).kind = kind;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -9,6 +10,8 @@
 #include <troupe/op.hpp>
 #include <troupe/ops.hpp>
 
+#include "engine/graph/symbolic.hpp"
+#include "engine/memory/bind_memory.hpp"
 #include "engine/ops/attributes.hpp"
 #include "engine/ops/lowering.hpp"
 #include "engine/tensor/fail.hpp"
@@ -33,20 +36,31 @@ struct Fusion {
     kernels::Epilogue::Kind kind;
     int operand = -1;  ///< Which operand of the step it reads, or -1 for none.
   };
-  std::vector<FusedOp> ops;
-  /// A unary function that is applied after all of `ops`.
+  std::array<FusedOp, kernels::Epilogue::most_post_ops> slots{};
+  std::size_t count = 0;
+  /// A unary function that is applied after all of `ops()`.
   std::optional<kernels::Unary> map;
+
+  std::span<const FusedOp> ops() const { return std::span(slots).first(count); }
+  void add(FusedOp op) { slots.at(count++) = op; }
 };
+
+class Builtin;
 
 /// What the planner tells a built-in op's `prepare`, beyond the types.
 struct KernelContext {
   kernels::Isa isa = kernels::Isa::baseline;
-  Fusion fusion;
-  /// Whether the second operand is the result of the op's `packer` or `device_packer`.
-  bool is_packed = false;
+  /// Holds what the kernel captures, and any tables that it needs: see `keep`.
+  BindMemory* memory = nullptr;
+  Fusion fusion{};
+  /// The op's `packer` or `device_packer`, if the second operand is the result of one.
+  const Builtin* packer = nullptr;
   /// Whether the kernel may use a faster method that rounds differently, such as Winograd's.
   bool may_round_differently = false;
   bool is_on_device = false;
+  /// For a `TupleOp`: the type of each result, and whether the run uses it.
+  std::span<const TensorType> results{};
+  std::span<const bool> is_used{};
 };
 
 /// How an op can be computed a few rows at a time, which lets the planner put it in a `RowGroup`.
@@ -54,12 +68,14 @@ struct KernelContext {
 /// the `batch * n` rows of the result need the same rows of the first operand, and all of the
 /// second.
 struct RowSplit {
+  static constexpr std::size_t most_operands = 6;
+
   /// How many leading axes of the result, taken together, are its rows. 0 means that the op cannot
   /// be split.
   int axes = 0;
   /// For each operand, how many of its leading axes are divided in the same proportion as the
   /// result's rows. 0 means that every row of the result needs the whole operand.
-  std::vector<int> operand_axes{};
+  std::array<int, most_operands> operand_axes{};
   Index least_rows = 1;  ///< The kernel is inefficient on fewer rows than this.
 };
 
@@ -77,13 +93,41 @@ struct DirectCall {
   bool second_repeats = false;
 };
 
+/// What an op does with its operands. The kernel reads the first `data` of them. Of the others, the
+/// last `sizes` hold sizes, and the rest supply just their shapes, so they need not be computed.
+/// Only the first kind has gradients.
+///
+/// An operand that holds sizes is a few i64 that the result's shape depends on, such as the target
+/// of a reshape. `infer` and `prepare` get its elements from `Operands::sizes`.
+struct OperandRoles {
+  static constexpr std::size_t all = std::numeric_limits<std::size_t>::max();
+
+  std::size_t data = all;
+  std::size_t sizes = 0;
+};
+
+/// One axis of one operand, and the result that `Builtin::kept_axis` is asked about.
+struct OperandAxis {
+  std::size_t operand = 0;
+  int axis = 0;
+  std::size_t result = 0;
+};
+
 /// An op that the planner can optimise. Its result depends only on its name, attributes and
 /// operands, so the planner may merge duplicates, compute it ahead from constants, or skip it. A
 /// subclass must define `infer` and `prepare`. The virtual functions below are optional. Each
 /// enables an optimisation, or lets the op run on a GPU.
+///
+/// `infer`, `prepare`, `is_view`, `row_split` and `direct_call` are called whenever a run brings
+/// other shapes. They must be quick, and must not allocate: see `Lengths` and `keep`.
 class Builtin : public Op {
  public:
-  static constexpr std::size_t all_operands = std::numeric_limits<std::size_t>::max();
+  /// How the op runs in a session on a GPU.
+  enum class DeviceSupport : std::uint8_t {
+    kernel,     ///< By its `lower`.
+    expansion,  ///< As the ops of its `expand`.
+    none,       ///< On the CPU.
+  };
 
   /// Which of the elementwise ops that follow this op can be fused into its kernel.
   enum class Fusibility : std::uint8_t {
@@ -96,15 +140,34 @@ class Builtin : public Op {
   };
 
   /// Two ops with equal `name`, `attributes` and operands must give equal results, because the
-  /// planner merges them. Only the first `data_operands` operands are read. Any later operand
-  /// supplies just its shape, so it need not be computed, and gets no gradient.
-  explicit Builtin(std::string_view name, Attributes attributes = {},
-                   std::size_t data_operands = all_operands)
-      : name_(name), attributes_(std::move(attributes)), data_operands_(data_operands) {}
+  /// planner merges them.
+  explicit Builtin(std::string_view name, Attributes attributes = {}, OperandRoles roles = {})
+      : name_(name), attributes_(std::move(attributes)), roles_(roles) {}
 
   std::string_view name() const final { return name_; }
   const Attributes& attributes() const { return attributes_; }
-  std::size_t data_operands() const { return data_operands_; }
+  std::size_t data_operands() const { return roles_.data; }
+  /// Whether `operand`, one of `operands` in all, holds sizes.
+  bool is_size_operand(std::size_t operand, std::size_t operands) const {
+    return operand + roles_.sizes >= operands;
+  }
+
+  /// The axis of the result in which the op keeps that axis of an operand apart, or -1. Position
+  /// `i` along that axis of the result must depend on no other position of the operand's axis, nor
+  /// on its length, nor on `i` itself. The two axes are equally long, unless the operand's has
+  /// length 1 and is broadcast.
+  ///
+  /// The result's symbolic shape follows from this, and so do the axes along which requests can be
+  /// joined into a batch. By default the op keeps nothing apart.
+  virtual int kept_axis(SymbolicOperands /*in*/, OperandAxis /*from*/) const { return -1; }
+  /// Adds what `infer` and `kept_axis` cannot say to the results: lengths such as `past + n`, and
+  /// the elements of small integer values. It must hold in every run that `infer` accepts.
+  virtual void infer_symbols(SymbolicOperands /*in*/, std::span<Symbolic> /*out*/) const {}
+
+  /// The op's results, built from simpler ops. A large op such as attention has this for GPUs, for
+  /// export and for its gradient. It may leave null a result that only a `FusedGradient` reads. By
+  /// default it throws.
+  virtual std::vector<Value> expand(const std::vector<Value>& in) const;
 
   /// A function that gives `gradient` for any operand, and is valid while `backward` lives. An op
   /// with many operands, such as concat, overrides this to do the work that their gradients share
@@ -124,19 +187,21 @@ class Builtin : public Op {
   virtual DirectCall direct_call(const KernelSetup& /*setup*/) const { return {}; }
   /// An op that rearranges the second operand into the layout that the kernel reads fastest, or
   /// null if there is none. If the operand is a constant, such as frozen weights, the packer runs
-  /// only once, when the plan is made.
+  /// only once, when the plan is compiled. The packer is chosen for all shapes, so other operands
+  /// may have open dimensions.
   virtual std::shared_ptr<const Builtin> packer(const Operands& /*in*/, kernels::Isa /*isa*/,
                                                 bool /*is_constant*/) const {
     return nullptr;
   }
 
-  /// Adds to `lowering` the kernels that compute the op on a GPU. An op that adds none runs on the
-  /// CPU.
-  virtual void lower(const KernelSetup& /*setup*/, Lowering& /*lowering*/) const {}
+  virtual DeviceSupport device_support() const { return DeviceSupport::kernel; }
+  /// Adds to `lowering` the kernels that compute the op on a GPU. By default it throws, so an op
+  /// must override either this or `device_support`.
+  virtual void lower(const KernelSetup& setup, Lowering& lowering) const;
   /// Which of the op's `operands` its GPU kernels read. `Lowering::operand` numbers them from the
   /// start of this range.
   virtual Range device_operands(std::size_t operands) const {
-    return {0, static_cast<Index>(std::min(data_operands_, operands))};
+    return {0, static_cast<Index>(std::min(roles_.data, operands))};
   }
   /// As `packer`, for a constant second operand of an op that runs on a GPU.
   virtual std::shared_ptr<const Builtin> device_packer() const { return nullptr; }
@@ -144,18 +209,36 @@ class Builtin : public Op {
  private:
   std::string_view name_;
   Attributes attributes_;
-  std::size_t data_operands_;
+  OperandRoles roles_;
 };
+
+/// The `kept_axis` of an op whose operands broadcast together, and so line up at their last axes.
+int broadcast_axis(SymbolicOperands in, OperandAxis from);
 
 /// An op whose operands broadcast to its result.
 struct Elementwise : Builtin {
   using Builtin::Builtin;
 
+  /// One element of the result, from those of the operands, for the small integer values that
+  /// shapes are computed in.
+  virtual Dim infer_element(std::span<const Dim> /*in*/) const { return Dim::unknown(); }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    return broadcast_axis(in, from);
+  }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override;
   RowSplit row_split(const KernelSetup& setup) const override {
     return broadcast_split(setup.in, setup.out, setup.out.shape.rank());
   }
 };
 
+/// The elements of `from` broadcast to the known shape `to`. Those that are not followed are
+/// unknown.
+std::vector<Dim> broadcast_elements(const Symbolic& from, const Shape& to);
+
+/// Runs some pieces of `kernel` on the calling thread.
+void compute_pieces(const Kernel& kernel, std::span<const Tensor> operands, const Tensor& result,
+                    const Tensor& scratch, Range pieces);
 /// Runs every piece of `kernel` on the calling thread, to fill `result`, and returns `result`.
 Tensor compute_whole(const Kernel& kernel, std::span<const Tensor> operands, Tensor result);
 
@@ -221,16 +304,22 @@ double product_cost(const KernelSetup& setup, double multiply_adds);
 /// `limit`.
 Index piece_count(const KernelSetup& setup, double cost, Index limit);
 
+/// `function`, moved into the plan's own memory. The result is small enough for `std::function` to
+/// hold without allocating, so a built-in op passes its `Kernel::compute` through this.
+template <class Function>
+auto keep(const KernelSetup& setup, Function function) {
+  return std::cref(setup.context->memory->make<Function>(std::move(function)));
+}
+
 /// A kernel that divides `[0, count)` evenly among its pieces, and calls `body(call, range)` for
 /// each piece. Every range starts at a multiple of `grain`.
 template <class Body>
 Kernel split(const KernelSetup& setup, Index count, double cost, Body body, Index grain = 1) {
   const Index pieces = piece_count(setup, cost, kernels::ceil_div(count, grain));
-  return {
-      .compute =
-          [=](const KernelCall& call) { body(call, share(count, pieces, call.piece(), grain)); },
-      .pieces = pieces,
-      .cost = cost};
+  const auto compute = [=, work = std::move(body)](const KernelCall& call) {
+    work(call, share(count, pieces, call.piece(), grain));
+  };
+  return {.compute = keep(setup, compute), .pieces = pieces, .cost = cost};
 }
 
 /// The `grain` for elementwise work, which keeps two pieces from writing to one cache line.

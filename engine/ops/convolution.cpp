@@ -55,13 +55,12 @@ struct Sliding : Builtin {
 
   std::shared_ptr<const Builtin> packer(const Operands& in, kernels::Isa isa,
                                         bool is_constant) const final {
+    if (!in[1].shape.is_known()) return nullptr;
     return filter_packer(shape_of(in), kernels::arithmetic(isa, in[0].dtype), is_constant);
   }
 
   RowSplit row_split(const KernelSetup& setup) const final {
-    RowSplit split{1, std::vector(setup.in.size(), 1), least_images(setup, shape_of(setup.in))};
-    split.operand_axes[1] = 0;
-    return split;
+    return {1, {1, 0, 1}, least_images(setup, shape_of(setup.in))};
   }
 
   Kernel prepare(const KernelSetup& setup) const final {
@@ -74,9 +73,12 @@ struct Sliding : Builtin {
 class InputGradient final : public Sliding {
  public:
   explicit InputGradient(const ConvOptions& options)
-      : Sliding("conv2d_input_gradient", attributes_of(options), 2), options_(options) {}
+      : Sliding("conv2d_input_gradient", attributes_of(options), {.data = 2}), options_(options) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[2].shape;
+  }
 
   ConvolutionShape shape_of(const Operands& in) const override {
     const Shape& dy = in[0].shape;
@@ -89,8 +91,10 @@ class InputGradient final : public Sliding {
                             .dilation = options_.dilation[i],
                             .padding = ((size - 1) * options_.dilation[i]) - options_.padding[i]};
     };
-    return {slide(0),           slide(1),           dy[3], x[3], options_.groups,
-            options_.stride[0], options_.stride[1], true};
+    // The lengths come from the filter, whose shape is known even where the images' are open.
+    const Shape& swapped = in[1].shape;
+    return {slide(0),        slide(1),           swapped[2] * options_.groups, swapped[3],
+            options_.groups, options_.stride[0], options_.stride[1],           true};
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
@@ -120,7 +124,8 @@ class InputGradient final : public Sliding {
 class FilterGradients final : public Builtin {
  public:
   explicit FilterGradients(const ConvOptions& options)
-      : Builtin("conv2d_filter_gradients", attributes_of(options), 2), options_(options) {}
+      : Builtin("conv2d_filter_gradients", attributes_of(options), {.data = 2}),
+        options_(options) {}
 
   TensorType infer(const Operands& in) const override {
     const Index images = in[0].shape[0];
@@ -189,6 +194,18 @@ class Conv2d final : public Sliding {
     return convolution_shape(in[0].shape, in[1].shape, options_);
   }
 
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.operand == 0 && from.axis == 0 ? 0 : -1;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    for (int i = 0; i < 2; ++i) {
+      const Dim span = ((in[1].shape[i] - 1) * options_.dilation[i]) + 1;
+      out[0].shape[1 + i] =
+          windows_along(in[0].shape[1 + i], span, options_.stride[i], options_.padding[i]);
+    }
+  }
+
   std::shared_ptr<const Builtin> device_packer() const override {
     return transposition({3, 0, 1, 2});
   }
@@ -196,7 +213,7 @@ class Conv2d final : public Sliding {
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
     const Shape& f = setup.in[1].shape;
     Lowering::Buffer filter = Lowering::operand(1);
-    if (!setup.context->is_packed) {
+    if (setup.context->packer == nullptr) {
       filter = lowering.scratch(f.size());
       lower_transpose(lowering, f, {3, 0, 1, 2}, Lowering::operand(1), filter);
     }

@@ -15,10 +15,33 @@ Index winograd_side(const ConvolutionShape& shape, const kernels::Arithmetic& ta
   return table.winograd.transform_input != nullptr ? Winograd::best_side(shape) : 0;
 }
 
-std::optional<Winograd> winograd_for(const KernelSetup& setup, const ConvolutionShape& shape) {
-  const Index side = winograd_side(shape, arithmetic(setup));
+std::optional<Winograd> with_side(const KernelSetup& setup, const ConvolutionShape& shape,
+                                  Index side) {
   if (side == 0 || !setup.context->may_round_differently) return std::nullopt;
   return Winograd(arithmetic(setup), size_of(setup.out.dtype), shape, side);
+}
+
+/// The method was chosen when the plan was compiled, since the filter is packed for it.
+std::optional<Winograd> winograd_for(const KernelSetup& setup, const ConvolutionShape& shape) {
+  return with_side(setup, shape, winograd_side_of(setup.context->packer));
+}
+
+const Convolution* direct_convolution(const KernelSetup& setup, const ConvolutionShape& shape,
+                                      Index band_rows) {
+  BindMemory* memory = setup.context->memory;
+  return &memory->make<Convolution>(arithmetic(setup), size_of(setup.out.dtype), shape, band_rows,
+                                    memory);
+}
+
+/// `shape` with a typical length for each open axis of its images. Networks halve their images as
+/// they double their channels, so that length is 56 for 64 channels, and 7 for 512.
+ConvolutionShape with_typical_images(ConvolutionShape shape) {
+  for (kernels::Slide* slide : {&shape.height, &shape.width}) {
+    if (slide->output != any_dim && slide->input != any_dim) continue;
+    slide->input = slide->output =
+        std::clamp<Index>(Index{56} * 64 / std::max<Index>(1, shape.channels), 7, 56);
+  }
+  return shape;
 }
 
 double cost_of(const KernelSetup& setup, const Winograd& winograd, Index images) {
@@ -87,9 +110,8 @@ Kernel convolve_by_patches(const KernelSetup& setup, const ConvolutionShape& sha
     most_rows *= 4;
   }
   const Index band_rows = std::min(ceil_div(height, least_bands), most_rows);
-  const auto convolution =
-      std::make_shared<const Convolution>(arithmetic(setup), size_of(setup.out.dtype), shape,
-                                          ceil_div(height, ceil_div(height, band_rows)));
+  const Convolution* convolution =
+      direct_convolution(setup, shape, ceil_div(height, ceil_div(height, band_rows)));
   const Index bands = convolution->bands();
   const auto convolve = [=, epilogue_of = EpilogueMaker(setup)](const KernelCall& call,
                                                                 Range range) {
@@ -115,15 +137,14 @@ Kernel filter_gradients_by_tiles(const KernelSetup& setup, const Winograd& winog
                              advance(call.output_data(), sum * sum_bytes), share(images, sums, sum),
                              call.piece() % parts, call.scratch());
   };
-  return {.compute = compute,
+  return {.compute = keep(setup, compute),
           .pieces = sums * parts,
           .cost = cost_of(setup, winograd, images),
           .scratch_bytes = winograd.gradient_scratch_bytes()};
 }
 
 Kernel filter_gradients_by_patches(const KernelSetup& setup, const ConvolutionShape& shape) {
-  const auto convolution = std::make_shared<const Convolution>(
-      arithmetic(setup), size_of(setup.out.dtype), shape, cached_rows(shape));
+  const Convolution* convolution = direct_convolution(setup, shape, cached_rows(shape));
   const Index images = setup.in[0].shape[0];
   const Index parts = setup.out.shape[0];
   const Index taps = convolution->patch_size();
@@ -138,7 +159,7 @@ Kernel filter_gradients_by_patches(const KernelSetup& setup, const ConvolutionSh
         share(images, parts, part), share(taps, tap_parts, call.piece() % tap_parts, 6),
         call.scratch());
   };
-  return {.compute = compute,
+  return {.compute = keep(setup, compute),
           .pieces = parts * tap_parts,
           .cost = cost,
           .scratch_bytes = convolution->scratch_bytes()};
@@ -148,7 +169,8 @@ Kernel filter_gradients_by_patches(const KernelSetup& setup, const ConvolutionSh
 
 std::shared_ptr<const Builtin> filter_packer(const ConvolutionShape& shape,
                                              const kernels::Arithmetic& table, bool is_constant) {
-  if (const Index side = winograd_side(shape, table)) return winograd_packer(side, shape.mirrored);
+  if (const Index side = winograd_side(with_typical_images(shape), table))
+    return winograd_packer(side, shape.mirrored);
   return is_constant && shape.groups == 1 && shape.channels > 0 ? matrix_packer(false) : nullptr;
 }
 
@@ -160,12 +182,13 @@ Index least_images(const KernelSetup& setup, const ConvolutionShape& shape) {
 Kernel convolve_kernel(const KernelSetup& setup, ConvolutionShape shape) {
   if (const std::optional<Winograd> winograd = winograd_for(setup, shape))
     return convolve_by_tiles(setup, *winograd);
-  shape.filter_is_packed = setup.context->is_packed;
+  shape.filter_is_packed = setup.context->packer != nullptr;
   return convolve_by_patches(setup, shape);
 }
 
 Kernel filter_gradients_kernel(const KernelSetup& setup, const ConvolutionShape& shape) {
-  const std::optional<Winograd> winograd = winograd_for(setup, shape);
+  const std::optional<Winograd> winograd =
+      with_side(setup, shape, winograd_side(shape, arithmetic(setup)));
   return winograd && setup.in[0].shape[0] > 0 ? filter_gradients_by_tiles(setup, *winograd)
                                               : filter_gradients_by_patches(setup, shape);
 }

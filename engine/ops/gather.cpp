@@ -16,7 +16,24 @@ struct GatherSpec {
   bool allow_negative = true;
 
   std::string_view name() const { return per_element ? "gather_elements" : "gather"; }
-  Attributes attributes() const { return make_attributes(axis, per_element, allow_negative); }
+  Attributes attributes() const {
+    return {{"axis", axis}, {"per_element", per_element}, {"allow_negative", allow_negative}};
+  }
+
+  /// The type of what the indices in operand 1 pick from operand 0.
+  TensorType picked(const Operands& in) const {
+    if (per_element) {
+      if (!with_dim(in[0].shape, axis, any_dim).is_compatible(in[1].shape)) {
+        fail(Errc::shape_mismatch, "{} and its indices {} may differ only on axis {}", in[0],
+             in[1].shape, axis);
+      }
+      return {in[0].dtype, in[1].shape};
+    }
+    Lengths dims(in[0].shape.dims().first(axis));
+    dims.append(in[1].shape.dims());
+    dims.append(in[0].shape.dims().subspan(axis + 1));
+    return {in[0].dtype, Shape(dims)};
+  }
 
   kernels::Lookup lookup(const TensorType& source, const Shape& indices) const {
     return {source.dtype, around(source.shape, axis, axis + 1),
@@ -41,19 +58,23 @@ class Gather final : public Builtin {
  public:
   Gather(std::string_view name, GatherSpec spec) : Builtin(name, spec.attributes()), spec_(spec) {}
 
-  TensorType infer(const Operands& in) const override {
-    const int axis = spec_.axis;
-    if (spec_.per_element) {
-      if (!with_dim(in[0].shape, axis, any_dim).is_compatible(in[1].shape)) {
-        fail(Errc::shape_mismatch, "{} and its indices {} may differ only on axis {}", in[0],
-             in[1].shape, axis);
-      }
-      return {in[0].dtype, in[1].shape};
+  TensorType infer(const Operands& in) const override { return spec_.picked(in); }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    if (from.operand == 1) return spec_.per_element ? from.axis : spec_.axis + from.axis;
+    if (from.axis == spec_.axis) return -1;
+    return spec_.per_element || from.axis < spec_.axis ? from.axis : from.axis + in[1].rank() - 1;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (in[0].rank() != 1 || !in[0].elements || !in[1].elements) return;
+    const Index length = std::ssize(*in[0].elements);
+    out[0].elements.emplace();
+    for (const Dim& index : *in[1].elements) {
+      const Index at = index.number() + (index.number() < 0 && spec_.allow_negative ? length : 0);
+      const bool is_valid = index.is_number() && at >= 0 && at < length;
+      out[0].elements->push_back(is_valid ? (*in[0].elements)[at] : Dim::unknown());
     }
-    Dims dims = dims_of(in[0].shape);
-    const auto at = dims.erase(dims.begin() + axis);
-    dims.insert(at, in[1].shape.dims().begin(), in[1].shape.dims().end());
-    return {in[0].dtype, Shape(dims)};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -80,16 +101,19 @@ class Gather final : public Builtin {
 class ScatterAdd final : public Builtin {
  public:
   explicit ScatterAdd(GatherSpec spec)
-      : Builtin("scatter_add", spec.attributes(), 2), spec_(spec) {}
+      : Builtin("scatter_add", spec.attributes(), {.data = 2}), spec_(spec) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[2].shape;
+  }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    return {.compute =
-                [lookup = spec_.lookup(setup.out, setup.in[1].shape)](const KernelCall& call) {
-                  kernels::scatter_add(lookup, call.input_data(0), indices_of(call),
-                                       call.output_data());
-                },
+    const auto compute = [lookup =
+                              spec_.lookup(setup.out, setup.in[1].shape)](const KernelCall& call) {
+      kernels::scatter_add(lookup, call.input_data(0), indices_of(call), call.output_data());
+    };
+    return {.compute = keep(setup, compute),
             .cost = memory_cost(setup.out.bytes() + (4 * setup.in[0].bytes()))};
   }
 
@@ -116,16 +140,26 @@ class Scatter final : public Builtin {
  public:
   Scatter(GatherSpec spec, std::optional<kernels::Binary> merge)
       : Builtin("scatter",
-                make_attributes(spec.attributes(), merge ? static_cast<int>(*merge) : -1)),
+                spec.attributes().with({"merge", merge ? static_cast<int>(*merge) : -1})),
         spec_(spec),
         merge_(merge) {}
 
   TensorType infer(const Operands& in) const override {
-    const TensorType picked = Gather("gather", spec_).infer(in);
+    const TensorType picked = spec_.picked(in);
     if (picked.dtype != in[2].dtype || !picked.shape.is_compatible(in[2].shape))
       fail(Errc::shape_mismatch, "its indices pick {}, but it was given {}", picked, in[2]);
     if (merge_ && any_arithmetic(in[0].dtype).binary(*merge_) == nullptr) refuse_dtype(in[0]);
     return in[0];
+  }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    if (from.operand == 0 || spec_.per_element) return from.axis == spec_.axis ? -1 : from.axis;
+    if (from.operand == 1) return -1;
+    if (from.axis < spec_.axis) return from.axis;
+    return from.axis < spec_.axis + in[1].rank() ? -1 : from.axis - in[1].rank() + 1;
+  }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[0].shape;
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -135,7 +169,7 @@ class Scatter final : public Builtin {
       std::memcpy(call.output_data(), call.input_data(0), bytes);
       kernels::scatter(lookup, call.input_data(2), indices_of(call), call.output_data(), merge);
     };
-    return {.compute = compute,
+    return {.compute = keep(setup, compute),
             .cost = memory_cost((2 * setup.out.bytes()) + (8 * setup.in[2].bytes()))};
   }
 

@@ -21,6 +21,11 @@ inline Value from_channels_last(const Value& y, Layout layout) {
   return layout == Layout::channels_last ? y : transpose(y, {0, 3, 1, 2});
 }
 
+/// How many whole windows of that span fit along an axis.
+inline Dim windows_along(const Dim& input, const Dim& span, Index stride, Index padding) {
+  return quotient(input + (2 * padding) - span, stride) + 1;
+}
+
 /// Returns `slide` with `output` computed from its other fields. The output is `any_dim` if the
 /// input is.
 inline kernels::Slide with_output(kernels::Slide slide, bool ceil_mode = false) {

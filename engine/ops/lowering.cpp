@@ -60,10 +60,10 @@ void Lowering::add_reduction(kernels::Reducer reducer, kernels::Around shape, Bu
 
 void Lowering::add_epilogue() {
   const Fusion& fusion = setup_->context->fusion;
-  if (fusion.ops.empty() && !fusion.map) return;
+  if (fusion.ops().empty() && !fusion.map) return;
   device::ApplyEpilogue epilogue{.columns = setup_->out.shape[-1], .map = fusion.map};
   std::vector<Buffer> in;
-  for (const auto [kind, number] : fusion.ops) {
+  for (const auto [kind, number] : fusion.ops()) {
     epilogue.post_ops.at(epilogue.count++) = kind;
     in.push_back(number < 0 ? result() : operand(number));
   }

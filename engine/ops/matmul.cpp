@@ -66,7 +66,8 @@ class Matmul final : public Builtin {
 
  public:
   explicit Matmul(MatmulOptions options)
-      : Builtin("matmul", make_attributes(options.transpose_a, options.transpose_b)),
+      : Builtin("matmul",
+                {{"transpose_a", options.transpose_a}, {"transpose_b", options.transpose_b}}),
         options_(options) {}
 
   TensorType infer(const Operands& in) const override {
@@ -81,10 +82,20 @@ class Matmul final : public Builtin {
            side(in[0], options_.transpose_a), a.columns, side(in[1], options_.transpose_b), b.rows,
            a.columns == b.columns ? ". Transposing the second operand would make them fit" : "");
     }
-    Dims dims = dims_of(broadcast(a.batch, b.batch));
+    Lengths dims(broadcast(a.batch, b.batch));
     dims.push_back(a.rows);
     dims.push_back(b.columns);
     return {in[0].dtype, Shape(dims)};
+  }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    const int rank = std::max(in[0].rank(), in[1].rank());
+    const int axis = broadcast_axis(in, from);
+    if (axis < rank - 2) return axis;
+    // The axis that is not summed over has the first operand's rows, or the second's columns.
+    const int kept = from.operand == 0 ? rank - 2 : rank - 1;
+    const bool is_transposed = from.operand == 0 ? options_.transpose_a : options_.transpose_b;
+    return (axis == kept) != is_transposed ? kept : -1;
   }
 
   Fusibility fusibility() const override { return Fusibility::any; }
@@ -107,7 +118,7 @@ class Matmul final : public Builtin {
         !options_.transpose_b && columns <= kernels::Strips::width &&
         (columns % kernels::Strips::grain == 0 || columns <= narrow_columns);
     if (options_.transpose_a || b.bytes() > cached_weight_bytes ||
-        !(setup.context->is_packed || is_read_in_place)) {
+        !(setup.context->packer != nullptr || is_read_in_place)) {
       return {};
     }
     const Index each_thread = setup.out.shape.size() / columns / setup.threads;
@@ -122,7 +133,7 @@ class Matmul final : public Builtin {
     const Index m = a.rows;
     const Index k = a.columns;
     const Index n = b.columns;
-    const bool is_packed = setup.context->is_packed;
+    const bool is_packed = setup.context->packer != nullptr;
     const kernels::Arithmetic& table = arithmetic(setup);
     const kernels::Product whole{.depth = k,
                                  .a_rows = {.stride = options_.transpose_a ? 1 : k},
@@ -162,7 +173,7 @@ class Matmul final : public Builtin {
         multiply(product);
       }
     };
-    return {.compute = compute, .pieces = batch_parts * tiling.pieces(), .cost = cost};
+    return {.compute = keep(setup, compute), .pieces = batch_parts * tiling.pieces(), .cost = cost};
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {

@@ -8,7 +8,7 @@ namespace {
 class PackMatrix final : public Builtin {
  public:
   explicit PackMatrix(bool transposed)
-      : Builtin("pack", make_attributes(transposed)), transposed_(transposed) {}
+      : Builtin("pack", {{"transposed", transposed}}), transposed_(transposed) {}
 
   TensorType infer(const Operands& in) const override {
     const kernels::Product product = product_with(in[0].shape);
@@ -16,14 +16,13 @@ class PackMatrix final : public Builtin {
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    return {.compute =
-                [whole = product_with(setup.in[0].shape),
-                 pack = arithmetic(setup).pack](const KernelCall& call) {
-                  kernels::Product product = whole;
-                  product.b = call.input_data(0);
-                  pack(product, call.output_data());
-                },
-            .cost = memory_cost(2 * setup.out.bytes())};
+    const auto compute = [whole = product_with(setup.in[0].shape),
+                          pack = arithmetic(setup).pack](const KernelCall& call) {
+      kernels::Product product = whole;
+      product.b = call.input_data(0);
+      pack(product, call.output_data());
+    };
+    return {.compute = keep(setup, compute), .cost = memory_cost(2 * setup.out.bytes())};
   }
 
  private:
@@ -41,7 +40,7 @@ class PackMatrix final : public Builtin {
 class TransformFilter final : public Builtin {
  public:
   TransformFilter(Index side, bool mirrored)
-      : Builtin("winograd_filter", make_attributes(side, mirrored)),
+      : Builtin("winograd_filter", {{"side", side}, {"mirrored", mirrored}}),
         side_(side),
         mirrored_(mirrored) {}
 
@@ -64,6 +63,9 @@ class TransformFilter final : public Builtin {
     return split(setup, channels, memory_cost(2 * setup.out.bytes()), transform);
   }
 
+  DeviceSupport device_support() const override { return DeviceSupport::none; }
+  Index side() const { return side_; }
+
  private:
   Index side_;
   bool mirrored_;
@@ -77,6 +79,11 @@ std::shared_ptr<const Builtin> matrix_packer(bool transposed) {
 
 std::shared_ptr<const Builtin> winograd_packer(Index side, bool mirrored) {
   return std::make_shared<const TransformFilter>(side, mirrored);
+}
+
+Index winograd_side_of(const Builtin* packer) {
+  const auto* transform = dynamic_cast<const TransformFilter*>(packer);
+  return transform != nullptr ? transform->side() : 0;
 }
 
 }  // namespace troupe::detail

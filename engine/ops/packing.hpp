@@ -10,5 +10,7 @@ namespace troupe::detail {
 std::shared_ptr<const Builtin> matrix_packer(bool transposed);
 /// Transforms a 3x3 filter for `kernels::Winograd`.
 std::shared_ptr<const Builtin> winograd_packer(Index side, bool mirrored);
+/// The side that was given to `winograd_packer`, or 0 if `packer` is another packer or null.
+Index winograd_side_of(const Builtin* packer);
 
 }  // namespace troupe::detail

@@ -8,10 +8,12 @@ namespace {
 class PoolBase : public Builtin {
  public:
   PoolBase(std::string_view name, const PoolOptions& options, std::size_t data_operands)
-      : Builtin(name, attributes_of(options), data_operands), options_(options) {}
+      : Builtin(name, attributes_of(options), {data_operands}), options_(options) {}
 
-  RowSplit row_split(const KernelSetup& setup) const final {
-    return {1, std::vector(setup.in.size(), 1)};
+  RowSplit row_split(const KernelSetup& /*setup*/) const final { return {1, {1, 1, 1, 1}}; }
+
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const final {
+    return from.axis == 0 || from.axis == 3 ? from.axis : -1;
   }
 
  protected:
@@ -68,11 +70,13 @@ class PoolBase : public Builtin {
 /// pooling's input, which is larger.
 struct MaxPoolChoices final : PoolBase {
   explicit MaxPoolChoices(const PoolOptions& options)
-      : PoolBase(max_pool_choices, options, all_operands) {}
+      : PoolBase(max_pool_choices, options, OperandRoles::all) {}
 
   TensorType infer(const Operands& in) const override {
     return pooled(in[0].dtype == f32 ? i32 : i64, in[0].shape);
   }
+
+  DeviceSupport device_support() const override { return DeviceSupport::none; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = kernels::arithmetic(setup.context->isa, setup.in[0].dtype).max_pool_choices;
@@ -90,11 +94,14 @@ struct MaxPoolGradient final : PoolBase {
       : PoolBase("max_pool2d_gradient", options, 3) {}
 
   TensorType infer(const Operands& in) const override { return in[3]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[3].shape;
+  }
   Fusibility fusibility() const override { return Fusibility::max_pool_relu_gate; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).max_pool_gradient;
-    const bool is_gated = !setup.context->fusion.ops.empty();
+    const bool is_gated = !setup.context->fusion.ops().empty();
     return for_each_image(
         setup, setup.out, [=](const auto& shape, const KernelCall& call, Index x, Index y) {
           kernel(shape, advance(call.input_data(0), y), advance(call.input_data(1), y),
@@ -116,6 +123,9 @@ struct AveragePoolGradient final : PoolBase {
       : PoolBase("avg_pool2d_gradient", options, 1) {}
 
   TensorType infer(const Operands& in) const override { return in[1]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[1].shape;
+  }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = arithmetic(setup).average_pool_gradient;
@@ -133,9 +143,17 @@ struct AveragePoolGradient final : PoolBase {
 class Pool final : public PoolBase {
  public:
   Pool(std::string_view name, const PoolOptions& options, bool average)
-      : PoolBase(name, options, all_operands), average_(average) {}
+      : PoolBase(name, options, OperandRoles::all), average_(average) {}
 
   TensorType infer(const Operands& in) const override { return pooled(in[0].dtype, in[0].shape); }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    const PoolOptions& own = options();
+    for (int i = 0; i < 2 && !own.ceil_mode; ++i) {
+      out[0].shape[1 + i] = windows_along(in[0].shape[1 + i], own.window[i],
+                                          own.stride.value_or(own.window)[i], own.padding[i]);
+    }
+  }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = average_ ? arithmetic(setup).average_pool : arithmetic(setup).max_pool;

@@ -14,7 +14,7 @@ class Random final : public Builtin {
  public:
   Random(Distribution distribution, std::uint64_t seed, const TensorType& type = {})
       : Builtin(distribution == Distribution::uniform ? "random_uniform" : "random_normal",
-                make_attributes(seed, type.dtype, type.shape.dims()), 1),
+                {{"seed", seed}, {"dtype", type.dtype}, {"shape", type.shape.dims()}}, {.data = 1}),
         distribution_(distribution),
         seed_(seed),
         type_(type) {}
@@ -25,6 +25,10 @@ class Random final : public Builtin {
     const TensorType& type = in.size() == 2 ? in[1] : type_;
     require_floating(type);
     return type;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (in.size() == 2) out[0].shape = in[1].shape;
   }
 
   Kernel prepare(const KernelSetup& setup) const override {

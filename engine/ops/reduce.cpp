@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include <troupe/autodiff.hpp>
@@ -40,11 +41,14 @@ Kernel reduce_kernel(const KernelSetup& setup, Reducer kind, Around shape) {
 class Reduce final : public Builtin {
  public:
   Reduce(std::string_view name, Reducer kind, int begin, int end)
-      : Builtin(name, make_attributes(begin, end), 1), kind_(kind), begin_(begin), end_(end) {}
+      : Builtin(name, {{"begin", begin}, {"end", end}}, {.data = 1}),
+        kind_(kind),
+        begin_(begin),
+        end_(end) {}
 
   TensorType infer(const Operands& in) const override {
     if (any_arithmetic(in[0].dtype).reduce(kind_) == nullptr) refuse_dtype(in[0]);
-    Dims dims = dims_of(in[0].shape);
+    Lengths dims(in[0].shape);
     for (int axis = begin_; axis < end_; ++axis) {
       if (kind_ != Reducer::sum && dims[axis] == 0) {
         fail(Errc::shape_mismatch, "axis {} of {} is empty", axis, in[0]);
@@ -52,6 +56,14 @@ class Reduce final : public Builtin {
       dims[axis] = in.size() == 1 ? 1 : in[1].shape[axis - in[0].shape.rank()];
     }
     return {in[0].dtype, Shape(dims)};
+  }
+
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.operand == 0 && (from.axis < begin_ || from.axis >= end_) ? from.axis : -1;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (in.size() == 2) out[0].shape[begin_] = in[1].shape[begin_ + in[1].rank() - in[0].rank()];
   }
 
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
@@ -85,22 +97,29 @@ class Reduce final : public Builtin {
 class Count final : public Builtin {
  public:
   Count(std::vector<int> axes, Index minus)
-      : Builtin("count", make_attributes(axes, minus), 0), axes_(std::move(axes)), minus_(minus) {}
+      : Builtin("count", {{"axes", axes}, {"minus", minus}}, {.data = 0}),
+        axes_(std::move(axes)),
+        minus_(minus) {}
 
   TensorType infer(const Operands& in) const override { return {in[0].dtype, {}}; }
 
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    Dim all = 1;
+    for (const int axis : axes_) all = all * in[0].shape[resolve_axis(axis, in[0].rank())];
+    if (out[0].dtype != boolean) out[0].elements = {greater_of(0, all - minus_)};
+  }
+
   Kernel prepare(const KernelSetup& setup) const override {
-    const Tensor value = Tensor::full(setup.out, count(setup.in[0].shape));
-    return {.compute =
-                [value](const KernelCall& call) {
-                  kernels::copy_bytes(value.bytes(), call.output_data());
-                },
-            .cost = 1};
+    const auto write = [bits = element_bits(setup.out.dtype, count(setup.in[0].shape)),
+                        bytes = setup.out.bytes()](const KernelCall& call) {
+      std::memcpy(call.output_data(), &bits, bytes);
+    };
+    return {.compute = keep(setup, write), .cost = 1};
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {
-    const Tensor value = Tensor::full(setup.out, count(setup.in[0].shape));
-    lowering.add_elementwise(device::Fill{element_bits(value)}, 0);
+    lowering.add_elementwise(device::Fill{element_bits(setup.out.dtype, count(setup.in[0].shape))},
+                             0);
   }
 
  private:

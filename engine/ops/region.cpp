@@ -14,8 +14,8 @@ struct Region {
   Placement placement;  // Valid only if the shape that was sliced is known.
 };
 
-Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
-  Dims dims = dims_of(whole);
+Region region_of(const Shape& whole, std::span<const Slice> slices) {
+  Lengths dims(whole);
   Placement placement{whole.is_known() ? strides(whole) : kernels::Strides{}};
   for (const Slice& slice : slices) {
     const Index length = whole[slice.axis];
@@ -39,9 +39,12 @@ Region region_of(const Shape& whole, const std::vector<Slice>& slices) {
 class Unslice final : public Insertion {
  public:
   explicit Unslice(std::vector<Slice> slices)
-      : Insertion("unslice", attributes_of(slices), 1), slices_(std::move(slices)) {}
+      : Insertion("unslice", attributes_of(slices), {.data = 1}), slices_(std::move(slices)) {}
 
   TensorType infer(const Operands& in) const override { return in[1]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[1].shape;
+  }
   Placement target(const KernelSetup& setup) const override {
     return region_of(setup.out.shape, slices_).placement;
   }
@@ -84,44 +87,42 @@ class SliceOp final : public Extraction {
 class Pad final : public Insertion {
  public:
   Pad(Dims before, Dims after, const Tensor& value)
-      : Insertion("pad", make_attributes(before, after, element_bits(value))),
+      : Insertion("pad", {{"before", before}, {"after", after}, {"value", element_bits(value)}}),
         before_(std::move(before)),
         after_(std::move(after)),
-        value_(as_scalar(value)) {}
+        value_(as_scalar(value)) {
+    for (std::size_t axis = 0; axis < std::min(before_.size(), after_.size()); ++axis) {
+      interior_.push_back({.axis = static_cast<int>(axis), .begin = before_[axis]});
+      if (after_[axis] > 0) interior_.back().end = -after_[axis];
+    }
+  }
 
   TensorType infer(const Operands& in) const override {
-    Dims dims = dims_of(in[0].shape);
-    if (before_.size() != dims.size() || after_.size() != dims.size() ||
-        !Shape(before_).is_known() || !Shape(after_).is_known()) {
+    Lengths dims(in[0].shape);
+    const int rank = in[0].shape.rank();
+    if (std::ssize(before_) != rank || std::ssize(after_) != rank || !Shape(before_).is_known() ||
+        !Shape(after_).is_known()) {
       fail(Errc::invalid_argument, "each axis of {} needs two counts that are not negative", in[0]);
     }
-    for (std::size_t i = 0; i < dims.size(); ++i) {
+    for (int i = 0; i < rank; ++i) {
       if (dims[i] != any_dim) dims[i] += before_[i] + after_[i];
     }
     return {in[0].dtype, Shape(dims)};
   }
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
   Placement target(const KernelSetup& setup) const override {
-    return region_of(setup.out.shape, interior()).placement;
+    return region_of(setup.out.shape, interior_).placement;
   }
   Scalar background() const override { return value_; }
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
-    return slice(backward.gradient, interior());
+    return slice(backward.gradient, interior_);
   }
 
  private:
-  std::vector<Slice> interior() const {
-    std::vector<Slice> slices;
-    for (int axis = 0; axis < std::ssize(before_); ++axis) {
-      slices.push_back({.axis = axis, .begin = before_[axis]});
-      if (after_[axis] > 0) slices.back().end = -after_[axis];
-    }
-    return slices;
-  }
-
   Dims before_;
   Dims after_;
   Scalar value_;
+  std::vector<Slice> interior_;
 };
 
 /// The position at which one part of a concatenation ends, for lengths that the graph leaves open.
@@ -130,7 +131,8 @@ class Pad final : public Insertion {
 /// part.
 class ConcatEnd final : public Builtin {
  public:
-  explicit ConcatEnd(int axis) : Builtin("concat_end", make_attributes(axis), 0), axis_(axis) {}
+  explicit ConcatEnd(int axis)
+      : Builtin("concat_end", {{"axis", axis}}, {.data = 0}), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     const Index start = in[0].shape[0];
@@ -148,11 +150,14 @@ class ConcatEnd final : public Builtin {
 class ConcatPart final : public Extraction {
  public:
   explicit ConcatPart(int axis)
-      : Extraction("concat_part", make_attributes(axis), 1), axis_(axis) {}
+      : Extraction("concat_part", {{"axis", axis}}, {.data = 1}), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[2].shape;
+  }
   Placement source(const KernelSetup& setup) const override {
-    return region_of(setup.in[0].shape, {{axis_, setup.in[1].shape[0]}}).placement;
+    return region_of(setup.in[0].shape, std::array{Slice{axis_, setup.in[1].shape[0]}}).placement;
   }
   Value gradient(const Backward& backward, std::size_t operand) const override;
 
@@ -164,11 +169,15 @@ class ConcatPart final : public Extraction {
 /// part, its starting position, and a value of the concatenation's shape.
 class PlacedPart final : public Insertion {
  public:
-  explicit PlacedPart(int axis) : Insertion("placed_part", make_attributes(axis), 1), axis_(axis) {}
+  explicit PlacedPart(int axis)
+      : Insertion("placed_part", {{"axis", axis}}, {.data = 1}), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override { return in[2]; }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[2].shape;
+  }
   Placement target(const KernelSetup& setup) const override {
-    return region_of(setup.out.shape, {{axis_, setup.in[1].shape[0]}}).placement;
+    return region_of(setup.out.shape, std::array{Slice{axis_, setup.in[1].shape[0]}}).placement;
   }
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     return make<ConcatPart>({backward.gradient, backward.in[1], backward.in[0]}, axis_);
@@ -184,7 +193,7 @@ Value ConcatPart::gradient(const Backward& backward, std::size_t /*operand*/) co
 
 class Concat final : public Builtin {
  public:
-  explicit Concat(int axis) : Builtin("concat", make_attributes(axis)), axis_(axis) {}
+  explicit Concat(int axis) : Builtin("concat", {{"axis", axis}}), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape rest = with_dim(in[0].shape, axis_, any_dim);
@@ -203,15 +212,33 @@ class Concat final : public Builtin {
     return {in.common_dtype(), with_dim(rest, axis_, length)};
   }
 
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.axis == axis_ ? -1 : from.axis;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    Dim length = 0;
+    for (const Symbolic& part : in) length = length + part.shape[axis_];
+    out[0].shape[axis_] = length;
+    if (axis_ > 0 || !has_followed_elements(out[0].type())) return;
+    std::vector<Dim>& elements = out[0].elements.emplace();
+    for (const Symbolic& part : in) {
+      if (!part.type().shape.is_known()) return out[0].elements.reset();
+      std::ranges::copy(broadcast_elements(part, part.type().shape), std::back_inserter(elements));
+    }
+  }
+
   bool is_view(const Operands& in, const TensorType& out) const override { return in[0] == out; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const Index rows = around(setup.out.shape, axis_, axis_ + 1).outer;
     // Empty parts are left out, so that they cost no time.
-    std::vector<std::pair<std::size_t, Index>> row_bytes;
+    auto row_bytes = setup.context->memory->array<std::pair<std::size_t, Index>>(setup.in.size());
+    std::size_t parts = 0;
     for (std::size_t i = 0; i < setup.in.size(); ++i) {
-      if (setup.in[i].bytes() > 0) row_bytes.emplace_back(i, setup.in[i].bytes() / rows);
+      if (setup.in[i].bytes() > 0) row_bytes[parts++] = {i, setup.in[i].bytes() / rows};
     }
+    row_bytes = row_bytes.first(parts);
     const auto copy = [row_bytes, whole = setup.out.bytes() / rows](const KernelCall& call,
                                                                     Range range) {
       void* to = advance(call.output_data(), range.begin * whole);

@@ -39,21 +39,18 @@ Kernel Insertion::prepare(const KernelSetup& setup) const {
   const DType dtype = setup.out.dtype;
   const CopyWalk fill(whole.dims(), {kernels::Strides{}, strides(whole)});
   const CopyWalk place(part.dims(), {strides(part), to.strides});
-  const Tensor value = Tensor::full({dtype, {}}, background());
   const Index first = part.size() > 0 ? to.offset * size_of(dtype) : 0;
-  return {.compute =
-              [=, all = whole.size(), some = part.size()](const KernelCall& call) {
-                kernels::copy_strided(dtype, fill, value.bytes().data(), call.output_data(),
-                                      {0, all});
-                kernels::copy_strided(dtype, place, call.input_data(0),
-                                      advance(call.output_data(), first), {0, some});
-              },
-          .cost = 3 * memory_cost(setup.out.bytes())};
+  const auto compute = [=, bits = element_bits(dtype, background()), all = whole.size(),
+                        some = part.size()](const KernelCall& call) {
+    kernels::copy_strided(dtype, fill, &bits, call.output_data(), {0, all});
+    kernels::copy_strided(dtype, place, call.input_data(0), advance(call.output_data(), first),
+                          {0, some});
+  };
+  return {.compute = keep(setup, compute), .cost = 3 * memory_cost(setup.out.bytes())};
 }
 
 void Insertion::lower(const KernelSetup& setup, Lowering& lowering) const {
-  const Tensor value = Tensor::full({setup.out.dtype, {}}, background());
-  lowering.add_elementwise(device::Fill{element_bits(value)}, 0);
+  lowering.add_elementwise(device::Fill{element_bits(setup.out.dtype, background())}, 0);
   lower_placement(setup, lowering, 0, target(setup));
 }
 
@@ -67,7 +64,7 @@ void lower_placement(const KernelSetup& setup, Lowering& lowering, std::size_t o
 namespace {
 
 Shape permuted(const Shape& shape, const std::vector<int>& order) {
-  Dims dims;
+  Lengths dims;
   for (const int axis : order) dims.push_back(shape[axis]);
   return Shape(dims);
 }
@@ -82,22 +79,26 @@ kernels::Strides permuted_strides(const Shape& shape, const std::vector<int>& or
 class Transpose final : public Extraction {
  public:
   explicit Transpose(std::vector<int> order)
-      : Extraction("transpose", make_attributes(order)), order_(std::move(order)) {}
+      : Extraction("transpose", {{"order", order}}), order_(std::move(order)) {}
 
   TensorType infer(const Operands& in) const override {
-    std::vector<int> sorted = order_;
-    std::ranges::sort(sorted);
-    if (std::ssize(sorted) != in[0].shape.rank() ||
-        std::ranges::adjacent_find(sorted) != sorted.end()) {
+    const auto is_repeated = [&](int axis) { return std::ranges::count(order_, axis) > 1; };
+    if (std::ssize(order_) != in[0].shape.rank() || std::ranges::any_of(order_, is_repeated)) {
       fail(Errc::invalid_argument, "the order must name each axis of {} once", in[0]);
     }
     return {in[0].dtype, permuted(in[0].shape, order_)};
   }
 
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return static_cast<int>(std::ranges::find(order_, from.axis) - order_.begin());
+  }
+
   bool is_view(const Operands& in, const TensorType& /*out*/) const override {
-    std::vector<int> moved = order_;
-    std::erase_if(moved, [&](int axis) { return in[0].shape[axis] == 1; });
-    return std::ranges::is_sorted(moved);
+    int last = -1;
+    for (const int axis : order_) {
+      if (in[0].shape[axis] != 1 && axis < std::exchange(last, axis)) return false;
+    }
+    return true;
   }
 
   Placement source(const KernelSetup& setup) const override {
@@ -118,7 +119,7 @@ class Transpose final : public Extraction {
 class Broadcast final : public Extraction {
  public:
   explicit Broadcast(const Shape& shape = {})
-      : Extraction("broadcast_to", make_attributes(shape.dims()), 1), shape_(shape) {}
+      : Extraction("broadcast_to", {{"shape", shape.dims()}}, {.data = 1}), shape_(shape) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& from = in[0].shape;
@@ -129,6 +130,16 @@ class Broadcast final : public Extraction {
     }
     if (!fits) fail(Errc::shape_mismatch, "{} cannot be broadcast to {}", in[0], to);
     return {in[0].dtype, to};
+  }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    return in.size() == 2 ? broadcast_axis(in, from) : -1;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (in.size() == 2) out[0].shape = in[1].shape;
+    if (const TensorType type = out[0].type(); in[0].elements && has_followed_elements(type))
+      out[0].elements = broadcast_elements(in[0], type.shape);
   }
 
   bool is_view(const Operands& in, const TensorType& out) const override {
@@ -147,7 +158,19 @@ class Broadcast final : public Extraction {
   Shape shape_;
 };
 
+struct Copy final : Extraction {
+  Copy() : Extraction("copy", {}, {.data = 1}) {}
+
+  TensorType infer(const Operands& in) const override { return in[0]; }
+  Placement source(const KernelSetup& setup) const override { return {strides(setup.out.shape)}; }
+};
+
 }  // namespace
+
+const Builtin& copy_op() {
+  static const Copy op;
+  return op;
+}
 
 void lower_transpose(Lowering& lowering, const Shape& shape, const std::vector<int>& order,
                      Lowering::Buffer from, Lowering::Buffer to) {

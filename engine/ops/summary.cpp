@@ -29,7 +29,8 @@ struct Header {
 
 class Pack final : public Builtin {
  public:
-  Pack(Kind kind, const std::string& tag) : Builtin("summary", make_attributes(tag)), kind_(kind) {}
+  Pack(Kind kind, const std::string& tag)
+      : Builtin("summary", {{"tag", tag}}), kind_(kind), tag_(tag) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& shape = in[0].shape;
@@ -39,7 +40,7 @@ class Pack final : public Builtin {
     if (kind_ == Kind::image && shape.rank() != 2 && shape.rank() != 3) {
       fail(Errc::shape_mismatch, "{} is not [height, width] or [height, width, channels]", in[0]);
     }
-    const auto lead = static_cast<Index>(sizeof(Header) + attributes().size());
+    const auto lead = static_cast<Index>(sizeof(Header) + tag_.size());
     return {u8, {shape.is_known() ? lead + in[0].bytes() : any_dim}};
   }
 
@@ -47,20 +48,22 @@ class Pack final : public Builtin {
     const TensorType& type = setup.in[0];
     Header header{.kind = static_cast<std::int64_t>(kind_),
                   .dtype = static_cast<std::int64_t>(type.dtype),
-                  .tag_bytes = attributes().size(),
+                  .tag_bytes = tag_.size(),
                   .rank = type.shape.dims().size()};
     std::ranges::copy(type.shape.dims(), header.dims.begin());
     const auto pack = [this, header, bytes = type.bytes()](const KernelCall& call) {
       char* out = static_cast<char*>(call.output_data());
       std::memcpy(out, &header, sizeof header);
-      std::memcpy(std::ranges::copy(attributes(), out + sizeof header).out, call.input_data(0),
-                  bytes);
+      std::memcpy(std::ranges::copy(tag_, out + sizeof header).out, call.input_data(0), bytes);
     };
-    return {.compute = pack, .cost = memory_cost(2 * type.bytes())};
+    return {.compute = keep(setup, pack), .cost = memory_cost(2 * type.bytes())};
   }
+
+  DeviceSupport device_support() const override { return DeviceSupport::none; }
 
  private:
   Kind kind_;
+  std::string tag_;
 };
 
 Value add_summary(Kind kind, const Graph& scope, std::string_view name, const Arg& value) {

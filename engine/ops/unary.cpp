@@ -52,6 +52,11 @@ class UnaryOp final : public Elementwise {
     lowering.add_elementwise(device::Map{kind_}, 1);
   }
 
+  Dim infer_element(std::span<const Dim> in) const override {
+    if (kind_ == Unary::neg) return 0 - in[0];
+    return kind_ == Unary::abs && in[0].is_never_negative() ? in[0] : Dim::unknown();
+  }
+
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     const Value& x = backward.in[0];
     const Value& y = backward.out;
@@ -97,7 +102,7 @@ class UnaryOp final : public Elementwise {
 
 class Cast final : public Elementwise {
  public:
-  explicit Cast(DType dtype) : Elementwise("cast", make_attributes(dtype)), dtype_(dtype) {}
+  explicit Cast(DType dtype) : Elementwise("cast", {{"dtype", dtype}}), dtype_(dtype) {}
 
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {
@@ -111,6 +116,13 @@ class Cast final : public Elementwise {
     lowering.add({setup.in[0].dtype, setup.out.shape.size(), device::Convert{dtype_}},
                  {Lowering::operand(0)});
   }
+
+  // A length that passes through i32 is taken to fit in it.
+  Dim infer_element(std::span<const Dim> in) const override {
+    if (dtype_ != boolean || in[0] == 0) return in[0];
+    return is_never_above(1, in[0]) ? 1 : Dim::unknown();
+  }
+
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     return cast(backward.gradient, backward.in[0].dtype());
   }

@@ -12,6 +12,10 @@ bool is_identity(const Op& op);
 /// `x` with the run-time shape of `like`.
 Value reshape_like(const Arg& x, const Arg& like);
 
+/// `x` in the shape that the i64 vector `sizes` holds. One size may be -1, and is then inferred
+/// from the number of elements.
+Value reshape_to(const Arg& x, const Arg& sizes);
+
 /// `x`, checked at graph time and at run time to have the shape of `like`.
 Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like);
 
@@ -19,6 +23,8 @@ Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like
 /// of `like`.
 Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel);
 
+/// Whether the op gives the elements of its first operand in the same order, whatever the shapes.
+bool is_reshape(const Op& op);
 /// Whether the op gives its first operand, in the same shape.
 bool changes_nothing(const Op& op);
 bool is_stop_gradient(const Op& op);

@@ -1,36 +1,34 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <unordered_map>
-#include <vector>
 
 #include <troupe/tensor.hpp>
 
 namespace troupe::detail {
 
-/// The results of constant folding, such as transposed or packed weights, kept so that plans for
-/// different shapes share one copy. It may be used from any thread.
+/// The results of constant folding, such as packed weights, kept so that plans for different
+/// fetches share one copy. It may be used from any thread.
 class FoldCache {
  public:
-  /// The value that is cached under `key`, or else the result of `fold`. The entry keeps `operands`
-  /// alive, so `key` may identify them by their addresses.
-  Tensor find_or_fold(const std::string& key, std::vector<Tensor> operands,
-                      const std::function<Tensor()>& fold);
-  /// Removes each entry whose value is used neither by a plan nor as an operand of a remaining
-  /// entry.
+  /// Null if there is none.
+  Tensor find(const std::string& key);
+  /// Returns the value that `key` now has, which is an earlier one if there is one. The entry keeps
+  /// `graph` alive, so `key` may identify the graph's constants by their addresses.
+  Tensor add(const std::string& key, Tensor value, std::shared_ptr<const void> graph);
+  /// Removes each entry whose value no plan uses.
   void drop_unused();
 
  private:
   struct Entry {
-    std::vector<Tensor> operands;
     Tensor value;
+    std::shared_ptr<const void> graph;
   };
 
   std::mutex mutex_;
   std::unordered_map<std::string, Entry> entries_;
-  std::vector<const std::string*> keys_;  // The keys of `entries_`, oldest first.
 };
 
 }  // namespace troupe::detail

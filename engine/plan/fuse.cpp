@@ -9,7 +9,7 @@ using PostOpKind = kernels::Epilogue::Kind;
 using kernels::Binary;
 
 Fusibility fusibility_of(const Definition& definition) {
-  const Builtin* builtin = is_floating(definition.type.dtype) ? definition.builtin() : nullptr;
+  const Builtin* builtin = is_floating(definition.type->dtype) ? definition.builtin : nullptr;
   return builtin != nullptr ? builtin->fusibility() : Fusibility::none;
 }
 
@@ -36,24 +36,25 @@ bool try_fuse(const Program& program, Definition& producer, const Definition& co
   const Fusibility fusibility = fusibility_of(producer);
   Fusion& fusion = producer.fusion;
   if (fusibility == Fusibility::none || fusion.map ||
-      fusion.ops.size() == kernels::Epilogue::most_post_ops ||
-      consumer.type.shape.size() != producer.type.shape.size())
+      fusion.count == kernels::Epilogue::most_post_ops ||
+      consumer.type->shape.size() != producer.type->shape.size())
     return false;
 
-  const Op& op = consumer.op();
+  const Op& op = *consumer.op;
   if (fusibility == Fusibility::max_pool_relu_gate) {
     if (producer.is_on_device) return false;
-    const std::vector<Use>& pooled = program.definitions[producer.reads[0].slot].reads;
+    const Definition& choices = program.definitions[producer.reads[0].slot];
+    const std::span<const Use> pooled = choices.reads;
     if (!is_binary(op, Binary::relu_gate) || pooled.size() != 1 ||
-        consumer.reads[1].slot != pooled[0].slot ||
-        program.definitions[producer.reads[0].slot].op().name() != max_pool_choices)
+        consumer.reads[1].slot != pooled[0].slot || choices.op->name() != max_pool_choices)
       return false;
-    fusion.ops.push_back({PostOpKind::relu_gate, 2});
+    fusion.add({PostOpKind::relu_gate, 2});
+    --program.definitions[pooled[0].slot].readers;
     return true;
   }
   if (const std::optional<kernels::Unary> unary = as_unary(op)) {
     if (unary == kernels::Unary::relu) {
-      fusion.ops.push_back({PostOpKind::relu});
+      fusion.add({PostOpKind::relu});
     } else {
       fusion.map = unary;
     }
@@ -62,32 +63,26 @@ bool try_fuse(const Program& program, Definition& producer, const Definition& co
   if (consumer.reads.size() != 2) return false;
   const Use& other = consumer.reads[1 - operand];
   const std::optional<PostOpKind> kind =
-      post_op_for(op, producer.type.shape, operand == 0, other.type.shape);
+      post_op_for(op, producer.type->shape, operand == 0, other.type->shape);
   if (!kind) return false;
-  fusion.ops.push_back({*kind, static_cast<int>(producer.reads.size())});
-  producer.reads.push_back(other);
+  fusion.add({*kind, static_cast<int>(producer.reads.size())});
+  producer.reads = {producer.reads.data(), producer.reads.size() + 1};
+  producer.reads.back() = other;
   return true;
 }
 
 }  // namespace
 
 void fuse(Program& program) {
-  std::vector<Definition>& definitions = program.definitions;
-  std::vector<int> readers(definitions.size());
-  for (const Use& fetch : program.fetches) ++readers[fetch.slot];
-  for (const Definition& definition : definitions) {
-    if (!definition.live) continue;
-    for (const Use& use : definition.reads) ++readers[use.slot];
-  }
-
+  const std::span definitions = program.definitions;
   for (Definition& consumer : definitions) {
-    if (!consumer.live || consumer.kind != Node::Kind::op) continue;
+    if (!consumer.live || consumer.kind != Node::Kind::op || consumer.results() > 0) continue;
     for (std::size_t operand = 0; operand < consumer.reads.size(); ++operand) {
-      const int slot = consumer.reads[operand].slot;
-      Definition& producer = definitions[slot];
-      if (readers[slot] != 1 || !try_fuse(program, producer, consumer, operand)) continue;
+      Definition& producer = definitions[consumer.reads[operand].slot];
+      if (producer.readers != 1 || !try_fuse(program, producer, consumer, operand)) continue;
       // The fused op moves to the consumer's slot, because the consumer's other operand may be
       // defined after the producer.
+      producer.readers = consumer.readers;
       consumer = std::exchange(producer, {});
       break;
     }

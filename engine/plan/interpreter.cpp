@@ -1,9 +1,22 @@
 #include "engine/plan/interpreter.hpp"
 
-#include "engine/plan/workspace.hpp"
-#include "engine/tensor/fail.hpp"
+#include "engine/plan/compiler.hpp"
+#include "engine/plan/execution.hpp"
 
 namespace troupe::detail {
+namespace {
+
+void compute_step(const Workspace& workspace, const Step& step) {
+  const kernels::FlushDenormals flush;
+  try {
+    if (!step.kernel.compute) fail(Errc::invalid_argument, "an asynchronous op needs a session");
+    for (Index piece = 0; piece < step.kernel.pieces; ++piece) workspace.compute(step, piece, 0);
+  } catch (...) {
+    throw step.origin->blame(std::current_exception());
+  }
+}
+
+}  // namespace
 
 std::vector<Tensor> interpret(const Feeds& feeds, const std::vector<Value>& fetches,
                               VariableTable& variables, const PlanOptions& options) {
@@ -17,31 +30,28 @@ std::vector<Tensor> interpret(const Feeds& feeds, const std::vector<Value>& fetc
   fetched.reserve(fetches.size());
   for (const Value& fetch : fetches) fetched.push_back(&node_of(fetch));
 
-  return interpret(compile({fed, values, fetched}, options), values, variables);
+  return interpret(compile({fed, fetched}, options), values, variables);
 }
 
-std::vector<Tensor> interpret(const Plan& plan, std::span<Tensor> feeds, VariableTable& variables) {
-  Workspace workspace(plan);
-  workspace.bind_feeds(feeds);
-  workspace.bind_variables(variables);
-  const kernels::FlushDenormals flush;
-  for (const Step& step : plan.steps) {
-    try {
-      if (!step.kernel.compute) fail(Errc::invalid_argument, "an asynchronous op needs a session");
-      for (std::int64_t piece = 0; piece < step.kernel.pieces; ++piece)
-        workspace.compute(step, piece, 0);
-    } catch (...) {
-      throw step.origin->blame(std::current_exception());
-    }
+std::vector<Tensor> interpret(const Plan& plan, std::span<Tensor> feeds, VariableTable& variables,
+                              const std::function<void(const BoundBlock&)>& before_block) {
+  WorkingMemory memory(plan.options.ledger);
+  Execution execution(plan);
+  VariableAccess& access = execution.variables();
+  execution.start(feeds, memory);
+  access.read(variables);
+  while (const Workspace* workspace = execution.advance()) {
+    if (before_block) before_block(workspace->bound());
+    for (const Step& step : workspace->bound().steps) compute_step(*workspace, step);
   }
-  workspace.finish_steps();
   if (!plan.updates.empty()) {
-    workspace.begin_commit(variables);
-    for (std::int64_t piece = 0; piece < plan.commit_pieces; ++piece) workspace.write_commit(piece);
-    workspace.finish_commit(variables);
+    const kernels::FlushDenormals flush;
+    access.begin_commit(variables);
+    for (Index piece = 0; piece < plan.commit_pieces; ++piece) access.write_commit(piece);
+    access.finish_commit(variables);
   }
   std::vector<Tensor> results(plan.fetches.size());
-  for (std::size_t i = 0; i < results.size(); ++i) results[i] = workspace.fetch(i);
+  for (std::size_t i = 0; i < results.size(); ++i) results[i] = execution.fetch(i);
   return results;
 }
 

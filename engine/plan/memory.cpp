@@ -17,14 +17,32 @@ constexpr int window = 256;
 /// A set of steps, relative to some step: bit `i` stands for the step `i` places before it.
 using Earlier = std::bitset<window>;
 
+/// The steps that have read a slot so far.
+struct Users {
+  void add(int step) {
+    if (steps.none()) oldest = latest = step;
+    steps <<= static_cast<std::size_t>(step - std::exchange(latest, step));
+    steps.set(0);
+  }
+
+  int oldest = 0;
+  int latest = 0;
+  Earlier steps;  // Relative to `latest`.
+};
+
 class Allocator {
  public:
+  Allocator(BindMemory& memory, std::size_t steps) : sizes_(&memory), free_(&memory) {
+    sizes_.reserve(steps);
+    free_.reserve(std::min<std::size_t>(steps, window));
+  }
+
   /// A buffer of at least `bytes` for `step`.
   int take(Index bytes, int step, const Earlier& ancestors) {
-    std::erase_if(free_, [&](const Free& entry) { return step - entry.oldest_user >= window; });
+    std::erase_if(free_, [&](const Free& entry) { return step - entry.users.oldest >= window; });
     auto best = free_.end();
     for (auto entry = free_.begin(); entry != free_.end(); ++entry) {
-      if (((entry->users << (step - entry->last_user)) & ~ancestors).any()) continue;
+      if (((entry->users.steps << (step - entry->users.latest)) & ~ancestors).any()) continue;
       if (best == free_.end() || misfit(*entry, bytes) <= misfit(*best, bytes)) best = entry;
     }
     // A buffer of a very different size is left for a tensor that fits it better.
@@ -38,23 +56,17 @@ class Allocator {
     return buffer;
   }
 
-  /// Makes `buffer` available again. `users` are the steps that read it, in order, and the last is
-  /// the current step.
-  void release(int buffer, std::span<const int> users) {
-    if (users.back() - users.front() >= window) return;
-    Free entry{buffer, users.front(), users.back(), {}};
-    for (const int user : users) entry.users.set(users.back() - user);
-    free_.push_back(entry);
+  /// Makes `buffer` available again. The latest of `users` is the current step.
+  void release(int buffer, const Users& users) {
+    if (users.latest - users.oldest < window) free_.push_back({buffer, users});
   }
 
-  const std::vector<Index>& sizes() const { return sizes_; }
+  std::span<const Index> sizes() const { return sizes_; }
 
  private:
   struct Free {
     int buffer;
-    int oldest_user;
-    int last_user;
-    Earlier users;  // Relative to `last_user`.
+    Users users;
   };
 
   double misfit(const Free& entry, Index bytes) const {
@@ -62,67 +74,77 @@ class Allocator {
     return std::max(ratio, 1 / ratio);
   }
 
-  std::vector<Index> sizes_;
-  std::vector<Free> free_;
+  std::pmr::vector<Index> sizes_;
+  std::pmr::vector<Free> free_;
 };
+
+struct SlotUse {
+  int buffer = -1;
+  int writer = -1;
+  int readers_left = 0;
+  bool is_output = false;
+  Users users;
+};
+
+void assign_offsets(std::span<const SlotUse> slots, std::span<const Index> sizes,
+                    BindMemory& memory, BoundBlock& bound) {
+  const std::span offsets = memory.array<Index>(sizes.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    offsets[i] = bound.arena_bytes;
+    if (__builtin_add_overflow(bound.arena_bytes, sizes[i], &bound.arena_bytes))
+      fail(Errc::out_of_memory, "the run needs more memory than can be addressed");
+  }
+  bound.temporaries.reserve(2 * bound.steps.size());
+  for (int slot = 0; slot < bound.slots; ++slot) {
+    if (slots[slot].buffer >= 0) bound.temporaries.push_back({slot, offsets[slots[slot].buffer]});
+  }
+}
 
 }  // namespace
 
-void lay_out_memory(Plan& plan, bool reuse) {
-  std::vector<bool> is_output(plan.slots);
-  for (const Plan::Output& output : plan.outputs) is_output[output.slot] = true;
-  std::vector<bool> kept(plan.slots, !reuse);
-  for (const UpdateStep& update : plan.updates) {
-    for (const int slot : update.inputs) kept[slot] = true;
+void lay_out_memory(const Program& program, BoundBlock& bound) {
+  const bool reuse = program.options.optimize;
+  const std::span slots = program.memory.array<SlotUse>(bound.slots);
+  for (const BoundBlock::Output& output : bound.outputs) slots[output.slot].is_output = true;
+  for (const int slot : bound.update_operands) ++slots[slot].readers_left;
+  for (const Step& step : bound.steps) {
+    for (const int slot : step.reads) ++slots[slot].readers_left;
   }
 
-  std::vector<std::vector<int>> readers(plan.slots);
-  for (int index = 0; index < std::ssize(plan.steps); ++index) {
-    for (const int slot : plan.steps[index].reads()) readers[slot].push_back(index);
-  }
-
-  Allocator allocator;
-  std::vector<int> buffers(plan.slots, -1);
-  std::vector<int> writers(plan.slots, -1);
-  std::vector<Earlier> ancestors(window);  // Those of the latest steps, in a ring buffer.
-  for (int index = 0; index < std::ssize(plan.steps); ++index) {
-    const Step& step = plan.steps[index];
+  Allocator allocator(program.memory, bound.steps.size());
+  // Those of the latest steps, in a ring buffer.
+  const std::span ancestors =
+      program.memory.array<Earlier>(std::min<std::size_t>(window, bound.steps.size()));
+  for (int index = 0; index < std::ssize(bound.steps); ++index) {
+    const Step& step = bound.steps[index];
     Earlier mine;
-    for (const int slot : step.reads()) {
-      const int writer = writers[slot];
+    for (const int slot : step.reads) {
+      const int writer = slots[slot].writer;
       if (writer < 0 || index - writer >= window) continue;
       mine |= Earlier(ancestors[writer % window]).set(0) << (index - writer);
     }
     ancestors[index % window] = mine;
 
     const auto place = [&](int slot, Index bytes) {
-      buffers[slot] = allocator.take(kernels::round_up(std::max<Index>(bytes, 1), 64), index, mine);
+      slots[slot].buffer =
+          allocator.take(kernels::round_up(std::max<Index>(bytes, 1), 64), index, mine);
     };
-    step.for_each_result([&](int slot, const TensorType& type) {
-      writers[slot] = index;
-      if (!is_output[slot]) place(slot, type.bytes());
-    });
+    for (const auto [slot, bytes] : step.results) {
+      slots[slot].writer = index;
+      if (!slots[slot].is_output) place(slot, bytes);
+    }
     if (step.scratch >= 0) {
       place(step.scratch, step.lanes * step.lane_scratch_bytes());
-      if (reuse) allocator.release(buffers[step.scratch], std::span(&index, 1));
+      if (reuse) allocator.release(slots[step.scratch].buffer, {index, index, 1});
     }
-    for (const int slot : step.reads()) {
-      if (buffers[slot] < 0 || kept[slot] || readers[slot].back() != index) continue;
-      allocator.release(buffers[slot], readers[slot]);
-      kept[slot] = true;  // A step may read a slot twice, and must release it only once.
-    }
-  }
-
-  std::vector<Index> offsets;
-  for (const Index size : allocator.sizes()) {
-    offsets.push_back(plan.arena_bytes);
-    if (__builtin_add_overflow(plan.arena_bytes, size, &plan.arena_bytes)) {
-      fail(Errc::out_of_memory, "the run needs more memory than can be addressed");
+    for (const int read : step.reads) {
+      SlotUse& slot = slots[read];
+      if (slot.buffer < 0) continue;
+      slot.users.add(index);
+      if (--slot.readers_left == 0 && reuse) allocator.release(slot.buffer, slot.users);
     }
   }
-  for (int slot = 0; slot < plan.slots; ++slot) {
-    if (buffers[slot] >= 0) plan.temporaries.push_back({slot, offsets[buffers[slot]]});
-  }
+  assign_offsets(slots, allocator.sizes(), program.memory, bound);
 }
 
 }  // namespace troupe::detail

@@ -1,73 +1,75 @@
 #pragma once
 
+#include <memory_resource>
+#include <span>
 #include <vector>
 
-#include "engine/ops/builtin.hpp"
-#include "engine/plan/plan.hpp"
+#include "engine/plan/bound_block.hpp"
 
-// The passes of `compile`, and `Program`, which is the form in which they hand a graph to each
-// other. The order is `specialize`, `fuse`, `schedule` (or `place`, for a GPU) and
-// `lay_out_memory`.
+// The passes of `bind`, and `Program`, which is the form in which they hand a block to each other.
+// The order is `specialize`, `fuse`, `schedule` (or `place`, for a GPU) and `lay_out_memory`. All
+// that they make on the CPU is in the program's `memory`.
 namespace troupe::detail {
 
 /// A reference to a slot. Its shape may differ from the slot's own, which is how a reshape costs
 /// nothing.
 struct Use {
   int slot = -1;
-  TensorType type;
+  const TensorType* type = nullptr;
 };
 
-/// How one slot gets its contents: from a feed, a constant, a variable or an op.
+/// How one slot gets its contents, for known shapes.
 struct Definition {
-  Node::Kind kind = Node::Kind::op;  ///< Any node that is fed counts as an `input`.
-  const Node* origin = nullptr;
-  TensorType type;
-  Tensor constant;
+  /// Whatever exists before the steps start, other than a constant or a variable, is an `input`.
+  Node::Kind kind = Node::Kind::input;
+  const Instruction* instruction = nullptr;
+  const Op* op = nullptr;
+  const Builtin* builtin = nullptr;  ///< Null for a user's op, and for what is not an op.
+  const TensorType* type = nullptr;  ///< For a `TupleOp`, the first of its results' types.
   /// The types of the op's own operands, including those that supply only a shape.
-  std::vector<TensorType> operand_types;
-  /// The operands that the kernel reads, followed by those of the fused ops.
-  std::vector<Use> reads;
+  std::span<const TensorType> operand_types;
+  std::span<const Index* const> sizes;
+  /// The operands that the kernel reads, followed by those of the fused ops. An op that allows
+  /// fusion has room for those after the end.
+  std::span<Use> reads;
+  std::span<bool> is_used;  ///< For each result of a `TupleOp`, which are the next slots.
   Fusion fusion;
-  /// If it is set, this op runs instead of the op of `origin`.
-  std::shared_ptr<const Builtin> packer;
-  bool is_packed = false;  ///< Whether `reads[1]` is the result of a packer.
   bool is_on_device = false;
-  bool live = false;  ///< Whether a fetch depends on this slot.
+  int readers = 0;  ///< How many operands and exports use the slot.
+  bool live = false;
 
-  const Op& op() const { return packer ? *packer : *origin->op; }
-  /// Null for a user's op, and for a definition that is not an op.
-  const Builtin* builtin() const {
-    return kind == Node::Kind::op ? dynamic_cast<const Builtin*>(&op()) : nullptr;
-  }
-  /// Calls `use` with this op's `KernelSetup`, and returns the result.
-  template <class UseSetup>
-  auto with_setup(const PlanOptions& options, UseSetup use) const {
-    const KernelContext context{options.isa, fusion, is_packed, options.optimize, is_on_device};
-    return use(KernelSetup{Operands(operand_types), type, options.threads_per_op, &context});
-  }
-  /// The GPU kernels of a built-in op. There are none if the op cannot run on a GPU. Add nothing to
-  /// the result, since the `KernelSetup` that it points to is gone.
-  Lowering lower(const PlanOptions& options) const {
-    return with_setup(options, [&](const KernelSetup& setup) {
-      Lowering lowering(setup);
-      builtin()->lower(setup, lowering);
-      return lowering;
-    });
-  }
+  const Node* origin() const { return instruction->origin; }
+  int results() const { return static_cast<int>(is_used.size()); }
 };
 
-/// The definitions are indexed by slot, and each reads only earlier slots.
 struct Program {
-  std::vector<Definition> definitions;
-  std::vector<Use> fetches;
-  /// Keeps the definitions' nodes alive.
-  std::vector<std::shared_ptr<const GraphData>> graphs;
+  const PlanOptions& options;
+  BindMemory& memory;
+  /// Indexed by slot. Each reads only earlier slots.
+  std::span<Definition> definitions;
+  /// What goes to registers with its elements.
+  std::pmr::vector<Use> exports;
+
+  /// Calls `use` with the op's `KernelSetup`, and returns the result.
+  template <class UseSetup>
+  auto with_setup(const Definition& definition, int threads, UseSetup use) const {
+    const KernelContext context{options.isa,
+                                &memory,
+                                definition.fusion,
+                                definition.instruction->packer,
+                                options.optimize,
+                                definition.is_on_device,
+                                {definition.type, definition.is_used.size()},
+                                definition.is_used};
+    return use(KernelSetup{Operands(definition.operand_types, definition.sizes), *definition.type,
+                           threads, &context});
+  }
 };
 
-/// Builds the program for the feeds' shapes, in which every dimension is known. Routines are
-/// replaced by their ops, and a view becomes a use of its operand's slot. With `options.optimize`,
-/// it also folds constants, packs weights and merges duplicate ops.
-Program specialize(const PlanRequest& request, const PlanOptions& options);
+/// Finds the type of every slot from those in `registers`, and computes the early instructions. A
+/// view becomes a use of its operand's slot. It fills in all of `bound` but its steps and memory.
+Program specialize(const Plan& plan, const Block& block, std::span<const Register> registers,
+                   BindMemory& memory, BoundBlock& bound);
 
 /// Fuses biases, scales, residuals, activations and the gradients of activations into the ops
 /// before them, where those ops' kernels can apply them to their results.
@@ -80,48 +82,40 @@ void fuse(Program& program);
 /// Members may have different numbers of rows, so chunks are measured in units. Every member's rows
 /// divide evenly into `units` parts: with members of 64 and 96 rows, `units` is 32.
 struct RowGroup {
+  static constexpr std::size_t most_members = 32;
+
   struct Member {
-    int slot;
-    RowSplit split;
+    int slot = -1;
+    RowSplit split{};
     bool is_read_outside = false;
   };
 
-  std::vector<Member> members;
+  std::span<Member> members{};  ///< There is room for `most_members`.
   Index units = 0;
   Index least_chunk = 1;  ///< In units.
   double cost = 0;
   Index weight_bytes = 0;  ///< The size of the operands that every chunk reads whole.
 };
 
-/// The live ops in an order in which they can run. A group has one entry, for its first member.
-struct StepOrder {
-  struct Entry {
-    int slot;
-    int group;  ///< Negative for an op on its own.
-  };
-
-  std::vector<Entry> entries;
-  std::vector<RowGroup> groups;
-};
-
-StepOrder schedule(const Program& program, const PlanOptions& options);
+/// Adds a step for each live op, or group of ops, in an order in which they can run.
+void schedule(const Program& program, BoundBlock& bound);
 
 /// Whether a chunk of a group's member needs only its own rows of `definition.reads[read]`, and not
 /// the whole of that operand.
 bool is_split(const Definition& definition, const RowSplit& split, std::size_t read);
 
 /// The one step that computes all members of `group`.
-Step prepare_group(const Program& program, const RowGroup& group, const PlanOptions& options);
+Step prepare_group(const Program& program, const RowGroup& group);
 
-/// The kernel and the binding of the op in `slot`.
-Step prepare_step(const Definition& definition, int slot, const PlanOptions& options);
+/// The step of the op in `slot`.
+Step prepare_step(const Program& program, int slot);
 
-/// Adds the steps of a plan that uses a GPU: one for each op that stays on the host, and one for
+/// Adds the steps of a block that uses a GPU: one for each op that stays on the host, and one for
 /// each segment of ops on the GPU.
-void place(Plan& plan, const Program& program, const PlanOptions& options);
+void place(const Program& program, BoundBlock& bound);
 
 /// Gives an offset in the arena to every scratch area, and to every result that is not an output.
-/// With `reuse`, those that are never needed at the same time share memory.
-void lay_out_memory(Plan& plan, bool reuse);
+/// With `PlanOptions::optimize`, those that are never needed at the same time share memory.
+void lay_out_memory(const Program& program, BoundBlock& bound);
 
 }  // namespace troupe::detail

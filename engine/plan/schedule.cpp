@@ -22,115 +22,126 @@ namespace {
 
 // Smaller tensors stay in the L1 cache whether or not their ops are grouped.
 constexpr Index bytes_worth_grouping = 32 * Index{1024};
-constexpr std::size_t most_members = 32;
 // The longest that one chunk may take, in the nanoseconds of `Kernel::cost`. A thread cannot turn
 // to other work in the middle of a chunk.
 constexpr double longest_chunk = 600'000;
 
 class Grouper {
  public:
-  Grouper(const Program& program, const PlanOptions& options)
-      : definitions_(program.definitions),
-        options_(options),
-        newest_(definitions_.size(), -1),
-        is_member_(definitions_.size()) {}
+  explicit Grouper(const Program& program)
+      : program_(program),
+        definitions_(program.definitions),
+        options_(program.options),
+        groups_(&program.memory),
+        slots_(program.memory.array<Placed>(definitions_.size())) {}
 
   /// Puts the op in `slot` in a group, or leaves it on its own. Its operands must have been placed.
   void place(int slot) {
     const Definition& definition = definitions_[slot];
-    int& newest = newest_[slot];
-    for (const Use& use : definition.reads) newest = std::max(newest, newest_[use.slot]);
-    std::optional<RowGroup> alone = group_of(slot);
+    auto& [newest, is_member] = slots_[slot];
+    for (const Use& use : definition.reads) newest = std::max(newest, slots_[use.slot].newest);
+    for (int i = 1; i <= definition.results(); ++i) slots_[slot + i].newest = newest;
+    RowGroup::Member member{slot};
+    std::optional<RowGroup> alone = group_of(member);
     if (!alone) return;
-    if (newest >= 0 && follows_by_rows(definition, alone->members[0].split, newest) &&
+    if (newest >= 0 && follows_by_rows(definition, member.split, newest) &&
         join(groups_[newest], *alone)) {
-      is_member_[slot] = true;
+      is_member = true;
     } else if (const int last = static_cast<int>(groups_.size()) - 1;
                newest < last && shares_an_operand(definition, groups_[last]) &&
                join(groups_[last], *alone)) {
       newest = last;
-      is_member_[slot] = true;
+      is_member = true;
     } else if (is_large(definition) && is_efficient(*alone)) {
       newest = static_cast<int>(groups_.size());
-      groups_.push_back(std::move(*alone));
-      is_member_[slot] = true;
+      alone->members = program_.memory.array<RowGroup::Member>(RowGroup::most_members).first(1);
+      alone->members[0] = member;
+      groups_.push_back(*alone);
+      is_member = true;
     }
   }
 
-  /// The order in which to run `slots`, which are all the ops that were placed.
-  StepOrder finish(std::vector<int> slots, const std::vector<Use>& fetches) && {
-    std::vector<bool> is_read_outside(definitions_.size());
-    for (const Use& fetch : fetches) is_read_outside[fetch.slot] = true;
-    for (int slot = 0; slot < std::ssize(definitions_); ++slot) {
-      if (!definitions_[slot].live) continue;
-      for (const Use& use : definitions_[slot].reads) {
-        if (!is_member_[slot] || newest_[slot] != newest_[use.slot])
-          is_read_outside[use.slot] = true;
+  /// Adds the steps of `ops`, which are all the slots that were placed, in increasing order.
+  void add_steps(std::span<int> ops, BoundBlock& bound) {
+    mark_read_outside();
+    // Each group runs at the place of its first member, which stays ahead of the ungrouped ops that
+    // depend on the group.
+    std::ranges::sort(ops, {}, [&](int slot) { return std::pair(slots_[slot].newest, slot); });
+    bound.steps.reserve(ops.size());
+    for (const int slot : ops) {
+      const auto [group, is_member] = slots_[slot];
+      try {
+        if (!is_member || groups_[group].members.size() == 1) {
+          bound.steps.push_back(prepare_step(program_, slot));
+        } else if (groups_[group].members[0].slot == slot) {
+          bound.steps.push_back(prepare_group(program_, groups_[group]));
+        }
+      } catch (...) {
+        throw definitions_[slot].origin()->blame(std::current_exception());
       }
     }
-    for (RowGroup& group : groups_) {
-      for (RowGroup::Member& member : group.members)
-        member.is_read_outside = is_read_outside[member.slot];
-    }
-
-    // Each group runs at the place of its first member. The sort is stable, so that member stays
-    // ahead of the ungrouped ops that depend on the group.
-    std::ranges::stable_sort(slots, {}, [&](int slot) { return newest_[slot]; });
-    StepOrder order;
-    for (const int slot : slots) {
-      const int group = newest_[slot];
-      if (!is_member_[slot] || groups_[group].members.size() == 1) {
-        order.entries.push_back({slot, -1});
-      } else if (groups_[group].members[0].slot == slot) {
-        order.entries.push_back({slot, group});
-      }
-    }
-    order.groups = std::move(groups_);
-    return order;
   }
 
  private:
+  struct Placed {
+    int newest = -1;  // The newest group that the op is in or depends on, or -1.
+    bool is_member = false;
+  };
+
   static bool is_large(const Definition& definition) {
-    return definition.type.bytes() >= bytes_worth_grouping ||
-           definition.reads[0].type.bytes() >= bytes_worth_grouping;
+    return definition.type->bytes() >= bytes_worth_grouping ||
+           definition.reads[0].type->bytes() >= bytes_worth_grouping;
   }
 
-  /// A group that holds only the op in `slot`, or nothing if the op cannot be in any group.
-  std::optional<RowGroup> group_of(int slot) const {
-    const Definition& definition = definitions_[slot];
-    const Builtin* builtin = options_.optimize ? definition.builtin() : nullptr;
-    const auto is_empty = [](const Use& use) { return use.type.bytes() == 0; };
-    const auto is_member = [&](const Use& use) { return is_member_[use.slot]; };
-    if (builtin == nullptr || definition.reads.empty() ||
+  void mark_read_outside() {
+    for (RowGroup& group : groups_) {
+      for (RowGroup::Member& member : group.members) {
+        int readers = 0;
+        for (const RowGroup::Member& other : group.members) {
+          readers += static_cast<int>(
+              std::ranges::count(definitions_[other.slot].reads, member.slot, &Use::slot));
+        }
+        member.is_read_outside = readers < definitions_[member.slot].readers;
+      }
+    }
+  }
+
+  /// A group that holds only `member`, whose split it sets, or nothing if the op cannot be in any
+  /// group.
+  std::optional<RowGroup> group_of(RowGroup::Member& member) const {
+    const Definition& definition = definitions_[member.slot];
+    const Builtin* builtin = options_.optimize ? definition.builtin : nullptr;
+    const auto is_empty = [](const Use& use) { return use.type->bytes() == 0; };
+    const auto is_member = [&](const Use& use) { return slots_[use.slot].is_member; };
+    if (builtin == nullptr || definition.reads.empty() || definition.results() > 0 ||
         std::ranges::any_of(definition.reads, is_empty) ||
         !(is_large(definition) || std::ranges::any_of(definition.reads, is_member))) {
       return std::nullopt;
     }
     // Integer arithmetic can fail, and the error must name its op. A group is one step, which could
     // name only its first member.
-    if (!is_floating(definition.reads[0].type.dtype) && !is_floating(definition.type.dtype))
+    if (!is_floating(definition.reads[0].type->dtype) && !is_floating(definition.type->dtype))
       return std::nullopt;
-    return definition.with_setup(
-        options_, [&](const KernelSetup& setup) -> std::optional<RowGroup> {
-          const RowSplit split = builtin->row_split(setup);
-          const Index rows = sub_shape(definition.type.shape, 0, split.axes).size();
-          if (rows < 2) return std::nullopt;
-          RowGroup group{{{slot, split}}, rows, split.least_rows, builtin->prepare(setup).cost};
-          for (std::size_t i = 0; i < definition.reads.size(); ++i) {
-            if (!is_split(definition, split, i))
-              group.weight_bytes += definition.reads[i].type.bytes();
-          }
-          return group;
-        });
+    const auto measure = [&](const KernelSetup& setup) -> std::optional<RowGroup> {
+      member.split = builtin->row_split(setup);
+      const Index rows = sub_shape(definition.type->shape, 0, member.split.axes).size();
+      if (rows < 2) return std::nullopt;
+      RowGroup group{{&member, 1}, rows, member.split.least_rows, builtin->prepare(setup).cost};
+      for (std::size_t i = 0; i < definition.reads.size(); ++i) {
+        if (!is_split(definition, member.split, i))
+          group.weight_bytes += definition.reads[i].type->bytes();
+      }
+      return group;
+    };
+    return program_.with_setup(definition, options_.threads_per_op, measure);
   }
 
   /// Whether a chunk of the op needs only the same chunk of the results of `group`. It does not if
   /// the op reads one of those results whole, or reads an ungrouped op that runs after the group.
   bool follows_by_rows(const Definition& definition, const RowSplit& split, int group) const {
     for (std::size_t i = 0; i < definition.reads.size(); ++i) {
-      const int slot = definition.reads[i].slot;
-      if (newest_[slot] == group && !(is_member_[slot] && is_split(definition, split, i)))
-        return false;
+      const auto [newest, is_member] = slots_[definition.reads[i].slot];
+      if (newest == group && !(is_member && is_split(definition, split, i))) return false;
     }
     return true;
   }
@@ -163,44 +174,45 @@ class Grouper {
       both.least_chunk = std::max(both.least_chunk,
                                   kernels::ceil_div(part->least_chunk, part->units / both.units));
     }
-    if (group.members.size() == most_members || both.units < 2 || !is_efficient(both)) return false;
-    both.members = std::move(group.members);
-    both.members.push_back(other.members[0]);
-    group = std::move(both);
+    if (group.members.size() == RowGroup::most_members || both.units < 2 || !is_efficient(both))
+      return false;
+    both.members = {group.members.data(), group.members.size() + 1};
+    both.members.back() = other.members[0];
+    group = both;
     return true;
   }
 
-  const std::vector<Definition>& definitions_;
-  PlanOptions options_;
-  std::vector<RowGroup> groups_;
-  // Both are indexed by slot.
-  std::vector<int> newest_;  // The newest group that the op is in or depends on, or -1.
-  std::vector<bool> is_member_;
+  const Program& program_;
+  std::span<const Definition> definitions_;
+  const PlanOptions& options_;
+  std::pmr::vector<RowGroup> groups_;
+  std::span<Placed> slots_;
 };
 
 }  // namespace
 
 bool is_split(const Definition& definition, const RowSplit& split, std::size_t read) {
-  for (const auto [kind, operand] : definition.fusion.ops) {
+  for (const auto [kind, operand] : definition.fusion.ops()) {
     if (std::cmp_equal(operand, read)) return kernels::Epilogue::has_full_operand(kind);
   }
   return split.operand_axes[read] > 0;
 }
 
-StepOrder schedule(const Program& program, const PlanOptions& options) {
-  Grouper grouper(program, options);
-  std::vector<int> slots;
+void schedule(const Program& program, BoundBlock& bound) {
+  Grouper grouper(program);
+  const std::span ops = program.memory.array<int>(program.definitions.size());
+  std::size_t count = 0;
   for (int slot = 0; slot < std::ssize(program.definitions); ++slot) {
     const Definition& definition = program.definitions[slot];
     if (!definition.live || definition.kind != Node::Kind::op) continue;
     try {
       grouper.place(slot);
     } catch (...) {
-      throw definition.origin->blame(std::current_exception());
+      throw definition.origin()->blame(std::current_exception());
     }
-    slots.push_back(slot);
+    ops[count++] = slot;
   }
-  return std::move(grouper).finish(std::move(slots), program.fetches);
+  grouper.add_steps(ops.first(count), bound);
 }
 
 }  // namespace troupe::detail

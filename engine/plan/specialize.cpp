@@ -1,316 +1,254 @@
 #include <algorithm>
+#include <cstring>
 #include <map>
-#include <unordered_map>
 
-#include "engine/graph/routine.hpp"
+#include "engine/ops/strided.hpp"
 #include "engine/plan/program.hpp"
 #include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
 
-// How much larger than its operands a folded constant may be. Without a limit, folding a broadcast
-// would leave the plan holding a huge tensor.
-constexpr Index most_folded_growth_bytes = 64 * Index{1024};
-constexpr Index merged_constant_bytes = 64;
-
-/// Appends the bytes of `parts` to a key that identifies a computation. Equal keys mean equal
-/// results.
-template <class... Parts>
-void add_to_key(std::string& key, const Parts&... parts) {
-  const auto add = [&]<class Part>(const Part& part) {
-    if constexpr (std::ranges::range<Part>) {
-      add_to_key(key, part.size());
-      key.append(reinterpret_cast<const char*>(part.data()), std::span(part).size_bytes());
-    } else {
-      key.append(reinterpret_cast<const char*>(&part), sizeof part);
-    }
-  };
-  (add(parts), ...);
-}
-
-/// A small constant is identified by its elements, and a large one by its address.
-void add_constant_to_key(std::string& key, const Tensor& value) {
-  add_to_key(key, value.dtype(), value.shape().dims());
-  if (value.type().bytes() <= merged_constant_bytes) {
-    add_to_key(key, value.bytes());
-  } else {
-    add_to_key(key, reinterpret_cast<std::uintptr_t>(value.bytes().data()));
-  }
-}
-
-void mark_live(Program& program) {
-  std::vector<Definition>& definitions = program.definitions;
-  for (const Use& fetch : program.fetches) definitions[fetch.slot].live = true;
-  for (const Definition& definition : std::views::reverse(definitions)) {
-    if (!definition.live) continue;
-    for (const Use& use : definition.reads) definitions[use.slot].live = true;
-  }
-}
-
 class Specializer {
- public:
-  explicit Specializer(const PlanOptions& options) : options_(options) {}
+  using Kind = Node::Kind;
 
-  Program run(const PlanRequest& request) {
-    for (std::size_t i = 0; i < request.feeds.size(); ++i)
-      feed(*request.feeds[i], request.feed_values[i]);
-    for (const auto nodes : {request.feeds, request.fetches}) {
-      if (!nodes.empty()) program_.graphs.push_back(nodes[0]->graph->shared_from_this());
-    }
-    visit_all(request.fetches);
-    for (const Node* fetch : request.fetches) program_.fetches.push_back(uses_.at(fetch));
-    mark_live(program_);
-    for (const auto& [slot, folding] : deferred_) {
+ public:
+  Specializer(const Plan& plan, const Block& block, std::span<const Register> registers,
+              BindMemory& memory, BoundBlock& bound)
+      : plan_(plan),
+        instructions_(block.instructions),
+        registers_(registers),
+        bound_(bound),
+        program_{plan.options, memory, memory.array<Definition>(instructions_.size()),
+                 std::pmr::vector<Use>(&memory)},
+        types_(memory.array<TensorType>(instructions_.size())),
+        roots_(memory.array<int>(instructions_.size())),
+        addresses_(memory.array<void*>(instructions_.size())) {}
+
+  Program run() && {
+    bound_.slots = static_cast<int>(instructions_.size());
+    for (int slot = 0; slot < bound_.slots; ++slot) {
       try {
-        if (program_.definitions[slot].live) value_of(slot);
+        define(slot);
+      } catch (const Error& error) {
+        throw instructions_[slot].origin->blame(std::make_exception_ptr(explained(error, slot)));
       } catch (...) {
-        throw program_.definitions[slot].origin->blame(std::current_exception());
+        throw instructions_[slot].origin->blame(std::current_exception());
       }
     }
+    for (int slot = 0; slot < bound_.slots; ++slot) {
+      if (instructions_[slot].place >= 0 && instructions_[slot].kind >= Kind::op) add_export(slot);
+    }
+    count_readers();
     return std::move(program_);
   }
 
  private:
-  /// The results of one call of a routine. The ops behind a result are visited only when that
-  /// result is needed.
-  using Expansion = std::vector<Value>;
+  BindMemory& memory() const { return program_.memory; }
 
-  /// A chain of ops to fold. The first op takes the constant `operands`, and each later op takes
-  /// the result of the one before.
-  struct Folding {
-    std::string key;
-    std::vector<Tensor> operands;
-    std::vector<Definition> ops;
-  };
-
-  /// Visits `roots` and their ancestors. Nodes that were visited before are skipped, so the total
-  /// time of many calls is linear in the size of the graph.
-  void visit_all(std::span<const Node* const> roots) {
-    for (const Node* node : ancestry(roots, [&](const Node* at) { return uses_.contains(at); })) {
-      try {
-        if (!uses_.contains(node)) uses_.emplace(node, visit(*node));
-      } catch (...) {
-        throw node->blame(std::current_exception());
-      }
-    }
+  /// Memory for an early value. It is never null, and has room for an empty one's alignment.
+  void* room_for(const TensorType& type) const {
+    return memory().allocate(static_cast<std::size_t>(std::max<Index>(1, type.bytes())), 64);
   }
 
-  void feed(const Node& node, const Tensor& value) {
-    try {
-      const TensorType& type = value.type();
-      if (node.kind == Node::Kind::update) fail(Errc::invalid_argument, "an update cannot be fed");
-      if (type.dtype != node.type.dtype || !type.shape.is_compatible(node.type.shape)) {
-        fail(mismatch_of(type.dtype, node.type.dtype), "it is {}, but was fed {}", node.type, type);
-      }
-      const Use use = define({.kind = Node::Kind::input, .origin = &node, .type = type});
-      if (!uses_.emplace(&node, use).second) fail(Errc::invalid_argument, "it is fed twice");
-    } catch (...) {
-      throw node.blame(std::current_exception());
+  void define(int slot) {
+    const Instruction& instruction = instructions_[slot];
+    if (instruction.kind == Kind::result) return;  // Its op has defined it.
+    Definition& definition = program_.definitions[slot];
+    definition.instruction = &instruction;
+    definition.type = &types_[slot];
+    definition.kind = instruction.kind;
+    roots_[slot] = slot;
+    if (instruction.kind >= Kind::op) return define_op(slot);
+    if (instruction.kind == Kind::constant) {
+      types_[slot] = instruction.type;
+      if (instruction.constant) fix(slot, mutable_data(instruction.constant));
+      return;
     }
+    const Register& given = registers_[instruction.place];
+    types_[slot] = given.type;
+    if (instruction.is_early) {
+      addresses_[slot] = room_for(given.type);
+      if (given.type.bytes() > 0) std::memcpy(addresses_[slot], given.data, given.type.bytes());
+    }
+    bound_.inputs.push_back({slot, instruction.place, &types_[slot],
+                             given.type.bytes() > 0 ? addresses_[slot] : nullptr});
   }
 
-  Use visit(const Node& node) {
-    switch (node.kind) {
-      case Node::Kind::input: fail(Errc::invalid_argument, "it is needed, but was not fed");
-      case Node::Kind::constant: return constant(node, node.constant);
-      case Node::Kind::variable:
-        return define({.kind = node.kind, .origin = &node, .type = node.type});
-      default: return visit_op(node);
-    }
+  void fix(int slot, void* address) {
+    addresses_[slot] = address;
+    bound_.constants.push_back({slot, address});
   }
 
-  static void require_promised(const Node& node, const TensorType& type) {
-    if (!type.shape.is_known() || type.dtype != node.type.dtype ||
-        !type.shape.is_compatible(node.type.shape)) {
-      fail(Errc::shape_mismatch, "its result is {} in the graph, but {} in this run", node.type,
+  void require_promised(int slot) const {
+    const TensorType& type = types_[slot];
+    const TensorType& promised = instructions_[slot].type;
+    if (!type.shape.is_known() || type.dtype != promised.dtype ||
+        !type.shape.is_compatible(promised.shape))
+      fail(Errc::shape_mismatch, "its result is {} in the graph, but {} in this run", promised,
            type);
-    }
   }
 
-  Use visit_routine(const Node& node, const RoutineResult& op) {
-    std::string key;
-    add_to_key(key, reinterpret_cast<std::uintptr_t>(&op.routine()));
-    for (const Node* input : node.inputs)
-      add_to_key(key, uses_.at(input).slot, uses_.at(input).type.shape.dims());
-    Expansion& results = expansions_[key];
-    if (results.empty()) {
-      const Graph graph;
-      program_.graphs.push_back(graph.impl());
-      std::vector<Value> operands;
-      for (const Node* input : node.inputs) {
-        const Use use = uses_.at(input);
-        operands.push_back(
-            graph.input(std::to_string(operands.size()), use.type.dtype, use.type.shape));
-        uses_.emplace(&node_of(operands.back()), use);
+  Operands gather_operands(const Instruction& instruction, Definition& definition) const {
+    const std::size_t count = instruction.operands.size();
+    const std::span types = memory().array<TensorType>(count);
+    for (std::size_t i = 0; i < count; ++i) types[i] = types_[instruction.operands[i]];
+    definition.operand_types = types;
+    if (instruction.builtin != nullptr && instruction.builtin->is_size_operand(count - 1, count)) {
+      const std::span sizes = memory().array<const Index*>(count);
+      for (std::size_t i = 0; i < count; ++i)
+        sizes[i] = static_cast<const Index*>(addresses_[roots_[instruction.operands[i]]]);
+      definition.sizes = sizes;
+    }
+    return {definition.operand_types, definition.sizes};
+  }
+
+  void define_op(int slot) {
+    const Instruction& instruction = instructions_[slot];
+    Definition& definition = program_.definitions[slot];
+    const Operands in = gather_operands(instruction, definition);
+    if (instruction.results > 0) {
+      define_results(slot, in);
+    } else {
+      types_[slot] = instruction.op->infer(in);
+      require_promised(slot);
+    }
+    if (!instruction.is_computed) return;
+
+    const Builtin* builtin = instruction.builtin;
+    const Op* op = instruction.op;
+    definition.is_on_device = instruction.is_on_device;
+    if (builtin != nullptr && instruction.results == 0) {
+      if (types_[slot].shape.size() == 0) return make_early(slot, room_for(types_[slot]));
+      if (builtin->is_view(in, types_[slot])) {
+        // A variable is only on the side that its readers are on, and they know nothing of a
+        // view's.
+        const int root = roots_[instruction.reads[0]];
+        if (!instruction.is_on_device || program_.definitions[root].kind != Kind::variable) {
+          roots_[slot] = root;
+          return;
+        }
+        op = builtin = &copy_op();
       }
-      results = op.routine().build(graph, operands);
     }
-    const Node* result = &node_of(results.at(op.index()));
-    visit_all({&result, 1});
-    require_promised(node, result->type);
-    return uses_.at(result);
+    definition.op = op;
+    definition.builtin = builtin;
+    const bool fuses = builtin != nullptr && builtin->fusibility() != Builtin::Fusibility::none;
+    definition.reads =
+        memory()
+            .array<Use>(instruction.reads.size() + (fuses ? kernels::Epilogue::most_post_ops : 0))
+            .first(instruction.reads.size());
+    for (std::size_t i = 0; const int read : instruction.reads)
+      definition.reads[i++] = {roots_[read], &types_[read]};
+    if (instruction.is_early) compute_early(slot);
   }
 
-  Use visit_op(const Node& node) {
-    if (const auto* result = dynamic_cast<const RoutineResult*>(node.op.get()))
-      return visit_routine(node, *result);
-    Definition definition{.kind = node.kind, .origin = &node};
-    const std::size_t read = data_operands(*node.op, node.inputs.size());
-    for (const Node* input : node.inputs) {
-      const Use& use = uses_.at(input);
-      definition.operand_types.push_back(use.type);
-      if (definition.reads.size() < read) definition.reads.push_back(use);
+  void define_results(int slot, const Operands& in) {
+    const Instruction& instruction = instructions_[slot];
+    static_cast<const TupleOp*>(instruction.op)
+        ->infer_results(in, types_.subspan(slot + 1, instruction.results));
+    program_.definitions[slot].type = &types_[slot + 1];
+    program_.definitions[slot].is_used = memory().array<bool>(instruction.results);
+    for (int result = slot + 1; result <= slot + instruction.results; ++result) {
+      require_promised(result);
+      roots_[result] = result;
+      program_.definitions[result] = {
+          .kind = Kind::result, .instruction = &instructions_[result], .type = &types_[result]};
     }
-    const Operands operands(definition.operand_types);
-    const TensorType type = definition.type = node.op->infer(operands);
-    require_promised(node, type);
-
-    const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
-    const bool has_device = options_.device_ledger != nullptr;
-    definition.is_on_device = has_device && node.kind == Node::Kind::update;
-    if (builtin == nullptr) return define(std::move(definition));
-    if (builtin->is_view(operands, type)) return {definition.reads[0].slot, type};
-    if (type.shape.size() == 0) return constant(node, allocate_tensor(type));
-    if (has_device && !(options_.optimize && is_foldable(definition))) try_on_device(definition);
-    if (!options_.optimize) return define(std::move(definition));
-    if (!is_foldable(definition)) pack_second_operand(*builtin, definition);
-    return simplify(std::move(definition));
   }
 
-  void try_on_device(Definition& definition) const {
-    if (definition.lower(options_).launches.empty()) return;
-    definition.is_on_device = true;
-    const std::vector<const Node*>& inputs = definition.origin->inputs;
-    const Range read = definition.builtin()->device_operands(inputs.size());
-    definition.reads.clear();
-    for (Index i = read.begin; i < read.end; ++i) definition.reads.push_back(uses_.at(inputs[i]));
+  void make_early(int slot, void* address) {
+    Definition& definition = program_.definitions[slot];
+    definition = {.instruction = definition.instruction, .type = definition.type};
+    fix(slot, address);
   }
 
-  void pack_second_operand(const Builtin& builtin, Definition& definition) {
-    if (definition.reads.size() < 2) return;
-    const Use plain = definition.reads[1];
-    Definition packed{.origin = definition.origin};
-    if (!definition.is_on_device) {
-      packed.packer =
-          builtin.packer(Operands(definition.operand_types), options_.isa, is_constant(plain));
-    } else if (is_constant(plain)) {
-      packed.packer = builtin.device_packer();
+  void compute_early(int slot) {
+    const Step step = prepare_step(program_, slot);
+    addresses_[slot] = room_for(types_[slot]);
+    void* scratch = room_for({u8, {step.kernel.scratch_bytes}});
+    const kernels::FlushDenormals as_in_a_step;
+    for (Index piece = 0; piece < step.kernel.pieces; ++piece)
+      step.kernel.compute(KernelCall(step.binding, addresses_.data(), piece, scratch));
+    make_early(slot, addresses_[slot]);
+  }
+
+  void add_export(int slot) {
+    const Instruction& instruction = instructions_[slot];
+    const int root = instruction.is_exported ? roots_[slot] : -1;
+    bound_.exports.push_back({instruction.place, root, &types_[slot]});
+    if (root < 0) return;
+    program_.exports.push_back({root, &types_[slot]});
+    // An output is allocated in the shape of its first export, so that a fetch needs no reshape.
+    if (program_.definitions[root].readers++ == 0 && instructions_[root].kind >= Kind::op)
+      bound_.outputs.push_back({root, &types_[slot], instructions_[root].origin, addresses_[root]});
+  }
+
+  /// An op that only an empty result reads turns out not to be needed.
+  void count_readers() {
+    for (int slot = bound_.slots; slot-- > 0;) {
+      Definition& definition = program_.definitions[slot];
+      definition.live = definition.readers > 0 || definition.kind == Kind::update;
+      for (int i = 0; i < definition.results(); ++i) {
+        const bool is_used = program_.definitions[slot + 1 + i].live;
+        definition.is_used[i] = is_used;
+        definition.live |= is_used;
+      }
+      if (!definition.live) continue;
+      for (const Use& use : definition.reads) ++program_.definitions[use.slot].readers;
     }
-    if (!packed.packer) return;
-    packed.operand_types = {plain.type};
-    packed.reads = {plain};
-    packed.type = packed.packer->infer(Operands(packed.operand_types));
-    definition.reads[1] = simplify(std::move(packed));
-    definition.is_packed = true;
   }
 
-  /// Folds a built-in op whose operands are all constants, or else merges the op with an equal
-  /// earlier one.
-  Use simplify(Definition definition) {
-    const Builtin& builtin = *definition.builtin();
-    std::string key;
-    add_to_key(key, builtin.name(), builtin.attributes(), definition.operand_types.size());
-    for (const TensorType& operand : definition.operand_types)
-      add_to_key(key, operand.dtype, operand.shape.dims());
-    if (!is_foldable(definition)) {
-      for (const Use& use : definition.reads) add_to_key(key, use.slot);
-      return define_once(std::move(key), std::move(definition));
-    }
-
-    const auto source =
-        definition.packer ? deferred_.find(definition.reads[0].slot) : deferred_.end();
-    if (source != deferred_.end()) {
-      Folding folding = source->second;
-      folding.key += key;
-      folding.ops.push_back(definition);
-      return constant(*definition.origin, fold_once(folding));
-    }
-    Folding folding{std::move(key), {}, {definition}};
-    for (const Use& use : definition.reads)
-      add_constant_to_key(folding.key, folding.operands.emplace_back(value_of(use.slot)));
-    if (definition.packer || definition.type.bytes() <= most_folded_growth_bytes)
-      return constant(*definition.origin, fold_once(folding));
-    const Use use = define_once(
-        folding.key,
-        {.kind = Node::Kind::constant, .origin = definition.origin, .type = definition.type});
-    deferred_.emplace(use.slot, std::move(folding));
-    return use;
-  }
-
-  bool is_constant(const Use& use) const {
-    return program_.definitions[use.slot].kind == Node::Kind::constant;
-  }
-
-  bool is_foldable(const Definition& definition) const {
-    if (definition.is_on_device) return false;
-    Index limit = most_folded_growth_bytes;
-    for (const Use& use : definition.reads) {
-      if (!is_constant(use)) return false;
-      limit += use.type.bytes();
-    }
-    return definition.packer || definition.type.bytes() <= limit;
-  }
-
-  const Tensor& value_of(int slot) {
-    Tensor& value = program_.definitions[slot].constant;
-    if (!value) value = fold_once(deferred_.at(slot));
-    return value;
-  }
-
-  Tensor fold_once(const Folding& folding) const {
-    const auto fold_all = [&] {
-      std::vector<Tensor> operands = folding.operands;
-      for (const Definition& op : folding.ops) operands = {fold(op, operands)};
-      return operands[0];
+  /// Adds to a shape error which axes of the feeds the op's shapes come from. Many feeds may share
+  /// a length, so it names one axis for each length.
+  Error explained(const Error& error, int slot) const {
+    constexpr std::size_t most_axes = 6;
+    if (error.code() != Errc::shape_mismatch) return error;
+    std::map<Index, Index> tags_by_length;
+    const auto add_sources = [&](const Instruction& instruction) {
+      for (const Dim& dim : instruction.open_dims) {
+        for (const Dim& symbol : dim.input_symbols()) {
+          const Index tag = symbol.tag();
+          const Shape& fed = registers_[tag / Shape::max_rank].type.shape;
+          tags_by_length.try_emplace(fed.dims()[tag % Shape::max_rank], tag);
+        }
+      }
     };
-    if (options_.folds == nullptr || folding.ops.back().type.bytes() <= merged_constant_bytes)
-      return fold_all();
-    return options_.folds->find_or_fold(folding.key, folding.operands, fold_all);
+    for (const int operand : instructions_[slot].operands) add_sources(instructions_[operand]);
+    add_sources(instructions_[slot]);
+    std::string axes;
+    for (std::size_t count = 0; const auto [length, tag] : std::views::reverse(tags_by_length)) {
+      if (++count > most_axes) break;
+      axes +=
+          fmt::format("{} axis {} of \"{}\" is {}", count == 1 ? ". In this run," : ", and",
+                      tag % Shape::max_rank, plan_.feeds[tag / Shape::max_rank]->name(), length);
+    }
+    return axes.empty() ? error : Error(error.code(), error.message() + axes);
   }
 
-  Tensor fold(const Definition& definition, const std::vector<Tensor>& operands) const {
-    const Step step =
-        prepare_step(definition, 0, {.isa = options_.isa, .optimize = definition.is_packed});
-    return compute_whole(
-        step.kernel, operands,
-        allocate_tensor(definition.type, options_.ledger, definition.origin->as_origin()));
-  }
-
-  Use constant(const Node& node, const Tensor& value) {
-    Definition definition{
-        .kind = Node::Kind::constant, .origin = &node, .type = value.type(), .constant = value};
-    if (!options_.optimize) return define(std::move(definition));
-    std::string key;
-    add_to_key(key, std::string_view("constant"));
-    add_constant_to_key(key, value);
-    return define_once(std::move(key), std::move(definition));
-  }
-
-  Use define(Definition definition) {
-    program_.definitions.push_back(std::move(definition));
-    return {static_cast<int>(program_.definitions.size()) - 1, program_.definitions.back().type};
-  }
-
-  Use define_once(std::string key, Definition definition) {
-    const auto [known, added] = slots_by_key_.emplace(std::move(key), program_.definitions.size());
-    return added ? define(std::move(definition)) : Use{known->second, definition.type};
-  }
-
-  PlanOptions options_;
+  const Plan& plan_;
+  const std::vector<Instruction>& instructions_;
+  std::span<const Register> registers_;
+  BoundBlock& bound_;
   Program program_;
-  std::unordered_map<const Node*, Use> uses_;
-  std::unordered_map<std::string, int> slots_by_key_;
-  std::unordered_map<std::string, Expansion> expansions_;
-  /// Large constants whose folding is put off until something reads them unpacked. For weights that
-  /// are transposed and then packed, only the packed form is then kept, and all plans share it.
-  std::map<int, Folding> deferred_;
+  // By slot.
+  std::span<TensorType> types_;
+  std::span<int> roots_;        // The slot that has its memory, which differs for a view.
+  std::span<void*> addresses_;  // Of constants and early values.
 };
 
 }  // namespace
 
-Program specialize(const PlanRequest& request, const PlanOptions& options) {
-  return Specializer(options).run(request);
+Program specialize(const Plan& plan, const Block& block, std::span<const Register> registers,
+                   BindMemory& memory, BoundBlock& bound) {
+  Program program = Specializer(plan, block, registers, memory, bound).run();
+  for (const Definition& definition : program.definitions) {
+    if (definition.kind != Node::Kind::update) continue;
+    for (const Use& use : definition.reads) bound.update_operands.push_back(use.slot);
+  }
+  for (BoundBlock::Input& input : bound.inputs)
+    input.is_for_update = std::ranges::count(bound.update_operands, input.slot) > 0;
+  return program;
 }
 
 }  // namespace troupe::detail

@@ -1,206 +1,115 @@
 #include "engine/plan/workspace.hpp"
 
 #include <algorithm>
+#include <cstring>
 
-#include "engine/tensor/fail.hpp"
 #include "engine/tensor/storage.hpp"
-#include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {
+namespace {
 
-Workspace::Workspace(const Plan& plan)
-    : plan_(&plan),
-      arena_(allocate_tensor({u8, {plan.arena_bytes}}, plan.ledger, {"intermediate results"})),
-      addresses_(plan.slots),
-      held_(plan.slots),
-      update_calls_(plan.updates.size()),
-      read_places_(plan.variables.size()) {
-  for (const UpdateStep& update : plan.updates)
-    written_places_.resize(written_places_.size() + update.targets().size());
-  for (const auto& [slot, value] : plan.constants) hold(slot, value);
-  for (const auto& [slot, offset] : plan.temporaries) {
-    addresses_[slot] = kernels::advance(mutable_data(arena_), offset);
-  }
-  std::vector<bool> is_for_updates(plan.slots);
-  for (const UpdateStep& update : plan.updates) {
-    for (const int slot : update.inputs) is_for_updates[slot] = true;
-  }
-  for (const Plan::Output& output : plan.outputs) is_for_updates[output.slot] = false;
-  for (const Step& step : plan.steps) {
-    if (step.kernel.start && is_for_updates[step.binding.output])
-      held_result_slots_.push_back(step.binding.output);
-  }
-  std::ranges::sort(held_result_slots_);
-  if (!plan.device) return;
-  device_ = std::make_unique<DeviceWorkspace>(plan, addresses_);
-  other_device_ = plan.device->ledger->device();
+bool is_all_of(const Tensor& owner, const TensorType& type) {
+  return owner && owner.type().bytes() == type.bytes() && owner.dtype() == type.dtype;
 }
 
-void Workspace::hold(int slot, Tensor value) {
-  addresses_[slot] = mutable_data(value);
-  held_[slot] = std::move(value);
+}  // namespace
+
+Tensor tensor_in(const Register& value, WorkingMemory& memory, const Node& origin) {
+  if (is_all_of(value.owner, value.type)) return value.owner.reshape(value.type.shape);
+  Tensor copy = memory.take(value.type, origin);
+  if (value.type.bytes() > 0) std::memcpy(mutable_data(copy), value.data, value.type.bytes());
+  return copy;
 }
 
-void Workspace::bind_feeds(std::span<Tensor> feeds) {
-  feeds_ = feeds.size();
-  for (int slot = 0; slot < std::ssize(feeds); ++slot) hold(slot, std::move(feeds[slot]));
-  renew_outputs();
+void Workspace::rebind(std::span<const Register> registers) {
+  if (device_ && !device_->constants().empty()) device_constants_ = device_->constants();
+  device_.reset();
+  bound_ = nullptr;
+  arena_ = nullptr;
+  ++bindings_;
+  bind_memory_.reset();
+  held_.resize(block_.instructions.size());
+  const BoundBlock& bound = detail::bind(plan_, block_, registers, bind_memory_);
+  addresses_ = bind_memory_.array<void*>(bound.slots);
+  for (const auto [slot, data] : bound.constants) addresses_[slot] = data;
+  if (bound.device) device_ = std::make_unique<DeviceWorkspace>(plan_, *bound.device, addresses_);
+  bound_ = &bound;
+  needs_headroom_ = true;
 }
 
-void Workspace::run_trivial_plan(const Feeds& feeds) {
-  for (std::size_t slot = 0; slot < feeds.size(); ++slot)
-    addresses_[slot] = mutable_data(feeds[slot].tensor);
-  renew_outputs();
-  const kernels::FlushDenormals flush;
-  for (const Step& step : plan_->steps) {
-    for (std::int64_t piece = 0; piece < step.kernel.pieces; ++piece) compute(step, piece, 0);
+void Workspace::begin(std::span<Register> registers, WorkingMemory& memory) {
+  registers_ = registers;
+  for (const BoundBlock::Input& input : bound_->inputs) {
+    addresses_[input.slot] = registers[input.place].data;
+    if (input.is_on_device) device_->hold(input.slot, registers[input.place].on_device);
+  }
+  if (void* arena = memory.arena(bound_->arena_bytes); std::exchange(arena_, arena) != arena) {
+    for (const auto [slot, offset] : bound_->temporaries)
+      addresses_[slot] = kernels::advance(arena, offset);
+  }
+  for (const auto& [slot, type, origin, elements] : bound_->outputs) {
+    held_[slot] = memory.take(*type, *origin);
+    addresses_[slot] = mutable_data(held_[slot]);
+    if (elements != nullptr) std::memcpy(addresses_[slot], elements, type->bytes());
   }
 }
 
-void Workspace::renew_outputs() {
-  for (const auto& [slot, type, origin] : plan_->outputs) {
-    if (is_exclusive(held_[slot])) continue;
-    hold(slot, allocate_tensor(type, plan_->ledger, origin));
-  }
-}
-
-Workspace::Contents& Workspace::look_up(VariableTable& table, const Node& variable,
-                                        Contents*& place) {
-  if (place == nullptr) place = &table.at(variable);
-  return *place;
-}
-
-bool Workspace::bind_variables(VariableTable& table) {
-  bool has_all = true;
-  auto place = read_places_.begin();
-  for (const Plan::VariableRead& read : plan_->variables) {
-    Contents& contents = look_up(table, *read.node, *place++);
-    if (read.on_host) has_all &= table.has(contents, Device::cpu(), *read.node);
-    if (read.on_device) has_all &= table.has(contents, other_device_, *read.node);
-  }
-  if (!has_all) return false;
-  place = read_places_.begin();
-  for (const Plan::VariableRead& read : plan_->variables) {
-    const Contents& contents = **place++;
-    if (read.on_host) hold(read.slot, contents.host);
-    if (read.on_device) device_->hold(read.slot, contents.device);
-  }
-  version_ = table.version();
-  return true;
-}
-
-void Workspace::let_go(const Plan::VariableRead& read) {
-  held_[read.slot] = {};
-  if (read.on_device) device_->hold(read.slot, {});
+const Tensor& Workspace::owner_of(int slot) const {
+  const Instruction& instruction = block_.instructions[slot];
+  if (instruction.kind == Node::Kind::constant) return instruction.constant;
+  return instruction.kind < Node::Kind::op ? registers_[instruction.place].owner : held_[slot];
 }
 
 std::vector<Tensor> Workspace::copy_inputs(const Step& step) const {
   std::vector<Tensor> inputs;
-  for (std::size_t i = 0; i < step.binding.inputs.size(); ++i) {
-    const int slot = step.binding.inputs[i];
-    const TensorType& type = step.binding.input_types[i];
-    inputs.push_back(held_[slot] ? held_[slot].reshape(type.shape)
-                                 : copy_to_tensor(type, addresses_[slot], plan_->ledger,
-                                                  step.origin->as_origin()));
+  for (std::size_t i = 0; const int slot : step.reads) {
+    const TensorType& type = step.binding.input_types[i++];
+    const Tensor& owner = owner_of(slot);
+    inputs.push_back(is_all_of(owner, type)
+                         ? owner.reshape(type.shape)
+                         : copy_to_tensor(type, addresses_[slot], plan_.options.ledger,
+                                          step.origin->as_origin()));
   }
   return inputs;
 }
 
+// An answer that an update reads must last until the commit anyway, so it is held as it is.
 void Workspace::set_output(const Step& step, const Tensor& value) {
-  require_result(step.binding.output_type, value);
-  if (std::ranges::binary_search(held_result_slots_, step.binding.output))
-    return hold(step.binding.output, value);
-  kernels::copy_bytes(value.bytes(), addresses_[step.binding.output]);
-}
-
-void Workspace::finish_steps() {
-  for (const Plan::VariableRead& read : plan_->variables) {
-    if (!read.outlives_steps) let_go(read);
+  const int slot = step.binding.output;
+  require_result(*step.binding.output_type, value);
+  if (held_[slot] || std::ranges::count(bound_->update_operands, slot) == 0) {
+    kernels::copy_bytes(value.bytes(), addresses_[slot]);
+    return;
   }
+  held_[slot] = value;
+  addresses_[slot] = mutable_data(value);
 }
 
-bool Workspace::has_targets(VariableTable& table) {
-  bool has_all = true;
-  auto place = written_places_.begin();
-  for (const UpdateStep& update : plan_->updates) {
-    try {
-      for (std::size_t i = 0; const Node* target : update.targets())
-        has_all &=
-            table.has(look_up(table, *target, *place++), device_of_target(update, i++), *target);
-    } catch (...) {
-      throw update.origin->blame(std::current_exception());
+void Workspace::end() {
+  for (const auto& [place, slot, type] : bound_->exports) {
+    Register& target = registers_[place];
+    target.type = *type;
+    if (slot < 0) continue;
+    target.data = addresses_[slot];
+    target.owner = owner_of(slot);
+  }
+  for (const BoundBlock::Output& output : bound_->outputs) held_[output.slot] = {};
+  for (const BoundBlock::Input& input : bound_->inputs) {
+    if (input.is_for_update) {
+      held_[input.slot] = registers_[input.place].owner;
+    } else if (input.is_on_device) {
+      device_->hold(input.slot, {});
     }
   }
-  return has_all;
+  if (std::exchange(needs_headroom_, false)) bind_memory_.leave_headroom();
 }
 
-bool Workspace::begin_commit(VariableTable& table) {
-  if (!has_targets(table)) return false;
-  auto place = written_places_.begin();
-  for (std::size_t i = 0; i < update_calls_.size(); ++i) {
-    const UpdateStep& update = plan_->updates[i];
-    UpdateCall& call = update_calls_[i];
-    call.operands.clear();
-    call.targets.clear();
-    try {
-      for (const int slot : update.inputs)
-        call.operands.push_back(device_ ? device_->address(slot) : addresses_[slot]);
-      for (const Node* target : update.targets()) {
-        const Device device = device_of_target(update, call.targets.size());
-        Tensor& variable = (*place++)->side(device);
-        void* after = mutable_data(variable);
-        if (!is_exclusive(variable)) {
-          Ledger* ledger = device.is_cpu() ? table.ledger() : charged_ledger(variable);
-          replacements_.push_back(
-              {&variable, allocate_tensor(target->type, ledger, target->as_origin())});
-          after = mutable_data(replacements_.back().value);
-        }
-        call.targets.push_back({mutable_data(variable), after});
-      }
-      if (update.kernel.begin) update.kernel.begin(call);
-    } catch (...) {
-      throw update.origin->blame(std::current_exception());
-    }
-  }
-  return true;
-}
-
-void Workspace::launch_commit() const {
-  for (std::size_t i = 0; i < update_calls_.size(); ++i)
-    plan_->updates[i].kernel.launch(update_calls_[i], *plan_->device->ledger->backend());
-}
-
-void Workspace::write_commit(std::int64_t piece) const {
-  std::size_t i = 0;
-  while (piece >= plan_->updates[i].kernel.pieces) piece -= plan_->updates[i++].kernel.pieces;
-  plan_->updates[i].kernel.write(update_calls_[i], piece);
-}
-
-void Workspace::finish_commit(VariableTable& table) {
-  for (auto& [variable, value] : replacements_) *variable = std::move(value);
-  auto place = written_places_.begin();
-  // A variable that was written on the GPU drops its stale copy on the host, and the reverse.
-  for (const UpdateStep& update : plan_->updates) {
-    for (std::size_t i = 0; i < update.targets().size(); ++i, ++place)
-      (i < update.kernel.device_targets ? (*place)->host : (*place)->device) = {};
-  }
-  table.count_change();
-  version_ = table.version();
-}
-
-Tensor Workspace::fetch(std::size_t index) {
-  const auto& [slot, shape] = plan_->fetches[index];
-  if (slot >= 0) return held_[slot].reshape(shape);
-  if (!is_exclusive(version_result_)) return version_result_ = scalar(version_);
-  *static_cast<std::int64_t*>(mutable_data(version_result_)) = version_;
-  return version_result_;
-}
-
-void Workspace::release() {
-  std::fill_n(held_.begin(), feeds_, Tensor());
-  for (const Plan::VariableRead& read : plan_->variables) let_go(read);
-  for (const int slot : held_result_slots_) held_[slot] = {};
-  replacements_.clear();
+void Workspace::release() noexcept {
+  if (bound_ == nullptr) return;
+  for (const BoundBlock::Output& output : bound_->outputs) held_[output.slot] = {};
+  for (const int slot : bound_->update_operands) held_[slot] = {};
+  if (!device_) return;
+  for (const BoundBlock::Input& input : bound_->inputs) device_->hold(input.slot, {});
 }
 
 }  // namespace troupe::detail

@@ -4,29 +4,33 @@
 #include <vector>
 
 #include "engine/device/device_workspace.hpp"
-#include "engine/plan/plan.hpp"
-#include "engine/plan/variable_table.hpp"
+#include "engine/plan/bound_block.hpp"
+#include "engine/plan/working_memory.hpp"
 
 namespace troupe::detail {
 
-/// The memory in which a plan runs, for one run at a time. It knows nothing of threads: an executor
-/// calls the functions below in order, and decides which thread computes which piece.
-///
-/// All runs in one workspace must use the same `VariableTable`. The workspace keeps pointers into
-/// that table, so it must not run again after the table's `clear`.
+/// Where one block of a plan runs, for one run at a time: the block bound to the last run's shapes,
+/// and the address of each of its slots. It knows nothing of threads. Between `begin` and `end`, an
+/// executor computes the steps, and decides which thread computes which piece.
 class Workspace {
  public:
-  explicit Workspace(const Plan& plan);
+  Workspace(const Plan& plan, const Block& block) : plan_(plan), block_(block) {}
 
-  /// Moves the tensors out of `feeds`, and allocates the outputs. An output of the last run is
-  /// reused if nobody holds it any more.
-  void bind_feeds(std::span<Tensor> feeds);
-  /// Takes a reference to each variable's current contents, which keeps other runs' updates from
-  /// overwriting them in place. If a variable is not on the device that needs it, this holds
-  /// nothing and returns false, and the table has a `CopyRequest`.
-  bool bind_variables(VariableTable& table);
+  /// Binds the block to the shapes in `registers`, unless it is bound to them already.
+  void bind(std::span<const Register> registers) {
+    if (bound_ == nullptr || !bound_->suits(registers)) rebind(registers);
+  }
+  const BoundBlock& bound() const { return *bound_; }
+  /// An executor may keep its own state for the bound block here. It is valid for as long as
+  /// `bindings` stays the same.
+  BindMemory& bind_memory() { return bind_memory_; }
+  /// How often the block has been bound.
+  std::uint64_t bindings() const { return bindings_; }
 
-  void compute(const Step& step, std::int64_t piece, int lane) const {
+  /// Finds the addresses of the inputs, and takes memory for the rest.
+  void begin(std::span<Register> registers, WorkingMemory& memory);
+
+  void compute(const Step& step, Index piece, int lane) const {
     void* scratch = nullptr;
     if (step.scratch >= 0) {
       scratch =
@@ -34,73 +38,43 @@ class Workspace {
     }
     step.kernel.compute(KernelCall(step.binding, addresses_.data(), piece, scratch));
   }
-  void* address(int slot) const { return addresses_[slot]; }
-  /// For a plan that has a part on a device.
-  DeviceWorkspace& device() { return *device_; }
+  /// By slot.
+  void* const* addresses() const { return addresses_.data(); }
+  /// Null unless the block has a part on a device.
+  DeviceWorkspace* device() const { return device_.get(); }
   /// The operands of an asynchronous step. Those in the arena are copied, since the step may
   /// outlive the run.
   std::vector<Tensor> copy_inputs(const Step& step) const;
   void set_output(const Step& step, const Tensor& value);
 
-  /// A whole run in one call, for a plan that `is_trivial`. It keeps no reference to the feeds.
-  void run_trivial_plan(const Feeds& feeds);
-
-  /// Lets go of the variables that only the steps needed.
-  void finish_steps();
-
-  // A commit applies the plan's updates, and needs exclusive use of the table from `begin_commit`
-  // to `finish_commit`. Whatever can fail happens in `begin_commit`, which changes no variable, and
-  // which returns false if the table has a `CopyRequest`. `write_commit` and `finish_commit` cannot
-  // throw. A variable is written in place if nobody else holds its contents.
-  bool begin_commit(VariableTable& table);
-  /// Launches the updates on the plan's GPU, from the thread that is using its back end. Work that
-  /// is given to the GPU later sees the new values.
-  void launch_commit() const;
-  void write_commit(std::int64_t piece) const;
-  void finish_commit(VariableTable& table);
-
-  Tensor fetch(std::size_t index);
-  /// Lets go of the feeds and the variables, after a run that ended in any way.
-  void release();
-
-  /// The table's version when the variables were bound or, after a commit, the new one.
-  std::int64_t version() const { return version_; }
+  /// Writes the block's results to their registers. What the plan's updates read stays valid until
+  /// `release`.
+  void end();
+  /// Lets go of all tensors, after a run that ended in any way.
+  void release() noexcept;
 
  private:
-  using Contents = VariableTable::Contents;
+  void rebind(std::span<const Register> registers);
+  /// The tensor that has the memory of a slot, or null.
+  const Tensor& owner_of(int slot) const;
 
-  struct Replacement {
-    Tensor* variable;
-    Tensor value;
-  };
-
-  void hold(int slot, Tensor value);
-  void renew_outputs();
-  /// `table.at(variable)`, cached in `place`.
-  static Contents& look_up(VariableTable& table, const Node& variable, Contents*& place);
-  Device device_of_target(const UpdateStep& update, std::size_t target) const {
-    return target < update.kernel.device_targets ? other_device_ : Device::cpu();
-  }
-  bool has_targets(VariableTable& table);
-  void let_go(const Plan::VariableRead& read);
-
-  const Plan* plan_;
-  Tensor arena_;
-  std::vector<void*> addresses_;
-  std::vector<Tensor> held_;  // By slot.
-  std::size_t feeds_ = 0;
-  // Results of asynchronous steps that an update reads. They must last until the commit anyway, so
-  // they are held as they are, and not copied into the arena.
-  std::vector<int> held_result_slots_;
-  std::vector<UpdateCall> update_calls_;
-  std::vector<Replacement> replacements_;
-  // The table's entries for the variables that the plan reads, and for those that it writes.
-  std::vector<Contents*> read_places_;
-  std::vector<Contents*> written_places_;
-  Tensor version_result_;
-  std::int64_t version_ = 0;
+  const Plan& plan_;
+  const Block& block_;
+  BindMemory bind_memory_;
+  const BoundBlock* bound_ = nullptr;
+  std::uint64_t bindings_ = 0;
+  bool needs_headroom_ = false;
+  std::span<Register> registers_;
+  void* arena_ = nullptr;  // What the addresses of the temporaries point into.
+  // By slot.
+  std::span<void*> addresses_;
+  std::vector<Tensor> held_;
   std::unique_ptr<DeviceWorkspace> device_;
-  Device other_device_;  // The GPU of `device_`.
+  // Those of an earlier binding, so that they are not uploaded again.
+  DeviceWorkspace::Constants device_constants_;
 };
+
+/// The value in a register as a tensor. It is copied if it is only a part of its owner.
+Tensor tensor_in(const Register& value, WorkingMemory& memory, const Node& origin);
 
 }  // namespace troupe::detail

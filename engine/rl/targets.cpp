@@ -25,16 +25,16 @@ struct DiscountedSum final : Builtin {
   Kernel prepare(const KernelSetup& setup) const override {
     const Index size = setup.out.shape.size();
     const Index row = size / setup.out.shape[0];
-    const auto scan = [=]<class T>(const KernelCall& call, T zero) {
+    const auto accumulate = [=]<class T>(const KernelCall& call, T zero) {
       const std::span<const T> x = call.input<T>(0);
       const std::span<const T> decay = call.input<T>(1);
       const std::span<T> y = call.output<T>();
       for (Index i = size; i-- > 0;) y[i] = x[i] + (i + row < size ? decay[i] * y[i + row] : zero);
     };
-    return {
-        .compute = [=, is_single = setup.out.dtype == f32](
-                       const KernelCall& call) { is_single ? scan(call, 0.F) : scan(call, 0.0); },
-        .cost = static_cast<double>(size)};
+    const auto compute = [=, is_single = setup.out.dtype == f32](const KernelCall& call) {
+      is_single ? accumulate(call, 0.F) : accumulate(call, 0.0);
+    };
+    return {.compute = keep(setup, compute), .cost = static_cast<double>(size)};
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {

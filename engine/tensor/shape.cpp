@@ -49,6 +49,16 @@ std::string to_string(const TensorType& type) {
 
 namespace detail {
 
+void Lengths::insert(int at, Index length) {
+  if (size_ == Shape::max_rank) {
+    fail(Errc::invalid_argument, "a shape has at most {} dimensions, not {}", Shape::max_rank,
+         size_ + 1);
+  }
+  ++size_;
+  std::shift_right(begin() + at, end(), 1);
+  lengths_[at] = length;
+}
+
 int resolve_axis(int axis, int rank) {
   if (axis < -rank || axis >= rank) {
     fail(Errc::shape_mismatch, "there is no axis {} among {} dimensions", axis, rank);
@@ -67,7 +77,7 @@ Shape with_rows(Index rows, const Shape& shape) {
 }
 
 Shape with_dim(const Shape& shape, int axis, Index length) {
-  Dims dims = dims_of(shape);
+  Lengths dims(shape);
   dims[resolve_axis(axis, shape.rank())] = length;
   return Shape(dims);
 }
@@ -75,7 +85,7 @@ Shape with_dim(const Shape& shape, int axis, Index length) {
 Shape broadcast(const Shape& a, const Shape& b) {
   if (a == b) return a;
   const int rank = std::max(a.rank(), b.rank());
-  Dims dims(rank);
+  Lengths dims(a.rank() == rank ? a : b);
   for (int back = 1; back <= rank; ++back) {
     const Index x = back <= a.rank() ? a[-back] : 1;
     const Index y = back <= b.rank() ? b[-back] : 1;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -12,6 +14,36 @@ namespace troupe::detail {
 
 using kernels::Index;
 using Dims = std::vector<Index>;
+
+/// A short list with an entry for each axis of a shape. Unlike `Dims`, it is not on the heap, so it
+/// is what an op's `infer` and `prepare` use. It converts to a span, and so to a `Shape`.
+class Lengths {
+ public:
+  Lengths() = default;
+  explicit Lengths(std::span<const Index> lengths) { append(lengths); }
+  explicit Lengths(const Shape& shape) : Lengths(shape.dims()) {}
+
+  /// Throws, as `Shape` would, if the list becomes too long for a shape.
+  void insert(int at, Index length);
+  void erase(int at) {
+    std::shift_left(begin() + at, end(), 1);
+    --size_;
+  }
+  void push_back(Index length) { insert(size_, length); }
+  void append(std::span<const Index> lengths) {
+    for (const Index length : lengths) push_back(length);
+  }
+
+  Index& operator[](int at) { return lengths_[at]; }
+  Index* begin() { return lengths_.data(); }
+  const Index* begin() const { return lengths_.data(); }
+  const Index* end() const { return begin() + size_; }
+  Index* end() { return begin() + size_; }
+
+ private:
+  std::array<Index, Shape::max_rank> lengths_{};
+  int size_ = 0;
+};
 
 inline Dims dims_of(const Shape& shape) { return {shape.dims().begin(), shape.dims().end()}; }
 

@@ -28,6 +28,10 @@ void* mutable_data(const Tensor& tensor) noexcept;
 /// Whether `tensor` is the only handle to its elements, so that they may be overwritten.
 bool is_exclusive(const Tensor& tensor) noexcept;
 
+/// Gives an exclusive tensor another type, for which the memory that it was allocated with must be
+/// large enough. Its elements are then undefined.
+void reuse_as(const Tensor& tensor, const TensorType& type, Origin origin);
+
 /// Moves the charge for an exclusive tensor to `ledger`. For any other tensor it does nothing, and
 /// returns false.
 bool try_charge(const Tensor& tensor, Ledger* ledger, const Origin& origin);
@@ -45,6 +49,8 @@ Scalar as_scalar(const Tensor& value);
 /// The bytes of the only element of `value`, padded with zeros. Attributes and GPU kernels hold an
 /// element of any type in this form.
 std::int64_t element_bits(const Tensor& value);
+/// The same for the element that `Tensor::full` would make of `value`.
+std::int64_t element_bits(DType dtype, Scalar value);
 Tensor from_element_bits(DType dtype, std::int64_t bits);
 /// The size of all of `tensors`. A null tensor counts as empty.
 std::int64_t total_bytes(std::span<const Tensor> tensors);

@@ -54,6 +54,16 @@ std::int64_t element_bits(const Tensor& value) {
   return bits;
 }
 
+std::int64_t element_bits(DType dtype, Scalar value) {
+  std::int64_t bits = 0;
+  visit_dtype(dtype, [&]<class T>(T) {
+    const T element =
+        std::visit([](auto number) { return kernels::saturate<T>(number); }, value.number());
+    std::memcpy(&bits, &element, sizeof element);
+  });
+  return bits;
+}
+
 Tensor from_element_bits(DType dtype, std::int64_t bits) {
   Tensor value = allocate_tensor({dtype, {}});
   std::copy_n(reinterpret_cast<const std::byte*>(&bits), size_of(dtype),
@@ -133,6 +143,12 @@ bool try_charge(const Tensor& tensor, Ledger* ledger, const Origin& origin) {
   if (ledger != nullptr)
     data.charge = std::make_unique<Charge>(ledger->shared_from_this(), data.type, origin);
   return true;
+}
+
+void reuse_as(const Tensor& tensor, const TensorType& type, Origin origin) {
+  TensorData& data = *tensor.impl();
+  if (data.charge) return data.charge->relabel(data.type, type, std::move(origin));
+  data.type = type;
 }
 
 Tensor charge_or_copy(Tensor tensor, Ledger* ledger, const Origin& origin) {

@@ -42,15 +42,10 @@ struct Export {
     return op("Transpose", {x}, {{"perm", order}});
   }
   const TensorType& operand(std::size_t i) const { return node.inputs[i]->type; }
-  /// The attributes of an op that has exactly two, or that has a list and then one number.
-  std::pair<Index, Index> attribute_pair() const { return {attributes[0], attributes[1]}; }
-  std::pair<Dims, Index> list_and_number() const {
-    return {{attributes.begin(), attributes.end() - 1}, attributes.back()};
-  }
   /// The target of a reshape or a broadcast: the shape of the second operand if there is one, and
   /// otherwise the attributes.
   std::string target_shape() const {
-    return in.size() == 2 ? op("Shape", {in[1]}) : list(attributes);
+    return in.size() == 2 ? op("Shape", {in[1]}) : list(attributes.list("shape"));
   }
 };
 
@@ -68,7 +63,7 @@ std::string matmul_form(const Export& e) {
   for (std::size_t i = 0; i < 2; ++i) {
     Dims order = counted_from(0, e.operand(i).shape.rank());
     std::swap(order.back(), order.end()[-2]);
-    const bool is_transposed = e.attributes[i] != 0;
+    const bool is_transposed = e.attributes.flag(i == 0 ? "transpose_a" : "transpose_b");
     if (is_transposed) sides[i] = e.moved(sides[i], order);
   }
   return e.op("MatMul", sides);
@@ -130,7 +125,8 @@ std::string slice_form(const Export& e) {
 }
 
 std::string count_form(const Export& e) {
-  const auto [axes, minus] = e.list_and_number();
+  const Dims& axes = e.attributes.list("axes");
+  const Index minus = e.attributes.integer("minus");
   const std::string lengths = e.op("Gather", {e.op("Shape", {e.in[0]}), e.list(axes)});
   std::string count =
       e.converted(e.op("ReduceProd", {lengths}, {{"keepdims", 0}}), e.node.type.dtype);
@@ -139,8 +135,7 @@ std::string count_form(const Export& e) {
 }
 
 Dims reduced_axes(const Export& e) {
-  const auto [begin, end] = e.attribute_pair();
-  return counted_from(begin, end);
+  return counted_from(e.attributes.integer("begin"), e.attributes.integer("end"));
 }
 
 /// For ReduceMax and ReduceMin. ONNX has neither for booleans before opset 20, so booleans go
@@ -155,7 +150,9 @@ Form extreme_form(const char* name) {
 }
 
 Form along_axis_form(const char* name) {
-  return [name](const Export& e) { return e.op(name, e.in, {{"axis", e.attributes[0]}}); };
+  return [name](const Export& e) {
+    return e.op(name, e.in, {{"axis", e.attributes.integer("axis")}});
+  };
 }
 
 std::map<std::string_view, Form> all_forms() {
@@ -185,7 +182,8 @@ std::map<std::string_view, Form> all_forms() {
   forms["broadcast_to"] = [](E e) { return e.op("Expand", {e.in[0], e.target_shape()}); };
   forms["cast"] = [](E e) { return e.converted(e.in[0], e.node.type.dtype); };
   forms["cumsum"] = [](E e) {
-    const auto [axis, reverse] = e.attribute_pair();
+    const Index axis = e.attributes.integer("axis");
+    const Index reverse = e.attributes.integer("reverse");
     return e.op("CumSum", {e.in[0], e.writer.add_tensor(scalar(axis))}, {{"reverse", reverse}});
   };
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
@@ -195,7 +193,9 @@ std::map<std::string_view, Form> all_forms() {
   forms["minimum"] = [](E e) { return e.op(e.node.type.dtype == boolean ? "And" : "Min", e.in); };
   forms["not_equal"] = [](E e) { return e.op("Not", {e.op("Equal", e.in)}); };
   forms["pad"] = [](E e) {
-    const auto [counts, value_bits] = e.list_and_number();
+    Dims counts = e.attributes.list("before");
+    std::ranges::copy(e.attributes.list("after"), std::back_inserter(counts));
+    const Index value_bits = e.attributes.integer("value");
     return e.op("Pad", {e.in[0], e.list(counts),
                         e.writer.add_tensor(from_element_bits(e.node.type.dtype, value_bits))});
   };
@@ -205,12 +205,17 @@ std::map<std::string_view, Form> all_forms() {
   };
   forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };
   forms["square"] = [](E e) { return e.op("Mul", {e.in[0], e.in[0]}); };
-  forms["squeeze"] = [](E e) { return e.op("Squeeze", {e.in[0], e.list(e.attributes)}); };
+  forms["squeeze"] = [](E e) {
+    return e.op("Squeeze", {e.in[0], e.list(e.attributes.list("axis"))});
+  };
   forms["sum"] = [](E e) { return e.op("ReduceSum", {e.in[0], e.list(reduced_axes(e))}); };
   forms["transpose"] = [](E e) {
-    return e.attributes.empty() ? e.in[0] : e.moved(e.in[0], e.attributes);
+    const Dims& order = e.attributes.list("order");
+    return order.empty() ? e.in[0] : e.moved(e.in[0], order);
   };
-  forms["unsqueeze"] = [](E e) { return e.op("Unsqueeze", {e.in[0], e.list(e.attributes)}); };
+  forms["unsqueeze"] = [](E e) {
+    return e.op("Unsqueeze", {e.in[0], e.list(e.attributes.list("axis"))});
+  };
   return forms;
 }
 

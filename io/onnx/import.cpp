@@ -3,7 +3,6 @@
 #include <set>
 
 #include "engine/graph/ports.hpp"
-#include "engine/graph/routine.hpp"
 #include "io/onnx/tracer.hpp"
 
 namespace troupe {
@@ -123,34 +122,6 @@ Values inputs_for(const Graph& scope, const Model& model, const std::vector<Name
   return inputs;
 }
 
-/// The declared types of the outputs. Where a rank is not declared, a trial trace finds it.
-std::vector<TensorType> result_types(const Model& model, const Routine& routine,
-                                     const Values& operands) {
-  std::vector<TensorType> types;
-  for (const Value& operand : operands) types.push_back(operand.type());
-  Values tried;
-  for (const Index length : trial_lengths) {
-    try {
-      const Graph graph;
-      tried = routine.build(graph, trial_inputs(graph, types, length));
-      break;
-    } catch (const Error& error) {
-      const bool are_declared = std::ranges::all_of(
-          model.outputs, [](const Port& port) { return port.shape.has_value(); });
-      if (error.code() == Errc::unsupported || (length == trial_lengths.back() && !are_declared))
-        throw;
-    }
-  }
-  std::vector<TensorType> results;
-  results.reserve(model.outputs.size());
-  for (const Port& port : model.outputs) {
-    results.push_back({port.dtype, port.shape
-                                       ? *port.shape
-                                       : Shape(Dims(tried[results.size()].rank(), any_dim))});
-  }
-  return results;
-}
-
 }  // namespace
 
 void trial_trace(const Model& model) {
@@ -182,6 +153,7 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
                       const OnnxImportOptions& options) {
   using namespace detail;
   using namespace detail::onnx;
+  using onnx::Register;
   const Model& parts = Model::of(model);
   const Values inputs = inputs_for(scope, parts, options.inputs);
   Signature signature;
@@ -201,22 +173,8 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
     operands.push_back(variable_for(scope, name, facts.constant));
   }
 
-  Routine routine{
-      .name = "onnx", .build = [model, registers](const Graph& graph, const Values& values) {
-        TraceBudget budget(TraceBudget::Limits{});
-        return InlineTracer(Model::of(model).code, graph, registers, values, budget).trace();
-      }};
-  Values outputs;
-  if (std::ranges::all_of(inputs, [](const Value& x) { return x.shape().is_known(); })) {
-    outputs = routine.build(scope, operands);
-  } else {
-    routine.results = result_types(parts, routine, operands);
-    // Converted inside std::vector, each operand would note a line of the standard library.
-    std::vector<Arg> arguments;
-    arguments.reserve(operands.size());
-    for (const Value& operand : operands) arguments.emplace_back(operand, std::source_location());
-    outputs = call_routine(std::move(routine), arguments);
-  }
+  TraceBudget budget(TraceBudget::Limits{});
+  const Values outputs = InlineTracer(parts.code, scope, registers, operands, budget).trace();
   for (std::size_t i = 0; i < outputs.size(); ++i)
     signature.outputs.push_back({parts.outputs[i].name, outputs[i]});
   return signature;

@@ -10,7 +10,7 @@ Permuted::Permuted(const Value& value) : base(value), order(axes_between(0, valu
   const auto* op = dynamic_cast<const Builtin*>(node.op.get());
   if (op == nullptr || op->name() != "transpose") return;
   base = handle_of(*node.inputs[0]);
-  std::ranges::copy(op->attributes(), order.begin());
+  std::ranges::copy(op->attributes().list("order"), order.begin());
 }
 
 Value Permuted::restore(const Value& result) const { return permute(result, order); }

@@ -1,5 +1,6 @@
 #include "io/onnx/trace_budget.hpp"
 
+#include "engine/plan/compiler.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail::onnx {
@@ -27,12 +28,7 @@ Plan TraceBudget::plan_for(const PlanRequest& request) {
     spend_time(planning_time);
     if (node->kind == Node::Kind::op) spend_bytes(node->type.bytes());
   }
-  Plan plan = compile(request, {.optimize = false});
-  for (const Step& step : plan.steps) {
-    spend_bytes(step.kernel.scratch_bytes);
-    spend_time(step.kernel.cost);
-  }
-  return plan;
+  return compile(request, {.optimize = false});
 }
 
 void TraceBudget::refuse(const std::string& limit) {

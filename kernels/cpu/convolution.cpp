@@ -25,14 +25,19 @@ Range landing(Index inputs, Index input_dilation, Index shift, Index length) {
 }  // namespace
 
 Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
-                         const ConvolutionShape& shape, Index band_rows)
+                         const ConvolutionShape& shape, Index band_rows,
+                         std::pmr::memory_resource* memory)
     : arithmetic_(&arithmetic),
       element_bytes_(element_bytes),
       shape_(shape),
       band_rows_(band_rows),
       needs_padding_(!stays_inside(shape.height, shape.input_dilation_height) ||
                      !stays_inside(shape.width, shape.input_dilation_width)),
-      padded_width_(needs_padding_ ? reach(shape.width, shape.width.output) : shape.width.input) {
+      padded_width_(needs_padding_ ? reach(shape.width, shape.width.output) : shape.width.input),
+      pixels_(memory),
+      taps_(memory) {
+  pixels_.reserve(band_rows * shape.width.output);
+  taps_.reserve(shape.height.size * shape.width.size * (shape.channels / shape.groups));
   const auto offset = [&](Index y, Index x) { return ((y * padded_width_) + x) * shape.channels; };
   for (Index y = 0; y < band_rows; ++y) {
     for (Index x = 0; x < shape.width.output; ++x) {

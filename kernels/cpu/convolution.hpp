@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <vector>
 
 #include "kernels/core/arithmetic.hpp"
@@ -30,8 +31,9 @@ struct ConvolutionShape {
 /// rows at a time, so that the padded input stays in cache.
 class Convolution {
  public:
+  /// Its tables are allocated from `memory`.
   Convolution(const Arithmetic& arithmetic, Index element_bytes, const ConvolutionShape& shape,
-              Index band_rows);
+              Index band_rows, std::pmr::memory_resource* memory);
 
   Index bands() const { return ceil_div(shape_.height.output, band_rows_); }
   /// The length of a patch, and so the rows of the filter seen as a matrix.
@@ -58,8 +60,8 @@ class Convolution {
   Index band_rows_;
   bool needs_padding_;
   Index padded_width_;
-  std::vector<Index> pixels_;  // Where each patch of a band starts.
-  std::vector<Index> taps_;    // Where each element lies within a patch.
+  std::pmr::vector<Index> pixels_;  // Where each patch of a band starts.
+  std::pmr::vector<Index> taps_;    // Where each element lies within a patch.
 };
 
 }  // namespace troupe::kernels

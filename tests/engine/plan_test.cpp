@@ -4,7 +4,9 @@
 #include <troupe/nn.hpp>
 #include <troupe/ops.hpp>
 
-#include "engine/plan/plan.hpp"
+#include "engine/plan/bound_block.hpp"
+#include "engine/plan/compiler.hpp"
+#include "engine/plan/fold_cache.hpp"
 #include "tests/support/ops.hpp"
 
 namespace troupe::test {
@@ -15,15 +17,24 @@ using testing::ElementsAre;
 class Plan : public testing::Test {
  protected:
   detail::Plan plan_for(const Value& fetch, detail::PlanOptions options = {}) const {
-    return detail::compile({std::array{&detail::node_of(x)}, std::array{Tensor::full(x.type(), 1)},
-                            std::array{&detail::node_of(fetch)}},
+    return detail::compile({std::array{&detail::node_of(x)}, std::array{&detail::node_of(fetch)}},
                            options);
   }
 
+  /// The only block of the plan, bound to the shape of `x`.
+  const detail::BoundBlock& bound_for(const Value& fetch, detail::PlanOptions options = {}) {
+    const detail::Plan& plan = memory.make<detail::Plan>(plan_for(fetch, options));
+    EXPECT_EQ(plan.blocks.size(), 1);
+    std::vector<detail::Register> registers(plan.registers);
+    registers[0].type = x.type();
+    for (const auto& fixed : plan.fixed) registers[fixed.place].type = fixed.type;
+    return detail::bind(plan, plan.blocks.at(0), registers, memory);
+  }
+
   /// The ops of a group are joined by spaces.
-  std::vector<std::string> steps_for(const Value& fetch, detail::PlanOptions options = {}) const {
+  std::vector<std::string> steps_for(const Value& fetch, detail::PlanOptions options = {}) {
     std::vector<std::string> names;
-    for (const detail::Step& step : plan_for(fetch, options).steps) {
+    for (const detail::Step& step : bound_for(fetch, options).steps) {
       std::string& name = names.emplace_back(step.origin->kind_name());
       for (const detail::Node* op : step.followers) name.append(" ").append(op->kind_name());
     }
@@ -32,6 +43,7 @@ class Plan : public testing::Test {
 
   Value ones(const Shape& shape) const { return graph.constant(Tensor::full({f32, shape}, 1)); }
 
+  detail::BindMemory memory;
   Graph graph;
   Value x = graph.input("x", f32, {256, 256});
 };
@@ -86,7 +98,7 @@ TEST_F(Plan, TheLargeMapsOfAPooledConvolutionNeverLeaveTheCache) {
   const Value filter = graph.variable("filter", Tensor::full({f32, {3, 3, 1, 32}}, 1));
   const Value maps = relu(conv2d(reshape(x, {64, 32, 32, 1}), filter, {.padding = {1, 1}}));
   const Value loss = square(sum(max_pool2d(maps)));
-  EXPECT_LT(plan_for(gradients(loss, std::vector{filter})[0]).arena_bytes, maps.type().bytes());
+  EXPECT_LT(bound_for(gradients(loss, std::vector{filter})[0]).arena_bytes, maps.type().bytes());
 }
 
 TEST_F(Plan, PlansShareOnePackedCopyOfTransposedWeights) {
@@ -104,19 +116,19 @@ TEST_F(Plan, PlansShareOnePackedCopyOfTransposedWeights) {
 TEST_F(Plan, AChainTakesTurnsWithTwoBuffers) {
   Value y = x;
   for (int i = 0; i < 1000; ++i) y = cumsum(y, 0);
-  EXPECT_EQ(plan_for(y).arena_bytes, 2 * x.type().bytes());
+  EXPECT_EQ(bound_for(y).arena_bytes, 2 * x.type().bytes());
 }
 
 TEST_F(Plan, BranchesThatCanRunTogetherShareNoBuffer) {
   const Value left = cumsum(cumsum(x, 0), 0);
   const Value right = cumsum(cumsum(x, 1), 1);
-  EXPECT_EQ(plan_for(left + right).arena_bytes, 4 * x.type().bytes());
+  EXPECT_EQ(bound_for(left + right).arena_bytes, 4 * x.type().bytes());
 }
 
 TEST_F(Plan, SplitsOnlyHeavyOpsAndOnlyAsFarAsAllowed) {
-  EXPECT_EQ(plan_for(matmul(x, x), {.threads_per_op = 3}).steps[0].lanes, 3);
-  EXPECT_EQ(plan_for(matmul(x, x), {.threads_per_op = 1}).steps[0].lanes, 1);
-  EXPECT_EQ(plan_for(exp(max(x)), {.threads_per_op = 3}).steps.back().lanes, 1);
+  EXPECT_EQ(bound_for(matmul(x, x), {.threads_per_op = 3}).steps[0].lanes, 3);
+  EXPECT_EQ(bound_for(matmul(x, x), {.threads_per_op = 1}).steps[0].lanes, 1);
+  EXPECT_EQ(bound_for(exp(max(x)), {.threads_per_op = 3}).steps.back().lanes, 1);
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ std::vector<Tensor> run_stage(const Feeds& feeds, const std::vector<Value>& fetc
   }
   std::vector<const detail::Node*> fetched(fetches.size());
   std::ranges::transform(fetches, fetched.begin(), [](auto& x) { return &detail::node_of(x); });
-  allowance.plan_for({fed, values, fetched});
+  allowance.plan_for({fed, fetched});
   detail::VariableTable none;
   return detail::interpret(feeds, fetches, none, {.isa = isa, .threads_per_op = 2});
 }

@@ -28,8 +28,8 @@ struct SessionOptions {
   int max_concurrent_ops = 0;
   /// The most threads that one op may be split over. 0 means all of the runtime's threads.
   int threads_per_op = 0;
-  /// The most compiled plans that the session caches, with their memory. A plan serves one
-  /// combination of feeds, feed shapes and fetches. The least recently used plan is evicted first.
+  /// The most compiled plans that the session caches. A plan serves one combination of feeds
+  /// and fetches, in all shapes. The least recently used plan is evicted first.
   int max_plans = 32;
   /// Folds constants, packs weights, merges duplicates, fuses ops and reuses buffers, which changes
   /// no result. It also allows Winograd's method for 3x3 convolutions, which rounds differently.
@@ -50,7 +50,8 @@ struct SessionOptions {
 
 /// Describes one plan in a session's cache.
 struct PlanInfo {
-  /// Where each op runs. Ops that were folded, merged or fused away are not listed.
+  /// Where each op runs. Ops that were folded or merged away are not listed, and nor are those that
+  /// only compute or change a shape.
   std::vector<PlacedOp> ops{};
 };
 

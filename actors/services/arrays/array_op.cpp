@@ -20,10 +20,11 @@ ArrayOp::ArrayOp(std::shared_ptr<const Node> node, std::vector<TensorType> types
   const bool is_view = builtin != nullptr && builtin->is_view(all, type);
   shares_operand_ = is_view && !copies_views;
   const bool has_work = builtin == nullptr || (!shares_operand_ && type.shape.size() > 0);
-  const KernelContext context{isa, {}};
+  const KernelContext context{isa, &memory_};
   const KernelSetup setup{all, type, threads, &context};
   Lowering lowering(setup);
-  if (device && has_work && builtin != nullptr) {
+  if (device && has_work && builtin != nullptr &&
+      builtin->device_support() == Builtin::DeviceSupport::kernel) {
     is_view ? lowering.add_copy(type.shape, strides(type.shape), Lowering::operand(0),
                                 Lowering::result())
             : builtin->lower(setup, lowering);
@@ -49,9 +50,10 @@ ArrayOp::ArrayOp(std::shared_ptr<const Node> node, std::vector<TensorType> types
   }
   operands_.resize(data_operands(*node_->op, operands_.size()));
   types.resize(operands_.size());
-  binding_ = {std::vector<int>(types.size()), static_cast<int>(types.size()), std::move(types),
-              type};
-  std::iota(binding_.inputs.begin(), binding_.inputs.end(), 0);
+  types_ = std::move(types);
+  const std::span inputs = memory_.array<int>(types_.size());
+  std::iota(inputs.begin(), inputs.end(), 0);
+  binding_ = {inputs, static_cast<int>(types_.size()), types_, &node_->type};
 }
 
 std::int64_t ArrayOp::begin(bool cancelled, Watcher* watcher) noexcept {

@@ -7,6 +7,7 @@
 
 #include "actors/services/arrays/device_kernels.hpp"
 #include "engine/graph/node.hpp"
+#include "engine/memory/bind_memory.hpp"
 #include "kernels/cpu/cpu.hpp"
 
 namespace troupe::detail {
@@ -70,6 +71,8 @@ class ArrayOp {
   std::vector<std::shared_ptr<Contents>> operands_;
   std::shared_ptr<Ledger> ledger_;
   bool shares_operand_ = false;
+  BindMemory memory_;
+  std::vector<TensorType> types_;
   Kernel kernel_;
   Binding binding_;
   std::vector<void*> addresses_;

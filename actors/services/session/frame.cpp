@@ -10,13 +10,15 @@ using Priority = Scheduler::Priority;
 // In nanoseconds, as `Kernel::cost` estimates them.
 constexpr double cheap_cost = 5'000;  // A cheaper step is not worth handing to another core.
 constexpr double step_overhead = 20;
+constexpr double block_overhead = 200;
 constexpr double turn_budget = 200'000;
 
 }  // namespace
 
-Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost)
-    : pieces(count, lane_count),
-      lanes(lane_count),
+Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost,
+                    BindMemory& memory)
+    : pieces(count, lane_count, memory),
+      lanes(memory.array<Lane>(lane_count)),
       piece_cost(total_cost / static_cast<double>(count)) {
   for (int i = 0; i < lane_count; ++i) {
     lanes[i].op = &op;
@@ -32,77 +34,119 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, Devic
       device_(device),
       watcher_(owner.watcher()),
       is_stepped_(scheduler_.is_stepped()),
-      workspace_(plan),
-      ops_(plan.steps.size()) {
-  for (const Step& step : plan.steps) {
-    for (const int index : step.successors) successors_.push_back(&ops_[index]);
-  }
-  std::span<OpActor* const> later_successors = successors_;
-  for (std::size_t i = 0; i < ops_.size(); ++i) {
-    const Step& step = plan.steps[i];
-    OpActor& op = ops_[i];
-    op.frame = this;
-    op.step = &step;
-    op.successors = later_successors.first(step.successors.size());
-    later_successors = later_successors.subspan(step.successors.size());
-    op.cost = static_cast<float>(step.kernel.cost);
-    if (step.direct.kernel != nullptr && semaphore_ == nullptr && watcher_ == nullptr &&
-        op.cost < cheap_cost) {
-      op.direct = step.direct;
-      op.direct_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
-      op.direct_count = static_cast<int>(step.binding.output_type.shape.size());
-    }
-    op.is_join = step.dependencies > 1;
-    if (op.is_join) joins_.push_back(&op);
-    if (step.kernel.compute && step.kernel.pieces > 1) {
-      op.split = std::make_unique<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost);
-    }
-    if (step.dependencies == 0) sources_.push_back(&op);
-  }
-  for (OpActor& op : ops_) {
-    const OpActor* const next = op.successors.size() == 1 ? op.successors[0] : nullptr;
-    if (next != nullptr && !next->is_join && next->direct.kernel != nullptr) op.next_direct = next;
-  }
-  commit_.frame = this;
+      execution_(plan),
+      blocks_(plan.blocks.size()) {
+  next_block_.frame = commit_.frame = this;
   if (plan.commit_pieces > 0) {
-    commit_.split =
-        std::make_unique<Split>(commit_, plan.commit_pieces, plan.commit_lanes, plan.commit_cost);
+    commit_.split = &commit_memory_.make<Split>(commit_, plan.commit_pieces, plan.commit_lanes,
+                                                plan.commit_cost, commit_memory_);
   }
 }
 
 Frame::~Frame() = default;
 
+void Frame::make_actors(BlockActors& actors) {
+  BindMemory& memory = workspace_->bind_memory();
+  const std::span<const Step> steps = workspace_->bound().steps;
+  const std::span ops = memory.array<OpActor>(steps.size());
+  const std::span sources = memory.array<OpActor*>(steps.size());
+  const std::span joins = memory.array<OpActor*>(steps.size());
+  std::size_t source_count = 0;
+  std::size_t join_count = 0;
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const Step& step = steps[i];
+    OpActor& op = ops[i];
+    op.frame = this;
+    op.step = &step;
+    const std::span successors = memory.array<OpActor*>(step.successors.size());
+    std::ranges::transform(step.successors, successors.begin(), [&](int at) { return &ops[at]; });
+    op.successors = successors;
+    op.cost = static_cast<float>(step.kernel.cost);
+    if (step.direct.kernel != nullptr && semaphore_ == nullptr && watcher_ == nullptr &&
+        op.cost < cheap_cost) {
+      op.direct = step.direct;
+      op.direct_slots = {step.binding.inputs[0], step.binding.inputs[1], step.binding.output};
+      op.direct_count = static_cast<int>(step.binding.output_type->shape.size());
+    }
+    op.is_join = step.dependencies > 1;
+    if (op.is_join) joins[join_count++] = &op;
+    if (step.kernel.compute && step.kernel.pieces > 1)
+      op.split = &memory.make<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost, memory);
+    if (step.dependencies == 0) sources[source_count++] = &op;
+  }
+  for (OpActor& op : ops) {
+    const OpActor* const next = op.successors.size() == 1 ? op.successors[0] : nullptr;
+    if (next != nullptr && !next->is_join && next->direct.kernel != nullptr) op.next_direct = next;
+  }
+  actors = {workspace_->bindings(), sources.first(source_count), joins.first(join_count)};
+}
+
+bool Frame::next_block() noexcept {
+  workspace_ = nullptr;
+  if (control_->is_stopped()) return false;
+  try {
+    workspace_ = execution_.advance();
+    if (workspace_ == nullptr) return false;
+    BlockActors& actors = blocks_[execution_.block_in_progress()];
+    if (actors.binding != workspace_->bindings()) make_actors(actors);
+  } catch (...) {
+    control_->fail(std::current_exception());
+    return false;
+  }
+  runnables_.store(1, std::memory_order_relaxed);
+  return true;
+}
+
+void Frame::add_sources(ReadyOps& ready) noexcept {
+  const BlockActors& actors = blocks_[execution_.block_in_progress()];
+  for (OpActor* op : actors.joins)
+    op->missing.store(op->step->dependencies, std::memory_order_relaxed);
+  for (OpActor* op : actors.sources) add(ready, *op);
+}
+
+[[gnu::always_inline]] inline bool Frame::drain(ReadyOps& ready) noexcept {
+  while (ready.budget > 0 && (ready.cheap != nullptr || ready.heavy != nullptr)) fire_next(ready);
+  // Submitting the top of the stack passes on the whole stack, through `next_ready`.
+  if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);
+  if (ready.heavy != nullptr) submit(*ready.heavy, Priority::last);
+  return runnables_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+}
+
 /// Runs one runnable of the frame: first `begin(ready)`, and then the steps that become ready,
 /// until the budget is spent. Any steps that are left go to the scheduler, so that other actors get
-/// a turn.
+/// a turn. The runnable that ends a block goes on to the next.
 template <class Begin>
 void Frame::take_turn(Begin begin) noexcept {
   ReadyOps ready{.budget = is_stepped_ ? 0 : turn_budget};
   {
     const kernels::FlushDenormals flush;
     begin(ready);
-    while (ready.budget > 0 && (ready.cheap != nullptr || ready.heavy != nullptr)) fire_next(ready);
+    if (!drain(ready)) return;
   }
-  // Submitting the top of the stack passes on the whole stack, through `next_ready`.
-  if (ready.cheap != nullptr) submit(*ready.cheap, Priority::last);
-  if (ready.heavy != nullptr) submit(*ready.heavy, Priority::last);
-  if (runnables_.fetch_sub(1, std::memory_order_acq_rel) == 1) then_->run();
+  while (workspace_ != nullptr && next_block()) {
+    ready = {.budget = ready.budget - block_overhead};
+    if (ready.budget <= 0) return scheduler_.submit(next_block_, Priority::last);
+    const kernels::FlushDenormals flush;
+    add_sources(ready);
+    if (!drain(ready)) return;
+  }
+  then_->run();
 }
 
 void Frame::run_steps(RunControl& control, Runnable& then) noexcept {
   control_ = &control;
   then_ = &then;
-  runnables_.store(1, std::memory_order_relaxed);
-  for (OpActor* op : joins_) op->missing.store(op->step->dependencies, std::memory_order_relaxed);
-  take_turn([this](ReadyOps& ready) {
-    for (OpActor* op : sources_) add(ready, *op);
-  });
+  next_block() ? next_block_.run() : then.run();
 }
 
 void Frame::write_commit(Runnable& then) noexcept {
   then_ = &then;
   runnables_.store(1, std::memory_order_relaxed);
   take_turn([this](ReadyOps& ready) { start_lanes(ready, commit_); });
+}
+
+void Frame::NextBlock::run() noexcept {
+  frame->take_turn([this](ReadyOps& ready) { frame->add_sources(ready); });
 }
 
 void Frame::OpActor::run() noexcept {
@@ -161,14 +205,15 @@ void Frame::submit(Runnable& runnable, Priority priority) noexcept {
   // This is the fast path for a chain of cheap elementwise ops. Each kernel's address is loaded one
   // op ahead, so that the CPU can correct a mispredicted call without waiting for memory.
   auto budget = static_cast<int>(ready.budget);
+  void* const* const addresses = workspace_->addresses();
   const OpActor* next = &op;
   for (kernels::BinaryKernel next_kernel = op.direct.kernel;;) {
     const OpActor& current = *std::exchange(next, next->next_direct);
     const kernels::BinaryKernel kernel =
         std::exchange(next_kernel, next != nullptr ? next->direct.kernel : nullptr);
     const auto [first, second, result] = current.direct_slots;
-    kernel({workspace_.address(first), current.direct.first_repeats},
-           {workspace_.address(second), current.direct.second_repeats}, workspace_.address(result),
+    kernel({addresses[first], current.direct.first_repeats},
+           {addresses[second], current.direct.second_repeats}, addresses[result],
            current.direct_count);
     budget -= static_cast<int>(current.cost) + static_cast<int>(step_overhead);
     if (next != nullptr && budget > 0) continue;
@@ -191,7 +236,7 @@ void Frame::fire(ReadyOps& ready, OpActor& op) noexcept {
   const Kernel& kernel = op.step->kernel;
   if (watcher_ != nullptr && !may_start(*op.step)) {
     return_permit(op);
-  } else if (op.split) {
+  } else if (op.split != nullptr) {
     start_lanes(ready, op);
   } else if (kernel.compute) {
     compute(op, 0, 0);
@@ -221,7 +266,7 @@ void Frame::fail_run(const Node& node) noexcept {
 }
 
 void Frame::start_lanes(ReadyOps& ready, OpActor& op) noexcept {
-  std::vector<Lane>& lanes = op.split->lanes;
+  const std::span<Lane> lanes = op.split->lanes;
   op.split->pieces.reset();
   for (std::size_t i = 1; i < lanes.size(); ++i) submit(lanes[i], Priority::parallel);
   work_lane(ready, lanes[0]);
@@ -238,7 +283,8 @@ void Frame::work_lane(ReadyOps& ready, Lane& lane) noexcept {
     exhausted = piece < 0;
     if (exhausted) break;
     if (op.step == nullptr) {
-      tracer_.time_op(owner_, [] { return "commit"; }, [&] { workspace_.write_commit(piece); });
+      tracer_.time_op(
+          owner_, [] { return "commit"; }, [&] { execution_.variables().write_commit(piece); });
     } else if (!control_->is_stopped()) {
       compute(op, piece, lane.index);
     }
@@ -268,7 +314,7 @@ void Frame::start_async(OpActor& op) noexcept {
           take_answer(op, error, value);
         });
     if (!control_->is_stopped())
-      step.kernel.start(workspace_.copy_inputs(step), AsyncResult(outcome));
+      step.kernel.start(workspace_->copy_inputs(step), AsyncResult(outcome));
   } catch (...) {
     if (!outcome) runnables_.fetch_sub(1, std::memory_order_relaxed);
     fail_run(*step.origin);
@@ -280,7 +326,7 @@ void Frame::take_answer(OpActor& op, const std::exception_ptr& error,
                         const Tensor& value) noexcept {
   try {
     if (error) std::rethrow_exception(error);
-    workspace_.set_output(*op.step, value);
+    workspace_->set_output(*op.step, value);
   } catch (...) {
     if (!control_->is_stopped()) fail_run(*op.step->origin);
   }
@@ -292,8 +338,8 @@ void Frame::start_segment(OpActor& op) noexcept {
   try {
     const int segment = op.step->segment;
     DeviceActor::Submit work{
-        .issue = [this, segment] { workspace_.device().issue(segment, device_->pinned()); },
-        .demand = workspace_.device().stage(segment),
+        .issue = [this, segment] { workspace_->device()->issue(segment, device_->pinned()); },
+        .demand = workspace_->device()->stage(segment),
         .control = control_,
         .reply = make_reply<void>([this, &op](std::exception_ptr error, auto) {
           if (error) control_->fail(std::move(error));
@@ -308,7 +354,7 @@ void Frame::start_segment(OpActor& op) noexcept {
 
 void Frame::end_segment(const OpActor& op) noexcept {
   try {
-    if (!control_->is_stopped()) workspace_.device().unstage(op.step->segment);
+    if (!control_->is_stopped()) workspace_->device()->unstage(op.step->segment);
   } catch (...) {
     control_->fail(std::current_exception());
   }
@@ -326,7 +372,7 @@ void Frame::compute(const OpActor& op, kernels::Index piece, int lane) noexcept 
   try {
     tracer_.time_op(
         owner_, [&] { return op.step->name(); },
-        [&] { workspace_.compute(*op.step, piece, lane); });
+        [&] { workspace_->compute(*op.step, piece, lane); });
   } catch (...) {
     fail_run(*op.step->origin);
   }

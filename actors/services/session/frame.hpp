@@ -10,12 +10,12 @@
 #include "actors/services/device/device_actor.hpp"
 #include "actors/services/session/op_semaphore.hpp"
 #include "actors/services/session/pieces.hpp"
-#include "engine/plan/workspace.hpp"
+#include "engine/plan/execution.hpp"
 
 namespace troupe::detail {
 
-/// Executes the steps of a plan, and holds the memory for that. A frame serves one run at a time,
-/// and is then reused.
+/// Executes the steps of a plan, one block after another. A frame serves one run at a time, and is
+/// then reused.
 ///
 /// Each step is a lightweight actor, an `OpActor`, whose mailbox is just a count of the steps that
 /// it still waits for. The thread that finishes the last of those makes the step ready. That thread
@@ -33,12 +33,13 @@ class Frame {
   Frame& operator=(const Frame&) = delete;
   ~Frame();
 
-  Workspace& workspace() { return workspace_; }
+  Execution& execution() { return execution_; }
 
   // Both functions below start their work on the calling thread. When the frame's last runnable
   // ends, the thread of that runnable runs `then`.
 
-  /// Runs all the steps, unless `control` stops the run first.
+  /// Runs all the stages of the execution, which must have been started, unless `control` stops the
+  /// run first.
   void run_steps(RunControl& control, Runnable& then) noexcept;
   /// Writes the variable updates of a commit that the store has begun. This cannot be stopped.
   void write_commit(Runnable& then) noexcept;
@@ -52,7 +53,7 @@ class Frame {
 
     Frame* frame = nullptr;
     const Step* step = nullptr;  // Null for the commit.
-    std::unique_ptr<Split> split;
+    Split* split = nullptr;
     OpActor* next_ready = nullptr;
     // Everything that a cheap op needs from its `Step` is copied into the fields below, which take
     // a tenth as much of the cache.
@@ -79,11 +80,26 @@ class Frame {
 
   /// The pieces and the lanes of a step that several threads compute.
   struct Split {
-    Split(OpActor& op, kernels::Index count, int lane_count, double total_cost);
+    Split(OpActor& op, kernels::Index count, int lane_count, double total_cost, BindMemory& memory);
 
     Pieces pieces;
-    std::vector<Lane> lanes;
+    std::span<Lane> lanes;
     double piece_cost;
+  };
+
+  /// The actors of one bound block. They live in its `BindMemory`.
+  struct BlockActors {
+    std::uint64_t binding = 0;    // The value of `Workspace::bindings` that they were made for.
+    std::span<OpActor*> sources;  // The steps that depend on no other.
+    std::span<OpActor*> joins;
+  };
+
+  /// Starts a block after a yield.
+  struct NextBlock final : Runnable {
+    void run() noexcept override;
+    Label label() const noexcept override { return {&frame->owner_, "block"}; }
+
+    Frame* frame = nullptr;
   };
 
   /// The steps that one thread has made ready and will run itself, and how much of its turn is
@@ -96,6 +112,12 @@ class Frame {
 
   template <class Begin>
   void take_turn(Begin begin) noexcept;
+  /// Runs `ready` until its budget is spent. Returns true if that was the frame's last runnable.
+  bool drain(ReadyOps& ready) noexcept;
+  /// Moves on to the next block. Returns false if there is none, or if the run has stopped.
+  bool next_block() noexcept;
+  void make_actors(BlockActors& actors);
+  void add_sources(ReadyOps& ready) noexcept;
   void add(ReadyOps& ready, OpActor& op) noexcept;
   /// Takes the next op from `ready`, and runs it.
   void fire_next(ReadyOps& ready) noexcept;
@@ -127,11 +149,11 @@ class Frame {
   DeviceActor* device_;
   Watcher* watcher_;
   bool is_stepped_;
-  Workspace workspace_;
-  std::vector<OpActor> ops_;
-  std::vector<OpActor*> sources_;  // The steps that depend on no other.
-  std::vector<OpActor*> joins_;
-  std::vector<OpActor*> successors_;  // The storage for every `OpActor::successors`.
+  Execution execution_;
+  std::vector<BlockActors> blocks_;
+  Workspace* workspace_ = nullptr;  // That of the block in progress. It is null during a commit.
+  NextBlock next_block_;
+  BindMemory commit_memory_;
   OpActor commit_;
   RunControl* control_ = nullptr;
   Runnable* then_ = nullptr;

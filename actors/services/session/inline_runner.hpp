@@ -8,7 +8,7 @@
 
 namespace troupe::detail {
 
-/// Runs trivial plans (see `Plan::is_trivial`) on the calling thread, which is quicker than
+/// Runs trivial plans (see `BoundBlock::is_trivial`) on the calling thread, which is quicker than
 /// admitting and scheduling them. It may be used from any thread.
 ///
 /// A plan's first run goes the ordinary way, and leaves its frame here. Each of the runtime's
@@ -21,10 +21,9 @@ class InlineRunner {
   /// Runs the request and answers `reply`, if the cache of `thread` has a frame for it. Otherwise
   /// returns false and leaves `reply` alone. `thread` is the value of `Scheduler::current_thread`.
   bool try_run(int thread, const Feeds& feeds, std::span<const Value> fetches, RunReply& reply);
-  /// Offers the frame of a trivial plan to the cache of `thread`. Returns the lease that the caller
-  /// must give back to the `PlanCache`: an evicted one, `lease` itself if it was not taken, or an
-  /// empty one.
-  PlanCache::Lease keep(int thread, PlanCache::Lease lease);
+  /// Offers the frame of a trivial run to the cache of `thread`, which may take it out of `lease`.
+  /// A frame that makes way for it goes back to `plans`.
+  void keep(int thread, PlanCache::Lease& lease, PlanCache& plans);
   /// Drops the frames that are not in use.
   void trim();
   /// Waits for the runs in progress, drops all frames, and accepts no more frames.

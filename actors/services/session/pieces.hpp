@@ -1,8 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <vector>
+#include <span>
 
+#include "engine/memory/bind_memory.hpp"
 #include "kernels/core/index.hpp"
 
 namespace troupe::detail {
@@ -12,7 +13,8 @@ namespace troupe::detail {
 /// and every run, so data tends to stay in one core's cache.
 class Pieces {
  public:
-  Pieces(kernels::Index count, int shares) : count_(count), shares_(shares) {}
+  Pieces(kernels::Index count, int shares, BindMemory& memory)
+      : count_(count), shares_(memory.array<Share>(shares)) {}
 
   void reset() noexcept {
     for (int i = 0; i < std::ssize(shares_); ++i) {
@@ -46,7 +48,7 @@ class Pieces {
   };
 
   kernels::Index count_;
-  std::vector<Share> shares_;
+  std::span<Share> shares_;
   std::atomic<kernels::Index> unfinished_ = 0;
 };
 

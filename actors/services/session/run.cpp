@@ -5,9 +5,10 @@
 
 namespace troupe::detail {
 
-void Run::load(const Feeds& feeds, std::span<const Value> fetches) {
+void Run::load(const Feeds& feeds, std::span<const Value> fetches, bool only_compiles) {
   for (const auto& [value, tensor] : feeds) {
     feeds_.push_back(&node_of(value));
+    if (only_compiles) continue;
     if (!tensor) fail(Errc::invalid_argument, "\"{}\" was fed a null tensor", value.name());
     feed_values_.push_back(tensor);
   }
@@ -59,16 +60,17 @@ void Run::ask_store(Phase phase, Message message) {
 // the frame. Another thread can then continue it, so this thread must not touch it again.
 void Run::proceed() {
   if (phase_ == Phase::admission) {
-    lease_ = session_.plans().acquire({feeds_, feed_values_, fetches_});
-    lease_.frame->workspace().bind_feeds(feed_values_);
+    if (!session_.plans().acquire({feeds_, fetches_}, feed_values_, *this, lease_)) return;
+    if (reply.only_compiles) return finish(nullptr);
+    lease_.frame->execution().start(feed_values_, *lease_.memory);
   }
-  const Plan& plan = lease_.entry->plan;
-  Workspace* workspace = &lease_.frame->workspace();
+  const Plan& plan = lease_.frame->execution().plan();
+  VariableAccess* variables = &lease_.frame->execution().variables();
 
   switch (phase_) {
     case Phase::admission:
       if (!plan.variables.empty()) {
-        ask_store(Phase::binding, StoreActor::Bind{workspace, Reply<void>(this)});
+        ask_store(Phase::binding, StoreActor::Bind{variables, Reply<void>(this)});
         return;
       }
       [[fallthrough]];
@@ -78,16 +80,15 @@ void Run::proceed() {
       return;
     case Phase::steps:
       if (plan.updates.empty()) break;
-      workspace->finish_steps();
       ask_store(Phase::commit_start,
-                StoreActor::BeginCommit{workspace, !plan.variables.empty(), Reply<void>(this)});
+                StoreActor::BeginCommit{variables, !plan.variables.empty(), Reply<void>(this)});
       return;
     case Phase::commit_start:
-      if (plan.device) {
+      if (variables->device() != nullptr) {
         phase_ = Phase::commit_launch;
         hand_over(*shared(*session_.device()),
-                  DeviceActor::Submit{.issue = [workspace] { workspace->launch_commit(); },
-                                      .demand = workspace->device().note_commit(),
+                  DeviceActor::Submit{.issue = [variables] { variables->launch_commit(); },
+                                      .demand = variables->device()->note_commit(),
                                       .kind = DeviceActor::Submit::Kind::commit,
                                       .reply = Reply<void>(this)});
         return;
@@ -102,7 +103,7 @@ void Run::proceed() {
       [[fallthrough]];
     case Phase::commit_writes:
       ask_store(Phase::commit_finish,
-                StoreActor::FinishCommit{workspace, launch_error_ != nullptr, Reply<void>(this)});
+                StoreActor::FinishCommit{variables, launch_error_ != nullptr, Reply<void>(this)});
       return;
     case Phase::commit_finish: break;
   }
@@ -113,17 +114,17 @@ void Run::finish(std::exception_ptr error) noexcept {
   RunReply answer = std::move(reply);
   RunReply::Results results;
   if (lease_.frame) {
-    Workspace& workspace = lease_.frame->workspace();
+    Execution& execution = lease_.frame->execution();
     try {
-      if (!error) results = answer.fetch(workspace, fetches_.size());
-      workspace.release();
+      if (!error && !answer.only_compiles) results = answer.fetch(execution, fetches_.size());
+      execution.release();
       session_.return_frame(asking_thread, std::move(lease_));
     } catch (...) {
       error = std::current_exception();
     }
-    lease_.frame.reset();
-    lease_.entry.reset();
   }
+  lease_.frame.reset();  // Before the plan that it refers to.
+  lease_ = {};
   // The credit is returned before the answer, so that the caller's next run finds it free.
   SessionActor& session = session_;
   session.recycle(*this);

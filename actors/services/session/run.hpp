@@ -14,6 +14,8 @@ class SessionActor;
 struct RunReply {
   Reply<Tensor> one;
   Reply<std::vector<Tensor>> all;
+  /// Ends the run as soon as its plan is compiled, with no tensors.
+  bool only_compiles = false;
 
   struct Results {
     Tensor one;
@@ -26,12 +28,12 @@ struct RunReply {
     one.fail(error);
     all.fail(error);
   }
-  /// Takes the results from the workspace of a run with `count` fetches.
-  Results fetch(Workspace& workspace, std::size_t count) const {
+  /// Takes the results from the execution of a run with `count` fetches.
+  Results fetch(Execution& execution, std::size_t count) const {
     Results results;
-    if (one) results.one = workspace.fetch(0);
+    if (one) results.one = execution.fetch(0);
     if (all) results.all.resize(count);
-    for (std::size_t i = 0; i < results.all.size(); ++i) results.all[i] = workspace.fetch(i);
+    for (std::size_t i = 0; i < results.all.size(); ++i) results.all[i] = execution.fetch(i);
     return results;
   }
   void answer(const std::exception_ptr& error, Results results) {
@@ -47,8 +49,8 @@ class Run final : public Runnable, private Completion<void> {
  public:
   explicit Run(SessionActor& session) : session_(session) {}
 
-  /// Throws for a null value or tensor.
-  void load(const Feeds& feeds, std::span<const Value> fetches);
+  /// Throws for a null value or, unless the run `only_compiles`, a null tensor.
+  void load(const Feeds& feeds, std::span<const Value> fetches, bool only_compiles);
   void unload() noexcept;
   void run() noexcept override;
   Label label() const noexcept override;
@@ -62,7 +64,7 @@ class Run final : public Runnable, private Completion<void> {
  private:
   /// The phase in progress. When `run` is called, this is the phase that has just ended.
   enum class Phase : std::uint8_t {
-    admission,      ///< The run waits until the session has room for it, and then for a thread.
+    admission,      ///< The run waits until the session has room for it, and then for its plan.
     binding,        ///< The store gives the run its variables.
     steps,          ///< The run's `Frame` computes the ops.
     commit_start,   ///< The store reserves its variables for this run's updates.

@@ -9,6 +9,10 @@
 namespace troupe::detail {
 namespace {
 
+// A session that starts no run for this long frees its working memory, unless that is very little.
+constexpr std::chrono::seconds idle_time{2};
+constexpr Index negligible_bytes = 64 * Index{1024};
+
 PlanOptions plan_options(const Host& host, const SessionOptions& options, Ledger* ledger,
                          Ledger* device_ledger) {
   if (std::min(options.max_in_flight, options.max_plans) < 1 ||
@@ -65,14 +69,28 @@ SessionActor::SessionActor(Place place, const Graph& graph, std::shared_ptr<Stor
 }
 
 void SessionActor::register_trim_callback() {
-  const auto drop_idle_frames = [weak = std::weak_ptr(shared(*this))] {
+  const auto trim = [weak = std::weak_ptr(shared(*this))] {
     const auto self = weak.lock();
     if (!self) return;
     self->inline_runner_.trim();
-    self->plans_.drop_idle_frames();
+    self->plans_.trim();
   };
-  ledger_->on_trim(drop_idle_frames);
-  if (device_ledger_) device_ledger_->on_trim(drop_idle_frames);
+  ledger_->on_trim(trim);
+  if (device_ledger_) device_ledger_->on_trim(trim);
+}
+
+void SessionActor::trim_when_idle() {
+  const auto check = [weak = std::weak_ptr(shared(*this)), uses = plans_.uses()] {
+    const auto self = weak.lock();
+    if (!self) return;
+    if (self->plans_.uses() != uses) return self->trim_when_idle();
+    // A run that ends from now on starts another timer.
+    self->watches_idleness_ = false;
+    self->plans_.trim();
+  };
+  const std::lock_guard lock(timer_mutex_);
+  if (!has_stopped_timer_)
+    idle_timer_ = clock().set_timer(clock().after(idle_time), make_action(check));
 }
 
 void SessionActor::intercept_runs(std::unique_ptr<RunInterceptor> interceptor) {
@@ -120,7 +138,9 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
                          RunReply reply) noexcept {
   try {
     const int thread = scheduler().current_thread();
-    if (!host()->tracer.is_on() && inline_runner_.try_run(thread, feeds, fetches, reply)) return;
+    if (!host()->tracer.is_on() && !reply.only_compiles &&
+        inline_runner_.try_run(thread, feeds, fetches, reply))
+      return;
     // The inline path needs no such check, because it only repeats a plan that has run before.
     membership_.require_joined();
     std::int64_t bytes = 0;
@@ -137,7 +157,7 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
       idle_.pop_back();
     }
     Run& run = *owner;
-    run.load(feeds, fetches);
+    run.load(feeds, fetches, reply.only_compiles);
     if (has_credit) {
       in_flight_.push_back(std::move(owner));
     } else {
@@ -160,9 +180,12 @@ void SessionActor::start(const Feeds& feeds, std::span<const Value> fetches,
 }
 
 void SessionActor::return_frame(int thread, PlanCache::Lease lease) {
-  if (may_run_inline_ && lease.entry->plan.is_trivial)
-    lease = inline_runner_.keep(thread, std::move(lease));
-  if (lease.frame) plans_.release(std::move(lease));
+  if (may_run_inline_ && lease.frame->execution().was_trivial())
+    inline_runner_.keep(thread, lease, plans_);
+  const bool holds_much = device_ || lease.memory->bytes() > negligible_bytes;
+  plans_.release(std::move(lease));
+  if (holds_much && !watches_idleness_.load() && !watches_idleness_.exchange(true))
+    trim_when_idle();
 }
 
 void SessionActor::recycle(Run& run) noexcept {
@@ -213,6 +236,11 @@ void SessionActor::withdraw(RequestId id) {
 
 void SessionActor::stop(Reply<void> reply) {
   inline_runner_.close();
+  {
+    const std::lock_guard lock(timer_mutex_);
+    has_stopped_timer_ = true;
+    if (idle_timer_) clock().cancel_timer(*idle_timer_);
+  }
   std::unique_lock lock(mutex_);
   stopping_ = true;
   lock.unlock();

@@ -68,7 +68,7 @@ class SessionActor final : public Service {
   /// Null on the CPU.
   DeviceActor* device() const { return device_.get(); }
   PlanCache& plans() { return plans_; }
-  /// Takes back the frame of a finished run that was started on `thread`.
+  /// Takes back the frame and the memory of a finished run that was started on `thread`.
   void return_frame(int thread, PlanCache::Lease lease);
   /// Takes back a finished run, and gives its credit to the oldest waiting run.
   void recycle(Run& run) noexcept;
@@ -84,6 +84,8 @@ class SessionActor final : public Service {
   /// Updates the queue's totals when `run` enters the queue (`change` is 1) or leaves it (-1). Call
   /// it with the lock held.
   void count_waiting(const Run& run, std::int64_t change) noexcept;
+  /// Starts a timer that frees the idle memory, or starts again if runs have begun meanwhile.
+  void trim_when_idle();
   template <class Match>
   void cancel_runs(Match match);
   void finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept;
@@ -103,6 +105,11 @@ class SessionActor final : public Service {
   const Membership& membership_ = host()->component<Membership>();
   std::unique_ptr<RunInterceptor> owned_interceptor_;
   std::atomic<RunInterceptor*> interceptor_ = nullptr;
+
+  std::atomic<bool> watches_idleness_ = false;
+  std::mutex timer_mutex_;
+  std::optional<Clock::Timer> idle_timer_;
+  bool has_stopped_timer_ = false;
 
   alignas(64) mutable BriefMutex mutex_;
   emergency::Vector<std::unique_ptr<Run>> in_flight_;

@@ -101,26 +101,26 @@ void StoreActor::handle(Write& message) {
 }
 
 void StoreActor::handle(Bind& message) {
-  if (!message.workspace->bind_variables(table_)) return copy_then_retry(message);
+  if (!message.access->read(table_)) return copy_then_retry(message);
   message.reply.succeed();
 }
 
 void StoreActor::handle(BeginCommit& message) {
   const std::int64_t staleness =
-      message.read_variables ? table_.version() - message.workspace->version() : 0;
+      message.read_variables ? table_.version() - message.access->version() : 0;
   if (staleness > max_staleness_.value_or(staleness)) {
     message.reply.fail(make_error(
         Errc::stale, "the variables changed {} times during the run, and the limit is {}",
         staleness, *max_staleness_));
     return;
   }
-  if (!message.workspace->begin_commit(table_)) return copy_then_retry(message);
+  if (!message.access->begin_commit(table_)) return copy_then_retry(message);
   is_busy_ = true;
   message.reply.succeed();
 }
 
 void StoreActor::on(FinishCommit& message) {
-  if (!message.is_abandoned) message.workspace->finish_commit(table_);
+  if (!message.is_abandoned) message.access->finish_commit(table_);
   is_busy_ = false;
   message.reply.succeed();
   handle_waiting();

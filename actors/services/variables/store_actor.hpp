@@ -7,7 +7,7 @@
 
 #include "actors/core/supervision/service.hpp"
 #include "actors/services/device/device_actor.hpp"
-#include "engine/plan/workspace.hpp"
+#include "engine/plan/variable_access.hpp"
 
 namespace troupe::detail {
 
@@ -33,16 +33,16 @@ class StoreActor final : public Service {
   // A run sends these three in order. `Bind` gives it the variables that it reads, and the other
   // two enclose the writing of its updates.
   struct Bind {
-    Workspace* workspace;
+    VariableAccess* access;
     Reply<void> reply;
   };
   struct BeginCommit {
-    Workspace* workspace;
+    VariableAccess* access;
     bool read_variables;
     Reply<void> reply;
   };
   struct FinishCommit {
-    Workspace* workspace;
+    VariableAccess* access;
     bool is_abandoned;  ///< The device failed to write the updates.
     Reply<void> reply;
   };

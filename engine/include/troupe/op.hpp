@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string_view>
@@ -17,13 +18,13 @@ namespace detail {
 
 struct KernelContext;
 
-/// Where one step of a plan finds its operands and its result. `inputs` and `output` are indices
-/// into a run's table of addresses.
+/// Where one step of a plan finds its operands and its results. `inputs` and `output` are indices
+/// into a run's table of addresses, in which further results follow the first.
 struct Binding {
-  std::vector<int> inputs;
+  std::span<const int> inputs;
   int output = 0;
-  std::vector<TensorType> input_types;
-  TensorType output_type;
+  std::span<const TensorType> input_types;
+  const TensorType* output_type = nullptr;
 };
 
 /// The executor's side of an `AsyncResult`.
@@ -52,8 +53,16 @@ class Operands {
   /// The element type that all operands must share. Throws `Errc::type_mismatch` if they differ.
   DType common_dtype() const;
 
+  // For troupe's own ops, and no part of the API.
+  Operands(std::span<const TensorType> types, std::span<const std::int64_t* const> sizes)
+      : types_(types), sizes_(sizes) {}
+  /// The elements of an operand that holds sizes. In a graph they may be unknown, but they are
+  /// always known when a plan is bound.
+  std::optional<std::span<const std::int64_t>> sizes(std::size_t operand) const;
+
  private:
   std::span<const TensorType> types_;
+  std::span<const std::int64_t* const> sizes_;
 };
 
 /// The memory of one call of a kernel, which is valid only during that call. The output starts out
@@ -71,7 +80,7 @@ class KernelCall {
   /// The whole result. Write only this piece's part of it. Throws unless `T` is its element type.
   template <Element T>
   std::span<T> output() const {
-    return view<T>(output_data(), binding_->output_type);
+    return view<T>(output_data(), *binding_->output_type);
   }
 
   /// The memory of `input`, for any element type. `operand` is not checked.
@@ -90,6 +99,10 @@ class KernelCall {
   KernelCall(const detail::Binding& binding, void* const* addresses, std::int64_t piece,
              void* scratch) noexcept
       : binding_(&binding), addresses_(addresses), piece_(piece), scratch_(scratch) {}
+  /// For an op with several results. It is null for a result that the run does not use.
+  void* output_data(std::size_t result) const noexcept {
+    return addresses_[static_cast<std::size_t>(binding_->output) + result];
+  }
 
  private:
   template <class T, class Void>
@@ -168,9 +181,9 @@ class Op {
   /// op.
   virtual std::string_view name() const = 0;
   /// The type of the result. It is called when the graph is built, where dimensions may be
-  /// `any_dim`, and again for each plan, where all dimensions are known.
+  /// `any_dim`, and again whenever a run brings other shapes, with all dimensions known.
   virtual TensorType infer(const Operands& in) const = 0;
-  /// Makes the kernel for the shapes in `setup`. It is called once for each plan.
+  /// Makes the kernel for the shapes in `setup`. It is called whenever a run brings other shapes.
   virtual Kernel prepare(const KernelSetup& setup) const = 0;
   /// The gradient with respect to one operand, built from ops, or a null value if it is zero.
   /// It must have the type and the shape of that operand. By default it throws `Errc::no_gradient`.

@@ -11,11 +11,15 @@ namespace {
 
 class Argmax final : public Builtin {
  public:
-  explicit Argmax(int axis) : Builtin("argmax", make_attributes(axis)), axis_(axis) {}
+  explicit Argmax(int axis) : Builtin("argmax", {{"axis", axis}}), axis_(axis) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].shape[axis_] == 0) fail(Errc::shape_mismatch, "axis {} of {} is empty", axis_, in[0]);
     return {i64, with_dim(in[0].shape, axis_, 1)};
+  }
+
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.axis == axis_ ? -1 : from.axis;
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -40,7 +44,7 @@ class Argmax final : public Builtin {
 class TopPositions final : public Builtin {
  public:
   TopPositions(int axis, Index count, bool largest)
-      : Builtin("top_positions", make_attributes(axis, count, largest)),
+      : Builtin("top_positions", {{"axis", axis}, {"count", count}, {"largest", largest}}),
         axis_(axis),
         count_(count),
         largest_(largest) {}
@@ -51,6 +55,11 @@ class TopPositions final : public Builtin {
       fail(Errc::shape_mismatch, "axis {} of {} has no {} elements", axis_, in[0], count_);
     return {i64, with_dim(in[0].shape, axis_, count_)};
   }
+
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.axis == axis_ ? -1 : from.axis;
+  }
+  DeviceSupport device_support() const override { return DeviceSupport::none; }
 
   Kernel prepare(const KernelSetup& setup) const override {
     const TensorType& x = setup.in[0];
@@ -75,11 +84,18 @@ class TopPositions final : public Builtin {
 class CumulativeSum final : public Builtin {
  public:
   CumulativeSum(int axis, bool reverse)
-      : Builtin("cumsum", make_attributes(axis, reverse)), axis_(axis), reverse_(reverse) {}
+      : Builtin("cumsum", {{"axis", axis}, {"reverse", reverse}}), axis_(axis), reverse_(reverse) {}
 
   TensorType infer(const Operands& in) const override {
     if (in[0].dtype == boolean) refuse_dtype(in[0]);
     return in[0];
+  }
+
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.axis == axis_ ? -1 : from.axis;
+  }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[0].shape;
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -118,6 +134,13 @@ class Softmax final : public Builtin {
   TensorType infer(const Operands& in) const override {
     require_floating(in[0]);
     return in[0];
+  }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    return from.axis == in[0].rank() - 1 ? -1 : from.axis;
+  }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[0].shape;
   }
 
   RowSplit row_split(const KernelSetup& setup) const override {

@@ -1,0 +1,268 @@
+#include "engine/plan/simplifier.hpp"
+
+#include <typeinfo>
+
+#include "engine/ops/view.hpp"
+#include "engine/tensor/storage.hpp"
+
+namespace troupe::detail {
+namespace {
+
+using Item = Draft::Item;
+using Kind = Node::Kind;
+
+// How much larger than its operands a folded constant may be. Without a limit, folding a broadcast
+// would leave the plan holding a huge tensor.
+constexpr Index most_folded_growth_bytes = 64 * Index{1024};
+// A constant whose key would be longer is not shared between plans.
+constexpr std::size_t longest_constant_key = 2048;
+
+/// Appends the bytes of `parts` to a key that identifies a computation. Equal keys mean equal
+/// results.
+template <class... Parts>
+void add_to_key(std::string& key, const Parts&... parts) {
+  const auto add = [&]<class Part>(const Part& part) {
+    if constexpr (std::ranges::range<Part>) {
+      add_to_key(key, part.size());
+      key.append(reinterpret_cast<const char*>(part.data()), std::span(part).size_bytes());
+    } else {
+      key.append(reinterpret_cast<const char*>(&part), sizeof part);
+    }
+  };
+  (add(parts), ...);
+}
+
+std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+std::string key_of_op(const Builtin& op) {
+  std::string key = "op";
+  add_to_key(key, address_of(&typeid(op)), op.name());
+  for (const Attributes::Entry& entry : op.attributes().entries()) add_to_key(key, entry.numbers);
+  return key;
+}
+
+/// Identifies a value by the expressions of its elements. It is empty if one is unknown.
+std::string key_of_elements(const Item& item) {
+  const std::optional<std::vector<Dim>>& elements = item.symbolic.elements;
+  if (!elements || std::ranges::any_of(*elements, &Dim::is_unknown)) return {};
+  std::string key = "elements";
+  add_to_key(key, item.body, item.type.dtype, item.type.shape.dims());
+  for (const Dim& element : *elements)
+    add_to_key(key, element.identity().first, address_of(element.identity().second));
+  return key;
+}
+
+}  // namespace
+
+int Simplifier::add(Item item) {
+  item.type = item.symbolic.type();
+  std::ranges::remove_copy_if(item.symbolic.shape, std::back_inserter(item.open_dims),
+                              &Dim::is_number);
+  draft_.values.push_back(std::move(item));
+  return static_cast<int>(draft_.values.size()) - 1;
+}
+
+int Simplifier::add_once(std::string key, Item item) {
+  const auto [known, is_new] = values_by_key_.emplace(std::move(key), draft_.values.size());
+  return is_new ? add(std::move(item)) : known->second;
+}
+
+int Simplifier::add_constant(const Node& node) {
+  if (!node.constant) fail(Errc::invalid_argument, "an earlier plan has taken its elements");
+  return add_constant(node, node.constant);
+}
+
+// A small constant is identified by its elements, and a large one by its address.
+int Simplifier::add_constant(const Node& origin, const Tensor& value) {
+  constexpr Index compared_bytes = 64;
+  Item item{{.kind = Kind::constant, .origin = &origin, .constant = value}, symbolic_of(value), -1};
+  item.key = "constant";
+  add_to_key(item.key, value.dtype(), value.shape().dims());
+  const bool is_in_graph = value.impl() == origin.constant.impl();
+  if (value.type().bytes() <= compared_bytes || !is_in_graph) {
+    add_to_key(item.key, value.bytes());
+  } else {
+    add_to_key(item.key, std::size_t{0}, address_of(value.bytes().data()));
+  }
+  std::string key = item.key;
+  return add_once(std::move(key), std::move(item));
+}
+
+int Simplifier::add_variable(const Node& node, const TensorType& type) {
+  std::string key = "variable";
+  add_to_key(key, address_of(&node), type.shape.dims());
+  return add_once(std::move(key),
+                  {{.kind = Kind::variable, .origin = &node}, symbolic_of(type), -1});
+}
+
+std::string Simplifier::key_of(const Item& item) const {
+  std::string key = key_of_op(*item.builtin);
+  add_to_key(key, item.body, item.operands);
+  return key;
+}
+
+bool Simplifier::are_operands_known(const Item& item) const {
+  for (std::size_t i = 0; i < item.operands.size(); ++i) {
+    const Item& operand = at(item.operands[i]);
+    if (!operand.type.shape.is_known() ||
+        (item.builtin->is_size_operand(i, item.operands.size()) && !operand.constant))
+      return false;
+  }
+  return item.type.shape.is_known();
+}
+
+bool Simplifier::is_view(const Item& item) const {
+  std::vector<TensorType> types;
+  std::vector<const Index*> sizes;
+  for (const int operand : item.operands) {
+    const Tensor& constant = at(operand).constant;
+    types.push_back(at(operand).type);
+    sizes.push_back(constant ? static_cast<const Index*>(mutable_data(constant)) : nullptr);
+  }
+  return item.builtin->is_view(Operands(types, sizes), item.type);
+}
+
+bool Simplifier::is_foldable(const Item& item) const {
+  Index limit = most_folded_growth_bytes;
+  for (const int read : item.reads) {
+    if (at(read).kind != Kind::constant) return false;
+    limit += at(read).type.bytes();
+  }
+  return item.type.bytes() <= limit;
+}
+
+bool Simplifier::is_early(const Item& item) const {
+  const auto is_small = [](const Item& value) {
+    return value.type.shape.is_known() && value.type.bytes() <= small_bytes;
+  };
+  for (std::size_t i = 0; i < item.operands.size(); ++i) {
+    const Item& operand = at(item.operands[i]);
+    const bool is_read =
+        i < item.reads.size() || item.builtin->is_size_operand(i, item.operands.size());
+    if (is_read && !(is_small(operand) && (operand.is_early || operand.kind == Kind::constant)))
+      return false;
+  }
+  return is_small(item);
+}
+
+int Simplifier::fold(Item item) {
+  const auto is_at_hand = [&](int read) {
+    return at(read).constant && at(read).type.bytes() <= most_folded_growth_bytes;
+  };
+  if (item.type.bytes() <= small_bytes && std::ranges::all_of(item.reads, is_at_hand)) {
+    std::vector<Tensor> operands;
+    for (const int read : item.reads) operands.push_back(at(read).constant);
+    try {
+      memory_.reset();
+      return add_constant(*item.origin, compute_whole(prepare_fold(draft_, item, memory_), operands,
+                                                      allocate_tensor(item.type)));
+    } catch (const std::exception&) {
+      return -1;
+    }
+  }
+  item.key = key_of_op(*item.builtin);
+  bool is_shared = true;
+  for (std::size_t i = 0; i < item.operands.size(); ++i) {
+    const Item& operand = at(item.operands[i]);
+    add_to_key(item.key, operand.type.dtype, operand.type.shape.dims(), operand.key);
+    is_shared = is_shared && (i >= item.reads.size() || !operand.key.empty());
+  }
+  if (!is_shared || item.key.size() > longest_constant_key) item.key.clear();
+  item.kind = Kind::constant;
+  item.body = -1;
+  std::string key = key_of(item);
+  return add_once(std::move(key), std::move(item));
+}
+
+void Simplifier::pack_second_operand(Item& item) {
+  if (item.reads.size() < 2) return;
+  const int plain = item.reads[1];
+  if (!at(plain).type.shape.is_known() || at(plain).type.bytes() == 0) return;
+  const bool is_constant = at(plain).kind == Kind::constant;
+  std::vector<TensorType> types;
+  for (const int operand : item.operands) types.push_back(at(operand).type);
+  std::shared_ptr<const Builtin> packer;
+  if (!item.is_on_device) {
+    packer = item.builtin->packer(Operands(types), options_.isa, is_constant);
+  } else if (is_constant) {
+    packer = item.builtin->device_packer();
+  }
+  if (!packer) return;
+  item.packer = draft_.plan.packers.emplace_back(std::move(packer)).get();
+  const TensorType type = item.packer->infer(Operands({&at(plain).type, 1}));
+  Item packed{{.origin = item.origin,
+               .op = item.packer,
+               .builtin = item.packer,
+               .type = type,
+               .operands = {plain},
+               .reads = {plain}},
+              symbolic_of(type),
+              item.body};
+  std::string key = key_of(packed);
+  item.reads[1] =
+      is_constant ? fold(std::move(packed)) : add_once(std::move(key), std::move(packed));
+}
+
+int Simplifier::add_op(Item item) {
+  const bool has_device = options_.device_ledger != nullptr;
+  item.type = item.symbolic.type();
+  item.reads = item.operands;
+  item.reads.resize(data_operands(*item.op, item.operands.size()));
+  if (item.builtin == nullptr) {
+    item.is_on_device = has_device && item.kind == Kind::update;
+    return add(std::move(item));
+  }
+  if (changes_nothing(*item.op) && item.operands.size() == 1 && item.type == at(item.reads[0]).type)
+    return item.reads[0];
+  if (const Tensor known = options_.optimize ? item.symbolic.constant() : Tensor())
+    return add_constant(*item.origin, known);
+  if (are_operands_known(item)) {
+    if (item.type.shape.size() == 0) return add_constant(*item.origin, allocate_tensor(item.type));
+    const bool shares_memory = is_view(item);
+    if (shares_memory && item.type == at(item.reads[0]).type) return item.reads[0];
+    if (shares_memory && at(item.reads[0]).kind == Kind::variable)
+      return add_variable(*at(item.reads[0]).origin, item.type);
+    if (options_.optimize && is_foldable(item)) {
+      if (const int folded = fold(item); folded >= 0) return folded;
+    }
+  }
+
+  item.is_early = options_.optimize && is_early(item);
+  item.is_on_device = has_device && !item.is_early &&
+                      item.builtin->device_support() == Builtin::DeviceSupport::kernel;
+  if (item.is_on_device) {
+    const Range read = item.builtin->device_operands(item.operands.size());
+    item.reads.assign(item.operands.begin() + read.begin, item.operands.begin() + read.end);
+  }
+  if (!options_.optimize) return add(std::move(item));
+  if (!item.is_early) pack_second_operand(item);
+  std::string key = item.is_early ? key_of_elements(item) : "";
+  if (key.empty()) key = key_of(item);
+  return add_once(std::move(key), std::move(item));
+}
+
+int Simplifier::add_tuple_op(Item item, std::vector<Symbolic> results) {
+  if (options_.optimize && item.control == nullptr) {
+    if (const auto known = values_by_key_.find(key_of(item)); known != values_by_key_.end())
+      return known->second;
+  }
+  item.reads = item.operands;
+  item.reads.resize(item.control != nullptr ? item.control->own_operands()
+                                            : data_operands(*item.op, item.operands.size()));
+  item.results = static_cast<int>(results.size());
+  item.symbolic = {u8, {0}};
+  if (options_.optimize && item.control == nullptr) pack_second_operand(item);
+  const Item result{{.kind = Kind::result, .origin = item.origin}, {}, item.body};
+  std::string key = key_of(item);
+  const int op = add(std::move(item));
+  values_by_key_[std::move(key)] = op;
+  for (Symbolic& type : results) {
+    Item one = result;
+    one.operands = {op};
+    one.symbolic = std::move(type);
+    add(std::move(one));
+  }
+  return op;
+}
+
+}  // namespace troupe::detail
