@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "engine/plan/compiler.hpp"
 #include "engine/plan/interpreter.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/random_op.hpp"
@@ -98,7 +99,16 @@ class Passes : public testing::Test {
     return values;
   }
 
-  detail::Plan plan_of(const Values& fetches, const detail::PlanOptions& options) const {
+  /// What a run of a plan with one block did.
+  struct Outcome {
+    std::vector<Tensor> results;
+    std::size_t steps = 0;
+    std::size_t ops = 0;  ///< A group has several, and fused ops do not count.
+    std::int64_t arena_bytes = 0;
+    const void* first_constant = nullptr;
+  };
+
+  Outcome outcome_of(const Values& fetches, const detail::PlanOptions& options) const {
     std::vector<const detail::Node*> inputs;
     std::vector<Tensor> tensors;
     for (const auto& [input, tensor] : feeds) {
@@ -107,13 +117,23 @@ class Passes : public testing::Test {
     }
     std::vector<const detail::Node*> outputs;
     for (const Value& fetch : fetches) outputs.push_back(&detail::node_of(fetch));
-    return detail::compile({inputs, tensors, outputs}, options);
+    Outcome outcome;
+    const auto measure = [&](const detail::BoundBlock& block) {
+      outcome.ops = outcome.steps = block.steps.size();
+      for (const detail::Step& step : block.steps) outcome.ops += step.followers.size();
+      outcome.arena_bytes = block.arena_bytes;
+      if (!block.constants.empty()) outcome.first_constant = block.constants[0].data;
+    };
+    detail::VariableTable variables;
+    outcome.results =
+        detail::interpret(detail::compile({inputs, outputs}, options), tensors, variables, measure);
+    return outcome;
   }
 
   /// `took_effect(optimized, plain)` must hold for most seeds, or the comparison shows nothing.
   void expect_no_bit_changes(
       unsigned seeds, const std::function<Values()>& make,
-      const std::function<bool(const detail::Plan&, const detail::Plan&)>& took_effect) {
+      const std::function<bool(const Outcome&, const Outcome&)>& took_effect) {
     const std::vector<kernels::Isa> isas = supported_isas();
     unsigned effects = 0;
     for (unsigned seed = 0; seed < seeds; ++seed) {
@@ -124,18 +144,18 @@ class Passes : public testing::Test {
       const kernels::Isa isa = isas[seed % isas.size()];
       const detail::PlanOptions plain{.isa = isa, .optimize = false};
       const detail::PlanOptions optimized{.isa = isa, .threads_per_op = between(1, 3)};
-      detail::VariableTable variables;
-      const std::vector<Tensor> wanted = detail::interpret(feeds, fetches, variables, plain);
-      const std::vector<Tensor> got = detail::interpret(feeds, fetches, variables, optimized);
-      for (std::size_t i = 0; i < got.size(); ++i)
-        EXPECT_TRUE(is_same(got[i], wanted[i])) << "seed " << seed << ", fetch " << i;
-      if (took_effect(plan_of(fetches, optimized), plan_of(fetches, plain))) ++effects;
+      const Outcome wanted = outcome_of(fetches, plain);
+      const Outcome got = outcome_of(fetches, optimized);
+      for (std::size_t i = 0; i < got.results.size(); ++i)
+        EXPECT_TRUE(is_same(got.results[i], wanted.results[i]))
+            << "seed " << seed << ", fetch " << i;
+      if (took_effect(got, wanted)) ++effects;
     }
     EXPECT_GT(effects, seeds / 2);
   }
 
-  static bool has_fewer_ops(const detail::Plan& optimized, const detail::Plan& plain) {
-    return optimized.placed_ops().size() < plain.placed_ops().size();
+  static bool has_fewer_ops(const Outcome& optimized, const Outcome& plain) {
+    return optimized.ops < plain.ops;
   }
 
   std::mt19937 random;
@@ -150,9 +170,8 @@ TEST_F(Passes, FoldingChangesNoBit) {
     const Values constants = grown({fixed({side, side}), fixed({side, side})}, between(2, 8));
     return Values{fed({side, side}) * constants.back(), any_of(constants)};
   };
-  expect_no_bit_changes(100, make, [](const detail::Plan& optimized, const detail::Plan&) {
-    return optimized.steps.size() == 1;
-  });
+  expect_no_bit_changes(
+      100, make, [](const Outcome& optimized, const Outcome&) { return optimized.steps == 1; });
 }
 
 TEST_F(Passes, MergingChangesNoBit) {
@@ -182,8 +201,8 @@ TEST_F(Passes, PackingChangesNoBit) {
     if (form == 2) return Values{matmul(x, transpose(weights, {1, 0}))};
     return Values{matmul(x, weights, {.transpose_b = form == 1})};
   };
-  expect_no_bit_changes(100, make, [&](const detail::Plan& optimized, const detail::Plan&) {
-    return optimized.constants.at(0).value.bytes().data() != given;
+  expect_no_bit_changes(100, make, [&](const Outcome& optimized, const Outcome&) {
+    return optimized.first_constant != given;
   });
 }
 
@@ -216,8 +235,8 @@ TEST_F(Passes, GroupingChangesNoBit) {
     const Values values = grown({tanh(fed({side, side}))}, between(4, 12));
     return Values{sin(values.back()) + any_of(values), any_of(values)};
   };
-  expect_no_bit_changes(40, make, [](const detail::Plan& optimized, const detail::Plan&) {
-    return optimized.steps.size() < optimized.placed_ops().size();
+  expect_no_bit_changes(40, make, [](const Outcome& optimized, const Outcome&) {
+    return optimized.steps < optimized.ops;
   });
 }
 
@@ -230,7 +249,7 @@ TEST_F(Passes, ReusingBuffersChangesNoBit) {
       values.push_back(square_op(values.back(), any_of(values)));
     return Values{values.back(), any_of(values)};
   };
-  expect_no_bit_changes(100, make, [](const detail::Plan& optimized, const detail::Plan& plain) {
+  expect_no_bit_changes(100, make, [](const Outcome& optimized, const Outcome& plain) {
     return 2 * optimized.arena_bytes < plain.arena_bytes;
   });
 }

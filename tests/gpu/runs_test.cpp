@@ -113,7 +113,7 @@ STAGE_TEST(GpuRuns, CopiesOverlapWithCompute) {
   EXPECT_FALSE(first.is_done());
   EXPECT_THAT(to_string(runtime.snapshot()), HasSubstr("the GPU"));
   // Nothing polls, and the CPU is free.
-  EXPECT_FALSE(stage.run_until([&] { return stage.step(); }, 1h));
+  EXPECT_FALSE(stage.run_until([&] { return stage.step(); }, 1s));
   EXPECT_EQ(Session(runtime, graph).run(fed(3), seen).item<float>(), 6);
   busy.lift();
   EXPECT_EQ(first.get().item<float>(), 4);
