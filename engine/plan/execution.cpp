@@ -76,7 +76,13 @@ Workspace* Execution::begin_stage(const Stage& stage) {
   block_ = static_cast<std::size_t>(stage.block);
   workspace_ = &workspaces_[block_];
   workspace_->bind(registers_);
-  workspace_->begin(registers_, *memory_);
+  try {
+    workspace_->begin(registers_, *memory_);
+  } catch (const Error&) {
+    workspace_->release();
+    if (!memory_->make_room()) throw;
+    workspace_->begin(registers_, *memory_);
+  }
   return workspace_;
 }
 

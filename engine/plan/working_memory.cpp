@@ -15,7 +15,7 @@ bool is_oversized(Index capacity, Index bytes) {
 // Something that has grown once, such as a cache of keys, will grow again. Pages that are never
 // touched cost nothing, except under a limit.
 Index WorkingMemory::with_headroom(Index bytes) const {
-  return ledger_ != nullptr && ledger_->is_limited() ? bytes : bytes + (bytes / 4);
+  return is_limited() ? bytes : bytes + (bytes / 4);
 }
 
 void* WorkingMemory::grow(Index bytes) {
@@ -28,10 +28,11 @@ void* WorkingMemory::grow(Index bytes) {
 }
 
 WorkingMemory::Entry* WorkingMemory::find_free(Index bytes) {
+  const bool must_suit = callers_keep_results_ || is_limited();
   Entry* best = nullptr;
   for (Entry& entry : entries_) {
     if (entry.capacity < bytes || (best != nullptr && best->capacity <= entry.capacity) ||
-        (callers_keep_results_ && is_oversized(entry.capacity, bytes)) ||
+        (must_suit && is_oversized(entry.capacity, bytes)) ||
         !is_exclusive(entry.tensor))
       continue;
     best = &entry;
@@ -41,7 +42,7 @@ WorkingMemory::Entry* WorkingMemory::find_free(Index bytes) {
 
 WorkingMemory::Entry& WorkingMemory::add(const TensorType& type, const Node& origin) {
   const auto is_free = [](const Entry& entry) { return is_exclusive(entry.tensor); };
-  if (ledger_ != nullptr && ledger_->is_limited()) std::erase_if(entries_, is_free);
+  if (is_limited()) std::erase_if(entries_, is_free);
   // The new buffer replaces the largest one that was too small.
   const auto replaced = std::ranges::max_element(entries_, {}, [&](const Entry& entry) {
     return entry.capacity < type.bytes() && is_free(entry) ? entry.capacity : -1;
@@ -80,6 +81,14 @@ void WorkingMemory::end_run() noexcept {
   });
   next_ = 0;
   ++runs_;
+}
+
+bool WorkingMemory::make_room() noexcept {
+  if (!is_limited()) return false;
+  arena_ = {};
+  arena_bytes_ = 0;
+  std::erase_if(entries_, [](const Entry& entry) { return is_exclusive(entry.tensor); });
+  return true;
 }
 
 Index WorkingMemory::bytes() const {

@@ -21,6 +21,10 @@ class WorkingMemory {
   /// Lets go of the tensors that callers have kept for over a run.
   void end_run() noexcept;
 
+  /// Under a memory limit, frees the arena and all that nobody holds, and returns true. What is only
+  /// kept for later runs must never be the reason for a refusal.
+  bool make_room() noexcept;
+
   /// How much memory it keeps.
   Index bytes() const;
 
@@ -32,6 +36,7 @@ class WorkingMemory {
     std::uint64_t last_run;
   };
 
+  bool is_limited() const { return ledger_ != nullptr && ledger_->is_limited(); }
   void* grow(Index bytes);
   /// What to allocate for `bytes`, in place of a buffer that was too small.
   Index with_headroom(Index bytes) const;

@@ -89,23 +89,36 @@ STAGE_TEST(Credits, StoppingCancelsEveryRun) {
   for (const auto& call : calls) EXPECT_TRUE(is_error(call.error(), Errc::cancelled));
 }
 
+/// Records the rows of each operand that it is bound to.
+struct BindCounter final : Op {
+  std::string_view name() const override { return "bind_counter"; }
+  TensorType infer(const Operands& /*in*/) const override { return {f32, {0}}; }
+  Kernel prepare(const KernelSetup& setup) const override {
+    rows.push_back(setup.in[0].shape[0]);
+    return {.compute = [](const KernelCall&) {}};
+  }
+  mutable std::vector<std::int64_t> rows;
+};
+
 STAGE_TEST(Credits, ThePlanUsedLongestAgoIsDropped) {
-  struct Counted final : Op {
-    std::string_view name() const override { return "counted"; }
-    TensorType infer(const Operands& /*in*/) const override { return {f32, {0}}; }
-    Kernel prepare(const KernelSetup& setup) const override {
-      planned.push_back(setup.in[0].shape[0]);
-      return {.compute = [](const KernelCall&) {}};
-    }
-    mutable std::vector<std::int64_t> planned;
-  };
-  const auto op = std::make_shared<Counted>();
+  const auto op = std::make_shared<BindCounter>();
+  std::vector<Value> fetches(4);
+  for (const int size : {1, 2, 3})
+    fetches[size] = apply_op(op, {graph.constant(Tensor::full({f32, {size}}, 0))});
+  const Session session(runtime, graph, {.max_plans = 2});
+  for (const int size : {1, 2, 1, 3, 1, 2}) session.run({}, fetches[size]);
+  EXPECT_THAT(op->rows, testing::ElementsAre(1, 2, 3, 2));
+}
+
+STAGE_TEST(Credits, OnePlanServesEveryShapeAndShapesThatReturnStayBound) {
+  const auto op = std::make_shared<BindCounter>();
   const Value rows = graph.input("rows", f32, {any_dim});
   const Value result = apply_op(op, {rows});
-  const Session session(runtime, graph, {.max_plans = 2});
-  for (const int size : {1, 2, 1, 3, 1, 2})
+  const Session session(runtime, graph);
+  for (const int size : {1, 1, 2, 1, 2, 1, 2, 3, 2})
     session.run({{rows, Tensor::full({f32, {size}}, 0)}}, result);
-  EXPECT_THAT(op->planned, testing::ElementsAre(1, 2, 3, 2));
+  EXPECT_THAT(op->rows, testing::ElementsAre(1, 2, 1, 3));
+  EXPECT_EQ(session.plans().size(), 1);
 }
 
 /// The most kernel calls at one time, over overlapping runs of `branches` ops of `pieces` each.
