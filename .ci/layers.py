@@ -26,6 +26,7 @@ ORDER: list[tuple[str, str]] = [
     ("actors/services/session", "session"),
     ("actors/services/variables", "variable_store"),
     ("actors/services/arrays", "array memory_scope"),
+    ("actors/services/executor", ""),
     ("actors/services/device", ""),
     ("actors/services/common", ""),
     ("actors/net/mpi", ""),

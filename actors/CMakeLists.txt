@@ -37,10 +37,11 @@ troupe_add_layer(actors
   services/arrays/device_kernels.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
   services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp
   services/device/device_actor.cpp services/device/gpus.cpp
+  services/executor/frame.cpp
   services/queues/input_stage.cpp services/queues/numbered_rows.cpp services/queues/pipeline.cpp
   services/queues/queue.cpp services/queues/record_store.cpp services/queues/records.cpp
   services/queues/remote_queue.cpp services/queues/step.cpp
-  services/session/frame.cpp services/session/plan_cache.cpp services/session/run.cpp
+  services/session/plan_cache.cpp services/session/run.cpp
   services/session/session.cpp services/session/session_actor.cpp services/session/inline_runner.cpp
   services/summary/log_directory_lock.cpp services/summary/log_locks.cpp services/summary/log_store.cpp
   services/summary/sink.cpp services/summary/summary_writer.cpp

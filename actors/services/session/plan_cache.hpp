@@ -9,7 +9,7 @@
 #include <troupe/session.hpp>
 
 #include "actors/core/scheduler/brief_mutex.hpp"
-#include "actors/services/session/frame.hpp"
+#include "actors/services/executor/frame.hpp"
 #include "engine/plan/compiler.hpp"
 #include "engine/plan/fold_cache.hpp"
 

@@ -1,4 +1,4 @@
-#include "actors/services/session/frame.hpp"
+#include "actors/services/executor/frame.hpp"
 
 #include "actors/services/common/async_answer.hpp"
 

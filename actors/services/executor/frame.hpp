@@ -8,8 +8,8 @@
 
 #include "actors/services/common/run_control.hpp"
 #include "actors/services/device/device_actor.hpp"
-#include "actors/services/session/op_semaphore.hpp"
-#include "actors/services/session/pieces.hpp"
+#include "actors/services/executor/op_semaphore.hpp"
+#include "actors/services/executor/pieces.hpp"
 #include "engine/plan/execution.hpp"
 
 namespace troupe::detail {
