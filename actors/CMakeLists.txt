@@ -33,11 +33,11 @@ troupe_add_layer(actors
   runtime/cluster.cpp runtime/gradient_reducer.cpp runtime/join.cpp runtime/launch.cpp
   runtime/modules.cpp runtime/replica.cpp runtime/runtime.cpp runtime/runtime_state.cpp
   runtime/share.cpp runtime/trace.cpp
-  services/arrays/array.cpp services/arrays/array_engine.cpp services/arrays/array_op.cpp
-  services/arrays/device_kernels.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
+  services/arrays/array.cpp services/arrays/array_engine.cpp
+  services/arrays/op_frame.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
   services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp
   services/device/device_actor.cpp services/device/gpus.cpp
-  services/executor/frame.cpp
+  services/executor/frame.cpp services/executor/work_queue.cpp
   services/queues/input_stage.cpp services/queues/numbered_rows.cpp services/queues/pipeline.cpp
   services/queues/queue.cpp services/queues/record_store.cpp services/queues/records.cpp
   services/queues/remote_queue.cpp services/queues/step.cpp

@@ -35,7 +35,8 @@ troupe_add_layer(engine
   optim/optimizer.cpp optim/schedule.cpp
   plan/bind.cpp plan/compiler.cpp plan/constant_folder.cpp plan/control_run.cpp plan/drafter.cpp
   plan/execution.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
-  plan/needs.cpp plan/plan.cpp plan/row_group.cpp plan/schedule.cpp plan/simplifier.cpp
+  plan/needs.cpp plan/op_plan.cpp
+  plan/plan.cpp plan/row_group.cpp plan/schedule.cpp plan/simplifier.cpp
   plan/specialize.cpp plan/stages.cpp plan/variable_access.cpp plan/variable_table.cpp
   plan/working_memory.cpp plan/workspace.cpp
   rl/classic_control.cpp rl/distribution.cpp rl/normalizer.cpp rl/ppo_loss.cpp rl/targets.cpp

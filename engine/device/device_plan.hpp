@@ -36,6 +36,10 @@ struct DevicePlan {
     std::vector<Buffer> uploads;
     std::vector<Buffer> downloads;
     Index launches = 0;
+    /// Whether the host waits for the GPU to finish the segment. It need not if the segment
+    /// exchanges nothing with the host, and its results stay on the GPU. Such a segment has no
+    /// `Refusal`, and ends as soon as its kernels are in the compute stream.
+    bool is_awaited = true;
     // Offsets in the arena.
     Index begin = 0;
     Index refusal = 0;
@@ -52,6 +56,9 @@ struct DevicePlan {
   bool may_replay = true;
   std::vector<Segment> segments;  ///< Each begins after the one before has ended.
   std::vector<Constant> constants;
+  /// The slots of the block's inputs and outputs, with `PlanOptions::registers_on_device`. The
+  /// workspace gives their addresses.
+  std::vector<int> resident;
   std::vector<Index> offsets;  ///< Each slot's offset in the arena, or -1 if it is elsewhere.
   Index arena_bytes = 0;
   /// Whether an update reads an uploaded tensor. The next run's upload overwrites that tensor, and

@@ -50,13 +50,15 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
   }
   Tensor arena = allocate_tensor({u8, {plan_.arena_bytes + library_bytes}}, ledger_.get(),
                                  {"intermediate results"});
-  PinnedPool::Block block = pinned.take(plan_.segments.back().end, whole_.options.ledger);
-  ConstantCache& cache = *plan_.constant_cache;
-  cache.drop_unused();
+  const Index pinned_bytes = plan_.segments.back().end;
+  PinnedPool::Block block =
+      pinned_bytes > 0 ? pinned.take(pinned_bytes, whole_.options.ledger) : nullptr;
+  ConstantCache* const cache = plan_.constant_cache;
+  if (!plan_.constants.empty()) cache->drop_unused();
   Constants constants;
   Transfer upload;
   for (const auto& [slot, value, origin] : plan_.constants) {
-    auto& copy = constants.emplace_back(cache.find(value));
+    auto& copy = constants.emplace_back(cache->find(value));
     if (!copy)
       copy = std::make_shared<ConstantCache::Copy>(
           ConstantCache::Copy{value, upload.add(value, *ledger_, origin)});
@@ -65,7 +67,7 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
   constant_upload_ = std::move(upload);
   constant_upload_.issue(backend_, pinned);
 
-  for (const auto& copy : constants) cache.add(copy);
+  for (const auto& copy : constants) cache->add(copy);
   constants_ = std::move(constants);
   segments_ = std::move(segments);
   arena_ = std::move(arena);
@@ -76,6 +78,7 @@ void DeviceWorkspace::set_up(PinnedPool& pinned) {
 }
 
 void DeviceWorkspace::copy_uploads(const DevicePlan::Segment& segment) const {
+  if (!segment.is_awaited) return;
   for (const auto [slot, bytes] : segment.uploads) {
     if (bytes > 0) std::memcpy(pinned_.get() + plan_.offsets[slot], host_[slot], bytes);
   }
@@ -90,8 +93,10 @@ bool DeviceWorkspace::is_due_for_recording(const Segment& segment) const {
 DeviceWorkspace::Demand DeviceWorkspace::stage(int index) {
   constexpr Index copies_and_waits = 6;
   constexpr int most_warm_up_runs = 1024;
-  if (!arena_) return {true, copies_and_waits + plan_.segments[index].launches};
-  copy_uploads(plan_.segments[index]);
+  const DevicePlan::Segment& planned = plan_.segments[index];
+  if (!planned.is_awaited) return {false, planned.launches};
+  if (!arena_) return {true, copies_and_waits + planned.launches};
+  copy_uploads(planned);
   Segment& segment = segments_[index];
   segment.steady_runs = std::min(segment.steady_runs + 1, most_warm_up_runs);
   if (std::exchange(segment.moves, moves_) != moves_) {
@@ -130,7 +135,9 @@ void DeviceWorkspace::issue(int index, PinnedPool& pinned) {
     copy_uploads(planned);
     segments_[index].moves = moves_;
   }
+  for (const int slot : plan_.resident) addresses_[slot] = host_[slot];
   Segment& segment = segments_[index];
+  if (!planned.is_awaited) return launch_all(segment, planned.refusal);
   if (is_due_for_recording(segment)) {
     segment.recording = backend_.record([&] { launch_all(segment, planned.refusal); });
     if (!segment.recording) segment.warm_up_runs *= 2;
@@ -151,6 +158,7 @@ void DeviceWorkspace::issue(int index, PinnedPool& pinned) {
 
 void DeviceWorkspace::unstage(int index) {
   const DevicePlan::Segment& planned = plan_.segments[index];
+  if (!planned.is_awaited) return;
   constant_upload_.finish();
   device::Refusal refusal;
   std::memcpy(&refusal, pinned_.get() + planned.refusal, sizeof refusal);

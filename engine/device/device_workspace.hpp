@@ -35,6 +35,7 @@ class DeviceWorkspace {
   /// Holds a variable's contents on the GPU, until it is called again with a null tensor.
   void hold(int slot, Tensor contents);
 
+  /// For a segment that is not awaited, the answer leaves out whether its own kernels may block.
   Demand stage(int index);
   void issue(int index, PinnedPool& pinned);
   /// Throws if a kernel has refused an operand.

@@ -62,7 +62,13 @@ class Placer {
         definitions_(program.definitions),
         options_(program.options),
         needs_(definitions_.size()) {
-    for (const Use& use : program.exports) needs_[use.slot].on_host = true;
+    for (const Use& use : program.exports) {
+      needs_[use.slot].on_host = !options_.registers_on_device;
+    }
+    if (!options_.registers_on_device) return;
+    for (const BoundBlock::Output& output : bound.outputs) make_resident(output.slot);
+    for (const BoundBlock::Input& input : bound.inputs) make_resident(input.slot);
+    device_.may_replay = false;  // The tensors in the registers move from run to run.
   }
 
   void run() {
@@ -95,7 +101,13 @@ class Placer {
     bool on_host = false;
     std::optional<int> device_phase;  // The first phase that reads the slot on the GPU.
     bool is_for_update = false;
+    bool is_resident = false;
   };
+
+  void make_resident(int slot) {
+    needs_[slot].is_resident = true;
+    device_.resident.push_back(slot);
+  }
 
   Segment& segment_of(int phase) { return device_.segments[phase / 2]; }
   Buffer buffer_of(int slot) const { return {slot, definitions_[slot].type->bytes()}; }
@@ -150,7 +162,7 @@ class Placer {
   void bring_across(int slot) {
     const Definition& definition = definitions_[slot];
     const Need& need = needs_[slot];
-    if (!definition.live) return;
+    if (!definition.live || need.is_resident) return;
     if (definition.is_on_device) {
       if (need.on_host && definition.kind == Node::Kind::op)
         segment_of(need.phase).downloads.push_back(buffer_of(slot));
@@ -201,6 +213,15 @@ class Placer {
                             .segment = index});
   }
 
+  bool is_awaited(const Segment& segment) const {
+    const auto has_refusal = [](const DevicePlan::Op& op) {
+      return std::ranges::any_of(
+          op.launches, [](const Lowering::Launch& launch) { return may_refuse(launch.kernel); });
+    };
+    return !options_.registers_on_device || !segment.uploads.empty() ||
+           !segment.downloads.empty() || std::ranges::any_of(segment.ops, has_refusal);
+  }
+
   void lay_out_arena() {
     device_.offsets.assign(bound_.slots, -1);
     SerialArena arena(device_);
@@ -208,7 +229,8 @@ class Placer {
     for (Segment& segment : device_.segments) {
       segment.begin = device_.arena_bytes;
       for (const auto [slot, bytes] : segment.uploads) device_.offsets[slot] = arena.append(bytes);
-      segment.refusal = arena.append(sizeof(device::Refusal));
+      segment.is_awaited = is_awaited(segment);
+      if (segment.is_awaited) segment.refusal = arena.append(sizeof(device::Refusal));
       for (const auto [slot, bytes] : segment.downloads)
         device_.offsets[slot] = arena.append(bytes);
       segment.end = device_.arena_bytes;
@@ -218,7 +240,8 @@ class Placer {
     }
     for (const Segment& segment : device_.segments) {
       for (const DevicePlan::Op& op : segment.ops) {
-        if (device_.offsets[op.result.slot] < 0) arena.take(op.result);
+        if (device_.offsets[op.result.slot] < 0 && !needs_[op.result.slot].is_resident)
+          arena.take(op.result);
         if (op.scratch.bytes > 0) arena.take(op.scratch);
         if (!options_.optimize) continue;
         arena.release(op.scratch.slot);

@@ -49,6 +49,11 @@ void Execution::start(std::span<Tensor> feeds, WorkingMemory& memory) {
   enter(0);
 }
 
+std::span<Register> Execution::registers(std::size_t count) {
+  if (registers_.size() < count) registers_.resize(count);
+  return std::span(registers_).first(count);
+}
+
 void Execution::enter(int body) { positions_.push_back({&plan_.bodies[body], 0}); }
 
 void Execution::end_stage() {
@@ -160,6 +165,10 @@ void Execution::release() noexcept {
   for (const int place : plan_.bodies[0].locals) registers_[place].release();
   variables_.release();
   if (memory_ != nullptr) std::exchange(memory_, nullptr)->end_run();
+}
+
+void Execution::unbind() noexcept {
+  for (Workspace& workspace : workspaces_) workspace.unbind();
 }
 
 }  // namespace troupe::detail

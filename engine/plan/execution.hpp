@@ -24,6 +24,8 @@ class Execution {
 
   /// Moves the tensors out of `feeds`. `memory` must be this run's alone until `release`.
   void start(std::span<Tensor> feeds, WorkingMemory& memory);
+  /// The first `count` registers, which are added if need be. This is only for an `OpPlan`.
+  std::span<Register> registers(std::size_t count);
   /// Ends the block in progress, and begins the next. Returns null after the last.
   Workspace* advance();
   /// Which of the plan's blocks `advance` last gave.
@@ -39,6 +41,9 @@ class Execution {
   Tensor fetch(std::size_t index);
   /// Lets go of all tensors, after a run that ended in any way.
   void release() noexcept;
+  /// Forgets how the blocks were bound, so that their instructions may change. Call `release`
+  /// first.
+  void unbind() noexcept;
 
  private:
   /// A body in progress.

@@ -36,6 +36,9 @@ struct PlanOptions {
   Ledger* device_ledger = nullptr;
   ConstantCache* device_constants = nullptr;
   bool may_replay = true;
+  /// Whether the registers hold tensors in the GPU's memory, and not in the host's. Only ops on the
+  /// GPU may then read or write a register, and the plan has no constants and no variables.
+  bool registers_on_device = false;
 };
 
 /// How one value of a block is found. Its position in the block is its slot.

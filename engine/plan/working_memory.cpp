@@ -21,6 +21,7 @@ Index WorkingMemory::with_headroom(Index bytes) const {
 void* WorkingMemory::grow(Index bytes) {
   const Index capacity = arena_bytes_ > 0 ? with_headroom(bytes) : bytes;
   arena_ = {};
+  arena_data_ = nullptr;
   arena_bytes_ = 0;
   arena_ = allocate_tensor({u8, {capacity}}, ledger_, {"intermediate results"});
   arena_bytes_ = capacity;
@@ -32,8 +33,7 @@ WorkingMemory::Entry* WorkingMemory::find_free(Index bytes) {
   Entry* best = nullptr;
   for (Entry& entry : entries_) {
     if (entry.capacity < bytes || (best != nullptr && best->capacity <= entry.capacity) ||
-        (must_suit && is_oversized(entry.capacity, bytes)) ||
-        !is_exclusive(entry.tensor))
+        (must_suit && is_oversized(entry.capacity, bytes)) || !is_exclusive(entry.tensor))
       continue;
     best = &entry;
   }
@@ -58,6 +58,7 @@ WorkingMemory::Entry& WorkingMemory::add(const TensorType& type, const Node& ori
 }
 
 Tensor WorkingMemory::take(const TensorType& type, const Node& origin) {
+  if (results_ledger_ != nullptr) return allocate_tensor(type, results_ledger_, origin.as_origin());
   Entry* entry = next_ < entries_.size() ? &entries_[next_] : nullptr;
   if (entry == nullptr || entry->origin != &origin || !is_exclusive(entry->tensor) ||
       entry->tensor.type() != type) {

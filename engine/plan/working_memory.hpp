@@ -12,17 +12,21 @@ class WorkingMemory {
  public:
   /// `ledger` is charged for all of it, unless it is null.
   explicit WorkingMemory(Ledger* ledger) : ledger_(ledger) {}
+  /// Memory that keeps no results for reuse. Each is allocated in its exact size from
+  /// `results_ledger`, which may be a GPU's, and is freed by whoever holds it last.
+  WorkingMemory(Ledger* ledger, Ledger& results_ledger)
+      : ledger_(ledger), results_ledger_(&results_ledger) {}
 
   /// The memory for the intermediate results of a block. Its contents last until the next call.
-  void* arena(Index bytes) { return arena_ && bytes <= arena_bytes_ ? arena_data_ : grow(bytes); }
+  void* arena(Index bytes) { return bytes <= arena_bytes_ ? arena_data_ : grow(bytes); }
   /// A tensor with undefined elements, for a value that outlives its block. Once nobody holds it
   /// any more, its memory is used again.
   Tensor take(const TensorType& type, const Node& origin);
   /// Lets go of the tensors that callers have kept for over a run.
   void end_run() noexcept;
 
-  /// Under a memory limit, frees the arena and all that nobody holds, and returns true. What is only
-  /// kept for later runs must never be the reason for a refusal.
+  /// Under a memory limit, frees the arena and all that nobody holds, and returns true. What is
+  /// only kept for later runs must never be the reason for a refusal.
   bool make_room() noexcept;
 
   /// How much memory it keeps.
@@ -44,6 +48,7 @@ class WorkingMemory {
   Entry& add(const TensorType& type, const Node& origin);
 
   Ledger* ledger_;
+  Ledger* results_ledger_ = nullptr;
   Tensor arena_;
   void* arena_data_ = nullptr;
   Index arena_bytes_ = 0;

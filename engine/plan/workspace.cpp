@@ -21,13 +21,17 @@ Tensor tensor_in(const Register& value, WorkingMemory& memory, const Node& origi
   return copy;
 }
 
-void Workspace::rebind(std::span<const Register> registers) {
-  if (device_ && !device_->constants().empty()) device_constants_ = device_->constants();
+void Workspace::unbind() noexcept {
   device_.reset();
   bound_ = nullptr;
   arena_ = nullptr;
-  ++bindings_;
   bind_memory_.reset();
+}
+
+void Workspace::rebind(std::span<const Register> registers) {
+  if (device_ && !device_->constants().empty()) device_constants_ = device_->constants();
+  unbind();
+  ++bindings_;
   held_.resize(block_.instructions.size());
   const BoundBlock& bound = detail::bind(plan_, block_, registers, bind_memory_);
   addresses_ = bind_memory_.array<void*>(bound.slots);

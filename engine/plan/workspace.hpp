@@ -20,6 +20,8 @@ class Workspace {
   void bind(std::span<const Register> registers) {
     if (bound_ == nullptr || !bound_->suits(registers)) rebind(registers);
   }
+  /// Destroys the bound block and its kernels. Their memory is kept for the next binding.
+  void unbind() noexcept;
   const BoundBlock& bound() const { return *bound_; }
   /// An executor may keep its own state for the bound block here. It is valid for as long as
   /// `bindings` stays the same.

@@ -1,3 +1,4 @@
+#include "engine/ops/builtin.hpp"
 #include "tests/support/devices.hpp"
 
 namespace troupe::test {
@@ -79,6 +80,37 @@ TEST_P(GpuMemory, ArraysAreReleasedWhileTheirOpsAreInFlight) {
   const Array row = scope.array(tensor({1.F, 2.F}));
   EXPECT_FAILS(Errc::invalid_argument, "index 2 is outside",
                Array(gather(row, scope.array(scalar(2))) + 1).read());
+}
+
+TEST_P(GpuMemory, AnOpOnTheHostLeavesOnlyItsResultOnTheGpu) {
+  const MemoryScope scope = runtime.memory(device).nest();
+  std::atomic<int> runs = 0;
+  const Array full = tap(scope.array(tensor({1.F, 2.F})), [&] { ++runs; });
+  const Array empty = tap(scope.array(Tensor::full({f32, {0}}, 1)), [&] { ++runs; });
+  const Array answered =
+      probe(full, {.start = [](auto in, const AsyncResult& result) { result.set_value(in[0]); }});
+  scope.settle();
+  EXPECT_EQ(runs, 2);
+  EXPECT_EQ(scope.live_bytes(), 16);
+  EXPECT_EQ(runtime.memory().live_bytes(), 0);
+  EXPECT_THAT(Array(concat({full, empty, answered}, 0)).read(),
+              tensor_eq(tensor({1.F, 2.F, 1.F, 2.F})));
+}
+
+TEST_P(GpuMemory, AnOpOnArraysThatExpandsStaysOnTheGpu) {
+  struct Twice final : detail::Builtin {
+    Twice() : Builtin("twice") {}
+    TensorType infer(const Operands& in) const override { return in[0]; }
+    Kernel prepare(const KernelSetup& /*setup*/) const override {
+      throw std::logic_error("it ran on the CPU");
+    }
+    DeviceSupport device_support() const override { return DeviceSupport::expansion; }
+    std::vector<Value> expand(const std::vector<Value>& in) const override {
+      return {in[0] + in[0]};
+    }
+  };
+  const Array twice = detail::make<Twice>({runtime.memory(device).array(tensor({1.F, 2.F}))});
+  EXPECT_THAT(twice.read(), tensor_eq(tensor({2.F, 4.F})));
 }
 
 TEST_P(GpuMemory, ItsThreadEndsWithTheRuntime) {

@@ -17,6 +17,7 @@ struct Interception {
   int recordings = 0;
   int replays = 0;
   int allocations = 0;
+  int callbacks = 0;
   int pinned_blocks = 0;
   /// The steps of the stage in which a call that may block was made.
   std::vector<std::string> slow_steps{};
@@ -63,6 +64,7 @@ class InterceptingBackend final : public gpu::Backend {
     inner_->upload(to, pinned, bytes);
   }
   void notify(std::function<void(const char*)> done) noexcept override {
+    ++log_.callbacks;
     inner_->notify(std::move(done));
   }
   void* allocate_pinned(Index bytes) override {
@@ -192,6 +194,20 @@ TEST(GpuLaunches, AVariableThatMovesIsNotReadWhereItWas) {
     return as_doubles(descent.session.variables().read(descent.w));
   };
   EXPECT_EQ(weights_after_moves(true), weights_after_moves(false));
+}
+
+TEST(GpuLaunches, OpsOnArraysNeedNoWaitAndNoPinnedMemory) {
+  Interception log;
+  testkit::Stage stage;
+  const MemoryScope scope = InterceptedDescent::intercept(stage, log).memory(Device::cuda());
+  Array total = scope.array(scalar(0.F));
+  for (int i = 0; i < 10; ++i) total = reshape(total + 1, {1});
+  scope.settle();
+  EXPECT_EQ(log.launches, 21);  // A fill for each number, and the additions.
+  EXPECT_EQ(log.callbacks, 0);
+  EXPECT_EQ(log.pinned_blocks, 0);
+  EXPECT_EQ(scope.live_bytes(), 4);
+  EXPECT_EQ(total.read().item<float>(), 10);
 }
 
 TEST(GpuLaunches, ALargeTransferLeavesNoPinnedMemoryBehind) {

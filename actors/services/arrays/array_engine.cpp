@@ -1,185 +1,175 @@
 #include "actors/services/arrays/array_engine.hpp"
 
+#include "actors/core/scheduler/errors.hpp"
 #include "actors/services/arrays/scope_graph.hpp"
-#include "actors/services/common/async_answer.hpp"
 
 namespace troupe::detail {
 namespace {
 
-// In nanoseconds, as `Kernel::cost` estimates them.
-constexpr double piece_overhead = 500;
-constexpr double turn_budget = 400'000;
+/// Answers with a copy of `contents` on the host.
+void download(DeviceActor& device, Tensor contents, Reply<Tensor> reply) {
+  try {
+    Transfer transfer;
+    Tensor copy = transfer.add(std::move(contents), *device.host()->memory, {"read"});
+    // The copy is moved. Otherwise the device's thread could still hold it after the answer.
+    device.transfer(std::move(transfer),
+                    converting<void>(
+                        reply, [copy = std::move(copy)](auto) mutable { return std::move(copy); }));
+  } catch (...) {
+    reply.fail(std::current_exception());
+  }
+}
+
+/// `cause`, as an error that names `node`. A failed step has done that already, but a failed
+/// allocation or device has not.
+std::exception_ptr naming(const Node& node, const std::exception_ptr& cause) noexcept {
+  if (!cause) return nullptr;
+  return emergency::error_from([&] {
+    const Error given = as_error(cause);
+    const Error blamed = node.blame(cause);
+    return given.subject() == blamed.subject() ? given : blamed;
+  });
+}
 
 }  // namespace
 
-/// A runnable that computes ready ops. After `turn_budget` it queues itself again, so that other
-/// actors get the thread.
-class ArrayEngine::Runner final : public Runnable, public emergency::Allocated<Runner> {
- public:
-  explicit Runner(std::shared_ptr<ArrayEngine> engine) : engine_(std::move(engine)) {}
+void ArrayOp::run() noexcept { has_started ? engine.finish(*this) : engine.start(*this); }
 
-  void run() noexcept override {
-    Lock lock(engine_->mutex_);
-    // On a test stage, a budget of 1 makes each turn run exactly one piece.
-    for (double budget = engine_->scheduler().is_stepped() ? 1 : turn_budget;
-         !engine_->ready_.empty(); budget -= engine_->run_piece(lock)) {
-      if (budget > 0) continue;
-      lock.unlock();
-      engine_->scheduler().shared_from_this()->submit(*this, Scheduler::Priority::last);
-      return;
-    }
-    --engine_->runners_;
-    lock.unlock();
-    delete this;
-  }
+Runnable::Label ArrayOp::label() const noexcept { return {&engine, "op"}; }
 
-  Label label() const noexcept override { return {engine_.get(), "op"}; }
+void ArrayOp::complete(std::exception_ptr failure, std::monostate /*nothing*/) noexcept {
+  error = naming(*node, failure);
+  engine.queue_.submit(*this, Scheduler::Priority::parallel);
+}
 
- private:
-  std::shared_ptr<ArrayEngine> engine_;
-};
+ArrayEngine::ArrayEngine(Place place, int max_ops, std::shared_ptr<DeviceActor> device)
+    : Service(std::move(place), "arrays", Role::server),
+      max_ops_(max_ops),
+      device_(std::move(device)),
+      queue_(*this),
+      frames_(*this, device_.get(), queue_) {}
 
 void ArrayEngine::require_running() const {
   process().require_own();
-  if (stop_source_.stop_requested()) fail(Errc::cancelled, "the runtime has stopped");
+  if (is_stopping_) fail(Errc::cancelled, "the runtime has stopped");
 }
 
 void ArrayEngine::add_details(ActorSnapshot& snapshot) const {
   if (const auto root = root_.lock()) snapshot.bytes = root->array_bytes();
   const std::lock_guard lock(mutex_);
   snapshot.mailbox += std::ssize(in_flight_);
-  if (computing_ > 0 || !ready_.empty()) {
+  if (!queue_.is_idle()) {
     snapshot.state = ActorState::running;
   } else if (!in_flight_.empty()) {
     snapshot.waiting_for.emplace_back("an asynchronous op");
   }
 }
 
-void ArrayEngine::submit(std::unique_ptr<ArrayOp> op) {
-  Lock lock(mutex_);
+ArrayOp& ArrayEngine::admit(std::unique_ptr<ArrayOp>& op, Lock& lock) {
   make_room(lock);
   require_running();
   op->sequence = ++last_sequence_;
-  ArrayOp& added =
-      *in_flight_.emplace_hint(in_flight_.end(), last_sequence_, std::move(op))->second;
-  for (const auto& operand : added.operands()) {
-    if (operand->done) continue;
-    operand->dependents.push_back(&added);
+  in_flight_.push_back(*op.release());
+  return in_flight_.back();
+}
+
+void ArrayEngine::submit(std::unique_ptr<ArrayOp> op) {
+  Lock lock(mutex_);
+  ArrayOp& added = admit(op, lock);
+  for (ArrayOperand& operand : added.operands) {
+    if (!operand.contents || operand.contents->done) continue;
+    operand.reader = &added;
+    operand.next_waiting = std::exchange(operand.contents->waiting, &operand);
     ++added.missing;
   }
-  if (added.missing > 0) return;
-  ready_.push_back(&added);
-  add_runner_if_needed();
+  if (added.missing == 0) queue_.push_back(added);
+}
+
+void ArrayEngine::upload(std::unique_ptr<ArrayOp> op, Transfer transfer) {
+  Lock lock(mutex_);
+  ArrayOp& added = admit(op, lock);
+  lock.unlock();
+  added.has_started = true;
+  device_->transfer(std::move(transfer), Reply<void>(&added));
 }
 
 void ArrayEngine::make_room(Lock& lock) {
   while (in_flight_.size() >= max_ops_) {
-    if (!scheduler().owns_current_thread()) {
-      lock.unlock();
-      block<void>(*this, "room", [&](auto& reply) {
-        Lock inner(mutex_);
-        pending_waits_.push_back({0, std::move(reply)});
-        answer_waits(inner);
-      });
-      lock.lock();
-    } else if (!ready_.empty()) {
-      run_piece(lock);
-      // This caller may now return, so a runner must take the ops that became ready.
-      add_runner_if_needed();
-    } else if (computing_ > 0) {
-      piece_done_.wait(lock);  // This blocks only until another thread ends one piece of a kernel.
-    } else {
+    const bool may_block = !scheduler().owns_current_thread();
+    if (!may_block && queue_.is_idle()) {
       fail(Errc::overloaded,
            "{} ops on arrays are waiting for asynchronous ops or a GPU. Await a read or a settle "
            "first",
            in_flight_.size());
     }
+    lock.unlock();
+    may_block ? wait_for_room() : queue_.help();
+    lock.lock();
   }
+}
+
+void ArrayEngine::wait_for_room() {
+  block<void>(*this, "room", [&](auto& reply) {
+    Lock lock(mutex_);
+    pending_waits_.push_back({0, std::move(reply)});
+    answer_waits(lock);
+  });
 }
 
 // Waking a blocked caller whenever one place is free would cost more than a small op does. So the
 // caller sleeps until half the places are free, or until there is room and no op is ready.
 bool ArrayEngine::has_ample_room() const {
-  return in_flight_.size() <= max_ops_ / 2 || (in_flight_.size() < max_ops_ && ready_.empty());
+  return in_flight_.size() <= max_ops_ / 2 || (in_flight_.size() < max_ops_ && queue_.is_empty());
 }
 
-void ArrayEngine::add_runner_if_needed() {
-  // A runner that is not computing is about to take a ready op, so no new one is needed.
-  if (ready_.empty() || runners_ > computing_ || runners_ >= scheduler().concurrency()) return;
-  ++runners_;
-  scheduler().submit(*new Runner(shared(*this)), Scheduler::Priority::parallel);
-}
-
-double ArrayEngine::run_piece(Lock& lock) {
-  ArrayOp& op = *ready_.front();
-  const std::int64_t piece = op.claimed++;
-  if (piece == 0) op.pieces = op.begin(stop_source_.stop_requested(), watcher());
-  if (op.claimed >= op.pieces) ready_.pop_front();
-  const double cost = op.kernel().cost / static_cast<double>(op.pieces);
-  const bool starts_async = piece == 0 && op.is_asynchronous();
-  ++computing_;
-  if (cost > 10 * piece_overhead)
-    add_runner_if_needed();  // Cheaper work is not worth waking a thread for.
-  lock.unlock();
-  std::exception_ptr error;
-  host()->tracer.time_op(
-      *this, [&] { return std::string(op.node().kind_name()); },
-      [&] {
-        if (starts_async) {
-          start_async(op);
-        } else {
-          error = op.compute(piece);
-        }
-      });
-  lock.lock();
-  if (error) op.note_failure(error);
-  // An asynchronous op counts two events: its `start` has returned, and it has answered.
-  if (++op.finished == (starts_async ? 2 : op.pieces)) finish(op, lock);
-  --computing_;
-  piece_done_.notify_all();
-  return cost + piece_overhead;
-}
-
-void ArrayEngine::start_async(ArrayOp& op) {
-  const auto deliver = [self = shared(*this), &op](const std::exception_ptr& error, Tensor value) {
-    Lock lock(self->mutex_);
-    op.take_answer(error, std::move(value));
-    if (++op.finished < 2) return;
-    ++self->computing_;
-    self->finish(op, lock);
-    --self->computing_;
-    self->add_runner_if_needed();
-    self->piece_done_.notify_all();
-  };
-  std::shared_ptr<AsyncAnswer> answer;
-  try {
-    answer = std::make_shared<AsyncAnswer>(stop_source_.get_token(), deliver);
-  } catch (const std::bad_alloc&) {
-    return deliver(std::current_exception(), {});
+void ArrayEngine::start(ArrayOp& op) noexcept {
+  op.has_started = true;
+  for (const ArrayOperand& operand : op.operands) {
+    if (operand.contents && !op.error) op.error = operand.contents->error;
   }
-  op.start(AsyncResult(std::move(answer)));
+  if (op.error) return finish(op);
+  try {
+    op.frame = &frames_.take();
+  } catch (...) {
+    op.error = naming(*op.node, std::current_exception());
+    return finish(op);
+  }
+  op.frame->run(op);
 }
 
-void ArrayEngine::finish(ArrayOp& op, Lock& lock) {
-  const std::uint64_t sequence = op.sequence;
-  std::shared_ptr<Contents> result = std::move(op.result);
-  op.end(*result);
-  // Dependents go to the front of the list. Running depth first frees operands early, and uses them
-  // while they are still in the cache.
-  for (ArrayOp* dependent : std::views::reverse(std::exchange(result->dependents, {}))) {
-    if (--dependent->missing == 0) ready_.push_front(dependent);
+void ArrayEngine::finish(ArrayOp& op) noexcept {
+  const std::unique_ptr<ArrayOp> finished(&op);
+  if (op.frame != nullptr) {
+    op.error = naming(*op.node, op.frame->take_result(op.value));
+    frames_.give_back(*op.frame);
+  }
+  // A reader must find the operands' memory freed, and a caller of `settle` the result's too, if
+  // nothing else holds it. Freeing can run a user's code, so it happens outside the lock.
+  op.operands.clear();
+  op.node.reset();
+  Contents& result = *op.result;
+  result.error = std::move(op.error);
+  result.value = std::move(op.value);
+  if (result.error) result.value = {};
+
+  Lock lock(mutex_);
+  result.done = true;
+  // Dependents go to the front of the queue. Running depth first frees operands early, and uses
+  // them while they are still in the cache.
+  for (ArrayOperand* next = std::exchange(result.waiting, nullptr); next != nullptr;) {
+    ArrayOp& dependent = *std::exchange(next, next->next_waiting)->reader;
+    if (--dependent.missing == 0) queue_.push_front(dependent);
   }
   emergency::Vector<Reply<Tensor>> readers;
-  for (const RequestId id : std::exchange(result->readers, {})) {
+  for (const RequestId id : std::exchange(result.readers, {})) {
     if (auto reader = readers_.extract(id)) readers.push_back(std::move(reader.mapped()));
   }
-  std::unique_ptr<ArrayOp> finished = std::move(in_flight_.at(sequence));
   lock.unlock();
-  finished.reset();
-  for (Reply<Tensor>& reply : readers) reply.answer(result->error, result->value);
-  result.reset();
+  for (Reply<Tensor>& reply : readers) reply.answer(result.error, result.value);
+  op.result.reset();
+
   lock.lock();
-  in_flight_.erase(sequence);
+  in_flight_.erase(in_flight_.iterator_to(op));
   answer_waits(lock);
 }
 
@@ -188,7 +178,7 @@ void ArrayEngine::answer_waits(Lock& lock) {
   for (PendingWait& pending : pending_waits_) {
     if (pending.sequence == 0
             ? has_ample_room()
-            : in_flight_.empty() || in_flight_.begin()->first > pending.sequence) {
+            : in_flight_.empty() || in_flight_.front().sequence > pending.sequence) {
       due.push_back(std::move(pending.reply));
     }
   }
@@ -241,7 +231,8 @@ void ArrayEngine::withdraw(RequestId id) {
 }
 
 void ArrayEngine::stop(Reply<void> reply) {
-  stop_source_.request_stop();
+  is_stopping_ = true;
+  frames_.cancel_all();
   if (const auto root = root_.lock()) root->release_all_except({});
   settle(reply);
 }

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <condition_variable>
-#include <map>
+#include <atomic>
 #include <mutex>
-#include <stop_token>
 #include <unordered_map>
 
 #include "actors/core/scheduler/emergency_containers.hpp"
 #include "actors/core/supervision/service.hpp"
-#include "actors/services/arrays/array_op.hpp"
+#include "actors/services/arrays/op_frame.hpp"
 
 namespace troupe::detail {
 
@@ -18,16 +16,14 @@ class ScopeGraph;
 /// any thread. Like a session, it is called under a short lock on the caller's thread, and not by
 /// message.
 ///
-/// The engine keeps its own list of ready ops, and submits `Runner` runnables to the scheduler to
-/// work through the list. The reason is the limit on ops in flight: a worker that reaches the limit
-/// must not block, and with this list it can compute earlier ops itself.
+/// Each op is a plan of its own, which an `OpFrame` runs. The engine decides only when an op may
+/// start, limits the ops in flight, and answers reads and settles. All of its work goes through a
+/// `WorkQueue`, because a worker that reaches the limit must not block, and computes earlier ops
+/// instead.
 class ArrayEngine final : public Service {
  public:
   /// `device` is the GPU that holds the arrays, or null for the CPU.
-  ArrayEngine(Place place, int max_ops, std::shared_ptr<DeviceActor> device = nullptr)
-      : Service(std::move(place), "arrays", Role::server),
-        max_ops_(max_ops),
-        device_(std::move(device)) {}
+  ArrayEngine(Place place, int max_ops, std::shared_ptr<DeviceActor> device = nullptr);
 
   const std::shared_ptr<DeviceActor>& device() const { return device_; }
 
@@ -40,6 +36,8 @@ class ArrayEngine final : public Service {
   /// Returns once the op is in flight. At the limit on ops in flight, it first waits or computes
   /// earlier ops, as `Array` describes.
   void submit(std::unique_ptr<ArrayOp> op);
+  /// As `submit`, for an array whose contents `transfer` writes to the op's `value`.
+  void upload(std::unique_ptr<ArrayOp> op, Transfer transfer);
   void read(const std::shared_ptr<Contents>& contents, Reply<Tensor>& reply);
   /// Answers when the ops now in flight have finished and released their operands.
   void settle(Reply<void>& reply);
@@ -48,7 +46,7 @@ class ArrayEngine final : public Service {
   void stop(Reply<void> reply) override;
 
  private:
-  class Runner;
+  friend ArrayOp;
   using Lock = std::unique_lock<std::mutex>;
 
   /// A caller of `settle`, or a caller of `submit` that is blocked by the limit.
@@ -59,34 +57,31 @@ class ArrayEngine final : public Service {
   };
 
   void add_details(ActorSnapshot& snapshot) const override;
-  void start_async(ArrayOp& op);
+  void wait_for_room();
+  /// Runs an op whose operands are done or, if one of them has failed, passes that failure on.
+  void start(ArrayOp& op) noexcept;
+  /// Publishes the op's result, and destroys the op.
+  void finish(ArrayOp& op) noexcept;
 
   // The functions below are called with the lock held. Those that take a `Lock&` may release it for
   // a while.
+  /// Moves `op` among those in flight. If that fails, the caller still owns it.
+  ArrayOp& admit(std::unique_ptr<ArrayOp>& op, Lock& lock);
   void make_room(Lock& lock);
   bool has_ample_room() const;
-
-  /// Submits one more `Runner`, if ops are ready, every runner is computing, and a thread is left.
-  void add_runner_if_needed();
-  /// Runs one piece of the first ready op, and returns the estimated cost in nanoseconds.
-  double run_piece(Lock& lock);
-
-  void finish(ArrayOp& op, Lock& lock);
   void answer_waits(Lock& lock);
 
   std::size_t max_ops_;
   std::shared_ptr<DeviceActor> device_;
   std::weak_ptr<ScopeGraph> root_;
   std::atomic<std::size_t> ids_ = 0;
-  std::stop_source stop_source_;
+  std::atomic<bool> is_stopping_ = false;
+  WorkQueue queue_;
+  OpFramePool frames_;
 
   mutable std::mutex mutex_;
-  std::condition_variable piece_done_;
-  std::map<std::uint64_t, std::unique_ptr<ArrayOp>> in_flight_;  // By sequence number.
+  boost::intrusive::list<ArrayOp> in_flight_;  // The oldest first. The engine owns them.
   std::uint64_t last_sequence_ = 0;
-  emergency::Deque<ArrayOp*> ready_;
-  int runners_ = 0;
-  int computing_ = 0;
   std::unordered_map<RequestId, Reply<Tensor>> readers_;
   emergency::Vector<PendingWait> pending_waits_;
 };

@@ -1,11 +1,62 @@
 #include "actors/services/arrays/scope_graph.hpp"
 
+#include <cstring>
+
+#include "engine/ops/strided.hpp"
 #include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
 
 constexpr int max_depth = 256;
+
+/// Gives a tensor of one element, such as the 2 in `x * 2`. On a GPU it is a fill kernel, which
+/// unlike a transfer needs no wait for the device.
+class FillOne final : public Builtin {
+ public:
+  explicit FillOne(const Tensor& value)
+      : Builtin("constant"), type_(value.type()), bits_(element_bits(value)) {}
+
+  TensorType infer(const Operands& /*in*/) const override { return type_; }
+  Kernel prepare(const KernelSetup& /*setup*/) const override {
+    return {.compute = [this](const KernelCall& call) {
+      std::memcpy(call.output_data(), &bits_, type_.bytes());
+    }};
+  }
+  void lower(const KernelSetup& /*setup*/, Lowering& lowering) const override {
+    lowering.add_elementwise(device::Fill{bits_}, 0);
+  }
+
+ private:
+  TensorType type_;
+  std::int64_t bits_;
+};
+
+const ArrayNode& array_of(const Node* input) { return static_cast<const ArrayNode&>(*input); }
+
+bool is_view(const Node& node, const Builtin* builtin) {
+  std::vector<TensorType> types;
+  types.reserve(node.inputs.size());
+  for (const Node* input : node.inputs) types.push_back(input->type);
+  return builtin != nullptr && builtin->is_view(Operands(types), node.type);
+}
+
+/// Returns the tape that watches an input of `node`, and leaves `node` only with inputs that this
+/// tape has recorded. If there is no such tape, it returns null and leaves `node` with no inputs.
+std::shared_ptr<TapeData> record_inputs(Node& node) {
+  std::shared_ptr<TapeData> tape;
+  for (const Node* input : node.inputs) {
+    const std::shared_ptr<TapeData> its_tape = array_of(input).tape.lock();
+    if (tape && its_tape && its_tape != tape)
+      fail(Errc::invalid_argument, "its operands are of different tapes");
+    if (its_tape) tape = its_tape;
+  }
+  if (!tape) node.inputs.clear();
+  for (const Node*& input : node.inputs) {
+    if (array_of(input).tape.lock() != tape) input = &tape->add_leaf(array_of(input));
+  }
+  return tape;
+}
 
 }  // namespace
 
@@ -125,49 +176,69 @@ Value ScopeGraph::add(Node node) {
 }
 
 Value ScopeGraph::add_upload(Node node) {
-  Kernel kernel =
-      upload_kernel({engine_->device(), ledger_, node.as_origin()}, std::move(node.constant));
-  const auto contents = std::make_shared<Contents>();
-  const std::shared_ptr<ArrayNode> result = make_node(std::move(node), contents, {});
-  auto op = std::make_unique<ArrayOp>(result, std::move(kernel), ledger_);
-  op->result = contents;
-  engine_->submit(std::move(op));
+  auto op = std::make_unique<ArrayOp>(*engine_, *ledger_);
+  Tensor contents = std::move(node.constant);
+  Transfer transfer;
+  if (contents.size() == 1) {
+    const auto fill = std::make_shared<const FillOne>(contents);
+    op->call = {.op = fill.get(), .builtin = fill.get()};
+    node.op = fill;
+  } else {
+    op->value = transfer.add(std::move(contents), *ledger_, node.as_origin());
+  }
+  const std::shared_ptr<const ArrayNode> result = make_node(std::move(node), op->result, {});
+  op->node = result;
+  result->op ? engine_->submit(std::move(op)) : engine_->upload(std::move(op), std::move(transfer));
   return handle_of(*result);
 }
 
-Value ScopeGraph::add_op(Node node) {
-  const Node call = {.prefix = no_prefix_, .where = node.where, .op = node.op};
-  try {
-    std::vector<TensorType> types;
-    std::vector<std::shared_ptr<Contents>> operands;
-    std::shared_ptr<TapeData> tape;
-    for (const Node* input : node.inputs) {
-      const auto& array = static_cast<const ArrayNode&>(*input);
-      types.push_back(array.type);
-      operands.push_back(array.contents());
-      const std::shared_ptr<TapeData> its_tape = array.tape.lock();
-      if (tape && its_tape && its_tape != tape)
-        fail(Errc::invalid_argument, "its operands are of different tapes");
-      if (its_tape) tape = its_tape;
-    }
-    const bool leaves_scope = !is_within(*static_cast<const ArrayNode&>(*node.inputs[0]).scope);
-    if (!tape) node.inputs.clear();
-    for (const Node*& input : node.inputs) {
-      const auto& array = static_cast<const ArrayNode&>(*input);
-      if (array.tape.lock() != tape) input = &tape->add_leaf(array);
-    }
+std::unique_ptr<ArrayOp> ScopeGraph::make_op(const Node& node, const Builtin* builtin) const {
+  const std::size_t count = node.inputs.size();
+  if (!node.type.shape.is_known()) fail(Errc::shape_mismatch, "an array cannot be {}", node.type);
+  if (builtin != nullptr && builtin->is_size_operand(count - 1, count))
+    fail(Errc::unsupported, "on arrays, its sizes must be numbers");
 
-    const auto contents = std::make_shared<Contents>();
-    const std::shared_ptr<ArrayNode> result = make_node(std::move(node), contents, tape);
-    auto op = std::make_unique<ArrayOp>(result, std::move(types), std::move(operands), ledger_,
-                                        leaves_scope, engine_->host()->isa,
-                                        engine_->scheduler().concurrency(), engine_->device());
-    op->result = contents;
+  auto op = std::make_unique<ArrayOp>(*engine_, *ledger_);
+  op->call = {node.op.get(), builtin, count};
+  const auto [first, end] = op->call.reads(engine_->device() != nullptr);
+  op->operands.reserve(count);
+  for (Index i = 0; const Node* input : node.inputs) {
+    std::shared_ptr<Contents> contents = array_of(input).contents();
+    if (i < first || i >= end) contents.reset();
+    op->operands.push_back({input->type, std::move(contents)});
+    ++i;
+  }
+  // A view would stay charged to its operand's scope, so one that leaves that scope is copied.
+  if (!is_within(*array_of(node.inputs[0]).scope) && is_view(node, builtin)) {
+    op->call = {&copy_op(), &copy_op(), 1};
+    op->operands.resize(1);
+    op->operands[0].type = node.type;
+  }
+  return op;
+}
+
+Value ScopeGraph::add_op(Node node) {
+  const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
+  if (engine_->device() && builtin != nullptr &&
+      builtin->device_support() == Builtin::DeviceSupport::expansion) {
+    std::vector<Value> operands;
+    operands.reserve(node.inputs.size());
+    for (const Node* input : node.inputs) operands.push_back(handle_of(*input));
+    return builtin->expand(operands).at(0);
+  }
+
+  const std::shared_ptr<const Op> called = node.op;
+  const std::source_location where = node.where;
+  try {
+    std::unique_ptr<ArrayOp> op = make_op(node, builtin);
+    const std::shared_ptr<TapeData> tape = record_inputs(node);
+    const std::shared_ptr<const ArrayNode> result = make_node(std::move(node), op->result, tape);
+    op->node = result;
     engine_->submit(std::move(op));
     if (tape) tape->keep(result);
-    return handle_of(*result);
+    return Value(result);
   } catch (...) {
-    throw call.blame(std::current_exception());
+    throw Node{.prefix = no_prefix_, .where = where, .op = called}.blame(std::current_exception());
   }
 }
 

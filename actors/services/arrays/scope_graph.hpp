@@ -88,6 +88,8 @@ class ScopeGraph final : public GraphData {
                                        std::weak_ptr<TapeData> tape);
   Value add_upload(Node node);
   Value add_op(Node node);
+  /// The op that computes `node`, with its operands. `builtin` is the node's op, or null.
+  std::unique_ptr<ArrayOp> make_op(const Node& node, const Builtin* builtin) const;
   bool is_within(const ScopeGraph& outer) const;
   emergency::Vector<std::shared_ptr<ScopeGraph>> children() const;
 

@@ -73,10 +73,16 @@ void DeviceActor::trim() {
   send(*this, make_trim_request(0));
 }
 
-bool DeviceActor::may_block(const device::Kernel& kernel) {
+bool DeviceActor::may_block(const DevicePlan::Segment& segment) {
   const std::lock_guard lock(kinds_mutex_);
-  return device::is_for_libraries(kernel) ||
-         launched_kinds_.emplace(kernel.work.index(), kernel.dtype).second;
+  bool blocks = false;
+  for (const DevicePlan::Op& op : segment.ops) {
+    for (const auto& [kernel, in, out] : op.launches) {
+      blocks |= device::is_for_libraries(kernel) ||
+                launched_kinds_.emplace(kernel.work.index(), kernel.dtype).second;
+    }
+  }
+  return blocks;
 }
 
 void DeviceActor::run_on_thread(ActionPtr action) {

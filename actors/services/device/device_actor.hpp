@@ -79,9 +79,9 @@ class DeviceActor final : public Service {
   void trim();
   /// Submits a trivial piece of work, so that a fault is noticed even if no other work is coming.
   void check();
-  /// Whether launching `kernel` may block. That is true of library calls, and of the first launch
-  /// of each kind of kernel. This call records the kind as launched.
-  bool may_block(const device::Kernel& kernel);
+  /// Whether launching the kernels of `segment` may block. That is true of library calls, and of
+  /// the first launch of each kind of kernel. This call records the kinds as launched.
+  bool may_block(const DevicePlan::Segment& segment);
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
 
  private:

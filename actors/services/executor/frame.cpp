@@ -26,12 +26,14 @@ Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double to
   }
 }
 
-Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device)
+Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device,
+             WorkQueue* queue)
     : owner_(owner),
       scheduler_(owner.scheduler()),
       tracer_(owner.host()->tracer),
       semaphore_(semaphore),
       device_(device),
+      queue_(queue),
       watcher_(owner.watcher()),
       is_stepped_(scheduler_.is_stepped()),
       execution_(plan),
@@ -125,7 +127,7 @@ void Frame::take_turn(Begin begin) noexcept {
   }
   while (workspace_ != nullptr && next_block()) {
     ready = {.budget = ready.budget - block_overhead};
-    if (ready.budget <= 0) return scheduler_.submit(next_block_, Priority::last);
+    if (ready.budget <= 0) return enqueue(next_block_, Priority::last);
     const kernels::FlushDenormals flush;
     add_sources(ready);
     if (!drain(ready)) return;
@@ -167,7 +169,11 @@ void Frame::Lane::run() noexcept {
 
 void Frame::submit(Runnable& runnable, Priority priority) noexcept {
   runnables_.fetch_add(1, std::memory_order_relaxed);
-  scheduler_.submit(runnable, priority);
+  enqueue(runnable, priority);
+}
+
+void Frame::enqueue(Runnable& runnable, Priority priority) noexcept {
+  queue_ != nullptr ? queue_->submit(runnable, priority) : scheduler_.submit(runnable, priority);
 }
 
 [[gnu::always_inline]] inline void Frame::add(ReadyOps& ready, OpActor& op) noexcept {
@@ -176,7 +182,9 @@ void Frame::submit(Runnable& runnable, Priority priority) noexcept {
     return;
   }
   op.next_ready = nullptr;
-  if (ready.heavy == nullptr && !is_stepped_) {
+  if (queue_ != nullptr) {
+    submit(op, Priority::next);  // The queue then finds another thread for the work behind it.
+  } else if (ready.heavy == nullptr && !is_stepped_) {
     ready.heavy = &op;
   } else {
     submit(op, Priority::parallel);
@@ -337,9 +345,14 @@ void Frame::start_segment(OpActor& op) noexcept {
   return_permit(op);
   try {
     const int segment = op.step->segment;
+    const DevicePlan::Segment& planned = workspace_->bound().device->segments[segment];
+    DeviceWorkspace::Demand demand = workspace_->device()->stage(segment);
+    if (!planned.is_awaited) demand.may_block = device_->may_block(planned);
+    using Kind = DeviceActor::Submit::Kind;
     DeviceActor::Submit work{
         .issue = [this, segment] { workspace_->device()->issue(segment, device_->pinned()); },
-        .demand = workspace_->device()->stage(segment),
+        .demand = demand,
+        .kind = planned.is_awaited ? Kind::awaited : Kind::ordered,
         .control = control_,
         .reply = make_reply<void>([this, &op](std::exception_ptr error, auto) {
           if (error) control_->fail(std::move(error));
@@ -363,6 +376,7 @@ void Frame::end_segment(const OpActor& op) noexcept {
 void Frame::resume(OpActor& op) noexcept {
   op.has_answer = true;
   op.next_ready = nullptr;
+  if (queue_ != nullptr) return queue_->submit(op, Priority::parallel);
   // Once the op is submitted, the run can end and the runtime can be destroyed while this thread is
   // still inside `submit`. The shared pointer keeps the scheduler alive until then.
   scheduler_.shared_from_this()->submit(op, Priority::parallel);

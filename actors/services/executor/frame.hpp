@@ -10,6 +10,7 @@
 #include "actors/services/device/device_actor.hpp"
 #include "actors/services/executor/op_semaphore.hpp"
 #include "actors/services/executor/pieces.hpp"
+#include "actors/services/executor/work_queue.hpp"
 #include "engine/plan/execution.hpp"
 
 namespace troupe::detail {
@@ -27,8 +28,10 @@ namespace troupe::detail {
 /// the device's actor carries out.
 class Frame {
  public:
-  /// `semaphore` and `device` may be null.
-  Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device);
+  /// The pointers may be null. With a `queue`, the frame's runnables go there, and not straight to
+  /// the scheduler.
+  Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, DeviceActor* device,
+        WorkQueue* queue = nullptr);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
@@ -140,13 +143,16 @@ class Frame {
   void finish(ReadyOps& ready, OpActor& op) noexcept;
   void notify_successors(ReadyOps& ready, const OpActor& op) noexcept;
   void return_permit(OpActor& op) noexcept;
+  /// Counts one more runnable of the frame, and enqueues it.
   void submit(Runnable& runnable, Scheduler::Priority priority) noexcept;
+  void enqueue(Runnable& runnable, Scheduler::Priority priority) noexcept;
 
   const Actor& owner_;
   Scheduler& scheduler_;
   Tracer& tracer_;
   OpSemaphore* semaphore_;
   DeviceActor* device_;
+  WorkQueue* queue_;
   Watcher* watcher_;
   bool is_stepped_;
   Execution execution_;

@@ -34,6 +34,31 @@ STAGE_TEST(Arrays, AnErrorTravelsWithTheValueAndSpoilsNoOther) {
   EXPECT_EQ(Array(sum(x)).read().item<float>(), 6);
 }
 
+STAGE_TEST(Arrays, AnInvalidKernelFailsItsResultAndNamesItsOpOnce) {
+  const Array invalid = probe(x, {});
+  const std::exception_ptr error = thrown_by([&] { Array(-invalid).read(); });
+  ASSERT_TRUE(is_error(error, Errc::invalid_argument, "needs either compute or start"));
+  try {
+    std::rethrow_exception(error);
+  } catch (const Error& thrown) {
+    EXPECT_THAT(thrown.subject(), testing::HasSubstr("probe"));
+    EXPECT_THAT(thrown.message(), testing::Not(testing::HasSubstr("probe")));
+  }
+}
+
+STAGE_TEST(Arrays, AFinishedOpKeepsNeitherItsKernelNorItsScratchMemory) {
+  const auto captured = std::make_shared<int>();
+  const auto fill = [captured](const KernelCall& call) {
+    std::ranges::fill(call.output<float>(), 7.F);
+  };
+  const Array y = -probe(x, {.compute = fill, .scratch_bytes = 4096});
+  memory.settle();
+  EXPECT_THAT(as_doubles(y.read()), testing::Each(-7));
+  EXPECT_EQ(captured.use_count(), 2);  // The other copy is that of `fill`.
+  EXPECT_GT(memory.peak_bytes(), 4096);
+  EXPECT_EQ(memory.live_bytes(), 24);
+}
+
 STAGE_TEST(Arrays, DoNotMixWithGraphsOrOtherRuntimes) {
   const Value symbolic = Graph().constant(scalar(1.F));
   EXPECT_FAILS(Errc::invalid_argument, "graph", x + symbolic);
@@ -111,6 +136,27 @@ TEST(ArraysInFlight, AreBoundedOnAPlainThreadAndInAWorker) {
     }
     team.join();
   }
+}
+
+TEST(ArraysInFlight, AWorkerOnTheOnlyThreadFinishesAnOpThatHasYielded) {
+  constexpr int pieces = 16;
+  Runtime runtime({.threads = 1, .max_array_ops = 2});
+  const Supervisor team(runtime, {.max_restarts = 0});
+  std::atomic<int> computed = 0;
+  team.start("w", [&](Worker self) -> Task<> {
+    const auto count = [&](const KernelCall& call) {
+      call.output<float>()[0] = static_cast<float>(++computed);
+    };
+    Array x = probe(runtime.memory().array(scalar(0.F)),
+                    {.compute = count, .pieces = pieces, .cost = 1e9});
+    while (computed == 0) co_await self.async_yield();
+    EXPECT_LT(computed, pieces);
+    for (int i = 0; i < 4; ++i) x = -x;
+    EXPECT_EQ(computed, pieces);
+    const Tensor result = co_await x.async_read();
+    EXPECT_EQ(result.item<float>(), pieces);
+  });
+  team.join();
 }
 
 TEST(ArraysInFlight, AreRefusedWhereWaitingCouldNeverEnd) {
