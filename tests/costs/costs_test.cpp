@@ -104,6 +104,28 @@ TEST(Costs, ASteadyTrainingStepAllocatesNothing) {
   }
 }
 
+TEST(Costs, AShapeThatWasNeverSeenAllocatesNothingIfItIsNotTheLargest) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {any_dim, 8, any_dim, 16});
+  const Value maps = max_pool2d(relu(nn::Conv2d(graph.scope("conv"), 16, 32, {3, 3})(x)));
+  const Value rows = concat({mean(maps, 2), slice(max(maps, 2), {{1, 1}})}, 1);
+  const Value y = softmax(gelu(nn::LayerNorm(graph.scope("norm"), 32)(transpose(rows, {1, 0, 2}))));
+  const Value step =
+      optim::Optimizer(graph.scope("adam"), graph.trainable_variables(), optim::Adam{})
+          .minimize(mean(square(y)));
+  std::vector<Feeds> feeds;
+  for (std::int64_t i = 0; i < 54; ++i)
+    feeds.push_back({{x, Tensor::full({f32, {8 - (i % 8), 8, 60 - i, 16}}, 1)}});
+  for (const int threads : {1, 2}) {
+    for (const Value& fetch : {y, step}) {
+      const Runtime runtime({.threads = threads});
+      const Session session(runtime, graph);
+      auto next = feeds.begin();
+      EXPECT_EQ(costs_of(6, [&] { session.run(*next++, fetch); }).allocations, 0);
+    }
+  }
+}
+
 TEST(Costs, ABlockingCallAllocatesNothingAndWakesNobody) {
   const Runtime runtime({.threads = 2});
   const Dot model;

@@ -1,0 +1,119 @@
+#include <boost/asio/bind_cancellation_slot.hpp>
+
+#include "engine/graph/node.hpp"
+#include "engine/ops/sizes.hpp"
+#include "tests/support/actors.hpp"
+
+// One plan, and one pool of memory, for every shape.
+namespace troupe::test {
+namespace {
+
+struct AnyShape : OnStage {
+  Feeds rows(std::int64_t count) const { return {{x, Tensor::full({f32, {count, 256}}, 1)}}; }
+
+  Graph graph = Graph();
+  Value x = graph.input("x", f32, {any_dim, 256});
+  Value total = sum(cumsum(cumsum(x, 0), 1));  // Both running sums are in the arena.
+  MemoryScope scope = runtime.memory().nest({.name = "model"});
+};
+
+LONG_STAGE_TEST(AnyShape, MemoryIsThatOfTheLargestRunAndNotOfAllShapes) {
+  const Session session(runtime, graph, {.memory = scope});
+  for (std::int64_t count = 1; count <= 100; ++count) session.run(rows(count), total);
+  EXPECT_LE(scope.peak_bytes(), 1.26 * 2 * 100 * 1024);
+  EXPECT_EQ(session.plans().size(), 1);
+}
+
+LONG_STAGE_TEST(AnyShape, PlansShareOnePoolOfMemory) {
+  const Session session(runtime, graph, {.memory = scope});
+  for (const Value& fetch : {total, total + 1, total + 2}) session.run(rows(100), fetch);
+  EXPECT_LE(scope.peak_bytes(), 1.01 * 2 * 100 * 1024);
+}
+
+LONG_STAGE_TEST(AnyShape, AnIdleSessionGivesItsMemoryBackAndABusyOneKeepsIt) {
+  const Session session(runtime, graph, {.memory = scope});
+  for (int second = 0; second < 10; ++second) {
+    session.run(rows(100), total);
+    stage.advance(1s);
+    EXPECT_GE(scope.live_bytes(), 2 * 100 * 1024);
+  }
+  stage.advance(4s);
+  EXPECT_EQ(scope.live_bytes(), 0);
+  session.run(rows(100), total);
+  stage.advance(4s);
+  EXPECT_EQ(scope.live_bytes(), 0);
+}
+
+LONG_STAGE_TEST(AnyShape, SmallResultsThatAreKeptDoNotHoldLargeBuffers) {
+  const Session session(runtime, graph, {.memory = scope});
+  const Value y = exp(x);
+  std::vector<Tensor> kept;
+  for (int i = 0; i < 50; ++i) {
+    session.run(rows(100), y);
+    kept.push_back(session.run(rows(1), y));
+  }
+  EXPECT_LT(scope.live_bytes(), 5 * 100 * 1024);
+}
+
+LONG_STAGE_TEST(AnyShape, AShapeErrorNamesTheInputsAndTheirAxes) {
+  const Value mask = graph.input("mask", f32, {1, any_dim});
+  const Session session(runtime, graph);
+  Feeds feeds = rows(3);
+  feeds.push_back({mask, Tensor::full({f32, {1, 2}}, 1)});
+  EXPECT_FAILS(Errc::shape_mismatch, R"(axis 0 of "x" is 3, and axis 1 of "mask" is 2)",
+               session.run(feeds, matmul(exp(mask), tanh(x))));
+}
+
+LONG_STAGE_TEST(AnyShape, AShapeMayDependOnWhatTheRunComputes) {
+  const Value count = sum(cast(greater(x, 0), i64)) / 256;
+  const Value numbered = detail::iota(count) * 2;
+  for (const bool optimize : {true, false}) {
+    const Session session(runtime, graph, {.optimize = optimize});
+    EXPECT_TRUE(is_same(session.run(rows(3), numbered), tensor<std::int64_t>({0, 2, 4})));
+    EXPECT_TRUE(is_same(session.run(rows(1), numbered), tensor<std::int64_t>({0})));
+    EXPECT_EQ(session.run(rows(0), numbered).size(), 0);
+  }
+}
+
+STAGE_TEST(AnyShape, CompilingYieldsToOtherRunsAndCanBeCancelled) {
+  Value deep = x;
+  for (int i = 0; i < 1500; ++i) deep = -deep;
+  const Session session(runtime, graph);
+  session.run(rows(1), total);
+  asio::cancellation_signal cancel;
+  const Outcome dropped = session.async_run(
+      rows(1), deep, asio::bind_cancellation_slot(cancel.slot(), stage.capture()));
+  const Outcome second = session.async_run(rows(0), deep, stage.capture());
+  for (int i = 0; i < 3; ++i) stage.step();
+  EXPECT_EQ(session.plans().size(), 1);
+  cancel.emit(asio::cancellation_type::terminal);
+  session.run(rows(1), total);
+  stage.run_until_idle();
+  EXPECT_EQ(dropped.error_code(), Errc::cancelled);
+  EXPECT_EQ(second.value().size(), 0);
+  EXPECT_EQ(session.plans().size(), 2);
+}
+
+LONG_STAGE_TEST(AnyShape, ARequestThatCannotBeCompiledEvictsNoPlan) {
+  const Session session(runtime, graph, {.max_plans = 1});
+  session.run(rows(1), total);
+  EXPECT_FAILS(Errc::invalid_argument, "was not fed", session.run({}, total));
+  EXPECT_EQ(session.plans().size(), 1);
+}
+
+LONG_STAGE_TEST(AnyShape, AGraphThatGivesUpItsWeightsHoldsEachOnceEvenWhileTheyArePacked) {
+  constexpr std::int64_t layers = 8;
+  constexpr std::int64_t layer_bytes = std::int64_t{256} * 256 * 4;
+  Value y = x;
+  for (int i = 0; i < layers; ++i) {
+    const Tensor plain = scope.array(Tensor::full({f32, {256, 256}}, 1.0 / 256)).read();
+    y = matmul(y, transpose(graph.constant(plain), {1, 0}));
+  }
+  graph.impl()->give_up_constants();
+  const Session session(runtime, graph, {.memory = scope});
+  EXPECT_TRUE(is_near(session.run(rows(1), y), rows(1)[0].tensor));
+  EXPECT_LE(scope.peak_bytes(), (layers + 1) * layer_bytes);
+}
+
+}  // namespace
+}  // namespace troupe::test
