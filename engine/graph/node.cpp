@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/container/small_vector.hpp>
 #include <unordered_set>
 
 #include "engine/ops/tuple_op.hpp"
@@ -36,10 +37,9 @@ std::uint64_t mix(std::uint64_t seed, std::string_view text) {
 
 void infer_type(Node& node) {
   if (node.graph->is_imperative()) {
-    std::vector<TensorType> types;
-    types.reserve(node.inputs.size());
+    boost::container::small_vector<TensorType, 4> types;
     for (const Node* input : node.inputs) types.push_back(input->type);
-    node.type = node.op->infer(Operands(types));
+    node.type = node.op->infer(Operands({types.data(), types.size()}));
     return;
   }
   std::vector<Symbolic> operands;
@@ -220,6 +220,7 @@ void require_result(const TensorType& type, const Tensor& answer) {
 Node describe(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
   if (!op || operands.empty()) fail(Errc::invalid_argument, "an op and an operand are needed");
   Node node{.op = std::move(op)};
+  node.inputs.reserve(operands.size());
   for (const Arg& operand : operands) {
     node.inputs.push_back(&node_of(operand));
     if (is_internal(node.where)) node.where = operand.where();

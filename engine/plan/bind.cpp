@@ -6,8 +6,17 @@
 namespace troupe::detail {
 namespace {
 
-/// Sets each step's `lanes`, `dependencies` and `successors`, and gives a slot to its scratch
-/// memory.
+/// Sets each step's `lanes`, and gives a slot to its scratch memory.
+void add_lanes(const Program& program, BoundBlock& bound) {
+  for (Step& step : bound.steps) {
+    if (step.kernel.scratch_bytes > 0) step.scratch = bound.slots++;
+    if (!step.kernel.compute) continue;
+    step.lanes =
+        static_cast<int>(std::min<Index>(step.kernel.pieces, program.options.threads_per_op));
+  }
+}
+
+/// Sets each step's `dependencies` and `successors`.
 void link_steps(const Program& program, BoundBlock& bound) {
   struct Edge {
     int from;
@@ -29,11 +38,6 @@ void link_steps(const Program& program, BoundBlock& bound) {
       ++step.dependencies;
     }
     for (const Buffer& result : step.results) writers[result.slot] = index;
-    if (step.kernel.scratch_bytes > 0) step.scratch = bound.slots++;
-    if (step.kernel.compute) {
-      step.lanes =
-          static_cast<int>(std::min<Index>(step.kernel.pieces, program.options.threads_per_op));
-    }
   }
   for (std::size_t i = 0; i < counts.size(); ++i)
     bound.steps[i].successors = program.memory.array<int>(counts[i]);
@@ -100,7 +104,8 @@ const BoundBlock& bind(const Plan& plan, const Block& block, std::span<const Reg
   Program program = specialize(plan, block, registers, memory, bound);
   if (plan.options.optimize) fuse(program);
   plan.options.device_ledger != nullptr ? place(program, bound) : schedule(program, bound);
-  link_steps(program, bound);
+  if (bound.steps.size() > 1) link_steps(program, bound);
+  add_lanes(program, bound);
   bound.is_trivial = is_trivial(program, bound);
   lay_out_memory(program, bound);
   return bound;

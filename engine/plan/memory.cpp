@@ -103,6 +103,10 @@ void assign_offsets(std::span<const SlotUse> slots, std::span<const Index> sizes
 }  // namespace
 
 void lay_out_memory(const Program& program, BoundBlock& bound) {
+  // Most ops on arrays end here: one step that writes only the block's output.
+  if (bound.steps.size() == 1 && bound.steps[0].scratch < 0 && bound.steps[0].results.size() == 1 &&
+      bound.outputs.size() == 1 && bound.outputs[0].slot == bound.steps[0].results[0].slot)
+    return;
   const bool reuse = program.options.optimize;
   const std::span slots = program.memory.array<SlotUse>(bound.slots);
   for (const BoundBlock::Output& output : bound.outputs) slots[output.slot].is_output = true;

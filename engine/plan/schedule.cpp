@@ -110,7 +110,7 @@ class Grouper {
   /// group.
   std::optional<RowGroup> group_of(RowGroup::Member& member) const {
     const Definition& definition = definitions_[member.slot];
-    const Builtin* builtin = options_.optimize ? definition.builtin : nullptr;
+    const Builtin* builtin = definition.builtin;
     const auto is_empty = [](const Use& use) { return use.type->bytes() == 0; };
     const auto is_member = [&](const Use& use) { return slots_[use.slot].is_member; };
     if (builtin == nullptr || definition.reads.empty() || definition.results() > 0 ||
@@ -189,6 +189,18 @@ class Grouper {
   std::span<Placed> slots_;
 };
 
+void add_ungrouped_steps(const Program& program, BoundBlock& bound) {
+  for (int slot = 0; slot < std::ssize(program.definitions); ++slot) {
+    const Definition& definition = program.definitions[slot];
+    if (!definition.live || definition.kind != Node::Kind::op) continue;
+    try {
+      bound.steps.push_back(prepare_step(program, slot));
+    } catch (...) {
+      throw definition.origin()->blame(std::current_exception());
+    }
+  }
+}
+
 }  // namespace
 
 bool is_split(const Definition& definition, const RowSplit& split, std::size_t read) {
@@ -199,6 +211,7 @@ bool is_split(const Definition& definition, const RowSplit& split, std::size_t r
 }
 
 void schedule(const Program& program, BoundBlock& bound) {
+  if (!program.options.optimize) return add_ungrouped_steps(program, bound);
   Grouper grouper(program);
   const std::span ops = program.memory.array<int>(program.definitions.size());
   std::size_t count = 0;

@@ -27,6 +27,7 @@ class Specializer {
 
   Program run() && {
     bound_.slots = static_cast<int>(instructions_.size());
+    bound_.inputs.reserve(4);
     for (int slot = 0; slot < bound_.slots; ++slot) {
       try {
         define(slot);
