@@ -22,10 +22,8 @@ Range OpCall::reads(bool on_device) const {
 
 OpPlan::OpPlan(kernels::Isa isa, int threads_per_op) {
   plan_.options = {.isa = isa, .threads_per_op = threads_per_op, .optimize = false};
-  plan_.fetches.resize(1);
   plan_.blocks.resize(1);
-  plan_.bodies.push_back(
-      {.stages = {{.block = 0}}, .parameters = {}, .results = {0}, .locals = {}});
+  plan_.bodies.push_back({.stages = {{.block = 0}}, .parameters = {}, .results = {}, .locals = {}});
 }
 
 void OpPlan::assign(const Node& node, const OpCall& call, std::span<const Register> registers,
@@ -35,8 +33,6 @@ void OpPlan::assign(const Node& node, const OpCall& call, std::span<const Regist
   plan_.options.ledger = &host_ledger;
   plan_.options.device_ledger = is_on_device ? &ledger : nullptr;
   plan_.options.registers_on_device = is_on_device;
-  plan_.fetches[0] = &node;
-  plan_.bodies[0].results[0] = operands;
 
   const bool is_direct = !is_on_device || call.has_device_kernel();
   if (is_direct) resize(operands + 1, operands, node);

@@ -18,7 +18,7 @@ struct OpCall {
 };
 
 /// The plan of a single op, written directly and not compiled. The operands are in the first
-/// registers, and the result is the only fetch.
+/// registers, and the result goes to the next one.
 ///
 /// One object serves op after op, so that a small op allocates nothing for its plan. Its
 /// `Execution` must be unbound before each `assign`. The plan has no feeds and no locals: the

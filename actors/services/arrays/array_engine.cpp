@@ -94,17 +94,20 @@ void ArrayEngine::upload(std::unique_ptr<ArrayOp> op, Transfer transfer) {
 }
 
 void ArrayEngine::make_room(Lock& lock) {
-  while (in_flight_.size() >= max_ops_) {
-    const bool may_block = !scheduler().owns_current_thread();
-    if (!may_block && queue_.is_idle()) {
+  for (bool has_progressed = true; in_flight_.size() >= max_ops_; lock.lock()) {
+    // Another thread may have filled the room that `help` found, so this asks again under the lock.
+    if (!has_progressed && queue_.is_idle()) {
       fail(Errc::overloaded,
            "{} ops on arrays are waiting for asynchronous ops or a GPU. Await a read or a settle "
            "first",
            in_flight_.size());
     }
     lock.unlock();
-    may_block ? wait_for_room() : queue_.help();
-    lock.lock();
+    if (scheduler().owns_current_thread()) {
+      has_progressed = queue_.help();
+    } else {
+      wait_for_room();
+    }
   }
 }
 
@@ -140,7 +143,7 @@ void ArrayEngine::start(ArrayOp& op) noexcept {
 void ArrayEngine::finish(ArrayOp& op) noexcept {
   const std::unique_ptr<ArrayOp> finished(&op);
   if (op.frame != nullptr) {
-    op.error = naming(*op.node, op.frame->take_result(op.value));
+    op.error = naming(*op.node, op.frame->take_result(op));
     frames_.give_back(*op.frame);
   }
   // A reader must find the operands' memory freed, and a caller of `settle` the result's too, if
@@ -174,6 +177,7 @@ void ArrayEngine::finish(ArrayOp& op) noexcept {
 }
 
 void ArrayEngine::answer_waits(Lock& lock) {
+  if (pending_waits_.empty()) return;
   emergency::Vector<Reply<void>> due;
   for (PendingWait& pending : pending_waits_) {
     if (pending.sequence == 0

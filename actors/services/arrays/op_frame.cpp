@@ -1,6 +1,7 @@
 #include "actors/services/arrays/op_frame.hpp"
 
 #include "actors/core/scheduler/emergency_containers.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 
@@ -14,8 +15,11 @@ void OpFrame::run(ArrayOp& op) noexcept {
     registers_ = frame_.execution().registers(op.operands.size() + 1);
     for (std::size_t i = 0; const ArrayOperand& operand : op.operands) {
       Register& target = registers_[i++];
-      if (operand.contents) target.hold(operand.contents->value);
       target.type = operand.type;
+      if (!operand.contents) continue;
+      target.data = mutable_data(operand.contents->value);
+      // The op keeps its operands alive, so only a user's op, which may outlive it, needs an owner.
+      if (op.call.builtin == nullptr) target.owner = operand.contents->value;
     }
     Ledger& on_host = host_ledger_ != nullptr ? *host_ledger_ : op.ledger;
     plan_.assign(*op.node, op.call, registers_, on_host, op.ledger);
@@ -26,11 +30,13 @@ void OpFrame::run(ArrayOp& op) noexcept {
   frame_.run_steps(control, op);
 }
 
-std::exception_ptr OpFrame::take_result(Tensor& value) noexcept {
+std::exception_ptr OpFrame::take_result(ArrayOp& op) noexcept {
   Execution& execution = frame_.execution();
   std::exception_ptr error = control.error();
   try {
-    if (!error) value = execution.fetch(0);
+    if (!error) op.value = std::move(registers_.back().owner);
+    // A view's result has the memory of its first operand, which has no owner in its register.
+    if (!error && !op.value) op.value = op.operands[0].contents->value.reshape(op.node->type.shape);
   } catch (...) {
     error = std::current_exception();
   }

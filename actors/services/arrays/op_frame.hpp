@@ -17,8 +17,8 @@ class OpFrame : public boost::intrusive::list_base_hook<> {
   /// Starts computing `op` on the calling thread, and runs `op` again when that has ended. Its
   /// operands must be done.
   void run(ArrayOp& op) noexcept;
-  /// Returns the op's error, or else sets `value`. The frame then holds nothing of the op.
-  std::exception_ptr take_result(Tensor& value) noexcept;
+  /// Returns the op's error, or else sets its `value`. The frame then holds nothing of the op.
+  std::exception_ptr take_result(ArrayOp& op) noexcept;
 
   RunControl control;
 

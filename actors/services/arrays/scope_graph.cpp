@@ -60,7 +60,7 @@ std::shared_ptr<TapeData> record_inputs(Node& node) {
 
 }  // namespace
 
-ArrayNode::ArrayNode(Node base, std::shared_ptr<ScopeGraph> its_scope,
+ArrayNode::ArrayNode(Node&& base, std::shared_ptr<ScopeGraph> its_scope,
                      std::shared_ptr<Contents> initial, std::weak_ptr<TapeData> its_tape)
     : Node(std::move(base)),
       scope(std::move(its_scope)),
@@ -149,7 +149,7 @@ std::shared_ptr<ScopeGraph> ScopeGraph::nest(const MemoryScopeOptions& options) 
 
 Graph ScopeGraph::as_graph() { return scope_of({.prefix = no_prefix_, .graph = this}); }
 
-std::shared_ptr<ArrayNode> ScopeGraph::make_node(Node node, std::shared_ptr<Contents> contents,
+std::shared_ptr<ArrayNode> ScopeGraph::make_node(Node&& node, std::shared_ptr<Contents> contents,
                                                  std::weak_ptr<TapeData> tape) {
   // Arrays have no name scope. Gradients add a prefix to it, and each training step computes from
   // the last step's results, so the names would grow without end.
@@ -175,7 +175,7 @@ Value ScopeGraph::add(Node node) {
   return handle_of(*make_node(std::move(node), std::move(contents), {}));
 }
 
-Value ScopeGraph::add_upload(Node node) {
+Value ScopeGraph::add_upload(Node&& node) {
   auto op = std::make_unique<ArrayOp>(*engine_, *ledger_);
   Tensor contents = std::move(node.constant);
   Transfer transfer;
@@ -217,7 +217,7 @@ std::unique_ptr<ArrayOp> ScopeGraph::make_op(const Node& node, const Builtin* bu
   return op;
 }
 
-Value ScopeGraph::add_op(Node node) {
+Value ScopeGraph::add_op(Node&& node) {
   const auto* builtin = dynamic_cast<const Builtin*>(node.op.get());
   if (engine_->device() && builtin != nullptr &&
       builtin->device_support() == Builtin::DeviceSupport::expansion) {
@@ -227,19 +227,20 @@ Value ScopeGraph::add_op(Node node) {
     return builtin->expand(operands).at(0);
   }
 
-  const std::shared_ptr<const Op> called = node.op;
-  const std::source_location where = node.where;
+  node.prefix = no_prefix_;
+  std::shared_ptr<const ArrayNode> result;
   try {
     std::unique_ptr<ArrayOp> op = make_op(node, builtin);
     const std::shared_ptr<TapeData> tape = record_inputs(node);
-    const std::shared_ptr<const ArrayNode> result = make_node(std::move(node), op->result, tape);
-    op->node = result;
+    op->node = result = make_node(std::move(node), op->result, tape);
     engine_->submit(std::move(op));
     if (tape) tape->keep(result);
-    return Value(result);
   } catch (...) {
-    throw Node{.prefix = no_prefix_, .where = where, .op = called}.blame(std::current_exception());
+    // NOLINTNEXTLINE(bugprone-use-after-move): `node` is moved only if `make_node` succeeds.
+    const Node* const culprit = result ? result.get() : &node;
+    throw culprit->blame(std::current_exception());
   }
+  return Value(std::move(result));
 }
 
 bool ScopeGraph::is_within(const ScopeGraph& outer) const {

@@ -6,6 +6,7 @@
 
 #include <troupe/memory_scope.hpp>
 
+#include "actors/core/scheduler/brief_mutex.hpp"
 #include "actors/services/arrays/array_engine.hpp"
 
 namespace troupe::detail {
@@ -15,7 +16,7 @@ namespace troupe::detail {
 struct ArrayNode : Node,
                    std::enable_shared_from_this<ArrayNode>,
                    boost::intrusive::list_base_hook<> {
-  ArrayNode(Node base, std::shared_ptr<ScopeGraph> its_scope, std::shared_ptr<Contents> initial,
+  ArrayNode(Node&& base, std::shared_ptr<ScopeGraph> its_scope, std::shared_ptr<Contents> initial,
             std::weak_ptr<TapeData> its_tape);
   ArrayNode(const ArrayNode&) = delete;
   ArrayNode& operator=(const ArrayNode&) = delete;
@@ -84,10 +85,10 @@ class ScopeGraph final : public GraphData {
   friend ArrayNode;
   friend TapeData;
 
-  std::shared_ptr<ArrayNode> make_node(Node node, std::shared_ptr<Contents> contents,
+  std::shared_ptr<ArrayNode> make_node(Node&& node, std::shared_ptr<Contents> contents,
                                        std::weak_ptr<TapeData> tape);
-  Value add_upload(Node node);
-  Value add_op(Node node);
+  Value add_upload(Node&& node);
+  Value add_op(Node&& node);
   /// The op that computes `node`, with its operands. `builtin` is the node's op, or null.
   std::unique_ptr<ArrayOp> make_op(const Node& node, const Builtin* builtin) const;
   bool is_within(const ScopeGraph& outer) const;
@@ -99,7 +100,7 @@ class ScopeGraph final : public GraphData {
   int depth_;
   const std::string* no_prefix_;
 
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   boost::intrusive::list<ArrayNode> arrays_;  // The arrays that have not been released.
   std::vector<std::weak_ptr<ScopeGraph>> children_;
 };

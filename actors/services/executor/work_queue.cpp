@@ -4,23 +4,20 @@
 
 namespace troupe::detail {
 
-/// Works through the queue on one of the scheduler's threads. It yields to other actors after one
-/// submitted runnable, or after many jobs.
+/// Works through the queue on one of the scheduler's threads. It yields to other actors now and
+/// then.
 class WorkQueue::Turn final : public Runnable, public emergency::Allocated<Turn> {
  public:
   explicit Turn(WorkQueue& queue) : queue_(queue.owner_.shared_from_this(), &queue) {}
 
   void run() noexcept override {
     constexpr int most_jobs = 128;
-    Scheduler& scheduler = queue_->owner_.scheduler();
     Lock lock(queue_->mutex_);
-    for (int left = scheduler.is_stepped() ? 1 : most_jobs; queue_->has_work();) {
-      if (left == 0) {
-        lock.unlock();
-        return scheduler.shared_from_this()->submit(*this, Scheduler::Priority::last);
-      }
-      left = queue_->submitted_.front() != nullptr ? 0 : left - 1;
-      queue_->run_next(lock);
+    queue_->run_some(lock, most_jobs);
+    if (queue_->has_work()) {
+      lock.unlock();
+      return queue_->owner_.scheduler().shared_from_this()->submit(*this,
+                                                                   Scheduler::Priority::last);
     }
     --queue_->turns_;
     lock.unlock();
@@ -55,16 +52,19 @@ void WorkQueue::submit(Runnable& runnable, Scheduler::Priority priority) noexcep
   if (priority == Scheduler::Priority::parallel) unlock_and_wake(lock);
 }
 
-void WorkQueue::help() {
+bool WorkQueue::help() {
+  constexpr int most_jobs = 6;  // Enough that the caller does not come back for each.
   Lock lock(mutex_);
   if (has_work()) {
-    run_next(lock);
+    run_some(lock, most_jobs);
     unlock_and_wake(lock);  // This thread may not come back for the work that it has made ready.
-  } else if (running_ > 0) {
-    ++helpers_waiting_;
-    one_ended_.wait(lock);
-    --helpers_waiting_;
+    return true;
   }
+  if (running_ == 0) return false;
+  ++helpers_waiting_;
+  one_ended_.wait(lock);
+  --helpers_waiting_;
+  return true;
 }
 
 bool WorkQueue::is_empty() const {
@@ -75,6 +75,13 @@ bool WorkQueue::is_empty() const {
 bool WorkQueue::is_idle() const {
   const Lock lock(mutex_);
   return !has_work() && running_ == 0;
+}
+
+void WorkQueue::run_some(Lock& lock, int most_jobs) noexcept {
+  for (int left = owner_.scheduler().is_stepped() ? 1 : most_jobs; left > 0 && has_work();) {
+    left = submitted_.front() != nullptr ? 0 : left - 1;
+    run_next(lock);
+  }
 }
 
 void WorkQueue::run_next(Lock& lock) noexcept {

@@ -26,9 +26,9 @@ class WorkQueue {
   /// Only a runnable of this queue may pass a priority other than `parallel`.
   void submit(Runnable& runnable, Scheduler::Priority priority) noexcept;
 
-  /// Runs one runnable on the calling thread. If none is queued, it waits until one that is running
-  /// on another thread has ended.
-  void help();
+  /// Runs a few runnables on the calling thread. If none is queued, it waits until one that is
+  /// running on another thread has ended. Returns false if the queue was idle.
+  bool help();
   bool is_empty() const;
   /// Whether nothing is queued or running.
   bool is_idle() const;
@@ -39,6 +39,8 @@ class WorkQueue {
 
   // The functions below are called with the lock held.
   bool has_work() const { return submitted_.front() != nullptr || first_job_ != nullptr; }
+  /// Runs up to `most_jobs` jobs, but stops after a submitted runnable, which may have taken long.
+  void run_some(Lock& lock, int most_jobs) noexcept;
   /// Runs the next runnable, outside the lock.
   void run_next(Lock& lock) noexcept;
   /// Releases the lock. Then it schedules one more `Turn` if there is work, every turn is busy, and

@@ -149,7 +149,7 @@ TEST(ArraysInFlight, AWorkerOnTheOnlyThreadFinishesAnOpThatHasYielded) {
     };
     Array x = probe(runtime.memory().array(scalar(0.F)),
                     {.compute = count, .pieces = pieces, .cost = 1e9});
-    while (computed == 0) co_await self.async_yield();
+    while (computed == 0) co_await self.async_sleep(0s);
     EXPECT_LT(computed, pieces);
     for (int i = 0; i < 4; ++i) x = -x;
     EXPECT_EQ(computed, pieces);
