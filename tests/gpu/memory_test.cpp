@@ -94,7 +94,7 @@ TEST_P(GpuMemory, AnOpOnTheHostLeavesOnlyItsResultOnTheGpu) {
   EXPECT_EQ(scope.live_bytes(), 16);
   EXPECT_EQ(runtime.memory().live_bytes(), 0);
   EXPECT_THAT(Array(concat({full, empty, answered}, 0)).read(),
-              tensor_eq(tensor({1.F, 2.F, 1.F, 2.F})));
+              testkit::tensor_eq(tensor({1.F, 2.F, 1.F, 2.F})));
 }
 
 TEST_P(GpuMemory, AnOpOnArraysThatExpandsStaysOnTheGpu) {
@@ -110,7 +110,7 @@ TEST_P(GpuMemory, AnOpOnArraysThatExpandsStaysOnTheGpu) {
     }
   };
   const Array twice = detail::make<Twice>({runtime.memory(device).array(tensor({1.F, 2.F}))});
-  EXPECT_THAT(twice.read(), tensor_eq(tensor({2.F, 4.F})));
+  EXPECT_THAT(twice.read(), testkit::tensor_eq(tensor({2.F, 4.F})));
 }
 
 TEST_P(GpuMemory, ItsThreadEndsWithTheRuntime) {
