@@ -59,6 +59,8 @@ bool is_trivial(const Program& program, const BoundBlock& bound) {
 }  // namespace
 
 std::string Step::name() const {
+  // An array's name has a serial number, which would give each call its own name in a trace.
+  if (origin->graph->is_imperative()) return std::string(origin->kind_name());
   std::string names = origin->name();
   for (const Node* follower : followers) names += " + " + follower->name();
   return names;
