@@ -62,6 +62,7 @@ struct BoundBlock {
     int place;
     int slot;  ///< It is -1 if only the type goes to the register.
     const TensorType* type;
+    bool is_output = false;  ///< Whether it is the one export that gets the slot's own tensor.
   };
   struct Temporary {
     int slot;

@@ -1,5 +1,7 @@
 #include "engine/plan/execution.hpp"
 
+#include <unordered_set>
+
 #include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
@@ -18,6 +20,7 @@ Execution::Execution(const Plan& plan)
       registers_(plan.registers),
       workspaces_(workspaces_of(plan)),
       controls_(plan.bodies.size()),
+      is_last_use_(plan.fetches.size()),
       variables_(
           plan, registers_,
           plan.updates.empty() ? nullptr : &workspaces_[plan.bodies[0].stages.back().block]) {
@@ -31,6 +34,9 @@ Execution::Execution(const Plan& plan)
     }
   }
   positions_.reserve(plan.bodies.size());
+  std::unordered_set<int> unfetched(plan.bodies[0].locals.begin(), plan.bodies[0].locals.end());
+  for (std::size_t i = is_last_use_.size(); i-- > 0;)
+    is_last_use_[i] = unfetched.erase(plan.bodies[0].results[i]) > 0;
 }
 
 void Execution::require_fit(std::size_t feed, const TensorType& type) const {
@@ -147,8 +153,12 @@ bool Execution::try_trivial_run(const Feeds& feeds, WorkingMemory& memory) {
 
 Tensor Execution::fetch(std::size_t index) {
   const int place = plan_.bodies[0].results[index];
-  return place < 0 ? variables_.version_result()
-                   : tensor_in(registers_[place], *memory_, *plan_.fetches[index]);
+  if (place < 0) return variables_.version_result();
+  Register& value = registers_[place];
+  // Moving the tensor out saves two atomic operations, which are a tenth of the smallest run.
+  if (is_last_use_[index] && value.owner && value.owner.type() == value.type)
+    return std::move(value.owner);
+  return tensor_in(value, *memory_, *plan_.fetches[index]);
 }
 
 void Execution::release() noexcept {

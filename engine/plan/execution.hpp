@@ -38,6 +38,7 @@ class Execution {
   bool was_trivial() const;
 
   VariableAccess& variables() { return variables_; }
+  /// Call it once for each fetch, in order.
   Tensor fetch(std::size_t index);
   /// Lets go of all tensors, after a run that ended in any way.
   void release() noexcept;
@@ -64,6 +65,8 @@ class Execution {
   std::deque<Workspace> workspaces_;
   /// One for each branch or loop, at the position of its first body.
   std::vector<std::optional<ControlRun>> controls_;
+  /// For each fetch, whether nothing needs its register afterwards.
+  std::vector<bool> is_last_use_;
   VariableAccess variables_;
   WorkingMemory* memory_ = nullptr;
   std::vector<Position> positions_;  // The innermost is last.

@@ -181,8 +181,10 @@ class Specializer {
     if (root < 0) return;
     program_.exports.push_back({root, &types_[slot]});
     // An output is allocated in the shape of its first export, so that a fetch needs no reshape.
-    if (program_.definitions[root].readers++ == 0 && instructions_[root].kind >= Kind::op)
+    if (program_.definitions[root].readers++ == 0 && instructions_[root].kind >= Kind::op) {
       bound_.outputs.push_back({root, &types_[slot], instructions_[root].origin, addresses_[root]});
+      bound_.exports.back().is_output = true;
+    }
   }
 
   /// An op that only an empty result reads turns out not to be needed.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "engine/tensor/storage.hpp"
 
@@ -90,14 +91,14 @@ void Workspace::set_output(const Step& step, const Tensor& value) {
 }
 
 void Workspace::end() {
-  for (const auto& [place, slot, type] : bound_->exports) {
+  // An output's own export comes first, so going backward leaves it for last.
+  for (const auto& [place, slot, type, is_output] : std::views::reverse(bound_->exports)) {
     Register& target = registers_[place];
     target.type = *type;
     if (slot < 0) continue;
     target.data = addresses_[slot];
-    target.owner = owner_of(slot);
+    target.owner = is_output ? std::move(held_[slot]) : Tensor(owner_of(slot));
   }
-  for (const BoundBlock::Output& output : bound_->outputs) held_[output.slot] = {};
   for (const BoundBlock::Input& input : bound_->inputs) {
     if (input.is_for_update) {
       held_[input.slot] = registers_[input.place].owner;
