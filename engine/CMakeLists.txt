@@ -10,6 +10,7 @@ troupe_add_layer(engine
   ops/along_axis.cpp
   ops/binary.cpp
   ops/builtin.cpp
+  ops/concat.cpp
   ops/control.cpp
   ops/control_gradients.cpp
   ops/convolution.cpp
@@ -25,6 +26,7 @@ troupe_add_layer(engine
   ops/random.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/size.cpp
   ops/sizes.cpp
   ops/strided.cpp
   ops/summary.cpp

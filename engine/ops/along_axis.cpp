@@ -2,6 +2,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/size.hpp"
 #include "kernels/cpu/indexing.hpp"
 
 // Ops that go along one axis: argmax, top-k, cumulative sums and softmax.
@@ -41,23 +42,31 @@ class Argmax final : public Builtin {
   int axis_;
 };
 
+/// If it is not given a count, the count is its second operand.
 class TopPositions final : public Builtin {
  public:
-  TopPositions(int axis, Index count, bool largest)
-      : Builtin("top_positions", {{"axis", axis}, {"count", count}, {"largest", largest}}),
+  TopPositions(int axis, std::optional<Index> count, bool largest)
+      : Builtin("top_positions",
+                {{"axis", axis}, {"count", count.value_or(-1)}, {"largest", largest}},
+                {.data = 1, .sizes = count ? 0U : 1U}),
         axis_(axis),
         count_(count),
         largest_(largest) {}
 
   TensorType infer(const Operands& in) const override {
+    std::optional<Index> count = count_;
+    if (const auto given = count ? std::nullopt : in.sizes(1)) count = given->front();
     const Index length = in[0].shape[axis_];
-    if (count_ < 0 || (length != any_dim && count_ > length))
-      fail(Errc::shape_mismatch, "axis {} of {} has no {} elements", axis_, in[0], count_);
-    return {i64, with_dim(in[0].shape, axis_, count_)};
+    if (count && (*count < 0 || (length != any_dim && *count > length)))
+      fail(Errc::shape_mismatch, "axis {} of {} has no {} elements", axis_, in[0], *count);
+    return {i64, with_dim(in[0].shape, axis_, count.value_or(any_dim))};
   }
 
   int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
     return from.axis == axis_ ? -1 : from.axis;
+  }
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (!count_) out[0].shape[axis_] = broadcast_elements(in[1], {}).front();
   }
   DeviceSupport device_support() const override { return DeviceSupport::none; }
 
@@ -66,9 +75,10 @@ class TopPositions final : public Builtin {
     const kernels::Around shape = around(x.shape, axis_, axis_ + 1);
     Kernel kernel =
         split(setup, shape.outer * shape.inner, 10 * static_cast<double>(x.shape.size()),
-              [this, shape, dtype = x.dtype](const KernelCall& call, Range lines) {
+              [this, shape, dtype = x.dtype, count = setup.out.shape[axis_]](const KernelCall& call,
+                                                                             Range lines) {
                 kernels::top_positions(dtype, call.input_data(0),
-                                       static_cast<Index*>(call.output_data()), shape, count_,
+                                       static_cast<Index*>(call.output_data()), shape, count,
                                        largest_, lines, static_cast<Index*>(call.scratch()));
               });
     kernel.scratch_bytes = shape.length * size_of(i64);
@@ -77,7 +87,7 @@ class TopPositions final : public Builtin {
 
  private:
   int axis_;
-  Index count_;
+  std::optional<Index> count_;
   bool largest_;
 };
 
@@ -195,8 +205,10 @@ Value softmax_along(const Arg& x, int axis, bool logarithm) {
 
 }  // namespace
 
-Value top_positions(const Arg& x, int axis, Index count, bool largest) {
-  return make<TopPositions>({x}, axis_of("top_positions", x, axis), count, largest);
+Value top_positions(const Arg& x, int axis, const Size& count, bool largest) {
+  const int at = axis_of("top_positions", x, axis);
+  if (count.is_number()) return make<TopPositions>({x}, at, count.number(), largest);
+  return make<TopPositions>({x, count.value(x)}, at, std::nullopt, largest);
 }
 
 }  // namespace detail

@@ -180,6 +180,7 @@ class Scatter final : public Builtin {
   }
 
   Value gradient(const Backward& backward, std::size_t operand) const override {
+    if (merge_ == kernels::Binary::mul) return product_gradient(backward, operand);
     if (merge_ && merge_ != kernels::Binary::add) return Op::gradient(backward, operand);
     const Value& dy = backward.gradient;
     if (operand == 2) return make<Gather>({dy, backward.in[1]}, spec_.name(), spec_);
@@ -188,6 +189,22 @@ class Scatter final : public Builtin {
   }
 
  private:
+  /// An update's gradient is the product of the other factors of its element. That is the whole
+  /// product divided by the update, so factors of zero are counted apart.
+  Value product_gradient(const Backward& backward, std::size_t operand) const {
+    const Value& indices = backward.in[1];
+    const Value& updates = backward.in[2];
+    if (operand == 0) return make<Scatter>({backward.gradient, indices, updates}, spec_, merge_);
+    const auto picked = [&](const Value& x) {
+      return make<Gather>({x, indices}, spec_.name(), spec_);
+    };
+    const Value is_zero = cast(equal(updates, 0), updates.dtype());
+    const Value factors = updates + is_zero;
+    const Value zeros = picked(make<ScatterAdd>({is_zero, indices, backward.in[0]}, spec_));
+    const Value product = make<Scatter>({backward.in[0], indices, factors}, spec_, merge_);
+    return where(equal(zeros, is_zero), picked(backward.gradient * product) / factors, 0);
+  }
+
   GatherSpec spec_;
   std::optional<kernels::Binary> merge_;
 };

@@ -51,9 +51,6 @@ struct ScatterOptions {
 /// `x`, with `updates` in the places that a gather with `indices` would read.
 Value scatter(const Arg& x, const Arg& indices, const Arg& updates, const ScatterOptions& options);
 
-/// The i64 positions of the `count` largest, or smallest, elements along `axis`, in that order.
-Value top_positions(const Arg& x, int axis, kernels::Index count, bool largest);
-
 /// For each row of `x`, the element at its class. Negative classes are refused.
 Value pick_classes(const Arg& x, const Arg& classes);
 

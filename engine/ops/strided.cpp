@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/ops/internal.hpp"
+#include "engine/ops/size.hpp"
 #include "engine/tensor/storage.hpp"
 #include "kernels/cpu/indexing.hpp"
 
@@ -40,13 +41,28 @@ Kernel Insertion::prepare(const KernelSetup& setup) const {
   const CopyWalk fill(whole.dims(), {kernels::Strides{}, strides(whole)});
   const CopyWalk place(part.dims(), {strides(part), to.strides});
   const Index first = part.size() > 0 ? to.offset * size_of(dtype) : 0;
+  const bool is_in_order = std::ranges::none_of(to.strides, [](Index step) { return step < 0; });
   const auto compute = [=, bits = element_bits(dtype, background()), all = whole.size(),
-                        some = part.size()](const KernelCall& call) {
-    kernels::copy_strided(dtype, fill, &bits, call.output_data(), {0, all});
+                        some = part.size()](const KernelCall& call, Range range) {
+    // How many of the part's elements lie before that element of the result.
+    const auto placed_before = [&](Index element) {
+      if (element == 0 || element == all) return element == 0 ? 0 : some;
+      Range candidates{0, some};
+      while (candidates.size() > 0) {
+        const Index middle = candidates.begin + (candidates.size() / 2);
+        const bool is_before = to.offset + place.at(middle)[1] < element;
+        candidates =
+            is_before ? Range{middle + 1, candidates.end} : Range{candidates.begin, middle};
+      }
+      return candidates.begin;
+    };
+    kernels::copy_strided(dtype, fill, &bits, call.output_data(), range);
     kernels::copy_strided(dtype, place, call.input_data(0), advance(call.output_data(), first),
-                          {0, some});
+                          {placed_before(range.begin), placed_before(range.end)});
   };
-  return {.compute = keep(setup, compute), .cost = 3 * memory_cost(setup.out.bytes())};
+  // A part that is placed backward cannot be divided in this way, so it gets a single piece.
+  return split(setup, whole.size(), 3 * memory_cost(setup.out.bytes()), compute,
+               is_in_order ? element_grain : whole.size());
 }
 
 void Insertion::lower(const KernelSetup& setup, Lowering& lowering) const {
@@ -115,11 +131,33 @@ class Transpose final : public Extraction {
   std::vector<int> order_;
 };
 
+/// Repeats its first operand to fill the result. A subclass says what shape that has.
+struct Repetition : Extraction {
+  using Extraction::Extraction;
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    if (const TensorType type = out[0].type(); in[0].elements && has_followed_elements(type))
+      out[0].elements = broadcast_elements(in[0], type.shape);
+  }
+
+  bool is_view(const Operands& in, const TensorType& out) const override {
+    return in[0].shape.size() == out.shape.size();
+  }
+
+  Placement source(const KernelSetup& setup) const override {
+    return {broadcast_strides(setup.in[0].shape, setup.out.shape.rank())};
+  }
+
+  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
+    return sum_like(backward.gradient, backward.in[0]);
+  }
+};
+
 /// Broadcasts to a given shape, or to the shape of a second operand if there is one.
-class Broadcast final : public Extraction {
+class Broadcast final : public Repetition {
  public:
   explicit Broadcast(const Shape& shape = {})
-      : Extraction("broadcast_to", {{"shape", shape.dims()}}, {.data = 1}), shape_(shape) {}
+      : Repetition("broadcast_to", {{"shape", shape.dims()}}, {.data = 1}), shape_(shape) {}
 
   TensorType infer(const Operands& in) const override {
     const Shape& from = in[0].shape;
@@ -138,24 +176,40 @@ class Broadcast final : public Extraction {
 
   void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
     if (in.size() == 2) out[0].shape = in[1].shape;
-    if (const TensorType type = out[0].type(); in[0].elements && has_followed_elements(type))
-      out[0].elements = broadcast_elements(in[0], type.shape);
-  }
-
-  bool is_view(const Operands& in, const TensorType& out) const override {
-    return in[0].shape.size() == out.shape.size();
-  }
-
-  Placement source(const KernelSetup& setup) const override {
-    return {broadcast_strides(setup.in[0].shape, setup.out.shape.rank())};
-  }
-
-  Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
-    return sum_like(backward.gradient, backward.in[0]);
+    Repetition::infer_symbols(in, out);
   }
 
  private:
   Shape shape_;
+};
+
+/// Broadcasts its first operand together with the shape that its second operand holds.
+struct Expand final : Repetition {
+  Expand() : Repetition("expand", {}, {.data = 1, .sizes = 1}) {}
+
+  TensorType infer(const Operands& in) const override {
+    const auto sizes = in.sizes(1);
+    if (sizes && std::ranges::any_of(*sizes, [](Index size) { return size < 0; }))
+      fail(Errc::shape_mismatch, "a length is negative");
+    const Shape to = sizes ? Shape(*sizes) : Shape(Dims(in[1].shape[0], any_dim));
+    return {in[0].dtype, broadcast(in[0].shape, to)};
+  }
+
+  int kept_axis(SymbolicOperands in, OperandAxis from) const override {
+    const auto count = static_cast<int>(in[1].shape[0].number());
+    return from.operand == 0 ? from.axis + std::max(0, count - in[0].rank()) : -1;
+  }
+
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    const std::vector<Dim> sizes = broadcast_elements(in[1], in[1].type().shape);
+    for (int back = 1; back <= std::ssize(sizes); ++back) {
+      const Dim own = back <= in[0].rank() ? in[0].shape[in[0].rank() - back] : 1;
+      const Dim& size = sizes[sizes.size() - back];
+      out[0].shape[out[0].rank() - back] =
+          size.is_number() && size.number() < 0 ? Dim::unknown() : broadcast(own, size);
+    }
+    Repetition::infer_symbols(in, out);
+  }
 };
 
 struct Copy final : Extraction {
@@ -182,6 +236,13 @@ std::shared_ptr<const Builtin> transposition(std::vector<int> order) {
 }
 
 Value broadcast_like(const Arg& x, const Arg& like) { return make<Broadcast>({x, like}); }
+
+Value expand_to(const Arg& x, const Sizes& sizes) {
+  const auto is_length = [](const Size& size) { return size.is_number() && size.number() >= 0; };
+  if (!x.shape().is_known() || !std::ranges::all_of(sizes, is_length))
+    return make<Expand>({x, vector_of(sizes, x)});
+  return broadcast_to(x, broadcast(x.shape(), Shape(numbers_of(sizes))));
+}
 
 }  // namespace detail
 

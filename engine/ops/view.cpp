@@ -22,7 +22,7 @@ class View : public Builtin {
         symbolic_rule_(std::move(symbolic_rule)) {}
 
   TensorType infer(const Operands& in) const final { return {in[0].dtype, rule_(in)}; }
-  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const final {
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
     out[0].shape = symbolic_rule_(in);
     out[0].elements = in[0].elements;
   }
@@ -40,9 +40,11 @@ class View : public Builtin {
 /// Gives its first operand unchanged. By default, it checks that this has the shape of the second
 /// operand, if there is one.
 struct Unchanged : View {
-  explicit Unchanged(std::string_view name, Attributes attributes = {}, ShapeRule rule = same_shape)
-      : View(name, std::move(attributes), std::move(rule),
-             [](SymbolicOperands in) { return in[0].shape; }) {}
+  explicit Unchanged(std::string_view name, Attributes attributes = {}, ShapeRule rule = same_shape,
+                     std::size_t size_operands = 0)
+      : View(
+            name, std::move(attributes), std::move(rule),
+            [](SymbolicOperands in) { return in[0].shape; }, size_operands) {}
 
   static Shape same_shape(const Operands& in) {
     if (in.size() == 2 && !in[0].shape.is_compatible(in[1].shape))
@@ -60,6 +62,25 @@ struct Identity final : Unchanged {
 
 struct StopGradient final : Unchanged {
   StopGradient() : Unchanged("stop_gradient") {}
+};
+
+/// Its condition is an operand that holds sizes, so it is checked when a plan is bound, and needs
+/// no kernel.
+struct Check final : Unchanged {
+  explicit Check(std::string rule)
+      : Unchanged(
+            "check", {},
+            [rule = std::move(rule)](const Operands& in) {
+              if (const auto holds = in.sizes(1); holds && holds->front() == 0)
+                fail(Errc::shape_mismatch, "{}", rule);
+              return in[0].shape;
+            },
+            1) {}
+
+  // A plan would replace a value whose elements it knows, and so drop the check.
+  void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
+    out[0].shape = in[0].shape;
+  }
 };
 
 Shape reshaped(const TensorType& from, const Shape& to) {
@@ -84,7 +105,8 @@ std::vector<Dim> reshaped(const Symbolic& from, std::vector<Dim> to) {
   Dim rest = 1;
   for (Dim& length : to) {
     // An expression that may turn out to be -1 says nothing about the axis.
-    if (length != -1 && !length.is_never_negative()) length = Dim::unknown();
+    const bool is_length = length.is_never_negative() || std::ranges::count(from.shape, length) > 0;
+    if (length != -1 && !is_length) length = Dim::unknown();
     if (length != -1) rest = rest * length;
   }
   std::ranges::replace(to, Dim(-1), exact_quotient(from.size(), rest).value_or(Dim::unknown()));
@@ -130,6 +152,10 @@ Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& lik
         }
         return in[0].shape;
       });
+}
+
+Value require_nonzero(const Arg& x, const Arg& condition, std::string rule) {
+  return make<Check>({x, condition}, std::move(rule));
 }
 
 bool is_reshape(const Op& op) { return dynamic_cast<const View*>(&op) != nullptr; }

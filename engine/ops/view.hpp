@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include <troupe/op.hpp>
 
@@ -22,6 +23,10 @@ Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like
 /// `x`, checked at graph time and at run time to be a vector whose length is that of axis `channel`
 /// of `like`.
 Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel);
+
+/// `x`, in a run in which the i64 scalar `condition` is not 0. Any other run fails with
+/// `Errc::shape_mismatch`, and `rule` as the message.
+Value require_nonzero(const Arg& x, const Arg& condition, std::string rule);
 
 /// Whether the op gives the elements of its first operand in the same order, whatever the shapes.
 bool is_reshape(const Op& op);
