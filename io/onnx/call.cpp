@@ -9,7 +9,7 @@ namespace troupe::detail::onnx {
 namespace {
 
 template <class Number>
-std::vector<Number> elements_as(const Tensor& tensor, TraceBudget& budget) {
+std::vector<Number> elements_as(const Tensor& tensor, ImportBudget& budget) {
   budget.spend_bytes(tensor.size() * Index{sizeof(Number)});
   std::vector<Number> numbers;
   numbers.reserve(tensor.size());
@@ -23,6 +23,12 @@ template <class Number>
 Number only(const std::vector<Number>& numbers) {
   require(numbers.size() == 1, "an operand or an attribute must be a single number");
   return numbers[0];
+}
+
+Tensor known_operand(const Call& call, std::size_t operand) {
+  if (Tensor elements = call.known(call[operand])) return elements;
+  fail(Errc::unsupported, "its operand {} must be a constant, but is computed in each run",
+       operand);
 }
 
 }  // namespace
@@ -49,11 +55,11 @@ const Values& Call::sequence(std::size_t operand) const {
 }
 
 Dims Call::integers(std::size_t operand) const {
-  return has(operand) ? elements_as<Index>(evaluate((*this)[operand]), budget) : Dims();
+  return has(operand) ? elements_as<Index>(known_operand(*this, operand), budget) : Dims();
 }
 
 std::vector<double> Call::reals(std::size_t operand) const {
-  return has(operand) ? elements_as<double>(evaluate((*this)[operand]), budget)
+  return has(operand) ? elements_as<double>(known_operand(*this, operand), budget)
                       : std::vector<double>();
 }
 

@@ -9,8 +9,8 @@
 #include <troupe/ops.hpp>
 
 #include "engine/tensor/storage.hpp"
+#include "io/onnx/constant_folder.hpp"
 #include "io/onnx/proto.hpp"
-#include "io/onnx/trace_budget.hpp"
 
 // The interface of converters. A converter builds troupe's ops for one kind of ONNX node, and those
 // for each family of nodes are in a file of ops/.
@@ -35,28 +35,29 @@ struct Item {
 
 using Results = std::vector<Item>;
 
-/// What a converter is given: one ONNX node, and its operands, whose shapes are known. The
-/// accessors throw if the model lacks what is asked for.
+/// What a converter is given: one ONNX node, and its operands, which may have open dimensions.
+/// The accessors throw if the model lacks what is asked for.
 struct Call {
   const NodeProto& node;
   Index opset;
   Graph graph;
   std::vector<Item> operands;
-  /// Computes the elements of a value now. If only a run can find them, it throws an exception that
-  /// the converter must let pass, and the tracer then stops before this node.
-  const std::function<Tensor(const Value&)>& evaluate;
-  /// Whether a value depends on constants and shapes alone.
-  const std::function<bool(const Value&)>& is_fixed;
+  ConstantFolder& folder;
   /// A converter must charge its ops to the budget wherever a shape or an attribute decides how
   /// many it builds.
-  TraceBudget& budget;
+  ImportBudget& budget;
+
+  /// The elements of a value if they are known at import, and otherwise a null tensor. Where only
+  /// some elements are known, such as of a shape with one open axis, `symbolic_of` has them.
+  Tensor known(const Value& value) const { return folder.known(value); }
 
   // Operands.
   bool has(std::size_t operand) const;
   Value operator[](std::size_t operand) const;
   Values all() const;
   const Values& sequence(std::size_t operand) const;
-  /// The elements of an operand, or none if it is left out.
+  /// The elements of an operand, or none if it is left out. These four functions throw
+  /// `Errc::unsupported` if the elements are not `known`.
   Dims integers(std::size_t operand) const;
   std::vector<double> reals(std::size_t operand) const;
   /// The only element of an operand.
@@ -108,7 +109,7 @@ struct Converter {
   /// Operands from this position on are parameters such as scales or bounds, and not weights.
   /// `import_onnx` never makes variables of them.
   std::size_t first_untrained = all_trained;
-  /// Whether the op is elementwise. The tracer may then pass it transposed operands: see
+  /// Whether the op is elementwise. The importer may then pass it transposed operands: see
   /// layout.hpp.
   bool is_elementwise = false;
 };

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <span>
+#include <string>
 
-#include "engine/plan/plan.hpp"
+#include "engine/tensor/shapes.hpp"
 
 namespace troupe::detail::onnx {
 
-/// Limits the work of tracing a model once. A few bytes of a model can ask for any amount of time
-/// and memory, and a trace can neither be cancelled nor be limited by a memory scope. So the tracer
-/// charges each cost to this budget before incurring it. A charge that exceeds a limit throws
-/// `Errc::unsupported`.
-class TraceBudget {
+/// Limits the work of importing a model. A few bytes of a model can ask for any amount of time and
+/// memory, and no memory scope limits an import. So the importer charges each cost to this budget
+/// before incurring it. A charge that exceeds a limit throws `Errc::unsupported`.
+class ImportBudget {
  public:
   /// An op counts once for itself, and once for each of its operands and results. `bytes` limits
   /// the total that is written, and not the amount that is held at one time.
@@ -20,13 +19,11 @@ class TraceBudget {
     double nanoseconds = 600e9;  ///< By the kernels' own estimates.
   };
 
-  explicit TraceBudget(const Limits& limits) : limits_(limits) {}
+  explicit ImportBudget(const Limits& limits) : limits_(limits) {}
 
   void spend_ops(Index ops);
   void spend_bytes(Index bytes);
   void spend_time(double nanoseconds);
-  /// Compiles `request` without optimisation, and charges the cost of running it once.
-  Plan plan_for(const PlanRequest& request);
 
   /// Whether a charge has exceeded a limit.
   bool is_spent() const { return is_spent_; }

@@ -1,0 +1,28 @@
+#include "io/onnx/import_budget.hpp"
+
+#include "engine/tensor/fail.hpp"
+
+namespace troupe::detail::onnx {
+
+void ImportBudget::spend_ops(Index ops) {
+  if (ops > limits_.ops - spent_.ops) refuse(fmt::format("{} ops", limits_.ops));
+  spent_.ops += ops;
+}
+
+void ImportBudget::spend_bytes(Index bytes) {
+  if (bytes > limits_.bytes - spent_.bytes) refuse(fmt::format("{} bytes", limits_.bytes));
+  spent_.bytes += bytes;
+}
+
+void ImportBudget::spend_time(double nanoseconds) {
+  spent_.nanoseconds += nanoseconds;
+  if (spent_.nanoseconds > limits_.nanoseconds)
+    refuse(fmt::format("{} seconds", limits_.nanoseconds / 1e9));
+}
+
+void ImportBudget::refuse(const std::string& limit) {
+  is_spent_ = true;
+  fail(Errc::unsupported, "importing the model takes more than the limit of {}", limit);
+}
+
+}  // namespace troupe::detail::onnx
