@@ -26,10 +26,11 @@ troupe_add_layer(io
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
   files/formats.cpp files/zip.cpp
-  onnx/trace_budget.cpp
-  onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
-  onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp
-  onnx/tensor_reader.cpp onnx/tracer.cpp
+  onnx/call.cpp onnx/import.cpp onnx/import_budget.cpp onnx/importer.cpp onnx/loop.cpp
+  onnx/model.cpp onnx/node_order.cpp onnx/padded_loop.cpp onnx/proto.cpp onnx/resolve.cpp
+  onnx/scan.cpp onnx/scope.cpp onnx/sequence.cpp onnx/split_file.cpp onnx/tensor_reader.cpp
+  onnx/value_folder.cpp
+  onnx/export.cpp onnx/graph_writer.cpp onnx/layout.cpp onnx/provenance.cpp
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp

@@ -49,9 +49,9 @@ Values Call::all() const {
   return values;
 }
 
-const Values& Call::sequence(std::size_t operand) const {
+const Item& Call::sequence(std::size_t operand) const {
   require(operand < operands.size() && operands[operand].is_sequence, "it takes a sequence");
-  return operands[operand].values;
+  return operands[operand];
 }
 
 Dims Call::integers(std::size_t operand) const {

@@ -9,8 +9,8 @@
 #include <troupe/ops.hpp>
 
 #include "engine/tensor/storage.hpp"
-#include "io/onnx/constant_folder.hpp"
 #include "io/onnx/proto.hpp"
+#include "io/onnx/value_folder.hpp"
 
 // The interface of converters. A converter builds troupe's ops for one kind of ONNX node, and those
 // for each family of nodes are in a file of ops/.
@@ -18,7 +18,8 @@ namespace troupe::detail::onnx {
 
 using Values = std::vector<Value>;
 
-/// What a name in a model stands for: one value, a sequence of them, or nothing.
+/// What a name in a model stands for: one value, a sequence of them, or nothing. sequence.hpp has
+/// the functions on sequences.
 struct Item {
   Item() = default;
   Item(const Value& value) : values{value} {}
@@ -29,8 +30,16 @@ struct Item {
     return item;
   }
 
+  /// For a sequence, these are its elements, unless it `is_stacked`.
   Values values;
   bool is_sequence = false;
+  /// Whether `values` are the parts of a `StackedSequence`: its rows, and then its lengths along
+  /// each of the `ragged_axes`.
+  bool is_stacked = false;
+  std::vector<int> ragged_axes;
+  /// In a loop's body, a carried sequence has only what this step has appended. This flag is then
+  /// shared with the loop, and is set if anything needs the earlier elements.
+  std::shared_ptr<bool> needs_earlier;
 };
 
 using Results = std::vector<Item>;
@@ -42,7 +51,7 @@ struct Call {
   Index opset;
   Graph graph;
   std::vector<Item> operands;
-  ConstantFolder& folder;
+  ValueFolder& folder;
   /// A converter must charge its ops to the budget wherever a shape or an attribute decides how
   /// many it builds.
   ImportBudget& budget;
@@ -55,7 +64,7 @@ struct Call {
   bool has(std::size_t operand) const;
   Value operator[](std::size_t operand) const;
   Values all() const;
-  const Values& sequence(std::size_t operand) const;
+  const Item& sequence(std::size_t operand) const;
   /// The elements of an operand, or none if it is left out. These four functions throw
   /// `Errc::unsupported` if the elements are not `known`.
   Dims integers(std::size_t operand) const;

@@ -12,16 +12,19 @@ namespace troupe::detail::onnx {
 
 // clang-format off
 namespace model_field {
-enum : std::uint8_t { ir_version = 1, producer = 2, producer_version = 3, graph = 7, opset = 8, metadata = 14 };
+enum : std::uint8_t { ir_version = 1, producer = 2, producer_version = 3, graph = 7, opset = 8, metadata = 14, function = 25 };
 }
 namespace graph_field {
 enum : std::uint8_t { node = 1, name = 2, initializer = 5, input = 11, output = 12, sparse = 15 };
 }
 namespace node_field {
-enum : std::uint8_t { input = 1, output = 2, name = 3, op = 4, attribute = 5, domain = 7 };
+enum : std::uint8_t { input = 1, output = 2, name = 3, op = 4, attribute = 5, domain = 7, overload = 8 };
+}
+namespace function_field {
+enum : std::uint8_t { name = 1, input = 4, output = 5, node = 7, opset = 9, domain = 10, defaults = 11, overload = 13 };
 }
 namespace attribute_field {
-enum : std::uint8_t { name = 1, real, integer, text, tensor, graph, reals, integers, texts, type = 20 };
+enum : std::uint8_t { name = 1, real, integer, text, tensor, graph, reals, integers, texts, type = 20, reference = 21 };
 }
 namespace tensor_field {
 enum : std::uint8_t {

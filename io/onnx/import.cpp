@@ -3,79 +3,31 @@
 #include <set>
 
 #include "engine/graph/ports.hpp"
-#include "io/onnx/tracer.hpp"
+#include "engine/ops/sizes.hpp"
+#include "io/onnx/importer.hpp"
 
 namespace troupe {
 namespace detail::onnx {
 namespace {
 
-constexpr int most_unrolled_steps = 2'000'000;
-// The lengths that a trial trace gives to open axes. Most models accept one of them.
-constexpr std::array<Index, 2> trial_lengths{1, 64};
-
-/// Traces a model on values that a graph already has.
-class InlineTracer final : public Tracer {
- public:
-  InlineTracer(const Code& code, const Graph& graph, const std::vector<Register>& registers,
-               const Values& values, TraceBudget& budget)
-      : Tracer(code, graph, 0, budget) {
-    for (std::size_t i = 0; i < registers.size(); ++i) given_[registers[i]] = values[i];
+Index size_of_graph(const ModelGraph& graph) {
+  Index size = std::ssize(graph.inputs) + std::ssize(graph.outputs);
+  for (const ModelNode& node : graph.nodes) {
+    size += 1 + std::ssize(node.inputs) + std::ssize(node.outputs);
+    for (const ModelGraph& inner : node.graphs) size += size_of_graph(inner);
   }
-
-  bool reaches_end(int steps) {
-    while (position() < code().end() && steps-- > 0 && step()) {
-    }
-    return position() == code().end();
-  }
-
-  Values trace() {
-    if (!reaches_end(most_unrolled_steps + code().end())) {
-      const NodeProto& node = code().instructions[position()].node;
-      fail(Errc::unsupported,
-           "the model cannot be part of a graph: at the {} \"{}\", what it does depends on the "
-           "values of its inputs, or it loops for too long. A Predictor can run it",
-           node.op, node.name);
-    }
-    Values outputs;
-    for (const Register output : code().outputs) {
-      const Item& item = read(output);
-      require(!item.is_sequence && !item.values.empty(), "an output of the model is not a tensor");
-      outputs.push_back(item.values[0]);
-    }
-    return outputs;
-  }
-
- private:
-  Item load(Register where) override {
-    if (const auto found = given_.find(where); found != given_.end()) return found->second;
-    require(static_cast<bool>(code().registers[where].constant),
-            "it reads a value that nothing gives");
-    return graph().constant(code().registers[where].constant);
-  }
-
-  std::unordered_map<Register, Value> given_;
-};
-
-Values trial_inputs(const Graph& graph, const std::vector<TensorType>& types, Index open_length) {
-  Values inputs;
-  for (const TensorType& type : types) {
-    Dims dims = dims_of(type.shape);
-    std::ranges::replace(dims, any_dim, open_length);
-    inputs.push_back(graph.input(std::to_string(inputs.size()), type.dtype, Shape(dims)));
-  }
-  return inputs;
+  return size;
 }
 
-/// The limits for a trial trace. They are enough for most models, and are in proportion to the
+/// The limits for a trial import. They are enough for most models, and are in proportion to the
 /// model's size, so that the time to read a file is too.
-TraceBudget::Limits trial_limits(const Code& code) {
-  Index size = 500;
-  for (const Instruction& instruction : code.instructions)
-    size += 1 + std::ssize(instruction.inputs) + std::ssize(instruction.outputs);
+ImportBudget::Limits trial_limits(const Model& model) {
+  Index size = 500 + size_of_graph(model.graph);
+  for (const ModelGraph& function : model.functions) size += size_of_graph(function);
   Index bytes = Index{4} << 20;
-  for (const RegisterFacts& facts : code.registers)
-    bytes += facts.constant ? facts.constant.type().bytes() : 0;
-  const TraceBudget::Limits most;
+  for (const ModelValue& value : model.values)
+    bytes += value.constant ? value.constant.type().bytes() : 0;
+  const ImportBudget::Limits most;
   return {std::min(most.ops, 4 * size), std::min(most.bytes, (4 * bytes) + (1000 * size)),
           std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};
 }
@@ -122,29 +74,109 @@ Values inputs_for(const Graph& scope, const Model& model, const std::vector<Name
   return inputs;
 }
 
+Value output_in(Importer& importer, const Scope& path, ValueId output) {
+  return tensor_of(importer.read(path, output), "an output of the model");
+}
+
+/// Imports the main graph, and returns the outputs whose ranks depend on a branch. If there are
+/// any, `scope` is left forked.
+std::vector<std::size_t> import_main(Importer& importer, Scope& scope, const Model& model,
+                                     const Values& inputs) {
+  importer.import_graph(scope, model.graph, {inputs.begin(), inputs.end()}, {model.proto.opset});
+  scope.join(Scope::Join::if_possible);
+  std::vector<std::size_t> varying;
+  for (std::size_t i = 0; i < model.outputs.size() && scope.is_forked(); ++i) {
+    std::set<int> ranks;
+    scope.on_each_path([&](const Scope& path) {
+      ranks.insert(output_in(importer, path, model.graph.outputs[i]).rank());
+    });
+    if (ranks.size() > 1) varying.push_back(i);
+  }
+  return varying;
+}
+
+Values outputs_in(Importer& importer, Scope& scope, const ValueIds& outputs) {
+  if (!scope.join(Scope::Join::if_possible))
+    fail(Errc::type_mismatch, "the branches of an If give outputs of different element types");
+  Values values;
+  for (const ValueId output : outputs) values.push_back(output_in(importer, scope, output));
+  return values;
+}
+
+ImportedModel import_for_shapes(const Model& model, const std::vector<Shape>& shapes,
+                                ImportBudget& budget) {
+  ImportedModel imported;
+  std::set<std::string> names;
+  for (std::size_t i = 0; const Port& port : model.inputs)
+    imported.inputs.push_back(
+        imported.graph.input(claim(names, port.name), port.dtype, shapes[i++]));
+  Importer importer(model, imported.graph, budget, false);
+  Scope scope(budget);
+  imported.flattened = import_main(importer, scope, model, imported.inputs);
+
+  // The vectors and the shapes take ids that the model does not use.
+  ValueIds fetches = model.graph.outputs;
+  auto unused = static_cast<ValueId>(model.values.size());
+  ValueIds replaced;
+  for (const std::size_t i : imported.flattened) {
+    const ValueId output = replaced.emplace_back(std::exchange(fetches[i], unused++));
+    fetches.push_back(unused++);
+    scope.on_each_path([&](Scope& path) {
+      const Value value = output_in(importer, path, output);
+      path.define(fetches[i], reshape(value, {any_dim}));
+      path.define(fetches.back(), shape_of(value));
+    });
+  }
+  scope.release(replaced);
+  imported.fetches = outputs_in(importer, scope, fetches);
+  return imported;
+}
+
+/// Imports with the model's declared shapes, and `open_length` in place of each open dimension.
+/// Returns the failure, unless that is the end of the budget.
+std::optional<Error> failure_of_trial(const Model& model, Index open_length) {
+  ImportBudget budget(trial_limits(model));
+  try {
+    std::vector<Shape> shapes;
+    for (const Port& port : model.inputs) {
+      Dims dims = dims_of(port.shape.value_or(Shape()));
+      std::ranges::replace(dims, any_dim, open_length);
+      shapes.emplace_back(dims);
+    }
+    import_for_shapes(model, shapes, budget);
+  } catch (const Error& error) {
+    if (!budget.is_spent()) return error;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-void trial_trace(const Model& model) {
-  std::vector<TensorType> types;
-  bool are_known = true;
-  for (const Port& port : model.inputs) {
-    if (!port.shape) return;
-    types.push_back({port.dtype, *port.shape});
-    are_known = are_known && port.shape->is_known();
+std::vector<Tensor> ImportedModel::outputs_from(std::vector<Tensor> fetched) const {
+  for (const std::size_t i : std::views::reverse(flattened)) {
+    fetched[i] = fetched[i].reshape(Shape(fetched.back().values<Index>()));
+    fetched.pop_back();
   }
-  for (const Index length : trial_lengths) {
-    TraceBudget budget(trial_limits(model.code));
-    try {
-      const Graph graph;
-      InlineTracer(model.code, graph, model.code.inputs, trial_inputs(graph, types, length), budget)
-          .reaches_end(std::numeric_limits<int>::max());
-      return;
-    } catch (const Error& error) {
-      // Any fault in the rest of the model is left for the first run.
-      if (budget.is_spent()) return;
-      if (error.code() == Errc::unsupported || are_known) throw;
-    }
+  return fetched;
+}
+
+ImportedModel import_to_run(const Model& model, std::span<const int> ranks, ImportBudget& budget) {
+  std::vector<Shape> shapes;
+  for (const Port& port : model.inputs)
+    shapes.push_back(port.shape ? *port.shape : Shape(Dims(ranks[shapes.size()], any_dim)));
+  return import_for_shapes(model, shapes, budget);
+}
+
+void try_import(const Model& model) {
+  if (!model.has_ranks()) return;
+  const std::optional<Error> failure = failure_of_trial(model, any_dim);
+  if (!failure) return;
+  // `import_onnx` can be given known lengths, which some forms of some ops need.
+  if (failure->code() == Errc::unsupported) {
+    const std::optional<Error> with_lengths = failure_of_trial(model, 1);
+    if (!with_lengths || with_lengths->code() != Errc::unsupported) return;
   }
+  throw Error(*failure);
 }
 
 }  // namespace detail::onnx
@@ -153,30 +185,33 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
                       const OnnxImportOptions& options) {
   using namespace detail;
   using namespace detail::onnx;
-  using onnx::Register;
   const Model& parts = Model::of(model);
-  const Values inputs = inputs_for(scope, parts, options.inputs);
+  Values inputs = inputs_for(scope, parts, options.inputs);
   Signature signature;
-  std::vector<Register> registers = parts.code.inputs;
-  Values operands;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     signature.inputs.push_back({parts.inputs[i].name, inputs[i]});
-    operands.push_back(scope.enter(inputs[i]));
+    inputs[i] = scope.enter(inputs[i]);
   }
+  ImportBudget budget(ImportBudget::Limits{});
+  Importer importer(parts, scope, budget, true);
   std::set<std::string> names;
-  for (Register where = 0; where < std::ssize(parts.code.registers); ++where) {
-    const RegisterFacts& facts = parts.code.registers[where];
-    if (facts.weight.empty() || facts.last_use < 0) continue;
-    const std::string name = claim(names, facts.weight);
-    if (options.is_trainable && !options.is_trainable(facts.weight)) continue;
-    registers.push_back(where);
-    operands.push_back(variable_for(scope, name, facts.constant));
+  for (ValueId id = 0; id < std::ssize(parts.values); ++id) {
+    const auto& [constant, weight] = parts.values[id];
+    if (weight.empty()) continue;
+    const std::string name = claim(names, weight);
+    if (!options.is_trainable || options.is_trainable(weight))
+      importer.replace_constant(id, variable_for(scope, name, constant));
   }
 
-  TraceBudget budget(TraceBudget::Limits{});
-  const Values outputs = InlineTracer(parts.code, scope, registers, operands, budget).trace();
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    signature.outputs.push_back({parts.outputs[i].name, outputs[i]});
+  onnx::Scope items(budget);
+  if (const auto varying = import_main(importer, items, parts, inputs); !varying.empty()) {
+    fail(Errc::unsupported,
+         "the model cannot be part of a graph, because only a run finds the rank of its output "
+         "\"{}\". Give it inputs of known shapes, or run it with a Predictor",
+         parts.outputs[varying[0]].name);
+  }
+  for (std::size_t i = 0; const Value& output : outputs_in(importer, items, parts.graph.outputs))
+    signature.outputs.push_back({parts.outputs[i++].name, output});
   return signature;
 }
 

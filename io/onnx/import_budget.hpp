@@ -1,8 +1,13 @@
 #pragma once
 
+#include <stop_token>
 #include <string>
 
 #include "engine/tensor/shapes.hpp"
+
+namespace troupe::detail {
+struct BoundBlock;
+}
 
 namespace troupe::detail::onnx {
 
@@ -19,11 +24,16 @@ class ImportBudget {
     double nanoseconds = 600e9;  ///< By the kernels' own estimates.
   };
 
-  explicit ImportBudget(const Limits& limits) : limits_(limits) {}
+  /// Once `stop` is requested, the next charge for ops throws `Errc::cancelled`.
+  explicit ImportBudget(const Limits& limits, std::stop_token stop = {})
+      : limits_(limits), stop_(std::move(stop)) {}
 
   void spend_ops(Index ops);
   void spend_bytes(Index bytes);
   void spend_time(double nanoseconds);
+
+  /// Charges what a bound block is about to compute.
+  void spend_on(const BoundBlock& block);
 
   /// Whether a charge has exceeded a limit.
   bool is_spent() const { return is_spent_; }
@@ -32,6 +42,7 @@ class ImportBudget {
   [[noreturn]] void refuse(const std::string& limit);
 
   Limits limits_;
+  std::stop_token stop_;
   Limits spent_{0, 0, 0};
   bool is_spent_ = false;
 };

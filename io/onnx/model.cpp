@@ -1,7 +1,10 @@
+#include "io/onnx/model.hpp"
+
 #include <fmt/format.h>
 
 #include "io/files/formats.hpp"
 #include "io/onnx/import.hpp"
+#include "io/onnx/split_file.hpp"
 
 namespace troupe {
 namespace detail::onnx {
@@ -13,35 +16,39 @@ void require_model_size(Index bytes) {
   if (bytes > largest_file) fail(Errc::bad_format, "it is over 2 GiB, which no ONNX file can be");
 }
 
-OnnxModel load(std::string_view bytes, const std::optional<Path>& path) {
-  require_model_size(std::ssize(bytes));
+OnnxModel model_in(std::string_view bytes, std::vector<Tensor> blobs,
+                   const std::optional<Path>& path) {
   MissingFeatures missing;
-  Model model = lower(parse_model(bytes, path, missing), missing);
+  const auto model = std::make_shared<Model>();
+  model->proto = parse_model(bytes, std::move(blobs), path, missing);
+  resolve(*model, missing);
   if (!missing.empty())
     fail(Errc::unsupported, "the model needs what troupe lacks: {}",
          fmt::format("{}", fmt::join(missing, "; ")));
-  if (model.code.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
-  trial_trace(model);
-  return Model::handle(std::move(model));
+  if (model->proto.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
+  return Model::handle(model);
+}
+
+OnnxModel model_in_file(const Path& path, const std::stop_token& stop) {
+  File file = File::open_to_read(real_files(), path);
+  require_model_size(file.size());
+  SplitFile split = read_split(file, stop);
+  return model_in(split.message, std::move(split.blobs), path);
 }
 
 }  // namespace
-}  // namespace detail::onnx
 
-const std::vector<Port>& OnnxModel::inputs() const noexcept { return model_->inputs; }
-const std::vector<Port>& OnnxModel::outputs() const noexcept { return model_->outputs; }
-std::int64_t OnnxModel::opset() const noexcept { return model_->code.opset; }
-const std::string& OnnxModel::producer() const noexcept { return model_->producer; }
-const Metadata& OnnxModel::metadata() const noexcept { return model_->metadata; }
-const NamedTensors& OnnxModel::weights() const noexcept { return model_->weights; }
-const std::map<std::string, std::int64_t>& OnnxModel::ops() const noexcept { return model_->ops; }
+bool Model::has_ranks() const {
+  return std::ranges::all_of(inputs, [](const Port& port) { return port.shape.has_value(); });
+}
 
-OnnxModel read_onnx(const std::filesystem::path& path) {
-  using namespace detail;
+OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& check,
+                     const std::stop_token& stop) {
   try {
     return naming_file(path, [&] {
-      onnx::require_model_size(File::open_to_read(real_files(), path).size());
-      return onnx::load(read_whole_file(real_files(), path), path);
+      OnnxModel model = model_in_file(path, stop);
+      check(Model::of(model));
+      return model;
     });
   } catch (const Error& error) {
     if (error.code() == Errc::bad_format) refuse_other_format(real_files(), path, FileFormat::onnx);
@@ -49,12 +56,31 @@ OnnxModel read_onnx(const std::filesystem::path& path) {
   }
 }
 
+}  // namespace detail::onnx
+
+const std::vector<Port>& OnnxModel::inputs() const noexcept { return model_->inputs; }
+const std::vector<Port>& OnnxModel::outputs() const noexcept { return model_->outputs; }
+std::int64_t OnnxModel::opset() const noexcept { return model_->proto.opset; }
+const std::string& OnnxModel::producer() const noexcept { return model_->proto.producer; }
+const Metadata& OnnxModel::metadata() const noexcept { return model_->proto.metadata; }
+const NamedTensors& OnnxModel::weights() const noexcept { return model_->proto.graph.initializers; }
+const std::map<std::string, std::int64_t>& OnnxModel::ops() const noexcept { return model_->ops; }
+
+OnnxModel read_onnx(const std::filesystem::path& path) {
+  return detail::onnx::read_model(path, detail::onnx::try_import);
+}
+
 OnnxModel parse_onnx(std::span<const std::byte> bytes) {
   using namespace detail;
   const Path name = "the model's bytes";
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   try {
-    return naming_file(name, [&] { return onnx::load(text, std::nullopt); });
+    return naming_file(name, [&] {
+      onnx::require_model_size(std::ssize(text));
+      OnnxModel model = onnx::model_in(text, {}, std::nullopt);
+      onnx::try_import(onnx::Model::of(model));
+      return model;
+    });
   } catch (const Error& error) {
     if (error.code() == Errc::bad_format) refuse_other_format(name, text, FileFormat::onnx);
     throw;

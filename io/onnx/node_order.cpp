@@ -1,7 +1,7 @@
 #include <queue>
 #include <unordered_map>
 
-#include "io/onnx/code.hpp"
+#include "io/onnx/model.hpp"
 
 // Sorts a graph's nodes topologically. The standard requires that order, but tools that rewrite
 // models do not always keep it.

@@ -12,11 +12,15 @@ constexpr int deepest_graph = 32;
 constexpr Index most_parts = 10'000'000;
 // A lower limit for the fields of graphs, such as nodes, which take the most memory.
 constexpr Index most_members = 2'000'000;
-// Longer names are cut. A node's name is used only in messages, and each instruction that is made
-// from the node has a copy of it.
+// Longer names are cut. A node's name is used only in messages, and is copied each time that the
+// node is imported.
 constexpr std::size_t longest_node_name = 256;
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::string op_in(const std::string& domain, const std::string& name) {
+  return is_standard(domain) ? name : domain + '.' + name;
+}
 
 /// TensorShapeProto. Its field 1 is a dimension, which has a length in 1 or a name in 2.
 void read_shape(Reader message, ValueProto& value) {
@@ -81,8 +85,8 @@ void read_opset(const Reader& message, Index& opset) {
 
 class Parser {
  public:
-  Parser(const std::optional<Path>& path, MissingFeatures& missing)
-      : tensors_(path, missing), missing_(missing) {}
+  Parser(std::vector<Tensor> blobs, const std::optional<Path>& path, MissingFeatures& missing)
+      : tensors_(path, missing, std::move(blobs)), missing_(missing) {}
 
   ModelProto read_model(Reader message) {
     ModelProto model;
@@ -93,6 +97,7 @@ class Parser {
         case model_field::producer: model.producer = read_text(message); break;
         case model_field::producer_version: version = read_text(message); break;
         case model_field::graph: model.graph = read_graph(read_message(message), 0); break;
+        case model_field::function: read_function(read_message(message), model); break;
         case model_field::opset: read_opset(read_message(message), model.opset); break;
         case model_field::metadata: model.metadata.insert(read_entry(read_message(message))); break;
         default: message.skip();
@@ -109,15 +114,49 @@ class Parser {
            most_parts);
   }
 
+  void count_member() {
+    count_part();
+    if (++members_ > most_members)
+      fail(Errc::bad_format, "it has more than the limit of {} nodes, values and weights",
+           most_members);
+  }
+
+  void read_function(Reader message, ModelProto& model) {
+    FunctionProto function;
+    std::string name;
+    std::string domain;
+    std::string overload;
+    const auto read_name = [&] { return ValueProto{{std::string(read_text(message))}}; };
+    count_member();
+    while (message.next()) {
+      count_member();
+      switch (message.tag()) {
+        case function_field::name: name = read_text(message); break;
+        case function_field::domain: domain = read_text(message); break;
+        case function_field::overload: overload = read_text(message); break;
+        case function_field::input: function.body.inputs.push_back(read_name()); break;
+        case function_field::output: function.body.outputs.push_back(read_name()); break;
+        case function_field::opset: read_opset(read_message(message), function.opset); break;
+        case function_field::node:
+          function.body.nodes.push_back(read_node(read_message(message), 0));
+          break;
+        case function_field::defaults:
+          function.defaults.insert(read_attribute(read_message(message), 0));
+          break;
+        default: message.skip();
+      }
+    }
+    name = op_in(domain, name);
+    if (!model.functions.try_emplace({name, overload}, std::move(function)).second)
+      fail(Errc::bad_format, "it defines the function {} twice", name);
+  }
+
   GraphProto read_graph(Reader message, int depth) {
     if (depth > deepest_graph)
       fail(Errc::bad_format, "its graphs are nested more than {} deep", deepest_graph);
     GraphProto graph;
     while (message.next()) {
-      count_part();
-      if (++members_ > most_members)
-        fail(Errc::bad_format, "it has more than the limit of {} nodes, values and weights",
-             most_members);
+      count_member();
       switch (message.tag()) {
         case graph_field::node:
           graph.nodes.push_back(read_node(read_message(message), depth));
@@ -145,13 +184,14 @@ class Parser {
         case node_field::name: node.name = read_text(message); break;
         case node_field::op: node.op = read_text(message); break;
         case node_field::domain: domain = read_text(message); break;
+        case node_field::overload: node.overload = read_text(message); break;
         case node_field::attribute:
           node.attributes.insert(read_attribute(read_message(message), depth));
           break;
         default: message.skip();
       }
     }
-    if (!is_standard(domain)) node.op = domain + '.' + node.op;
+    node.op = op_in(domain, node.op);
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
     node.name.resize(std::min(node.name.size(), longest_node_name));
     return node;
@@ -163,6 +203,7 @@ class Parser {
     while (message.next()) {
       switch (message.tag()) {
         case attribute_field::name: name = read_text(message); break;
+        case attribute_field::reference: value.reference = read_text(message); break;
         case attribute_field::tensor:
           value.tensor = tensors_.read(read_message(message)).second;
           break;
@@ -196,10 +237,11 @@ class Parser {
 
 }  // namespace
 
-ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path,
-                       MissingFeatures& missing) {
+ModelProto parse_model(std::string_view bytes, std::vector<Tensor> blobs,
+                       const std::optional<Path>& path, MissingFeatures& missing) {
   try {
-    ModelProto model = Parser(path, missing).read_model(Reader(bytes.data(), bytes.size()));
+    ModelProto model =
+        Parser(std::move(blobs), path, missing).read_model(Reader(bytes.data(), bytes.size()));
     if (model.graph.outputs.empty()) fail(Errc::bad_format, "it is not an ONNX model with outputs");
     return model;
   } catch (const protozero::exception&) {

@@ -29,14 +29,19 @@ struct Attribute {
   std::vector<std::string> texts;
   Tensor tensor;
   std::shared_ptr<GraphProto> graph;
+  /// Inside a function: the attribute of the call that stands in for this one. Otherwise empty.
+  std::string reference;
 };
+
+using NamedAttributes = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeProto {
   std::string op;  ///< With its domain, unless that is ONNX's own.
   std::string name;
   std::vector<std::string> inputs;  ///< One that is left out has an empty name.
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  NamedAttributes attributes;
+  std::string overload;  ///< Tells apart the functions that share a name.
 };
 
 struct ValueProto {
@@ -52,16 +57,26 @@ struct GraphProto {
   std::vector<ValueProto> outputs;
 };
 
+/// An op that the model defines for itself, out of other ops.
+struct FunctionProto {
+  GraphProto body;  ///< Its inputs and outputs have only names.
+  NamedAttributes defaults;
+  Index opset = 0;  ///< 0 if it names none.
+};
+
 struct ModelProto {
   GraphProto graph;
+  /// By the `op` and the `overload` of the nodes that call them.
+  std::map<std::pair<std::string, std::string>, FunctionProto> functions;
   Index opset = 0;
   std::string producer;
   Metadata metadata;
 };
 
 /// External data is looked for in the folder of `path`, if a path is given. A tensor of a type that
-/// troupe lacks is left null, and the type is added to `missing`.
-ModelProto parse_model(std::string_view bytes, const std::optional<Path>& path,
-                       MissingFeatures& missing);
+/// troupe lacks is left null, and the type is added to `missing`. `blobs` are those of a
+/// `SplitFile`.
+ModelProto parse_model(std::string_view bytes, std::vector<Tensor> blobs,
+                       const std::optional<Path>& path, MissingFeatures& missing);
 
 }  // namespace troupe::detail::onnx

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "engine/memory/ledger.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/onnx/format.hpp"
 #include "kernels/core/bytes.hpp"
 
@@ -19,6 +21,7 @@ struct TensorFields {
   Dims dims;
   Index type = 0;
   std::string_view raw;
+  std::optional<Index> blob;
   Metadata external;
 };
 
@@ -28,7 +31,13 @@ TensorFields read_fields(Reader message) {
     switch (message.tag()) {
       case tensor_field::name: fields.name = read_text(message); break;
       case tensor_field::type: fields.type = read_integer(message); break;
-      case tensor_field::raw: fields.raw = read_text(message); break;
+      case tensor_field::raw:
+        if (message.wire_type() == WireType::varint) {
+          fields.blob = read_integer(message);
+        } else {
+          fields.raw = read_text(message);
+        }
+        break;
       case tensor_field::external: fields.external.insert(read_entry(read_message(message))); break;
       case tensor_field::dims:
         read_integers(message, [&](Index dim) { fields.dims.push_back(dim); });
@@ -87,18 +96,31 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
   }
   const Shape shape(fields.dims);
   if (!shape.is_known()) fail(Errc::bad_format, "\"{}\" has a negative dimension", fields.name);
-  if (fields.raw.empty() && fields.external.contains("location"))
+  const bool is_raw = fields.blob || !fields.raw.empty();
+  if (!is_raw && fields.external.contains("location"))
     return {fields.name, read_external(fields.name, *type, shape, fields.external)};
 
-  const std::string listed = fields.raw.empty() ? listed_elements(message, *type) : "";
-  const std::string_view bytes = fields.raw.empty() ? listed : fields.raw;
+  const Tensor blob = fields.blob ? take_blob(*fields.blob) : Tensor();
+  const std::string listed = is_raw ? "" : listed_elements(message, *type);
+  const Bytes bytes = blob ? blob.bytes() : bytes_of(is_raw ? fields.raw : listed);
   if (std::ssize(bytes) != shape.size() * width_of(*type)) {
     fail(Errc::bad_format, "\"{}\" is {}{}, but has {} bytes", fields.name, type_name(fields.type),
          shape, bytes.size());
   }
+  // Booleans must be checked, and the types after them must be widened.
+  if (blob && *type < FileType::boolean) {
+    reuse_as(blob, {widened(*type), shape}, {});
+    return {fields.name, blob};
+  }
   return {fields.name, decode_elements(*type, shape, [&](std::span<std::byte> to) {
-            kernels::copy_bytes(bytes_of(bytes), to.data());
+            kernels::copy_bytes(bytes, to.data());
           })};
+}
+
+Tensor TensorReader::take_blob(Index number) {
+  if (number < 0 || number >= std::ssize(blobs_) || !blobs_[number])
+    fail(Errc::bad_format, "it is not an ONNX model: a field has the wrong type");
+  return std::exchange(blobs_[number], {});
 }
 
 Path TensorReader::locate(const std::string& location) const {

@@ -9,8 +9,9 @@ namespace troupe::detail::onnx {
 /// Reads the tensors of one model, wherever their elements are kept.
 class TensorReader {
  public:
-  TensorReader(std::optional<Path> model, MissingFeatures& missing)
-      : model_(std::move(model)), missing_(missing) {}
+  /// `blobs` are those of a `SplitFile`.
+  TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {})
+      : model_(std::move(model)), missing_(missing), blobs_(std::move(blobs)) {}
 
   /// The name and the tensor, which is null if troupe lacks its type.
   std::pair<std::string, Tensor> read(Reader message);
@@ -18,10 +19,12 @@ class TensorReader {
  private:
   Tensor read_external(const std::string& name, FileType type, const Shape& shape,
                        const Metadata& place);
+  Tensor take_blob(Index number);
   Path locate(const std::string& location) const;
 
   std::optional<Path> model_;
   MissingFeatures& missing_;
+  std::vector<Tensor> blobs_;
   std::map<Path, Index> bytes_taken_;
 };
 

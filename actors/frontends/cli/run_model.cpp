@@ -17,14 +17,14 @@ std::string in_lower_case(std::string text) {
   return text;
 }
 
-std::string inputs_of(const OnnxModel& model) {
+std::string inputs_of(const Predictor& model) {
   std::string list;
   for (const Port& port : model.inputs()) list += (list.empty() ? "" : "; ") + to_string(port);
   return list.empty() ? "no input" : list;
 }
 
 /// The arrays that one `--input` gives. Names and paths may both have an equals sign in them.
-NamedTensors arrays_in(const std::string& argument, const OnnxModel& model) {
+NamedTensors arrays_in(const std::string& argument, const Predictor& model) {
   for (const Port& port : model.inputs()) {
     if (argument.starts_with(port.name + '='))
       return {{port.name, read_npy(argument.substr(port.name.size() + 1))}};
@@ -41,7 +41,7 @@ NamedTensors arrays_in(const std::string& argument, const OnnxModel& model) {
                   argument, inputs_of(model)));
 }
 
-NamedTensors read_inputs(const RunOptions& options, const OnnxModel& model) {
+NamedTensors read_inputs(const RunOptions& options, const Predictor& model) {
   NamedTensors inputs;
   for (const std::string& argument : options.inputs) {
     NamedTensors more = arrays_in(argument, model);
@@ -82,19 +82,21 @@ int run_model(const RunOptions& options) {
   const Runtime runtime = start_runtime(options);
   require_one_rank(runtime, "troupe run");
   open_device(runtime, options);
-  const OnnxModel model = errors_as_usage([&] { return read_onnx(options.model); });
+  const auto before_loading = runtime.now();
+  const Predictor model = errors_as_usage(
+      [&] { return Predictor::load(runtime, options.model, {.device = options.device}); });
+  const std::chrono::duration<double, std::milli> loading = runtime.now() - before_loading;
   const NamedTensors inputs = errors_as_usage([&] { return read_inputs(options, model); });
   std::error_code error;
   if (std::filesystem::create_directories(options.output_directory, error); error)
     throw UsageError(fmt::format("cannot make the folder {}: {}", options.output_directory.string(),
                                  error.message()));
 
-  const Predictor predictor(runtime, model, {.device = options.device});
   NamedTensors outputs;
   std::vector<double> times(options.repeat);
   for (double& milliseconds : times) {
     const auto start = runtime.now();
-    outputs = errors_as_usage([&] { return predictor.run(inputs); });
+    outputs = errors_as_usage([&] { return model.run(inputs); });
     milliseconds = std::chrono::duration<double, std::milli>(runtime.now() - start).count();
   }
   const double first = times[0];
@@ -113,12 +115,13 @@ int run_model(const RunOptions& options) {
         printable(fmt::format("{}: {} in {}", port.name, to_string(output.type()), path.string())) +
         '\n';
   }
-  const std::set<std::string> fallbacks = fallbacks_of(predictor, options.device);
+  const std::set<std::string> fallbacks = fallbacks_of(model, options.device);
   for (const std::string& op : fallbacks)
     text += printable(op) + " has no GPU kernel, and ran on the CPU\n";
   if (options.json) {
     print_json({{"median_ms", median},
                 {"first_ms", first},
+                {"load_ms", loading.count()},
                 {"repeat", options.repeat},
                 {"threads", runtime.threads()},
                 {"device", to_string(options.device)},
@@ -126,7 +129,7 @@ int run_model(const RunOptions& options) {
                 {"outputs", files}});
   } else {
     print_result(fmt::format("{}median {:.3f} ms over {} run{}", text, median, options.repeat,
-                             options.repeat == 1 ? ", which also planned" : "s"));
+                             options.repeat == 1 ? "" : "s"));
   }
   return done;
 }

@@ -14,24 +14,29 @@ namespace detail {
 class PredictorActor;
 }
 
-/// Runs a model on named tensors. Several runs may be in progress at once. The first run with each
-/// set of input shapes takes longer, since it also compiles a plan. Copies refer to the same
-/// predictor and may be used from any thread.
+/// Runs a model on named tensors. Several runs may be in progress at once, and one plan serves
+/// inputs of every shape. Copies refer to the same predictor and may be used from any thread.
 class Predictor {
  public:
-  /// Runs `model` in a session of its own, which is made with `options`.
+  /// Runs `model` in a session of its own, which is made with `options`. It imports the model on
+  /// the calling thread, and throws if that fails. The first run takes longer, since it also
+  /// compiles the plan. The predictor keeps no reference to `model`, unless the model leaves the
+  /// rank of an input open.
   Predictor(const Parent& parent, const OnnxModel& model, const SessionOptions& options = {});
   /// Runs a part of `session`'s graph. Each run reads the variables' current values.
   Predictor(const Parent& parent, const Session& session, const Signature& signature);
 
-  /// Reads an ONNX file on the runtime's file thread, and makes a predictor for that model.
+  /// Makes a predictor for an ONNX file, and compiles its plan, so that the first run is as quick
+  /// as any other. The file is read on the runtime's file thread, and the weights are held only
+  /// once. It fails as `read_onnx` does, and can be cancelled.
   template <CompletionFor<Predictor> Token = DefaultToken>
   static auto async_load(const Parent& parent, std::filesystem::path path,
                          const SessionOptions& options = {}, Token&& token = {}) {
+    const std::shared_ptr<detail::Endpoint> loader = new_loader(parent);
     return detail::initiate<Predictor>(
-        endpoint_of(parent), "load",
-        [parent, path = std::move(path), options](auto& reply) {
-          start_load(parent, path, options, reply);
+        loader, "load",
+        [target = loader.get(), parent, path = std::move(path), options](auto& reply) {
+          start_load(*target, parent, path, options, reply);
         },
         std::forward<Token>(token));
   }
@@ -43,6 +48,7 @@ class Predictor {
   explicit operator bool() const noexcept { return actor_ != nullptr; }
 
   const std::vector<Port>& inputs() const;
+  /// For an ONNX model, the shapes are those that its file declares. Runs are not held to them.
   const std::vector<Port>& outputs() const;
   /// The plans that its session has compiled.
   std::vector<PlanInfo> plans() const;
@@ -59,9 +65,10 @@ class Predictor {
 
  private:
   friend detail::PredictorActor;
-  static std::shared_ptr<detail::Endpoint> endpoint_of(const Parent& parent);
-  static void start_load(const Parent& parent, const std::filesystem::path& path,
-                         const SessionOptions& options, detail::Reply<Predictor>& reply);
+  static std::shared_ptr<detail::Endpoint> new_loader(const Parent& parent);
+  static void start_load(detail::Endpoint& loader, const Parent& parent,
+                         const std::filesystem::path& path, const SessionOptions& options,
+                         detail::Reply<Predictor>& reply);
   const std::shared_ptr<detail::Endpoint>& endpoint() const;
   void start_run(const NamedTensors& inputs, detail::Reply<NamedTensors>& reply) const;
 

@@ -1,7 +1,6 @@
 #include <troupe/predictor.hpp>
 
-#include "actors/core/supervision/supervisor_actor.hpp"
-#include "actors/jobs/serving/predictor_actor.hpp"
+#include "actors/jobs/serving/model_loader.hpp"
 #include "engine/graph/ports.hpp"
 
 namespace troupe {
@@ -9,27 +8,36 @@ namespace troupe {
 using namespace detail;
 
 Predictor::Predictor(const Parent& parent, const OnnxModel& model, const SessionOptions& options)
-    : actor_(launch<PredictorActor>(parent, "predictor",
-                                    SessionActor::of(Session(parent, Graph(), options)), model,
-                                    options.max_plans)) {}
+    : Predictor(PredictorActor::start(parent, PreparedModel::of(model), options)) {}
 
-Predictor::Predictor(const Parent& parent, const Session& session, const Signature& signature)
-    : actor_(launch<PredictorActor>(parent, "predictor", SessionActor::of(session), signature)) {}
-
-std::shared_ptr<Endpoint> Predictor::endpoint_of(const Parent& parent) {
-  return SupervisorActor::of(parent);
+Predictor::Predictor(const Parent& parent, const Session& session, const Signature& signature) {
+  const std::shared_ptr<SessionActor> actor = SessionActor::of(session);
+  PreparedModel model{ports_of(signature.inputs), ports_of(signature.outputs)};
+  onnx::ImportedModel part{actor->graph()};
+  for (const NamedValue& input : signature.inputs) part.inputs.push_back(input.value);
+  for (const NamedValue& output : signature.outputs) part.fetches.push_back(output.value);
+  actor->require_own({}, part.inputs);
+  actor->require_own({}, part.fetches);
+  model.imported = std::make_shared<onnx::ImportedModel>(std::move(part));
+  actor_ = launch<PredictorActor>(parent, "predictor", actor, std::move(model));
 }
 
-void Predictor::start_load(const Parent& parent, const std::filesystem::path& path,
-                           const SessionOptions& options, Reply<Predictor>& reply) {
-  SupervisorActor::of(parent)->scheduler().run_blocking(answering(
-      reply, [parent, path, options] { return Predictor(parent, read_onnx(path), options); }));
+std::shared_ptr<Endpoint> Predictor::new_loader(const Parent& parent) {
+  return launch<ModelLoader>(parent, "loader");
+}
+
+void Predictor::start_load(Endpoint& loader, const Parent& parent,
+                           const std::filesystem::path& path, const SessionOptions& options,
+                           Reply<Predictor>& reply) {
+  send(static_cast<ModelLoader&>(loader),
+       ModelLoader::Load{parent, path, options, std::move(reply)});
 }
 
 Predictor Predictor::load(const Parent& parent, const std::filesystem::path& path,
                           const SessionOptions& options) {
-  return block<Predictor>(*endpoint_of(parent), "load",
-                          [&](auto& reply) { start_load(parent, path, options, reply); });
+  const std::shared_ptr<Endpoint> loader = new_loader(parent);
+  return block<Predictor>(*loader, "load",
+                          [&](auto& reply) { start_load(*loader, parent, path, options, reply); });
 }
 
 const std::shared_ptr<Endpoint>& Predictor::endpoint() const {
@@ -49,7 +57,7 @@ void Predictor::start_run(const NamedTensors& inputs, Reply<NamedTensors>& reply
   auto named = converting<std::vector<Tensor>>(reply, [&actor](std::vector<Tensor> results) {
     return by_name(actor.outputs, std::move(results));
   });
-  send(actor, PredictorActor::Predict{std::move(ordered), std::move(named)});
+  actor.predict({std::move(ordered), std::move(named)});
 }
 
 NamedTensors Predictor::run(const NamedTensors& inputs) const {

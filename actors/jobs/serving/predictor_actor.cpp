@@ -1,119 +1,169 @@
 #include "actors/jobs/serving/predictor_actor.hpp"
 
-#include "actors/jobs/serving/ask.hpp"
-#include "engine/graph/ports.hpp"
-
 namespace troupe::detail {
+namespace {
 
-PredictorActor::PredictorActor(Place place, std::shared_ptr<Endpoint> session,
-                               const OnnxModel& model, int max_fragments)
-    : Service(std::move(place), "predictor", Role::server),
-      inputs(model.inputs()),
-      outputs(model.outputs()),
-      session_(std::move(session)),
-      fragments_(std::in_place, model, max_fragments) {}
-
-PredictorActor::PredictorActor(Place place, std::shared_ptr<Endpoint> session,
-                               const Signature& signature)
-    : Service(std::move(place), "predictor", Role::server),
-      inputs(ports_of(signature.inputs)),
-      outputs(ports_of(signature.outputs)),
-      session_(std::move(session)) {
-  for (const NamedValue& input : signature.inputs) feeds_.push_back({input.value, {}});
-  for (const NamedValue& output : signature.outputs) fetches_.push_back(output.value);
-  this->session().require_own(feeds_, fetches_);
+PreparedModel imported_to_run(const onnx::Model& model, const std::stop_token& stop) {
+  PreparedModel prepared{model.inputs, model.outputs};
+  if (!model.has_ranks()) return prepared;
+  onnx::ImportBudget budget({}, stop);
+  prepared.imported = std::make_shared<onnx::ImportedModel>(onnx::import_to_run(model, {}, budget));
+  prepared.imported->graph.impl()->give_up_constants();
+  return prepared;
 }
 
-std::vector<PlanInfo> PredictorActor::plans() const {
-  const std::shared_ptr<Endpoint> alive = watched_session_.lock();
-  if (!alive) return {};
-  return static_cast<SessionActor&>(*alive).plans().infos();
+Signature signature_of(const PreparedModel& model) {
+  Signature signature;
+  if (!model.imported || !model.imported->flattened.empty()) return signature;
+  for (std::size_t i = 0; i < model.inputs.size(); ++i)
+    signature.inputs.push_back({model.inputs[i].name, model.imported->inputs[i]});
+  for (std::size_t i = 0; i < model.outputs.size(); ++i)
+    signature.outputs.push_back({model.outputs[i].name, model.imported->fetches[i]});
+  return signature;
+}
+
+}  // namespace
+
+PreparedModel PreparedModel::of(const OnnxModel& model) {
+  PreparedModel prepared = imported_to_run(onnx::Model::of(model), {});
+  if (!prepared.imported) prepared.without_ranks = model;
+  return prepared;
+}
+
+PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop) {
+  PreparedModel prepared;
+  const auto import = [&](const onnx::Model& model) { prepared = imported_to_run(model, stop); };
+  OnnxModel model = onnx::read_model(path, import, stop);
+  if (!prepared.imported) prepared.without_ranks = std::move(model);
+  return prepared;
+}
+
+Predictor PredictorActor::start(const Parent& parent, PreparedModel model,
+                                const SessionOptions& options) {
+  const Session session(parent, model.imported ? model.imported->graph : Graph(), options);
+  Predictor predictor;
+  predictor.actor_ = launch<PredictorActor>(parent, "predictor", SessionActor::of(session),
+                                            std::move(model), options.max_plans);
+  return predictor;
+}
+
+PredictorActor::PredictorActor(Place place, std::shared_ptr<SessionActor> session,
+                               PreparedModel model, int most_imports)
+    : Service(std::move(place), "predictor", Role::server),
+      inputs(model.inputs),
+      outputs(model.outputs),
+      signature(signature_of(model)),
+      session_(shared(*session)),
+      imported_(std::move(model.imported)),
+      without_ranks_(std::move(model.without_ranks)),
+      most_imports_(most_imports),
+      session_handle_(std::move(session)) {}
+
+void PredictorActor::predict(Predict request) {
+  if (!imported_) return send(*this, std::move(request));
+  deliver(*this, request);
 }
 
 void PredictorActor::on(Predict& message) {
-  if (stopped_) return;
-  Prediction& prediction = predictions_[message.reply.id()];
-  prediction.reply = std::move(message.reply);
-  if (fragments_) {
-    prediction.execution.emplace(*fragments_, std::move(message.inputs));
-    advance(prediction);
-    return;
-  }
-  Feeds feeds = feeds_;
-  for (std::size_t i = 0; i < feeds.size(); ++i) feeds[i].tensor = std::move(message.inputs[i]);
-  start_run(prediction, feeds, fetches_);
+  if (imported_) return start_run(*imported_, nullptr, message, false);
+  if (is_stopping_) return;
+  const Imported model = import_for(message.inputs);
+  start_run(*model, model, message, false);
 }
 
-// Every way out is a FragmentEnded, so even a loop that needs no run lets other messages in.
-void PredictorActor::advance(Prediction& prediction) {
-  FragmentEnded ended{prediction.reply.id()};
-  try {
-    Feeds feeds;
-    const std::vector<Value>& fetches = prediction.execution->begin_fragment(feeds);
-    if (!fetches.empty()) {
-      start_run(prediction, feeds, fetches);
-      return;
+void PredictorActor::compile(Reply<std::vector<Tensor>> reply) {
+  if (!imported_) return reply.succeed();
+  Predict request{std::vector<Tensor>(inputs.size()), std::move(reply)};
+  start_run(*imported_, nullptr, request, true);
+}
+
+PredictorActor::Imported PredictorActor::import_for(const std::vector<Tensor>& tensors) {
+  std::vector<int> ranks;
+  ranks.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) ranks.push_back(tensor.shape().rank());
+  const auto found = std::ranges::find_if(imports_, [&](const Imported& model) {
+    return std::ranges::equal(model->inputs, ranks, {}, &Value::rank);
+  });
+  if (found != imports_.end()) {
+    imports_.splice(imports_.begin(), imports_, found);
+  } else if (without_ranks_) {
+    onnx::ImportBudget budget(onnx::ImportBudget::Limits{});
+    imports_.push_front(std::make_shared<onnx::ImportedModel>(
+        onnx::import_to_run(onnx::Model::of(*without_ranks_), ranks, budget)));
+    if (imports_.size() > most_imports_) imports_.pop_back();
+  }
+  return imports_.front();
+}
+
+void PredictorActor::start_run(const onnx::ImportedModel& model, Imported kept, Predict& request,
+                               bool only_compiles) {
+  Feeds feeds;
+  feeds.reserve(request.inputs.size());
+  for (std::size_t i = 0; i < request.inputs.size(); ++i)
+    feeds.push_back({model.inputs[i], std::move(request.inputs[i])});
+  RequestId run = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_stopping_) std::rethrow_exception(cancelled_error());
+    in_flight_.push_back({request.reply.id(), 0});
+    run = in_flight_.back().run = session_->open_request();
+  }
+  const bool caller_waits = request.reply.caller_waits();
+  const std::shared_ptr<PredictorActor> self = shared(*this);
+  auto answer = [self, &model, keeper = std::move(kept), run, reply = std::move(request.reply)](
+                    std::exception_ptr error, std::vector<Tensor> results) mutable {
+    try {
+      if (!results.empty()) results = model.outputs_from(std::move(results));
+    } catch (...) {
+      error = std::current_exception();
     }
-  } catch (...) {
-    ended.error = std::current_exception();
-  }
-  send(*this, std::move(ended));
+    self->session_->close_request();
+    reply.answer(std::move(error), std::move(results));
+    self->end_run(run);
+  };
+  const auto start = [&](Reply<std::vector<Tensor>>& reply) {
+    session_->start(feeds, model.fetches,
+                    {.all = std::move(reply), .only_compiles = only_compiles});
+  };
+  start_request(*session_, "run", nullptr,
+                make_reply<std::vector<Tensor>>(std::move(answer), run, caller_waits), start);
+  // A stop that came while the run was starting could not find it in the session.
+  if (is_stopping_) session_->withdraw(run);
 }
 
-void PredictorActor::start_run(Prediction& prediction, const Feeds& feeds,
-                               const std::vector<Value>& fetches) {
-  prediction.run = ask<std::vector<Tensor>>(
-      *this, session(), prediction.reply.caller_waits(),
-      [&](auto& reply) { session().start(feeds, fetches, {.all = std::move(reply)}); },
-      [id = prediction.reply.id()](std::exception_ptr error, std::vector<Tensor> results) {
-        return FragmentEnded{id, std::move(error), std::move(results)};
-      });
-}
-
-void PredictorActor::on(FragmentEnded& message) {
-  Prediction& prediction = predictions_.at(message.id);
-  try {
-    if (!message.error && prediction.execution) {
-      prediction.execution->end_fragment(std::move(message.results));
-      if (!prediction.execution->is_done()) {
-        if (prediction.is_withdrawn) std::rethrow_exception(cancelled_error());
-        advance(prediction);
-        return;
-      }
-      message.results = prediction.execution->outputs();
-    }
-  } catch (...) {
-    message.error = std::current_exception();
-  }
-  // The inputs are let go first: they may be the caller's own memory.
-  Reply<std::vector<Tensor>> reply = std::move(prediction.reply);
-  predictions_.erase(message.id);
-  reply.answer(message.error, std::move(message.results));
-  finish_stopping();
-}
-
-void PredictorActor::cancel(Prediction& prediction) {
-  prediction.is_withdrawn = true;
-  session().withdraw(prediction.run);
+void PredictorActor::end_run(RequestId run) noexcept {
+  std::unique_lock lock(mutex_);
+  in_flight_.erase(std::ranges::find(in_flight_, run, &InFlight::run));
+  finish_stopping(lock);
 }
 
 void PredictorActor::on(Withdraw& message) {
-  if (const auto found = predictions_.find(message.id); found != predictions_.end())
-    cancel(found->second);
+  std::unique_lock lock(mutex_);
+  const auto found = std::ranges::find(in_flight_, message.id, &InFlight::request);
+  if (found == in_flight_.end()) return;
+  const RequestId run = found->run;
+  lock.unlock();
+  session_->withdraw(run);
 }
 
-void PredictorActor::on(Stop& message) {
-  stopped_ = true;
-  for (auto& [id, prediction] : predictions_) cancel(prediction);
-  stop_replies_.push_back(std::move(message.reply));
-  finish_stopping();
+void PredictorActor::stop(Reply<void> reply) {
+  std::unique_lock lock(mutex_);
+  is_stopping_ = true;
+  const emergency::Vector<InFlight> running(in_flight_.begin(), in_flight_.end());
+  lock.unlock();
+  for (const InFlight& one : running) session_->withdraw(one.run);
+  lock.lock();
+  stop_replies_.push_back(std::move(reply));
+  finish_stopping(lock);
 }
 
-void PredictorActor::finish_stopping() {
-  if (!stopped_ || !predictions_.empty()) return;
-  session_.reset();
-  fragments_.reset();
-  for (Reply<void>& reply : std::exchange(stop_replies_, {})) reply.succeed();
+void PredictorActor::finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept {
+  if (stop_replies_.empty() || !in_flight_.empty()) return;
+  emergency::Vector<Reply<void>> replies = std::exchange(stop_replies_, {});
+  std::shared_ptr<SessionActor> handle = std::move(session_handle_);
+  lock.unlock();
+  handle.reset();
+  for (Reply<void>& reply : replies) reply.succeed();
 }
 
 NamedTensors by_name(const std::vector<Port>& ports, std::vector<Tensor> tensors) {

@@ -1,74 +1,100 @@
 #pragma once
 
-#include <map>
+#include <list>
 #include <optional>
 
 #include <troupe/predictor.hpp>
 
 #include "actors/services/session/session_actor.hpp"
-#include "io/onnx/execution.hpp"
+#include "io/onnx/import.hpp"
 
 namespace troupe::detail {
 
-/// Takes each request through the fragments of its model, each of which is a run of a session. The
-/// session's credits bound them. Stopping cancels them, and waits until their runs have ended.
+/// A model as a predictor needs it.
+struct PreparedModel {
+  /// Imports `model` if it declares its ranks, and otherwise keeps it.
+  static PreparedModel of(const OnnxModel& model);
+  /// The same for a file. It blocks.
+  static PreparedModel read(const Path& path, const std::stop_token& stop);
+
+  std::vector<Port> inputs{};
+  std::vector<Port> outputs{};
+  // Exactly one of these two is set.
+  std::shared_ptr<const onnx::ImportedModel> imported{};
+  std::optional<OnnxModel> without_ranks{};
+};
+
+/// Turns each request into one run of a session, whose credits bound the runs. Stopping cancels
+/// them, and waits until they have ended.
+///
+/// As in a session, a request starts on its caller's thread and is answered by its run, with no
+/// message. The exception is a model that leaves the rank of an input open. Its requests pass
+/// through the mailbox, where the model is imported for each new combination of ranks.
 class PredictorActor final : public Service {
  public:
   static PredictorActor& of(const Predictor& handle) {
     return static_cast<PredictorActor&>(*handle.endpoint());
   }
+  /// Makes a predictor, and a session for it.
+  static Predictor start(const Parent& parent, PreparedModel model, const SessionOptions& options);
 
-  /// `session` must be the pointer that a `Session` holds, which keeps the session running.
-  PredictorActor(Place place, std::shared_ptr<Endpoint> session, const OnnxModel& model,
-                 int max_fragments);
-  PredictorActor(Place place, std::shared_ptr<Endpoint> session, const Signature& signature);
+  /// `session` must be the pointer that a `Session` holds, which keeps the session running. At most
+  /// `most_imports` combinations of ranks are kept.
+  PredictorActor(Place place, std::shared_ptr<SessionActor> session, PreparedModel model,
+                 int most_imports = 1);
 
   /// Inputs and results are in the order of the ports. The sender has checked the inputs' types.
   struct Predict {
     std::vector<Tensor> inputs;
     Reply<std::vector<Tensor>> reply;
   };
-  struct FragmentEnded {
-    RequestId id;
-    std::exception_ptr error;
-    std::vector<Tensor> results;
-  };
 
   void on(Predict& message);
-  void on(FragmentEnded& message);
   void on(Withdraw& message);
-  void on(Stop& message);
 
+  // The rest may be used from any thread.
+
+  /// Does what sending `request` does. The answer can arrive before this returns.
+  void predict(Predict request);
+  /// Answers, with no tensors, once the plan is compiled. That is at once if ranks are open.
+  void compile(Reply<std::vector<Tensor>> reply);
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
-  void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }
-
-  /// From any thread.
-  std::vector<PlanInfo> plans() const;
+  void stop(Reply<void> reply) override;
+  std::vector<PlanInfo> plans() const { return session_->plans().infos(); }
 
   const std::vector<Port> inputs;
   const std::vector<Port> outputs;
+  /// The graph's value for each port. It is empty if a run decides the rank of an input or an
+  /// output. The large constants of an imported model's graph may be gone, and must not be read.
+  const Signature signature;
 
  private:
-  struct Prediction {
-    Reply<std::vector<Tensor>> reply;
-    std::optional<onnx::Execution> execution;
-    RequestId run = 0;  // In the session.
-    bool is_withdrawn = false;
+  using Imported = std::shared_ptr<const onnx::ImportedModel>;
+
+  /// A request, and the id of its run in the session.
+  struct InFlight {
+    RequestId request;
+    RequestId run;
   };
 
-  SessionActor& session() const { return static_cast<SessionActor&>(*session_); }
-  void advance(Prediction& prediction);
-  void start_run(Prediction& prediction, const Feeds& feeds, const std::vector<Value>& fetches);
-  void cancel(Prediction& prediction);
-  void finish_stopping();
+  Imported import_for(const std::vector<Tensor>& tensors);
+  /// `kept` is null for `imported_`, and otherwise keeps `model` alive until the run has ended.
+  void start_run(const onnx::ImportedModel& model, Imported kept, Predict& request,
+                 bool only_compiles);
+  void end_run(RequestId run) noexcept;
+  void finish_stopping(std::unique_lock<BriefMutex>& lock) noexcept;
 
-  std::shared_ptr<Endpoint> session_;
-  const std::weak_ptr<Endpoint> watched_session_ = session_;
-  std::optional<onnx::FragmentCache> fragments_;
-  Feeds feeds_;  // Of a signature, with no tensors.
-  std::vector<Value> fetches_;
-  std::map<RequestId, Prediction> predictions_;
-  bool stopped_ = false;
+  const std::shared_ptr<SessionActor> session_;
+  const Imported imported_;
+  // Only messages touch these three.
+  std::optional<OnnxModel> without_ranks_;
+  std::list<Imported> imports_;  // The most recently used is first.
+  std::size_t most_imports_;
+
+  BriefMutex mutex_;
+  std::shared_ptr<SessionActor> session_handle_;  // Null once this actor has stopped.
+  std::vector<InFlight> in_flight_;
+  std::atomic<bool> is_stopping_ = false;
   emergency::Vector<Reply<void>> stop_replies_;
 };
 

@@ -22,6 +22,8 @@ struct Model;
 class OnnxModel {
  public:
   const std::vector<Port>& inputs() const noexcept;
+  /// As the file declares them. troupe works out the true shapes itself, since files are often
+  /// wrong.
   const std::vector<Port>& outputs() const noexcept;
   /// The version of ONNX's operators that it was written for.
   std::int64_t opset() const noexcept;
@@ -30,7 +32,7 @@ class OnnxModel {
   const Metadata& metadata() const noexcept;
   /// The initializers of its main graph.
   const NamedTensors& weights() const noexcept;
-  /// How often each op occurs.
+  /// How often each op occurs. The ops of a function count once, however often it is called.
   const std::map<std::string, std::int64_t>& ops() const noexcept;
 
  private:
@@ -60,8 +62,9 @@ struct OnnxImportOptions {
 /// Adds the model's ops to `scope`, where they have gradients as any others do. Variables that the
 /// scope already has are shared, so a model can be applied twice.
 ///
-/// A graph's ops are chosen from shapes alone. Where a branch, a loop or a shape depends on the
-/// values of an input, this or the first run fails with `Errc::unsupported`: use a `Predictor`.
+/// Inputs may have open dimensions, and the model's branches and loops become the graph's own. A
+/// value of a graph has one rank, so this throws `Errc::unsupported` if only a run can find the
+/// rank of one of the model's outputs.
 Signature import_onnx(const Graph& scope, const OnnxModel& model,
                       const OnnxImportOptions& options = {});
 
