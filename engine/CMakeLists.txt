@@ -26,6 +26,7 @@ troupe_add_layer(engine
   ops/random.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/selection.cpp
   ops/size.cpp
   ops/sizes.cpp
   ops/strided.cpp

@@ -33,7 +33,7 @@ troupe_add_layer(io
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
-  onnx/ops/shaping.cpp
+  onnx/ops/regions.cpp onnx/ops/shaping.cpp onnx/parameters.cpp
   records/examples.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/header.cpp
   safetensors/safetensors.cpp

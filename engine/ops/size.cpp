@@ -2,6 +2,7 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/internal.hpp"
 #include "engine/ops/sizes.hpp"
 #include "engine/ops/view.hpp"
 
@@ -106,9 +107,9 @@ Size require_that(const Size& size, const Size& holds, std::string_view rule) {
   return holds.is_number() ? size : Size(require_that(size.value(holds.value_), holds, rule));
 }
 
-Value require_that(const Value& x, const Size& holds, std::string_view rule) {
-  if (holds == 0) fail(Errc::shape_mismatch, "{}", rule);
-  return holds.is_number() ? x : require_nonzero(x, holds.value(x), std::string(rule));
+Value require_that(const Value& x, const Size& holds, std::string_view rule, Errc code) {
+  if (holds == 0) fail(code, "{}", rule);
+  return holds.is_number() ? x : require_nonzero(x, holds.value(x), code, std::string(rule));
 }
 
 Size product_of(std::span<const Size> sizes) {
@@ -170,6 +171,10 @@ Value reshape_to(const Arg& x, const Sizes& sizes) {
 
 Value filled(const Value& beside, DType dtype, const Sizes& sizes, Scalar value) {
   return expand_to(beside.graph().constant(Tensor::full({dtype, {}}, value)), sizes);
+}
+
+Value filled_like(const Value& like, DType dtype, Scalar value) {
+  return broadcast_like(like.graph().constant(Tensor::full({dtype, {}}, value)), like);
 }
 
 Value positions_below(const Size& count, const Value& beside) { return iota(count.value(beside)); }

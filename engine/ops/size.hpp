@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <troupe/error.hpp>
 #include <troupe/ops.hpp>
 
 #include "engine/graph/symbols.hpp"
@@ -75,8 +76,9 @@ Sizes sizes_in(const Value& list);
 Value vector_of(std::span<const Size> sizes, const Value& beside);
 
 /// `x`, in a run in which the condition `holds`. Any other run that needs the result fails with
-/// `Errc::shape_mismatch`, and `rule` as the message. If `holds` is 0, this throws at once.
-Value require_that(const Value& x, const Size& holds, std::string_view rule);
+/// `code`, and `rule` as the message. If `holds` is 0, this throws at once.
+Value require_that(const Value& x, const Size& holds, std::string_view rule,
+                   Errc code = Errc::shape_mismatch);
 
 /// As `reshape`. One size may be -1.
 Value reshape_to(const Arg& x, const Sizes& sizes);
@@ -85,6 +87,8 @@ Value reshape_to(const Arg& x, const Sizes& sizes);
 Value expand_to(const Arg& x, const Sizes& sizes);
 /// `value` everywhere, in the graph of `beside`.
 Value filled(const Value& beside, DType dtype, const Sizes& sizes, Scalar value);
+/// `value` everywhere, in the run-time shape of `like`.
+Value filled_like(const Value& like, DType dtype, Scalar value);
 /// The i64 vector 0, 1, 2 and so on, of length `count`, in the graph of `beside`.
 Value positions_below(const Size& count, const Value& beside);
 

@@ -67,12 +67,12 @@ struct StopGradient final : Unchanged {
 /// Its condition is an operand that holds sizes, so it is checked when a plan is bound, and needs
 /// no kernel.
 struct Check final : Unchanged {
-  explicit Check(std::string rule)
+  Check(Errc code, std::string rule)
       : Unchanged(
             "check", {},
-            [rule = std::move(rule)](const Operands& in) {
+            [code, rule = std::move(rule)](const Operands& in) {
               if (const auto holds = in.sizes(1); holds && holds->front() == 0)
-                fail(Errc::shape_mismatch, "{}", rule);
+                fail(code, "{}", rule);
               return in[0].shape;
             },
             1) {}
@@ -154,8 +154,8 @@ Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& lik
       });
 }
 
-Value require_nonzero(const Arg& x, const Arg& condition, std::string rule) {
-  return make<Check>({x, condition}, std::move(rule));
+Value require_nonzero(const Arg& x, const Arg& condition, Errc code, std::string rule) {
+  return make<Check>({x, condition}, code, std::move(rule));
 }
 
 bool is_reshape(const Op& op) { return dynamic_cast<const View*>(&op) != nullptr; }

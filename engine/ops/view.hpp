@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include <troupe/error.hpp>
 #include <troupe/op.hpp>
 
 namespace troupe::detail {
@@ -25,8 +26,8 @@ Value require_same_shape(std::string_view op_name, const Arg& x, const Arg& like
 Value require_per_channel(std::string_view op_name, const Arg& x, const Arg& like, int channel);
 
 /// `x`, in a run in which the i64 scalar `condition` is not 0. Any other run fails with
-/// `Errc::shape_mismatch`, and `rule` as the message.
-Value require_nonzero(const Arg& x, const Arg& condition, std::string rule);
+/// `code`, and `rule` as the message.
+Value require_nonzero(const Arg& x, const Arg& condition, Errc code, std::string rule);
 
 /// Whether the op gives the elements of its first operand in the same order, whatever the shapes.
 bool is_reshape(const Op& op);

@@ -124,7 +124,7 @@ const Converter* find_converter(std::string_view op) {
     Converters made;
     for (const auto add : {add_convolution, add_elementwise, add_indexing, add_normalization,
                            add_products, add_quantization, add_recurrent, add_reductions,
-                           add_resizing, add_selection, add_sequences, add_shaping}) {
+                           add_regions, add_resizing, add_selection, add_sequences, add_shaping}) {
       add(made);
     }
     return made;

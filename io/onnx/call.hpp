@@ -128,6 +128,7 @@ void add_products(Converters& all);
 void add_quantization(Converters& all);
 void add_recurrent(Converters& all);
 void add_reductions(Converters& all);
+void add_regions(Converters& all);
 void add_resizing(Converters& all);
 void add_selection(Converters& all);
 void add_sequences(Converters& all);

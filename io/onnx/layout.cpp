@@ -45,11 +45,18 @@ Value move_axis(const Value& x, int from, int to) {
 }
 
 Value in_common_layout(const Values& operands, const std::function<Value(const Values&)>& compute) {
-  const auto weight = [](const Value& x) {
-    return std::tuple(x.rank(), x.shape().size(), !std::ranges::is_sorted(Permuted(x).order));
+  // An open axis is guessed to be long.
+  const auto elements = [](const Value& x) {
+    double count = 1;
+    for (const Index length : x.shape().dims())
+      count *= length == any_dim ? 1024 : static_cast<double>(length);
+    return count;
+  };
+  const auto weight = [&](const Value& x) {
+    return std::tuple(x.rank(), elements(x), !std::ranges::is_sorted(Permuted(x).order));
   };
   const Value& leader = *std::ranges::max_element(operands, {}, weight);
-  const auto is_larger = [&](const Value& x) { return x.shape().size() > leader.shape().size(); };
+  const auto is_larger = [&](const Value& x) { return elements(x) > elements(leader); };
   if (std::ranges::any_of(operands, is_larger)) return compute(operands);
   const Permuted permuted(leader);
   Values aligned;
@@ -63,24 +70,39 @@ Value along_axis(const Value& vector, int axis, int rank) {
   return reshape(vector, Shape(dims));
 }
 
-Value pad_or_crop(const Value& x, const Dims& before, const Dims& after, Scalar value) {
+Value require_padding_in_range(const Value& x, const Size& length, const Size& before,
+                               const Size& after) {
   constexpr Index most = Index{1} << 40;
+  constexpr std::string_view rule = "its padding is out of range";
+  const Size least = lesser(before, after);
+  const Value bounded =
+      require_that(x, is_less(greater_of(before, after), most) * is_less(-most, least), rule);
+  if (least.dim().is_never_negative()) return bounded;
+  return require_that(bounded, is_at_most(0, length + before + after), rule);
+}
+
+Value never_empty(const Value& x, const std::vector<int>& axes, double neutral) {
+  Sizes after(x.rank());
+  for (const int axis : axes) after[axis] = greater_of(0, 1 - size_along(x, axis));
+  return pad_by(x, Sizes(x.rank()), after, x.dtype() == boolean ? std::max(0., neutral) : neutral);
+}
+
+Value pad_or_crop(const Value& x, const Sizes& before, const Sizes& after, Scalar value) {
   const Permuted permuted(x);
-  Dims front(x.rank());
-  Dims back(x.rank());
-  std::vector<Slice> crops;
+  Value base = permuted.base;
+  Sizes front(x.rank());
+  Sizes back(x.rank());
+  std::vector<SizedSlice> crops;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Index length = x.shape()[axis];
-    require(std::max(before[axis], after[axis]) < most &&
-                std::min(before[axis], after[axis]) > -most &&
-                length + before[axis] + after[axis] >= 0,
-            "its padding is out of range");
+    if (before[axis] == 0 && after[axis] == 0) continue;
+    base = require_padding_in_range(base, size_along(x, axis), before[axis], after[axis]);
     const int to = permuted.order[axis];
-    front[to] = std::max<Index>(0, before[axis]);
-    back[to] = std::max<Index>(0, after[axis]);
-    crops.push_back({to, front[to] - before[axis], front[to] + length + after[axis]});
+    front[to] = greater_of(0, before[axis]);
+    back[to] = greater_of(0, after[axis]);
+    crops.push_back({to, front[to] - before[axis],
+                     choose(is_less(after[axis], 0), after[axis], SizedSlice().end)});
   }
-  return permuted.restore(slice(pad(permuted.base, front, back, value), crops));
+  return permuted.restore(slice_by(pad_by(base, front, back, value), crops));
 }
 
 }  // namespace troupe::detail::onnx

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/onnx/call.hpp"
+#include "io/onnx/parameters.hpp"
 
 // ONNX's images are channels-first, and troupe's kernels are channels-last. So the converter of a
 // convolution transposes its input, and transposes its result back. Later converters work on the
@@ -37,7 +37,15 @@ Value in_common_layout(const Values& operands, const std::function<Value(const V
 /// A vector shaped so that it broadcasts along `axis` of a value of that rank.
 Value along_axis(const Value& vector, int axis, int rank);
 
+/// Pads each empty axis among `axes` with one `neutral` element, which is what ONNX defines as the
+/// reduction of an empty axis.
+Value never_empty(const Value& x, const std::vector<int>& axes, double neutral);
+
 /// Pads where a count is positive, and crops where it is negative.
-Value pad_or_crop(const Value& x, const Dims& before, const Dims& after, Scalar value = 0);
+Value pad_or_crop(const Value& x, const Sizes& before, const Sizes& after, Scalar value = 0);
+/// `x`, checked that these counts crop no more than an axis of that length has, and are not so
+/// large that sums of them overflow.
+Value require_padding_in_range(const Value& x, const Size& length, const Size& before,
+                               const Size& after);
 
 }  // namespace troupe::detail::onnx

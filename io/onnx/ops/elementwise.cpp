@@ -1,5 +1,5 @@
 #include "engine/ops/internal.hpp"
-#include "io/onnx/call.hpp"
+#include "io/onnx/parameters.hpp"
 
 namespace troupe::detail::onnx {
 namespace {
@@ -35,7 +35,7 @@ Value power_of_integer(const Value& x, const Value& exponent) {
 
 Value power(const Call& call) {
   const Value x = call[0];
-  if (call[1].rank() == 0 && call.is_fixed(call[1])) {
+  if (call[1].rank() == 0 && call.known(call[1])) {
     const double exponent = call.real(1);
     if (exponent == 2) return square(x);
     if (exponent == 3) return square(x) * x;
@@ -63,7 +63,7 @@ Value clipped(const Call& call) {
 }
 
 Value is_infinite(const Call& call) {
-  Value found = call.full({boolean, call[0].shape()}, 0);
+  Value found = filled_like(call[0], boolean, 0);
   if (call.integer("detect_positive", 1) != 0) found = maximum(found, equal(call[0], infinity));
   if (call.integer("detect_negative", 1) != 0) found = maximum(found, equal(call[0], -infinity));
   return found;
@@ -91,9 +91,12 @@ Value combined(const Call& call, Value (*combine)(const Operand&, const Operand&
 }
 
 Results drop_out(const Call& call) {
-  if (call.has(2) && call.integer(2) != 0 && (!call.has(1) || call.real(1) != 0))
-    fail(Errc::unsupported, "troupe lacks its training mode. Export the model for inference");
-  return {call[0], call.full({call.opset < 10 ? call[0].dtype() : boolean, call[0].shape()}, 1)};
+  Size drops = call.has(2) ? size_from(call, not_equal(call[2], 0)) : 0;
+  if (drops != 0 && call.has(1)) drops = drops * size_from(call, not_equal(call[1], 0));
+  const Value x = require_that(call[0], 1 - drops,
+                               "troupe lacks its training mode. Export the model for inference",
+                               Errc::unsupported);
+  return {x, filled_like(x, call.opset < 10 ? x.dtype() : boolean, 1)};
 }
 
 using Formula = Value (*)(const Call&);

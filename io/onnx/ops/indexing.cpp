@@ -1,4 +1,5 @@
 #include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 
 namespace troupe::detail::onnx {
@@ -15,11 +16,11 @@ std::optional<kernels::Binary> merge_of(const Call& call) {
 /// The part of `x` that `indices` covers, which may be less than all of it on the other axes.
 Value covered(const Value& x, const Value& indices, int axis) {
   require(indices.rank() == x.rank(), "its indices must have the rank of its data");
-  std::vector<Slice> slices;
+  std::vector<SizedSlice> slices;
   for (int other = 0; other < x.rank(); ++other) {
-    if (other != axis) slices.push_back({other, 0, indices.shape()[other]});
+    if (other != axis) slices.push_back({other, 0, size_along(indices, other)});
   }
-  return slice(x, slices);
+  return slice_by(x, slices);
 }
 
 Results gathered_elements(const Call& call) {
@@ -31,11 +32,11 @@ Results scattered_elements(const Call& call) {
   const Value x = call[0];
   const int axis = call.axis(0, x.rank());
   Value part = scatter(covered(x, call[1], axis), call[1], call[2], {axis, true, merge_of(call)});
-  if (part.shape() == x.shape()) return {part};
-  Dims rest;
-  for (int i = 0; i < x.rank(); ++i) rest.push_back(x.shape()[i] - part.shape()[i]);
-  const Dims none(rest.size());
-  return {where(pad(call.full({boolean, part.shape()}, 1), none, rest), pad(part, none, rest), x)};
+  Sizes rest;
+  for (int i = 0; i < x.rank(); ++i) rest.push_back(size_along(x, i) - size_along(part, i));
+  const Sizes none(rest.size());
+  if (rest == none) return {part};
+  return {where(pad_by(filled_like(part, boolean, 1), none, rest), pad_by(part, none, rest), x)};
 }
 
 struct Rows {
@@ -46,23 +47,24 @@ struct Rows {
 /// Turns each tuple of indices into a single index of the flattened axes. Each index of a tuple
 /// goes through a gather, which checks its range.
 Rows as_rows(const Call& call, int batch_axes) {
-  const Shape shape = call[0].shape();
+  const Value x = call[0];
   const Value tuples = call[1];
-  require(batch_axes < tuples.rank() && tuples.shape()[-1] <= shape.rank() - batch_axes,
+  require(batch_axes < tuples.rank() && tuples.shape()[-1] <= x.rank() - batch_axes,
           "its indices do not fit its data");
-  const auto length = static_cast<int>(tuples.shape()[-1]);
-  Dims batch = dims_of(sub_shape(shape, 0, batch_axes));
+  if (tuples.shape()[-1] == any_dim)
+    fail(Errc::unsupported, "troupe must know the last axis of its indices before a run");
+  const Sizes lengths = sizes_of(x);
+  Sizes batch(lengths.begin(), lengths.begin() + batch_axes);
   batch.resize(tuples.rank() - 1, 1);
-  Value index = call.positions(Shape(batch));
-  for (int i = 0; i < length; ++i) {
-    const Index size = shape[batch_axes + i];
-    index = index * size +
-            gather(call.positions({size}), gather(tuples, call.constant(scalar(Index{i})), -1));
+  Value index = reshape_to(positions_below(product_of(batch), x), batch);
+  const Index end = batch_axes + tuples.shape()[-1];
+  for (Index axis = batch_axes; axis < end; ++axis) {
+    const Value given = gather(tuples, call.constant(scalar(axis - batch_axes)), -1);
+    index = index * lengths[axis].value(x) + gather(positions_below(lengths[axis], x), given);
   }
-  const int end = batch_axes + length;
-  return {reshape(call[0],
-                  with_rows(sub_shape(shape, 0, end).size(), sub_shape(shape, end, shape.rank()))),
-          index};
+  Sizes rows(lengths.begin() + end, lengths.end());
+  rows.insert(rows.begin(), product_of(std::span(lengths).first(end)));
+  return {reshape_to(x, rows), index};
 }
 
 Results gathered_by_tuples(const Call& call) {
@@ -72,25 +74,24 @@ Results gathered_by_tuples(const Call& call) {
 
 Results scattered_by_tuples(const Call& call) {
   const Rows rows = as_rows(call, 0);
-  return {reshape(scatter(rows.table, rows.indices, call[2], {.merge = merge_of(call)}),
-                  call[0].shape())};
+  return {
+      reshape_like(scatter(rows.table, rows.indices, call[2], {.merge = merge_of(call)}), call[0])};
 }
 
 Results one_hot_of(const Call& call) {
-  const Index depth = checked_shape({call.integer(1)})[0];
-  const Value indices = cast(call[0], i64);
+  const Size depth = size_from(call, call[1]);
+  const Value indices =
+      require_that(cast(call[0], i64), is_at_most(0, depth), "its depth is negative");
   const int axis = call.axis(-1, indices.rank() + 1);
-  const Value classes = along_axis(call.positions({depth}), axis, indices.rank() + 1);
-  const Value hot =
-      equal(unsqueeze(where(less(indices, 0), indices + depth, indices), axis), classes);
-  return {gather(call[2], cast(hot, i64))};
+  const Value classes = along_axis(positions_below(depth, indices), axis, indices.rank() + 1);
+  const Value wrapped = where(less(indices, 0), indices + depth.value(indices), indices);
+  return {gather(call[2], cast(equal(unsqueeze(wrapped, axis), classes), i64))};
 }
 
 Results top(const Call& call) {
   const int axis = call.axis(-1, call[0].rank());
-  const Value positions =
-      top_positions(call[0], axis, call.has(1) ? call.integer(1) : call.integer("k", 0),
-                    call.integer("largest", 1) != 0);
+  const Size count = call.has(1) ? size_from(call, call[1]) : call.integer("k", 0);
+  const Value positions = top_positions(call[0], axis, count, call.integer("largest", 1) != 0);
   return {gather_elements(call[0], positions, axis), positions};
 }
 
@@ -100,7 +101,7 @@ Results extreme_position(const Call& call) {
   const Value x =
       takes_last ? slice(call[0], {{axis, -1, std::numeric_limits<Index>::min(), -1}}) : call[0];
   Value at = call.node.op == "ArgMax" ? argmax(x, axis, {true}) : top_positions(x, axis, 1, false);
-  if (takes_last) at = x.shape()[axis] - 1 - at;
+  if (takes_last) at = (size_along(x, axis) - 1).value(x) - at;
   return {call.integer("keepdims", 1) != 0 ? at : squeeze(at, axis)};
 }
 
@@ -109,9 +110,9 @@ Results reversed_sequences(const Call& call) {
   const int time = checked_axis(call.integer("time_axis", 0), x.rank());
   const Value lengths =
       along_axis(call[1], checked_axis(call.integer("batch_axis", 1), x.rank()), x.rank());
-  const Value steps = along_axis(call.positions({x.shape()[time]}), time, x.rank());
+  const Value steps = along_axis(positions_below(size_along(x, time), x), time, x.rank());
   const Value sources = where(less(steps, lengths), lengths - 1 - steps, steps);
-  return {gather_elements(x, broadcast_to(sources, x.shape()), time)};
+  return {gather_elements(x, broadcast_like(sources, x), time)};
 }
 
 }  // namespace

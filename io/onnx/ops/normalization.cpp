@@ -1,3 +1,4 @@
+#include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 
 namespace troupe::detail::onnx {
@@ -45,7 +46,7 @@ Results batch_normalized(const Call& call) {
   const Standardized batch(x, axes, epsilon_of(call));
   const auto blend = [momentum = call.real("momentum", 0.9)](const Value& running,
                                                              const Value& now) {
-    return running * momentum + reshape(now, running.shape()) * (1 - momentum);
+    return running * momentum + reshape_like(now, running) * (1 - momentum);
   };
   return {by_channel(batch.result, call[1], call[2]), blend(call[3], batch.centre),
           blend(call[4], batch.variance)};
@@ -57,16 +58,21 @@ Results instance_normalized(const Call& call) {
 }
 
 Results group_normalized(const Call& call) {
-  const Shape shape = call[0].shape();
   const Index groups = call.integer("num_groups", 0);
-  require(shape.rank() >= 2 && groups > 0 && shape[1] % groups == 0,
-          "its groups must divide the channels");
-  const Value grouped =
-      reshape(call[0], {shape[0], groups, sub_shape(shape, 1, shape.rank()).size() / groups});
-  const Value y = Standardized(grouped, {2}, epsilon_of(call)).result;
+  constexpr std::string_view rule = "its groups must divide the channels";
+  require(call[0].rank() >= 2 && groups > 0, rule);
+  const Sizes lengths = sizes_of(call[0]);
+  const Value x = require_that(call[0], is_equal(lengths[1] % groups, 0), rule);
+  const auto in_parts = [&](const Value& whole, const Size& parts) {
+    return reshape_to(whole,
+                      {lengths[0], parts, product_of(std::span(lengths).subspan(1)) / parts});
+  };
   // Opset 18 has a scale for each group, and opset 21 one for each channel.
-  if (call[1].shape().size() == groups) return {reshape(by_channel(y, call[1], call[2]), shape)};
-  return {by_channel(reshape(y, shape), call[1], call[2])};
+  const Size scales = product_of(sizes_of(call[1]));
+  const Value y = require_that(Standardized(in_parts(x, groups), {2}, epsilon_of(call)).result,
+                               greater_of(is_equal(scales, groups), is_equal(scales, lengths[1])),
+                               "it needs a scale for each group, or for each channel");
+  return {reshape_like(by_channel(in_parts(y, scales), call[1], call[2]), x)};
 }
 
 std::vector<int> trailing_axes(const Call& call) {
@@ -109,10 +115,11 @@ Results response_normalized(const Call& call) {
   before[axis] = (size - 1) / 2;
   after[axis] = size / 2;
   const Value squares = pad(square(permuted.base), before, after);
+  const Size channels = size_along(permuted.base, axis);
   call.budget.spend_ops(5 * size);
   Value total;
   for (Index i = 0; i < size; ++i) {
-    const Value shifted = slice(squares, {{axis, i, i + permuted.base.shape()[axis]}});
+    const Value shifted = slice_by(squares, {{axis, i, channels + i}});
     total = total ? total + shifted : shifted;
   }
   const Value divisor =

@@ -4,7 +4,7 @@ namespace troupe::detail::onnx {
 namespace {
 
 /// A matrix product. An operand that is a transpose is read in place, with no copy.
-Value product_of(Value a, Value b, MatmulOptions options = {}) {
+Value matrix_product(Value a, Value b, MatmulOptions options = {}) {
   const auto look_behind = [](Value& x, bool& is_transposed) {
     if (x.rank() < 2) return;
     const Permuted permuted(x);
@@ -23,8 +23,8 @@ Results general_product(const Call& call) {
     return call.real(name, 1) == 1 ? x : x * call.real(name, 1);
   };
   const Value y =
-      times(product_of(call[0], call[1],
-                       {call.integer("transA", 0) != 0, call.integer("transB", 0) != 0}),
+      times(matrix_product(call[0], call[1],
+                           {call.integer("transA", 0) != 0, call.integer("transB", 0) != 0}),
             "alpha");
   return {call.has(2) && call.real("beta", 1) != 0 ? y + times(call[2], "beta") : y};
 }
@@ -37,6 +37,7 @@ struct Labelled {
 
   bool has(char label) const { return labels.find(label) != std::string::npos; }
   int axis_of(char label) const { return static_cast<int>(labels.find(label)); }
+  Size length_of(char label) const { return size_along(value, axis_of(label)); }
 
   Value arranged(const std::string& wanted) const {
     Order order;
@@ -48,12 +49,15 @@ struct Labelled {
     for (int axis = 0; axis < value.rank(); ++axis) {
       const int first = axis_of(labels[axis]);
       if (first == axis) continue;
-      const Index length = value.shape()[axis];
-      require(length == value.shape()[first], "axes with one label must have one length");
-      const Value last = move_axis(move_axis(value, axis, -1), first, -1);
-      const Shape flat =
-          with_dim(sub_shape(last.shape(), 0, last.rank() - 1), last.rank() - 2, length * length);
-      value = move_axis(slice(reshape(last, flat), {{.axis = -1, .step = length + 1}}), -1, first);
+      const Size length = size_along(value, axis);
+      const Value last = require_that(move_axis(move_axis(value, axis, -1), first, -1),
+                                      is_equal(length, size_along(value, first)),
+                                      "axes with one label must have one length");
+      Sizes flat = sizes_of(last);
+      flat.pop_back();
+      flat.back() = length * length;
+      value = move_axis(slice_by(reshape_to(last, flat), {{.axis = -1, .step = length + 1}}), -1,
+                        first);
       labels.erase(axis--, 1);
     }
   }
@@ -80,32 +84,35 @@ std::string without_ellipsis(std::string term, std::size_t axes) {
 Labelled contracted(Labelled a, Labelled b, const std::string& kept) {
   a.sum_all_but(b.labels + kept);
   b.sum_all_but(a.labels + kept);
-  std::map<char, Index> lengths;
   std::string batch;
   std::string inner;
   std::array<std::string, 2> outer;
-  for (const char label : a.labels) {
-    lengths[label] = a.value.shape()[a.axis_of(label)];
+  for (const char label : a.labels)
     (!b.has(label) ? outer[0] : (kept.find(label) != std::string::npos ? batch : inner)) += label;
-  }
   for (const char label : b.labels) {
     if (!a.has(label)) outer[1] += label;
-    if (!a.has(label) || lengths[label] == 1) lengths[label] = b.value.shape()[b.axis_of(label)];
   }
-  const auto shape_for = [&](const std::string& labels) {
-    Dims dims;
-    for (const char label : labels) dims.push_back(lengths[label]);
-    return Shape(dims);
+  // Axes with a shared label broadcast.
+  const auto matched = [](const Labelled& x, const std::string& order, const Labelled& other) {
+    Sizes wanted;
+    for (const char label : order) wanted.push_back(other.has(label) ? other.length_of(label) : 1);
+    return Labelled{expand_to(x.arranged(order), wanted), order};
+  };
+  a = matched(a, batch + outer[0] + inner, b);
+  b = matched(b, batch + inner + outer[1], a);
+  const auto sizes_for = [&](const std::string& labels) {
+    Sizes sizes;
+    for (const char label : labels) sizes.push_back((b.has(label) ? b : a).length_of(label));
+    return sizes;
   };
   const auto matrices = [&](const Labelled& x, const std::string& rows,
                             const std::string& columns) {
-    const std::string order = batch + rows + columns;
-    return reshape(broadcast_to(x.arranged(order), shape_for(order)),
-                   {shape_for(batch).size(), shape_for(rows).size(), shape_for(columns).size()});
+    return reshape_to(x.value, {product_of(sizes_for(batch)), product_of(sizes_for(rows)),
+                                product_of(sizes_for(columns))});
   };
   const std::string labels = batch + outer[0] + outer[1];
-  return {reshape(matmul(matrices(a, outer[0], inner), matrices(b, inner, outer[1])),
-                  shape_for(labels)),
+  return {reshape_to(matmul(matrices(a, outer[0], inner), matrices(b, inner, outer[1])),
+                     sizes_for(labels)),
           labels};
 }
 
@@ -157,7 +164,7 @@ Results einstein_sum(const Call& call) {
 void add_products(Converters& all) {
   all["Einsum"] = {einstein_sum, "equation"};
   all["Gemm"] = {general_product, "alpha beta transA transB"};
-  all["MatMul"] = {[](const Call& call) -> Results { return {product_of(call[0], call[1])}; }};
+  all["MatMul"] = {[](const Call& call) -> Results { return {matrix_product(call[0], call[1])}; }};
 }
 
 }  // namespace troupe::detail::onnx

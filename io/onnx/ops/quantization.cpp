@@ -10,11 +10,13 @@ namespace {
 
 /// A scale or a zero point of `x`, shaped to broadcast.
 Value broadcast_parameter(const Call& call, const Value& x, const Value& parameter) {
-  if (parameter.shape().size() == 1) return reshape(parameter, {});
+  const bool has_axis = x.rank() > 1 || call.find("axis") != nullptr;
+  if (parameter.shape().size() == 1 || (!has_axis && !parameter.shape().is_known()))
+    return reshape(parameter, {});
   const int axis = call.axis(1, x.rank());
   const Index block = call.integer("block_size", 0);
   if (block <= 0) return along_axis(parameter, axis, x.rank());
-  return gather(parameter, call.positions({x.shape()[axis]}) / block, axis);
+  return gather(parameter, positions_below(size_along(x, axis), x) / block, axis);
 }
 
 Value saturated(const Value& steps, const Value& zero) {

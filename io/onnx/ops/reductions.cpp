@@ -1,3 +1,5 @@
+#include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 
 namespace troupe::detail::onnx {
@@ -10,10 +12,9 @@ Value summed(const Value& x, const std::vector<int>& axes) { return sum(x, axes,
 
 Value averaged(const Value& x, const std::vector<int>& axes) {
   if (is_floating(x.dtype())) return mean(x, axes, {true});
-  Index count = 1;
-  for (const int axis : axes) count *= std::max<Index>(1, x.shape()[axis]);
   // Quotients and remainders are summed apart, since the sum of the elements may overflow.
   const Value wide = cast(x, i64);
+  const Value count = maximum(count_along(wide, axes), 1);
   const Value quotients = wide / count;
   const Value remainders = summed(wide - quotients * count, axes);
   const Value whole = summed(quotients, axes) + remainders / count;
@@ -41,15 +42,6 @@ Value log_of_sum(const Value& x, const std::vector<int>& axes) {
   return cast(log(cast(summed(cast(x, i64), axes), f64)), x.dtype());
 }
 
-/// Pads each empty axis among `axes` with one `neutral` element, which is what ONNX defines as the
-/// reduction of an empty axis.
-Value never_empty(const Value& x, const std::vector<int>& axes, double neutral) {
-  Dims after(x.rank());
-  for (const int axis : axes) after[axis] = x.shape()[axis] == 0 ? 1 : 0;
-  if (x.shape().size() > 0) return x;
-  return pad(x, Dims(x.rank()), after, x.dtype() == boolean ? std::max(0., neutral) : neutral);
-}
-
 Value largest(const Value& x, const std::vector<int>& axes) {
   return max(never_empty(x, axes, -std::numeric_limits<double>::infinity()), axes, {true});
 }
@@ -73,9 +65,20 @@ Value log_of_exponentials(const Value& x, const std::vector<int>& axes) {
   return cast(whole + cast(minimum(less(whole, 0), has_fraction), i64), x.dtype());
 }
 
+/// Multiplies every position of `axis` into the first, one after another.
+Value multiplied_in_turn(const Value& x, int axis) {
+  Sizes lengths = sizes_of(x);
+  const Value first = filled(x, i64, {std::exchange(lengths[axis], 1)}, 0);
+  return scatter(filled(x, x.dtype(), lengths, 1), first, x,
+                 {.axis = axis, .merge = kernels::Binary::mul});
+}
+
+/// An axis of known length is halved again and again. The graph can follow that, where a model
+/// multiplies the lengths of a shape.
 Value multiplied(const Value& x, const std::vector<int>& axes) {
   Value product = never_empty(x, axes, 1);
   for (const int axis : axes) {
+    if (product.shape()[axis] == any_dim) product = multiplied_in_turn(product, axis);
     while (product.shape()[axis] > 1) {
       const Index length = product.shape()[axis];
       Dims after(x.rank());
@@ -92,16 +95,49 @@ Value reduced_in_place(const Value& x, const std::vector<int>& axes, Reduce redu
   return permuted.restore(reduce(permuted.base, permuted.axes_of(axes)));
 }
 
+/// For axes that only a run knows. The result is a matrix whose rows are to be reduced. From the
+/// last axis to the first, the reduced part of each, which is all of it or a length of 1, moves to
+/// the columns.
+Value with_reduced_columns(Value x, const Sizes& kept, const Sizes& reduced) {
+  for (std::size_t axis = kept.size(); axis-- > 0;) {
+    const Size outer =
+        product_of(std::span(kept).first(axis + 1)) * product_of(std::span(reduced).first(axis));
+    x = transpose(
+        reshape_to(x, {outer, reduced[axis], product_of(std::span(kept).subspan(axis + 1)),
+                       product_of(std::span(reduced).subspan(axis + 1))}),
+        {0, 2, 1, 3});
+  }
+  return reshape_to(x, {product_of(kept), product_of(reduced)});
+}
+
+Value reduced_along(const Value& x, const AxisList& axes, bool keeps_dims, Reduce reduce) {
+  if (std::optional<std::vector<int>> known = axes.known()) {
+    Value result = reduced_in_place(x, *known, reduce);
+    if (keeps_dims) return result;
+    std::ranges::sort(*known, std::greater());
+    for (const int axis : *known) result = squeeze(result, axis);
+    return result;
+  }
+  const Sizes lengths = sizes_of(x);
+  Sizes kept;
+  Sizes reduced;
+  for (const Size& is_reduced : axes.mask()) {
+    const Size& length = lengths[kept.size()];
+    kept.push_back(choose(is_reduced, 1, length));
+    reduced.push_back(choose(is_reduced, length, 1));
+  }
+  return reshape_to(reduce(with_reduced_columns(x, kept, reduced), {1}),
+                    keeps_dims ? kept : axes.remove_from(lengths));
+}
+
 Converter reduction(Reduce reduce) {
   const auto convert = [reduce](const Call& call) -> Results {
-    std::vector<int> axes = checked_axes(call.integers("axes", 1), call[0].rank());
-    if (axes.empty() && call.integer("noop_with_empty_axes", 0) == 0)
-      axes = axes_between(0, call[0].rank());
-    Value result = reduced_in_place(call[0], axes, reduce);
-    std::ranges::sort(axes, std::greater());
-    if (call.integer("keepdims", 1) != 0) return {result};
-    for (const int axis : axes) result = squeeze(result, axis);
-    return {result};
+    const int rank = call[0].rank();
+    const Sizes given = sizes_from(call, "axes", 1);
+    const bool reduces_all = given.empty() && call.integer("noop_with_empty_axes", 0) == 0;
+    return {reduced_along(call[0],
+                          reduces_all ? AxisList::first(rank, rank) : AxisList(given, rank),
+                          call.integer("keepdims", 1) != 0, reduce)};
   };
   return {convert, "axes keepdims noop_with_empty_axes"};
 }
@@ -112,44 +148,61 @@ Converter global_pooling(Reduce reduce) {
   }};
 }
 
-Results running_sum(const Call& call) {
-  const int axis = checked_axis(call.integer(1), call[0].rank());
-  const auto in_order = [&](const Value& x) {
+Value running_sum_along(const Call& call, const Value& x, int axis) {
+  const auto in_order = [&](const Value& y) {
     return call.integer("reverse", 0) == 0
-               ? x
-               : slice(x, {{axis, -1, std::numeric_limits<Index>::min(), -1}});
+               ? y
+               : slice(y, {{axis, -1, std::numeric_limits<Index>::min(), -1}});
   };
-  Dims before(call[0].rank());
-  Dims after = before;
+  Sizes before(x.rank());
+  Sizes after = before;
   before[axis] = call.integer("exclusive", 0) != 0 ? 1 : 0;
-  after[axis] = -before[axis];
-  return {in_order(pad_or_crop(cumsum(in_order(call[0]), axis), before, after))};
+  after[axis] = 0 - before[axis];
+  return in_order(pad_or_crop(cumsum(in_order(x), axis), before, after));
+}
+
+Results running_sum(const Call& call) {
+  const Value x = call[0];
+  const AxisList axis({size_from(call, call[1])}, x.rank());
+  if (const auto known = axis.known()) return {running_sum_along(call, x, known->front())};
+  // The lengths before the axis, of the axis, and after it.
+  Sizes around{1, 1, 1};
+  const Sizes lengths = sizes_of(x);
+  Size is_past = 0;
+  for (std::size_t i = 0; const Size& is_axis : axis.mask()) {
+    const Sizes belongs{1 - is_past - is_axis, is_axis, is_past};
+    for (std::size_t part = 0; part < around.size(); ++part)
+      around[part] = around[part] * choose(belongs[part], lengths[i], 1);
+    is_past = is_past + is_axis;
+    ++i;
+  }
+  return {reshape_like(running_sum_along(call, reshape_to(x, around), 1), x)};
 }
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13, they flatten all axes from the given one on
 /// into a single axis.
 Results over_classes(const Call& call) {
-  const bool flattens = call.opset < 13;
-  const int given = call.axis(flattens ? 1 : -1, call[0].rank());
+  const int given = call.axis(call.opset < 13 ? 1 : -1, call[0].rank());
+  const bool flattens = call.opset < 13 && given + 1 < call[0].rank();
   const Permuted permuted(flattens ? flatten(call[0], given) : call[0]);
   const int axis = permuted.order[flattens ? 1 : given];
   const Value& x = permuted.base;
   Value y;
   if (call.node.op == "Hardmax") {
     y = cast(equal(argmax(x, axis, {true}),
-                   along_axis(call.positions({x.shape()[axis]}), axis, x.rank())),
+                   along_axis(positions_below(size_along(x, axis), x), axis, x.rank())),
              x.dtype());
   } else {
     y = call.node.op == "Softmax" ? softmax(x, axis) : log_softmax(x, axis);
   }
-  return {flattens ? reshape(permuted.restore(y), call[0].shape()) : permuted.restore(y)};
+  return {flattens ? reshape_like(permuted.restore(y), call[0]) : permuted.restore(y)};
 }
 
 Value likelihood_loss(const Call& call, const Value& log_probabilities) {
   const Value labels = cast(call[1], i64);
   const Value counts = call.find("ignore_index") != nullptr
                            ? not_equal(labels, call.integer("ignore_index", 0))
-                           : call.full({boolean, labels.shape()}, 1);
+                           : filled_like(labels, boolean, 1);
   const Value classes = where(counts, labels, 0);
   const Value weights = call.has(2) ? where(counts, gather(call[2], classes), 0)
                                     : cast(counts, log_probabilities.dtype());

@@ -1,38 +1,60 @@
 #include <cmath>
 
+#include "engine/graph/node.hpp"
 #include "engine/ops/internal.hpp"
 #include "io/onnx/layout.hpp"
 
-// Each axis is resized in turn, by gathering from tables of positions and weights.
+// Each axis is resized in turn, by gathering with tables of positions and weights. The tables are
+// built from ordinary ops, which a plan computes ahead if the lengths are known.
 
 namespace troupe::detail::onnx {
 namespace {
 
+using kernels::Unary;
+
 /// The resizing of one axis.
 struct AxisScaling {
-  Index from;
-  Index to;
-  float scale = 1;
-  float begin = 0;  // The region of interest, as fractions of the axis.
-  float end = 1;
+  int axis = 0;
+  Size from;
+  Size to;
+  Size is_unchanged;
+  // These are f32 scalars. `begin` and `end` are the region of interest, as fractions of the axis,
+  // and are null unless the input is cropped.
+  Value scale;
+  Value begin;
+  Value end;
 
-  /// The input coordinate of an output position. It is computed in f32, as in other runtimes, so
-  /// that a tie between two nearest pixels is broken the same way.
-  float source(std::string_view mode, Index position) const {
-    const auto at = static_cast<float>(position);
-    const auto last = static_cast<float>(from - 1);
-    const auto steps = static_cast<float>(to - 1);
+  Value real(const Size& size) const { return cast(size.value(scale), f32); }
+
+  /// The input coordinate of each output position, as f64.
+  Value sources(std::string_view mode) const {
+    const Value positions = positions_below(to, scale);
+    const Value moved = cast(moved_to(mode, cast(positions, f32)), f64);
+    if (is_unchanged == 0) return moved;
+    return where(cast(is_unchanged.value(scale), boolean), cast(positions, f64), moved);
+  }
+
+  /// The coordinates are computed in f32, as in other runtimes, so that a tie between two nearest
+  /// pixels is broken the same way.
+  Value moved_to(std::string_view mode, const Value& at) const {
     if (mode == "asymmetric") return at / scale;
-    if (mode == "align_corners") return to == 1 ? 0 : at * last / steps;
-    if (mode == "tf_half_pixel_for_nn") return (at + 0.5F) / scale;
-    if (mode == "pytorch_half_pixel" && to == 1) return 0;
+    if (mode == "tf_half_pixel_for_nn") return (at + 0.5) / scale;
+    if (mode == "half_pixel") return (at + 0.5) / scale - 0.5;
+    const Value last = real(from - 1);
+    const Value steps = real(to - 1);
+    const Value is_single = equal(steps, 0);
+    if (mode == "align_corners") return where(is_single, 0, at * last / steps);
+    if (mode == "pytorch_half_pixel") return where(is_single, 0, (at + 0.5) / scale - 0.5);
     if (mode == "tf_crop_and_resize")
-      return to == 1 ? (begin + end) * last / 2
-                     : (begin * last) + (at * (end - begin) * last / steps);
-    const auto length = static_cast<float>(from);
-    const float shift =
-        mode == "half_pixel_symmetric" ? length / 2 * (1 - ((steps + 1) / (scale * length))) : 0;
-    return shift + ((at + 0.5F) / scale) - 0.5F;
+      return where(is_single, (begin + end) * last / 2,
+                   begin * last + at * (end - begin) * last / steps);
+    const Value length = real(from);
+    return length / 2 * (1 - (steps + 1) / (scale * length)) + (at + 0.5) / scale - 0.5;
+  }
+
+  /// The pixels of the input that are nearest to coordinates that are whole numbers.
+  Value clamped(const Value& whole) const {
+    return maximum(minimum(cast(whole, i64), (from - 1).value(scale)), 0);
   }
 };
 
@@ -43,64 +65,87 @@ std::string_view coordinate_mode(const Call& call) {
                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
 }
 
-Index whole_part(double at) {
-  return static_cast<Index>(std::floor(std::fmin(std::fmax(at, -0x1p40), 0x1p40)));
-}
+Value rounded_down(const Value& x) { return apply_unary(Unary::floor, x); }
+Value rounded_up(const Value& x) { return apply_unary(Unary::ceil, x); }
 
-Value nearest_along(const Call& call, const Value& x, int axis, const AxisScaling& scaling) {
-  std::string_view rule =
+Value nearest_along(const Call& call, const Value& x, const AxisScaling& scaling) {
+  const std::string_view rule =
       call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  if (call.opset < 11) rule = scaling.scale < 1 ? "ceil" : "floor";
-  const std::string_view mode = coordinate_mode(call);
-  const bool rounds = rule.starts_with("round");
-  const bool goes_up = rule == "ceil" || rule == "round_prefer_floor";
-  const auto source = [&](Index i) {
-    const double at = scaling.source(mode, i);
-    const double half = rounds ? 0.5 : 0;
-    return std::clamp<Index>(goes_up ? -whole_part(half - at) : whole_part(at + half), 0,
-                             scaling.from - 1);
-  };
-  return gather(x, call.table({scaling.to}, source), axis);
+  const Value at = scaling.sources(coordinate_mode(call));
+  const double half = rule.starts_with("round") ? 0.5 : 0;
+  Value nearest = rule == "ceil" || rule == "round_prefer_floor" ? rounded_up(at - half)
+                                                                 : rounded_down(at + half);
+  if (call.opset < 11) nearest = where(less(scaling.scale, 1), rounded_up(at), rounded_down(at));
+  return gather(x, scaling.clamped(nearest), scaling.axis);
 }
 
-double cubic_weight(double distance, double a) {
-  if (distance <= 1) return ((((a + 2) * distance) - (a + 3)) * distance * distance) + 1;
-  return distance < 2 ? a * (((((distance - 5) * distance) + 8) * distance) - 4) : 0;
+Value cubic_weights(const Value& distance, double a) {
+  return where(less_equal(distance, 1), ((a + 2) * distance - (a + 3)) * distance * distance + 1,
+               where(less(distance, 2), a * (((distance - 5) * distance + 8) * distance - 4), 0));
 }
 
-Value interpolated_along(const Call& call, const Value& x, int axis, const AxisScaling& scaling,
+/// The tables are `[taps, positions]`. Each output position is a weighted sum of its taps.
+Value interpolated_along(const Call& call, const Value& x, const AxisScaling& scaling,
                          bool is_cubic) {
-  const std::string_view mode = coordinate_mode(call);
-  const double squeezing = call.integer("antialias", 0) != 0 ? std::min(1.F, scaling.scale) : 1;
-  const Index reach = -whole_part((is_cubic ? -2 : -1) / squeezing);
-  require(reach > 0 && reach < 1 << 16, "it shrinks its input too far");
-  call.budget.spend_ops(36 * reach);
+  const bool smooths = call.integer("antialias", 0) != 0;
   const bool excludes_outside = call.integer("exclude_outside", 0) != 0;
-  const double a = call.real("cubic_coeff_a", -0.75);
-  Value total;
-  Value weight_sum;
-  for (Index tap = 1 - reach; tap <= reach; ++tap) {
-    const auto source = [&](Index i) { return whole_part(scaling.source(mode, i)) + tap; };
-    const auto inside = [&](Index i) { return std::clamp<Index>(source(i), 0, scaling.from - 1); };
-    const auto weight = [&](Index i) {
-      const double distance =
-          std::abs(static_cast<double>(source(i)) - scaling.source(mode, i)) * squeezing;
-      if (excludes_outside && source(i) != inside(i)) return 0.;
-      return is_cubic ? cubic_weight(distance, a) : std::max(0., 1 - distance);
-    };
-    // A pixel of no weight is not read, since 0 times an infinity would be NaN.
-    const auto read = [&](Index i) {
-      const Index nearest = whole_part(scaling.source(mode, i) + 0.5);
-      return weight(i) != 0 ? inside(i) : std::clamp<Index>(nearest, 0, scaling.from - 1);
-    };
-    const Value weights = call.table({scaling.to}, weight);
-    const Value part = gather(x, call.table({scaling.to}, read), axis) *
-                       along_axis(cast(weights, x.dtype()), axis, x.rank());
-    total = total ? total + part : part;
-    weight_sum = weight_sum ? weight_sum + weights : weights;
+  const Value squeezing =
+      smooths ? cast(minimum(scaling.scale, 1), f64) : call.constant(scalar(1.));
+  Size reach = size_from(call, rounded_up((is_cubic ? 2 : 1) / squeezing));
+  reach = require_that(reach, is_less(0, reach) * is_less(reach, 1 << 16),
+                       "it shrinks its input too far");
+  const Value taps = positions_below(choose(scaling.is_unchanged, 1, 2 * reach), x) +
+                     choose(scaling.is_unchanged, 0, 1 - reach).value(x);
+
+  const Value at = scaling.sources(coordinate_mode(call));
+  const Value pixels = rounded_down(at) + unsqueeze(cast(taps, f64), 1);
+  const Value inside = scaling.clamped(pixels);
+  const Value distance = abs(pixels - at) * squeezing;
+  Value weights = is_cubic ? cubic_weights(distance, call.real("cubic_coeff_a", -0.75))
+                           : maximum(1 - distance, 0);
+  if (excludes_outside) weights = where(equal(cast(inside, f64), pixels), weights, 0);
+  // A pixel of no weight is not read, since 0 times an infinity would be NaN.
+  const Value read = where(equal(weights, 0), scaling.clamped(rounded_down(at + 0.5)), inside);
+  if (smooths || excludes_outside) weights = weights / sum(weights, 0);
+  weights = cast(weights, x.dtype());
+  for (int later = scaling.axis + 1; later < x.rank(); ++later) weights = unsqueeze(weights, -1);
+  return sum(gather(x, read, scaling.axis) * weights, scaling.axis);
+}
+
+/// One element of a vector of floating point, as f32. Exporters concatenate constant scales for the
+/// batch and the channels with computed ones, so this looks for the part that holds the element.
+Value real_at(const Call& call, const Value& list, Index at) {
+  const Node& node = node_of(list);
+  if (node.op && node.op->name() == "concat" && list.rank() == 1 && list.shape().is_known()) {
+    for (const Node* part : node.inputs) {
+      if (at < part->type.shape[0])
+        return cast(gather(handle_of(*part), call.constant(scalar(at))), f32);
+      at -= part->type.shape[0];
+    }
   }
-  if (squeezing == 1 && !excludes_outside) return total;
-  return total / along_axis(cast(weight_sum, x.dtype()), axis, x.rank());
+  return cast(gather(reshape(list, {any_dim}), call.constant(scalar(at))), f32);
+}
+
+/// Sets the scale, and the length that it gives.
+void scale_by(const Call& call, AxisScaling& scaling, const Value& scale) {
+  scaling.scale = scale;
+  scaling.is_unchanged = size_from(call, equal(scale, 1));
+  // The graph can follow a length that is multiplied by a whole number.
+  if (const Tensor known = call.known(scale)) {
+    const float factor = known.values<float>()[0];
+    if (factor >= 0 && factor < 0x1p20F && factor == std::floor(factor)) {
+      scaling.to = scaling.from * static_cast<Index>(factor);
+      return;
+    }
+  }
+  scaling.to = size_from(call, rounded_down(scale * scaling.real(scaling.from)));
+}
+
+void resize_to(const Call& call, AxisScaling& scaling, const Size& length) {
+  scaling.to = length;
+  scaling.is_unchanged = is_equal(scaling.from, length);
+  const auto real = [&](const Size& size) { return cast(size.value(call[0]), f32); };
+  scaling.scale = where(equal(real(scaling.from), 0), 1, real(length) / real(scaling.from));
 }
 
 /// Applies `keep_aspect_ratio_policy`, under which every axis is scaled by the same factor.
@@ -108,62 +153,82 @@ void keep_aspect(const Call& call, std::vector<AxisScaling>& scalings) {
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch" || scalings.empty()) return;
-  const auto [least, most] = std::ranges::minmax(scalings, {}, &AxisScaling::scale);
-  const float scale = policy == "not_larger" ? least.scale : most.scale;
+  Value scale = scalings[0].scale;
+  for (const AxisScaling& scaling : scalings)
+    scale = policy == "not_larger" ? minimum(scale, scaling.scale) : maximum(scale, scaling.scale);
   for (AxisScaling& scaling : scalings) {
     scaling.scale = scale;
-    scaling.to = whole_part((scale * static_cast<float>(scaling.from)) + 0.5);
+    scaling.is_unchanged = size_from(call, equal(scale, 1));
+    scaling.to = size_from(call, rounded_down(cast(scale * scaling.real(scaling.from), f64) + 0.5));
   }
 }
 
-std::vector<AxisScaling> scalings_of(const Call& call, const std::vector<int>& axes) {
-  const Attribute* listed = call.find("scales");
-  const std::vector<double> scales =
-      listed != nullptr ? listed->reals : call.reals(call.opset < 11 ? 1 : 2);
-  const Dims sizes = call.integers(3);
-  require((sizes.empty() ? scales.size() : sizes.size()) == axes.size(),
-          "it needs a scale or a size for each axis");
-  const bool crops = coordinate_mode(call) == "tf_crop_and_resize";
-  const std::vector<double> region = crops ? call.reals(1) : std::vector<double>();
-  require(!crops || region.size() == 2 * axes.size(), "its region needs two numbers for each axis");
-  std::vector<AxisScaling> scalings;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    AxisScaling scaling{call[0].shape()[axes[i]], 0};
-    const auto length = static_cast<float>(scaling.from);
-    scaling.scale =
-        sizes.empty() ? static_cast<float>(scales[i]) : static_cast<float>(sizes[i]) / length;
-    scaling.to = sizes.empty() ? whole_part(scaling.scale * length) : sizes[i];
-    require(scaling.to == scaling.from || (scaling.to >= 0 && scaling.from > 0),
-            "a size is negative, or its axis is empty");
-    // This case is refused because it is ambiguous. The standard's tests divide by the unrounded
-    // output length, and ONNX Runtime by the rounded one.
-    if (coordinate_mode(call) == "align_corners" && sizes.empty() &&
-        std::min(scaling.from, scaling.to) > 1 &&
-        scaling.scale * length != static_cast<float>(scaling.to)) {
-      fail(Errc::unsupported,
-           "align_corners is ambiguous where a scale gives no whole length. Export it with sizes");
-    }
-    if (crops) {
-      scaling.begin = static_cast<float>(region[i]);
-      scaling.end = static_cast<float>(region[axes.size() + i]);
-    }
-    scalings.push_back(scaling);
+/// The scaling of each of `axes` of `x` that may change.
+std::vector<AxisScaling> scalings_of(const Call& call, const Value& x,
+                                     const std::vector<int>& axes) {
+  const Sizes sizes = sizes_from(call, 3);
+  const Index count = std::ssize(axes);
+  Value scales;
+  if (const Attribute* listed = call.find("scales")) {
+    scales = call.constant(tensor(listed->reals, {std::ssize(listed->reals)}));
+  } else if (sizes.empty()) {
+    scales = call[call.opset < 11 ? 1 : 2];
   }
-  if (!sizes.empty()) keep_aspect(call, scalings);
+  require(dims_agree(scales ? scales.shape().size() : std::ssize(sizes), count),
+          "it needs a scale or a size for each axis");
+  if (scales && !scales.shape().is_known()) scales = reshape(scales, {count});
+  std::vector<AxisScaling> scalings(count);
+  for (Index i = 0; i < count; ++i) {
+    scalings[i].axis = axes[i];
+    scalings[i].from = size_along(x, axes[i]);
+    scales ? scale_by(call, scalings[i], real_at(call, scales, i))
+           : resize_to(call, scalings[i], sizes[i]);
+  }
+  if (!scales) keep_aspect(call, scalings);
+  for (Index i = 0; i < count && coordinate_mode(call) == "tf_crop_and_resize"; ++i) {
+    require(call.has(1) && list_length(call, 1) == 2 * count,
+            "its region needs two numbers for each axis");
+    AxisScaling& scaling = scalings[i];
+    scaling.begin = real_at(call, call[1], i);
+    scaling.end = real_at(call, call[1], count + i);
+    scaling.is_unchanged = scaling.is_unchanged *
+                           size_from(call, minimum(equal(scaling.begin, 0), equal(scaling.end, 1)));
+  }
+  std::erase_if(scalings, [](const AxisScaling& one) { return one.is_unchanged == 1; });
   return scalings;
+}
+
+/// `x`, checked that the axis can be scaled in that way.
+Value require_scalable(const Call& call, Value x, const AxisScaling& scaling) {
+  x = require_that(x, is_at_most(0, scaling.to) * is_at_most(is_less(0, scaling.to), scaling.from),
+                   "a size is negative, or its axis is empty");
+  if (coordinate_mode(call) != "align_corners" || list_length(call, 3) > 0) return x;
+  // The standard's tests divide by the unrounded output length, and ONNX Runtime by the rounded
+  // one.
+  const Value is_whole =
+      equal(scaling.scale * scaling.real(scaling.from), scaling.real(scaling.to));
+  return require_that(
+      x, greater_of(size_from(call, is_whole), is_at_most(lesser(scaling.from, scaling.to), 1)),
+      "align_corners is ambiguous where a scale gives no whole length. Export it with sizes",
+      Errc::unsupported);
 }
 
 /// Calls `interpolate` on integers as floating point, and rounds its result to the nearest.
 template <class Interpolate>
-Value through_reals(const Value& x, const std::vector<int>& axes, Interpolate interpolate) {
+Value through_reals(const Value& x, const std::vector<AxisScaling>& scalings,
+                    Interpolate interpolate) {
   const auto rounded = [&](const Value& whole) {
     const Value y = interpolate(cast(whole, x.dtype() == u8 ? f32 : f64));
-    return cast(apply_unary(kernels::Unary::round, y), x.dtype());
+    return cast(apply_unary(Unary::round, y), x.dtype());
   };
-  if (x.dtype() != i64 || x.shape().size() == 0) return rounded(x);
+  if (x.dtype() != i64) return rounded(x);
   // To keep large integers exact, only their distances from an offset are interpolated. The offset
   // is even, so that it does not change how ties are rounded.
-  const Value offset = maximum(min(x, axes, {true}), minimum(max(x, axes, {true}), 0)) / 2 * 2;
+  std::vector<int> axes;
+  for (const AxisScaling& scaling : scalings) axes.push_back(scaling.axis);
+  const Value some = never_empty(x, axes, 0);
+  const Value offset =
+      maximum(min(some, axes, {true}), minimum(max(some, axes, {true}), 0)) / 2 * 2;
   return rounded(x - offset) + offset;
 }
 
@@ -174,37 +239,27 @@ Results resized(const Call& call) {
   const std::vector<int> axes = call.find("axes") != nullptr
                                     ? checked_axes(call.integers("axes"), rank)
                                     : axes_between(0, rank);
-  const std::vector<AxisScaling> scalings = scalings_of(call, axes);
-  const std::string_view mode = coordinate_mode(call);
-  std::vector<int> changed;  // Axes of `permuted.base`, which also index `scaling_of`.
-  std::map<int, AxisScaling> scaling_of;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const AxisScaling& scaling = scalings[i];
-    if (scaling.from == 0 || (scaling.scale == 1 && scaling.begin == 0 && scaling.end == 1))
-      continue;
-    scaling_of.emplace(changed.emplace_back(permuted.order[axes[i]]), scaling);
-  }
-  if (changed.empty()) return {call[0]};
+  const std::vector<AxisScaling> scalings =
+      scalings_of(call, permuted.base, permuted.axes_of(axes));
+  if (scalings.empty()) return {call[0]};
+  Value x = permuted.base;
+  for (const AxisScaling& scaling : scalings) x = require_scalable(call, x, scaling);
   const auto resize = [&](Value y) {
-    for (const int axis : changed) {
-      y = method == "nearest"
-              ? nearest_along(call, y, axis, scaling_of.at(axis))
-              : interpolated_along(call, y, axis, scaling_of.at(axis), method == "cubic");
+    for (const AxisScaling& scaling : scalings) {
+      y = method == "nearest" ? nearest_along(call, y, scaling)
+                              : interpolated_along(call, y, scaling, method == "cubic");
     }
     return y;
   };
-  Value y = method == "nearest" || is_floating(permuted.base.dtype())
-                ? resize(permuted.base)
-                : through_reals(permuted.base, changed, resize);
+  Value y = method == "nearest" || is_floating(x.dtype()) ? resize(x)
+                                                          : through_reals(x, scalings, resize);
+  const std::string_view mode = coordinate_mode(call);
   if (mode != "tf_crop_and_resize") return {permuted.restore(y)};
-  for (const int axis : changed) {
-    const AxisScaling& scaling = scaling_of.at(axis);
-    const Value is_inside = call.table({scaling.to}, [&](Index at) {
-      return scaling.source(mode, at) >= 0 &&
-             scaling.source(mode, at) <= static_cast<float>(scaling.from - 1);
-    });
-    y = where(along_axis(is_inside, axis, rank), y,
-              call.full({y.dtype(), {}}, call.real("extrapolation_value", 0)));
+  for (const AxisScaling& scaling : scalings) {
+    const Value at = scaling.sources(mode);
+    const Value last = cast((scaling.from - 1).value(at), f64);
+    y = where(along_axis(minimum(greater_equal(at, 0), less_equal(at, last)), scaling.axis, rank),
+              y, filled(y, y.dtype(), {}, call.real("extrapolation_value", 0)));
   }
   return {permuted.restore(y)};
 }

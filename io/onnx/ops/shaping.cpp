@@ -1,58 +1,79 @@
-#include <cmath>
-
+#include "engine/graph/node.hpp"
+#include "engine/ops/internal.hpp"
+#include "engine/ops/sizes.hpp"
+#include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
-#include "kernels/core/scalar.hpp"
+
+// Ops that read a shape, make a value of a shape, or give a value another shape.
 
 namespace troupe::detail::onnx {
 namespace {
 
-constexpr Index far_end = std::numeric_limits<Index>::max();
-
-Results shape_of(const Call& call) {
-  const Dims dims = dims_of(call[0].shape());
-  const auto clamped = [rank = std::ssize(dims)](Index at) {
-    return std::clamp<Index>(at < 0 ? at + rank : at, 0, rank);
-  };
-  const Index begin = clamped(call.integer("start", 0));
-  const Index end = std::max(begin, clamped(call.integer("end", far_end)));
-  return {call.constant(Dims(dims.begin() + begin, dims.begin() + end))};
+Results shape_as_value(const Call& call) {
+  return {slice_by(shape_of(call[0]),
+                   {{0, call.integer("start", 0), call.integer("end", Slice().end)}})};
 }
 
 Results constant_of_shape(const Call& call) {
   const Attribute* value = call.find("value");
   const Tensor element = value != nullptr ? value->tensor.reshape({}) : scalar(0.F);
-  return {broadcast_to(call.constant(element), checked_shape(call.integers(0)))};
+  return {expand_to(call.constant(element), sizes_from(call, 0))};
 }
 
-/// The length of a `Range`. A huge length is clamped to a size that `Call::table` will refuse.
-Index range_length(const Call& call) {
-  constexpr Index most = Index{1} << 50;
-  if (is_floating(call[0].dtype())) {
-    const double steps = std::ceil((call.real(1) - call.real(0)) / call.real(2));
-    require(std::isfinite(steps), "its ends must be finite, and its step cannot be 0");
-    return static_cast<Index>(std::clamp<double>(steps, 0, most));
-  }
-  const Index step = call.integer(2);
-  require(step != 0, "its step cannot be 0");
-  const Index low = call.integer(step > 0 ? 0 : 1);
-  const Index high = call.integer(step > 0 ? 1 : 0);
-  if (low >= high) return 0;
-  // The arithmetic is unsigned, since the span and the step's magnitude may not fit in an i64.
-  const std::uint64_t span = kernels::wrappable(high) - kernels::wrappable(low);
-  const std::uint64_t stride = step > 0 ? kernels::wrappable(step) : -kernels::wrappable(step);
-  return static_cast<Index>(std::min<std::uint64_t>(((span - 1) / stride) + 1, most));
+Size real_range_length(const Call& call) {
+  const auto wide = [&](std::size_t operand) { return cast(reshape(call[operand], {}), f64); };
+  const Value steps = apply_unary(kernels::Unary::ceil, (wide(1) - wide(0)) / wide(2));
+  return require_that(size_from(call, steps),
+                      size_from(call, less(abs(steps), std::numeric_limits<double>::infinity())),
+                      "its ends must be finite, and its step cannot be 0");
+}
+
+/// The distance between the ends may not fit in an i64, so each end is divided by the step apart.
+Size integer_range_length(const Call& call) {
+  const Size start = size_from(call, call[0]);
+  const Size limit = size_from(call, call[1]);
+  const Size given = size_from(call, call[2]);
+  const Size step = require_that(given, 1 - is_equal(given, 0), "its step cannot be 0");
+  if (step == 1 || step == -1) return step == 1 ? limit - start : start - limit;
+  const auto is_before = [&](const Size& a, const Size& b) {
+    return choose(is_less(0, step), is_less(a, b), is_less(b, a));
+  };
+  // The quotient is rounded down, so that the remainder has the sign of the step.
+  const auto divide = [&](const Size& end) {
+    const Size rest = end % step;
+    const Size borrow = is_before(rest, 0);
+    return std::pair((end / step) - borrow, rest + (borrow * step));
+  };
+  const auto [first, first_rest] = divide(start);
+  const auto [last, last_rest] = divide(limit);
+  return (last - first + is_before(first_rest, last_rest)) * is_before(start, limit);
 }
 
 Results range(const Call& call) {
-  return {call[0] + cast(call.positions({range_length(call)}), call[0].dtype()) * call[2]};
+  const DType dtype = call[0].dtype();
+  const Size length = is_floating(dtype) ? real_range_length(call) : integer_range_length(call);
+  Value y = cast(positions_below(length, call[0]), dtype);
+  if (is_floating(dtype) || size_from(call, call[2]) != 1) y = y * call[2];
+  return {is_floating(dtype) || size_from(call, call[0]) != 0 ? call[0] + y : y};
 }
 
+/// A 0 in the shape stands for the length that the operand has there. A size that is computed from
+/// shapes is instead taken as it is: a model that asks for `batch` rows wants none for an empty
+/// batch.
 Results reshaped(const Call& call) {
-  Dims dims = call.integers(1);
-  for (int axis = 0; axis < std::ssize(dims) && call.integer("allowzero", 0) == 0; ++axis) {
-    if (dims[axis] == 0) dims[axis] = call[0].shape()[axis];
+  const Value x = call[0];
+  const bool copies = call.integer("allowzero", 0) == 0;
+  const auto may_copy = [&](const Dim& size) { return copies && (size == 0 || size.is_unknown()); };
+  const std::optional<std::vector<Dim>> elements = symbolic_of(call[1]).elements;
+  if (elements && call[1].rank() == 1 && call[1].dtype() == i64 &&
+      std::ranges::none_of(*elements, may_copy) && !std::ranges::all_of(*elements, &Dim::is_number))
+    return {reshape_to(x, call[1])};
+  Sizes sizes = sizes_from(call, 1);
+  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+    if (may_copy(sizes[axis].dim()) && (axis < x.rank() || sizes[axis] == 0))
+      sizes[axis] = choose(is_equal(sizes[axis], 0), size_along(x, axis), sizes[axis]);
   }
-  return {reshape(call[0], Shape(dims))};
+  return {reshape_to(x, sizes)};
 }
 
 Results flattened(const Call& call) {
@@ -60,25 +81,55 @@ Results flattened(const Call& call) {
   return {flatten(call[0], call.integer("axis", 1) == rank ? rank : call.axis(1, rank))};
 }
 
-Results squeezed(const Call& call) {
-  const Value x = call[0];
-  const std::vector<int> axes = checked_axes(call.integers("axes", 1), x.rank());
-  Dims dims;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool goes = axes.empty() ? x.shape()[axis] == 1 : std::ranges::count(axes, axis) > 0;
-    require(!goes || x.shape()[axis] == 1, "an axis to be removed must have length 1");
-    if (!goes) dims.push_back(x.shape()[axis]);
+/// Squeeze without axes removes every axis of length 1, but a value has one rank for all runs. So
+/// the axes that are known to have length 1 go, and open axes stay. If that would remove nothing,
+/// and only one axis is open, the model must mean that axis. A run that disagrees fails.
+Value squeezed_everywhere(const Value& x) {
+  const std::span<const Index> dims = x.shape().dims();
+  const bool open_axis_goes =
+      std::ranges::count(dims, 1) == 0 && std::ranges::count(dims, any_dim) == 1;
+  Sizes left;
+  Size agrees = 1;
+  for (const Size& length : sizes_of(x)) {
+    const bool goes = length.is_number() ? length == 1 : open_axis_goes;
+    agrees = agrees * is_equal(is_equal(length, 1), goes ? 1 : 0);
+    if (!goes) left.push_back(length);
   }
-  return {reshape(x, Shape(dims))};
+  return reshape_to(
+      require_that(x, agrees,
+                   "it has no axes, so this input would change the rank of its result. "
+                   "Export the model with the axes to squeeze, or with fixed shapes",
+                   Errc::unsupported),
+      left);
+}
+
+Results squeezed(const Call& call) {
+  Value x = call[0];
+  const AxisList axes(sizes_from(call, "axes", 1), x.rank());
+  if (axes.size() == 0) return {squeezed_everywhere(x)};
+  if (std::optional<std::vector<int>> known = axes.known()) {
+    std::ranges::sort(*known, std::greater());
+    for (const int axis : *known) x = squeeze(x, axis);
+    return {x};
+  }
+  const Sizes lengths = sizes_of(x);
+  const Sizes goes = axes.mask();
+  Size fits = 1;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    fits = fits * is_at_most(goes[axis], is_equal(lengths[axis], 1));
+  return {reshape_to(require_that(x, fits, "an axis to be removed must have length 1"),
+                     axes.remove_from(lengths))};
 }
 
 Results unsqueezed(const Call& call) {
-  const Dims given = call.integers("axes", 1);
-  require(given.size() <= Shape::max_rank, "it adds too many axes");
-  std::vector<int> axes = checked_axes(given, call[0].rank() + static_cast<int>(given.size()));
-  std::ranges::sort(axes);
   Value x = call[0];
-  for (const int axis : axes) x = unsqueeze(x, axis);
+  const Sizes given = sizes_from(call, "axes", 1);
+  require(given.size() <= Shape::max_rank, "it adds too many axes");
+  const AxisList axes(given, x.rank() + static_cast<int>(given.size()));
+  std::optional<std::vector<int>> known = axes.known();
+  if (!known) return {reshape_to(x, axes.insert_into(sizes_of(x)))};
+  std::ranges::sort(*known);
+  for (const int axis : *known) x = unsqueeze(x, axis);
   return {x};
 }
 
@@ -87,116 +138,6 @@ Results transposed(const Call& call) {
   std::ranges::reverse(order);
   if (call.find("perm") != nullptr) order = checked_axes(call.integers("perm"), call[0].rank());
   return {permute(call[0], order)};
-}
-
-Results tiled(const Call& call) {
-  Value x = call[0];
-  const Shape repeats = checked_shape(call.integers(1));
-  require(repeats.rank() == x.rank(), "it needs a count for each axis");
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const Shape shape = x.shape();
-    const Value rows = unsqueeze(flatten(x, axis), 1);
-    x = broadcast_to(rows, with_dim(rows.shape(), 1, repeats[axis]));
-    x = reshape(x, with_dim(shape, axis, Shape{shape[axis], repeats[axis]}.size()));
-  }
-  return {x};
-}
-
-Results concatenated(const Call& call) {
-  Values parts = call.all();
-  // Exporters concatenate an empty vector with parts of any rank, so such parts are dropped.
-  const auto is_empty = [](const Value& part) { return part.shape() == Shape{0}; };
-  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
-  const Permuted permuted(parts[0]);
-  const int axis = call.axis(0, permuted.base.rank());
-  for (Value& part : parts) {
-    require(part.rank() == permuted.base.rank(), "its operands must have the same rank");
-    part = permuted.align(part);
-  }
-  return {permuted.restore(concat(parts, permuted.order[axis]))};
-}
-
-Results split_up(const Call& call) {
-  const Permuted permuted(call[0]);
-  const int axis = permuted.order[call.axis(0, permuted.base.rank())];
-  const Index length = permuted.base.shape()[axis];
-  const auto count = std::ssize(call.node.outputs);
-  Dims sizes = call.integers("split", 1);
-  for (Index left = length; call.integers("split", 1).empty() && std::ssize(sizes) < count;) {
-    sizes.push_back(std::min(left, kernels::ceil_div(length, count)));
-    left -= sizes.back();
-  }
-  Results parts;
-  Index begin = 0;
-  for (const Index size : sizes) {
-    require(size >= 0 && size <= length - begin, "its parts do not fit in the axis");
-    parts.emplace_back(permuted.restore(slice(permuted.base, {{axis, begin, begin + size}})));
-    begin += size;
-  }
-  require(begin == length && std::ssize(parts) == count,
-          "its parts must fill the axis and the outputs");
-  return parts;
-}
-
-Results sliced(const Call& call) {
-  const Permuted permuted(call[0]);
-  const Dims begins = call.integers("starts", 1);
-  const Dims ends = call.integers("ends", 2);
-  const Dims axes = call.integers("axes", 3);
-  const Dims steps = call.has(4) ? call.integers(4) : Dims(begins.size(), 1);
-  require(ends.size() == begins.size() && steps.size() == begins.size() &&
-              (axes.empty() || axes.size() == begins.size()),
-          "its starts, ends, axes and steps must be equally many");
-  require(std::ssize(begins) <= permuted.base.rank(), "it has more starts than axes");
-  std::vector<Slice> slices;
-  for (Index i = 0; i < std::ssize(begins); ++i) {
-    const int axis = permuted.order[checked_axis(axes.empty() ? i : axes[i], permuted.base.rank())];
-    // Going backward, ONNX clamps a start before the axis to its first element, and Python does
-    // not.
-    slices.push_back({axis, std::max(begins[i], -permuted.base.shape()[axis]), ends[i], steps[i]});
-  }
-  return {permuted.restore(slice(permuted.base, slices))};
-}
-
-Index source_of_padding(std::string_view mode, Index at, Index length) {
-  const Index period = mode == "wrap" ? length : 2 * (length - 1);
-  if (mode == "edge" || period == 0) return std::clamp<Index>(at, 0, length - 1);
-  const Index phase = ((at % period) + period) % period;
-  return phase < length ? phase : period - phase;
-}
-
-Results padded(const Call& call) {
-  const Value x = call[0];
-  const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Dims counts = call.integers("pads", 1);
-  const std::vector<int> axes =
-      call.has(3) ? checked_axes(call.integers(3), x.rank()) : axes_between(0, x.rank());
-  require(counts.size() == 2 * axes.size(), "it needs two counts for each axis");
-  Dims before(x.rank());
-  Dims after(x.rank());
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    before[axes[i]] = counts[i];
-    after[axes[i]] = counts[i + axes.size()];
-  }
-  const bool has_value = call.has(2) && call[2].shape().size() > 0;
-  require(!has_value || call[2].shape().size() == 1, "its value must be a single number");
-  const Scalar value = has_value ? as_scalar(call.evaluate(call[2])) : call.real("value", 0);
-  const Value filled = pad_or_crop(x, before, after, value);
-  if (mode == "constant") return {filled};
-  const Permuted permuted(x);
-  Value y = permuted.base;
-  for (const int axis : axes) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
-    // Negative counts crop first, and only what is left is repeated.
-    const Index first = std::max<Index>(0, -before[axis]);
-    const Index kept = x.shape()[axis] - first + std::min<Index>(0, after[axis]);
-    require(kept > 0 || filled.shape()[axis] == 0, "an empty axis has nothing to repeat");
-    const auto source = [&](Index i) {
-      return first + source_of_padding(mode, i - before[axis] - first, kept);
-    };
-    y = gather(y, call.table({filled.shape()[axis]}, source), permuted.order[axis]);
-  }
-  return {permuted.restore(y)};
 }
 
 Index block_size(const Call& call) {
@@ -208,27 +149,30 @@ Index block_size(const Call& call) {
 Results depth_to_space(const Call& call) {
   const Index block = block_size(call);
   const Value x = permute(call[0], {0, 2, 3, 1});
+  const Sizes lengths = sizes_of(x);
   const auto [n, h, w, c] =
-      std::array{x.shape()[0], x.shape()[1], x.shape()[2], x.shape()[3] / (block * block)};
+      std::array{lengths[0], lengths[1], lengths[2], lengths[3] / (block * block)};
   const Value spread = call.choice("mode", {"DCR", "CRD"}) == "DCR"
-                           ? permute(reshape(x, {n, h, w, block, block, c}), {0, 1, 3, 2, 4, 5})
-                           : permute(reshape(x, {n, h, w, c, block, block}), {0, 1, 4, 2, 5, 3});
-  return {permute(reshape(spread, {n, h * block, w * block, c}), {0, 3, 1, 2})};
+                           ? permute(reshape_to(x, {n, h, w, block, block, c}), {0, 1, 3, 2, 4, 5})
+                           : permute(reshape_to(x, {n, h, w, c, block, block}), {0, 1, 4, 2, 5, 3});
+  return {permute(reshape_to(spread, {n, h * block, w * block, c}), {0, 3, 1, 2})};
 }
 
 Results space_to_depth(const Call& call) {
   const Index block = block_size(call);
   const Value x = permute(call[0], {0, 2, 3, 1});
+  const Sizes lengths = sizes_of(x);
   const auto [n, h, w, c] =
-      std::array{x.shape()[0], x.shape()[1] / block, x.shape()[2] / block, x.shape()[3]};
-  const Value packed = permute(reshape(x, {n, h, block, w, block, c}), {0, 1, 3, 2, 4, 5});
-  return {permute(reshape(packed, {n, h, w, block * block * c}), {0, 3, 1, 2})};
+      std::array{lengths[0], lengths[1] / block, lengths[2] / block, lengths[3]};
+  const Value packed = permute(reshape_to(x, {n, h, block, w, block, c}), {0, 1, 3, 2, 4, 5});
+  return {permute(reshape_to(packed, {n, h, w, block * block * c}), {0, 3, 1, 2})};
 }
 
 /// For each element of a matrix, its column number minus its row number.
 Value diagonals(const Call& call) {
-  const Shape shape = call[0].shape();
-  return call.positions({shape[-1]}) - call.positions({shape[-2], 1});
+  const Value x = call[0];
+  return positions_below(size_along(x, -1), x) -
+         unsqueeze(positions_below(size_along(x, -2), x), 1);
 }
 
 Results eye_like(const Call& call) {
@@ -246,25 +190,19 @@ Results triangle(const Call& call) {
 }  // namespace
 
 void add_shaping(Converters& all) {
-  all["Concat"] = {concatenated, "axis"};
   all["ConstantOfShape"] = {constant_of_shape, "value"};
   all["DepthToSpace"] = {depth_to_space, "blocksize mode"};
-  all["Expand"] = {[](const Call& call) -> Results {
-    return {broadcast_to(call[0], broadcast(call[0].shape(), checked_shape(call.integers(1))))};
-  }};
+  all["Expand"] = {
+      [](const Call& call) -> Results { return {expand_to(call[0], sizes_from(call, 1))}; }};
   all["EyeLike"] = {eye_like, "dtype k"};
   all["Flatten"] = {flattened, "axis"};
-  all["Pad"] = {padded, "mode pads value", 1};
   all["Range"] = {range, "", 0};
   all["Reshape"] = {reshaped, "allowzero"};
-  all["Shape"] = {shape_of, "end start"};
+  all["Shape"] = {shape_as_value, "end start"};
   all["Size"] = {
-      [](const Call& call) -> Results { return {call.constant(scalar(call[0].shape().size()))}; }};
-  all["Slice"] = {sliced, "axes ends starts"};
+      [](const Call& call) -> Results { return {product_of(sizes_of(call[0])).value(call[0])}; }};
   all["SpaceToDepth"] = {space_to_depth, "blocksize"};
-  all["Split"] = {split_up, "axis num_outputs split"};
   all["Squeeze"] = {squeezed, "axes"};
-  all["Tile"] = {tiled};
   all["Transpose"] = {transposed, "perm"};
   all["Trilu"] = {triangle, "upper"};
   all["Unsqueeze"] = {unsqueezed, "axes"};
