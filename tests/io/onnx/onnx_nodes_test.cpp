@@ -1,25 +1,8 @@
-#include <map>
-#include <nlohmann/json.hpp>
-#include <sstream>
-
-#include "io/onnx/tensor_reader.hpp"
 #include "tests/support/devices.hpp"
-#include "tests/support/models.hpp"
+#include "tests/support/onnx_node_tests.hpp"
 
 namespace troupe::test {
 namespace {
-
-NamedTensors read_node_data(const std::filesystem::path& folder, const std::string& stem,
-                            const std::vector<Port>& ports) {
-  NamedTensors tensors;
-  for (const Port& port : ports) {
-    const std::string bytes = read_file(folder / (stem + std::to_string(tensors.size()) + ".pb"));
-    detail::onnx::MissingFeatures missing;
-    tensors[port.name] =
-        detail::onnx::TensorReader({}, missing).read(protozero::pbf_reader(bytes)).second;
-  }
-  return tensors;
-}
 
 /// Nothing, if the model is refused for what troupe lacks.
 std::optional<testing::AssertionResult> try_node_test(const Runtime& runtime, Device device,
@@ -34,18 +17,6 @@ std::optional<testing::AssertionResult> try_node_test(const Runtime& runtime, De
     if (error.code() == Errc::unsupported) return std::nullopt;
     return testing::AssertionFailure() << error.what();
   }
-}
-
-/// The outcome of each test in tests/io/onnx/node_tests_that_do_not_pass.txt, by its name.
-std::map<std::string, std::string> node_tests_that_do_not_pass() {
-  std::istringstream lines(read_file(data_file("../io/onnx/node_tests_that_do_not_pass.txt")));
-  std::map<std::string, std::string> outcomes;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.empty() || line.starts_with('#')) continue;
-    const std::size_t space = line.find(' ');
-    outcomes[line.substr(space + 1)] = line.substr(0, space);
-  }
-  return outcomes;
 }
 
 using OnnxNodeTests = OnDevice;
