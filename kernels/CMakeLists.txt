@@ -30,7 +30,8 @@ function(troupe_add_real_kernels name real)
   set(target troupe_kernels_${name})
   add_library(${target} OBJECT
     cpu/real/depthwise.cpp cpu/real/optimizer.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
-    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
+    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/recurrent.cpp
+    cpu/real/reduce.cpp cpu/real/table.cpp)
   if(name MATCHES avx)
     target_sources(${target} PRIVATE cpu/real/winograd.cpp)
   endif()

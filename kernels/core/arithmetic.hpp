@@ -4,6 +4,7 @@
 
 #include "kernels/core/epilogue.hpp"
 #include "kernels/core/index.hpp"
+#include "kernels/core/recurrence.hpp"
 
 // The table of CPU kernels, of which there is one for each element type and instruction set. All
 // kernels are plain functions on raw memory. The bits of an output element never depend on how the
@@ -214,6 +215,8 @@ struct Arithmetic {
                             void* dx) = nullptr;
   void (*average_pool)(const Pooling&, const void* x, void* y) = nullptr;
   void (*average_pool_gradient)(const Pooling&, const void* dy, void* dx) = nullptr;
+  void (*recur)(const Recurrence&, const ForwardSequences&) = nullptr;
+  void (*recur_gradient)(const Recurrence&, const BackwardSequences&) = nullptr;
   void (*apply_optimizer)(const OptimizerStep&, const OptimizerState&, const void* gradient,
                           Range) = nullptr;
 };

@@ -26,6 +26,8 @@ void max_pool_gradient(const Pooling& pooling, const void* choices, const void* 
                        const void* gate, void* dx);
 void average_pool(const Pooling& pooling, const void* x, void* y);
 void average_pool_gradient(const Pooling& pooling, const void* dy, void* dx);
+void recur(const Recurrence& pass, const ForwardSequences& sequences);
+void recur_gradient(const Recurrence& pass, const BackwardSequences& sequences);
 void apply_optimizer(const OptimizerStep& step, const OptimizerState& state, const void* gradient,
                      Range range);
 

@@ -21,6 +21,8 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
       .max_pool_gradient = real::max_pool_gradient,
       .average_pool = real::average_pool,
       .average_pool_gradient = real::average_pool_gradient,
+      .recur = real::recur,
+      .recur_gradient = real::recur_gradient,
       .apply_optimizer = real::apply_optimizer};
   return &table;
 }
