@@ -20,47 +20,53 @@ constexpr Index saved_count(Cell cell) { return gate_count(cell) + 1; }
 /// Some rows and time steps of one pass. The states carry the pass from one call to the next, so
 /// the calls for a row must take its steps in order.
 struct Recurrence {
-  /// The scratch memory for `count` rows, in bytes.
-  constexpr Index scratch_bytes(Index count, Index element_bytes) const {
-    return count * ((gate_count(cell) * units * element_bytes) + (2 * Index{sizeof(Index)}));
-  }
+  constexpr Index width() const { return gate_count(cell) * units; }
+  /// Which row of the batch is row `i` of this call.
+  constexpr Index batch_row(Index i) const { return first_row + (i * row_step); }
 
   Cell cell = Cell::lstm;
   Index units = 0;
   Index time = 0;  ///< The length of the time axis.
-  /// Row `r` at time `t` is position `r * row_stride + t * time_stride` of each sequence.
+  /// Row `r` of the batch at time `t` is position `r * row_stride + t * time_stride`.
   Index row_stride = 0;
   Index time_stride = 0;
   bool is_reversed = false;  ///< Whether this pass goes from the last time to the first.
-  Range rows{};
-  Range steps{};  ///< Counted in the order of this pass.
-  /// Null, or a length for each row. At later times the row's states stay as they are, and its
-  /// sequences get zeros.
-  const std::int64_t* lengths = nullptr;
-  /// `[units, gates * units]` in the forward pass, and its transpose in the backward pass.
-  const void* weights = nullptr;
+  Range steps{};             ///< Counted in the order of this pass.
+  Index rows = 0;
+  Index first_row = 0;
+  Index row_step = 1;
+  /// Null, or a length for each row of the batch. At later times the row's states stay as they are,
+  /// and its sequences get zeros.
+  const Index* lengths = nullptr;
+  const void* weights = nullptr;  ///< `[units, width]`.
+  /// Whether `weights` are from `Arithmetic::pack`. The backward pass needs the packed transpose.
   bool weights_are_packed = false;
-  /// The states, or in the backward pass their gradients. The kernel reads and replaces them.
+  /// `[rows, units]`: the states, or in the backward pass their gradients. The kernel reads and
+  /// replaces them.
   void* hidden = nullptr;
   void* cell_state = nullptr;  ///< Only for an LSTM.
-  void* scratch = nullptr;
+  // Scratch memory.
+  void* gates = nullptr;     ///< `[rows, width]`.
+  void* sums = nullptr;      ///< `[rows, units]`.
+  Index* offsets = nullptr;  ///< `[rows]`.
 };
 
+/// A sequence that is written may be null, and is then left out.
 struct ForwardSequences {
   const void* projected = nullptr;  ///< The inputs' terms of the gates.
   const void* bias = nullptr;       ///< A GRU's recurrent bias, which is not a sequence.
   void* output = nullptr;
-  /// These two are for the backward pass, and each may be null.
-  void* saved = nullptr;
+  void* saved = nullptr;     ///< See `saved_count`.
   void* previous = nullptr;  ///< The hidden state before each step.
 };
 
+/// A sequence that is written may be null, and is then left out.
 struct BackwardSequences {
-  const void* output_gradient = nullptr;  ///< Null stands for zeros.
+  const void* output_gradient = nullptr;
   const void* saved = nullptr;
   const void* previous = nullptr;  ///< Only for a GRU.
   void* projected_gradient = nullptr;
-  /// The gradient of the hidden state's product with the weights. Only a GRU writes it, since an
+  /// The gradient of the hidden state's product with the weights. It is only for a GRU, since an
   /// LSTM's equals `projected_gradient`.
   void* product_gradient = nullptr;
 };

@@ -68,7 +68,7 @@ void lstm_cell(const ForwardRow row, Index units) {
     const Vec hidden = output * tanh(after);
     u.write(row.cell_state, 0, after);
     u.write(row.hidden, 0, hidden);
-    u.write(row.output, 0, hidden);
+    if (row.output != nullptr) u.write(row.output, 0, hidden);
     if (row.saved == nullptr) return;
     u.write(row.saved, 0, input);
     u.write(row.saved, 1, forget);
@@ -87,7 +87,7 @@ void gru_cell(const ForwardRow row, Index units) {
     const Vec candidate = tanh(multiply_add(reset, term, u.read(row.projected, 2)));
     const Vec hidden = multiply_add(update, u.read(row.hidden) - candidate, candidate);
     u.write(row.hidden, 0, hidden);
-    u.write(row.output, 0, hidden);
+    if (row.output != nullptr) u.write(row.output, 0, hidden);
     if (row.saved == nullptr) return;
     u.write(row.saved, 0, reset);
     u.write(row.saved, 1, update);
@@ -97,15 +97,20 @@ void gru_cell(const ForwardRow row, Index units) {
 }
 
 /// The vectors of one position in the backward pass. All but `saved` and `previous` are gradients.
-/// A cell leaves in `hidden` the part of the earlier state's gradient that bypasses the weights.
 struct BackwardRow {
-  Vec incoming(Units u) const {
-    return output != nullptr ? u.read(hidden) + u.read(output) : u.read(hidden);
+  /// Writes the gradients of the two terms of one gate.
+  void write_gate(Units u, Index block, Vec of_projected, Vec of_product) const {
+    u.write(product, block, of_product);
+    if (projected != nullptr) u.write(projected, block, of_projected);
+  }
+  void write_gate(Units u, Index block, Vec of_both) const {
+    write_gate(u, block, of_both, of_both);
   }
 
   const Real* output;
   const Real* saved;
   const Real* previous;
+  /// A cell leaves here the part of the earlier state's gradient that bypasses the weights.
   Real* hidden;
   Real* cell_state;
   Real* projected;
@@ -120,12 +125,12 @@ void lstm_cell_gradient(const BackwardRow row, Index units) {
     const Vec output = u.read(row.saved, 3);
     const Vec before = u.read(row.saved, 4);
     const Vec squashed = tanh(multiply_add(input, candidate, forget * before));
-    const Vec d_hidden = row.incoming(u);
+    const Vec d_hidden = u.read(row.hidden) + u.read(row.output);
     const Vec d_after = u.read(row.cell_state) + tanh_gate(d_hidden * output, squashed);
-    u.write(row.projected, 0, through_gate(d_after * candidate, input));
-    u.write(row.projected, 1, through_gate(d_after * before, forget));
-    u.write(row.projected, 2, tanh_gate(d_after * input, candidate));
-    u.write(row.projected, 3, through_gate(d_hidden * squashed, output));
+    row.write_gate(u, 0, through_gate(d_after * candidate, input));
+    row.write_gate(u, 1, through_gate(d_after * before, forget));
+    row.write_gate(u, 2, tanh_gate(d_after * input, candidate));
+    row.write_gate(u, 3, through_gate(d_hidden * squashed, output));
     u.write(row.cell_state, 0, d_after * forget);
     u.write(row.hidden, 0, Vec{});
   });
@@ -136,145 +141,138 @@ void gru_cell_gradient(const BackwardRow row, Index units) {
     const Vec reset = u.read(row.saved, 0);
     const Vec update = u.read(row.saved, 1);
     const Vec candidate = u.read(row.saved, 2);
-    const Vec d_hidden = row.incoming(u);
+    const Vec d_hidden = u.read(row.hidden) + u.read(row.output);
     const Vec d_candidate = tanh_gate(d_hidden * (1 - update), candidate);
-    const Vec d_reset = through_gate(d_candidate * u.read(row.saved, 3), reset);
-    const Vec d_update = through_gate(d_hidden * (u.read(row.previous) - candidate), update);
-    u.write(row.projected, 0, d_reset);
-    u.write(row.projected, 1, d_update);
-    u.write(row.projected, 2, d_candidate);
-    u.write(row.product, 0, d_reset);
-    u.write(row.product, 1, d_update);
-    u.write(row.product, 2, d_candidate * reset);
+    row.write_gate(u, 0, through_gate(d_candidate * u.read(row.saved, 3), reset));
+    row.write_gate(u, 1, through_gate(d_hidden * (u.read(row.previous) - candidate), update));
+    row.write_gate(u, 2, d_candidate, d_candidate * reset);
     u.write(row.hidden, 0, d_hidden * update);
   });
 }
 
-/// One time step of a pass: the rows that take part in it, and their product with the weights.
+/// One time step of a pass. Rows are numbered within the call.
 class TimeStep {
  public:
   TimeStep(const Recurrence& pass, Index step)
-      : pass_(pass),
-        step_(step),
-        time_(pass.is_reversed ? pass.time - 1 - step : step),
-        // The indices come first in the scratch memory, since they need the wider alignment.
-        rows_(static_cast<Index*>(pass.scratch)),
-        offsets_(rows_ + pass.rows.size()),
-        products_(reals(static_cast<void*>(offsets_ + pass.rows.size()))) {}
+      : pass_(pass), step_(step), time_(pass.is_reversed ? pass.time - 1 - step : step) {}
 
-  Index position(Index row) const { return (row * pass_.row_stride) + (time_ * pass_.time_stride); }
   bool has_ended(Index row) const {
-    return pass_.lengths != nullptr && time_ >= pass_.lengths[row];
+    return pass_.lengths != nullptr && time_ >= pass_.lengths[pass_.batch_row(row)];
   }
 
-  /// Adds `row` to the product. Its left factor is at `offset` in the array that `multiply` gets.
-  void add(Index row, Index offset) {
-    rows_[count_] = row;
-    offsets_[count_++] = offset;
+  /// The vector that a sequence, which may be null, has for `row` at this time.
+  template <class Void>
+  auto* of(Void* sequence, Index row, Index width) const {
+    return part_of(sequence,
+                   (pass_.batch_row(row) * pass_.row_stride) + (time_ * pass_.time_stride), width);
   }
 
-  /// Multiplies the rows by the weights, and calls `use(row, product)` for each. `product` has the
-  /// weights' sizes and strides.
-  template <class Use>
-  void multiply(const void* factors, Product product, Use use) const {
+  /// Multiplies the rows of `product.a` that have not ended by the weights, into consecutive rows
+  /// of `product.c`.
+  void multiply(Product product) const {
+    for (Index row = 0; row < pass_.rows; ++row) {
+      if (!has_ended(row)) pass_.offsets[product.rows++] = row * product.depth;
+    }
     const Strips strips{product.columns};
-    product.rows = count_;
-    product.a = factors;
-    product.a_rows = {.table = offsets_};
+    Real* const c = reals(product.c);
+    product.a_rows = {.table = pass_.offsets};
     product.a_depth = {.stride = 1};
     product.c_row_stride = strips.columns;
     product.b_is_packed = pass_.weights_are_packed;
     const Index column_stride = product.b_is_packed ? product.depth : product.b_column_stride;
     // Weights that are a little larger than a cache would evict themselves if every step read them
-    // in the same order. So a step starts with the strips that the last step ended with.
-    for (Index i = 0; i < strips.count(); ++i) {
-      const Index strip = step_ % 2 == 0 ? i : strips.count() - 1 - i;
-      const Range columns = strips.span({strip, strip + 1});
+    // in the same order. So a step starts with the part that the last step ended with. A part has
+    // two strips, which is the widest tile of a product with few rows.
+    const Index parts = ceil_div(strips.count(), 2);
+    for (Index i = 0; i < parts; ++i) {
+      const Index first = 2 * (step_ % 2 == 0 ? i : parts - 1 - i);
+      const Range columns = strips.span({first, std::min(first + 2, strips.count())});
       product.columns = columns.size();
       product.b = reals(pass_.weights) + (columns.begin * column_stride);
-      product.c = products_ + columns.begin;
+      product.c = c + columns.begin;
       real::multiply(product);
     }
-    for (Index i = 0; i < count_; ++i) use(rows_[i], products_ + (i * strips.columns));
   }
 
  private:
   const Recurrence& pass_;
   Index step_;
   Index time_;
-  Index* rows_;
-  Index* offsets_;
-  Real* products_;
-  Index count_ = 0;
 };
 
 }  // namespace
 
 void recur(const Recurrence& pass, const ForwardSequences& sequences) {
   const Index units = pass.units;
-  const Index width = gate_count(pass.cell) * units;
+  const Index width = pass.width();
   const Index saved_width = saved_count(pass.cell) * units;
-  const Product product{.columns = width, .depth = units, .b_depth_stride = width};
   for (Index i = pass.steps.begin; i < pass.steps.end; ++i) {
-    TimeStep step(pass, i);
-    for (Index row = pass.rows.begin; row < pass.rows.end; ++row) {
-      const Index at = step.position(row);
-      Real* const previous = part_of(sequences.previous, at, units);
-      if (step.has_ended(row)) {
-        clear(part_of(sequences.output, at, units), units);
-        clear(part_of(sequences.saved, at, saved_width), saved_width);
-        clear(previous, units);
-        continue;
-      }
-      step.add(row, row * units);
-      if (previous != nullptr) std::copy_n(part_of(pass.hidden, row, units), units, previous);
-    }
-    step.multiply(pass.hidden, product, [&](Index row, const Real* sums) {
-      const Index at = step.position(row);
-      const ForwardRow vectors{.projected = part_of(sequences.projected, at, width),
-                               .product = sums,
+    const TimeStep step(pass, i);
+    step.multiply({.columns = width,
+                   .depth = units,
+                   .a = pass.hidden,
+                   .b_depth_stride = width,
+                   .c = pass.gates});
+    const Real* product = reals(pass.gates);
+    for (Index row = 0; row < pass.rows; ++row) {
+      const ForwardRow vectors{.projected = step.of(sequences.projected, row, width),
+                               .product = product,
                                .bias = reals(sequences.bias),
                                .hidden = part_of(pass.hidden, row, units),
                                .cell_state = part_of(pass.cell_state, row, units),
-                               .output = part_of(sequences.output, at, units),
-                               .saved = part_of(sequences.saved, at, saved_width)};
+                               .output = step.of(sequences.output, row, units),
+                               .saved = step.of(sequences.saved, row, saved_width)};
+      Real* const previous = step.of(sequences.previous, row, units);
+      if (step.has_ended(row)) {
+        clear(vectors.output, units);
+        clear(vectors.saved, saved_width);
+        clear(previous, units);
+        continue;
+      }
+      if (previous != nullptr) std::copy_n(vectors.hidden, units, previous);
       pass.cell == Cell::lstm ? lstm_cell(vectors, units) : gru_cell(vectors, units);
-    });
+      product += width;
+    }
   }
 }
 
 void recur_gradient(const Recurrence& pass, const BackwardSequences& sequences) {
   const Index units = pass.units;
-  const Index width = gate_count(pass.cell) * units;
-  const bool is_lstm = pass.cell == Cell::lstm;
-  const Product product{
-      .columns = units, .depth = width, .b_depth_stride = 1, .b_column_stride = width};
+  const Index width = pass.width();
   for (Index i = pass.steps.begin; i < pass.steps.end; ++i) {
-    TimeStep step(pass, i);
-    for (Index row = pass.rows.begin; row < pass.rows.end; ++row) {
-      const Index at = step.position(row);
+    const TimeStep step(pass, i);
+    for (Index row = 0; row < pass.rows; ++row) {
       const BackwardRow vectors{
-          .output = part_of(sequences.output_gradient, at, units),
-          .saved = part_of(sequences.saved, at, saved_count(pass.cell) * units),
-          .previous = part_of(sequences.previous, at, units),
+          .output = step.of(sequences.output_gradient, row, units),
+          .saved = step.of(sequences.saved, row, saved_count(pass.cell) * units),
+          .previous = step.of(sequences.previous, row, units),
           .hidden = part_of(pass.hidden, row, units),
           .cell_state = part_of(pass.cell_state, row, units),
-          .projected = part_of(sequences.projected_gradient, at, width),
-          .product = part_of(sequences.product_gradient, at, width)};
+          .projected = step.of(sequences.projected_gradient, row, width),
+          .product = part_of(pass.gates, row, width)};
+      Real* const product_gradient = step.of(sequences.product_gradient, row, width);
       if (step.has_ended(row)) {
         clear(vectors.projected, width);
-        clear(vectors.product, width);
+        clear(product_gradient, width);
         continue;
       }
-      step.add(row, at * width);
-      is_lstm ? lstm_cell_gradient(vectors, units) : gru_cell_gradient(vectors, units);
+      pass.cell == Cell::lstm ? lstm_cell_gradient(vectors, units)
+                              : gru_cell_gradient(vectors, units);
+      if (product_gradient != nullptr) std::copy_n(vectors.product, width, product_gradient);
     }
-    step.multiply(is_lstm ? sequences.projected_gradient : sequences.product_gradient, product,
-                  [&](Index row, const Real* sums) {
-                    Real* const hidden = part_of(pass.hidden, row, units);
-                    for_each_units(
-                        units, [=](Units u) { u.write(hidden, 0, u.read(hidden) + u.read(sums)); });
-                  });
+    step.multiply({.columns = units,
+                   .depth = width,
+                   .a = pass.gates,
+                   .b_depth_stride = 1,
+                   .b_column_stride = width,
+                   .c = pass.sums});
+    const Real* sums = reals(pass.sums);
+    for (Index row = 0; row < pass.rows; ++row) {
+      if (step.has_ended(row)) continue;
+      Real* const hidden = part_of(pass.hidden, row, units);
+      for_each_units(units, [=](Units u) { u.write(hidden, 0, u.read(hidden) + u.read(sums)); });
+      sums += units;
+    }
   }
 }
 
