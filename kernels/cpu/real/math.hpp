@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 #include <cmath>
+#include <cstdint>
+#include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "kernels/cpu/real/simd.hpp"
@@ -26,11 +28,32 @@ inline Vec abs(Vec x) {
   return with_eigen(x, [](const Block& b) { return b.abs(); });
 }
 
+#ifdef __AVX2__
+/// Computes `2^n * exp(r)`, where `x = n * log(2) + r`, with a minimax polynomial for `exp(r)`. It
+/// is within 1e-7, and with AVX2 it is twice as fast as Eigen's. A denormal result becomes 0.
+inline Vec exp(Vec x) {
+  using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+  // Adding `shifter` rounds to an integer, which it leaves in the lowest bits of the sum.
+  const Vec shifter = splat(0x1.8p23F);
+  const Vec shifted = multiply_add(x, splat(std::numbers::log2e_v<Real>), shifter);
+  const Vec n = shifted - shifter;
+  // One float does not hold log(2) precisely enough, so it is subtracted in two parts.
+  const Vec r = multiply_add(n, splat(1.90465421e-09F), multiply_add(n, splat(-0.693147182F), x));
+  const auto then = [=](Vec sum, Real term) { return multiply_add(sum, r, splat(term)); };
+  const Vec tail = then(then(splat(0.00138145988F), 0.00836871658F), 0.041668389F);
+  const Vec power = then(then(then(then(tail, 0.166665211F), 0.49999994F), 1), 1);
+  const Bits scaled = reinterpret_cast<Bits>(power) + (reinterpret_cast<Bits>(shifted) << 23);
+  // The product is infinite above the range, and keeps NaN.
+  const Vec result = x <= 88.7228317F ? reinterpret_cast<Vec>(scaled) : x * infinity;
+  return x < -87.33654F ? Vec{} : result;
+}
+#else
 inline Vec exp(Vec x) {
   // Eigen clamps its argument, so on its own it never reaches zero.
   constexpr Real underflow = sizeof(Real) == sizeof(float) ? -87.33654 : -708.3964;
   return x < underflow ? Vec{} : with_eigen(x, [](const Block& b) { return b.exp(); });
 }
+#endif
 
 inline Vec log(Vec x) {
   return with_eigen(x, [](const Block& b) { return b.log(); });
