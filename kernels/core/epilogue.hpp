@@ -49,7 +49,7 @@ struct Epilogue {
 
   std::array<PostOp, most_post_ops> post_ops{};
   int count = 0;
-  /// Applied last, to stored results that are still in the L1 cache.
+  /// Applied last, to stored results that are still in the cache.
   UnaryKernel map = nullptr;
 };
 

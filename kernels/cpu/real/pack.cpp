@@ -50,7 +50,8 @@ void pack_columns(const Real* b, Index stride, Index depth, Index columns, Real*
 // NOLINTEND(modernize-avoid-c-arrays)
 
 /// Packs a block of `b` whose rows are contiguous.
-void pack_rows(const Real* b, Index stride, Index depth, Index columns, Real* to, Index width) {
+[[gnu::always_inline]] inline void pack_rows(const Real* b, Index stride, Index depth,
+                                             Index columns, Real* to, Index width) {
   // The hardware does not prefetch rows that are far apart, so the loop does.
   constexpr Index rows_ahead = 12;
   for (Index k = 0; k < depth; ++k, b += stride, to += width) {
@@ -66,10 +67,12 @@ void pack_block(const Product& product, Range depth, Range columns, Real* to) {
   const Real* b = reals(product.b) + (depth.begin * product.b_depth_stride) +
                   (columns.begin * product.b_column_stride);
   const Index width = round_up(columns.size(), lanes);
-  if (product.b_column_stride == 1) {
-    pack_rows(b, product.b_depth_stride, depth.size(), columns.size(), to, width);
-  } else {
+  if (product.b_column_stride != 1) {
     pack_columns(b, product.b_column_stride, depth.size(), columns.size(), to, width);
+  } else if (columns.size() == panel_width) {  // A constant width unrolls the copy of each row.
+    pack_rows(b, product.b_depth_stride, depth.size(), panel_width, to, panel_width);
+  } else {
+    pack_rows(b, product.b_depth_stride, depth.size(), columns.size(), to, width);
   }
 }
 

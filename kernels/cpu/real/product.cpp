@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <utility>
@@ -46,7 +47,7 @@ template <Index Most>
 [[gnu::always_inline]] inline void fetch(std::uintptr_t address, Index bytes) {
 #pragma GCC unroll 16
   for (Index at = 0; at < Most; at += line_bytes) {
-    if ((at & (at - 1)) == 0 && at >= bytes) return;
+    if (std::has_single_bit(static_cast<std::size_t>(at)) && at >= bytes) return;
     fetch(address + at);
   }
 }
@@ -181,9 +182,6 @@ void multiply_tiles(Block& block, Range rows) {
   for (Index first = rows.begin; first < rows.end; first += Rows) {
     multiply_tile<Rows, Vectors>(block, first);
     block.ahead.address += block.ahead.tile_step;
-    if (block.epilogue == nullptr) continue;
-    map_block(*block.epilogue, block.c + (first * block.c_stride) + block.column, Rows,
-              ((Vectors - 1) * lanes) + block.last_lanes, block.c_stride);
   }
 }
 
@@ -305,6 +303,8 @@ void multiply_panels(const Product& product) {
       product.rows <= tallest_wide_tile && (product.b_is_packed || product.b_column_stride == 1);
   for_each_panel(product.columns, multiply_columns,
                  is_wide ? wide_vectors(product.rows) * lanes : panel_width);
+  // A tile's rows would be too short for a call of `map` to reach its speed.
+  map_block(product.epilogue, block.c, product.rows, product.columns, product.c_row_stride);
 }
 
 void multiply(const Product& product) {
