@@ -33,6 +33,10 @@ troupe_add_example(thread-budget thread_budget.cpp "")
 troupe_add_example(stages stages.cpp "")
 troupe_add_example(memory-scopes memory_scopes.cpp "")
 troupe_add_example(dqn dqn.cpp "")
+troupe_add_example(characters characters.cpp "" lstm 20)
+add_test(NAME Example.characters-transformer COMMAND example-characters transformer 20)
+set_tests_properties(Example.characters-transformer PROPERTIES
+  TIMEOUT ${TROUPE_TEST_TIMEOUT} ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
 
 find_package(nlohmann_json 3.11 REQUIRED)
 add_executable(example-service

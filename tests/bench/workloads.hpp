@@ -90,6 +90,8 @@ Result train_classifier(const Job& job);
 Result test_classifier(const Job& job);
 Result serve_beside_training(const Job& job);
 Result serve_classifier(const Job& job);
+Result serve_mixed_lengths(const Job& job);
+Result serve_lstm(const Job& job);
 Result train_ppo(const Job& job);
 Result reduce_over_ranks(const Job& job);
 Result grow_graph(const Job& job);

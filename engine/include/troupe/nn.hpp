@@ -68,4 +68,27 @@ struct Embedding {
   Variable table;  ///< `[rows, features]`.
 };
 
+/// One direction of a long short-term memory layer, on `[batch, time, inputs]`: see `lstm`. Every
+/// variable starts uniform within `1 / sqrt(units)`, as in PyTorch. The matrices are the transposes
+/// of PyTorch's, and `bias` is the sum of its two.
+struct Lstm {
+  Lstm(const Graph& scope, std::int64_t inputs, std::int64_t units);
+  RecurrentResult operator()(const Arg& x, const RecurrentOptions& options = {}) const;
+
+  Variable input_weights;      ///< `[inputs, 4 * units]`.
+  Variable recurrent_weights;  ///< `[units, 4 * units]`.
+  Variable bias;
+};
+
+/// As `Lstm`, for gated recurrent units: see `gru`. It has both of PyTorch's biases.
+struct Gru {
+  Gru(const Graph& scope, std::int64_t inputs, std::int64_t units);
+  RecurrentResult operator()(const Arg& x, const RecurrentOptions& options = {}) const;
+
+  Variable input_weights;      ///< `[inputs, 3 * units]`.
+  Variable recurrent_weights;  ///< `[units, 3 * units]`.
+  Variable bias;
+  Variable recurrent_bias;
+};
+
 }  // namespace troupe::nn
