@@ -205,6 +205,10 @@ void require_valid(const Kernel& kernel) {
     fail(Errc::invalid_argument,
          "its kernel needs either compute or start, and at least one piece");
   }
+  if (kernel.chain_length < 1 || kernel.pieces % kernel.chain_length != 0) {
+    fail(Errc::invalid_argument, "its kernel's {} pieces cannot form chains of {}", kernel.pieces,
+         kernel.chain_length);
+  }
   // Each thread gets its own scratch memory, and the total for all threads must not overflow.
   if (kernel.scratch_bytes > std::int64_t{1} << 48) {
     fail(Errc::out_of_memory, "its kernel asks for {} bytes of scratch memory",

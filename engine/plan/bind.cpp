@@ -31,8 +31,8 @@ void link_steps(const Program& program, BoundBlock& bound) {
     for (const Buffer& result : step.results) writers[result.slot] = index;
     if (step.kernel.scratch_bytes > 0) step.scratch = bound.slots++;
     if (step.kernel.compute) {
-      step.lanes =
-          static_cast<int>(std::min<Index>(step.kernel.pieces, program.options.threads_per_op));
+      const Index chains = step.kernel.pieces / step.kernel.chain_length;
+      step.lanes = static_cast<int>(std::min<Index>(chains, program.options.threads_per_op));
     }
   }
   for (std::size_t i = 0; i < counts.size(); ++i)

@@ -15,9 +15,10 @@ constexpr double turn_budget = 200'000;
 
 }  // namespace
 
-Frame::Split::Split(OpActor& op, kernels::Index count, int lane_count, double total_cost,
-                    BindMemory& memory)
-    : pieces(count, lane_count, memory),
+Frame::Split::Split(OpActor& op, kernels::Index count, kernels::Index length, int lane_count,
+                    double total_cost, BindMemory& memory)
+    : pieces(count / length, lane_count, memory),
+      chain_length(length),
       lanes(memory.array<Lane>(lane_count)),
       piece_cost(total_cost / static_cast<double>(count)) {
   for (int i = 0; i < lane_count; ++i) {
@@ -38,7 +39,7 @@ Frame::Frame(const Plan& plan, const Actor& owner, OpSemaphore* semaphore, Devic
       blocks_(plan.blocks.size()) {
   next_block_.frame = commit_.frame = this;
   if (plan.commit_pieces > 0) {
-    commit_.split = &commit_memory_.make<Split>(commit_, plan.commit_pieces, plan.commit_lanes,
+    commit_.split = &commit_memory_.make<Split>(commit_, plan.commit_pieces, 1, plan.commit_lanes,
                                                 plan.commit_cost, commit_memory_);
   }
 }
@@ -70,8 +71,10 @@ void Frame::make_actors(BlockActors& actors) {
     }
     op.is_join = step.dependencies > 1;
     if (op.is_join) joins[join_count++] = &op;
-    if (step.kernel.compute && step.kernel.pieces > 1)
-      op.split = &memory.make<Split>(op, step.kernel.pieces, step.lanes, step.kernel.cost, memory);
+    if (step.kernel.compute && step.kernel.pieces > 1) {
+      op.split = &memory.make<Split>(op, step.kernel.pieces, step.kernel.chain_length, step.lanes,
+                                     step.kernel.cost, memory);
+    }
     if (step.dependencies == 0) sources[source_count++] = &op;
   }
   for (OpActor& op : ops) {
@@ -279,16 +282,22 @@ void Frame::work_lane(ReadyOps& ready, Lane& lane) noexcept {
   kernels::Index done = 0;
   bool exhausted = false;
   do {
-    const kernels::Index piece = split.pieces.claim(thread);
-    exhausted = piece < 0;
-    if (exhausted) break;
+    if (lane.rest.size() == 0) {
+      const kernels::Index chain = split.pieces.claim(thread);
+      exhausted = chain < 0;
+      if (exhausted) break;
+      lane.rest = {chain * split.chain_length, (chain + 1) * split.chain_length};
+    }
+    const kernels::Index piece = lane.rest.begin++;
     if (op.step == nullptr) {
       tracer_.time_op(
           owner_, [] { return "commit"; }, [&] { execution_.variables().write_commit(piece); });
-    } else if (!control_->is_stopped()) {
+    } else if (control_->is_stopped()) {
+      lane.rest = {};
+    } else {
       compute(op, piece, lane.index);
     }
-    ++done;
+    if (lane.rest.size() == 0) ++done;
     ready.budget -= split.piece_cost + step_overhead;
   } while (ready.budget > 0);
 

@@ -70,19 +70,23 @@ class Frame {
     bool has_answer = false;  // An asynchronous op or a segment has answered, and must be finished.
   };
 
-  struct Lane final : Runnable {
+  // Each lane writes to itself for every piece, so two lanes must not share a cache line.
+  struct alignas(64) Lane final : Runnable {
     void run() noexcept override;
     Label label() const noexcept override { return {&op->frame->owner_, "piece"}; }
 
     OpActor* op = nullptr;
     int index = 0;
+    kernels::Range rest;  // The pieces that are left of the chain that the lane has claimed.
   };
 
   /// The pieces and the lanes of a step that several threads compute.
   struct Split {
-    Split(OpActor& op, kernels::Index count, int lane_count, double total_cost, BindMemory& memory);
+    Split(OpActor& op, kernels::Index count, kernels::Index length, int lane_count,
+          double total_cost, BindMemory& memory);
 
-    Pieces pieces;
+    Pieces pieces;  // It hands out whole chains, which in most kernels are single pieces.
+    kernels::Index chain_length;
     std::span<Lane> lanes;
     double piece_cost;
   };

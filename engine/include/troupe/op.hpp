@@ -143,7 +143,7 @@ class AsyncResult {
 /// the function may be called from several threads at once. It must not block, and an exception
 /// that it throws fails the run.
 struct Kernel {
-  /// Called once for each piece, in any order.
+  /// Called once for each piece, in any order unless `chain_length` gives one.
   std::function<void(const KernelCall&)> compute{};
   /// How many parts the work is split into, at least 1. Pieces may run at the same time, so each
   /// must write only its own part of the output.
@@ -154,6 +154,10 @@ struct Kernel {
   std::int64_t scratch_bytes = 0;  ///< For each call of `compute`: see `KernelCall::scratch`.
   /// Begins asynchronous work on copies of the operands, and returns at once.
   std::function<void(std::vector<Tensor>, AsyncResult)> start{};
+  /// For long work that must be done in order. Each run of this many consecutive pieces is a chain,
+  /// whose pieces are computed one after another, and keep their scratch memory from one to the
+  /// next. The thread can yield between them. It must divide `pieces`.
+  std::int64_t chain_length = 1;
 };
 
 /// What `Op::prepare` is told. It is valid only during that call.
