@@ -6,7 +6,7 @@ troupe_add_layer(engine
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
   graph/symbolic.cpp graph/symbols.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
-  nn/init.cpp nn/layers.cpp
+  nn/init.cpp nn/layers.cpp nn/recurrent_layers.cpp
   ops/along_axis.cpp
   ops/binary.cpp
   ops/builtin.cpp
@@ -23,6 +23,9 @@ troupe_add_layer(engine
   ops/packing.cpp
   ops/pool.cpp
   ops/random.cpp
+  ops/recurrent.cpp
+  ops/recurrent_expansion.cpp
+  ops/recurrent_kernels.cpp
   ops/reduce.cpp
   ops/region.cpp
   ops/sizes.cpp

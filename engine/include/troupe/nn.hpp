@@ -4,6 +4,7 @@
 
 #include <troupe/init.hpp>
 #include <troupe/ops/image.hpp>
+#include <troupe/ops/recurrent.hpp>
 
 /// Layers. Each makes its f32 variables in the scope that it is given, and can be applied to any
 /// number of values, which then share those variables. Images are channels-last.

@@ -9,5 +9,6 @@
 #include <troupe/ops/matmul.hpp>
 #include <troupe/ops/normalize.hpp>
 #include <troupe/ops/random.hpp>
+#include <troupe/ops/recurrent.hpp>
 #include <troupe/ops/reduce.hpp>
 #include <troupe/ops/summary.hpp>
