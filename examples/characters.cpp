@@ -68,7 +68,8 @@ Value lstm_logits(const Graph& graph, const Value& inputs, const Value& lengths)
   constexpr std::int64_t features = 64;
   constexpr std::int64_t units = 256;
   const Value x = nn::Embedding(graph.scope("characters"), alphabet, features)(inputs);
-  const Value states = nn::Lstm(graph.scope("lstm"), features, units)(x, {.lengths = lengths}).output;
+  const Value states =
+      nn::Lstm(graph.scope("lstm"), features, units)(x, {.lengths = lengths}).output;
   return nn::Dense(graph.scope("head"), units, alphabet)(states);
 }
 

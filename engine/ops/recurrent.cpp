@@ -87,7 +87,8 @@ class Recurrent final : public RecurrentBase {
   int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
     const bool is_shared =
         from.operand == In::weights || (from.operand == In::bias && !spec.is_lstm());
-    if (is_shared || from.axis != (from.operand == In::projected ? spec.batch_axis() : 0)) return -1;
+    if (is_shared || from.axis != (from.operand == In::projected ? spec.batch_axis() : 0))
+      return -1;
     return from.result >= Out::hidden ? 0 : spec.batch_axis();
   }
 
@@ -116,7 +117,8 @@ class Recurrent final : public RecurrentBase {
     const std::vector<Value> found = make_tuple<RecurrentGradient>(operands, spec);
 
     // The weights' gradient is one large product over all positions.
-    const Value d_product = flatten(found[spec.is_lstm() ? Found::d_projected : Found::d_product], 2);
+    const Value d_product =
+        flatten(found[spec.is_lstm() ? Found::d_projected : Found::d_product], 2);
     std::vector<Value> parts(in.size());
     parts[In::projected] = found[Found::d_projected];
     parts[In::weights] = matmul(flatten(out[Out::previous], 2), d_product, {.transpose_a = true});
@@ -144,8 +146,9 @@ class Recurrent final : public RecurrentBase {
       if (state.shape.rank() == 2 && dims_agree(state.shape[1], spec.units) &&
           (state.shape[0] == 1 || dims_agree(state.shape[0], batch)))
         return;
-      fail(Errc::shape_mismatch, "the first {} state is {}, but must be [batch, {}] for the inputs {}",
-           name, state, spec.units, projected);
+      fail(Errc::shape_mismatch,
+           "the first {} state is {}, but must be [batch, {}] for the inputs {}", name, state,
+           spec.units, projected);
     };
     const auto is_vector = [](const TensorType& type, Index length) {
       return type.shape.rank() == 1 && dims_agree(type.shape[0], length);

@@ -7,7 +7,8 @@ namespace {
 
 Value swap_batch_and_time(const Value& x) { return transpose(x, {1, 0, 2}); }
 
-/// `[time, batch, 1]`: whether each position of the time-major `sequence` is within its row's length.
+/// `[time, batch, 1]`: whether each position of the time-major `sequence` is within its row's
+/// length.
 Value within_lengths(const Value& sequence, const Value& lengths) {
   const Value time = gather(shape_of(sequence), as_value(0, sequence, i64));
   // The gather changes no length, but fails the run if one is outside `[0, time]`.
@@ -34,7 +35,8 @@ Value gate_of(const Value& x, Index number, Index units) {
 
 Scanned scan_batch(const RecurrentStep& step, std::vector<Value> initial,
                    std::vector<Value> sequences, const RecurrentOptions& options) {
-  if (!options.time_major) std::ranges::transform(sequences, sequences.begin(), swap_batch_and_time);
+  if (!options.time_major)
+    std::ranges::transform(sequences, sequences.begin(), swap_batch_and_time);
   // Only the shape of this column is used, so it is never computed.
   const Value column = unsqueeze(sum(sequences[0], {0, 2}), 1);
   for (Value& state : initial) state = broadcast_like(state, state + column);
@@ -50,7 +52,8 @@ Scanned scan_batch(const RecurrentStep& step, std::vector<Value> initial,
     for (Value& output : next.outputs) output = where(is_within, output, 0);
     return next;
   };
-  if (options.lengths) sequences.push_back(within_lengths(sequences[0], cast(options.lengths, i64)));
+  if (options.lengths)
+    sequences.push_back(within_lengths(sequences[0], cast(options.lengths, i64)));
   Scanned all = scan(options.lengths ? RecurrentStep(padded_step) : step, initial, sequences,
                      {.reverse = options.reverse});
   if (!options.time_major)
@@ -102,15 +105,16 @@ std::vector<Value> expand_recurrent_gradient(const std::vector<Value>& in,
     const Value squashed = tanh((forget * before) + (input * candidate));
     const Value d_hidden = state[0] + rows[1];
     const Value d_cell = state[1] + tanh_gate(d_hidden * output, squashed);
-    const Value d_sums =
-        concat({through_sigmoid(d_cell * candidate, input), through_sigmoid(d_cell * before, forget),
-                tanh_gate(d_cell * input, candidate), through_sigmoid(d_hidden * squashed, output)},
-               1);
+    const Value d_sums = concat(
+        {through_sigmoid(d_cell * candidate, input), through_sigmoid(d_cell * before, forget),
+         tanh_gate(d_cell * input, candidate), through_sigmoid(d_hidden * squashed, output)},
+        1);
     return {{through_weights(d_sums), d_cell * forget}, {d_sums}};
   };
   const RecurrentStep gru_step = [&](const auto& state, const auto& rows) -> Scanned {
     const auto saved = [&](Index number) { return gate_of(rows[0], number, spec.units); };
-    const auto [reset, update, candidate, term] = std::array{saved(0), saved(1), saved(2), saved(3)};
+    const auto [reset, update, candidate, term] =
+        std::array{saved(0), saved(1), saved(2), saved(3)};
     const Value d_hidden = state[0] + rows[1];
     const Value d_candidate = tanh_gate(d_hidden * (1 - update), candidate);
     const Value d_reset = through_sigmoid(d_candidate * term, reset);

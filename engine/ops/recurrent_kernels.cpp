@@ -3,8 +3,9 @@
 #include "engine/ops/recurrent.hpp"
 
 // The rows of a batch are independent, so threads divide the rows, and never wait for each other
-// between time steps. A group of rows is one chain of pieces, each of which takes some of the steps.
-// The states stay in the chain's scratch memory, and the thread can yield between two pieces.
+// between time steps. A group of rows is one chain of pieces, each of which takes some of the
+// steps. The states stay in the chain's scratch memory, and the thread can yield between two
+// pieces.
 namespace troupe::detail {
 namespace {
 
@@ -41,7 +42,8 @@ class RecurrentPass {
       const auto gates = static_cast<double>(std::max<Index>(rows, 2) * whole_.width());
       return overhead + product_cost(setup, gates * static_cast<double>(spec.units + 16));
     };
-    const Index to_occupy = piece_count(setup, step_cost(batch_) * static_cast<double>(time), batch_);
+    const Index to_occupy =
+        piece_count(setup, step_cost(batch_) * static_cast<double>(time), batch_);
     const Index lanes = std::min<Index>(to_occupy, setup.threads);
     chains_ = std::max<Index>(1, kernels::round_up(kernels::ceil_div(batch_, most_rows), lanes));
     rows_ = kernels::ceil_div(batch_, chains_);
@@ -102,8 +104,8 @@ class RecurrentPass {
     for (Index i = 0; i < part.rows; ++i) {
       const Index row = part.batch_row(i);
       if (part.lengths != nullptr && (part.lengths[row] < 0 || part.lengths[row] > part.time)) {
-        fail(Errc::invalid_argument, "row {} has the length {}, but the time axis has {} steps", row,
-             part.lengths[row], part.time);
+        fail(Errc::invalid_argument, "row {} has the length {}, but the time axis has {} steps",
+             row, part.lengths[row], part.time);
       }
       for (std::size_t state = 0; state < state_count_; ++state) {
         std::memcpy(
@@ -159,7 +161,8 @@ Kernel recurrent_gradient_kernel(const KernelSetup& setup, const RecurrentSpec& 
   using In = RecurrentGradientIn;
   using Out = RecurrentGradientOut;
   const RecurrentPass pass(setup, spec, !spec.reverse,
-                           {{{In::d_hidden, Out::d_hidden}, {In::d_cell, Out::d_cell}}}, In::lengths);
+                           {{{In::d_hidden, Out::d_hidden}, {In::d_cell, Out::d_cell}}},
+                           In::lengths);
   return pass.kernel(setup, [recur = arithmetic(setup).recur_gradient, is_lstm = spec.is_lstm()](
                                 const KernelCall& call, const kernels::Recurrence& part) {
     recur(part, {.output_gradient = call.input_data(In::d_output),

@@ -57,7 +57,8 @@ class ReferenceRecurrent : public ReferenceTest {
 
     const std::vector<Tensor> got = Session(runtime, graph, {.device = device}).run(feeds, fetches);
     for (std::size_t i = 0; i < got.size(); ++i)
-      EXPECT_TRUE(is_near(got[i], tensors.at(names[i]), {index["rtol"], index["atol"]})) << names[i];
+      EXPECT_TRUE(is_near(got[i], tensors.at(names[i]), {index["rtol"], index["atol"]}))
+          << names[i];
   }
 };
 

@@ -32,7 +32,8 @@ struct RecurrentResult {
 ///     i, f, g, o = projected[t] + matmul(hidden, weights)
 ///     cell = sigmoid(f) * cell + sigmoid(i) * tanh(g)
 ///     hidden = sigmoid(o) * tanh(cell)
-RecurrentResult lstm(const Arg& projected, const Arg& weights, const RecurrentOptions& options = {});
+RecurrentResult lstm(const Arg& projected, const Arg& weights,
+                     const RecurrentOptions& options = {});
 
 /// As `lstm`, with three gates: reset, update and candidate. `bias` is `[3 * units]`.
 ///

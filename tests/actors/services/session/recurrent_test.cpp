@@ -67,7 +67,9 @@ TEST(Recurrent, KeepsTheBatchApartAndNotTime) {
 
 TEST(Recurrent, SaysWhichOperandDoesNotFit) {
   const Graph graph;
-  const auto ones = [&](const Shape& shape) { return graph.constant(Tensor::full({f32, shape}, 1)); };
+  const auto ones = [&](const Shape& shape) {
+    return graph.constant(Tensor::full({f32, shape}, 1));
+  };
   const Value x = ones({3, 5, 8});
   const Value w = ones({2, 8});
   constexpr Errc shape = Errc::shape_mismatch;
@@ -110,8 +112,9 @@ TEST_P(RecurrentOnIsa, ARowDependsOnNeitherItsBatchNorTheThreads) {
         Session(runtime, model.graph).run({{model.x, x}, {model.lengths, lengths}}, model.fetches);
     const Session serial(runtime, model.graph, {.threads_per_op = 1});
     for (const auto& [begin, end] : {std::pair{0, 1}, {7, 10}, {92, 101}}) {
-      const std::vector<Tensor> some = serial.run(
-          {{model.x, x.rows(begin, end)}, {model.lengths, lengths.rows(begin, end)}}, model.fetches);
+      const std::vector<Tensor> some =
+          serial.run({{model.x, x.rows(begin, end)}, {model.lengths, lengths.rows(begin, end)}},
+                     model.fetches);
       for (std::size_t i = 0; i < all.size(); ++i)
         EXPECT_TRUE(is_same(some[i], all[i].rows(begin, end))) << is_lstm << ' ' << i;
     }
