@@ -29,6 +29,8 @@ mark_as_advanced(TROUPE_GNU_LINKER)
 function(troupe_add_real_kernels name real)
   set(target troupe_kernels_${name})
   add_library(${target} OBJECT
+    cpu/real/attention.cpp cpu/real/attention_blocks.cpp cpu/real/attention_gradient.cpp
+    cpu/real/normalize.cpp cpu/real/rotate.cpp
     cpu/real/depthwise.cpp cpu/real/optimizer.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
     cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
   if(name MATCHES avx)

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 
+#include "kernels/core/attention.hpp"
 #include "kernels/core/epilogue.hpp"
 #include "kernels/core/index.hpp"
+#include "kernels/core/normalization.hpp"
 
 // The table of CPU kernels, of which there is one for each element type and instruction set. All
 // kernels are plain functions on raw memory. The bits of an output element never depend on how the
@@ -204,6 +206,13 @@ struct Arithmetic {
   void (*multiply_depthwise)(const Product&) = nullptr;
   WinogradKernels winograd{};  ///< Only for f32, from AVX2 on.
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
+  AttentionKernels attention{};
+  void (*normalize)(const Normalization&, Range rows, void* y) = nullptr;
+  void (*normalize_gradient)(const Normalization&, Range rows,
+                             const NormalizationGradients&) = nullptr;
+  /// The rotary embedding of one vector of even `length`. With `a` and `b` for the halves of `x`,
+  /// it is `x * cos + concat(-b, a) * sin`.
+  void (*rotate)(const void* x, const void* cos, const void* sin, void* y, Index length) = nullptr;
   void (*max_pool)(const Pooling&, const void* x, void* y) = nullptr;
   /// Writes the position of each maximum in its window, as an integer of the same size as an
   /// element. The first of equal maxima is chosen, and NaN counts as greater than any number.

@@ -20,6 +20,10 @@ void transform_output_gradient(const TileBlock& block, const void* images, void*
 void transform_filter_gradient(const FilterBlock& block, const void* planes, Index plane_stride,
                                void* filter);
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm);
+void normalize(const Normalization& norm, Range rows, void* y);
+void normalize_gradient(const Normalization& norm, Range rows,
+                        const NormalizationGradients& gradients);
+void rotate(const void* x, const void* cos, const void* sin, void* y, Index length);
 void max_pool(const Pooling& pooling, const void* x, void* y);
 void max_pool_choices(const Pooling& pooling, const void* x, void* choices);
 void max_pool_gradient(const Pooling& pooling, const void* choices, const void* dy,

@@ -1,3 +1,4 @@
+#include "kernels/cpu/real/attention_blocks.hpp"
 #include "kernels/cpu/real/real.hpp"
 
 extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
@@ -16,6 +17,12 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
                    real::transform_output_gradient, real::transform_filter_gradient},
 #endif
       .softmax = real::softmax,
+      .attention = {real::attention::block_rows, real::attention::attend,
+                    real::attention::scratch_bytes, real::attention::gradient,
+                    real::attention::gradient_scratch_bytes},
+      .normalize = real::normalize,
+      .normalize_gradient = real::normalize_gradient,
+      .rotate = real::rotate,
       .max_pool = real::max_pool,
       .max_pool_choices = real::max_pool_choices,
       .max_pool_gradient = real::max_pool_gradient,
