@@ -4,8 +4,8 @@
 #include "kernels/cpu/real/transpose.hpp"
 
 // Attention, a block of keys at a time, so that the matrix of scores is never held whole. Each row
-// keeps the largest score so far, the total of its weights, and the weighted sum of the values. When
-// a block raises the largest score, the total and the sum are scaled down to match.
+// keeps the largest score so far, the total of its weights, and the weighted sum of the values.
+// When a block raises the largest score, the total and the sum are scaled down to match.
 namespace troupe::kernels::real::attention {
 namespace {
 
@@ -17,6 +17,19 @@ Vec normaliser_of(Vec total, ZeroedRows zeroed) {
 }
 
 Vec normalised(Vec sum, Vec normaliser) { return normaliser == 0 ? Vec{} : sum * normaliser; }
+
+/// Asks the cache for the block's rows of `y`, and for the queries of the block after it. The rows
+/// of a head are too far apart for the hardware to foresee.
+[[gnu::always_inline]] inline void prefetch_rows(const Attention& task, const RowBlock& block,
+                                                 const Heads<void>& y, Index i) {
+  constexpr Index line = 64 / sizeof(Real);
+  for (Index at = 0; at < task.value_size; at += line)
+    __builtin_prefetch(block.in(y, i) + at, 1, 2);
+  const Index step = block.count / task.group;
+  if (block.query[i] + step >= task.queries) return;
+  for (Index at = 0; at < task.key_size; at += line)
+    __builtin_prefetch(block.in(task.q, i) + (step * task.q.time_stride) + at, 0, 2);
+}
 
 /// The usual method, with one row in each lane.
 void attend_by_columns(const Attention& task, const RowBlock& block, const Heads<void>& y,
@@ -31,20 +44,19 @@ void attend_by_columns(const Attention& task, const RowBlock& block, const Heads
   read_as_columns(block, task.q, task.key_size, static_cast<Real>(task.scale), queries);
   std::fill_n(sums, task.value_size * width, 0);
   Real* const sums_end = sums + (task.value_size * width);
+  Index prefetched = 0;
 
   for_each_key_block(block.keys, [&](Range keys) {
     dot_products(task.k, keys, task.key_size, queries, width, scores);
     mask_columns(task, block, keys, scores);
     for (Index row = 0; row < width; row += lanes) {
+      for (const Index end = std::min(block.count, prefetched + 4); prefetched < end; ++prefetched)
+        prefetch_rows(task, block, y, prefetched);
       const Vec top = largest(load(&tops[row]), scores + row, keys.size(), width);
       const Vec decay = weight_of(load(&tops[row]) - top);
       Vec total{};
-#pragma GCC unroll 4
-      for (Index at = row; at < keys.size() * width; at += width) {
-        const Vec weight = weight_of(load(scores + at) - top);
-        store(scores + at, weight);
-        total += weight;
-      }
+      to_weights(scores + row, keys.size(), width, top,
+                 [&](Index, Vec weight) { total += weight; });
       store(&tops[row], top);
       store(&totals[row], (load(&totals[row]) * decay) + total);
       if (keys.begin == block.keys.begin) continue;
@@ -97,7 +109,7 @@ void attend_by_rows(const Attention& task, const RowBlock& block, const Heads<vo
       mask_row(task, block, i, keys, row);
       const Vec top = across<larger>(largest(splat(tops[i]), row, width / lanes, lanes));
       const Vec decay = weight_of(tops[i] - top);
-      for (Index at = 0; at < width; at += lanes) store(row + at, weight_of(load(row + at) - top));
+      to_weights(row, width / lanes, lanes, top, [](Index, Vec) {});
       tops[i] = top[0];
       totals[i] = (totals[i] * decay[0]) + std::accumulate(row, row + keys.size(), Real{0});
       for (Index at = i * value_width; at < (i + 1) * value_width; at += lanes)

@@ -101,6 +101,11 @@ bool hides(const AttentionMask& mask, const RowBlock& block, Range keys) {
   return across<maximum>(first_lanes(keys.size()) ? top : splat(-infinity))[0] == -infinity;
 }
 
+/// Whether the mask changes no score of the `lanes` keys from `key` on, in the row at `offset`.
+bool is_neutral(const AttentionMask& mask, Index offset, Index key) {
+  return across<add>(bias_at(mask, offset, key, lanes) == 0 ? Vec{} : splat(1))[0] == 0;
+}
+
 void apply_mask(const AttentionMask mask, const RowBlock& block, Range keys, Real* scores) {
   const auto apply = [width = block.width, hidden = static_cast<Real>(mask.hidden_score), scores](
                          Index key, Index row, Index /*count*/, Vec bias) {
@@ -139,7 +144,14 @@ RowBlock::RowBlock(const Attention& task, Range rows)
     }
   }
   keys = {0, task.causal ? std::min(task.keys, query[count - 1] + 1) : task.keys};
-  if (mask.data == nullptr || static_cast<Real>(mask.hidden_score) != -infinity) return;
+  if (mask.data == nullptr) {
+    first_masked = keys.end;
+    return;
+  }
+  while (has_one_mask && first_masked + lanes <= keys.end &&
+         is_neutral(mask, mask_offset[0], first_masked))
+    first_masked += lanes;
+  if (static_cast<Real>(mask.hidden_score) != -infinity) return;
   while (keys.size() > lanes && hides(mask, *this, {keys.end - lanes, keys.end})) keys.end -= lanes;
   while (keys.size() > lanes && hides(mask, *this, {keys.begin, keys.begin + lanes}))
     keys.begin += lanes;
@@ -149,7 +161,8 @@ void multiply(const BlockProduct& product) {
   for (Index column = 0; column < product.columns;) {
     const Index left = (product.columns - column) / lanes;
     // A tile that is one vector wide is slow, so the one before it leaves it two.
-    const Index vectors = left == block_vectors + 1 ? left - 2 : std::min<Index>(left, block_vectors);
+    const Index vectors =
+        left == block_vectors + 1 ? left - 2 : std::min<Index>(left, block_vectors);
     switch (vectors) {
       case 1: multiply_columns<1>(product, column); break;
       case 2: multiply_columns<2>(product, column); break;
@@ -192,7 +205,8 @@ void read_as_columns(const RowBlock& block, const Heads<const void>& from, Index
   std::array<const Real*, block_rows> rows;
   for (Index i = 0; i < block.count; ++i) rows[i] = block.in(from, i);
   transpose(
-      block.count, size, [&](Index row, Index at, Index count) { return load(rows[row] + at, count); },
+      block.count, size,
+      [&](Index row, Index at, Index count) { return load(rows[row] + at, count); },
       [=, width = block.width](Index at, Index row, Index /*count*/, Vec column) {
         store(to + (at * width) + row, column * factor);
       });
@@ -219,7 +233,7 @@ void read_as_rows(const RowBlock& block, const Heads<const void>& from, Index si
 }
 
 void mask_columns(const Attention& task, const RowBlock& block, Range keys, Real* scores) {
-  if (task.mask.data != nullptr) apply_mask(task.mask, block, keys, scores);
+  if (keys.end > block.first_masked) apply_mask(task.mask, block, keys, scores);
   if (!task.causal) return;
   Index earlier = 0;  // How many of the rows come before `key`.
   for (Index key = std::max(keys.begin, block.query[0] + 1); key < keys.end; ++key) {
@@ -232,10 +246,11 @@ void mask_columns(const Attention& task, const RowBlock& block, Range keys, Real
 }
 
 void mask_row(const Attention& task, const RowBlock& block, Index i, Range keys, Real* scores) {
-  if (task.mask.data != nullptr) {
+  if (keys.end > block.first_masked) {
     for_each_vector(keys.size(), [&](Index at, Index count) {
       const Vec bias = bias_at(task.mask, block.mask_offset[i], keys.begin + at, count);
-      store(scores + at, biased(load(scores + at), bias, static_cast<Real>(task.mask.hidden_score)));
+      store(scores + at,
+            biased(load(scores + at), bias, static_cast<Real>(task.mask.hidden_score)));
     });
   }
   const Index end = task.causal ? std::clamp(block.query[i] + 1, keys.begin, keys.end) : keys.end;

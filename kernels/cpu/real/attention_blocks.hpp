@@ -44,6 +44,7 @@ struct RowBlock {
   std::array<Index, block_rows> mask_offset;
   bool has_one_mask = true;  ///< Whether all rows have the same `mask_offset`.
   Range keys;                ///< The keys outside this range have no weight in any of the rows.
+  Index first_masked = 0;    ///< The mask changes no score of an earlier key.
 };
 
 /// Calls `visit(block)` for the blocks that make up `rows`.
@@ -122,43 +123,89 @@ void mask_row(const Attention& task, const RowBlock& block, Index i, Range keys,
 /// Unlike `maximum`, this ignores a NaN in `b`. A NaN score shows in the sum of the weights anyway.
 inline Vec larger(Vec a, Vec b) { return b > a ? b : a; }
 
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
+/// How many vectors the loops below work on at once, to hide the latency of each step.
+inline constexpr int chains = 4;
+
 /// The largest of `top` and of `count` vectors that are `stride` elements apart.
 inline Vec largest(Vec top, const Real* x, Index count, Index stride) {
-  Vec other = top;  // Two chains hide each other's latency.
-  for (; count >= 2; count -= 2, x += 2 * stride) {
-    top = larger(top, load(x));
-    other = larger(other, load(x + stride));
+  Vec tops[chains] = {top, top, top, top};
+  for (; count >= chains; count -= chains, x += chains * stride) {
+#pragma GCC unroll 4
+    for (int i = 0; i < chains; ++i) tops[i] = larger(tops[i], load(x + (i * stride)));
   }
-  return larger(count == 1 ? larger(top, load(x)) : top, other);
+#pragma GCC unroll 1
+  for (Index i = 0; i < count; ++i) top = larger(top, load(x + (i * stride)));
+  return larger(larger(larger(top, tops[0]), tops[1]), larger(tops[2], tops[3]));
 }
 
-/// `exp(x)` for `x <= 0`, within 2e-7. It is exact at 0 and at minus infinity, and keeps NaN.
-template <class Vector>
-[[gnu::always_inline]] inline Vector weight_of(Vector x) {
+/// Replaces each `x <= 0` with `exp(x)`, within 2e-7. It is exact at 0 and at minus infinity, and
+/// keeps NaN.
+template <int N>
+[[gnu::always_inline]] inline void exponentiate(Vec (&x)[N]) {
+  const auto each = [](auto step) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (int i = 0; i < N; ++i) step(i);
+  };
   if constexpr (std::same_as<Real, float>) {
-    x *= 1.44269504F;  // The rest computes 2^x, as 2^whole * 2^fraction.
+    each([&](int i) { x[i] *= 1.44269504F; });  // The rest computes 2^whole * 2^fraction.
+    Vec fraction[N];
+    Vec power[N];
 #ifdef __AVX512F__
-    const Vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    each([&](int i) { fraction[i] = _mm512_reduce_ps(x[i], _MM_FROUND_TO_NEAREST_INT); });
 #else
     // Adding `shifter` rounds to an integer, and leaves the exponent field in the lowest bits.
     constexpr Real shifter = 0x1.8p23F + 127;
-    x = larger(x, splat(-127));
-    const Vec shifted = x + shifter;
-    const Vec fraction = x - (shifted - shifter);
+    each([&](int i) {
+      const Vec clamped = larger(x[i], splat(-127));
+      x[i] = clamped + shifter;
+      fraction[i] = clamped - (x[i] - shifter);
+    });
 #endif
-    Vec power = splat(0.00132647273F);
+    each([&](int i) { power[i] = splat(0.00132647273F); });
     for (const Real term : {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F})
-      power = multiply_add(power, fraction, splat(term));
+      each([&](int i) { power[i] = multiply_add(power[i], fraction[i], splat(term)); });
 #ifdef __AVX512F__
-    return _mm512_scalef_ps(power, x - fraction);
+    each([&](int i) { x[i] = _mm512_scalef_ps(power[i], x[i] - fraction[i]); });
 #else
     using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
-    return power * std::bit_cast<Vec>(std::bit_cast<Bits>(shifted) << 23);
+    each([&](int i) { x[i] = power[i] * std::bit_cast<Vec>(std::bit_cast<Bits>(x[i]) << 23); });
 #endif
   } else {
-    for (Index i = 0; i < lanes; ++i) x[i] = std::exp(x[i]);
-    return x;
+    each([&](int i) {
+      for (Index lane = 0; lane < lanes; ++lane) x[i][lane] = std::exp(x[i][lane]);
+    });
   }
 }
+
+inline Vec weight_of(Vec x) {
+  Vec one[1] = {x};
+  exponentiate(one);
+  return one[0];
+}
+
+/// Replaces `count` vectors of scores, which are `stride` elements apart, with `exp(score - top)`.
+/// It calls `visit(offset, weight)` for each, in order.
+template <class Visit>
+[[gnu::always_inline]] inline void to_weights(Real* scores, Index count, Index stride, Vec top,
+                                              Visit visit) {
+  Index at = 0;
+  const auto in_groups_of = [&]<int N>() __attribute__((always_inline)) {
+    for (; count >= N; count -= N) {
+      Vec x[N];
+#pragma GCC unroll 4
+      for (int i = 0; i < N; ++i) x[i] = load(scores + at + (i * stride)) - top;
+      exponentiate(x);
+#pragma GCC unroll 4
+      for (int i = 0; i < N; ++i, at += stride) {
+        store(scores + at, x[i]);
+        visit(at, x[i]);
+      }
+    }
+  };
+  in_groups_of.template operator()<chains>();
+  in_groups_of.template operator()<1>();
+}
+// NOLINTEND(modernize-avoid-c-arrays)
 
 }  // namespace troupe::kernels::real::attention

@@ -13,13 +13,10 @@ void softmax_and_gradient(Real* scores, Real* dp, Index keys, Index width) {
   const Vec top = largest(splat(lowest), scores, keys, width);
   Vec total{};
   Vec weighted{};
-#pragma GCC unroll 2
-  for (Index at = 0; at < keys * width; at += width) {
-    const Vec weight = weight_of(load(scores + at) - top);
-    store(scores + at, weight);
+  to_weights(scores, keys, width, top, [&](Index at, Vec weight) {
     total += weight;
     weighted = multiply_add(weight, load(dp + at), weighted);
-  }
+  });
   const Vec normaliser = total == 0 ? Vec{} : 1 / total;
   const Vec expected = weighted * normaliser;
   for (Index at = 0; at < keys * width; at += width) {

@@ -64,15 +64,16 @@ template <class Read, class Write>
 [[gnu::always_inline]] inline void transpose(Index rows, Index columns, Read read, Write write) {
   const auto one_square = [&](Index row, Index height, Index column, Index width)
                               __attribute__((always_inline)) {
-    Vec square[lanes];
+                                Vec square[lanes];
 #pragma GCC unroll 16
-    for (Index i = 0; i < lanes; ++i) square[i] = i < height ? read(row + i, column, width) : Vec{};
-    transpose(square, std::make_index_sequence<lanes>{});
+                                for (Index i = 0; i < lanes; ++i)
+                                  square[i] = i < height ? read(row + i, column, width) : Vec{};
+                                transpose(square, std::make_index_sequence<lanes>{});
 #pragma GCC unroll 16
-    for (Index i = 0; i < lanes; ++i) {
-      if (i < width) write(column + i, row, height, square[i]);
-    }
-  };
+                                for (Index i = 0; i < lanes; ++i) {
+                                  if (i < width) write(column + i, row, height, square[i]);
+                                }
+                              };
   for (Index row = 0; row < rows; row += lanes) {
     for (Index column = 0; column < columns; column += lanes) {
       if (row + lanes <= rows && column + lanes <= columns) {
