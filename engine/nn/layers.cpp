@@ -53,6 +53,13 @@ Value LayerNorm::operator()(const Arg& x) const {
   return layer_norm(entering(bias, x), scale, bias);
 }
 
+RmsNorm::RmsNorm(const Graph& scope, std::int64_t features, double its_epsilon)
+    : scale(filled(scope, "scale", features, 1)), epsilon(its_epsilon) {}
+
+Value RmsNorm::operator()(const Arg& x) const {
+  return rms_norm(entering(scale, x), scale, {.epsilon = epsilon});
+}
+
 BatchNorm::BatchNorm(const Graph& scope, std::int64_t channels)
     : scale(filled(scope, "scale", channels, 1)),
       bias(filled(scope, "bias", channels, 0)),

@@ -2,6 +2,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/row_norm.hpp"
 #include "engine/ops/view.hpp"
 
 namespace troupe {
@@ -9,13 +10,15 @@ namespace troupe {
 using namespace detail;
 
 Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptions options) {
-  std::vector<int> axes;
-  for (int axis = axis_of("layer_norm", x, options.axis); axis < x.rank(); ++axis)
-    axes.push_back(axis);
-  const Value centred = x - mean(x, axes, {.keep_dims = true});
-  const Value spread = mean(square(centred), axes, {.keep_dims = true});
-  const Value result = centred * rsqrt(spread + options.epsilon) * scale + bias;
+  const Value result =
+      row_norm(x, scale, bias, {axis_of("layer_norm", x, options.axis), options.epsilon, true});
   return require_same_shape("layer_norm", Arg(result, x.where()), x);
+}
+
+Value rms_norm(const Arg& x, const Arg& scale, RmsNormOptions options) {
+  const Value result =
+      row_norm(x, scale, {}, {axis_of("rms_norm", x, options.axis), options.epsilon, false});
+  return require_same_shape("rms_norm", Arg(result, x.where()), x);
 }
 
 BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,

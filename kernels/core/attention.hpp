@@ -56,6 +56,7 @@ struct Attention {
   constexpr Index rows() const { return queries * group; }
 };
 
+/// A gradient whose `data` is null is not written.
 struct AttentionGradients {
   Heads<const void> dy{};
   Heads<void> dq{};
@@ -70,8 +71,8 @@ struct AttentionKernels {
   /// keys whose values are finite. The scratch memory does not grow with the number of keys.
   void (*attend)(const Attention&, Range rows, const Heads<void>& y, void* scratch) = nullptr;
   Index (*scratch_bytes)(const Attention&) = nullptr;
-  /// Computes the weights again, and from them all three gradients. `zeroed` and `hidden_score`
-  /// must have their defaults. The scratch memory is linear in the number of keys.
+  /// Computes the weights again, and from them all three gradients. The mask's `hidden_score`
+  /// must be minus infinity. The scratch memory is linear in the number of keys.
   void (*gradient)(const Attention&, const AttentionGradients&, void* scratch) = nullptr;
   Index (*gradient_scratch_bytes)(const Attention&) = nullptr;
 };

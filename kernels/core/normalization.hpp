@@ -14,6 +14,7 @@ struct Normalization {
   const void* bias = nullptr;   ///< Null stands for zeros.
 };
 
+/// Any of the three results may be null.
 struct NormalizationGradients {
   const void* dy = nullptr;
   void* dx = nullptr;

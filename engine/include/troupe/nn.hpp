@@ -4,6 +4,7 @@
 
 #include <troupe/init.hpp>
 #include <troupe/ops/image.hpp>
+#include <troupe/ops/normalize.hpp>
 
 /// Layers. Each makes its f32 variables in the scope that it is given, and can be applied to any
 /// number of values, which then share those variables. Images are channels-last.
@@ -37,6 +38,40 @@ struct LayerNorm {
 
   Variable scale;
   Variable bias;
+};
+
+/// Divides the last axis by its root mean square, as `rms_norm` does.
+struct RmsNorm {
+  RmsNorm(const Graph& scope, std::int64_t features, double its_epsilon = RmsNormOptions{}.epsilon);
+  Value operator()(const Arg& x) const;
+
+  Variable scale;
+  double epsilon;
+};
+
+struct AttentionConfig {
+  std::int64_t heads = 1;  ///< It must divide the number of features.
+  /// For grouped heads: how many heads the keys and the values have. It must divide `heads`, and 0
+  /// means as many as `heads`.
+  std::int64_t key_heads = 0;
+  bool causal = false;  ///< Lets each position see only itself and earlier positions.
+};
+
+/// Multi-head attention on `[..., time, features]`. Dense layers make the queries, keys and values,
+/// and a fourth mixes the heads' results. A `mask` is as in `AttentionOptions`.
+struct Attention {
+  Attention(const Graph& scope, std::int64_t features, const AttentionConfig& its_config,
+            const Initializer& initializer = init::glorot_uniform());
+  /// Self-attention: the keys and values come from `x` too.
+  Value operator()(const Arg& x, const Value& mask = {}) const;
+  /// Cross-attention: the keys and values come from `memory`.
+  Value cross(const Arg& x, const Arg& memory, const Value& mask = {}) const;
+
+  AttentionConfig config;  ///< Its `key_heads` is never 0.
+  Dense query;
+  Dense key;
+  Dense value;
+  Dense output;
 };
 
 /// Normalises each channel, which is the last axis.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <troupe/ops/assign.hpp>
+#include <troupe/ops/attention.hpp>
 #include <troupe/ops/elementwise.hpp>
 #include <troupe/ops/image.hpp>
 #include <troupe/ops/layout.hpp>

@@ -43,6 +43,7 @@ void add_to_keys(const RowBlock& block, Range keys, const Real* weights, const R
 }
 
 void write_keys(const Real* from, Index keys, Index size, const Heads<void>& to) {
+  if (to.data == nullptr) return;
   for (Index key = 0; key < keys; ++key, from += round_up(size, lanes)) {
     Real* row = reals(to.data) + (key * to.time_stride);
     for_each_vector(size, [=](Index at, Index count) { store(row + at, load(from + at), count); });
@@ -87,7 +88,7 @@ void gradient(const Attention& task, const AttentionGradients& gradients, void* 
     });
     for (Index at = 0; at < task.key_size * width; at += lanes)
       store(dq + at, load(dq + at) * scale);
-    write_columns(block, dq, task.key_size, gradients.dq);
+    if (gradients.dq.data != nullptr) write_columns(block, dq, task.key_size, gradients.dq);
   });
   write_keys(dk, task.keys, task.key_size, gradients.dk);
   write_keys(dv, task.keys, task.value_size, gradients.dv);

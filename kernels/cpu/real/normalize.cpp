@@ -93,10 +93,17 @@ void normalize_gradient(const Normalization& norm, Range rows,
   const Real* const scale = reals(norm.scale);
   Real* const dscale = reals(gradients.dscale);
   Real* const dbias = reals(gradients.dbias);
-  std::fill_n(dscale, length, 0);
-  std::fill_n(dbias, length, 0);
+  if (dscale != nullptr) std::fill_n(dscale, length, 0);
+  if (dbias != nullptr) std::fill_n(dbias, length, 0);
   for_each_normalized(norm, rows, [&](NormalizedRow row, Index offset) {
     const Real* const dy = reals(gradients.dy) + offset;
+    for_each_vector(length, [=](Index at, Index count) {
+      const Vec incoming = load(dy + at, count);
+      if (dscale != nullptr)
+        store(dscale + at, multiply_add(incoming, row(at, count), load(dscale + at, count)), count);
+      if (dbias != nullptr) store(dbias + at, incoming + load(dbias + at, count), count);
+    });
+    if (gradients.dx == nullptr) return;
     Real* const dx = reals(gradients.dx) + offset;
     const auto inner = [=](Index at, Index count) {
       return scaled(load(dy + at, count), scale, at, count);
@@ -105,11 +112,7 @@ void normalize_gradient(const Normalization& norm, Range rows,
     const Vec slope =
         mean_over(length, [=](Index at, Index count) { return inner(at, count) * row(at, count); });
     for_each_vector(length, [=](Index at, Index count) {
-      const Vec normalized = row(at, count);
-      const Vec incoming = load(dy + at, count);
-      store(dx + at, (inner(at, count) - shift - (normalized * slope)) * row.factor, count);
-      store(dscale + at, multiply_add(incoming, normalized, load(dscale + at, count)), count);
-      store(dbias + at, incoming + load(dbias + at, count), count);
+      store(dx + at, (inner(at, count) - shift - (row(at, count) * slope)) * row.factor, count);
     });
   });
 }

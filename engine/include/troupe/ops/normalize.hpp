@@ -13,6 +13,14 @@ struct LayerNormOptions {
 /// `x`.
 Value layer_norm(const Arg& x, const Arg& scale, const Arg& bias, LayerNormOptions options = {});
 
+struct RmsNormOptions {
+  int axis = -1;  ///< This axis and all later ones are normalised together.
+  double epsilon = 1e-6;
+};
+
+/// `x / sqrt(mean(square(x)) + epsilon) * scale`. `scale` must broadcast to `x`.
+Value rms_norm(const Arg& x, const Arg& scale, RmsNormOptions options = {});
+
 struct BatchNormOptions {
   bool training = false;  ///< Normalises by the batch's statistics, not by the running ones.
   double momentum = 0.1;  ///< The batch's weight in the new running statistics.
