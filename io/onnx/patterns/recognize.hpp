@@ -1,0 +1,16 @@
+#pragma once
+
+#include <troupe/graph.hpp>
+
+namespace troupe::detail::onnx {
+
+/// `result` itself, or an equal value that is faster to compute. If `result` is the last step of a
+/// norm, an activation, a rotary embedding or attention that was spelled out in simpler ops, the
+/// value comes from that single op. The simpler ops stay in the graph, and run only if something
+/// else reads them.
+///
+/// Call it on each result before anything is built on that result: a norm is recognised first, and
+/// takes in its scale and its bias in later calls.
+Value recognized(const Value& result);
+
+}  // namespace troupe::detail::onnx
