@@ -94,7 +94,7 @@ std::optional<Term> without_nan_guard(const Term& term) {
 std::optional<Term> before_repeating(const Term& x) {
   const Node& repeated = *reshape_sources(x.node()).back();
   const int heads = x.node_axis(-3);
-  if (heads < 0 || repeated.op == nullptr || !is_broadcast(*repeated.op)) return {};
+  if (heads < 0 || !repeated.kind_name().starts_with("broadcast")) return {};
   const Symbolic result = symbolic_of(x.node());
   const Symbolic to = symbolic_of(repeated);
   const Symbolic from = symbolic_of(*repeated.inputs[0]);
