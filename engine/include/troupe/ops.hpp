@@ -2,6 +2,7 @@
 
 #include <troupe/ops/assign.hpp>
 #include <troupe/ops/attention.hpp>
+#include <troupe/ops/control.hpp>
 #include <troupe/ops/elementwise.hpp>
 #include <troupe/ops/image.hpp>
 #include <troupe/ops/layout.hpp>
