@@ -6,8 +6,10 @@ troupe_add_layer(engine
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
   graph/symbolic.cpp graph/symbols.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
-  nn/init.cpp nn/layers.cpp
+  nn/attention.cpp nn/init.cpp nn/layers.cpp
   ops/along_axis.cpp
+  ops/attention.cpp
+  ops/attention_kernels.cpp
   ops/binary.cpp
   ops/builtin.cpp
   ops/control.cpp
@@ -25,6 +27,8 @@ troupe_add_layer(engine
   ops/random.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/rotary.cpp
+  ops/row_norm.cpp
   ops/sizes.cpp
   ops/strided.cpp
   ops/summary.cpp

@@ -30,7 +30,8 @@ Value with_last_axes(const Value& x, int count, const detail::Dims& lengths) {
     return reshape(x, Shape(dims));
   }
   const Value last = x.graph().constant(Tensor::generate<std::int64_t>(
-      {std::ssize(lengths)}, [&](std::span<std::int64_t> out) { std::ranges::copy(lengths, out.begin()); }));
+      {std::ssize(lengths)},
+      [&](std::span<std::int64_t> out) { std::ranges::copy(lengths, out.begin()); }));
   return detail::reshape_to(x, concat({slice(detail::shape_of(x), {{.end = -count}}), last}, 0));
 }
 
@@ -41,7 +42,8 @@ Attention::Attention(const Graph& scope, std::int64_t features, const AttentionC
     : config(checked(its_config, features)),
       query(scope.scope("query"), features, features, initializer),
       key(scope.scope("key"), features, features / config.heads * config.key_heads, initializer),
-      value(scope.scope("value"), features, features / config.heads * config.key_heads, initializer),
+      value(scope.scope("value"), features, features / config.heads * config.key_heads,
+            initializer),
       output(scope.scope("output"), features, features, initializer) {}
 
 Value Attention::operator()(const Arg& x, const Value& mask) const { return cross(x, x, mask); }
@@ -57,9 +59,10 @@ Value Attention::cross(const Arg& x, const Arg& memory, const Value& mask) const
   const auto in_heads = [&](const Value& projected, std::int64_t heads) {
     return Arg(with_last_axes(projected, 1, {heads, features / config.heads}), x.where());
   };
-  const Value mixed = attention(in_heads(query(x), config.heads), in_heads(key(memory), config.key_heads),
-                                in_heads(value(memory), config.key_heads),
-                                {.mask = mask, .causal = config.causal, .layout = HeadLayout::time_first});
+  const Value mixed =
+      attention(in_heads(query(x), config.heads), in_heads(key(memory), config.key_heads),
+                in_heads(value(memory), config.key_heads),
+                {.mask = mask, .causal = config.causal, .layout = HeadLayout::time_first});
   return output(with_last_axes(mixed, 2, {features}));
 }
 

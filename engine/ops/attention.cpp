@@ -16,13 +16,14 @@ constexpr double no_weight = -std::numeric_limits<double>::infinity();
 
 Attributes attributes_of(const AttentionSpec& spec) {
   const auto is_time_first = [](HeadLayout layout) { return layout == HeadLayout::time_first; };
-  return {{"time_first", std::array{is_time_first(spec.q_layout), is_time_first(spec.k_layout),
-                                    is_time_first(spec.v_layout), is_time_first(spec.result_layout)}},
-          {"has_scale", spec.scale.has_value()},
-          {"scale", spec.scale.value_or(0)},
-          {"causal", spec.causal},
-          {"hidden_score", spec.hidden_score},
-          {"zeroed", spec.zeroed}};
+  return {
+      {"time_first", std::array{is_time_first(spec.q_layout), is_time_first(spec.k_layout),
+                                is_time_first(spec.v_layout), is_time_first(spec.result_layout)}},
+      {"has_scale", spec.scale.has_value()},
+      {"scale", spec.scale.value_or(0)},
+      {"causal", spec.causal},
+      {"hidden_score", spec.hidden_score},
+      {"zeroed", spec.zeroed}};
 }
 
 /// The length of an axis of `x`, as an i64 scalar.
@@ -99,7 +100,8 @@ class AttentionOp final : public Builtin {
            in[1]);
     }
     if (!dims_agree(heads(1), heads(2)) || !dims_agree(time(1), time(2)))
-      fail(Errc::shape_mismatch, "the keys {} and the values {} differ in heads or time", in[1], in[2]);
+      fail(Errc::shape_mismatch, "the keys {} and the values {} differ in heads or time", in[1],
+           in[2]);
     if (!dims_agree(heads(0), heads(1)) && (heads(1) == 0 || heads(0) % heads(1) != 0)) {
       fail(Errc::shape_mismatch, "the {} heads of the queries {} are no multiple of the {} of {}",
            heads(0), in[0], heads(1), in[1]);
@@ -148,7 +150,8 @@ class AttentionOp final : public Builtin {
     if (has_mask)
       scores = in[3].dtype() == boolean ? where(in[3], scores, spec_.hidden_score) : scores + in[3];
     if (spec_.causal) {
-      const Value is_seen = less_equal(positions_along(k, -2), unsqueeze(positions_along(q, -2), 1));
+      const Value is_seen =
+          less_equal(positions_along(k, -2), unsqueeze(positions_along(q, -2), 1));
       scores = where(is_seen, scores, no_weight);
     }
     return {swapped_if(spec_.result_layout, matmul(weights_of(scores, has_mask), v))};
@@ -170,7 +173,8 @@ class AttentionOp final : public Builtin {
 
  private:
   HeadLayout layout_of(std::size_t operand) const {
-    return std::array{spec_.q_layout, spec_.k_layout, spec_.v_layout, HeadLayout::heads_first}[operand];
+    return std::array{spec_.q_layout, spec_.k_layout, spec_.v_layout,
+                      HeadLayout::heads_first}[operand];
   }
 
   static void require_mask(const TensorType& mask, const TensorType& scores) {

@@ -11,6 +11,10 @@
 
 namespace troupe::detail {
 
+/// Counted from the end.
+inline int heads_axis(HeadLayout layout) { return layout == HeadLayout::heads_first ? -3 : -2; }
+inline int time_axis(HeadLayout layout) { return layout == HeadLayout::heads_first ? -2 : -3; }
+
 /// The parameters of the op "attention". They go beyond `AttentionOptions`, to match the ways in
 /// which a model's file may spell attention out.
 struct AttentionSpec {

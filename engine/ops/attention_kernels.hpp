@@ -7,10 +7,6 @@
 // threads.
 namespace troupe::detail {
 
-/// Counted from the end.
-inline int heads_axis(HeadLayout layout) { return layout == HeadLayout::heads_first ? -3 : -2; }
-inline int time_axis(HeadLayout layout) { return layout == HeadLayout::heads_first ? -2 : -3; }
-
 Kernel attention_kernel(const KernelSetup& setup, const AttentionSpec& spec);
 /// The last operand is the gradient of the result, and the results are the gradients of `q`, `k`
 /// and `v`. None of those three may be broadcast along a batch axis.

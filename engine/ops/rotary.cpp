@@ -28,10 +28,13 @@ struct RotaryEmbedding final : Builtin {
   Kernel prepare(const KernelSetup& setup) const override {
     const int rank = setup.out.shape.rank();
     const Shape rows = sub_shape(setup.out.shape, 0, rank - 1);
-    const auto strides_of = [&](std::size_t i) { return broadcast_strides(setup.in[i].shape, rank); };
+    const auto strides_of = [&](std::size_t i) {
+      return broadcast_strides(setup.in[i].shape, rank);
+    };
     const kernels::Walk<3> walk(rows.dims(), {strides_of(0), strides_of(1), strides_of(2)});
     const auto rotate_rows = [walk, length = setup.out.shape[-1], bytes = size_of(setup.out.dtype),
-                              rotate = arithmetic(setup).rotate](const KernelCall& call, Range range) {
+                              rotate = arithmetic(setup).rotate](const KernelCall& call,
+                                                                 Range range) {
       Index row = range.begin;
       walk.for_each_run(range, [&](const auto& at, Index count) {
         for (Index i = 0; i < count; ++i, ++row) {

@@ -142,10 +142,11 @@ class RowNormGradient final : public TupleOp {
 std::function<Value(std::size_t)> RowNorm::gradient_rule(const Backward& backward) const {
   std::vector<Arg> operands(backward.in.begin(), backward.in.end());
   operands.emplace_back(backward.gradient);
-  return [this, &backward, all = make_tuple<RowNormGradient>(operands, *this)](std::size_t operand) {
-    if (operand == 0) return all[0];
-    return reshape_like(sum(all[operand == 1 && has_scale_ ? 1 : 2], 0), backward.in[operand]);
-  };
+  return
+      [this, &backward, all = make_tuple<RowNormGradient>(operands, *this)](std::size_t operand) {
+        if (operand == 0) return all[0];
+        return reshape_like(sum(all[operand == 1 && has_scale_ ? 1 : 2], 0), backward.in[operand]);
+      };
 }
 
 }  // namespace
@@ -165,7 +166,8 @@ bool is_row_of(const Value& parameter, const Value& x, int axis) {
   const Shape row = sub_shape(x.shape(), axis, x.rank());
   const Shape& shape = parameter.shape();
   return row.is_known() && shape.size() == row.size() && shape.rank() >= row.rank() &&
-         shape.rank() <= x.rank() && sub_shape(shape, shape.rank() - row.rank(), shape.rank()) == row;
+         shape.rank() <= x.rank() &&
+         sub_shape(shape, shape.rank() - row.rank(), shape.rank()) == row;
 }
 
 const RowNormSpec* as_row_norm(const Op& op) {

@@ -80,7 +80,8 @@ Value joined_mask(const std::vector<MaskStep>& steps, DType dtype, AttentionSpec
     return steps[0].is_seen();
   }
   Value total;
-  for (const MaskStep& step : steps) total = total ? total + step.addend(dtype) : step.addend(dtype);
+  for (const MaskStep& step : steps)
+    total = total ? total + step.addend(dtype) : step.addend(dtype);
   return total;
 }
 
@@ -100,7 +101,8 @@ std::optional<Term> before_repeating(const Term& x) {
   const Symbolic from = symbolic_of(*repeated.inputs[0]);
   if (from.rank() != to.rank()) return {};
   // The broadcast must stretch one axis, which comes just before the elements of one head.
-  const auto axis = static_cast<int>(std::ranges::mismatch(from.shape, to.shape).in1 - from.shape.begin());
+  const auto axis =
+      static_cast<int>(std::ranges::mismatch(from.shape, to.shape).in1 - from.shape.begin());
   if (axis == to.rank() || from.shape[axis] != 1 || !to.shape[axis].is_number() ||
       !std::equal(to.shape.begin() + axis + 1, to.shape.end(), from.shape.begin() + axis + 1) ||
       to.size(axis + 1, to.rank()) != result.size(heads + 1, result.rank()))
@@ -109,10 +111,8 @@ std::optional<Term> before_repeating(const Term& x) {
   if (!fewer) return {};
   std::vector<Dim> wanted = result.shape;
   wanted[heads] = *fewer;
-  for (const Node* source : reshape_sources(*repeated.inputs[0])) {
-    if (symbolic_of(*source).shape == wanted) return x.with_node(*source);
-  }
-  return {};
+  const Node* source = reshape_source(*repeated.inputs[0], wanted);
+  return source != nullptr ? std::optional(x.with_node(*source)) : std::nullopt;
 }
 
 /// `x` in whichever layout needs no transpose, if one does not.
@@ -125,8 +125,17 @@ Value in_own_layout(const Term& x, HeadLayout& layout) {
 /// An operand of a product, transposed if the product says so.
 Term factor_of(const Term& product, std::size_t operand) {
   const Term factor(handle_of(*product.node().inputs[operand]));
-  const bool is_transposed = product.attributes().flag(operand == 0 ? "transpose_a" : "transpose_b");
+  const bool is_transposed =
+      product.attributes().flag(operand == 0 ? "transpose_a" : "transpose_b");
   return is_transposed ? factor.swapped(-2, -1) : factor;
+}
+
+/// `x`, with its time broadcast to `axis` of `mask`. In ONNX a mask may stretch a single query or
+/// key, which the op refuses. In a run that needs no stretching, this computes nothing.
+Value stretched(const Value& x, HeadLayout layout, Value mask, int axis) {
+  while (mask.rank() < 3) mask = unsqueeze(mask, 0);
+  const Value along = sum(cast(mask, x.dtype()), {-3, axis == -1 ? -2 : -1});
+  return broadcast_like(x, x + unsqueeze(unsqueeze(along, -1), heads_axis(layout)));
 }
 
 /// The operands of attention, as `[..., heads, time, size]`.
@@ -156,21 +165,15 @@ struct AttentionTerms {
                               in_own_layout(is_grouped ? *own_k : k, spec.k_layout),
                               in_own_layout(is_grouped ? *own_v : v, spec.v_layout)};
     if (mask) operands.emplace_back(mask->value());
-    if (!mask_fits(-2, q.length(-2))) {
-      // In ONNX a mask may stretch a single query, which the op refuses. So the queries are
-      // stretched first, which costs nothing in a run where they are long enough.
-      Value rows = sum(cast(operands[3], operands[0].dtype()), -1, {.keep_dims = true});
-      while (rows.rank() < 3) rows = unsqueeze(rows, 0);
-      if (spec.q_layout == HeadLayout::time_first) rows = swap_heads_and_time(rows);
-      operands[0] = broadcast_like(operands[0], operands[0] + rows);
-    }
+    if (!mask_fits(-2, q.length(-2)))
+      operands[0] = stretched(operands[0], spec.q_layout, operands[3], -2);
+    if (k.length(-2) != v.length(-2) && !mask_fits(-1, k.length(-2)))
+      operands[1] = stretched(operands[1], spec.k_layout, operands[3], -1);
     return apply_attention(operands, spec);
   }
 };
 
-Term with_one_head(const Term& x) {
-  return x.rank() < 3 ? x : Term(unsqueeze(x.value(), -3));
-}
+Term with_one_head(const Term& x) { return x.rank() < 3 ? x : Term(unsqueeze(x.value(), -3)); }
 
 }  // namespace
 
@@ -194,7 +197,6 @@ Value as_scaled_dot_product(const Term& result) {
                      .zeroed = unguarded ? kernels::ZeroedRows::all : kernels::ZeroedRows::none};
   const Value mask = joined_mask(scores->steps, dtype, spec);
   const AttentionTerms terms{q.term, k.term, v, mask ? std::optional(Term(mask)) : std::nullopt};
-  if (k.term.length(-2) != v.length(-2) && !terms.mask_fits(-1, k.term.length(-2))) return {};
   if (terms.has_heads()) return terms.apply(spec);
   // Every leading axis can serve as a batch axis, since those broadcast as a product's do.
   const AttentionTerms batched{with_one_head(q.term), with_one_head(k.term), with_one_head(v),

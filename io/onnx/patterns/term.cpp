@@ -60,6 +60,23 @@ std::optional<double> number_of(const Node& node, int depth) {
   return rounded(op == "mul" ? *a * *b : (op == "div" ? *a / *b : std::pow(*a, *b)));
 }
 
+/// The value that `node` equals once the last two axes are swapped, if `node` is a reshape of a
+/// transposed reshape of it. That is how PyTorch transposes keys whose rank it does not know.
+const Node* before_transposing_matrices(const Node& node) {
+  const Node& middle = *reshape_sources(node).back();
+  const int rank = middle.type.shape.rank();
+  if (op_name(middle) != "transpose" || rank < 2 || node.type.shape.rank() < 2) return nullptr;
+  const Dims& order = builtin_of(middle)->attributes().list("order");
+  if (order[rank - 2] != rank - 1 || order[rank - 1] != rank - 2 ||
+      !std::is_sorted(order.begin(), order.end() - 2))
+    return nullptr;
+  std::vector<Dim> wanted = symbolic_of(node).shape;
+  const std::vector<Dim> matrices = symbolic_of(middle).shape;
+  if (!std::equal(wanted.end() - 2, wanted.end(), matrices.end() - 2)) return nullptr;
+  std::swap(wanted.end()[-2], wanted.end()[-1]);
+  return reshape_source(*middle.inputs[0], wanted);
+}
+
 std::vector<int> identity_order(int rank) {
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -80,6 +97,13 @@ Term::Term(const Node& node, std::vector<int> order) : node_(&node), order_(std:
         if (axis >= added) axis = added + static_cast<int>(inner[axis - added]);
       }
       node_ = node_->inputs[0];
+      continue;
+    }
+    if (const Node* source = before_transposing_matrices(*node_)) {
+      for (int& axis : order_) {
+        if (axis >= rank() - 2) axis = (2 * rank()) - 3 - axis;
+      }
+      node_ = source;
       continue;
     }
     for (const Node* source : reshape_sources(*before)) {
@@ -127,7 +151,8 @@ bool Term::equals(const Term& other, int depth) const {
   if (depth == 0 || !lines_up || order_ != other.order_ || !other.is(node_->op->name()))
     return false;
   const auto numbers = &Attributes::Entry::numbers;
-  if (!std::ranges::equal(attributes().entries(), other.attributes().entries(), {}, numbers, numbers))
+  if (!std::ranges::equal(attributes().entries(), other.attributes().entries(), {}, numbers,
+                          numbers))
     return false;
   for (std::size_t i = 0; i < node_->inputs.size(); ++i) {
     if (!(*this)[i].equals(other[i], depth - 1)) return false;
@@ -145,11 +170,10 @@ Scaled::Scaled(const Term& product) : term(product) {
     return true;
   };
   for (int step = 0; step < longest_chain; ++step) {
-    const bool is_taken =
-        (term.is("mul") && (take(term[1].number().value_or(0), term[0]) ||
-                            take(term[0].number().value_or(0), term[1]))) ||
-        (term.is("div") && take(1 / term[1].number().value_or(0), term[0])) ||
-        (term.is("neg") && take(-1, term[0]));
+    const bool is_taken = (term.is("mul") && (take(term[1].number().value_or(0), term[0]) ||
+                                              take(term[0].number().value_or(0), term[1]))) ||
+                          (term.is("div") && take(1 / term[1].number().value_or(0), term[0])) ||
+                          (term.is("neg") && take(-1, term[0]));
     if (!is_taken) return;
   }
 }
@@ -167,6 +191,13 @@ std::vector<const Node*> reshape_sources(const Node& node) {
     sources.push_back(last.inputs[0]);
   }
   return sources;
+}
+
+const Node* reshape_source(const Node& node, const std::vector<Dim>& shape) {
+  for (const Node* source : reshape_sources(node)) {
+    if (symbolic_of(*source).shape == shape) return source;
+  }
+  return nullptr;
 }
 
 bool is_about(double constant, double wanted, DType dtype) {

@@ -66,6 +66,8 @@ std::vector<std::pair<Term, Term>> either_order(const Term& term, std::string_vi
 
 /// `node`, and the values that it is a reshape of, nearest first.
 std::vector<const Node*> reshape_sources(const Node& node);
+/// The nearest of those that has `shape`, or null.
+const Node* reshape_source(const Node& node, const std::vector<Dim>& shape);
 
 /// Whether a constant of a model is `wanted`, but for rounding in `dtype`.
 bool is_about(double constant, double wanted, DType dtype);

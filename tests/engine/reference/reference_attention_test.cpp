@@ -10,8 +10,10 @@ class ReferenceAttention : public ReferenceTest {
 
   ReferenceAttention() : ReferenceTest("attention") {}
 
-  static Value apply_function(const std::string& op, const std::vector<Value>& in, const Json& attrs) {
-    if (op == "rms_norm") return rms_norm(in[0], in[1], {attrs.value("axis", -1), attrs["epsilon"]});
+  static Value apply_function(const std::string& op, const std::vector<Value>& in,
+                              const Json& attrs) {
+    if (op == "rms_norm")
+      return rms_norm(in[0], in[1], {attrs.value("axis", -1), attrs["epsilon"]});
     AttentionOptions options{.mask = in.size() > 3 ? in[3] : Value(),
                              .causal = attrs.value("causal", false)};
     if (attrs.contains("scale")) options.scale = attrs["scale"].get<double>();
@@ -28,7 +30,8 @@ class ReferenceAttention : public ReferenceTest {
       return layer(in[0]);
     }
     const nn::Attention layer(scope, 8, {attrs["heads"], attrs["key_heads"], attrs["causal"]});
-    for (std::size_t i = 2; const nn::Dense& dense : {layer.query, layer.key, layer.value, layer.output}) {
+    for (std::size_t i = 2;
+         const nn::Dense& dense : {layer.query, layer.key, layer.value, layer.output}) {
       in[i++] = dense.weights;
       in[i++] = dense.bias;
     }
@@ -46,7 +49,8 @@ class ReferenceAttention : public ReferenceTest {
       const Tensor& value = tensors.at(key);
       if (mode == Mode::arrays) return tape.watch(runtime.memory(device).array(value));
       const Shape open(std::vector(value.shape().rank(), any_dim));
-      const Value input = graph.input(key, value.dtype(), mode == Mode::open_shapes ? open : value.shape());
+      const Value input =
+          graph.input(key, value.dtype(), mode == Mode::open_shapes ? open : value.shape());
       return feeds.emplace_back(Feed{input, value}).value;
     };
     std::vector<Value> inputs;

@@ -32,8 +32,9 @@ class OnnxPatterns : public testing::Test {
     for (const detail::Node* node : detail::ancestry(std::array{&detail::node_of(y)})) {
       std::vector<Arg> operands;
       for (const detail::Node* input : node->inputs) operands.emplace_back(copies.at(input));
-      copies[node] = operands.empty() ? detail::handle_of(*node)
-                                      : detail::onnx::recognized(detail::copy_node(*node, operands));
+      copies[node] = operands.empty()
+                         ? detail::handle_of(*node)
+                         : detail::onnx::recognized(detail::copy_node(*node, operands));
     }
     const Value& found = copies.at(&detail::node_of(y));
     EXPECT_TRUE(is_near(evaluate(found, feeds), evaluate(y, feeds), {1e-5, 1e-5}));
@@ -43,7 +44,8 @@ class OnnxPatterns : public testing::Test {
   static std::string ops_of(const Value& y) {
     std::string names;
     for (const detail::Node* node : detail::ancestry(std::array{&detail::node_of(y)})) {
-      if (node->op != nullptr) names += fmt::format("{}{}", names.empty() ? "" : " ", node->op->name());
+      if (node->op != nullptr)
+        names += fmt::format("{}{}", names.empty() ? "" : " ", node->op->name());
     }
     return names;
   }
@@ -84,7 +86,8 @@ TEST_F(OnnxPatterns, FindNorms) {
   const Value x = fed(random_tensor(random, {f32, {2, 3, 8}}), {any_dim, 3, 8});
   const Value w = any({8});
   const Value centred = x - mean_of(x);
-  EXPECT_EQ(ops_left(centred / sqrt(mean_of(square(centred)) + 1e-2) * w + any({1, 1, 8})), "layer_norm");
+  EXPECT_EQ(ops_left(centred / sqrt(mean_of(square(centred)) + 1e-2) * w + any({1, 1, 8})),
+            "layer_norm");
   EXPECT_EQ(ops_left((x - mean_of(x)) * rsqrt(1e-2 + mean_of(centred * centred))), "layer_norm");
   EXPECT_EQ(ops_left(w * (x * (1 / sqrt(mean_of(square(x)) + 1e-2)))), "rms_norm");
   EXPECT_EQ(ops_left(x * pow(mean_of(pow(x, 2), {1, 2}) + 1e-2, -0.5) * any({3, 8})), "rms_norm");
@@ -95,7 +98,8 @@ TEST_F(OnnxPatterns, FindNorms) {
   EXPECT_EQ(ops_left((normalized + w) * w), "layer_norm mul");
   // The mean is over other axes than the spread.
   const Value shifted = x - mean_of(x, {1, 2});
-  EXPECT_THAT(ops_left(shifted / sqrt(mean_of(square(shifted)) + 1e-2)), testing::EndsWith("sub rms_norm"));
+  EXPECT_THAT(ops_left(shifted / sqrt(mean_of(square(shifted)) + 1e-2)),
+              testing::EndsWith("sub rms_norm"));
 }
 
 TEST_F(OnnxPatterns, LeaveWhatOnlyResemblesANorm) {
@@ -129,12 +133,15 @@ TEST_F(OnnxPatterns, FindAttentionWithItsTransposesScalesAndMasks) {
   std::vector<double> flags = as_doubles(random_tensor(random, {f32, {5, 7}}, 0, 1));
   for (std::size_t i = 0; i < flags.size(); ++i) flags[i] = i >= 7 && flags[i] > 0.4 ? 1 : 0;
   const Value seen = fed(from_doubles(flags, {boolean, {5, 7}}), {5, 7});  // Query 0 sees no key.
-  const auto ops_for = [&](const Value& weights) { return ops_left(swap_heads(matmul(weights, v))); };
+  const auto ops_for = [&](const Value& weights) {
+    return ops_left(swap_heads(matmul(weights, v)));
+  };
   const Value scores = matmul(q, k);
 
   EXPECT_EQ(ops_for(softmax(scores)), "attention");
   EXPECT_EQ(ops_for(softmax(scores / 2 + bias)), "attention");
-  EXPECT_EQ(ops_for(softmax(bias + matmul(q * 0.5, k * sqrt(graph.constant(scalar(0.5F)))))), "attention");
+  EXPECT_EQ(ops_for(softmax(bias + matmul(q * 0.5, k * sqrt(graph.constant(scalar(0.5F)))))),
+            "attention");
   EXPECT_EQ(ops_for(softmax((scores + bias) * 0.5)), "mul attention");
   for (const double fill : {-infinity, lowest, -2.0}) {
     EXPECT_THAT(ops_for(softmax(where(seen, scores, fill))), testing::EndsWith("attention"));
@@ -142,8 +149,13 @@ TEST_F(OnnxPatterns, FindAttentionWithItsTransposesScalesAndMasks) {
   }
   EXPECT_THAT(ops_for(softmax(where(seen, scores, lowest) + bias)), testing::EndsWith("attention"));
   const Value weights = softmax(scores + where(seen, 0, -infinity));
-  EXPECT_THAT(ops_for(where(not_equal(weights, weights), 0, weights)),
-              testing::AllOf(testing::EndsWith("attention"), testing::Not(testing::HasSubstr("where"))));
+  EXPECT_THAT(
+      ops_for(where(not_equal(weights, weights), 0, weights)),
+      testing::AllOf(testing::EndsWith("attention"), testing::Not(testing::HasSubstr("where"))));
+
+  const Value keys = swap_heads(any({2, 7, 3, 4}));
+  const Value by_matrices = reshape(transpose(reshape(keys, {6, 7, 4}), {0, 2, 1}), {2, 3, 4, 7});
+  EXPECT_EQ(ops_for(softmax(matmul(q, by_matrices))), "attention");
 
   expect_unchanged(matmul(softmax(scores, 2), v));
   expect_unchanged(matmul(softmax(tanh(scores)), v));
@@ -176,7 +188,8 @@ TEST_F(OnnxPatterns, AttentionBroadcastsAsTheProductsAndTheMaskDid) {
                 testing::HasSubstr("attention"));
   }
   // Only the mask makes the one key as many as the values.
-  expect_unchanged(matmul(softmax(dots(any({3, 5, 4}), any({3, 1, 4})) + any({7})), any({3, 7, 4})));
+  const Value weights = softmax(dots(any({3, 5, 4}), any({3, 1, 4})) + any({7}));
+  EXPECT_THAT(ops_left(matmul(weights, any({3, 7, 4}))), testing::EndsWith("attention"));
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ class TransformerOps : public OnDevice {
       for (Index key = 0; key < keys; ++key) {
         const bool is_seen = key >= outer.begin && key < end && (is_plain || !one_in(4));
         const double bias = is_plain ? 0 : static_cast<double>(between(-2, 2));
-        elements.push_back(is_boolean ? static_cast<double>(is_seen) : (is_seen ? bias : -infinity));
+        elements.push_back(is_boolean ? static_cast<double>(is_seen)
+                                      : (is_seen ? bias : -infinity));
       }
     }
     return fed(from_doubles(elements, {is_boolean ? boolean : dtype, shape}));
@@ -101,19 +102,21 @@ TEST_P(TransformerOps, AttentionEqualsItsExpansion) {
       return layout == HeadLayout::heads_first ? any({or_one(batch), its_heads, time, last})
                                                : any({or_one(batch), time, its_heads, last});
     };
-    std::vector<Arg> operands{operand(spec.q_layout, heads, queries, size),
-                              operand(spec.k_layout, key_heads, keys, size),
-                              operand(spec.v_layout, key_heads, keys, seed % 7 == 0 ? 80 : between(1, 19))};
+    std::vector<Arg> operands{
+        operand(spec.q_layout, heads, queries, size), operand(spec.k_layout, key_heads, keys, size),
+        operand(spec.v_layout, key_heads, keys, seed % 7 == 0 ? 80 : between(1, 19))};
     if (one_in(2)) spec.result_layout = HeadLayout::time_first;
     if (one_in(2)) spec.scale = 0.7;
     if (!one_in(4)) {
       const bool is_boolean = one_in(2);
-      operands.emplace_back(any_mask({or_one(batch), or_one(heads), or_one(queries), one_in(8) ? 1 : keys}, is_boolean));
+      operands.emplace_back(any_mask(
+          {or_one(batch), or_one(heads), or_one(queries), one_in(8) ? 1 : keys}, is_boolean));
       if (is_boolean && one_in(4)) spec.hidden_score = -3;
       spec.zeroed = static_cast<kernels::ZeroedRows>(between(0, 2));
     }
     // A result that is NaN has no gradient to compare.
-    expect_as_expansion(detail::apply_attention(operands, spec), spec.zeroed != kernels::ZeroedRows::none);
+    expect_as_expansion(detail::apply_attention(operands, spec),
+                        spec.zeroed != kernels::ZeroedRows::none);
   }
 }
 
@@ -121,7 +124,8 @@ TEST_P(TransformerOps, NormsEqualTheirExpansions) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     start(seed);
-    const Shape shape = seed % 10 == 1 ? Shape{2, 1, 4200} : Shape{between(0, 9), between(1, 5), between(1, 70)};
+    const Shape shape =
+        seed % 10 == 1 ? Shape{2, 1, 4200} : Shape{between(0, 9), between(1, 5), between(1, 70)};
     const auto axis = static_cast<int>(between(0, 2));
     const Shape row = detail::sub_shape(shape, axis, 3);
     const Value x = any(shape) + 1;
@@ -152,7 +156,8 @@ TEST_P(TransformerOps, HaveSecondDerivatives) {
   const Value n = x * rsqrt(mean(square(x), -1, {.keep_dims = true}) + 1e-6) * w;
   const Value fused = rms_norm(x, w);
   EXPECT_TRUE(is_near(second(attention(fused, x, x)),
-                      second(matmul(softmax(matmul(n, x, {.transpose_b = true}) / 2), x)), {1e-9, 1e-9}));
+                      second(matmul(softmax(matmul(n, x, {.transpose_b = true}) / 2), x)),
+                      {1e-9, 1e-9}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Isas, TransformerOps, every_isa(), isa_name);
@@ -226,14 +231,16 @@ TEST(Attention, RefusesOperandsThatDoNotFit) {
   EXPECT_FAILS(Errc::type_mismatch, "boolean or f32", attention(x, x, x, {.mask = ones({5}, i64)}));
   EXPECT_FAILS(Errc::type_mismatch, "element type", attention(x, x, ones({4, 5, 8}, f64)));
   EXPECT_FAILS(Errc::invalid_argument, "3 heads", nn::Attention(graph, 8, {.heads = 3}));
-  EXPECT_FAILS(Errc::invalid_argument, "3 key heads", nn::Attention(graph, 8, {.heads = 4, .key_heads = 3}));
+  EXPECT_FAILS(Errc::invalid_argument, "3 key heads",
+               nn::Attention(graph, 8, {.heads = 4, .key_heads = 3}));
 }
 
 TEST(Attention, LayersLearnToLookBackOnSequencesOfAnyLength) {
   const Graph graph;
   const Value x = graph.input("x", f32, {any_dim, any_dim, 8});
   const nn::RmsNorm norm(graph.scope("norm"), 8);
-  const nn::Attention layer(graph.scope("attention"), 8, {.heads = 2, .key_heads = 1, .causal = true});
+  const nn::Attention layer(graph.scope("attention"), 8,
+                            {.heads = 2, .key_heads = 1, .causal = true});
   // The target is the mean of a feature over the positions so far.
   const Value feature = slice(norm(x), {{2, 0, 1}});
   const Value target = stop_gradient(cumsum(feature, 1) / cumsum(full_like(feature, 1), 1));
