@@ -14,7 +14,7 @@ namespace {
 
 constexpr double no_weight = -std::numeric_limits<double>::infinity();
 
-Attributes attributes_of(const AttentionSpec& spec) {
+Attributes attention_attributes(const AttentionSpec& spec) {
   const auto is_time_first = [](HeadLayout layout) { return layout == HeadLayout::time_first; };
   return {
       {"time_first", std::array{is_time_first(spec.q_layout), is_time_first(spec.k_layout),
@@ -79,7 +79,7 @@ class AttentionGradient final : public FusedGradient {
 class AttentionOp final : public Builtin {
  public:
   explicit AttentionOp(const AttentionSpec& spec)
-      : Builtin("attention", attributes_of(spec)), spec_(spec) {}
+      : Builtin("attention", attention_attributes(spec)), spec_(spec) {}
 
   const AttentionSpec& spec() const { return spec_; }
 
