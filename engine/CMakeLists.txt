@@ -6,8 +6,10 @@ troupe_add_layer(engine
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
   graph/symbolic.cpp graph/symbols.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
-  nn/init.cpp nn/layers.cpp nn/recurrent_layers.cpp
+  nn/attention.cpp nn/init.cpp nn/layers.cpp nn/recurrent_layers.cpp
   ops/along_axis.cpp
+  ops/attention.cpp
+  ops/attention_kernels.cpp
   ops/binary.cpp
   ops/builtin.cpp
   ops/control.cpp
@@ -28,6 +30,8 @@ troupe_add_layer(engine
   ops/recurrent_kernels.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/rotary.cpp
+  ops/row_norm.cpp
   ops/sizes.cpp
   ops/strided.cpp
   ops/summary.cpp
