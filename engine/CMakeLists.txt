@@ -12,6 +12,7 @@ troupe_add_layer(engine
   ops/attention_kernels.cpp
   ops/binary.cpp
   ops/builtin.cpp
+  ops/concat.cpp
   ops/control.cpp
   ops/control_gradients.cpp
   ops/convolution.cpp
@@ -32,6 +33,7 @@ troupe_add_layer(engine
   ops/region.cpp
   ops/rotary.cpp
   ops/row_norm.cpp
+  ops/size.cpp
   ops/sizes.cpp
   ops/strided.cpp
   ops/summary.cpp
