@@ -1,6 +1,6 @@
 #include "engine/ops/internal.hpp"
 #include "engine/ops/recurrent.hpp"
-#include "engine/ops/sizes.hpp"
+#include "engine/ops/size.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -10,10 +10,11 @@ Value swap_batch_and_time(const Value& x) { return transpose(x, {1, 0, 2}); }
 /// `[time, batch, 1]`: whether each position of the time-major `sequence` is within its row's
 /// length.
 Value within_lengths(const Value& sequence, const Value& lengths) {
-  const Value time = gather(shape_of(sequence), as_value(0, sequence, i64));
+  const Size time = size_along(sequence, 0);
   // The gather changes no length, but fails the run if one is outside `[0, time]`.
-  const Value checked = gather(iota(time + 1), where(less(lengths, 0), time + 1, lengths));
-  return unsqueeze(less(unsqueeze(iota(time), 1), checked), 2);
+  const Value checked = gather(positions_below(time + 1, sequence),
+                               where(less(lengths, 0), (time + 1).value(sequence), lengths));
+  return unsqueeze(less(unsqueeze(positions_below(time, sequence), 1), checked), 2);
 }
 
 RecurrentOptions scan_options(const std::vector<Value>& in, std::size_t lengths,
@@ -37,9 +38,8 @@ Scanned scan_batch(const RecurrentStep& step, std::vector<Value> initial,
                    std::vector<Value> sequences, const RecurrentOptions& options) {
   if (!options.time_major)
     std::ranges::transform(sequences, sequences.begin(), swap_batch_and_time);
-  // Only the shape of this column is used, so it is never computed.
-  const Value column = unsqueeze(sum(sequences[0], {0, 2}), 1);
-  for (Value& state : initial) state = broadcast_like(state, state + column);
+  const Size batch = size_along(sequences[0], 1);
+  for (Value& state : initial) state = expand_to(state, {batch, 1});
 
   const auto padded_step = [&](const std::vector<Value>& state, std::vector<Value> rows) {
     const Value is_within = rows.back();
