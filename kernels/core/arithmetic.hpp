@@ -14,6 +14,7 @@ namespace troupe::kernels {
 enum class Unary : std::uint8_t {
   neg, abs, sign, square, relu,  // These take any numeric type, and the rest floating point.
   exp, expm1, log, log1p, sqrt, rsqrt, reciprocal, sin, cos, tanh, sigmoid, erf, softplus,
+  gelu, gelu_tanh, silu, gelu_derivative, gelu_tanh_derivative, silu_derivative,
   floor, ceil, round, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh
 };
 // clang-format on

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "kernels/core/strips.hpp"
 #include "kernels/device/host.hpp"
@@ -137,6 +138,85 @@ TEST_P(Arithmetic, ARowsBitsDoNotDependOnHowManyRowsAreInTheCall) {
     };
     EXPECT_EQ(by(rows), by(1)) << "length " << length;
   }
+}
+
+// The number of rows decides how many panels a tile spans, and how deep a block is.
+TEST_P(Arithmetic, AFewRowsOfAWideProductHaveTheBitsThatTheyHaveAmongMany) {
+  constexpr Index rows = 70;
+  constexpr Index depth = 203;
+  const std::vector<float> a = random_floats(rows * depth);
+  for (const Index columns : {64, 72, 128, 129, 144, 145, 300}) {
+    const std::vector<float> b = random_floats(depth * columns);
+    const std::vector<float> bias = random_floats(columns);
+    kernels::Product product{.columns = columns,
+                             .depth = depth,
+                             .a = a.data(),
+                             .a_rows = {.stride = depth},
+                             .a_depth = {.stride = 1},
+                             .b = b.data(),
+                             .b_depth_stride = columns,
+                             .c_row_stride = columns,
+                             .epilogue = {.post_ops = {{{PostOpKind::add_columns, bias.data()}}},
+                                          .count = 1,
+                                          .map = table.unary(kernels::Unary::gelu)}};
+    const auto first_rows = [&](Index count) {
+      std::vector<float> c(count * columns);
+      product.rows = count;
+      product.c = c.data();
+      table.multiply(product);
+      return c;
+    };
+    const std::vector<float> all = first_rows(rows);
+    std::vector<float> packed(depth * kernels::Strips{columns}.padded());
+    table.pack(product, packed.data());
+    for (const bool is_packed : {false, true}) {
+      product.b = is_packed ? packed.data() : b.data();
+      product.b_is_packed = is_packed;
+      for (const Index count : {1, 2, 3, 4, 7, 25}) {
+        EXPECT_TRUE(std::ranges::equal(first_rows(count), std::span(all).first(count * columns)))
+            << count << " by " << columns << (is_packed ? ", packed" : "");
+      }
+    }
+  }
+}
+
+TEST_P(Arithmetic, ExpIsCloseOverItsWholeRange) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const auto exp = [&](std::vector<float> x) {
+    table.unary(kernels::Unary::exp)(x.data(), x.data(), std::ssize(x));
+    return x;
+  };
+  std::vector<float> x = random_floats(20'000, -87.33F, 88.72F);
+  x.insert(x.end(), {-87.33F, 1e-10F, 88.5F, 88.72F});
+  const std::vector<float> y = exp(x);
+  for (std::size_t i = 0; i < x.size(); ++i)
+    ASSERT_NEAR(y[i], std::exp(double{x[i]}), 2e-7 * std::exp(double{x[i]})) << x[i];
+  EXPECT_EQ(exp({-infinity, -1e30F, -88, 0, 88.73F, 1e30F, infinity}),
+            (std::vector<float>{0, 0, 0, 1, infinity, infinity, infinity}));
+  EXPECT_TRUE(std::isnan(exp({std::numeric_limits<float>::quiet_NaN()})[0]));
+}
+
+TEST_P(Arithmetic, ActivationsAndTheirDerivativesMatchTheirDefinitions) {
+  using kernels::Unary;
+  std::vector<float> x = random_floats(2000, -10, 10);
+  x.insert(x.end(), {-1e4, -100, 0, 100, 1e4});
+  const auto check = [&](Unary function, Unary derivative, auto definition) {
+    std::vector<float> y(x.size());
+    std::vector<float> slope(x.size());
+    table.unary(function)(x.data(), y.data(), std::ssize(x));
+    table.unary(derivative)(x.data(), slope.data(), std::ssize(x));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double at = x[i];
+      ASSERT_NEAR(y[i], definition(at), 2e-6 * std::max(1.0, at)) << at;
+      ASSERT_NEAR(slope[i], (definition(at + 1e-4) - definition(at - 1e-4)) / 2e-4, 4e-6) << at;
+    }
+  };
+  check(Unary::gelu, Unary::gelu_derivative,
+        [](double v) { return v * (1 + std::erf(v / std::numbers::sqrt2)) / 2; });
+  check(Unary::gelu_tanh, Unary::gelu_tanh_derivative, [](double v) {
+    return v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + (0.044715 * v * v * v)))) / 2;
+  });
+  check(Unary::silu, Unary::silu_derivative, [](double v) { return v / (1 + std::exp(-v)); });
 }
 
 TEST_P(Arithmetic, TanhIsCloseOddAndNeverPastOne) {

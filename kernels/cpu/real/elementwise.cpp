@@ -1,3 +1,4 @@
+#include "kernels/core/gelu.hpp"
 #include "kernels/cpu/real/math.hpp"
 #include "kernels/cpu/real/real.hpp"
 
@@ -14,6 +15,36 @@ Vec softplus(Vec x) { return relu(x) + log1p(exp(-abs(x))); }
 Vec sub(Vec a, Vec b) { return a - b; }
 Vec mul(Vec a, Vec b) { return a * b; }
 Vec div(Vec a, Vec b) { return a / b; }
+
+/// The cumulative distribution function of the standard normal distribution.
+Vec normal_cdf(Vec x) {
+  return multiply_add(erf(x * splat(gelu_erf_scale)), splat(0.5), splat(0.5));
+}
+
+Vec gelu(Vec x) { return x * normal_cdf(x); }
+
+Vec gelu_derivative(Vec x) {
+  return multiply_add(x * splat(normal_peak), exp(x * x * splat(-0.5)), normal_cdf(x));
+}
+
+// SiLU and the tanh form of GELU are both `x * sigmoid(u)`, for some function `u` of `x`.
+Vec times_sigmoid(Vec x, Vec u) { return x / (1 + exp(-u)); }
+
+Vec times_sigmoid_derivative(Vec x, Vec u, Vec du) {
+  const Vec s = sigmoid(u);
+  return multiply_add(x * s * (1 - s), du, s);
+}
+
+Vec silu(Vec x) { return times_sigmoid(x, x); }
+Vec silu_derivative(Vec x) { return times_sigmoid_derivative(x, x, splat(1)); }
+
+Vec gelu_argument(Vec x) { return x * multiply_add(x * x, splat(gelu_cubic), splat(gelu_linear)); }
+Vec gelu_tanh(Vec x) { return times_sigmoid(x, gelu_argument(x)); }
+
+Vec gelu_tanh_derivative(Vec x) {
+  return times_sigmoid_derivative(x, gelu_argument(x),
+                                  multiply_add(x * x, splat(3 * gelu_cubic), splat(gelu_linear)));
+}
 
 // These call the C library, which gets the many special cases of sign, zero and infinity right.
 Vec pow(Vec a, Vec b) {
@@ -96,6 +127,12 @@ UnaryKernel unary(Unary kind) {
     case Unary::sigmoid: return map<sigmoid>;
     case Unary::erf: return map<erf>;
     case Unary::softplus: return map<softplus>;
+    case Unary::gelu: return map<gelu>;
+    case Unary::gelu_tanh: return map<gelu_tanh>;
+    case Unary::silu: return map<silu>;
+    case Unary::gelu_derivative: return map<gelu_derivative>;
+    case Unary::gelu_tanh_derivative: return map<gelu_tanh_derivative>;
+    case Unary::silu_derivative: return map<silu_derivative>;
     case Unary::floor: return map_singly<std::floor>;
     case Unary::ceil: return map_singly<std::ceil>;
     case Unary::round: return map_singly<std::nearbyint>;

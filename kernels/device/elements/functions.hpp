@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/core/gelu.hpp"
 #include "kernels/core/scalar.hpp"
 #include "kernels/device/kernel.hpp"
 
@@ -44,7 +45,27 @@ constexpr T relu(T x) {
 }
 
 template <std::floating_point T>
+TROUPE_HOST_DEVICE T sigmoid(T x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+/// The cumulative distribution function of the standard normal distribution.
+template <std::floating_point T>
+TROUPE_HOST_DEVICE T normal_cdf(T x) {
+  return (1 + std::erf(static_cast<T>(gelu_erf_scale) * x)) / 2;
+}
+
+/// The derivative of `x * sigmoid(u)`, where `du` is the derivative of `u`.
+template <std::floating_point T>
+TROUPE_HOST_DEVICE T times_sigmoid_derivative(T x, T u, T du) {
+  const T s = sigmoid(u);
+  return s + (x * s * (1 - s) * du);
+}
+
+template <std::floating_point T>
 TROUPE_HOST_DEVICE T apply(Unary function, T x) {
+  constexpr auto linear = static_cast<T>(gelu_linear);
+  constexpr auto cubic = static_cast<T>(gelu_cubic);
   switch (function) {
     case Unary::neg: return -x;
     case Unary::abs: return std::fabs(x);
@@ -61,9 +82,18 @@ TROUPE_HOST_DEVICE T apply(Unary function, T x) {
     case Unary::sin: return std::sin(x);
     case Unary::cos: return std::cos(x);
     case Unary::tanh: return std::tanh(x);
-    case Unary::sigmoid: return 1 / (1 + std::exp(-x));
+    case Unary::sigmoid: return sigmoid(x);
     case Unary::erf: return std::erf(x);
     case Unary::softplus: return relu(x) + std::log1p(std::exp(-std::fabs(x)));
+    case Unary::gelu: return x * normal_cdf(x);
+    case Unary::gelu_tanh: return x * sigmoid(x * (linear + (cubic * x * x)));
+    case Unary::silu: return x * sigmoid(x);
+    case Unary::gelu_derivative:
+      return normal_cdf(x) + (static_cast<T>(normal_peak) * x * std::exp(-x * x / 2));
+    case Unary::gelu_tanh_derivative:
+      return times_sigmoid_derivative(x, x * (linear + (cubic * x * x)),
+                                      linear + (3 * cubic * x * x));
+    case Unary::silu_derivative: return times_sigmoid_derivative(x, x, T{1});
     case Unary::floor: return std::floor(x);
     case Unary::ceil: return std::ceil(x);
     case Unary::round: return std::nearbyint(x);
