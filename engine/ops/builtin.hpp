@@ -61,6 +61,9 @@ struct KernelContext {
   /// For a `TupleOp`: the type of each result, and whether the run uses it.
   std::span<const TensorType> results{};
   std::span<const bool> is_used{};
+  /// Whether the block's constants are together too large for a core's cache, so that each run
+  /// reads them from memory again.
+  bool streams_constants = false;
 };
 
 /// How an op can be computed a few rows at a time, which lets the planner put it in a `RowGroup`.

@@ -122,7 +122,9 @@ class Matmul final : public Builtin {
       return {};
     }
     const Index each_thread = setup.out.shape.size() / columns / setup.threads;
-    return {rank - 1, {setup.in[0].shape.rank() - 1, 0}, std::clamp<Index>(each_thread, 16, 64)};
+    // Each thread of a group reads all of `b`. If that comes from memory, only many rows hide it.
+    const Index least_rows = streams_b(setup) ? 64 : std::clamp<Index>(each_thread, 16, 64);
+    return {rank - 1, {setup.in[0].shape.rank() - 1, 0}, least_rows};
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
@@ -144,7 +146,8 @@ class Matmul final : public Builtin {
                                  .b_is_packed = is_packed};
     const double cost =
         product_cost(setup, static_cast<double>(batch.size() * m) * static_cast<double>(k + 4) *
-                                static_cast<double>(kernels::round_up(n, 16)));
+                                static_cast<double>(kernels::round_up(n, 16))) +
+        (streams_b(setup) ? memory_cost(setup.in[1].bytes()) : 0);
     const Index wanted = piece_count(setup, cost, setup.out.shape.size());
     const Index batch_parts = std::min(wanted, batch.size());
     const Tiling tiling(m, n, wanted / batch_parts, setup.threads, is_packed);
@@ -227,6 +230,13 @@ class Matmul final : public Builtin {
   }
 
  private:
+  /// Whether `b` comes from beyond a core's own cache. With few rows, reading it then takes longer
+  /// than the arithmetic, and several cores read faster than one.
+  static bool streams_b(const KernelSetup& setup) {
+    return setup.in[1].bytes() > cached_weight_bytes ||
+           (setup.context->packer != nullptr && setup.context->streams_constants);
+  }
+
   std::pair<Matrices, Matrices> factors(const Operands& in) const {
     Matrices a = matrices(in[0].shape, options_.transpose_a);
     Matrices b = matrices(in[1].shape, options_.transpose_b);

@@ -1,5 +1,6 @@
 #include "engine/ops/packing.hpp"
 
+#include "kernels/core/strips.hpp"
 #include "kernels/cpu/winograd.hpp"
 
 namespace troupe::detail {
@@ -16,13 +17,23 @@ class PackMatrix final : public Builtin {
   }
 
   Kernel prepare(const KernelSetup& setup) const override {
-    const auto compute = [whole = product_with(setup.in[0].shape),
-                          pack = arithmetic(setup).pack](const KernelCall& call) {
+    // Compiling can yield only between pieces. A piece of this size takes about 200 us, most of
+    // which the system spends on supplying the result's pages.
+    constexpr Index piece_bytes = 384 * Index{1024};
+    const kernels::Product whole = product_with(setup.in[0].shape);
+    const kernels::Strips strips{whole.columns};
+    const Index pieces = std::clamp<Index>(setup.out.bytes() / piece_bytes, 1, strips.count());
+    const auto compute = [=, pack = arithmetic(setup).pack,
+                          bytes = size_of(setup.out.dtype)](const KernelCall& call) {
+      const Range columns = strips.part(pieces, call.piece());
       kernels::Product product = whole;
-      product.b = call.input_data(0);
-      pack(product, call.output_data());
+      product.columns = columns.size();
+      product.b = advance(call.input_data(0), columns.begin * whole.b_column_stride * bytes);
+      pack(product, advance(call.output_data(), columns.begin * whole.depth * bytes));
     };
-    return {.compute = keep(setup, compute), .cost = memory_cost(2 * setup.out.bytes())};
+    return {.compute = keep(setup, compute),
+            .pieces = pieces,
+            .cost = memory_cost(2 * setup.out.bytes())};
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/tuple_op.hpp"
+#include "kernels/core/gelu.hpp"
 #include "kernels/cpu/convert.hpp"
 
 namespace troupe {
@@ -14,9 +16,23 @@ using kernels::Unary;
 // clang-format off
 constexpr std::array unary_names{
     "neg", "abs", "sign", "square", "relu", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt",
-    "reciprocal", "sin", "cos", "tanh", "sigmoid", "erf", "softplus", "floor", "ceil", "round",
-    "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"};
+    "reciprocal", "sin", "cos", "tanh", "sigmoid", "erf", "softplus", "gelu", "gelu_tanh", "silu",
+    "gelu_derivative", "gelu_tanh_derivative", "silu_derivative", "floor", "ceil", "round", "tan",
+    "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"};
 // clang-format on
+
+Value normal_cdf(const Value& x) { return 0.5 * (1 + erf(x * kernels::gelu_erf_scale)); }
+
+/// What the tanh form of GELU takes the sigmoid of.
+Value gelu_argument(const Value& x) {
+  return x * (kernels::gelu_linear + (kernels::gelu_cubic * square(x)));
+}
+
+/// The derivative of `x * sigmoid(u)`, where `du` is the derivative of `u`.
+Value times_sigmoid_derivative(const Value& x, const Value& u, const Operand& du) {
+  const Value s = sigmoid(u);
+  return s + (x * s * (1 - s) * du);
+}
 
 Kernel map_kernel(const KernelSetup& setup, kernels::UnaryKernel kernel, double passes) {
   const Index from = size_of(setup.in[0].dtype);
@@ -57,6 +73,22 @@ class UnaryOp final : public Elementwise {
     return kind_ == Unary::abs && in[0].is_never_negative() ? in[0] : Dim::unknown();
   }
 
+  std::vector<Value> expand(const std::vector<Value>& in) const override {
+    const Value& x = in[0];
+    switch (kind_) {
+      case Unary::gelu: return {x * normal_cdf(x)};
+      case Unary::gelu_tanh: return {x * sigmoid(gelu_argument(x))};
+      case Unary::silu: return {x * sigmoid(x)};
+      case Unary::gelu_derivative:
+        return {normal_cdf(x) + (x * kernels::normal_peak * exp(-0.5 * square(x)))};
+      case Unary::gelu_tanh_derivative:
+        return {times_sigmoid_derivative(
+            x, gelu_argument(x), kernels::gelu_linear + (3 * kernels::gelu_cubic * square(x)))};
+      case Unary::silu_derivative: return {times_sigmoid_derivative(x, x, 1)};
+      default: return Builtin::expand(in);
+    }
+  }
+
   Value gradient(const Backward& backward, std::size_t /*operand*/) const override {
     const Value& x = backward.in[0];
     const Value& y = backward.out;
@@ -83,6 +115,12 @@ class UnaryOp final : public Elementwise {
       case Unary::sigmoid: return dy * (y * (1 - y));
       case Unary::erf: return dy * (2 * std::numbers::inv_sqrtpi * exp(-square(x)));
       case Unary::softplus: return dy * sigmoid(x);
+      case Unary::gelu: return dy * apply_unary(Unary::gelu_derivative, x);
+      case Unary::gelu_tanh: return dy * apply_unary(Unary::gelu_tanh_derivative, x);
+      case Unary::silu: return dy * apply_unary(Unary::silu_derivative, x);
+      case Unary::gelu_derivative:
+      case Unary::gelu_tanh_derivative:
+      case Unary::silu_derivative: return gradients_of_expansion(*this, {x}, {&dy, 1})[0];
       case Unary::tan: return dy * (1 + square(y));
       case Unary::asin: return dy * rsqrt(1 - square(x));
       case Unary::acos: return -dy * rsqrt(1 - square(x));
@@ -162,26 +200,21 @@ Value tanh(const Arg& x) { return apply_unary(Unary::tanh, x); }
 Value erf(const Arg& x) { return apply_unary(Unary::erf, x); }
 Value sigmoid(const Arg& x) { return apply_unary(Unary::sigmoid, x); }
 Value softplus(const Arg& x) { return apply_unary(Unary::softplus, x); }
+Value gelu(const Arg& x) { return apply_unary(Unary::gelu, x); }
+Value gelu_tanh(const Arg& x) { return apply_unary(Unary::gelu_tanh, x); }
+Value silu(const Arg& x) { return apply_unary(Unary::silu, x); }
 
 Value cast(const Arg& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return make<Cast>({x}, dtype);
 }
 
-Value silu(const Arg& x) { return x * sigmoid(x); }
 Value leaky_relu(const Arg& x, double alpha) { return where(greater(x, 0), x, x * alpha); }
-Value gelu(const Arg& x) { return x * 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2))); }
 
 Value elu(const Arg& x, double alpha) {
   const Value positive = greater(x, 0);
   // The branch not taken must stay finite, or its zero gradient would become NaN.
   return where(positive, x, alpha * expm1(where(positive, 0, x)));
-}
-
-Value gelu_tanh(const Arg& x) {
-  // (1 + tanh(u)) / 2 is sigmoid(2u), which saturates to exactly 0 and 1.
-  constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * scale * (1 + 0.044715 * square(x)));
 }
 
 }  // namespace troupe

@@ -49,6 +49,7 @@ struct Program {
   std::span<Definition> definitions;
   /// What goes to registers with its elements.
   std::pmr::vector<Use> exports;
+  bool streams_constants = false;  ///< As in `KernelContext`.
 
   /// Calls `use` with the op's `KernelSetup`, and returns the result.
   template <class UseSetup>
@@ -60,7 +61,8 @@ struct Program {
                                 options.optimize,
                                 definition.is_on_device,
                                 {definition.type, definition.is_used.size()},
-                                definition.is_used};
+                                definition.is_used,
+                                streams_constants};
     return use(KernelSetup{Operands(definition.operand_types, definition.sizes), *definition.type,
                            threads, &context});
   }

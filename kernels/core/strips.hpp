@@ -19,8 +19,11 @@ struct Strips {
   constexpr Range span(Range strips) const {
     return {strips.begin * width, strips.end == count() ? columns : strips.end * width};
   }
+  /// The columns of one of `parts` nearly equal groups of strips. The larger groups are spread
+  /// among the smaller, so threads that each take consecutive groups get equal shares too.
   constexpr Range part(Index parts, Index index) const {
-    return span(share(count(), parts, index));
+    if (parts == 1) return {0, columns};  // The divisions below would slow a tiny kernel down.
+    return span({count() * index / parts, count() * (index + 1) / parts});
   }
   /// The columns rounded up to whole vectors. A packed operand has this many elements for each step
   /// of depth.

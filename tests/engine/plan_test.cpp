@@ -78,6 +78,24 @@ TEST_F(Plan, FusesAnyActivationAndTheGradientOfTanhIntoAProduct) {
               ElementsAre("matmul", "matmul", "matmul"));
 }
 
+TEST_F(Plan, FusesGeluAndSiluIntoAProduct) {
+  const Value layer = matmul(x, ones({256, 256})) + ones({256});
+  for (const Value& y : {gelu(layer), gelu_tanh(layer), silu(layer)})
+    EXPECT_THAT(steps_for(y), ElementsAre("matmul"));
+}
+
+TEST_F(Plan, DividesAProductOfOneRowOnlyIfTheWeightsDoNotFitInTheCache) {
+  x = graph.input("row", f32, {1, 448});
+  const auto lanes_with = [&](int layers) {
+    Value y = x;
+    for (int i = 0; i < layers; ++i)
+      y = matmul(y, graph.constant(Tensor::full({f32, {448, 448}}, i)));
+    return bound_for(y, {.isa = kernels::widest_isa(), .threads_per_op = 2}).steps.at(0).lanes;
+  };
+  EXPECT_EQ(lanes_with(1), 1);
+  EXPECT_EQ(lanes_with(3), 2);
+}
+
 TEST_F(Plan, FoldsBatchNormAResidualAndAReluIntoAConvolution) {
   const Value images = reshape(x, {1, 64, 64, 16});
   const Value each = ones({16});

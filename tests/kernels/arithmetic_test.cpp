@@ -246,6 +246,11 @@ TEST_P(Arithmetic, ALongSumLosesLittle) {
   EXPECT_NEAR(totals[2], 100'000, 0.2);
 }
 
+TEST(Strips, EachHalfOfThePartsHasHalfOfTheColumns) {
+  const kernels::Strips strips{6 * kernels::Strips::width};
+  for (const Index parts : {2, 4, 6}) EXPECT_EQ(strips.part(parts, parts / 2).begin, 192) << parts;
+}
+
 TEST(DeviceKernels, AnIntegerDivisionByZeroIsRefused) {
   namespace device = kernels::device;
   const kernels::Walk<2> walk(std::array<Index, 1>{1}, {});
