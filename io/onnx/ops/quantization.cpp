@@ -26,7 +26,7 @@ Value saturated(const Value& steps, const Value& zero) {
 
 Results quantized(const Call& call) {
   const Value x = cast(call[0], call[1].dtype());
-  const Value zero = call.has(2) ? broadcast_parameter(call, x, call[2]) : call.full({u8, {}}, 0);
+  const Value zero = call.has(2) ? broadcast_parameter(call, x, call[2]) : filled(x, u8, {}, 0);
   return {saturated(x / broadcast_parameter(call, x, call[1]), zero)};
 }
 

@@ -34,7 +34,15 @@ Size integer_range_length(const Call& call) {
   const Size limit = size_from(call, call[1]);
   const Size given = size_from(call, call[2]);
   const Size step = require_that(given, 1 - is_equal(given, 0), "its step cannot be 0");
-  if (step == 1 || step == -1) return step == 1 ? limit - start : start - limit;
+  // The usual ranges get a length that the graph can follow.
+  const auto is_near_zero = [](const Size& end) {
+    constexpr Index far = Index{1} << 61;
+    return !end.dim().is_unknown() &&
+           (!end.is_number() || (end.number() > -far && end.number() < far));
+  };
+  if (step == 1 && start == 0) return limit;
+  if ((step == 1 || step == -1) && is_near_zero(start) && is_near_zero(limit))
+    return (limit - start) * step;
   const auto is_before = [&](const Size& a, const Size& b) {
     return choose(is_less(0, step), is_less(a, b), is_less(b, a));
   };
@@ -45,8 +53,9 @@ Size integer_range_length(const Call& call) {
     return std::pair((end / step) - borrow, rest + (borrow * step));
   };
   const auto [first, first_rest] = divide(start);
-  const auto [last, last_rest] = divide(limit);
-  return (last - first + is_before(first_rest, last_rest)) * is_before(start, limit);
+  const auto [last, last_rest] = divide(choose(is_before(start, limit), limit, start));
+  const Size length = last - first + is_before(first_rest, last_rest);
+  return require_that(length, is_at_most(0, length), "it has more than 2^63 elements");
 }
 
 Results range(const Call& call) {
@@ -81,26 +90,12 @@ Results flattened(const Call& call) {
   return {flatten(call[0], call.integer("axis", 1) == rank ? rank : call.axis(1, rank))};
 }
 
-/// Squeeze without axes removes every axis of length 1, but a value has one rank for all runs. So
-/// the axes that are known to have length 1 go, and open axes stay. If that would remove nothing,
-/// and only one axis is open, the model must mean that axis. A run that disagrees fails.
+/// For a Squeeze without axes. If its operand has open axes, the rank of its result differs between
+/// runs, and the importer branches on their lengths in place of calling this.
 Value squeezed_everywhere(const Value& x) {
-  const std::span<const Index> dims = x.shape().dims();
-  const bool open_axis_goes =
-      std::ranges::count(dims, 1) == 0 && std::ranges::count(dims, any_dim) == 1;
-  Sizes left;
-  Size agrees = 1;
-  for (const Size& length : sizes_of(x)) {
-    const bool goes = length.is_number() ? length == 1 : open_axis_goes;
-    agrees = agrees * is_equal(is_equal(length, 1), goes ? 1 : 0);
-    if (!goes) left.push_back(length);
-  }
-  return reshape_to(
-      require_that(x, agrees,
-                   "it has no axes, so this input would change the rank of its result. "
-                   "Export the model with the axes to squeeze, or with fixed shapes",
-                   Errc::unsupported),
-      left);
+  Dims left = dims_of(x.shape());
+  std::erase(left, 1);
+  return reshape(x, checked_shape(left));
 }
 
 Results squeezed(const Call& call) {
