@@ -1,5 +1,6 @@
 // Single ONNX ops at the edges of their types, against values worked out from the standard.
 #include <cmath>
+#include <numeric>
 
 #include "io/onnx/call.hpp"
 #include "tests/support/models.hpp"
@@ -7,7 +8,9 @@
 namespace troupe::test {
 namespace {
 
-class OnnxNumbers : public testing::Test {
+/// If its parameter is true, the operands are fed, and the axes of the first are open. Otherwise
+/// they are constants.
+class OnnxNumbers : public testing::TestWithParam<bool> {
  protected:
   using Attribute = detail::onnx::Attribute;
   using Limits = std::numeric_limits<std::int64_t>;
@@ -22,17 +25,26 @@ class OnnxNumbers : public testing::Test {
   static Tensor run(const std::string& op, const std::vector<Tensor>& operands,
                     std::map<std::string, Attribute, std::less<>> attributes = {}) {
     const detail::onnx::NodeProto node{.op = op, .attributes = std::move(attributes)};
-    const std::function<Tensor(const Value&)> value_of = [](const Value& x) { return evaluate(x); };
-    const std::function<bool(const Value&)> is_fixed = [](const Value&) { return true; };
-    detail::onnx::TraceBudget budget({});
-    detail::onnx::Call call{node, 21, Graph(), {}, value_of, is_fixed, budget};
-    for (const Tensor& operand : operands)
-      call.operands.push_back(operand ? call.constant(operand) : detail::onnx::Item());
-    return evaluate(detail::onnx::find_converter(op)->convert(call).at(0).values.at(0));
+    detail::onnx::ImportBudget budget({});
+    detail::onnx::ValueFolder folder(budget);
+    detail::onnx::Call call{node, 21, Graph(), {}, folder, budget};
+    Feeds feeds;
+    for (const Tensor& operand : operands) {
+      if (!operand || !GetParam()) {
+        call.operands.push_back(operand ? call.constant(operand) : detail::onnx::Item());
+        continue;
+      }
+      const Shape shape =
+          feeds.empty() ? Shape(detail::Dims(operand.shape().rank(), any_dim)) : operand.shape();
+      feeds.push_back(
+          {call.graph.input(std::to_string(feeds.size()), operand.dtype(), shape), operand});
+      call.operands.emplace_back(feeds.back().value);
+    }
+    return evaluate(detail::onnx::find_converter(op)->convert(call).at(0).values.at(0), feeds);
   }
 };
 
-TEST_F(OnnxNumbers, PaddingHoldsTheVeryInteger) {
+TEST_P(OnnxNumbers, PaddingHoldsTheVeryInteger) {
   EXPECT_TRUE(is_same(run("Pad", {longs({5}), longs({0, 1}), one(large)}), longs({5, large})));
 
   const Value x = Graph().input("x", i64, {1});
@@ -44,7 +56,7 @@ TEST_F(OnnxNumbers, PaddingHoldsTheVeryInteger) {
   EXPECT_TRUE(is_same(predictor.run({{"x", longs({5})}}).at("y"), longs({large, 5})));
 }
 
-TEST_F(OnnxNumbers, PaddingCropsBeforeItRepeats) {
+TEST_P(OnnxNumbers, PaddingCropsBeforeItRepeats) {
   const auto padded = [](const char* mode, std::int64_t before, std::int64_t after) {
     return run("Pad", {longs({1, 2, 3, 4, 5}), longs({before, after})},
                {{"mode", {.texts = {mode}}}});
@@ -56,7 +68,7 @@ TEST_F(OnnxNumbers, PaddingCropsBeforeItRepeats) {
   EXPECT_FAILS(Errc::shape_mismatch, "nothing to repeat", padded("wrap", -5, 1));
 }
 
-TEST_F(OnnxNumbers, ARangeOfIntegersIsExact) {
+TEST_P(OnnxNumbers, ARangeOfIntegersIsExact) {
   const auto range = [](std::int64_t start, std::int64_t limit, std::int64_t step) {
     return run("Range", {one(start), one(limit), one(step)});
   };
@@ -66,11 +78,12 @@ TEST_F(OnnxNumbers, ARangeOfIntegersIsExact) {
                       longs({Limits::min(), -1, Limits::max() - 1})));
   EXPECT_TRUE(is_same(range(Limits::max(), -2, Limits::min()), longs({Limits::max(), -1})));
   EXPECT_EQ(range(large, large, 1).size(), 0);
+  EXPECT_EQ(range(Limits::max(), Limits::min(), 1).size(), 0);
   EXPECT_EQ(range(0, 5, -1).size(), 0);
   EXPECT_FAILS(Errc::shape_mismatch, "step", range(0, 5, 0));
 }
 
-TEST_F(OnnxNumbers, PowersOfIntegersAreExact) {
+TEST_P(OnnxNumbers, PowersOfIntegersAreExact) {
   constexpr std::int64_t three_to_39 = 4'052'555'153'018'976'267;
   EXPECT_TRUE(is_same(run("Pow", {longs({3, large, -1, 2}), longs({39, 1, -large, -1})}),
                       longs({three_to_39, large, -1, 0})));
@@ -80,7 +93,7 @@ TEST_F(OnnxNumbers, PowersOfIntegersAreExact) {
                       tensor({-1.F, 1.F, -8.F})));
 }
 
-TEST_F(OnnxNumbers, ReductionsOfIntegersAreExactAndCutTowardZero) {
+TEST_P(OnnxNumbers, ReductionsOfIntegersAreExactAndCutTowardZero) {
   const auto reduces = [](const char* op, const Tensor& x, std::int64_t wanted) {
     return is_same(run(op, {x}), longs({wanted}));
   };
@@ -97,14 +110,14 @@ TEST_F(OnnxNumbers, ReductionsOfIntegersAreExactAndCutTowardZero) {
   EXPECT_TRUE(reduces("ReduceLogSumExp", longs({-5, -5}), -4));
 }
 
-TEST_F(OnnxNumbers, CeluTakesAnyAlpha) {
+TEST_P(OnnxNumbers, CeluTakesAnyAlpha) {
   for (const float alpha : {-2.F, 0.5F}) {
     EXPECT_TRUE(is_near(run("Celu", {tensor({-1.F, 0.F, 1.F})}, {{"alpha", {.reals = {alpha}}}}),
                         tensor({alpha * std::expm1(-1 / alpha), 0.F, 1.F})));
   }
 }
 
-TEST_F(OnnxNumbers, ResizingKeepsAnEvenImageOfIntegersEven) {
+TEST_P(OnnxNumbers, ResizingKeepsAnEvenImageOfIntegersEven) {
   const std::vector<std::pair<DType, std::int64_t>> cases{
       {u8, 255}, {u8, 77}, {i32, 2'000'000'001}, {i64, large}, {i64, -large}};
   for (const auto& [dtype, value] : cases) {
@@ -117,7 +130,7 @@ TEST_F(OnnxNumbers, ResizingKeepsAnEvenImageOfIntegersEven) {
   }
 }
 
-TEST_F(OnnxNumbers, ResizingRoundsBytesAndReadsNoPixelOfZeroWeight) {
+TEST_P(OnnxNumbers, ResizingRoundsBytesAndReadsNoPixelOfZeroWeight) {
   const auto resized = [](const Tensor& x, std::int64_t length) {
     return run("Resize", {x, {}, {}, longs({length})},
                {{"mode", {.texts = {"linear"}}},
@@ -129,7 +142,7 @@ TEST_F(OnnxNumbers, ResizingRoundsBytesAndReadsNoPixelOfZeroWeight) {
   EXPECT_TRUE(is_same(y.rows(0, 4), tensor({1.F, 2.F, 3.F, infinity})));
 }
 
-TEST_F(OnnxNumbers, ATransposedConvolutionSpreadsAPixelOverItsWindowAlone) {
+TEST_P(OnnxNumbers, ATransposedConvolutionSpreadsAPixelOverItsWindowAlone) {
   std::mt19937 random(5);
   const auto up_to = [&](std::int64_t most) {
     return std::uniform_int_distribution<std::int64_t>(1, most)(random);
@@ -161,6 +174,103 @@ TEST_F(OnnxNumbers, ATransposedConvolutionSpreadsAPixelOverItsWindowAlone) {
     EXPECT_TRUE(is_near(y, from_doubles(wanted, y.type())));
   }
 }
+
+TEST_P(OnnxNumbers, ResizingLeavesAnAxisOfTheSameLengthAlone) {
+  const Tensor x = tensor({1.F, infinity, 3.F});
+  for (const char* mode : {"linear", "cubic"})
+    EXPECT_TRUE(is_same(run("Resize", {x, {}, tensor({1.F})}, {{"mode", {.texts = {mode}}}}), x));
+}
+
+TEST_P(OnnxNumbers, PoolingReadsThePixelsUnderEachWindow) {
+  std::mt19937 random(2);
+  const auto between = [&](std::int64_t least, std::int64_t most) {
+    return std::uniform_int_distribution(least, most)(random);
+  };
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(trial);
+    const std::int64_t length = between(1, 7);
+    const std::int64_t size = between(1, 4);
+    const std::int64_t stride = between(1, 3);
+    const bool is_same_size = trial % 5 == 0;
+    const std::int64_t needed =
+        std::max<std::int64_t>(0, ((length - 1) / stride * stride) + size - length);
+    const std::int64_t before = is_same_size ? needed / 2 : between(0, size - 1);
+    const std::int64_t after =
+        is_same_size ? needed - before : (trial % 3 == 0 ? between(0, size - 1) : before);
+    const std::int64_t rounds_up = is_same_size ? 0 : between(0, 1);
+    const std::int64_t counts_padding = between(0, 1);
+    const Tensor x = random_tensor(random, {f32, {1, 1, length}});
+    const auto pooled = [&](const char* op) {
+      return run(op, {x},
+                 {{"kernel_shape", {.integers = {size}}},
+                  {"strides", {.integers = {stride}}},
+                  {"pads", {.integers = {before, after}}},
+                  {"auto_pad", {.texts = {is_same_size ? "SAME_UPPER" : "NOTSET"}}},
+                  {"ceil_mode", {.integers = {rounds_up}}},
+                  {"count_include_pad", {.integers = {counts_padding}}}});
+    };
+
+    std::vector<double> maxima;
+    std::vector<double> averages;
+    const std::int64_t last_end = length + after + (rounds_up * (stride - 1));
+    for (std::int64_t start = -before; start + size <= last_end && start < length;
+         start += stride) {
+      const std::int64_t first = std::max<std::int64_t>(0, start);
+      const std::span pixels =
+          x.values<float>().subspan(first, std::min(start + size, length) - first);
+      const std::int64_t count =
+          counts_padding != 0 ? std::min(size, length + after - start) : std::ssize(pixels);
+      maxima.push_back(std::ranges::max(pixels));
+      averages.push_back(std::accumulate(pixels.begin(), pixels.end(), 0.) /
+                         static_cast<double>(count));
+    }
+    if (maxima.empty()) {
+      EXPECT_FAILS(Errc::shape_mismatch, "does not fit", pooled("MaxPool"));
+      continue;
+    }
+    const TensorType type{f32, {1, 1, std::ssize(maxima)}};
+    EXPECT_TRUE(is_same(pooled("MaxPool"), from_doubles(maxima, type)));
+    EXPECT_TRUE(is_near(pooled("AveragePool"), from_doubles(averages, type)));
+  }
+}
+
+TEST_P(OnnxNumbers, AReductionTakesAnyAxesInAnyOrder) {
+  std::mt19937 random(4);
+  const Tensor x = random_tensor(random, {f64, {2, 3, 1, 4, 2}});
+  for (int trial = 0; trial < 10; ++trial) {
+    std::vector axes{0, 1, -3, 3, -1};
+    std::ranges::shuffle(axes, random);
+    axes.resize(1 + (trial % 5));
+    const Tensor listed = tensor(detail::Dims(axes.begin(), axes.end()), {std::ssize(axes)});
+    EXPECT_TRUE(is_near(run("ReduceMean", {x, listed}, {{"keepdims", {.integers = {0}}}}),
+                        evaluate(mean(Graph().constant(x), axes))));
+  }
+  const Tensor empty = Tensor::full({f32, {2, 0}}, 0);
+  EXPECT_TRUE(is_same(run("ReduceProd", {empty, longs({1})}), Tensor::full({f32, {2, 1}}, 1)));
+  EXPECT_TRUE(
+      is_same(run("ReduceMax", {empty, longs({1})}), Tensor::full({f32, {2, 1}}, -infinity)));
+}
+
+TEST_P(OnnxNumbers, BadParametersAreRefusedWithTheirReason) {
+  const Tensor x = Tensor::full({f32, {2, 1}}, 1);
+  EXPECT_FAILS(Errc::shape_mismatch, "twice", run("ReduceSum", {x, longs({1, -1})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "axis", run("CumSum", {x, one(2)}));
+  EXPECT_FAILS(Errc::shape_mismatch, "length 1", run("Squeeze", {x, longs({0})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "negative", run("Tile", {x, longs({1, -1})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "out of range", run("Pad", {x, longs({-2, 0, -1, 0})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "out of range",
+               run("Pad", {x, longs({Limits::max(), 0, 1, 0})}));
+  EXPECT_FAILS(Errc::shape_mismatch, "negative", run("Resize", {x, {}, {}, longs({2, -1})}));
+  EXPECT_FAILS(Errc::unsupported, "training", run("Dropout", {x, scalar(0.5F), scalar(true)}));
+}
+
+TEST_P(OnnxNumbers, ConcatenationDropsAVectorOnlyIfItIsEmpty) {
+  const Tensor x = Tensor::full({f32, {2, 3}}, 1);
+  EXPECT_TRUE(is_same(run("Concat", {Tensor::full({f32, {0}}, 0), x}), x));
+  EXPECT_FAILS(Errc::shape_mismatch, "same rank", run("Concat", {Tensor::full({f32, {3}}, 0), x}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnnxNumbers, testing::Bool());
 
 }  // namespace
 }  // namespace troupe::test
