@@ -60,6 +60,34 @@ struct Box {
   std::array<float, 2> high{};
 };
 
+/// The boxes of one class that are still to be considered. `memory` has their number, and then a
+/// heap of them.
+struct Candidates {
+  std::span<const float> scores;
+  Index* memory = nullptr;
+
+  auto is_worse() const {
+    return
+        [this](Index a, Index b) { return scores[a] != scores[b] ? scores[a] < scores[b] : a > b; };
+  }
+  std::span<Index> heap() const { return {memory + 1, memory + 1 + *memory}; }
+  bool empty() const { return *memory == 0; }
+
+  void collect(float least_score) const {
+    Index count = 0;
+    for (Index box = 0; box < std::ssize(scores); ++box) {
+      if (scores[box] > least_score) memory[++count] = box;
+    }
+    *memory = count;
+    std::ranges::make_heap(heap(), is_worse());
+  }
+
+  Index take_best() const {
+    std::ranges::pop_heap(heap(), is_worse());
+    return memory[(*memory)--];
+  }
+};
+
 /// Its operands are the boxes, the scores, `most_overlap`, `least_score` and `most`. Each class of
 /// each image gets `most` rows of the result, and fills those that it does not need with -1.
 class Suppression final : public Builtin {
@@ -77,63 +105,45 @@ class Suppression final : public Builtin {
   }
   DeviceSupport device_support() const override { return DeviceSupport::none; }
 
+  // Each class of each image is a chain, whose pieces take its candidates in turn.
   Kernel prepare(const KernelSetup& setup) const override {
+    constexpr Index comparisons_in_a_piece = 100'000;
     const Shape& scores = setup.in[1].shape;
     const Index lists = scores[0] * scores[1];
     const Index most = setup.out.shape[0] / lists;
-    const auto compute = [this, scores, most](const KernelCall& call, Range range) {
-      for (Index list = range.begin; list < range.end; ++list)
-        choose_boxes(call, scores, list, most, {0, scores[2]});
+    const Index in_a_piece = std::max<Index>(64, comparisons_in_a_piece / most);
+    const Index chain_length = kernels::ceil_div(scores[2], in_a_piece);
+    const auto compute = [=, this](const KernelCall& call) {
+      const Index list = call.piece() / chain_length;
+      const std::span rows(static_cast<Row*>(call.output_data()) + (list * most), most);
+      const Candidates candidates{call.input<float>(1).subspan(list * scores[2], scores[2]),
+                                  static_cast<Index*>(call.scratch())};
+      if (call.piece() % chain_length == 0) {
+        std::ranges::fill(rows, Row{-1, -1, -1});
+        candidates.collect(call.input<float>(3)[0]);
+      }
+      const Index image = list / scores[1];
+      const float* const boxes = call.input<float>(0).data() + (image * scores[2] * 4);
+      const float most_overlap = call.input<float>(2)[0];
+      auto next = std::ranges::partition_point(rows, [](const Row& row) { return row[0] >= 0; });
+      for (Index i = 0; i < in_a_piece && next != rows.end() && !candidates.empty(); ++i) {
+        const Index best = candidates.take_best();
+        const Box box(boxes + (4 * best), is_centred_);
+        const auto suppresses = [&](const Row& chosen) {
+          return box.overlap(Box(boxes + (4 * chosen[2]), is_centred_)) > most_overlap;
+        };
+        if (std::none_of(rows.begin(), next, suppresses)) *next++ = {image, list % scores[1], best};
+      }
     };
-    Kernel kernel = split(setup, lists, 20 * static_cast<double>(scores.size()), compute);
-    kernel.scratch_bytes = scores[2] * size_of(i64);
-    return kernel;
+    return {.compute = keep(setup, compute),
+            .pieces = lists * chain_length,
+            .cost = 20 * static_cast<double>(scores.size()),
+            .scratch_bytes = (1 + scores[2]) * size_of(i64),
+            .chain_length = chain_length};
   }
 
  private:
   using Row = std::array<Index, 3>;
-
-  /// The boxes that have the places `ranks` when those that score enough are sorted, best first.
-  static std::span<Index> candidates(const KernelCall& call, std::span<const float> scores,
-                                     Range ranks) {
-    const float least_score = call.input<float>(3)[0];
-    auto* const all = static_cast<Index*>(call.scratch());
-    Index count = 0;
-    for (Index box = 0; box < std::ssize(scores); ++box) {
-      if (scores[box] > least_score) all[count++] = box;
-    }
-    const auto is_better = [&](Index a, Index b) {
-      return scores[a] != scores[b] ? scores[a] > scores[b] : a < b;
-    };
-    Index* const first = all + std::min(ranks.begin, count);
-    Index* const last = all + std::min(ranks.end, count);
-    std::nth_element(all, last, all + count, is_better);
-    std::nth_element(all, first, last, is_better);
-    std::sort(first, last, is_better);
-    return {first, last};
-  }
-
-  /// Considers some `candidates` of one class of one image, after all the better ones.
-  void choose_boxes(const KernelCall& call, const Shape& shape, Index list, Index most,
-                    Range ranks) const {
-    const std::span rows(static_cast<Row*>(call.output_data()) + (list * most), most);
-    if (ranks.begin == 0) std::ranges::fill(rows, Row{-1, -1, -1});
-    auto next = std::ranges::partition_point(rows, [](const Row& row) { return row[0] >= 0; });
-    if (next == rows.end()) return;
-    const Index image = list / shape[1];
-    const float* const boxes = call.input<float>(0).data() + (image * shape[2] * 4);
-    const float most_overlap = call.input<float>(2)[0];
-    const std::span scores = call.input<float>(1).subspan(list * shape[2], shape[2]);
-    for (const Index candidate : candidates(call, scores, ranks)) {
-      const Box box(boxes + (4 * candidate), is_centred_);
-      const auto suppresses = [&](const Row& chosen) {
-        return box.overlap(Box(boxes + (4 * chosen[2]), is_centred_)) > most_overlap;
-      };
-      if (std::any_of(rows.begin(), next, suppresses)) continue;
-      *next++ = {image, list % shape[1], candidate};
-      if (next == rows.end()) return;
-    }
-  }
 
   bool is_centred_;
 };
