@@ -26,7 +26,7 @@ struct ModelNode {
   // A node has one of the next three, unless it is a Constant that takes its value from a call.
   const Converter* converter = nullptr;
   const ModelGraph* function = nullptr;
-  std::vector<ModelGraph> graphs{};  ///< The branches of an If, or the body of a Loop or a Scan.
+  std::vector<ModelGraph> graphs;  ///< The branches of an If, or the body of a Loop or a Scan.
 };
 
 /// The main graph, a branch, a loop's body or a function.

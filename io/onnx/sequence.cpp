@@ -1,6 +1,6 @@
 #include "io/onnx/sequence.hpp"
 
-#include "engine/ops/internal.hpp"
+#include "engine/ops/selection.hpp"
 #include "io/onnx/layout.hpp"
 
 namespace troupe::detail::onnx {
@@ -79,13 +79,7 @@ void replace_elements(Item& sequence, const StackedSequence& elements) {
 /// The positions, in a table of `width` columns, of the first `lengths[i]` cells of each row `i`.
 Value filled_positions(const Value& lengths, const Size& width) {
   const Value is_filled = less(positions_below(width, lengths), unsqueeze(lengths, 1));
-  const Value flat = reshape(is_filled, {any_dim});
-  const Size count(sum(lengths));
-  // All the other cells write to one extra place, which is then cut off.
-  const Value places = where(flat, cumsum(cast(flat, i64), 0) - 1, count.value(lengths));
-  const Value found = scatter(filled(lengths, i64, {count + 1}, 0), places,
-                              positions_below(size_along(flat, 0), flat), {});
-  return slice_by(found, {{0, 0, count}});
+  return true_positions(reshape(is_filled, {any_dim}));
 }
 
 }  // namespace
