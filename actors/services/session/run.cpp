@@ -70,11 +70,11 @@ void Run::proceed() {
   switch (phase_) {
     case Phase::admission:
       if (!plan.variables.empty()) {
-        ask_store(Phase::binding, StoreActor::Bind{variables, Reply<void>(this)});
+        ask_store(Phase::variables, StoreActor::BeginRun{variables, Reply<void>(this)});
         return;
       }
       [[fallthrough]];
-    case Phase::binding:
+    case Phase::variables:
       phase_ = Phase::steps;
       lease_.frame->run_steps(control, *this);
       return;

@@ -43,8 +43,8 @@ struct RunReply {
 };
 
 /// One request to a session, as a state machine that the scheduler runs. It finds its plan, has the
-/// store bind the variables, runs the steps, commits the updates, and answers. The session reuses
-/// the object for later requests.
+/// store give it the variables, runs the steps, commits the updates, and answers. The session
+/// reuses the object for later requests.
 class Run final : public Runnable, private Completion<void> {
  public:
   explicit Run(SessionActor& session) : session_(session) {}
@@ -65,7 +65,7 @@ class Run final : public Runnable, private Completion<void> {
   /// The phase in progress. When `run` is called, this is the phase that has just ended.
   enum class Phase : std::uint8_t {
     admission,      ///< The run waits until the session has room for it, and then for its plan.
-    binding,        ///< The store gives the run its variables.
+    variables,      ///< The store gives the run its variables.
     steps,          ///< The run's `Frame` computes the ops.
     commit_start,   ///< The store reserves its variables for this run's updates.
     commit_launch,  ///< The GPU is given the updates to write.

@@ -100,7 +100,7 @@ void StoreActor::handle(Write& message) {
   message.reply.succeed();
 }
 
-void StoreActor::handle(Bind& message) {
+void StoreActor::handle(BeginRun& message) {
   if (!message.access->read(table_)) return copy_then_retry(message);
   message.reply.succeed();
 }

@@ -30,9 +30,9 @@ class StoreActor final : public Service {
     std::vector<Tensor> values;  ///< A null tensor stands for the variable's initial contents.
     Reply<void> reply;
   };
-  // A run sends these three in order. `Bind` gives it the variables that it reads, and the other
-  // two enclose the writing of its updates.
-  struct Bind {
+  // A run sends these three in order. `BeginRun` gives it the variables that it reads, and the
+  // other two enclose the writing of its updates.
+  struct BeginRun {
     VariableAccess* access;
     Reply<void> reply;
   };
@@ -70,7 +70,7 @@ class StoreActor final : public Service {
   void add_details(ActorSnapshot& snapshot) const override;
   void handle(Read& message);
   void handle(Write& message);
-  void handle(Bind& message);
+  void handle(BeginRun& message);
   void handle(BeginCommit& message);
   void handle(Stop& message);
   /// Starts some of the copies that the table has asked for, and handles `message` again when they
