@@ -46,7 +46,7 @@ class RewrittenModel {
       : inputs(std::move(given)), how_(how), random_(random) {
     const std::string original = read_file(path);
     onnx::MissingFeatures missing;
-    graph_ = onnx::parse_model(original, path, missing).graph;
+    graph_ = onnx::parse_model(original, {}, path, missing).graph;
     protozero::pbf_writer out(bytes_);
     for (onnx::Reader model(original); model.next();) {
       if (model.tag() == onnx::model_field::graph) {
