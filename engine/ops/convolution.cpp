@@ -1,5 +1,6 @@
 #include "engine/ops/convolution_kernels.hpp"
 #include "engine/ops/image.hpp"
+#include "engine/ops/size.hpp"
 #include "engine/ops/strided.hpp"
 #include "engine/ops/view.hpp"
 
@@ -131,7 +132,7 @@ class FilterGradients final : public Builtin {
     const Index images = in[0].shape[0];
     // Summing the parts should cost less than reading the output's gradient once.
     const Index affordable = in[1].shape.size() / std::max<Index>(1, in[2].shape.size());
-    const bool known = in[0].shape.is_known() && in[1].shape.is_known();
+    const bool known = in[0].shape.is_known() && in[1].shape.is_known() && in[2].shape.is_known();
     Index groups = std::clamp<Index>(std::min(images, affordable), 1, 16);
     // Prefers groups of equal size, since only then can the op be in a row group.
     for (Index fewer = groups; 2 * fewer > groups; --fewer) {
@@ -175,11 +176,15 @@ class Conv2d final : public Sliding {
   TensorType infer(const Operands& in) const override {
     const Shape& x = in[0].shape;
     const Shape& filter = in[1].shape;
-    if (!filter.is_known())
-      fail(Errc::shape_mismatch, "the filter {} has an open dimension", in[1]);
-    if (options_.groups < 1 || filter[3] == 0 || filter[3] % options_.groups != 0) {
+    if (options_.groups < 1 || filter[3] == 0 ||
+        (filter[3] != any_dim && filter[3] % options_.groups != 0)) {
       fail(Errc::invalid_argument, "{} filters cannot be split into {} groups", filter[3],
            options_.groups);
+    }
+    if (!filter.is_known()) {
+      // The smallest window stands in, so that `infer_symbols` can rely on the options.
+      convolution_shape({any_dim, any_dim, any_dim, any_dim}, {1, 1, 1, 1}, options_);
+      return {in.common_dtype(), {x[0], any_dim, any_dim, filter[3]}};
     }
     const ConvolutionShape shape = convolution_shape(x, filter, options_);
     if (!dims_agree(x[3], shape.channels)) {
@@ -204,6 +209,7 @@ class Conv2d final : public Sliding {
       out[0].shape[1 + i] =
           windows_along(in[0].shape[1 + i], span, options_.stride[i], options_.padding[i]);
     }
+    out[0].shape[3] = in[1].shape[3];
   }
 
   std::shared_ptr<const Builtin> device_packer() const override {
@@ -229,12 +235,12 @@ class Conv2d final : public Sliding {
     const Value& filter = backward.in[1];
     if (operand == 1)
       return sum(make<FilterGradients>({x, backward.gradient, filter}, options_), 0);
-    const Shape& f = filter.shape();
+    const Sizes f = sizes_of(filter);
     const Index groups = options_.groups;
     const Value swapped =
-        transpose(reshape(filter, {f[0] * f[1], f[2], groups, f[3] / groups}), {0, 3, 2, 1});
+        transpose(reshape_to(filter, {f[0] * f[1], f[2], groups, f[3] / groups}), {0, 3, 2, 1});
     return make<InputGradient>(
-        {backward.gradient, reshape(swapped, {f[0], f[1], f[3] / groups, groups * f[2]}), x},
+        {backward.gradient, reshape_to(swapped, {f[0], f[1], f[3] / groups, groups * f[2]}), x},
         options_);
   }
 

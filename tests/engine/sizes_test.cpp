@@ -108,6 +108,14 @@ TEST_F(SizedOps, PaddingBroadcastsAndConcatenationsMatchThoseOfFixedShapes) {
   }
 }
 
+TEST_F(SizedOps, AConvolutionTakesAFilterWithOpenAxes) {
+  // The images and the filter are parts of one operand, so that both have gradients.
+  const auto convolved = [](const Value& x) {
+    return conv2d(x, slice(x, {{1, 0, 3}, {2, 0, 2}}), {.padding = {1, 0}, .groups = 2});
+  };
+  expect_same(random_tensor(random, {f64, {2, 4, 3, 4}}), convolved, convolved);
+}
+
 TEST_F(SizedOps, AProductByScatteringHasAGradientAtZeros) {
   const Value factors = fed(tensor({2.F, 3.F, 0.F, 5.F, 0.F, 0.F}));
   const Value start = fed(tensor({7.F, 1.F, 1.F}));
