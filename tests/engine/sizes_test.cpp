@@ -109,11 +109,16 @@ TEST_F(SizedOps, PaddingBroadcastsAndConcatenationsMatchThoseOfFixedShapes) {
 }
 
 TEST_F(SizedOps, AConvolutionTakesAFilterWithOpenAxes) {
-  // The images and the filter are parts of one operand, so that both have gradients.
-  const auto convolved = [](const Value& x) {
-    return conv2d(x, slice(x, {{1, 0, 3}, {2, 0, 2}}), {.padding = {1, 0}, .groups = 2});
+  const Tensor images = random_tensor(random, {f64, {2, 4, 3, 4}});
+  const Tensor weights = random_tensor(random, {f64, {2, 3, 2, 6}});
+  const auto derivatives = [](const Value& x, const Value& filter) {
+    const Value y = conv2d(x, filter, {.padding = {1, 0}, .groups = 2});
+    return gradients(sum(sin(y)), std::vector{x, filter});
   };
-  expect_same(random_tensor(random, {f64, {2, 4, 3, 4}}), convolved, convolved);
+  const std::vector<Value> got = derivatives(fed(images), fed(weights));
+  const std::vector<Value> wanted = derivatives(graph.constant(images), graph.constant(weights));
+  for (std::size_t i = 0; i < got.size(); ++i)
+    EXPECT_TRUE(is_near(evaluate(got[i], feeds), evaluate(wanted[i], feeds))) << i;
 }
 
 TEST_F(SizedOps, AProductByScatteringHasAGradientAtZeros) {

@@ -23,9 +23,9 @@ std::vector<std::string> image_steps(const Tensor& images, bool is_open,
   const auto list = [&](const detail::BoundBlock& block) {
     ++blocks;
     for (const detail::Step& step : block.steps) {
-      if (step.origin->type.dtype == f32 && step.origin->type.shape.rank() >= 4 &&
-          step.origin->kind_name() != "cast")
-        steps.push_back(step.name());
+      if (step.origin->type.dtype != f32 || step.origin->type.shape.rank() < 4) continue;
+      std::string& ops = steps.emplace_back(step.origin->kind_name());
+      for (const detail::Node* op : step.followers) ops += " + " + std::string(op->kind_name());
     }
   };
   detail::VariableTable variables;
