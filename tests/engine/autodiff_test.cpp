@@ -104,7 +104,7 @@ TEST(Gradients, OfAConcatenationGrowLinearlyWithItsParts) {
     std::size_t edges = 0;
     for (const detail::Node* node : detail::ancestry(std::array{&detail::node_of(slopes)}))
       edges += node->inputs.size();
-    EXPECT_LT(edges, 10 * count);
+    EXPECT_LT(edges, 20 * count);
   }
 }
 

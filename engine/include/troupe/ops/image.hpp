@@ -31,9 +31,8 @@ struct ConvOptions {
   Layout layout = Layout::channels_last;
 };
 
-/// A cross-correlation, as in other engines: the filter is not flipped. The filter's shape must be
-/// known. The pixels of one padded image, times the greater of the channels and the filters, may be
-/// at most 2^40.
+/// A cross-correlation, as in other engines: the filter is not flipped. The pixels of one padded
+/// image, times the greater of the channels and the filters, may be at most 2^40.
 Value conv2d(const Arg& x, const Arg& filter, const ConvOptions& options = {});
 /// `bias` has one element for each filter.
 Value conv2d(const Arg& x, const Arg& filter, const Arg& bias, const ConvOptions& options = {});
