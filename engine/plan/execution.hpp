@@ -24,6 +24,8 @@ class Execution {
 
   /// Moves the tensors out of `feeds`. `memory` must be this run's alone until `release`.
   void start(std::span<Tensor> feeds, WorkingMemory& memory);
+  /// The first `count` registers, which are added if need be. This is only for an `OpPlan`.
+  std::span<Register> registers(std::size_t count);
   /// Ends the block in progress, and begins the next. Returns null after the last.
   Workspace* advance();
   /// Which of the plan's blocks `advance` last gave.
@@ -36,9 +38,13 @@ class Execution {
   bool was_trivial() const;
 
   VariableAccess& variables() { return variables_; }
+  /// Call it once for each fetch, in order.
   Tensor fetch(std::size_t index);
   /// Lets go of all tensors, after a run that ended in any way.
   void release() noexcept;
+  /// Forgets how the blocks were bound, so that their instructions may change. Call `release`
+  /// first.
+  void unbind() noexcept;
 
  private:
   /// A body in progress.
@@ -59,6 +65,8 @@ class Execution {
   std::deque<Workspace> workspaces_;
   /// One for each branch or loop, at the position of its first body.
   std::vector<std::optional<ControlRun>> controls_;
+  /// For each fetch, whether nothing needs its register afterwards.
+  std::vector<bool> is_last_use_;
   VariableAccess variables_;
   WorkingMemory* memory_ = nullptr;
   std::vector<Position> positions_;  // The innermost is last.
