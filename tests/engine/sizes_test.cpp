@@ -108,6 +108,19 @@ TEST_F(SizedOps, PaddingBroadcastsAndConcatenationsMatchThoseOfFixedShapes) {
   }
 }
 
+TEST_F(SizedOps, AConvolutionTakesAFilterWithOpenAxes) {
+  const Tensor images = random_tensor(random, {f64, {2, 4, 3, 4}});
+  const Tensor weights = random_tensor(random, {f64, {2, 3, 2, 6}});
+  const auto derivatives = [](const Value& x, const Value& filter) {
+    const Value y = conv2d(x, filter, {.padding = {1, 0}, .groups = 2});
+    return gradients(sum(sin(y)), std::vector{x, filter});
+  };
+  const std::vector<Value> got = derivatives(fed(images), fed(weights));
+  const std::vector<Value> wanted = derivatives(graph.constant(images), graph.constant(weights));
+  for (std::size_t i = 0; i < got.size(); ++i)
+    EXPECT_TRUE(is_near(evaluate(got[i], feeds), evaluate(wanted[i], feeds))) << i;
+}
+
 TEST_F(SizedOps, AProductByScatteringHasAGradientAtZeros) {
   const Value factors = fed(tensor({2.F, 3.F, 0.F, 5.F, 0.F, 0.F}));
   const Value start = fed(tensor({7.F, 1.F, 1.F}));
