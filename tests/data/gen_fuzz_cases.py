@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx.parser
 
 ROOT = Path("fuzz")
-TOO_COSTLY = "unsupported.tracing_the_model_takes_more"
+TOO_COSTLY = "unsupported.importing_the_model_takes_more"
 
 
 def keep(target, name, data):
@@ -41,6 +41,14 @@ def costly_models():
         f"{TOO_COSTLY}.constant",
         "",
         "c = ConstantOfShape(n) y = ReduceSum(c)",
+        "int64[1] n = {5000000000}",
+    )
+    model(
+        f"{TOO_COSTLY}.condition",
+        "",
+        """c = ConstantOfShape(n) s = ReduceSum(c) b = Cast <to = 9> (s)
+           y = If(b) <then_branch = t () => (float[] p) { p = Neg(s) },
+                      else_branch = e () => (float[] q) { q = Abs(s) }>""",
         "int64[1] n = {5000000000}",
     )
     model(

@@ -422,6 +422,7 @@ def refusals():
     )
 
 
-shutil.rmtree(ROOT, ignore_errors=True)
-for make in (windows, recurrent, oldest, newest, control_flow, weights, refusals):
-    make()
+if __name__ == "__main__":
+    shutil.rmtree(ROOT, ignore_errors=True)
+    for make in (windows, recurrent, oldest, newest, control_flow, weights, refusals):
+        make()

@@ -2,8 +2,9 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/plan/compiler.hpp"
 #include "engine/plan/interpreter.hpp"
-#include "io/onnx/execution.hpp"
+#include "io/onnx/import.hpp"
 #include "kernels/cpu/convert.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/files.hpp"
@@ -12,11 +13,10 @@
 namespace troupe::fuzz {
 namespace {
 
-using detail::onnx::TraceBudget;
+using detail::onnx::ImportBudget;
 
 // A model may ask for any amount of work, so its runs get far less than a user's do.
-constexpr TraceBudget::Limits brief{.ops = 10'000, .bytes = 4 << 20, .nanoseconds = 5e6};
-constexpr int most_stages = 8;
+constexpr ImportBudget::Limits brief{.ops = 10'000, .bytes = 4 << 20, .nanoseconds = 5e6};
 
 /// Lengths and elements for the inputs. They come from the model's producer, so that they are
 /// mutated with it.
@@ -24,7 +24,7 @@ class InputTape {
  public:
   explicit InputTape(const OnnxModel& model) : bytes_(model.producer() + "\1\2\3") {}
 
-  Tensor input_for(const Port& port, TraceBudget& allowance) {
+  Tensor input_for(const Port& port, ImportBudget& allowance) {
     detail::Dims dims =
         port.shape ? detail::dims_of(*port.shape) : detail::Dims(next() % 5, any_dim);
     for (std::int64_t& dim : dims) dim = dim == any_dim ? next() % 5 : dim;
@@ -52,19 +52,31 @@ class InputTape {
   std::size_t at_ = 0;
 };
 
-std::vector<Tensor> run_stage(const Feeds& feeds, const std::vector<Value>& fetches,
-                              kernels::Isa isa, TraceBudget& allowance) {
-  std::vector<const detail::Node*> fed;
-  std::vector<Tensor> values;
-  for (const auto& [value, tensor] : feeds) {
-    fed.push_back(&detail::node_of(value));
-    values.push_back(tensor);
+std::vector<const detail::Node*> nodes_of(const std::vector<Value>& values) {
+  std::vector<const detail::Node*> nodes(values.size());
+  std::ranges::transform(values, nodes.begin(), [](auto& x) { return &detail::node_of(x); });
+  return nodes;
+}
+
+void run_briefly(const detail::onnx::ImportedModel& model, std::vector<Tensor> inputs,
+                 kernels::Isa isa, ImportBudget& allowance) {
+  // Compiling computes large constants, each in one go, so their sizes are charged first.
+  for (const detail::Node* node : model.graph.impl()->nodes()) {
+    if (node->op) allowance.spend_bytes(std::max<std::int64_t>(0, node->type.bytes()));
   }
-  std::vector<const detail::Node*> fetched(fetches.size());
-  std::ranges::transform(fetches, fetched.begin(), [](auto& x) { return &detail::node_of(x); });
-  allowance.plan_for({fed, fetched});
+  const auto fed = nodes_of(model.inputs);
+  const auto fetched = nodes_of(model.fetches);
+  detail::Compiler compiler({fed, fetched}, {.isa = isa, .threads_per_op = 2});
+  constexpr double turn = 100'000;
+  std::optional<detail::Plan> plan;
+  while (!(plan = compiler.advance(turn))) allowance.spend_time(turn);
+  // Binding a block takes time for each of its instructions, and not for each element.
+  const auto charge = [&](const detail::BoundBlock& block) {
+    allowance.spend_time(100.0 * block.slots);
+    allowance.spend_on(block);
+  };
   detail::VariableTable none;
-  return detail::interpret(feeds, fetches, none, {.isa = isa, .threads_per_op = 2});
+  model.outputs_from(detail::interpret(*plan, inputs, none, charge));
 }
 
 void use_model(std::string_view bytes) {
@@ -72,36 +84,33 @@ void use_model(std::string_view bytes) {
       test::read_file(test::data_file("onnx_cases/weights/weights.bin")), "onnx/weights.bin");
   const OnnxModel model = read_onnx(file_with(bytes, "onnx/model.onnx"));
 
-  TraceBudget allowance(brief);
+  ImportBudget allowance(brief);
   InputTape tape(model);
   const auto isa = std::min(static_cast<kernels::Isa>(tape.next() % 3), kernels::widest_isa());
+  std::vector<Tensor> inputs;
+  std::vector<int> ranks;
+  for (const Port& port : model.inputs())
+    ranks.push_back(inputs.emplace_back(tape.input_for(port, allowance)).shape().rank());
+  const auto imported = import_to_run(detail::onnx::Model::of(model), ranks, allowance);
+  run_briefly(imported, inputs, isa, allowance);
+
+  // `import_onnx` has no brief budget, but with the same shapes it does about as much as the import
+  // above did.
   const Graph graph;
   OnnxImportOptions options;
-  std::vector<Tensor> inputs;
-  for (const Port& port : model.inputs()) {
-    const Tensor& input = inputs.emplace_back(tape.input_for(port, allowance));
-    options.inputs.push_back(
-        {port.name, graph.input(std::to_string(inputs.size()), input.dtype(), input.shape())});
+  for (std::size_t i = 0; const Port& port : model.inputs()) {
+    const TensorType& type = imported.inputs[i++].type();
+    options.inputs.push_back({port.name, graph.input(std::to_string(i), type.dtype, type.shape)});
   }
-
-  detail::onnx::FragmentCache stages(model, 2, brief);
-  detail::onnx::Execution execution(stages, inputs);
-  int stage = 0;
-  for (Feeds feeds; !execution.is_done(); ++stage) {
-    if (stage == most_stages) return;
-    const std::vector<Value>& fetches = execution.begin_fragment(feeds);
-    execution.end_fragment(run_stage(feeds, fetches, isa, allowance));
-  }
-  execution.outputs();
   try {
-    if (stage == 1) import_onnx(graph.scope("model"), model, options);
+    import_onnx(graph.scope("model"), model, options);
   } catch (const Error& error) {
-    if (error.code() != Errc::unsupported) throw;  // A run can look at its inputs' elements.
+    if (error.code() != Errc::unsupported) throw;  // The rank of an output may be open.
   }
 }
 
 const Target onnx_target("onnx", use_model,
-                         {"onnx_cases/*/*.onnx", "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
+                         {"onnx_cases/*/*.onnx", "onnx_control/*/*.onnx", "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
 
 }  // namespace
 }  // namespace troupe::fuzz

@@ -70,7 +70,7 @@ TEST_P(OnnxCases, MatchOnnxRuntime) {
   const Predictor predictor(runtime, onnx_case(GetParam()));
   const auto folder = data_file("onnx_cases/" + GetParam());
   ASSERT_TRUE(exists(folder / "in_0.npz"));
-  for (int pass = 0; pass < 2; ++pass) {  // The second finds the stages of the first.
+  for (int pass = 0; pass < 2; ++pass) {  // The second reuses the frames of the first.
     for (char run = '0'; exists(folder / (std::string("in_") + run + ".npz")); ++run) {
       EXPECT_TRUE(are_near(predictor.run(read_npz(folder / (std::string("in_") + run + ".npz"))),
                            read_npz(folder / (std::string("out_") + run + ".npz"))))
@@ -149,9 +149,9 @@ TEST(OnnxImport, RefusesAFileThatIsOverALimit) {
   EXPECT_FAILS(Errc::bad_format, "limit of 10000000", parse_onnx(std::as_bytes(std::span(parts))));
 }
 
-TEST(OnnxImport, ACostlyModelIsReadAtOnceAndRefusedWhenItIsTraced) {
+TEST(OnnxImport, ACostlyModelIsReadAtOnceAndRefusedWhenItIsImported) {
   const OnnxModel model =
-      read_onnx(data_file("fuzz/onnx/unsupported.tracing_the_model_takes_more.constant"));
+      read_onnx(data_file("fuzz/onnx/unsupported.importing_the_model_takes_more.condition"));
   EXPECT_FAILS(Errc::unsupported, "limit of 17179869184 bytes", import_onnx(Graph(), model));
 }
 
@@ -229,12 +229,27 @@ TEST(OnnxImport, AnErrorInAModelHasTheLineOfItsInputAndNoneOfTroupes) {
   const Graph graph;
   const std::string line = "(onnx_import_test.cpp:" + std::to_string(__LINE__ + 1) + ")";
   const Value x = graph.input("x", f32, {any_dim});
-  const auto never = [](std::string_view /*weight*/) { return false; };
-  const Value y =
-      import_onnx(graph, model, {.inputs = {{"x", x}}, .is_trainable = never}).output("y");
-  // The converter's own op, `add`, is followed by no line.
-  EXPECT_FAILS(Errc::shape_mismatch, line + R"(: Add "Add": add "add": [3] and [2])",
-               evaluate(y, {{x, tensor({1.F, 2.F, 3.F})}}));
+  const Value y = import_onnx(graph, model, {.inputs = {{"x", x}}}).output("y");
+  const Feeds feeds{{x, tensor({1.F, 2.F, 3.F})}};
+  EXPECT_FAILS(Errc::shape_mismatch, R"(add of Add "Add" )" + line + ": [3] and [2]", evaluate(y, feeds));
+  EXPECT_FAILS(Errc::shape_mismatch, R"(axis 0 of "x" is 3)", evaluate(y, feeds));
+}
+
+TEST(OnnxImport, ReadsLargeWeightsAsItDoesSmallOnes) {
+  std::mt19937 random(2);
+  const NamedTensors weights{{"a", random_tensor(random, {f32, {70, 100}})},
+                             {"b", random_tensor(random, {f32, {100}})},
+                             {"c", Tensor::full({boolean, {3, 70, 100}}, 1)},
+                             {"d", random_tensor(random, {f64, {4099}})}};
+  detail::onnx::GraphWriter writer;
+  for (const auto& [name, weight] : weights)
+    writer.add_output({writer.claim("y" + name), weight.dtype()}, writer.add_tensor(weight, name));
+  const std::string bytes = writer.finish({});
+  const Scratch scratch;
+  EXPECT_TRUE(is_same(read_onnx(scratch.write("whole.onnx", bytes)).weights(), weights));
+  for (std::size_t size = 100; size < bytes.size(); size += 9973) {
+    EXPECT_FAILS(Errc::bad_format, "cut short", read_onnx(scratch.write("cut.onnx", bytes.substr(0, size))));
+  }
 }
 
 TEST(OnnxImport, WeightsWhoseNamesDifferOnlyInSlashesStayApart) {
@@ -284,8 +299,18 @@ TEST(OnnxImport, ALongSequenceIsRightAndItsGradientIsNotQuadratic) {
   EXPECT_LT(elements_in_gradient(1001), 20 * elements_in_gradient(100));
 }
 
-TEST(OnnxImport, AGraphCannotBranchOnValues) {
-  EXPECT_FAILS(Errc::unsupported, "at the If \"y\"", import_onnx(Graph(), onnx_case("branch")));
+TEST(OnnxImport, AGraphCanBranchAndLoopOnValues) {
+  const Runtime runtime({.threads = 1});
+  for (const std::string name : {"branch", "while_loop", "nested_loops", "data_shapes"}) {
+    const Graph graph;
+    const Signature model = import_onnx(graph, onnx_case(name));
+    const auto folder = data_file("onnx_cases/" + name);
+    EXPECT_TRUE(are_near(Predictor(runtime, Session(runtime, graph), model).run(read_npz(folder / "in_1.npz")),
+                         read_npz(folder / "out_1.npz")));
+  }
+}
+
+TEST(OnnxImport, ChecksTheValuesThatItIsGivenForInputs) {
   const Graph graph;
   const Value wrong = graph.input("x", f32, {2, 2});
   EXPECT_FAILS(Errc::shape_mismatch, "takes x: f32[n]",
@@ -294,7 +319,7 @@ TEST(OnnxImport, AGraphCannotBranchOnValues) {
                import_onnx(graph, onnx_case("branch"), {.inputs = {{"z", wrong}}}));
 }
 
-TEST(OnnxImport, PlansForOtherShapesShareTheirFoldedWeights) {
+TEST(OnnxImport, AllShapesShareTheFoldedWeights) {
   const Runtime runtime({.threads = 1});
   const ExportedModel exported("resnet");
   const Predictor predictor(runtime, exported.model);

@@ -32,6 +32,52 @@ STAGE_TEST(Predicting, LoadsAModelFromAFile) {
   EXPECT_FAILS(Errc::not_found, "none.onnx", Predictor::load(runtime, data_file("none.onnx")));
 }
 
+STAGE_TEST(Predicting, ALoadedModelIsCompiledAndNeedsNoOtherPlan) {
+  const Predictor predictor = Predictor::load(runtime, data_file("onnx_cases/branch/model.onnx"));
+  EXPECT_EQ(predictor.plans().size(), 1);
+  for (const Tensor& x : {tensor({-1.F}), tensor({1.F, 2.F})})
+    EXPECT_EQ(predictor.run({{"x", x}}).at("y").shape(), x.shape());
+  EXPECT_EQ(predictor.plans().size(), 1);
+  EXPECT_FAILS(Errc::bad_format, R"(shapes.onnx: MatMul "y")",
+               Predictor::load(runtime, data_file("onnx_cases/refused/shapes.onnx")));
+}
+
+STAGE_TEST(Predicting, ALoadCanBeCancelledAtAnyPointAndLeavesNothingBehind) {
+  const auto path = data_file("onnx_cases/nested_loops/model.onnx");
+  {
+    auto loading = Predictor::async_load(runtime, path, {}, stage.capture());
+    for (int steps = stage.choose(8); steps > 0; --steps) stage.step();
+    loading.cancel();
+    stage.run_until_idle();
+    if (loading.error()) {
+      EXPECT_EQ(loading.error_code(), Errc::cancelled);
+    } else {
+      EXPECT_EQ(loading.get().plans().size(), 1);
+    }
+  }
+  stage.run_until_idle();
+  EXPECT_THAT(runtime.snapshot().children, testing::IsEmpty());
+
+  auto at_once = Predictor::async_load(runtime, path, {}, stage.capture());
+  at_once.cancel();
+  EXPECT_FAILS(Errc::cancelled, "", at_once.get());
+}
+
+STAGE_TEST(Predicting, StoppingEndsItsRunsInASessionThatGoesOn) {
+  const Graph graph;
+  const Signature model = import_onnx(graph, onnx_case("endless"));
+  const Session session(runtime, graph);
+  const Supervisor team(runtime, {.name = "team"});
+  const Predictor predictor(team, session, model);
+  auto endless = predictor.async_run({{"x", scalar(1.F)}, {"go", scalar(true)}}, stage.capture());
+  for (int steps = stage.choose(10); steps > 0; --steps) stage.step();
+  team.stop();
+  EXPECT_FAILS(Errc::cancelled, "", endless.get());
+  EXPECT_FAILS(Errc::cancelled, "", predictor.run({{"x", scalar(1.F)}, {"go", scalar(false)}}));
+  const Feeds feeds{{model.input("x"), scalar(2.F)}, {model.input("go"), scalar(false)}};
+  EXPECT_EQ(session.run(feeds, model.output("y")).item<float>(), 2);
+}
+
 STAGE_TEST(Predicting, AnEndlessLoopCanBeCancelled) {
   const Predictor predictor(runtime, onnx_case("endless"));
   auto endless = predictor.async_run({{"x", scalar(1.F)}, {"go", scalar(true)}}, stage.capture());
