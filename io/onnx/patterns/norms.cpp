@@ -12,8 +12,21 @@ struct RowMean {
   int axis;
 };
 
+/// As `Scaled`. It also looks behind a reshape that puts back the axes that a reduction dropped.
+Scaled scaled_with_axes_kept(const Term& term) {
+  Scaled outer(term);
+  const Node& reshaped = outer.term.node();
+  const Scaled inner(Term(handle_of(*reshape_sources(reshaped).back())));
+  const Node* kept = reshape_source(inner.term.node(), symbolic_of(reshaped).shape);
+  if (kept != nullptr && inner.term.is_in_order()) {
+    outer.term = outer.term.with_node(*kept);
+    outer.factor *= inner.factor;
+  }
+  return outer;
+}
+
 std::optional<RowMean> as_row_mean(const Term& term) {
-  const auto [total, factor] = Scaled(term);
+  const auto [total, factor] = scaled_with_axes_kept(term);
   if (!total.is("sum")) return {};
   const Index begin = total.attributes().integer("begin");
   const Index end = total.attributes().integer("end");
