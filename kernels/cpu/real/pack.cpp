@@ -1,53 +1,17 @@
-#include <utility>
-
 #include "kernels/cpu/real/panels.hpp"
 #include "kernels/cpu/real/real.hpp"
+#include "kernels/cpu/real/transpose.hpp"
 
 namespace troupe::kernels::real {
 namespace {
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
-/// Swaps rows and columns of a square of vectors, by interleaving its halves log2(lanes) times.
-template <std::size_t... Lane>
-[[gnu::always_inline]] inline void transpose(Vec (&square)[lanes], std::index_sequence<Lane...>) {
-#pragma GCC unroll 4
-  for (Index round = 1; round < lanes; round *= 2) {
-    Vec next[lanes];
-#pragma GCC unroll 8
-    for (Index i = 0; i < lanes / 2; ++i) {
-      const Vec top = square[i];
-      const Vec bottom = square[i + (lanes / 2)];
-      next[2 * i] = __builtin_shufflevector(top, bottom, ((Lane / 2) + (Lane % 2 * lanes))...);
-      next[(2 * i) + 1] =
-          __builtin_shufflevector(top, bottom, ((Lane / 2) + (Lane % 2 * lanes) + (lanes / 2))...);
-    }
-#pragma GCC unroll 16
-    for (Index i = 0; i < lanes; ++i) square[i] = next[i];
-  }
-}
-
 /// Packs a block of `b` whose columns are contiguous.
 void pack_columns(const Real* b, Index stride, Index depth, Index columns, Real* to, Index width) {
-  for (Index j = 0; j < columns; j += lanes) {
-    for_each_vector(depth, [&](Index k, Index count) {
-      Vec square[lanes];
-      const Real* from = b + (j * stride) + k;
-      if (j + lanes <= columns) {
-#pragma GCC unroll 16
-        for (Index i = 0; i < lanes; ++i) square[i] = load(from + (i * stride), count);
-      } else {
-        for (Index i = 0; i < lanes; ++i)
-          square[i] = j + i < columns ? load(from + (i * stride), count) : Vec{};
-      }
-      transpose(square, std::make_index_sequence<lanes>{});
-#pragma GCC unroll 16
-      for (Index i = 0; i < lanes; ++i) {
-        if (i < count) store(to + ((k + i) * width) + j, square[i]);
-      }
-    });
-  }
+  transpose(
+      columns, depth,
+      [=](Index j, Index k, Index count) { return load(b + (j * stride) + k, count); },
+      [=](Index k, Index j, Index /*count*/, Vec row) { store(to + (k * width) + j, row); });
 }
-// NOLINTEND(modernize-avoid-c-arrays)
 
 /// Packs a block of `b` whose rows are contiguous.
 [[gnu::always_inline]] inline void pack_rows(const Real* b, Index stride, Index depth,
