@@ -2,8 +2,7 @@
 #include <troupe/ops.hpp>
 
 #include "engine/ops/builtin.hpp"
-#include "engine/ops/sizes.hpp"
-#include "engine/ops/view.hpp"
+#include "engine/ops/size.hpp"
 
 namespace troupe::nn {
 namespace {
@@ -23,16 +22,10 @@ AttentionConfig checked(AttentionConfig config, std::int64_t features) {
 
 /// `x`, with its last `count` axes reshaped to `lengths`. Any of the other axes may be open.
 Value with_last_axes(const Value& x, int count, const detail::Dims& lengths) {
-  const Shape leading = detail::sub_shape(x.shape(), 0, x.rank() - count);
-  if (leading.is_known()) {
-    detail::Lengths dims(leading);
-    dims.append(lengths);
-    return reshape(x, Shape(dims));
-  }
-  const Value last = x.graph().constant(Tensor::generate<std::int64_t>(
-      {std::ssize(lengths)},
-      [&](std::span<std::int64_t> out) { std::ranges::copy(lengths, out.begin()); }));
-  return detail::reshape_to(x, concat({slice(detail::shape_of(x), {{.end = -count}}), last}, 0));
+  detail::Sizes sizes = detail::sizes_of(x);
+  sizes.resize(sizes.size() - count);
+  sizes.insert(sizes.end(), lengths.begin(), lengths.end());
+  return detail::reshape_to(x, sizes);
 }
 
 }  // namespace

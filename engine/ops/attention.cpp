@@ -5,7 +5,7 @@
 #include "engine/graph/node.hpp"
 #include "engine/ops/attention_kernels.hpp"
 #include "engine/ops/internal.hpp"
-#include "engine/ops/sizes.hpp"
+#include "engine/ops/size.hpp"
 #include "engine/ops/tuple_op.hpp"
 
 namespace troupe {
@@ -26,38 +26,25 @@ Attributes attention_attributes(const AttentionSpec& spec) {
       {"zeroed", spec.zeroed}};
 }
 
-/// The length of an axis of `x`, as an i64 scalar.
-Value run_time_length(const Value& x, int axis) {
-  return gather(shape_of(x), as_value(axis, x, i64));
-}
-
 /// 0, 1, 2 and so on, for each position along an axis of `x`.
-Value positions_along(const Value& x, int axis) {
-  if (x.shape()[axis] == any_dim) return iota(run_time_length(x, axis));
-  return x.graph().constant(Tensor::generate<Index>(
-      {x.shape()[axis]}, [](std::span<Index> out) { std::iota(out.begin(), out.end(), 0); }));
-}
+Value positions_along(const Value& x, int axis) { return positions_below(size_along(x, axis), x); }
 
 /// The heads-first keys or values `x`, with a head for each head of `q`.
 Value for_each_query_head(const Value& x, const Value& q) {
-  const Index heads = x.shape()[-3];
-  if (heads == 1 || symbolic_of(x).shape.end()[-3] == symbolic_of(q).shape.end()[-3]) return x;
-  const Value positions = positions_along(q, -3);
-  if (heads != any_dim && q.shape()[-3] != any_dim)
-    return gather(x, positions / (q.shape()[-3] / heads), -3);
-  return gather(x, positions * run_time_length(x, -3) / run_time_length(q, -3), -3);
+  const Size own = size_along(x, -3);
+  const Size wanted = size_along(q, -3);
+  if (own == 1 || own == wanted) return x;
+  return gather(x, positions_along(q, -3) / (wanted / own).value(x), -3);
 }
 
 /// `x`, broadcast along the batch axes to those of `result`. Where they already agree in a run,
 /// this costs nothing.
 Value with_batch_of(const Value& x, const Value& result) {
-  const auto batch = [](const Value& value) {
-    std::vector<Dim> shape = symbolic_of(value).shape;
-    shape.resize(shape.size() - 3);
-    return shape;
-  };
-  if (x.rank() == result.rank() && batch(x) == batch(result)) return x;
-  return broadcast_like(x, x + sum(result, {-3, -2, -1}, {.keep_dims = true}));
+  Sizes wanted = sizes_of(result);
+  const Sizes own = sizes_of(x);
+  if (std::equal(own.begin(), own.end() - 3, wanted.begin(), wanted.end() - 3)) return x;
+  std::fill(wanted.end() - 3, wanted.end(), 1);
+  return expand_to(x, wanted);
 }
 
 class AttentionGradient final : public FusedGradient {

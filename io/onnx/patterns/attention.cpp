@@ -2,6 +2,7 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
+#include "engine/ops/size.hpp"
 #include "io/onnx/patterns/patterns.hpp"
 
 namespace troupe::detail::onnx {
@@ -95,7 +96,10 @@ std::optional<Term> without_nan_guard(const Term& term) {
 std::optional<Term> before_repeating(const Term& x) {
   const Node& repeated = *reshape_sources(x.node()).back();
   const int heads = x.node_axis(-3);
-  if (heads < 0 || !repeated.kind_name().starts_with("broadcast")) return {};
+  const Term broadcast(handle_of(repeated));
+  if (heads < 0 || &broadcast.node() != &repeated ||
+      !(broadcast.is("broadcast_to") || broadcast.is("expand")))
+    return {};
   const Symbolic result = symbolic_of(x.node());
   const Symbolic to = symbolic_of(repeated);
   const Symbolic from = symbolic_of(*repeated.inputs[0]);
@@ -132,10 +136,10 @@ Term factor_of(const Term& product, std::size_t operand) {
 
 /// `x`, with its time broadcast to `axis` of `mask`. In ONNX a mask may stretch a single query or
 /// key, which the op refuses. In a run that needs no stretching, this computes nothing.
-Value stretched(const Value& x, HeadLayout layout, Value mask, int axis) {
-  while (mask.rank() < 3) mask = unsqueeze(mask, 0);
-  const Value along = sum(cast(mask, x.dtype()), {-3, axis == -1 ? -2 : -1});
-  return broadcast_like(x, x + unsqueeze(unsqueeze(along, -1), heads_axis(layout)));
+Value stretched(const Value& x, HeadLayout layout, const Value& mask, int axis) {
+  Sizes sizes(3, 1);
+  sizes.end()[time_axis(layout)] = size_along(mask, axis);
+  return expand_to(x, sizes);
 }
 
 /// The operands of attention, as `[..., heads, time, size]`.

@@ -8,6 +8,7 @@ namespace {
 /// Whether `part` is the positions `wanted` of the last axis of `x`, whose length is a number.
 bool is_part_of(const Term& part, const Term& x, Range wanted) {
   if (!part.is("slice") || part[0] != x || part.length(-1) != wanted.size()) return false;
+  if (part.node().inputs.size() > 1) return false;  // Only a run finds its bounds.
   const Index length = x.length(-1).number();
   const std::vector<Slice> slices = slices_of(part.attributes());
   return std::ranges::all_of(slices, [&](const Slice& slice) {

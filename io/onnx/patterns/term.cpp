@@ -187,7 +187,9 @@ std::vector<const Node*> reshape_sources(const Node& node) {
   std::vector sources{&node};
   while (std::ssize(sources) < 4 * Index{longest_chain}) {
     const Node& last = *sources.back();
-    if (last.op == nullptr || is_stop_gradient(*last.op) || !is_reshape(*last.op)) break;
+    if (last.op == nullptr || !is_reshape(*last.op)) break;
+    // Checks and `stop_gradient` keep the elements too, but they have a purpose.
+    if (changes_nothing(*last.op) && !is_identity(*last.op)) break;
     sources.push_back(last.inputs[0]);
   }
   return sources;
