@@ -6,7 +6,7 @@ troupe_add_layer(engine
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
   graph/symbolic.cpp graph/symbols.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
-  nn/attention.cpp nn/init.cpp nn/layers.cpp
+  nn/attention.cpp nn/init.cpp nn/layers.cpp nn/recurrent_layers.cpp
   ops/along_axis.cpp
   ops/attention.cpp
   ops/attention_kernels.cpp
@@ -26,8 +26,12 @@ troupe_add_layer(engine
   ops/packing.cpp
   ops/pool.cpp
   ops/random.cpp
+  ops/recurrent.cpp
+  ops/recurrent_expansion.cpp
+  ops/recurrent_kernels.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/selection.cpp
   ops/rotary.cpp
   ops/row_norm.cpp
   ops/size.cpp

@@ -32,7 +32,8 @@ function(troupe_add_real_kernels name real)
     cpu/real/attention.cpp cpu/real/attention_blocks.cpp cpu/real/attention_gradient.cpp
     cpu/real/normalize.cpp cpu/real/rotate.cpp
     cpu/real/depthwise.cpp cpu/real/optimizer.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
-    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/reduce.cpp cpu/real/table.cpp)
+    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/recurrent.cpp
+    cpu/real/reduce.cpp cpu/real/table.cpp)
   if(name MATCHES avx)
     target_sources(${target} PRIVATE cpu/real/winograd.cpp)
   endif()
