@@ -2,6 +2,7 @@
 
 #include "engine/tensor/storage.hpp"
 #include "io/onnx/layout.hpp"
+#include "io/onnx/patterns/recognize.hpp"
 #include "io/onnx/sequence.hpp"
 
 namespace troupe::detail::onnx {
@@ -192,7 +193,7 @@ Results Importer::convert(const Converter& converter, const Call& call) {
     for (Value& value : result.values) {
       if (node_of(value).id <= last_id) continue;
       // Each result of each node passes through here, and may be replaced by an equal value.
-      value = folder_.folded(value);
+      value = recognized(folder_.folded(value));
       made.push_back(value);
     }
   }

@@ -1,3 +1,4 @@
+#include "engine/ops/row_norm.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 
@@ -75,19 +76,18 @@ Results group_normalized(const Call& call) {
   return {reshape_like(by_channel(in_parts(y, scales), call[1], call[2]), x)};
 }
 
-std::vector<int> trailing_axes(const Call& call) {
-  return axes_between(call.axis(-1, call[0].rank()), call[0].rank());
-}
-
 Results layer_normalized(const Call& call) {
-  const Standardized layer(call[0], trailing_axes(call), epsilon_of(call));
-  return {call.has(2) ? scaled_and_shifted(layer.result, call[1], call[2]) : layer.result * call[1],
-          layer.centre, layer.factor};
+  const int axis = call.axis(-1, call[0].rank());
+  const Value y = row_norm(call[0], call[1], call.has(2) ? call[2] : Value(),
+                           {.axis = axis, .epsilon = epsilon_of(call)});
+  if (call.node.outputs.size() == 1) return {y};
+  const Standardized layer(call[0], axes_between(axis, call[0].rank()), epsilon_of(call));
+  return {y, layer.centre, layer.factor};
 }
 
 Results rms_normalized(const Call& call) {
-  return {call[0] * rsqrt(mean(square(call[0]), trailing_axes(call), {true}) + epsilon_of(call)) *
-          call[1]};
+  return {row_norm(call[0], call[1], {},
+                   {call.axis(-1, call[0].rank()), epsilon_of(call), /*centres=*/false})};
 }
 
 Results mean_variance_normalized(const Call& call) {

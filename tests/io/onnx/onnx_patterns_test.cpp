@@ -2,9 +2,12 @@
 
 #include <numbers>
 
+#include <troupe/onnx.hpp>
+
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
 #include "io/onnx/patterns/recognize.hpp"
+#include "tests/support/files.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace troupe::test {
@@ -190,6 +193,16 @@ TEST_F(OnnxPatterns, AttentionBroadcastsAsTheProductsAndTheMaskDid) {
   // Only the mask makes the one key as many as the values.
   const Value weights = softmax(dots(any({3, 5, 4}), any({3, 1, 4})) + any({7}));
   EXPECT_THAT(ops_left(matmul(weights, any({3, 7, 4}))), testing::EndsWith("attention"));
+}
+
+TEST_F(OnnxPatterns, AreFoundInAModelThatPyTorchExported) {
+  const Signature model =
+      import_onnx(graph, read_onnx(data_file("onnx/transformer_encoder/model.onnx")));
+  const std::string ops = ops_of(model.outputs[0].value);
+  for (const char* op : {"attention", "layer_norm", "gelu"})
+    EXPECT_THAT(ops, testing::HasSubstr(op));
+  for (const char* op : {"softmax", "transpose", "erf", "sqrt"})
+    EXPECT_THAT(ops, testing::Not(testing::HasSubstr(op)));
 }
 
 }  // namespace
