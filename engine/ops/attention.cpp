@@ -27,7 +27,13 @@ Attributes attention_attributes(const AttentionSpec& spec) {
 }
 
 /// 0, 1, 2 and so on, for each position along an axis of `x`.
-Value positions_along(const Value& x, int axis) { return positions_below(size_along(x, axis), x); }
+Value positions_along(const Value& x, int axis) {
+  const Size length = size_along(x, axis);
+  if (!length.is_number()) return positions_below(length, x);
+  // A constant works on arrays too.
+  const auto count_up = [](std::span<Index> out) { std::iota(out.begin(), out.end(), 0); };
+  return x.graph().constant(Tensor::generate<Index>({length.number()}, count_up));
+}
 
 /// The heads-first keys or values `x`, with a head for each head of `q`.
 Value for_each_query_head(const Value& x, const Value& q) {
