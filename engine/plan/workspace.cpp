@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "engine/tensor/storage.hpp"
 
@@ -21,13 +22,17 @@ Tensor tensor_in(const Register& value, WorkingMemory& memory, const Node& origi
   return copy;
 }
 
-void Workspace::rebind(std::span<const Register> registers) {
-  if (device_ && !device_->constants().empty()) device_constants_ = device_->constants();
+void Workspace::unbind() noexcept {
   device_.reset();
   bound_ = nullptr;
   arena_ = nullptr;
-  ++bindings_;
   bind_memory_.reset();
+}
+
+void Workspace::rebind(std::span<const Register> registers) {
+  if (device_ && !device_->constants().empty()) device_constants_ = device_->constants();
+  unbind();
+  ++bindings_;
   held_.resize(block_.instructions.size());
   const BoundBlock& bound = detail::bind(plan_, block_, registers, bind_memory_);
   addresses_ = bind_memory_.array<void*>(bound.slots);
@@ -86,14 +91,14 @@ void Workspace::set_output(const Step& step, const Tensor& value) {
 }
 
 void Workspace::end() {
-  for (const auto& [place, slot, type] : bound_->exports) {
+  // An output's own export comes first, so going backward leaves it for last.
+  for (const auto& [place, slot, type, is_output] : std::views::reverse(bound_->exports)) {
     Register& target = registers_[place];
     target.type = *type;
     if (slot < 0) continue;
     target.data = addresses_[slot];
-    target.owner = owner_of(slot);
+    target.owner = is_output ? std::move(held_[slot]) : Tensor(owner_of(slot));
   }
-  for (const BoundBlock::Output& output : bound_->outputs) held_[output.slot] = {};
   for (const BoundBlock::Input& input : bound_->inputs) {
     if (input.is_for_update) {
       held_[input.slot] = registers_[input.place].owner;
