@@ -27,7 +27,7 @@ troupe_add_layer(io
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp
   files/formats.cpp files/zip.cpp
   onnx/trace_budget.cpp
-  onnx/call.cpp onnx/execution.cpp onnx/export.cpp onnx/graph_writer.cpp onnx/import.cpp
+  onnx/call.cpp onnx/execution.cpp onnx/import.cpp
   onnx/layout.cpp onnx/lower.cpp onnx/model.cpp onnx/node_order.cpp onnx/proto.cpp onnx/provenance.cpp
   onnx/tensor_reader.cpp onnx/tracer.cpp
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
@@ -35,6 +35,10 @@ troupe_add_layer(io
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/shaping.cpp
   records/examples.cpp
+  onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
+  onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp
+  onnx/export/node_writer.cpp onnx/export/reductions.cpp onnx/export/shaping.cpp
+  onnx/export/write_onnx.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/header.cpp
   safetensors/safetensors.cpp
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp

@@ -123,8 +123,8 @@ TEST(OnnxExport, ClaimsNoTwoOpenAxesToBeOfOneLength) {
   const Value b = graph.input("b", f32, {any_dim});
   write_onnx(scratch / "a.onnx", {{{"a", a}, {"b", b}}, {{"y", concat({a, b}, 0)}}});
   const OnnxModel model = read_onnx(scratch / "a.onnx");
-  EXPECT_EQ(to_string(model.inputs().at(1)), "b: f32[?]");
-  EXPECT_EQ(to_string(model.outputs().at(0)), "y: f32[?]");
+  EXPECT_EQ(to_string(model.inputs().at(1)), "b: f32[b_0]");
+  EXPECT_EQ(to_string(model.outputs().at(0)), "y: f32[y_0]");
 }
 
 TEST(OnnxExport, APolicyOfTheFirstFormatStillRuns) {

@@ -1,5 +1,5 @@
 #include "engine/graph/node.hpp"
-#include "io/onnx/graph_writer.hpp"
+#include "io/onnx/export/graph_writer.hpp"
 #include "tests/support/models.hpp"
 
 namespace troupe::test {

@@ -1,0 +1,176 @@
+#include "io/onnx/export/graph_writer.hpp"
+
+#include <protozero/pbf_writer.hpp>
+
+#include "engine/tensor/fail.hpp"
+#include "io/onnx/format.hpp"
+
+namespace troupe::detail::onnx {
+namespace {
+
+using Writer = protozero::pbf_writer;
+
+constexpr Index written_opset = 17;
+constexpr Index written_ir_version = 8;
+constexpr std::size_t largest_message = (std::size_t{2} << 30U) - (std::size_t{1} << 20U);
+
+// The bytes of the message that `fill` writes. Nested messages are built as strings in this way,
+// because protozero drops a nested writer that stays empty, and a scalar's empty shape must be
+// written.
+template <class Fill>
+std::string message_of(Fill fill) {
+  std::string bytes;
+  Writer writer(bytes);
+  fill(writer);
+  return bytes;
+}
+
+Index number_of(DType dtype) { return type_numbers.at(static_cast<std::size_t>(dtype)); }
+
+/// `port` as a ValueInfoProto.
+std::string described(const Port& port) {
+  const std::string shape = message_of([&](Writer& dims) {
+    for (int axis = 0; port.shape && axis < port.shape->rank(); ++axis) {
+      dims.add_message(
+          1, message_of([&](Writer& dim) {
+            if ((*port.shape)[axis] != any_dim) {
+              dim.add_int64(1, (*port.shape)[axis]);
+            } else if (axis < std::ssize(port.axis_names) && !port.axis_names[axis].empty()) {
+              dim.add_string(2, port.axis_names[axis]);
+            }
+          }));
+    }
+  });
+  const std::string tensor_type = message_of([&](Writer& type) {
+    type.add_int64(1, number_of(port.dtype));
+    type.add_message(2, shape);
+  });
+  return message_of([&](Writer& value) {
+    value.add_string(1, port.name);
+    value.add_message(2, message_of([&](Writer& type) { type.add_message(1, tensor_type); }));
+  });
+}
+
+/// Writes the value and the type of an AttributeProto.
+struct AttributeWriter {
+  enum Type : std::uint8_t { real = 1, integer = 2, text = 3, graph = 5, integers = 7 };
+
+  Type operator()(Index number) const {
+    message.add_int64(attribute_field::integer, number);
+    return integer;
+  }
+  Type operator()(const Dims& numbers) const {
+    for (const Index number : numbers) message.add_int64(attribute_field::integers, number);
+    return integers;
+  }
+  Type operator()(GraphWriter::Real number) const {
+    message.add_float(attribute_field::real, static_cast<float>(number.value));
+    return real;
+  }
+  Type operator()(const std::string& words) const {
+    message.add_string(attribute_field::text, words);
+    return text;
+  }
+  Type operator()(const GraphWriter::GraphBytes& subgraph) const {
+    message.add_message(attribute_field::graph, subgraph.bytes);
+    return graph;
+  }
+
+  Writer& message;
+};
+
+void require_one_message(std::size_t bytes) {
+  if (bytes > largest_message)
+    fail(Errc::unsupported, "the model is over 2 GiB, which one ONNX file cannot hold");
+}
+
+}  // namespace
+
+std::string GraphWriter::claim(const std::string& wanted) {
+  std::string name = wanted;
+  for (std::size_t number = names_.size(); !names_.insert(name).second; ++number)
+    name = fmt::format("{}_{}", wanted, number);
+  return name;
+}
+
+void GraphWriter::add_input(const Port& port) {
+  Writer(fields()).add_message(graph_field::input, described(port));
+}
+
+void GraphWriter::add_output(const Port& port, const std::string& value) {
+  write_node("Identity", {value}, {port.name}, {});
+  Writer(fields()).add_message(graph_field::output, described(port));
+}
+
+std::string GraphWriter::add_tensor(const Tensor& tensor, const std::string& name) {
+  require_one_message(tensor_bytes_ += tensor.bytes().size());
+  std::string claimed = claim(name);
+  Writer graph(fields());
+  Writer message(graph, graph_field::initializer);
+  for (const Index dim : tensor.shape().dims()) message.add_int64(tensor_field::dims, dim);
+  message.add_int64(tensor_field::type, number_of(tensor.dtype()));
+  message.add_string(tensor_field::name, claimed);
+  message.add_bytes(tensor_field::raw, reinterpret_cast<const char*>(tensor.bytes().data()),
+                    tensor.bytes().size());
+  return claimed;
+}
+
+std::string GraphWriter::add_list(const Dims& numbers) {
+  std::string& name = graphs_.back().lists[numbers];
+  if (name.empty()) name = add_tensor(tensor(numbers, {std::ssize(numbers)}));
+  return name;
+}
+
+GraphWriter::Names GraphWriter::add_node(std::string_view op, const Names& inputs,
+                                         const Attributes& attributes, std::size_t results) {
+  Names outputs(results);
+  for (std::string& output : outputs) output = claim(std::string(op));
+  write_node(op, inputs, outputs, attributes);
+  return outputs;
+}
+
+void GraphWriter::write_node(std::string_view op, const Names& inputs, const Names& outputs,
+                             const Attributes& attributes) {
+  Writer graph(fields());
+  Writer node(graph, graph_field::node);
+  for (const std::string& input : inputs) node.add_string(node_field::input, input);
+  for (const std::string& output : outputs) node.add_string(node_field::output, output);
+  node.add_string(node_field::op, op.data(), op.size());
+  for (const auto& [name, value] : attributes) {
+    Writer message(node, node_field::attribute);
+    message.add_string(attribute_field::name, name);
+    message.add_enum(attribute_field::type, std::visit(AttributeWriter{message}, value));
+  }
+}
+
+GraphWriter::GraphBytes GraphWriter::end_subgraph() {
+  Writer(fields()).add_string(graph_field::name, claim("subgraph"));
+  GraphBytes finished{std::move(fields())};
+  graphs_.pop_back();
+  return finished;
+}
+
+std::string GraphWriter::finish(const Metadata& metadata) const {
+  const std::string& main_graph = graphs_.front().fields;
+  require_one_message(main_graph.size());
+  return message_of([&](Writer& model) {
+    model.add_int64(model_field::ir_version, written_ir_version);
+    model.add_string(model_field::producer, "troupe");
+    model.add_string(model_field::producer_version, TROUPE_VERSION);
+    // `is_onnx_export` relies on this order, and on the name coming last in the graph.
+    model.add_bytes_vectored(model_field::graph, main_graph, message_of([](Writer& graph) {
+                               graph.add_string(graph_field::name, "troupe");
+                             }));
+    model.add_message(model_field::opset, message_of([](Writer& opset) {
+                        opset.add_string(1, "");
+                        opset.add_int64(2, written_opset);
+                      }));
+    for (const auto& [key, value] : metadata) {
+      Writer entry(model, model_field::metadata);
+      entry.add_string(1, key);
+      entry.add_string(2, value);
+    }
+  });
+}
+
+}  // namespace troupe::detail::onnx
