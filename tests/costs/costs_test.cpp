@@ -126,6 +126,40 @@ TEST(Costs, AShapeThatWasNeverSeenAllocatesNothingIfItIsNotTheLargest) {
   }
 }
 
+TEST(Costs, TrainingThroughLoopsAllocatesNothingAsTheirLengthsVary) {
+  using Values = std::vector<Value>;
+  const Graph graph;
+  const Value xs = graph.input("xs", f32, {any_dim, any_dim, 8});
+  const nn::Dense dense(graph.scope("dense"), 8, 8);
+  const auto refined = [&](const Value& x) {
+    const auto once = [&](const Values& state) {
+      return Values{state[0] + 1, tanh(dense(state[1]))};
+    };
+    return while_loop([](const Values& state) { return less(state[0], 5); }, once,
+                      {graph.constant(scalar(0)), x})[1];
+  };
+  const auto step = [&](const Values& state, const Values& rows) {
+    const Values next = cond(
+        greater(sum(rows[0]), 0), [&] { return Values{refined(state[0] + rows[0])}; },
+        [&] { return state; });
+    return Scanned{next, next};
+  };
+  const Value update =
+      optim::Optimizer(graph.scope("adam"), graph.trainable_variables(), optim::Adam{})
+          .minimize(mean(square(scan(step, {mean(xs, 0)}, {xs}).outputs[0])));
+  std::vector<Feeds> batches;
+  for (const int steps : {7, 2, 5, 3})
+    batches.push_back({{xs, Tensor::full({f32, {steps, 1 + (steps % 4), 8}}, steps - 2.5)}});
+  for (const int threads : {1, 2}) {
+    const Runtime runtime({.threads = threads});
+    const Session session(runtime, graph);
+    const auto epoch = [&] {
+      for (const Feeds& batch : batches) session.run(batch, update);
+    };
+    EXPECT_EQ(costs_of(2, epoch).allocations, 0);
+  }
+}
+
 TEST(Costs, ABlockingCallAllocatesNothingAndWakesNobody) {
   const Runtime runtime({.threads = 2});
   const Dot model;
