@@ -25,6 +25,12 @@ class Promises {
     }
   }
 
+  /// Notes that `value` has the shape of `operand` in every run that does not fail.
+  void equate(const Symbolic& value, const Symbolic& operand) {
+    for (int axis = 0; axis < value.rank(); ++axis)
+      axes_.try_emplace(value.shape[axis].identity(), axes_.at(operand.shape[axis].identity()));
+  }
+
   void add(const Symbolic& result) {
     Promise& promise = all.emplace_back(Promise{result.type(), {}});
     for (int axis = 0; axis < result.rank(); ++axis) {
@@ -170,6 +176,8 @@ Scanned add_loop(const LoopLayout& layout, const std::vector<Arg>& operands, Sub
                         "value {} of its state is {}, but a step gives {}", i, type, given));
     }
     promises.add(symbolic_of(*body.parameters[i]));
+    // An output often has the axes of the new state. It then keeps them even if there is no step.
+    if (layout.is_scan()) promises.equate(symbolic_of(*body.results[i]), symbolic_of(operands[i]));
   }
   for (const Node* output : std::span(body.results).last(layout.outputs))
     promises.add(stacked(steps, symbolic_of(*output)));
