@@ -90,9 +90,10 @@ void ControlRun::end_step(WorkingMemory& memory) {
   if (!loop_->is_scan()) goes_on_ = holds(registers_[body().results[0]]);
   for (std::size_t i = 0; i < state_.size(); ++i) {
     state_[i] = registers_[results[i]];
-    if (loop_->is_scan() && state_[i].type != operand(i).type) {
-      fail(Errc::shape_mismatch, "value {} of its state is {}, but a step gives {}", i,
-           operand(i).type, state_[i].type);
+    const TensorType& initial = operand(loop_->first_state() + i).type;
+    if ((loop_->is_scan() || is_used(loop_->first_history() + i)) && state_[i].type != initial) {
+      fail(Errc::shape_mismatch, "value {} of its state is {}, but a step gives {}{}", i, initial,
+           state_[i].type, loop_->is_scan() ? "" : ", so the loop has no gradient");
     }
   }
   for (std::size_t i = state_.size(); i < results.size(); ++i) {
@@ -104,13 +105,13 @@ void ControlRun::end_step(WorkingMemory& memory) {
 
 void ControlRun::add_row(std::size_t result, const Register& row, WorkingMemory& memory) {
   constexpr Index first_capacity = 4;
-  if (result >= stage_.results.size() || stage_.results[result] < 0) return;
+  if (!is_used(result)) return;
   Stack& stack = stacks_[result];
   if (step_ == 0) stack.row = row.type;
   if (row.type != stack.row) {
-    fail(Errc::shape_mismatch, "step {} gives {} where the first gave {}, so {}", step_, row.type,
-         stack.row,
-         result < loop_->first_history() ? "they cannot be stacked" : "the loop has no gradient");
+    fail(Errc::shape_mismatch,
+         "step {} gives {} where the first gave {}, so they cannot be stacked", step_, row.type,
+         stack.row);
   }
   const Index bytes = row.type.bytes();
   // A while loop does not know how many steps it will take, so its room doubles.

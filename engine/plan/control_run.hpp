@@ -30,6 +30,9 @@ class ControlRun {
 
   const Body& body() const { return plan_.bodies[body_]; }
   const Register& operand(std::size_t number) const { return registers_[stage_.operands[number]]; }
+  bool is_used(std::size_t result) const {
+    return result < stage_.results.size() && stage_.results[result] >= 0;
+  }
   void begin_loop();
   int begin_step(WorkingMemory& memory);
   void end_step(WorkingMemory& memory);
