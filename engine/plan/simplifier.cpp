@@ -122,7 +122,21 @@ bool Simplifier::is_view(const Item& item) const {
   return item.builtin->is_view(Operands(types, sizes), item.type);
 }
 
+bool Simplifier::is_folded_at_once(const Item& item) const {
+  const auto is_at_hand = [&](int read) {
+    return at(read).constant && at(read).type.bytes() <= most_folded_growth_bytes;
+  };
+  return item.type.bytes() <= small_bytes && std::ranges::all_of(item.reads, is_at_hand);
+}
+
 bool Simplifier::is_foldable(const Item& item) const {
+  // An index or a divisor can make an op fail. A fold that fails later ends the compile, which an
+  // op in a branch that is never taken must not do.
+  const auto may_fail = [&](int read) {
+    return at(read).type.dtype == i64 || at(read).type.dtype == i32;
+  };
+  if (item.body > 0 && !is_folded_at_once(item) && std::ranges::any_of(item.reads, may_fail))
+    return false;
   Index limit = most_folded_growth_bytes;
   for (const int read : item.reads) {
     if (at(read).kind != Kind::constant) return false;
@@ -146,10 +160,7 @@ bool Simplifier::is_early(const Item& item) const {
 }
 
 int Simplifier::fold(Item item) {
-  const auto is_at_hand = [&](int read) {
-    return at(read).constant && at(read).type.bytes() <= most_folded_growth_bytes;
-  };
-  if (item.type.bytes() <= small_bytes && std::ranges::all_of(item.reads, is_at_hand)) {
+  if (is_folded_at_once(item)) {
     std::vector<Tensor> operands;
     for (const int read : item.reads) operands.push_back(at(read).constant);
     try {
