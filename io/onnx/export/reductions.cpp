@@ -43,7 +43,9 @@ std::string count_form(const Export& e) {
 std::string top_positions_form(const Export& e) {
   const GraphWriter::Attributes attributes{{"axis", e.attributes.integer("axis")},
                                            {"largest", e.attributes.integer("largest")}};
-  return e.writer.add_node("TopK", {e.in[0], e.list(e.attributes.list("count"))}, attributes, 2)[1];
+  const std::string count = e.in.size() == 2 ? e.op("Unsqueeze", {e.in[1], e.list({0})})
+                                             : e.list(e.attributes.list("count"));
+  return e.writer.add_node("TopK", {e.in[0], count}, attributes, 2)[1];
 }
 
 }  // namespace

@@ -16,9 +16,37 @@ std::string reshaped(const Export& e, const std::string& target) {
   return e.op("Reshape", {e.in[0], target}, {{"allowzero", 1}});
 }
 
+/// A slice whose second operand has the begin, the end and the step for each axis in turn.
+std::string sized_slice_form(const Export& e) {
+  const Dims& axes = e.attributes.list("axes");
+  const auto column = [&](Index first) {
+    Dims positions;
+    for (Index i = 0; i < std::ssize(axes); ++i) positions.push_back((3 * i) + first);
+    return e.op("Gather", {e.in[1], e.list(positions)});
+  };
+  const Symbolic known = symbolic_of(*e.node.inputs[1]);
+  bool is_forward = known.elements.has_value();
+  for (std::size_t i = 0; is_forward && i < axes.size(); ++i)
+    is_forward = (*known.elements)[(3 * i) + 2].is_never_negative();
+  const std::string begins = column(0);
+  std::string ends = column(1);
+  const std::string steps = column(2);
+  if (!is_forward) {
+    // A backward slice that begins before the axis is empty in troupe, but ONNX moves its begin to
+    // the first element. Such a slice is made to end there too.
+    const std::string zero = e.number(0, i64);
+    const std::string lengths = e.op("Gather", {e.shape(0), e.list(axes)});
+    const std::string is_empty =
+        e.op("And", {e.op("Less", {steps, zero}), e.op("Less", {begins, e.op("Neg", {lengths})})});
+    ends = e.op("Where", {is_empty, zero, e.op("Min", {ends, lengths})});
+  }
+  return e.op("Slice", {e.in[0], begins, ends, e.list(axes), steps});
+}
+
 /// ONNX and Python clamp the ends of a backward slice differently, and troupe follows Python. So a
 /// backward slice is written as a reversal of its axis, followed by a forward slice.
 std::string slice_form(const Export& e) {
+  if (e.in.size() == 2) return sized_slice_form(e);
   const auto sliced = [&](const std::string& x, const std::vector<Slice>& slices) {
     if (slices.empty()) return x;
     const auto column = [&](auto field) {
@@ -41,9 +69,10 @@ std::string slice_form(const Export& e) {
 }
 
 std::string pad_form(const Export& e) {
+  const Tensor value = from_element_bits(e.result(0).dtype, e.attributes.integer("value"));
+  if (e.in.size() == 2) return e.op("Pad", {e.in[0], e.in[1], e.writer.add_tensor(value)});
   Dims counts = e.attributes.list("before");
   std::ranges::copy(e.attributes.list("after"), std::back_inserter(counts));
-  const Tensor value = from_element_bits(e.result(0).dtype, e.attributes.integer("value"));
   return e.op("Pad", {e.in[0], e.list(counts), e.writer.add_tensor(value)});
 }
 
@@ -56,6 +85,7 @@ Form axis_operand_form(const char* name) {
 
 void add_shaping_forms(Forms& forms) {
   forms["concat"] = along_axis_form("Concat");
+  forms["expand"] = plain_form("Expand");
   forms["flatten"] = along_axis_form("Flatten");
   forms["pad"] = pad_form;
   forms["slice"] = slice_form;

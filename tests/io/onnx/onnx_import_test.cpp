@@ -212,9 +212,8 @@ TEST(OnnxImport, GradientsThroughOpenAxesAreThoseOfKnownOnes) {
 }
 
 /// One op, whose operands are the input "x" and then `weights`.
-OnnxModel model_of_one_op(
-    const char* op, const Shape& shape, const NamedTensors& weights,
-    const std::vector<detail::onnx::GraphWriter::IntegerAttribute>& settings = {}) {
+OnnxModel model_of_one_op(const char* op, const Shape& shape, const NamedTensors& weights,
+                          const detail::onnx::GraphWriter::Attributes& settings = {}) {
   detail::onnx::GraphWriter writer;
   writer.add_input({writer.claim("x"), f32, shape});
   std::vector<std::string> operands{"x"};
