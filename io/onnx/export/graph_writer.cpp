@@ -1,6 +1,7 @@
 #include "io/onnx/export/graph_writer.hpp"
 
 #include <protozero/pbf_writer.hpp>
+#include <ranges>
 
 #include "engine/tensor/fail.hpp"
 #include "io/onnx/format.hpp"
@@ -79,9 +80,14 @@ struct AttributeWriter {
   Writer& message;
 };
 
-void require_one_message(std::size_t bytes) {
-  if (bytes > largest_message)
-    fail(Errc::unsupported, "the model is over 2 GiB, which one ONNX file cannot hold");
+void write_initializer(std::string& fields, const std::string& name, const Tensor& tensor) {
+  Writer graph(fields);
+  Writer message(graph, graph_field::initializer);
+  for (const Index dim : tensor.shape().dims()) message.add_int64(tensor_field::dims, dim);
+  message.add_int64(tensor_field::type, number_of(tensor.dtype()));
+  message.add_string(tensor_field::name, name);
+  message.add_bytes(tensor_field::raw, reinterpret_cast<const char*>(tensor.bytes().data()),
+                    tensor.bytes().size());
 }
 
 }  // namespace
@@ -93,26 +99,17 @@ std::string GraphWriter::claim(const std::string& wanted) {
   return name;
 }
 
-void GraphWriter::add_input(const Port& port) {
-  Writer(fields()).add_message(graph_field::input, described(port));
-}
+void GraphWriter::add_input(const Port& port) { graphs_.back().inputs.push_back(port); }
 
 void GraphWriter::add_output(const Port& port, const std::string& value) {
-  write_node("Identity", {value}, {port.name}, {});
-  Writer(fields()).add_message(graph_field::output, described(port));
+  if (value != port.name) write_node("Identity", {value}, {port.name}, {});
+  graphs_.back().outputs.push_back(port);
 }
 
 std::string GraphWriter::add_tensor(const Tensor& tensor, const std::string& name) {
-  require_one_message(tensor_bytes_ += tensor.bytes().size());
-  std::string claimed = claim(name);
-  Writer graph(fields());
-  Writer message(graph, graph_field::initializer);
-  for (const Index dim : tensor.shape().dims()) message.add_int64(tensor_field::dims, dim);
-  message.add_int64(tensor_field::type, number_of(tensor.dtype()));
-  message.add_string(tensor_field::name, claimed);
-  message.add_bytes(tensor_field::raw, reinterpret_cast<const char*>(tensor.bytes().data()),
-                    tensor.bytes().size());
-  return claimed;
+  return graphs_.back()
+      .entries.emplace_back(Entry{.gives = {claim(name)}, .tensor = tensor})
+      .gives[0];
 }
 
 std::string GraphWriter::add_list(const Dims& numbers) {
@@ -131,8 +128,8 @@ GraphWriter::Names GraphWriter::add_node(std::string_view op, const Names& input
 
 void GraphWriter::write_node(std::string_view op, const Names& inputs, const Names& outputs,
                              const Attributes& attributes) {
-  Writer graph(fields());
-  Writer node(graph, graph_field::node);
+  Entry& entry = graphs_.back().entries.emplace_back(Entry{inputs, outputs});
+  Writer node(entry.node);
   for (const std::string& input : inputs) node.add_string(node_field::input, input);
   for (const std::string& output : outputs) node.add_string(node_field::output, output);
   node.add_string(node_field::op, op.data(), op.size());
@@ -140,27 +137,60 @@ void GraphWriter::write_node(std::string_view op, const Names& inputs, const Nam
     Writer message(node, node_field::attribute);
     message.add_string(attribute_field::name, name);
     message.add_enum(attribute_field::type, std::visit(AttributeWriter{message}, value));
+    if (const auto* subgraph = std::get_if<GraphBytes>(&value))
+      std::ranges::copy(subgraph->captures, std::back_inserter(entry.uses));
   }
 }
 
+GraphWriter::GraphBytes GraphWriter::serialized(const OpenGraph& graph, const std::string& name) {
+  // The values that are used, and that no entry so far gives. The search goes backwards.
+  std::set<std::string_view> wanted;
+  for (const Port& output : graph.outputs) wanted.insert(output.name);
+  std::vector<const Entry*> kept;
+  std::size_t size = 0;
+  for (const Entry& entry : std::views::reverse(graph.entries)) {
+    std::size_t used = 0;
+    for (const std::string& given : entry.gives) used += wanted.erase(given);
+    if (used == 0) continue;
+    wanted.insert(entry.uses.begin(), entry.uses.end());
+    kept.push_back(&entry);
+    size += entry.tensor ? entry.tensor.bytes().size() : entry.node.size();
+  }
+  if (size > largest_message)
+    fail(Errc::unsupported, "the model is over 2 GiB, which one ONNX file cannot hold");
+
+  std::string fields;
+  for (const Port& input : graph.inputs) {
+    Writer(fields).add_message(graph_field::input, described(input));
+    wanted.erase(input.name);
+  }
+  for (const Entry* entry : std::views::reverse(kept)) {
+    if (entry->tensor) {
+      write_initializer(fields, entry->gives[0], entry->tensor);
+    } else {
+      Writer(fields).add_message(graph_field::node, entry->node);
+    }
+  }
+  for (const Port& output : graph.outputs)
+    Writer(fields).add_message(graph_field::output, described(output));
+  // `is_onnx_export` relies on the name coming last.
+  Writer(fields).add_string(graph_field::name, name);
+  return {std::move(fields), {wanted.begin(), wanted.end()}};
+}
+
 GraphWriter::GraphBytes GraphWriter::end_subgraph() {
-  Writer(fields()).add_string(graph_field::name, claim("subgraph"));
-  GraphBytes finished{std::move(fields())};
+  GraphBytes finished = serialized(graphs_.back(), claim("subgraph"));
   graphs_.pop_back();
   return finished;
 }
 
 std::string GraphWriter::finish(const Metadata& metadata) const {
-  const std::string& main_graph = graphs_.front().fields;
-  require_one_message(main_graph.size());
   return message_of([&](Writer& model) {
     model.add_int64(model_field::ir_version, written_ir_version);
     model.add_string(model_field::producer, "troupe");
     model.add_string(model_field::producer_version, TROUPE_VERSION);
-    // `is_onnx_export` relies on this order, and on the name coming last in the graph.
-    model.add_bytes_vectored(model_field::graph, main_graph, message_of([](Writer& graph) {
-                               graph.add_string(graph_field::name, "troupe");
-                             }));
+    // `is_onnx_export` relies on this order.
+    model.add_message(model_field::graph, serialized(graphs_.front(), "troupe").bytes);
     model.add_message(model_field::opset, message_of([](Writer& opset) {
                         opset.add_string(1, "");
                         opset.add_int64(2, written_opset);

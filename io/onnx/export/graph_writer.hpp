@@ -14,13 +14,14 @@
 namespace troupe::detail::onnx {
 
 /// Builds the bytes of a model. Values are known by their names, which are unique in the whole
-/// model.
+/// model. Nodes and tensors that no output depends on are left out.
 class GraphWriter {
  public:
   using Names = std::vector<std::string>;
   /// A finished sub-graph.
   struct GraphBytes {
     std::string bytes;
+    Names captures;  ///< The outer values that it uses.
   };
   /// A real number is wrapped, so that an integer literal can only mean an integer.
   struct Real {
@@ -33,7 +34,7 @@ class GraphWriter {
   /// Reserves and returns a unique name: `wanted`, with a number appended if that is taken.
   std::string claim(const std::string& wanted);
 
-  // The name of `port` must have come from `claim`.
+  // The name of `port` must have come from `claim`. An output may have the name of its `value`.
   void add_input(const Port& port);
   void add_output(const Port& port, const std::string& value);
 
@@ -58,18 +59,26 @@ class GraphWriter {
   std::string finish(const Metadata& metadata) const;
 
  private:
+  /// A node, or else an initializer.
+  struct Entry {
+    Names uses{};
+    Names gives{};
+    std::string node{};  ///< A NodeProto.
+    Tensor tensor{};
+  };
   struct OpenGraph {
-    std::string fields;
+    std::vector<Port> inputs;
+    std::vector<Entry> entries;
+    std::vector<Port> outputs;
     std::map<Dims, std::string> lists;
   };
 
-  std::string& fields() { return graphs_.back().fields; }
   void write_node(std::string_view op, const Names& inputs, const Names& outputs,
                   const Attributes& attributes);
+  static GraphBytes serialized(const OpenGraph& graph, const std::string& name);
 
   std::set<std::string> names_;
   std::vector<OpenGraph> graphs_{1};  // The main graph comes first.
-  std::size_t tensor_bytes_ = 0;
 };
 
 }  // namespace troupe::detail::onnx

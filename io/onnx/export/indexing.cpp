@@ -3,7 +3,7 @@
 #include "engine/ops/internal.hpp"
 #include "io/onnx/export/form.hpp"
 
-// The forms of gathers and scatters.
+// The forms of gathers and scatters, and of the ops that choose positions.
 namespace troupe::detail::onnx {
 namespace {
 
@@ -73,12 +73,32 @@ ResultNames scatter_form(const Export& e) {
   return e.moved(y, axes_to_front(1, axis, rank));
 }
 
+std::string true_positions_form(const Export& e) {
+  return e.op("Squeeze", {e.op("NonZero", {e.in[0]}), e.list({0})});
+}
+
+/// troupe's op has room for the most boxes that it may choose, and fills the spare rows with -1.
+std::string suppression_form(const Export& e) {
+  const auto as_vector = [&](std::size_t i) { return e.op("Unsqueeze", {e.in[i], e.list({0})}); };
+  const std::string most = as_vector(4);
+  const std::string chosen =
+      e.op("NonMaxSuppression", {e.in[0], e.in[1], most, as_vector(2), as_vector(3)},
+           {{"center_point_box", e.attributes.integer("is_centred")}});
+  const std::string lists = e.op("ReduceProd", {e.op("Shape", {e.in[1]}, {{"end", 2}})});
+  const std::string spare =
+      e.op("Sub", {e.op("Mul", {lists, most}), e.op("Shape", {chosen}, {{"end", 1}})});
+  const std::string counts = e.op("Concat", {e.list({0, 0}), spare, e.list({0})}, {{"axis", 0}});
+  return e.op("Pad", {chosen, counts, e.number(-1)});
+}
+
 }  // namespace
 
 void add_indexing_forms(Forms& forms) {
   forms["gather"] = along_axis_form("Gather");
   forms["gather_elements"] = forms["cross_entropy"] = along_axis_form("GatherElements");
+  forms["non_max_suppression"] = suppression_form;
   forms["scatter"] = scatter_form;
+  forms["true_positions"] = true_positions_form;
 }
 
 }  // namespace troupe::detail::onnx

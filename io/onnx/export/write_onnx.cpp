@@ -12,11 +12,17 @@ namespace troupe {
 namespace detail::onnx {
 namespace {
 
-void claim_names(GraphWriter& writer, const std::vector<Port>& ports) {
-  for (const Port& port : ports) {
-    if (!is_utf8(port.name) || writer.claim(port.name) != port.name) {
-      fail(Errc::invalid_argument, "\"{}\" is not UTF-8, or is both an input and an output",
-           port.name);
+/// An output may have the name of an input only if it is that input.
+void claim_names(GraphWriter& writer, const Signature& signature) {
+  std::map<std::string_view, const Node*> named;
+  for (const auto* values : {&signature.inputs, &signature.outputs}) {
+    for (const auto& [name, value] : *values) {
+      const auto [known, is_new] = named.emplace(name, &node_of(value));
+      if (!is_utf8(name) || known->second != &node_of(value)) {
+        fail(Errc::invalid_argument, "\"{}\" is not UTF-8, or is both an input and an output",
+             name);
+      }
+      if (is_new) writer.claim(name);
     }
   }
 }
@@ -26,8 +32,7 @@ std::string model_bytes(const Signature& signature, const NamedTensors& variable
   GraphWriter writer;
   std::vector<Port> inputs = ports_of(signature.inputs);
   std::vector<Port> outputs = ports_of(signature.outputs);
-  claim_names(writer, inputs);
-  claim_names(writer, outputs);
+  claim_names(writer, signature);
   std::vector<const Node*> roots;
   roots.reserve(outputs.size());
   for (const NamedValue& output : signature.outputs) roots.push_back(&node_of(output.value));
@@ -38,7 +43,8 @@ std::string model_bytes(const Signature& signature, const NamedTensors& variable
   NodeWriter::Written given;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     writer.add_input(inputs[i]);
-    given[&node_of(signature.inputs[i].value)] = {inputs[i].name};
+    if (!given.try_emplace(&node_of(signature.inputs[i].value), 1, inputs[i].name).second)
+      fail(Errc::invalid_argument, "the input \"{}\" is the same value as another", inputs[i].name);
   }
   NodeWriter nodes(writer, variables);
   const GraphWriter::Names results = nodes.write(roots, std::move(given));
