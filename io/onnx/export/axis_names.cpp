@@ -46,7 +46,7 @@ class AxisNamer {
   void infer(std::span<const Node* const> outputs) {
     const auto is_found = [&](const Node* node) { return found_.contains(node); };
     for (const Node* node : ancestry(outputs, is_found)) {
-      if (!is_found(node)) found_.emplace(node, results_of(*node));
+      if (!is_found(node)) found_.emplace(node, infer_node(*node));
     }
   }
 
@@ -64,7 +64,7 @@ class AxisNamer {
     return fmt::format("axis_{}_of_{}", axis, port.name);
   }
 
-  std::vector<Symbolic> results_of(const Node& node) {
+  std::vector<Symbolic> infer_node(const Node& node) {
     if (node.kind == Node::Kind::result) return {found_.at(node.inputs[0])[node.result]};
     if (node.kind == Node::Kind::constant) return {symbolic_of(node)};
     if (node.kind != Node::Kind::op) return {symbolic_of(node.type)};

@@ -1,11 +1,16 @@
-#include "tests/support/models.hpp"
+#include "engine/ops/internal.hpp"
+#include "engine/ops/selection.hpp"
+#include "engine/ops/sizes.hpp"
+#include "engine/ops/view.hpp"
+#include "tests/io/onnx/written_model.hpp"
 
 namespace troupe::test {
 namespace {
 
-/// Every op that has a form in ONNX, on images `[?, 6, 5, 4]`.
-Signature every_op(const Graph& graph) {
-  const Value x = graph.input("x", f32, {any_dim, 6, 5, 4});
+using OnnxExport = WrittenGraph;
+
+TEST_F(OnnxExport, EveryOpGivesWhatItGaveInItsGraph) {
+  const Value x = input("x", f32, {any_dim, 6, 5, 4});
   const Value rows = flatten(x);
   const Value positive = abs(x) + 0.5;
   const Value classes = argmax(rows, 1);
@@ -71,38 +76,126 @@ Signature every_op(const Graph& graph) {
       full_like(x, 2),
       broadcast_to(sum(x), {2, 2}),
       stop_gradient(x)};
-  Signature signature{{{"x", x}}};
-  for (const Value& value : values)
-    signature.outputs.push_back({"y" + std::to_string(signature.outputs.size()), value});
-  return signature;
-}
-
-TEST(OnnxExport, EveryOpGivesWhatItGaveInItsGraph) {
-  const Runtime runtime({.threads = 1});
-  const Graph graph;
-  const Signature signature = every_op(graph);
-  const Session session(runtime, graph);
-  const Scratch scratch;
-  // The opt-in test against ONNX Runtime reads the model from there.
-  const char* kept = std::getenv("TROUPE_KEEP_EXPORT");
-  const std::filesystem::path path = kept != nullptr ? kept : scratch / "model.onnx";
-  write_onnx(path, signature, session.variables().snapshot(graph.variables()),
-             {{"author", "a test"}});
-
-  const OnnxModel model = read_onnx(path);
+  const OnnxModel model =
+      expect_same_answers(values, {{{"x", drawn({1, 6, 5, 4})}}, {{"x", drawn({3, 6, 5, 4})}}});
   EXPECT_EQ(to_string(model.inputs().at(0)), "x: f32[batch, 6, 5, 4]");
-  EXPECT_EQ(model.metadata().at("author"), "a test");
-  std::mt19937 random(4);
-  for (const std::int64_t rows : {1, 3}) {
-    const NamedTensors inputs{{"x", random_tensor(random, {f32, {rows, 6, 5, 4}})}};
-    EXPECT_TRUE(are_near(Predictor(runtime, model).run(inputs),
-                         Predictor(runtime, session, signature).run(inputs), {1e-5, 1e-6}));
-  }
+  EXPECT_EQ(model.ops().at("LayerNormalization"), 1);
 }
 
-TEST(OnnxExport, NamesWhatItCannotWriteAndLeavesNoFile) {
+TEST_F(OnnxExport, BytesAndBooleansGoThroughOpsThatLackThem) {
+  const Value x = input("x", u8, {any_dim, 3});
+  const Value high = greater(x, 100);
+  const Value odd = not_equal(x / 2 * 2, x);
+  expect_same_answers({x + x,
+                       x * x,
+                       x - 200,
+                       square(x),
+                       abs(x),
+                       sign(x),
+                       relu(x),
+                       -x,
+                       maximum(x, 7),
+                       sum(x, 0),
+                       max(x, 1),
+                       cumsum(x, 1),
+                       argmax(x, 1),
+                       argmax(high, 1),
+                       min(high, 0),
+                       less(high, odd),
+                       where(high, odd, high),
+                       where(high, x, 1),
+                       pad(x, {1, 0}, {0, 1}, 9),
+                       pad(high, {0, 1}, {0, 0}, 1),
+                       detail::top_positions(x, 1, 2, false)},
+                      {{{"x", from_doubles({0, 255, 101, 200, 3, 100}, {u8, {2, 3}})}}});
+}
+
+TEST_F(OnnxExport, SizesMayComeFromARun) {
+  using namespace detail;
+  const Value x = input("x", f32, {any_dim, any_dim});
+  const Size count(input("count", i64, {}));
+  const Size rows = size_along(x, 0);
+  const Size columns = size_along(x, 1);
+  const Value positions = true_positions(greater(reshape(x, {any_dim}), 0));
+  const auto run = [&](const Shape& shape, Index number) {
+    return NamedTensors{{"x", drawn(shape)}, {"count", whole(number)}};
+  };
+  expect_same_answers(
+      {shape_of(x), positions_below(count - 1, x), reshape_to(x, {columns, 1, rows}),
+       reshape_like(transpose(x, {1, 0}), x), expand_to(x, {count, 1, 1}),
+       filled(x, i32, {rows, count}, 3), pad_by(x, {count, 0}, {1, rows}, 2),
+       slice_by(x, {{1, count, columns - 1}}), top_positions(x, 1, lesser(count, columns), true),
+       require_that(x, is_less(count, 9), "a rule"), count_along(x, {0, 1}, 1), positions},
+      {run({3, 4}, 2), run({1, 5}, 3), run({2, 3}, 0)});
+}
+
+// By default, ONNX takes a 0 in a new shape to mean the old length of that axis.
+TEST_F(OnnxExport, AReshapeMayGiveAnEmptyAxis) {
+  const Value x = input("x", f32, {any_dim, any_dim});
+  const Value turned = detail::reshape_to(x, {detail::size_along(x, 1), detail::size_along(x, 0)});
+  expect_same_answers({turned, detail::reshape_like(x, turned), reshape(x, {5, 0}), flatten(x, 0)},
+                      {{{"x", drawn({0, 3})}}, {{"x", drawn({2, 0})}}});
+}
+
+TEST_F(OnnxExport, ASliceFromARunClampsItsEndsAsPythonDoes) {
+  const Value x = input("x", f32, {any_dim});
+  const detail::Sizes bounds = detail::sizes_in(input("bounds", i64, {3}));
+  constexpr std::int64_t far = std::numeric_limits<std::int64_t>::max();
+  const auto ends = std::to_array<std::int64_t>({-far, -5, -4, -1, 0, 2, 4, far});
+  std::vector<NamedTensors> runs;
+  for (const std::int64_t step : {-2, -1, 3}) {
+    for (const std::int64_t begin : ends) {
+      for (const std::int64_t end : ends)
+        runs.push_back({{"x", drawn({4})}, {"bounds", tensor({begin, end, step})}});
+    }
+  }
+  expect_same_answers({detail::slice_by(x, {{0, bounds[0], bounds[1], bounds[2]}})}, runs);
+}
+
+TEST_F(OnnxExport, ScattersMergeRepeatedIndicesAlongAnyAxis) {
+  using kernels::Binary;
+  const Value x = input("x", f32, {any_dim, 4, 3});
+  const Value picks = graph.constant(tensor<std::int64_t>({3, 0, -1, 1}, {2, 2}));
+  const Value each = cast(abs(x) * 3, i64);
+  const Value distinct = graph.constant(tensor<std::int64_t>({2, 0}));
+  std::vector values{detail::scatter(x, distinct, -gather(x, distinct, 2), {.axis = 2})};
+  for (const Binary merge : {Binary::add, Binary::mul, Binary::maximum, Binary::minimum}) {
+    values.push_back(detail::scatter(x, picks, sin(9 * gather(x, picks, 1)), {1, false, merge}));
+    values.push_back(detail::scatter(x, each, cos(9 * x), {1, true, merge}));
+  }
+  expect_same_answers(values, {{{"x", drawn({2, 4, 3})}}, {{"x", drawn({1, 4, 3})}}});
+}
+
+TEST_F(OnnxExport, AnOpWithNoFormIsWrittenAsItsExpansion) {
+  const Value x = input("x", f32, {any_dim, any_dim, 8});
+  const Value heads = detail::reshape_to(x, {detail::size_along(x, 0), 4, -1, 2});
+  const Value shared = slice(heads, {{.axis = 1, .end = 2}});
+  const Value wide = cast(x, f64);
+  const Value row = graph.constant(random_tensor(random, {f64, {8}}));
+  expect_same_answers(
+      {nn::RmsNorm(graph.scope("rms"), 8)(x), attention(heads, shared, -shared, {.causal = true}),
+       layer_norm(wide, row, row), layer_norm(x, mean(x), max(x), {.axis = 1})},
+      {{{"x", drawn({2, 3, 8})}}, {{"x", drawn({1, 5, 8})}}});
+}
+
+TEST_F(OnnxExport, LeavesOutWhatOnlySuppliesAKnownShape) {
+  const Value x = input("x", f32, {2});
+  const OnnxModel model = expect_same_answers({x + full_like(exp(x), 1)}, {{{"x", drawn({2})}}});
+  EXPECT_FALSE(model.ops().contains("Exp"));
+}
+
+TEST_F(OnnxExport, KeepsMetadataAndAnInputThatIsAlsoAnOutput) {
   const Scratch scratch;
-  const Graph graph;
+  const Value x = input("x", f32, {});
+  write_onnx(scratch / "a.onnx", {{{"x", x}}, {{"x", x}, {"y", -x}}}, {}, {{"author", "a test"}});
+  const OnnxModel model = read_onnx(scratch / "a.onnx");
+  EXPECT_EQ(model.metadata().at("author"), "a test");
+  EXPECT_TRUE(is_same(Predictor(runtime, model).run({{"x", scalar(1.F)}}),
+                      {{"x", scalar(1.F)}, {"y", scalar(-1.F)}}));
+}
+
+TEST_F(OnnxExport, NamesWhatItCannotWriteAndLeavesNoFile) {
+  const Scratch scratch;
   const Value x = graph.input("x", f32, {2});
   const Value draw = graph.input("draw", i64, {});
   const Value scaled = x * graph.variable("w", scalar(2.F));
@@ -112,23 +205,47 @@ TEST(OnnxExport, NamesWhatItCannotWriteAndLeavesNoFile) {
   EXPECT_FAILS(Errc::not_found, "\"w\"", write({{{"x", x}}, {{"y", scaled}}}));
   EXPECT_FAILS(Errc::invalid_argument, "not among the inputs", write({{}, {{"y", x}}}));
   EXPECT_FAILS(Errc::invalid_argument, "both an input and an output",
-               write({{{"x", x}}, {{"x", x}}}));
+               write({{{"x", x}}, {{"x", -x}}}));
+  EXPECT_FAILS(Errc::invalid_argument, "\"z\" is the same value as another",
+               write({{{"x", x}, {"z", x}}, {{"y", -x}}}));
   EXPECT_THAT(names_in(scratch.path()), testing::IsEmpty());
 }
 
-TEST(OnnxExport, ClaimsNoTwoOpenAxesToBeOfOneLength) {
+/// The inputs and outputs of the file that `signature` gives.
+std::vector<std::string> written_ports(const Signature& signature) {
   const Scratch scratch;
-  const Graph graph;
-  const Value a = graph.input("a", f32, {any_dim});
-  const Value b = graph.input("b", f32, {any_dim});
-  write_onnx(scratch / "a.onnx", {{{"a", a}, {"b", b}}, {{"y", concat({a, b}, 0)}}});
+  write_onnx(scratch / "a.onnx", signature);
   const OnnxModel model = read_onnx(scratch / "a.onnx");
-  EXPECT_EQ(to_string(model.inputs().at(1)), "b: f32[b_0]");
-  EXPECT_EQ(to_string(model.outputs().at(0)), "y: f32[y_0]");
+  std::vector<std::string> ports;
+  for (const auto* list : {&model.inputs(), &model.outputs()}) {
+    for (const Port& port : *list) ports.push_back(to_string(port));
+  }
+  return ports;
 }
 
-TEST(OnnxExport, APolicyOfTheFirstFormatStillRuns) {
-  const Runtime runtime({.threads = 1});
+TEST_F(OnnxExport, AxesShareANameOnlyIfTheyAreShownToBeEqual) {
+  const Value a = input("a", f32, {any_dim, any_dim});
+  const Value b = input("b", f32, {any_dim});
+  const Value twice = concat({a, a}, 1);
+  EXPECT_THAT(written_ports({{{"a", a}}, {{"x", transpose(twice, {1, 0})}, {"y", exp(twice)}}}),
+              testing::ElementsAre("a: f32[batch, axis_1_of_a]", "x: f32[axis_0_of_x, batch]",
+                                   "y: f32[batch, axis_0_of_x]"));
+  // Either operand of the sum may have length 1.
+  EXPECT_THAT(written_ports({{{"a", a}, {"b", b}}, {{"y", a + b}}}),
+              testing::ElementsAre("a: f32[axis_0_of_a, axis_1_of_a]", "b: f32[axis_0_of_b]",
+                                   "y: f32[axis_0_of_a, axis_1_of_y]"));
+}
+
+TEST_F(OnnxExport, InputsFromTheMiddleOfAGraphHaveAxesOfTheirOwn) {
+  const Value x = input("x", f32, {any_dim});
+  const Value a = exp(x);
+  const Value b = -x;
+  EXPECT_THAT(
+      written_ports({{{"a", a}, {"b", b}}, {{"y", abs(b)}}}),
+      testing::ElementsAre("a: f32[axis_0_of_a]", "b: f32[axis_0_of_b]", "y: f32[axis_0_of_b]"));
+}
+
+TEST_F(OnnxExport, APolicyOfTheFirstFormatStillRuns) {
   const auto folder = data_file("policy-v1");
   EXPECT_TRUE(are_near(
       Predictor(runtime, read_onnx(folder / "model.onnx")).run(read_npz(folder / "in.npz")),
