@@ -35,6 +35,8 @@ troupe_add_layer(io
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/regions.cpp onnx/ops/shaping.cpp onnx/parameters.cpp
+  onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
+  onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
   records/examples.cpp
   onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
   onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp

@@ -31,14 +31,22 @@ void link_steps(const Program& program, BoundBlock& bound) {
     for (const Buffer& result : step.results) writers[result.slot] = index;
     if (step.kernel.scratch_bytes > 0) step.scratch = bound.slots++;
     if (step.kernel.compute) {
-      step.lanes =
-          static_cast<int>(std::min<Index>(step.kernel.pieces, program.options.threads_per_op));
+      const Index chains = step.kernel.pieces / step.kernel.chain_length;
+      step.lanes = static_cast<int>(std::min<Index>(chains, program.options.threads_per_op));
     }
   }
   for (std::size_t i = 0; i < counts.size(); ++i)
     bound.steps[i].successors = program.memory.array<int>(counts[i]);
   for (const auto [from, to] : std::views::reverse(edges))
     bound.steps[from].successors[--counts[from]] = to;
+}
+
+Index constant_bytes(const Program& program) {
+  Index bytes = 0;
+  for (const Definition& one : program.definitions) {
+    if (one.kind == Node::Kind::constant && one.readers > 0) bytes += one.type->bytes();
+  }
+  return bytes;
 }
 
 bool is_trivial(const Program& program, const BoundBlock& bound) {
@@ -98,6 +106,7 @@ const BoundBlock& bind(const Plan& plan, const Block& block, std::span<const Reg
                        BindMemory& memory) {
   auto& bound = memory.make<BoundBlock>(memory);
   Program program = specialize(plan, block, registers, memory, bound);
+  program.streams_constants = constant_bytes(program) > 2 * cached_weight_bytes;
   if (plan.options.optimize) fuse(program);
   plan.options.device_ledger != nullptr ? place(program, bound) : schedule(program, bound);
   link_steps(program, bound);

@@ -2,8 +2,11 @@
 
 #include <cstdint>
 
+#include "kernels/core/attention.hpp"
 #include "kernels/core/epilogue.hpp"
 #include "kernels/core/index.hpp"
+#include "kernels/core/normalization.hpp"
+#include "kernels/core/recurrence.hpp"
 
 // The table of CPU kernels, of which there is one for each element type and instruction set. All
 // kernels are plain functions on raw memory. The bits of an output element never depend on how the
@@ -14,6 +17,7 @@ namespace troupe::kernels {
 enum class Unary : std::uint8_t {
   neg, abs, sign, square, relu,  // These take any numeric type, and the rest floating point.
   exp, expm1, log, log1p, sqrt, rsqrt, reciprocal, sin, cos, tanh, sigmoid, erf, softplus,
+  gelu, gelu_tanh, silu, gelu_derivative, gelu_tanh_derivative, silu_derivative,
   floor, ceil, round, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh
 };
 // clang-format on
@@ -204,6 +208,13 @@ struct Arithmetic {
   void (*multiply_depthwise)(const Product&) = nullptr;
   WinogradKernels winograd{};  ///< Only for f32, from AVX2 on.
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
+  AttentionKernels attention{};
+  void (*normalize)(const Normalization&, Range rows, void* y) = nullptr;
+  void (*normalize_gradient)(const Normalization&, Range rows,
+                             const NormalizationGradients&) = nullptr;
+  /// The rotary embedding of one vector of even `length`. With `a` and `b` for the halves of `x`,
+  /// it is `x * cos + concat(-b, a) * sin`.
+  void (*rotate)(const void* x, const void* cos, const void* sin, void* y, Index length) = nullptr;
   void (*max_pool)(const Pooling&, const void* x, void* y) = nullptr;
   /// Writes the position of each maximum in its window, as an integer of the same size as an
   /// element. The first of equal maxima is chosen, and NaN counts as greater than any number.
@@ -214,6 +225,8 @@ struct Arithmetic {
                             void* dx) = nullptr;
   void (*average_pool)(const Pooling&, const void* x, void* y) = nullptr;
   void (*average_pool_gradient)(const Pooling&, const void* dy, void* dx) = nullptr;
+  void (*recur)(const Recurrence&, const ForwardSequences&) = nullptr;
+  void (*recur_gradient)(const Recurrence&, const BackwardSequences&) = nullptr;
   void (*apply_optimizer)(const OptimizerStep&, const OptimizerState&, const void* gradient,
                           Range) = nullptr;
 };
