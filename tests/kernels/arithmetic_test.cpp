@@ -145,7 +145,7 @@ TEST_P(Arithmetic, AFewRowsOfAWideProductHaveTheBitsThatTheyHaveAmongMany) {
   constexpr Index rows = 70;
   constexpr Index depth = 203;
   const std::vector<float> a = random_floats(rows * depth);
-  for (const Index columns : {64, 72, 128, 129, 144, 145, 300}) {
+  for (const Index columns : {64, 72, 128, 129, 144, 145, 256, 272, 400}) {
     const std::vector<float> b = random_floats(depth * columns);
     const std::vector<float> bias = random_floats(columns);
     kernels::Product product{.columns = columns,

@@ -15,14 +15,15 @@ inline constexpr Index panel_width = panel_vectors * lanes;
 inline constexpr Index line_bytes = 64;
 static_assert(Strips::width % panel_width == 0 && Strips::grain % lanes == 0);
 
-/// Calls `visit(range)` for each panel of `columns`. If `joined` is more than one panel's width, it
-/// visits that many columns of full panels at a time, for as long as there are enough.
+/// Calls `visit(range)` for each panel of `columns`. If `most_joined` is 2 or 4, one range holds up
+/// to that many full panels, and always a power of two.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_panel(Index columns, Visit visit,
-                                                  Index joined = panel_width) {
+                                                  Index most_joined = 1) {
   for (Index at = 0; at < columns;) {
     const Index left = columns - at;
-    const Index widest = left == joined || left > joined + lanes ? joined : panel_width;
+    Index widest = most_joined * panel_width;
+    while (widest > panel_width && left != widest && left <= widest + lanes) widest /= 2;
     // A panel that is one vector wide needs a load for every multiplication, which is slow. So the
     // last five vectors are divided as three and two, and not as four and one.
     const bool is_five = panel_vectors == 4 && left > panel_width && left <= panel_width + lanes;

@@ -20,9 +20,9 @@ constexpr int tallest_tile = 8;
 constexpr int tile_height(Index vectors) { return vectors == panel_vectors ? 6 : tallest_tile; }
 constexpr Index depth_block = 192;
 // A multiply-add must wait for the one before it in the same sum, so a tile needs about eight sums
-// to keep the CPU busy. With at most this many rows, a tile therefore spans several panels.
+// to keep the CPU busy. A tile of at most this many rows therefore spans two panels, and a single
+// row spans four.
 constexpr int tallest_wide_tile = 3;
-constexpr int wide_vectors(Index rows) { return rows == 1 ? 8 : 2 * panel_vectors; }
 // With fewer rows than this, reading `b` where it lies is cheaper than packing it.
 constexpr Index rows_worth_packing = 13;
 
@@ -121,22 +121,25 @@ template <int Rows, int Vectors>
 template <int Rows, int Vectors>
 [[gnu::always_inline]] inline void add_panels(const Block& block, const Real* const (&a)[Rows],
                                               Vec (&sums)[Rows][Vectors]) {
+  // These are copied because the compiler would load them again after each prefetch.
+  const Index stride = block.b_stride;
+  const Index panel_stride = block.panel_stride;
   const Real* b = block.b;
   const std::uintptr_t distance = block.ahead.address - reinterpret_cast<std::uintptr_t>(b);
   for (const Index k : std::span(block.a_depth, block.depth)) {
     Vec factors[Rows];
 #pragma GCC unroll 4
     for (int i = 0; i < Rows; ++i) factors[i] = splat(a[i][k]);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int j = 0; j < Vectors; ++j) {
-      const Real* from = b + (j / panel_vectors * block.panel_stride) + (j % panel_vectors * lanes);
+      const Real* from = b + (j / panel_vectors * panel_stride) + (j % panel_vectors * lanes);
       if (j * vector_bytes % line_bytes == 0)
         fetch(reinterpret_cast<std::uintptr_t>(from) + distance);
       const Vec part = load(from);
 #pragma GCC unroll 4
       for (int i = 0; i < Rows; ++i) accumulate(sums[i][j], factors[i], part);
     }
-    b += block.b_stride;
+    b += stride;
   }
 }
 
@@ -152,7 +155,7 @@ template <int Rows, int Vectors>
     asm volatile("" : "+r"(row));
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i, row += stride) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int j = 0; j < Vectors; ++j)
         visit(sums[i][j], row, column + (j * lanes), j + 1 < Vectors ? lanes : last);
     }
@@ -197,9 +200,9 @@ constexpr auto make_tile_kernels(std::integer_sequence<int, I...>) {
 constexpr auto tile_kernels =
     make_tile_kernels(std::make_integer_sequence<int, panel_vectors * tallest_tile>{});
 
-constexpr std::array<TileKernel, tallest_wide_tile> wide_tile_kernels{
-    multiply_tiles<1, wide_vectors(1)>, multiply_tiles<2, wide_vectors(2)>,
-    multiply_tiles<3, wide_vectors(3)>};
+constexpr std::array<TileKernel, tallest_wide_tile + 1> wide_tile_kernels{
+    multiply_tiles<1, 4 * panel_vectors>, multiply_tiles<1, 2 * panel_vectors>,
+    multiply_tiles<2, 2 * panel_vectors>, multiply_tiles<3, 2 * panel_vectors>};
 
 /// Divides all the rows into tiles whose heights differ by at most one.
 struct RowTiles {
@@ -209,7 +212,7 @@ struct RowTiles {
                                        : ceil_div(rows, tallest_tile)),
         height(rows / count),
         kernels(vectors > panel_vectors
-                    ? &wide_tile_kernels[height - 1]
+                    ? &wide_tile_kernels[vectors == 4 * panel_vectors ? 0 : height]
                     : &tile_kernels[((vectors - 1) * tallest_tile) + height - 1]) {}
 
   void multiply(Block& block) const {
@@ -301,8 +304,7 @@ void multiply_panels(const Product& product) {
   // `room` holds one panel, so a wide tile needs a `b` that can be read where it lies.
   const bool is_wide =
       product.rows <= tallest_wide_tile && (product.b_is_packed || product.b_column_stride == 1);
-  for_each_panel(product.columns, multiply_columns,
-                 is_wide ? wide_vectors(product.rows) * lanes : panel_width);
+  for_each_panel(product.columns, multiply_columns, is_wide ? (product.rows == 1 ? 4 : 2) : 1);
   // A tile's rows would be too short for a call of `map` to reach its speed.
   map_block(product.epilogue, block.c, product.rows, product.columns, product.c_row_stride);
 }
