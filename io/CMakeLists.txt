@@ -40,8 +40,8 @@ troupe_add_layer(io
   records/examples.cpp
   onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
   onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp
-  onnx/export/node_writer.cpp onnx/export/reductions.cpp onnx/export/shaping.cpp
-  onnx/export/write_onnx.cpp
+  onnx/export/node_writer.cpp onnx/export/recurrent.cpp onnx/export/reductions.cpp
+  onnx/export/shaping.cpp onnx/export/write_onnx.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/header.cpp
   safetensors/safetensors.cpp
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp

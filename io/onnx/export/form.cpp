@@ -49,6 +49,7 @@ Forms all_forms() {
   add_elementwise_forms(forms);
   add_indexing_forms(forms);
   add_layer_forms(forms);
+  add_recurrent_forms(forms);
   add_reduction_forms(forms);
   add_shaping_forms(forms);
   return forms;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <unordered_map>
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
@@ -50,6 +51,8 @@ struct Export {
   Names in;
   /// For each result, whether the model needs it. A form may leave the others' names empty.
   std::vector<bool> is_used;
+  /// The names of the earlier nodes' results, for a form that also stands for ops before its own.
+  const std::unordered_map<const Node*, Names>& written;
 };
 
 /// The names of an op's results. A form of an op with one result just returns that name.
@@ -69,6 +72,7 @@ void add_control_forms(Forms& forms);
 void add_elementwise_forms(Forms& forms);
 void add_indexing_forms(Forms& forms);
 void add_layer_forms(Forms& forms);
+void add_recurrent_forms(Forms& forms);
 void add_reduction_forms(Forms& forms);
 void add_shaping_forms(Forms& forms);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -37,6 +38,10 @@ class GraphWriter {
   // The name of `port` must have come from `claim`. An output may have the name of its `value`.
   void add_input(const Port& port);
   void add_output(const Port& port, const std::string& value);
+  /// Whether `value` is an input of the main graph.
+  bool is_input(const std::string& value) const {
+    return std::ranges::count(graphs_.front().inputs, value, &Port::name) > 0;
+  }
 
   std::string add_tensor(const Tensor& tensor, const std::string& name = "constant");
   /// An i64 vector. A graph holds each list only once.

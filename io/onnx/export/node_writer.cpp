@@ -36,7 +36,7 @@ NodeWriter::Names NodeWriter::write(std::span<const Node* const> results, Writte
     for (const Node* input : node.inputs) operands.push_back(written.at(input)[0]);
     const auto used = used_results.find(&node);
     return write_op(node, std::move(operands),
-                    used != used_results.end() ? used->second : std::vector{true});
+                    used != used_results.end() ? used->second : std::vector{true}, written);
   };
   for (const Node* node : needed) written.emplace(node, write_node(*node));
 
@@ -55,13 +55,14 @@ std::string NodeWriter::write_variable(const Node& node) {
   return writer_.add_tensor(found->second, node.label);
 }
 
-NodeWriter::Names NodeWriter::write_op(const Node& node, Names operands,
-                                       std::vector<bool> is_used) {
+NodeWriter::Names NodeWriter::write_op(const Node& node, Names operands, std::vector<bool> is_used,
+                                       const Written& written) {
   if (changes_nothing(*node.op)) return {operands[0]};
   const std::size_t results = is_used.size();
   if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get())) {
-    const Export op{writer_,           *this, node, builtin->attributes(), std::move(operands),
-                    std::move(is_used)};
+    const Export op{
+        writer_, *this, node, builtin->attributes(), std::move(operands), std::move(is_used),
+        written};
     if (const auto form = forms_.find(builtin->name()); form != forms_.end())
       return form->second(op).all;
     if (builtin->device_support() == Builtin::DeviceSupport::expansion) return op.expansion();

@@ -28,7 +28,8 @@ class NodeWriter {
 
  private:
   std::string write_variable(const Node& node);
-  Names write_op(const Node& node, Names operands, std::vector<bool> is_used);
+  Names write_op(const Node& node, Names operands, std::vector<bool> is_used,
+                 const Written& written);
 
   GraphWriter& writer_;
   const NamedTensors& variables_;

@@ -92,7 +92,7 @@ class RecurrentDirection {
       return concat(blocks, 0);
     };
     const Value projected =
-        matmul(x, reordered(own(input_weights)), {.transpose_b = true}) + reordered(input_bias());
+        matmul(x, transpose(reordered(own(input_weights)), {1, 0})) + reordered(input_bias());
     const Value rows = reshape(reordered(own(recurrent_weights)), {gates_ * units_, units_});
     const Value weights = transpose(rows, {1, 0});
     return is_lstm_ ? lstm(projected, weights, options)
