@@ -52,7 +52,7 @@ struct Export {
   /// For each result, whether the model needs it. A form may leave the others' names empty.
   std::vector<bool> is_used;
   /// The names of the earlier nodes' results, for a form that also stands for ops before its own.
-  const std::unordered_map<const Node*, Names>& written;
+  const std::unordered_map<const Node*, Names>& earlier;
 };
 
 /// The names of an op's results. A form of an op with one result just returns that name.

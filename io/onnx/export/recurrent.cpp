@@ -17,12 +17,12 @@ struct Projection {
 /// As much of a `Projection` as the ops before the first operand spell out.
 Projection projection_of(const Export& e, Index width) {
   const Node* x = e.node.inputs[RecurrentIn::projected];
-  const auto name = [&](const Node* node) { return e.written.at(node)[0]; };
+  const auto name = [&](const Node* node) { return e.earlier.at(node)[0]; };
   const auto written_op = [&](std::string_view wanted) -> const Builtin* {
     const auto* op = dynamic_cast<const Builtin*>(x->op.get());
     // A value from the middle of a graph may be an input of the model, and its op is then unused.
     // Inside a branch or a loop, the operands of an outer value are not known.
-    const auto is_written = [&](const Node* node) { return e.written.contains(node); };
+    const auto is_written = [&](const Node* node) { return e.earlier.contains(node); };
     const bool fits = op != nullptr && op->name() == wanted && !e.writer.is_input(name(x)) &&
                       std::ranges::all_of(x->inputs, is_written);
     return fits ? op : nullptr;
