@@ -4,6 +4,7 @@
 
 #include "engine/graph/ports.hpp"
 #include "engine/ops/sizes.hpp"
+#include "io/onnx/export/axis_names.hpp"
 #include "io/onnx/importer.hpp"
 
 namespace troupe {
@@ -69,7 +70,7 @@ Values inputs_for(const Graph& scope, const Model& model, const std::vector<Name
     if (inputs[i]) continue;
     if (!port.shape)
       fail(Errc::invalid_argument, "the input \"{}\" has no rank. Give a value for it", port.name);
-    inputs[i] = scope.input(trimmed(port.name), port.dtype, *port.shape);
+    inputs[i] = add_model_input(scope, trimmed(port.name), port);
   }
   return inputs;
 }
