@@ -36,7 +36,7 @@ class Simplifier {
   bool are_operands_known(const Draft::Item& item) const;
   bool is_view(const Draft::Item& item) const;
   /// Whether a fold is small enough to be computed while the plan is drafted.
-  bool is_folded_at_once(const Item& item) const;
+  bool is_folded_at_once(const Draft::Item& item) const;
   bool is_foldable(const Draft::Item& item) const;
   bool is_early(const Draft::Item& item) const;
   /// Returns -1 if computing it fails, which is left for a run that needs it to report.
