@@ -31,9 +31,9 @@ troupe_add_layer(engine
   ops/recurrent_kernels.cpp
   ops/reduce.cpp
   ops/region.cpp
-  ops/selection.cpp
   ops/rotary.cpp
   ops/row_norm.cpp
+  ops/selection.cpp
   ops/size.cpp
   ops/sizes.cpp
   ops/strided.cpp
