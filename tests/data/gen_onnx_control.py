@@ -271,17 +271,18 @@ def functions() -> None:
 class ScriptedRnn(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.cell = torch.nn.Linear(5, 3)
+        self.from_input = torch.nn.Linear(2, 3)
+        self.from_state = torch.nn.Linear(3, 3)
 
     def forward(self, x: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
         rows = x.unbind(0)
         states: list[torch.Tensor] = []
         for i in range(len(rows)):
-            state = torch.tanh(self.cell(torch.cat([rows[i], state], 1)))
+            state = torch.tanh(self.from_input(rows[i]) + self.from_state(state))
             if bool(state.sum() > 0):
                 state = state * 0.5
             states.append(state)
-        return torch.stack(states).sum(2, keepdim=True).squeeze(1).flatten()
+        return torch.stack(states).sum(2, keepdim=True).squeeze(1).reshape(-1)
 
 
 def torchscript() -> None:

@@ -31,9 +31,9 @@ std::vector<RecordedRun> runs_of(const std::string& name) {
 
 /// The cases whose inputs and outputs have fixed ranks.
 const std::vector<std::string> graph_cases{
-    "ranks_rejoin",   "branch_gives_axes", "growing_state",       "state_gains_rank",
-    "long_loop",      "long_scan",         "scan_directions",     "ragged_appends",
-    "sequence_as_state", "positions_from_data", "functions", "torchscript"};
+    "ranks_rejoin",      "branch_gives_axes",   "growing_state",   "state_gains_rank",
+    "long_loop",         "long_scan",           "scan_directions", "ragged_appends",
+    "sequence_as_state", "positions_from_data", "functions",       "torchscript"};
 
 using OnnxControlOnDevice = OnDevice;
 
@@ -105,10 +105,13 @@ class OnnxControl : public testing::Test {
                      float start) {
     constexpr std::int64_t steps = 100'000;
     const Tensor& x = inputs["x"] = Tensor::full({f32, {steps, 2}}, 1);
-    const MemoryScope memory = runtime.memory().nest({.name = "run", .max_bytes = 16 * x.type().bytes()});
-    const Tensor totals = Predictor(runtime, control_case(name), {.memory = memory}).run(inputs).at(output);
+    const MemoryScope memory =
+        runtime.memory().nest({.name = "run", .max_bytes = 16 * x.type().bytes()});
+    const Tensor totals =
+        Predictor(runtime, control_case(name), {.memory = memory}).run(inputs).at(output);
     std::vector<float> wanted;
-    for (std::int64_t i = 1; i <= steps; ++i) wanted.insert(wanted.end(), 2, start + static_cast<float>(i));
+    for (std::int64_t i = 1; i <= steps; ++i)
+      wanted.insert(wanted.end(), 2, start + static_cast<float>(i));
     EXPECT_TRUE(is_same(totals, tensor(wanted, x.shape())));
   }
 
@@ -127,8 +130,9 @@ TEST_F(OnnxControl, AScanTakes100000StepsInLinearMemory) {
 TEST_F(OnnxControl, AScanOfNoRowsGivesItsFirstState) {
   const Tensor start = tensor({1.F, 2.F});
   const Tensor none = Tensor::full({f32, {0, 2}}, 0);
-  EXPECT_TRUE(is_same(Predictor(runtime, control_case("long_scan")).run({{"start", start}, {"x", none}}),
-                      {{"y", start}, {"totals", none}}));
+  EXPECT_TRUE(
+      is_same(Predictor(runtime, control_case("long_scan")).run({{"start", start}, {"x", none}}),
+              {{"y", start}, {"totals", none}}));
 }
 
 TEST_F(OnnxControl, ALoopOfKnownLengthIsNotUnrolledAndKeepsItsShapes) {
@@ -146,7 +150,8 @@ TEST_F(OnnxControl, EachCombinationOfUndeclaredRanksIsImportedOnce) {
     for (const auto& [inputs, outputs] : runs_of("undeclared_ranks"))
       EXPECT_TRUE(are_near(predictor.run(inputs), outputs));
     EXPECT_EQ(predictor.plans().size(), std::min(most, 3));
-    EXPECT_FAILS(Errc::shape_mismatch, "MatMul \"p\"", predictor.run({{"x", matrix}, {"w", matrix}}));
+    EXPECT_FAILS(Errc::shape_mismatch, "MatMul \"p\"",
+                 predictor.run({{"x", matrix}, {"w", matrix}}));
   }
 }
 

@@ -230,7 +230,8 @@ TEST(OnnxImport, AnErrorInAModelHasTheLineOfItsInputAndNoneOfTroupes) {
   const Value x = graph.input("x", f32, {any_dim});
   const Value y = import_onnx(graph, model, {.inputs = {{"x", x}}}).output("y");
   const Feeds feeds{{x, tensor({1.F, 2.F, 3.F})}};
-  EXPECT_FAILS(Errc::shape_mismatch, R"(add of Add "Add" )" + line + ": [3] and [2]", evaluate(y, feeds));
+  EXPECT_FAILS(Errc::shape_mismatch, R"(add of Add "Add" )" + line + ": [3] and [2]",
+               evaluate(y, feeds));
   EXPECT_FAILS(Errc::shape_mismatch, R"(axis 0 of "x" is 3)", evaluate(y, feeds));
 }
 
@@ -247,7 +248,8 @@ TEST(OnnxImport, ReadsLargeWeightsAsItDoesSmallOnes) {
   const Scratch scratch;
   EXPECT_TRUE(is_same(read_onnx(scratch.write("whole.onnx", bytes)).weights(), weights));
   for (std::size_t size = 100; size < bytes.size(); size += 9973) {
-    EXPECT_FAILS(Errc::bad_format, "cut short", read_onnx(scratch.write("cut.onnx", bytes.substr(0, size))));
+    EXPECT_FAILS(Errc::bad_format, "cut short",
+                 read_onnx(scratch.write("cut.onnx", bytes.substr(0, size))));
   }
 }
 
@@ -304,8 +306,9 @@ TEST(OnnxImport, AGraphCanBranchAndLoopOnValues) {
     const Graph graph;
     const Signature model = import_onnx(graph, onnx_case(name));
     const auto folder = data_file("onnx_cases/" + name);
-    EXPECT_TRUE(are_near(Predictor(runtime, Session(runtime, graph), model).run(read_npz(folder / "in_1.npz")),
-                         read_npz(folder / "out_1.npz")));
+    EXPECT_TRUE(are_near(
+        Predictor(runtime, Session(runtime, graph), model).run(read_npz(folder / "in_1.npz")),
+        read_npz(folder / "out_1.npz")));
   }
 }
 

@@ -28,7 +28,7 @@ TEST_F(ModelCommands, RunWritesEachOutput) {
   EXPECT_EQ(result.at("cpu_fallbacks"), nlohmann::json::array());
   EXPECT_EQ(result.at("outputs").at("logits").at("file"), (scratch / "out/logits.npy").string());
   // No run of this model takes under a microsecond, and each lies within the command's own time.
-  for (const char* key : {"first_ms", "median_ms"})
+  for (const char* key : {"load_ms", "first_ms", "median_ms"})
     EXPECT_THAT(result.at(key).get<double>(),
                 testing::AllOf(testing::Gt(1e-3), testing::Lt(1e3 * stopwatch.seconds())));
   EXPECT_TRUE(are_near({{"hidden", read_npy(scratch / "out/hidden.npy")},
