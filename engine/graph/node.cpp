@@ -184,7 +184,8 @@ const Node& node_of(const Value& value) {
 }
 
 Symbolic symbolic_of(const Node& node) {
-  if (node.constant) return symbolic_of(node.constant);
+  // Only a small constant is read, since a plan on another thread may be taking the large ones.
+  if (has_followed_elements(node.type) && node.constant) return symbolic_of(node.constant);
   return node.symbolic.empty() ? symbolic_of(node.type) : node.symbolic[0];
 }
 
