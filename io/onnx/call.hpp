@@ -101,10 +101,6 @@ struct Call {
       for (Index i = 0; i < std::ssize(out); ++i) out[i] = element(i);
     }));
   }
-  /// A constant of that shape whose elements are 0, 1, 2 and so on.
-  Value positions(const Shape& shape) const {
-    return table(shape, [](Index i) { return i; });
-  }
   void charge_table(const Shape& shape) const;
 };
 
