@@ -78,12 +78,12 @@ def costly_models():
     )
     model(f"{TOO_COSTLY}.neighbours", "float[1, 1, 1, 1] x", "y = LRN <size = 65535> (x)")
     model(
-        f"{TOO_COSTLY}.steps",
+        "accepted.many_steps",
         "float[50000, 0, 1] x, float[1, 4, 1] w",
         "y = LSTM <hidden_size = 1> (x, w, w)",
     )
     model(
-        f"{TOO_COSTLY}.parts",
+        "accepted.many_parts",
         "float[1000000, 0] x",
         "s = SplitToSequence(x) y = ConcatFromSequence <axis = 0> (s)",
     )
@@ -97,7 +97,7 @@ def odd_models():
         f"y = Concat <axis = 0> ({', '.join('x' * 129)})",
     )
     model(
-        "bad_format.more_starts_than_axes",
+        "bad_format.an_axis_is_given_twice",
         "float[1] x",
         "y = Slice(x, a, a, a)",
         "int64[2] a = {0, 0}",

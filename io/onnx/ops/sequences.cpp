@@ -131,9 +131,11 @@ Results split_to_sequence(const Call& call) {
     return {call.known(call[1]) ? split_into_list(call, axis, call.integers(1))
                                 : split_into_stack(x, axis, cast(call[1], i64))};
   }
-  const bool keeps_axis = call.has(1) || call.integer("keepdims", 1) != 0;
   const Size whole = size_along(x, axis);
   const Size given = call.has(1) ? Size(call[1]) : 1;
+  // The standard ignores keepdims if a length is given. But PyTorch exports `unbind` with a length
+  // of 1, and ONNX Runtime then drops the axis.
+  const bool keeps_axis = given != 1 || call.integer("keepdims", 1) != 0;
   const Size size = require_that(given, is_less(0, given), "its parts must have a length");
   const Size count = (whole / size) + is_less(0, whole % size);
   if (count.is_number() && size.is_number() && whole.is_number() &&

@@ -1,4 +1,5 @@
 #include "engine/graph/node.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/onnx/export/graph_writer.hpp"
 #include "tests/support/models.hpp"
 
@@ -223,15 +224,13 @@ OnnxModel model_of_one_op(const char* op, const Shape& shape, const NamedTensors
   return parse_onnx(std::as_bytes(std::span(bytes)));
 }
 
-TEST(OnnxImport, AnErrorInAModelHasTheLineOfItsInputAndNoneOfTroupes) {
+TEST(OnnxImport, AnErrorInARunNamesTheNodeAndTheAxisButNoLineOfTroupes) {
   const OnnxModel model = model_of_one_op("Add", {any_dim}, {{"w", tensor({1.F, 2.F})}});
   const Graph graph;
-  const std::string line = "(onnx_import_test.cpp:" + std::to_string(__LINE__ + 1) + ")";
   const Value x = graph.input("x", f32, {any_dim});
   const Value y = import_onnx(graph, model, {.inputs = {{"x", x}}}).output("y");
   const Feeds feeds{{x, tensor({1.F, 2.F, 3.F})}};
-  EXPECT_FAILS(Errc::shape_mismatch, R"(add of Add "Add" )" + line + ": [3] and [2]",
-               evaluate(y, feeds));
+  EXPECT_FAILS(Errc::shape_mismatch, R"(add of Add "Add": [3] and [2])", evaluate(y, feeds));
   EXPECT_FAILS(Errc::shape_mismatch, R"(axis 0 of "x" is 3)", evaluate(y, feeds));
 }
 
@@ -321,18 +320,21 @@ TEST(OnnxImport, ChecksTheValuesThatItIsGivenForInputs) {
                import_onnx(graph, onnx_case("branch"), {.inputs = {{"z", wrong}}}));
 }
 
-TEST(OnnxImport, AllShapesShareTheFoldedWeights) {
+TEST(OnnxImport, APredictorLetsGoOfTheWeightsThatItHasPacked) {
   const Runtime runtime({.threads = 1});
-  const ExportedModel exported("resnet");
-  const Predictor predictor(runtime, exported.model);
-  const auto filters = [&] {
-    return std::ranges::count(runtime.memory().tensors(), TensorType{f32, {3, 3, 16, 16}},
-                              &LiveTensor::type);
-  };
-  for (const std::int64_t rows : {1, 2, 3}) {
-    predictor.run(rows_of(exported.inputs, 0, rows));
-    EXPECT_EQ(filters(), 1);
+  std::optional<ExportedModel> exported("resnet");
+  const Predictor predictor(runtime, exported->model);
+  const NamedTensors inputs = exported->inputs;
+  std::vector<Tensor> filters;
+  for (const auto& [name, weight] : exported->model.weights()) {
+    if (weight.shape().rank() == 4 && weight.type().bytes() > 1024) filters.push_back(weight);
   }
+  exported.reset();
+  ASSERT_FALSE(filters.empty());
+  EXPECT_TRUE(std::ranges::none_of(filters, detail::is_exclusive));
+  for (const std::int64_t rows : {1, 2, 3}) predictor.run(rows_of(inputs, 0, rows));
+  EXPECT_TRUE(std::ranges::all_of(filters, detail::is_exclusive));
+  EXPECT_EQ(predictor.plans().size(), 1);
 }
 
 }  // namespace

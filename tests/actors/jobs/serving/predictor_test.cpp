@@ -44,6 +44,7 @@ STAGE_TEST(Predicting, ALoadedModelIsCompiledAndNeedsNoOtherPlan) {
 
 STAGE_TEST(Predicting, ALoadCanBeCancelledAtAnyPointAndLeavesNothingBehind) {
   const auto path = data_file("onnx_cases/nested_loops/model.onnx");
+  const std::size_t actors = runtime.snapshot().children.size();
   {
     auto loading = Predictor::async_load(runtime, path, {}, stage.capture());
     for (int steps = stage.choose(8); steps > 0; --steps) stage.step();
@@ -56,7 +57,7 @@ STAGE_TEST(Predicting, ALoadCanBeCancelledAtAnyPointAndLeavesNothingBehind) {
     }
   }
   stage.run_until_idle();
-  EXPECT_THAT(runtime.snapshot().children, testing::IsEmpty());
+  EXPECT_EQ(runtime.snapshot().children.size(), actors);
 
   auto at_once = Predictor::async_load(runtime, path, {}, stage.capture());
   at_once.cancel();
