@@ -30,7 +30,7 @@ troupe_add_layer(io
   onnx/model.cpp onnx/node_order.cpp onnx/padded_loop.cpp onnx/proto.cpp onnx/resolve.cpp
   onnx/scan.cpp onnx/scope.cpp onnx/sequence.cpp onnx/split_file.cpp onnx/tensor_reader.cpp
   onnx/value_folder.cpp
-  onnx/export.cpp onnx/graph_writer.cpp onnx/layout.cpp onnx/provenance.cpp
+  onnx/layout.cpp onnx/provenance.cpp
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
@@ -38,6 +38,10 @@ troupe_add_layer(io
   onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
   onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
   records/examples.cpp
+  onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
+  onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp
+  onnx/export/node_writer.cpp onnx/export/recurrent.cpp onnx/export/reductions.cpp
+  onnx/export/shaping.cpp onnx/export/write_onnx.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/header.cpp
   safetensors/safetensors.cpp
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp
