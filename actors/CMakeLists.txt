@@ -19,7 +19,8 @@ troupe_add_layer(actors
   jobs/rl/sync_vector_environment.cpp jobs/rl/weight_publisher.cpp
   jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp
   jobs/rl/algorithms/ppo.cpp
-  jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/latency.cpp
+  jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/joining.cpp
+  jobs/serving/latency.cpp jobs/serving/model_version.cpp
   jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp jobs/serving/request_inputs.cpp
   jobs/serving/swap_checks.cpp jobs/serving/wait_estimator.cpp
   jobs/training/batches.cpp jobs/training/checkpointer.cpp jobs/training/gradient_workers.cpp

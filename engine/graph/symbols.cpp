@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/graph/atom.hpp"
 #include "engine/tensor/fail.hpp"
 
 // An expression is a polynomial with integer coefficients. Its variables, the atoms, are symbols
 // and applications of functions that polynomials cannot express, such as the lesser of two
 // expressions. Each polynomial and each application exists once, so equality is that of addresses.
 namespace troupe::detail {
-
-struct Atom {
-  Symbols::Function function;
-  std::vector<Dim> arguments{};
-  bool is_never_negative = true;
-  std::string name{};
-  Index tag = 0;
-};
 
 struct Polynomial {
   Symbols* owner;

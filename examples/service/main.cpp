@@ -8,6 +8,7 @@
 #include <charconv>
 #include <iostream>
 #include <map>
+#include <sstream>
 
 #include "routes.hpp"
 
@@ -21,7 +22,10 @@ constexpr const char* usage = R"(Usage: example-service MODEL.onnx [OPTIONS]
   --threads N          Compute threads (default: as many as were granted)
   --on-loop            Compute on the server's own thread instead
   --batch-axis N       Join requests along this axis, whose rows must not affect
-                       each other (default: each request runs alone)
+                       each other (default: the axis that the graph keeps apart)
+  --pad NAME=N,...     Join requests of different lengths, by padding these inputs
+                       with these numbers, which must not change the answers
+  --pad-axis N         The axis that is padded (default: 1)
   --max-batch N        Rows that are joined (default: 32)
   --max-delay-us N     For a batch to fill, while another runs (default: 1000)
   --max-waiting N      Requests (default: 1024)
@@ -39,6 +43,22 @@ struct Options {
   int threads = 0;
   bool is_on_loop = false;
 };
+
+/// Reads a list such as `input_ids=0,attention_mask=0`.
+std::map<std::string, troupe::Scalar> parse_fills(const std::string& list) {
+  std::map<std::string, troupe::Scalar> fills;
+  std::istringstream items(list);
+  for (std::string item; std::getline(items, item, ',');) {
+    const std::size_t equals = item.rfind('=');
+    const char* const end = item.data() + item.size();
+    double fill = 0;
+    const auto read = std::from_chars(equals != std::string::npos ? &item[equals + 1] : end, end, fill);
+    if (read.ec != std::errc() || read.ptr != end)
+      throw std::invalid_argument("--pad needs NAME=NUMBER, and not " + item);
+    fills[item.substr(0, equals)] = fill;
+  }
+  return fills;
+}
 
 Options parse_options(std::span<char*> words) {
   Options options;
@@ -86,6 +106,8 @@ Options parse_options(std::span<char*> words) {
   options.model.batching.max_delay = std::chrono::microseconds(count("--max-delay-us", 1000, 0));
   if (given.contains("--batch-axis"))
     options.model.batching.batch_axis = count("--batch-axis", 0, 0, troupe::Shape::max_rank - 1);
+  options.model.batching.padding.fill = parse_fills(take("--pad", ""));
+  set("--pad-axis", options.model.batching.padding.axis, 0);
   set("--threads", options.threads, 0);
   set("--max-batch", options.model.batching.max_batch, 1);
   set("--max-waiting", options.model.batching.max_waiting, 1);
@@ -140,6 +162,7 @@ int serve(const Options& options) {
   asio::co_spawn(loop, reload_on(hangups, routes), rethrow);
   asio::co_spawn(loop, stop_on(stops, hangups, routes, server), rethrow);
   std::cerr << "http://" << server.place() << "/v2/models/" << options.model.name << " is ready\n";
+  std::cerr << routes.describe_batching() << '\n';
   loop.run();
   const troupe::BatcherStats stats = routes.stats();
   std::cerr << "served " << stats.succeeded << " requests, and left "

@@ -3,6 +3,7 @@
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <charconv>
+#include <iostream>
 
 #include "metrics.hpp"
 #include "protocol.hpp"
@@ -112,6 +113,17 @@ Task<Response> Routes::route(Request request) {
                            "there is no such route or model. The model is at " + model);
 }
 
+std::string Routes::describe_batching() const {
+  const troupe::BatchAxes axes = batcher_.batch_axes();
+  if (axes.inputs.empty()) return "each request runs alone: " + axes.obstacle;
+  std::string text;
+  for (const auto& [name, axis] : axes.inputs) {
+    text += text.empty() ? "requests are joined along" : ",";
+    text += " axis " + std::to_string(axis) + " of \"" + name + '"';
+  }
+  return text;
+}
+
 Response Routes::readiness() const {
   if (is_draining_)
     return error_response(http::status::service_unavailable, "the server is stopping");
@@ -151,6 +163,7 @@ Task<> Routes::reload(troupe::SwapOptions options) {
     if (error.code() != Errc::cancelled || is_draining_) throw;
     throw Error(Errc::deadline_exceeded, "the new model did not answer a request within a minute");
   }
+  std::cerr << describe_batching() << '\n';
 }
 
 Task<> Routes::drain() {

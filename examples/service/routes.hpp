@@ -32,6 +32,8 @@ class Routes {
   Task<> drain();
   bool is_draining() const { return is_draining_; }
   troupe::BatcherStats stats() const { return batcher_.stats(); }
+  /// A line for the log, which says how the present model's requests are joined, or why not.
+  std::string describe_batching() const;
 
  private:
   Task<Response> route(Request request);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,12 +12,26 @@
 
 namespace troupe {
 
+/// Lets requests be joined that differ in the length of one axis, such as sentences. Shorter ones
+/// are padded at the end, and each answer is trimmed to the shape that it would have had alone.
+/// This declares that the padding changes nothing in what remains of an answer, as when a mask is
+/// filled with 0. The batcher cannot check that.
+struct BatchPadding {
+  /// It counts the batch axis too, and must be open in each input in `fill`.
+  int axis = 1;
+  /// The inputs that are padded, each with the value that fills it. By default there are none.
+  std::map<std::string, Scalar> fill{};
+  /// A request does not join a batch if more than this share of the batch would then be padding.
+  double max_share = 0.5;
+};
+
 struct BatcherOptions {
-  /// Declares the axis along which requests may be joined: in every input and output of every
-  /// version of the model, a row of that axis depends on no other row. Without it, each request
-  /// runs alone. A model that does not leave the axis open fails with `Errc::invalid_argument`.
+  /// By default, requests are joined only along axes whose rows the model's graph is shown to keep
+  /// apart: see `Batcher::batch_axes`. Setting this skips that analysis. It declares that in every
+  /// input and output of every version of the model, a row of this axis depends on no other row. A
+  /// model that does not leave the axis open fails with `Errc::invalid_argument`.
   std::optional<int> batch_axis{};
-  /// The most rows that are joined into one run. A larger request runs alone.
+  /// The most rows that are joined into one run. A larger request runs alone, so 1 joins nothing.
   std::int64_t max_batch = 32;
   /// How long a request may wait for others to join it, while an earlier batch is running.
   std::chrono::nanoseconds max_delay = std::chrono::milliseconds(1);
@@ -31,6 +46,17 @@ struct BatcherOptions {
   /// coroutine for each connection.
   bool shed_load = false;
   std::string name = "batcher";
+  BatchPadding padding{};
+};
+
+/// How a batcher joins the requests for one version of its model.
+struct BatchAxes {
+  /// The axis of each input along which requests are joined. It is empty if each runs alone.
+  std::map<std::string, int> inputs{};
+  /// The axis of each output along which the answers are divided.
+  std::map<std::string, int> outputs{};
+  /// Why each request runs alone, such as the op that mixes the rows. Empty if requests are joined.
+  std::string obstacle{};
 };
 
 struct SwapOptions {
@@ -76,8 +102,8 @@ struct BatcherStats {
 /// Serves a model, with deadlines, a bounded queue and swaps. When nothing is running, a request
 /// starts at once. Copies refer to the same batcher and may be used from any thread.
 ///
-/// With a `batch_axis`, requests that overlap are joined along it if their other axes agree. If
-/// such a batch fails, each of its requests is run again alone.
+/// Requests that overlap are joined along the model's batch axes, if it has any and their other
+/// axes agree. If such a batch fails, each of its requests is run again alone.
 class Batcher {
  public:
   Batcher(const Parent& parent, const Predictor& predictor, const BatcherOptions& options = {});
@@ -88,8 +114,8 @@ class Batcher {
   Batcher within(std::chrono::nanoseconds timeout) const;
 
   /// Takes some rows for each input, and gives their outputs. It also takes a single example that
-  /// lacks the batch axis, and then gives the outputs without that axis too. If no `batch_axis` is
-  /// declared, an example may lack the first axis, provided that axis is open in every input and
+  /// lacks the batch axis, and then gives the outputs without that axis too. If the model has no
+  /// batch axis, an example may lack the first axis, provided that axis is open in every input and
   /// output, and no input names a later axis "batch".
   template <CompletionFor<NamedTensors> Token = DefaultToken>
   auto async_run(NamedTensors inputs, Token&& token = {}) const {
@@ -131,8 +157,10 @@ class Batcher {
   }
   void stop() const;
 
-  /// `stats` and `predictor` send no message, so they work on any thread at any time.
+  /// These three send no message, so they work on any thread at any time.
   BatcherStats stats() const;
+  /// How the requests for the present version are joined, or why they are not.
+  BatchAxes batch_axes() const;
   /// The version that takes new requests. It is null once the supervisor has stopped the batcher.
   Predictor predictor() const;
 

@@ -29,7 +29,7 @@ void Batcher::start_run(NamedTensors inputs, Reply<NamedTensors>& reply) const {
 }
 
 void Batcher::start_swap(const Predictor& next, SwapOptions options, Reply<void>& reply) const {
-  auto version = std::make_shared<ModelVersion>(next, batcher(actor_).batch_axis());
+  auto version = std::make_shared<ModelVersion>(next, batcher(actor_).options());
   send(batcher(actor_), BatcherActor::Swap{std::move(version), options.force, std::move(reply)});
 }
 
@@ -51,6 +51,7 @@ void Batcher::stop() const {
 }
 
 BatcherStats Batcher::stats() const { return batcher(actor_).stats(); }
+BatchAxes Batcher::batch_axes() const { return batcher(actor_).batch_axes(); }
 Predictor Batcher::predictor() const { return batcher(actor_).predictor(); }
 
 }  // namespace troupe

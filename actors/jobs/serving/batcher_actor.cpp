@@ -1,6 +1,7 @@
 #include "actors/jobs/serving/batcher_actor.hpp"
 
 #include "actors/jobs/serving/ask.hpp"
+#include "actors/jobs/serving/joining.hpp"
 #include "actors/jobs/serving/predictor_actor.hpp"
 
 namespace troupe::detail {
@@ -32,9 +33,9 @@ BatcherActor::BatcherActor(Place place, const Predictor& predictor, const Batche
       stats_{.wait_time = empty_histogram(),
              .run_time = empty_histogram(),
              .latency = empty_histogram()},
-      version_(std::make_shared<ModelVersion>(predictor, options.batch_axis)) {
+      version_(std::make_shared<ModelVersion>(predictor, options)) {
   if (std::min(options.max_batch, options.max_waiting) < 1 || options.max_delay.count() < 0 ||
-      options.max_in_flight < 0 || options.max_waiting_bytes < 0) {
+      options.max_in_flight < 0 || options.max_waiting_bytes < 0 || !(options.padding.max_share >= 0)) {
     fail(Errc::invalid_argument,
          "a batcher's max_batch and max_waiting must be at least 1, and its other limits at least "
          "0");
@@ -62,6 +63,11 @@ BatcherStats BatcherActor::stats() const {
 Predictor BatcherActor::predictor() const {
   const std::lock_guard lock(mutex_);
   return version_ ? version_->predictor : Predictor();
+}
+
+BatchAxes BatcherActor::batch_axes() const {
+  const std::lock_guard lock(mutex_);
+  return version_ ? version_->describe_batch_axes() : BatchAxes{.obstacle = "it has stopped"};
 }
 
 void BatcherActor::add_details(ActorSnapshot& snapshot) const {
@@ -183,6 +189,8 @@ std::vector<RequestId> BatcherActor::next_batch(bool& is_full) const {
   const RequestInputs& first = requests_.at(*queue_.begin()).inputs;
   std::vector<RequestId> ids{*queue_.begin()};
   std::int64_t room = first.runs_alone ? 0 : options_.max_batch - first.rows;
+  BatchExtent extent;
+  extent.add(first);
   // `max_waiting` does not limit callers that await, so the queue can have any length. Searching
   // all of it for every batch would take quadratic time.
   std::int64_t unsearched = std::max(options_.max_waiting, options_.max_batch);
@@ -190,8 +198,12 @@ std::vector<RequestId> BatcherActor::next_batch(bool& is_full) const {
        ++id) {
     const RequestInputs& request = requests_.at(*id).inputs;
     if (!first.can_join(request)) continue;
+    BatchExtent larger = extent;
+    larger.add(request);
+    if (larger.padding_share() > options_.padding.max_share) continue;
     room -= request.rows;
     if (room >= 0) ids.push_back(*id);
+    extent = larger;
   }
   is_full = room <= 0;
   return ids;
@@ -233,7 +245,7 @@ void BatcherActor::on(BatchEnded& message) {
   const bool is_joined = batch.members.size() > 1;
   const bool must_run_again =
       is_joined &&
-      (message.error || !have_rows(message.outputs, options_.batch_axis.value_or(0), batch.rows));
+      (message.error || !can_divide(*batch.version, message.outputs, batch.rows));
   for (const auto& [id, first_row] : batch.members) {
     const auto found = requests_.find(id);
     if (found == requests_.end()) continue;
@@ -260,10 +272,10 @@ void BatcherActor::answer_member(RequestId id, const Batch& batch, std::int64_t 
   NamedTensors answer;
   try {
     std::vector<Tensor> own =
-        batch.members.size() > 1 ? request.rows_of(outputs, first_row) : outputs;
+        batch.members.size() > 1 ? own_outputs(request, outputs, first_row) : outputs;
     if (request.version == version_) samples_.offer(request, own);
     answer = request.answer_from(std::move(own));
-  } catch (...) {  // If memory runs out for one answer, the others must still be given.
+  } catch (...) {  // If one answer cannot be made, the others must still be given.
     finish(id, &BatcherStats::failed, std::current_exception());
     return;
   }

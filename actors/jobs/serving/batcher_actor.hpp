@@ -72,7 +72,8 @@ class BatcherActor final : public Service {
   // From any thread.
   BatcherStats stats() const;
   Predictor predictor() const;
-  std::optional<int> batch_axis() const { return options_.batch_axis; }
+  BatchAxes batch_axes() const;
+  const BatcherOptions& options() const { return options_; }
 
  private:
   using Counter = std::int64_t BatcherStats::*;

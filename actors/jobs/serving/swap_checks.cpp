@@ -41,6 +41,19 @@ void require_like_output(const Port& present, const Port& next) {
     refuse_swap(fmt::format("it gives {} in place of {}", to_string(next), to_string(present)));
 }
 
+/// `next` must have the inputs of `present`.
+void require_same_examples(const ModelVersion& present, const ModelVersion& next) {
+  const std::vector<Port>& ports = next.predictor.inputs();
+  for (std::size_t i = 0; const Port& input : present.predictor.inputs()) {
+    const int axis = present.example_axes.inputs[i++];
+    const std::vector<int>& axes = next.example_axes.inputs;
+    if (axes.empty() || axes[port_named(ports, input.name) - ports.data()] != axis) {
+      refuse_swap(
+          fmt::format("it does not take one example without axis {} of \"{}\"", axis, input.name));
+    }
+  }
+}
+
 /// Which elements are finite. The result is empty if all of them are.
 std::vector<bool> finite_elements(const Tensor& tensor) {
   std::vector<bool> finite;
@@ -72,8 +85,7 @@ void require_same_interface(const ModelVersion& present, const ModelVersion& nex
     if (other == nullptr) refuse_swap("it does not give " + to_string(output));
     require_like_output(output, *other);
   }
-  if (present.has_served_example && !next.row_axis)
-    refuse_swap("it does not take one example without the first axis");
+  if (present.has_served_example) require_same_examples(present, next);
 }
 
 ServedRequest::ServedRequest(const RequestInputs& request, const std::vector<Tensor>& outputs)
