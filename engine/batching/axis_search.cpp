@@ -36,7 +36,7 @@ class SignatureNodes {
     RowAnalysis::Known known;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       RowFacts input{symbolic_of(inputs_[i]->type)};
-      for (int axis = 0; Dim& length : input.symbolic.shape) {
+      for (int axis = 0; Dim & length : input.symbolic.shape) {
         if (length.is_unknown()) length = analysis.input_length(axis_tag(i, axis));
         ++axis;
       }
@@ -66,8 +66,9 @@ std::vector<int> output_axes(const Signature& signature, const SignatureNodes& n
   for (const RowFacts& output : nodes.follow(analysis, give_rows)) {
     const NamedValue& named = signature.outputs[axes.size()];
     if (output.kind != RowFacts::Kind::rows || output.rows.outer != 1 || output.rows.inner != 1) {
-      fail(Errc::unsupported, "the output \"{}\", from {}, has no axis with one position for each row",
-           named.name, node_of(named.value).kind_name());
+      fail(Errc::unsupported,
+           "the output \"{}\", from {}, has no axis with one position for each row", named.name,
+           node_of(named.value).kind_name());
     }
     axes.push_back(output.rows.axis);
   }
@@ -95,7 +96,8 @@ std::vector<Candidate> candidates_among(const std::vector<std::vector<int>>& ope
     }
     add(candidate);
   };
-  prefer([&](std::size_t i, int axis) { return name_of_axis(inputs[i], axis).starts_with("batch"); });
+  prefer(
+      [&](std::size_t i, int axis) { return name_of_axis(inputs[i], axis).starts_with("batch"); });
   for (const int first : open[0]) {
     if (const std::string_view name = name_of_axis(inputs[0], first); !name.empty())
       prefer([&](std::size_t i, int axis) { return name_of_axis(inputs[i], axis) == name; });
@@ -125,7 +127,8 @@ AxisSearch find_row_axes(const Signature& signature, std::span<const Port> input
       if (shape[axis] == any_dim && axis != padded[i]) open[i].push_back(axis);
     }
     if (open[i].empty())
-      return {.obstacle = fmt::format("the input {} has no open axis for rows", to_string(inputs[i]))};
+      return {.obstacle =
+                  fmt::format("the input {} has no open axis for rows", to_string(inputs[i]))};
   }
   const SignatureNodes nodes(signature);
   std::string obstacle;
@@ -134,9 +137,9 @@ AxisSearch find_row_axes(const Signature& signature, std::span<const Port> input
       return {{candidate, output_axes(signature, nodes, candidate)}};
     } catch (const Error& error) {
       if (!obstacle.empty()) continue;
-      obstacle = fmt::format("with the rows along axis {} of \"{}\": {}{}{}", candidate[0],
-                             inputs[0].name, error.subject(), error.subject().empty() ? "" : ": ",
-                             error.message());
+      obstacle =
+          fmt::format("with the rows along axis {} of \"{}\": {}{}{}", candidate[0], inputs[0].name,
+                      error.subject(), error.subject().empty() ? "" : ": ", error.message());
     }
   }
   return {.obstacle = obstacle};

@@ -34,8 +34,9 @@ AxisSearch find_row_axes(const Signature& signature, std::span<const Port> input
 /// Gives the shapes of a model's outputs from those of its inputs, without running the model.
 class OutputShapes {
  public:
-  /// The inputs will agree in their number of rows, and on the axes in `padded`, which has -1 for an
-  /// input that is not padded. Throws if an output's shape does not follow from the inputs' shapes.
+  /// The inputs will agree in their number of rows, and on the axes in `padded`, which has -1 for
+  /// an input that is not padded. Throws if an output's shape does not follow from the inputs'
+  /// shapes.
   OutputShapes(const Signature& signature, const RowAxes& rows, std::span<const int> padded);
 
   /// No open axis of an input may be empty. An axis that has no valid length is `any_dim`.

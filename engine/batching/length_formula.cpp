@@ -15,7 +15,8 @@ std::optional<LengthFormula> LengthFormula::of(const Dim& length) {
       for (const int factor : factors) {
         const Atom& atom = Symbols::owner_of(length)->atom(factor);
         if (atom.function == Symbols::Function::fresh) return std::nullopt;
-        const auto [step, is_new] = formula.steps_.try_emplace(factor, Step{atom.function, atom.tag, {}});
+        const auto [step, is_new] =
+            formula.steps_.try_emplace(factor, Step{atom.function, atom.tag, {}});
         if (!is_new) continue;
         for (const Dim& argument : atom.arguments)
           left.push_back(step->second.arguments.emplace_back(Symbols::terms_of(argument)));

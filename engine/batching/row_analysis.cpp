@@ -2,6 +2,7 @@
 
 #include "engine/graph/atom.hpp"
 #include "engine/ops/control.hpp"
+#include "engine/ops/strided.hpp"
 #include "engine/ops/view.hpp"
 
 namespace troupe::detail {
@@ -11,8 +12,6 @@ constexpr std::string_view mixes_rows = "it does not keep the rows apart";
 constexpr std::string_view counts_rows = "its result depends on the number of rows";
 constexpr std::string_view pairs_rows =
     "it pairs each row with a position in a value that has no rows";
-
-bool is_broadcast(const Builtin& op) { return op.name() == "broadcast_to"; }
 
 /// The sizes that the op was given for its result's axes, if they depend on the number of rows.
 const std::vector<Dim>* varying_sizes(const Builtin& op, std::span<const RowFacts> in) {
@@ -39,6 +38,17 @@ void require_known_sizes(const Builtin& op, std::span<const RowFacts> in) {
     if (!elements || std::ranges::any_of(*elements, &Dim::is_unknown))
       fail(Errc::unsupported, "its sizes depend on the rows in a way that is not known");
   }
+}
+
+/// For an op that passes its first operand on, after checking a condition or a second operand's
+/// shape. A batch must not pass a check that one of its requests would fail.
+RowFacts through_check(const Builtin& op, std::span<const RowFacts> in) {
+  if (in.size() == 1) return in[0];
+  if (op.is_size_operand(1, in.size()))
+    return in[1].kind == RowFacts::Kind::shared ? in[0] : RowFacts{.fault = counts_rows};
+  const bool have_rows_alike = in[1].kind == in[0].kind && in[1].rows.axis == in[0].rows.axis;
+  return in[0].kind != RowFacts::Kind::rows || have_rows_alike ? in[0]
+                                                               : RowFacts{.fault = pairs_rows};
 }
 
 }  // namespace
@@ -126,7 +136,8 @@ std::vector<RowFacts> RowAnalysis::through_node(const Node& node, const Known& k
     case Node::Kind::constant:
     case Node::Kind::variable:
       // A plan that is being compiled may be taking a larger constant out of its node.
-      return {shared(has_followed_elements(node.type) ? symbolic_of(node) : symbolic_of(node.type))};
+      return {
+          shared(has_followed_elements(node.type) ? symbolic_of(node) : symbolic_of(node.type))};
     case Node::Kind::op: break;
   }
   std::vector<RowFacts> in;
@@ -138,6 +149,7 @@ std::vector<RowFacts> RowAnalysis::through_node(const Node& node, const Known& k
 }
 
 std::vector<RowFacts> RowAnalysis::through_op(const Op& op, Facts in) {
+  if (changes_nothing(op)) return {through_check(static_cast<const Builtin&>(op), in)};
   std::vector<Symbolic> operands;
   operands.reserve(in.size());
   for (const RowFacts& operand : in) operands.push_back(operand.symbolic);
@@ -179,9 +191,6 @@ RowFacts RowAnalysis::through_reshape(const Builtin& op, Facts in, Symbolic out)
     if (std::ranges::any_of(out.shape, depends)) return {.fault = pairs_rows};
     return in[0].kind == Kind::shared ? shared(std::move(out)) : sizes_or_shared(std::move(out));
   }
-  // Some reshapes check their operand against the shape of a second one.
-  if (in.size() == 2 && !op.is_size_operand(1, 2) && in[1].kind != Kind::rows)
-    return {.fault = pairs_rows};
 
   const auto holds_rows = [this](const Dim& dim) { return length_per_row(dim).has_value(); };
   const auto axis =
@@ -216,9 +225,7 @@ RowFacts RowAnalysis::through_reshape(const Builtin& op, Facts in, Symbolic out)
 RowFacts RowAnalysis::through_kept_axes(const Builtin& op, Facts in, SymbolicOperands operands,
                                         std::size_t result, Symbolic out) {
   const auto kept = [&](std::size_t operand, int axis) {
-    if (op.is_size_operand(operand, in.size())) return -1;
-    return is_broadcast(op) ? axis + out.rank() - operands[operand].rank()
-                            : op.kept_axis(operands, {operand, axis, result});
+    return op.kept_axis(operands, {operand, axis, result});
   };
   std::optional<RowAxis> place;
   for (std::size_t i = 0; i < in.size(); ++i) {

@@ -57,8 +57,8 @@ class RowAnalysis {
   Dim input_length(Index tag) { return symbols_.input({}, tag) + 1; }
 
   /// The facts of `results`, from those of the `known` nodes. `nodes` must have all the others that
-  /// they need, each after its inputs. Throws an `Error` that names the op, if one does not keep the
-  /// rows apart.
+  /// they need, each after its inputs. Throws an `Error` that names the op, if one does not keep
+  /// the rows apart.
   std::vector<RowFacts> follow(std::span<const Node* const> nodes, Known known,
                                std::span<const Node* const> results);
 

@@ -48,7 +48,7 @@ RowFacts RowAnalysis::either_of(RowFacts a, const RowFacts& b) {
     if (value.shape[axis] != b.symbolic.shape[axis]) value.shape[axis] = symbols_.fresh();
   }
   if (value.elements && b.symbolic.elements) {
-    for (std::size_t i = 0; Dim& element : *value.elements) {
+    for (std::size_t i = 0; Dim & element : *value.elements) {
       if (element != (*b.symbolic.elements)[i++]) element = Dim::unknown();
     }
   }

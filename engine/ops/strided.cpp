@@ -221,6 +221,8 @@ struct Copy final : Extraction {
 
 }  // namespace
 
+bool is_broadcast(const Op& op) { return dynamic_cast<const Repetition*>(&op) != nullptr; }
+
 const Builtin& copy_op() {
   static const Copy op;
   return op;

@@ -40,6 +40,8 @@ void lower_placement(const KernelSetup& setup, Lowering& lowering, std::size_t o
 void lower_transpose(Lowering& lowering, const Shape& shape, const std::vector<int>& order,
                      Lowering::Buffer from, Lowering::Buffer to);
 std::shared_ptr<const Builtin> transposition(std::vector<int> order);
+/// Whether the op broadcasts its first operand, which lines up with the last axes of its result.
+bool is_broadcast(const Op& op);
 /// An op that copies the bytes of its first operand, in any shape. It stands in for a view whose
 /// result must not share its operand's memory.
 const Builtin& copy_op();

@@ -52,7 +52,8 @@ std::map<std::string, troupe::Scalar> parse_fills(const std::string& list) {
     const std::size_t equals = item.rfind('=');
     const char* const end = item.data() + item.size();
     double fill = 0;
-    const auto read = std::from_chars(equals != std::string::npos ? &item[equals + 1] : end, end, fill);
+    const auto read =
+        std::from_chars(equals != std::string::npos ? &item[equals + 1] : end, end, fill);
     if (read.ec != std::errc() || read.ptr != end)
       throw std::invalid_argument("--pad needs NAME=NUMBER, and not " + item);
     fills[item.substr(0, equals)] = fill;

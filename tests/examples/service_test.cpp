@@ -219,6 +219,15 @@ TEST_F(ExampleService, SwapsOnSighupAndKeepsTheOldModelIfTheNewIsBad) {
   EXPECT_TRUE(server->wait_for("swapped"));
 }
 
+TEST_F(ExampleService, SaysHowItJoinsRequestsOrWhyItCannot) {
+  start();
+  EXPECT_TRUE(server->wait_for("requests are joined along axis 0 of \"x\"\n"));
+  Child padded({TROUPE_SERVICE, mlp.path, "--port", "0", "--pad", "x=0", "--pad-axis", "0"});
+  EXPECT_TRUE(padded.wait_for("each request runs alone: the input x: f32[batch, 20] has no open"));
+  padded.signal(SIGTERM);
+  EXPECT_EQ(padded.finish().status, 0);
+}
+
 TEST_F(ExampleService, RefusesToStartOnABatchAxisThatIsNotOpen) {
   Child refused({TROUPE_SERVICE, mlp.path, "--port", "0", "--batch-axis", "1"});
   EXPECT_TRUE(refused.wait_for("the batch axis 1 must be open"));
@@ -226,7 +235,7 @@ TEST_F(ExampleService, RefusesToStartOnABatchAxisThatIsNotOpen) {
 }
 
 TEST_F(ExampleService, AnswersEveryRequestThatHasBegunBeforeSigterm) {
-  HttpClient& idle = start({"--batch-axis", "0"});
+  HttpClient& idle = start();
   const std::string request = HttpClient::request(infer, input().dump());
   std::deque<HttpClient> clients;
   for (int i = 0; i < 20; ++i)

@@ -35,7 +35,8 @@ BatcherActor::BatcherActor(Place place, const Predictor& predictor, const Batche
              .latency = empty_histogram()},
       version_(std::make_shared<ModelVersion>(predictor, options)) {
   if (std::min(options.max_batch, options.max_waiting) < 1 || options.max_delay.count() < 0 ||
-      options.max_in_flight < 0 || options.max_waiting_bytes < 0 || !(options.padding.max_share >= 0)) {
+      options.max_in_flight < 0 || options.max_waiting_bytes < 0 ||
+      !(options.padding.max_share >= 0)) {
     fail(Errc::invalid_argument,
          "a batcher's max_batch and max_waiting must be at least 1, and its other limits at least "
          "0");
@@ -244,8 +245,7 @@ void BatcherActor::on(BatchEnded& message) {
   update_stats([&](BatcherStats& stats) { record_in(stats.run_time, took); });
   const bool is_joined = batch.members.size() > 1;
   const bool must_run_again =
-      is_joined &&
-      (message.error || !can_divide(*batch.version, message.outputs, batch.rows));
+      is_joined && (message.error || !can_divide(*batch.version, message.outputs, batch.rows));
   for (const auto& [id, first_row] : batch.members) {
     const auto found = requests_.find(id);
     if (found == requests_.end()) continue;

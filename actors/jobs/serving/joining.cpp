@@ -62,10 +62,10 @@ std::vector<Tensor> joined_inputs(std::span<const RequestInputs* const> requests
 }
 
 bool can_divide(const ModelVersion& version, std::span<const Tensor> outputs, std::int64_t rows) {
-  return std::ranges::equal(
-      outputs, version.batch_axes.outputs, [rows](const Tensor& output, int axis) {
-        return output.shape().rank() > axis && output.shape()[axis] == rows;
-      });
+  return std::ranges::equal(outputs, version.batch_axes.outputs,
+                            [rows](const Tensor& output, int axis) {
+                              return output.shape().rank() > axis && output.shape()[axis] == rows;
+                            });
 }
 
 std::vector<Tensor> own_outputs(const RequestInputs& request, std::span<const Tensor> outputs,

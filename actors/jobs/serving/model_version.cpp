@@ -27,7 +27,8 @@ RowAxes in_every_port(const Predictor& model, int axis) {
 
 RowAxes declared_axes(const Predictor& model, int axis) {
   if (axis < 0) fail(Errc::invalid_argument, "the batch axis cannot be {}", axis);
-  if (model.inputs().empty()) fail(Errc::invalid_argument, "a model with no input has no batch axis");
+  if (model.inputs().empty())
+    fail(Errc::invalid_argument, "a model with no input has no batch axis");
   if (const Port* port = port_without_open_axis(model, axis)) {
     fail(Errc::invalid_argument,
          "the batch axis {} must be open in every input and output, but the model has {}", axis,

@@ -7,7 +7,7 @@ namespace {
 
 using testing::ElementsAre;
 
-STAGE_TEST(Batching, JoinsNothingUnlessTheAxisIsDeclared) {
+STAGE_TEST(Batching, JoinsNothingForAModelThatMixesItsRows) {
   const Value x = Graph().input("x", f32, {any_dim});
   const Predictor shares(runtime, Session(runtime, x.graph()), {{{"x", x}}, {{"y", x / sum(x)}}});
   const Batcher batcher(runtime, shares, {.max_in_flight = 1});
