@@ -24,7 +24,7 @@ struct Joining : OnStage {
 
   Tensor noise(const Shape& shape) { return random_tensor(random, {f32, shape}); }
 
-  Graph graph;
+  Graph graph = Graph();
   Value x = graph.input("x", f32, {any_dim, any_dim, 2});
   std::mt19937 random{1};
 };
