@@ -166,6 +166,9 @@ std::vector<RowFacts> RowAnalysis::through_op(const Op& op, Facts in) {
     fail(Errc::unsupported, "it is not a built-in op, so it may not keep the rows apart");
   require_known_sizes(*builtin, in);
   if (is_reshape(op)) return {through_reshape(*builtin, in, std::move(out[0]))};
+  const std::vector<Dim>* sizes = varying_sizes(*builtin, in);
+  if (sizes != nullptr && !(is_broadcast(op) && are_all_in_shape(*sizes, out[0])))
+    fail(Errc::unsupported, "{}", counts_rows);
   if (out.size() == 1 && !reads(*builtin, in, Kind::rows)) {
     if (out[0].elements) return {sizes_or_shared(std::move(out[0]))};
     // The count by which `mean` divides is floating point, so `infer_symbolic` drops its element.
@@ -176,11 +179,19 @@ std::vector<RowFacts> RowAnalysis::through_op(const Op& op, Facts in) {
       return {shared(std::move(out[0]))};
     }
   }
-  if (reads(*builtin, in, Kind::sizes) || (varying_sizes(*builtin, in) && !is_broadcast(*builtin)))
-    fail(Errc::unsupported, "{}", counts_rows);
+  if (reads(*builtin, in, Kind::sizes)) fail(Errc::unsupported, "{}", counts_rows);
   for (std::size_t i = 0; i < out.size(); ++i)
     results.push_back(through_kept_axes(*builtin, in, operands, i, std::move(out[i])));
   return results;
+}
+
+// A size that is broadcast against a fixed length vanishes from the shape. It then only decides
+// whether the run fails, which would differ between a batch and its requests.
+bool RowAnalysis::are_all_in_shape(std::span<const Dim> sizes, const Symbolic& result) {
+  return std::ranges::equal(sizes, std::span(result.shape).last(sizes.size()),
+                            [this](const Dim& size, const Dim& length) {
+                              return size == length || !depends_on_rows(size);
+                            });
 }
 
 // A reshape keeps the order of the elements. The rows stay apart if one axis of the result holds

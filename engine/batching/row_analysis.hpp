@@ -77,6 +77,8 @@ class RowAnalysis {
 
   std::vector<RowFacts> through_node(const Node& node, const Known& known);
   std::vector<RowFacts> through_op(const Op& op, Facts in);
+  /// Whether each size of a broadcast that depends on the rows is the length of its axis.
+  bool are_all_in_shape(std::span<const Dim> sizes, const Symbolic& result);
   RowFacts through_reshape(const Builtin& op, Facts in, Symbolic out);
   RowFacts through_kept_axes(const Builtin& op, Facts in, SymbolicOperands operands,
                              std::size_t result, Symbolic out);

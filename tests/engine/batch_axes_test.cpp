@@ -81,6 +81,7 @@ TEST_F(BatchAxisSearch, TakesTheNumberOfRowsAsASizeButNotAsData) {
   expect_obstacle(detail::positions_below(rows, x), "iota", "depends on the number of rows");
   expect_obstacle(detail::slice_by(ones({9, 4}), {{0, 0, rows}}), "slice", "number of rows");
   expect_obstacle(detail::filled(x, f32, {rows, rows}, 0), "expand", "number of rows");
+  expect_obstacle(detail::expand_to(x, {1, rows}), "expand", "number of rows");
   expect_obstacle(detail::require_that(x, is_less(1, rows), "two rows"), "check", "number of rows");
 }
 

@@ -46,7 +46,7 @@ bool expect_joined_answers_to_be_lone_ones(testkit::Stage& stage, std::mt19937& 
 }
 
 TEST(RandomModels, JoinedAnswersEqualLoneOnes) {
-  constexpr int models = 600;
+  constexpr int models = 1500;
   int joined = 0;
   int refused = 0;
   for (int seed = 0; seed < models && !HasFailure(); ++seed) {

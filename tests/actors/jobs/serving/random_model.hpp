@@ -61,10 +61,14 @@ class RandomModel {
     }
   }
 
-  Value arithmetic(const Value& x) {
-    const int axis = below(x.rank());
+  Value transposed(const Value& x) {
     std::vector<int> order(x.rank());
     std::iota(order.begin(), order.end(), 0);
+    return transpose(x, shuffled(order));
+  }
+
+  Value arithmetic(const Value& x) {
+    const int axis = below(x.rank());
     std::vector<std::int64_t> counts(x.rank());
     counts[axis] = 1;
     const Value other = earlier();
@@ -72,12 +76,12 @@ class RandomModel {
     const std::int64_t length = 1 + below(2);
     switch (below(16)) {
       case 0: return tanh(x) + other;
-      case 1: return x * constant({length, 1 + below(2)});
+      case 1: return x * constant(choice ? Shape{length} : Shape{length, 1});
       case 2: return mean(x, axis, {.keep_dims = choice});
       case 3: return x - max(x, axis, {.keep_dims = true});
       case 4: return softmax(x, axis);
       case 5: return cumsum(x, axis);
-      case 6: return transpose(x, shuffled(order));
+      case 6: return transposed(x);
       case 7: return matmul(x, other, {.transpose_a = choice, .transpose_b = length == 1});
       case 8: return matmul(constant({2, 2}), x, {.transpose_b = choice});
       case 9: return concat({x, choice ? other : x}, axis);
@@ -102,7 +106,7 @@ class RandomModel {
       case 3: return detail::reshape_to(reshape(x, {any_dim}) + reshape(other, {any_dim}), sizes);
       case 4: return detail::reshape_to(x, shuffled<detail::Size>({size, -1}));
       case 5: return x + detail::filled(x, f64, shuffled(sizes), 1);
-      case 6: return x * cast(size.value(x), f64);
+      case 6: return x * cast(argmax(x, axis, {.keep_dims = true}) + size.value(x), f64);
       case 7: return x + cast(detail::positions_below(size, x), f64);
       case 8: return x + detail::slice_by(constant({9}), {{0, 0, size}});
       case 9: return detail::slice_by(x, {{axis, 0, size}});
@@ -111,7 +115,9 @@ class RandomModel {
   }
 
   Value control(const Value& x, int depth) {
-    const auto step = [&](const Value& from) { return Values{next_after(from, depth)}; };
+    const auto step = [&](const Value& from) {
+      return Values{below(4) == 0 ? transposed(from) : next_after(from, depth)};
+    };
     const Value count = any_size().value(x);
     const Value other = earlier();
     switch (below(4)) {
