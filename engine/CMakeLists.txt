@@ -8,8 +8,10 @@ troupe_add_layer(engine
   batching/axis_search.cpp batching/length_formula.cpp batching/row_analysis.cpp
   batching/row_control.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp
-  nn/init.cpp nn/layers.cpp
+  nn/attention.cpp nn/init.cpp nn/layers.cpp nn/recurrent_layers.cpp
   ops/along_axis.cpp
+  ops/attention.cpp
+  ops/attention_kernels.cpp
   ops/binary.cpp
   ops/builtin.cpp
   ops/concat.cpp
@@ -26,8 +28,14 @@ troupe_add_layer(engine
   ops/packing.cpp
   ops/pool.cpp
   ops/random.cpp
+  ops/recurrent.cpp
+  ops/recurrent_expansion.cpp
+  ops/recurrent_kernels.cpp
   ops/reduce.cpp
   ops/region.cpp
+  ops/selection.cpp
+  ops/rotary.cpp
+  ops/row_norm.cpp
   ops/size.cpp
   ops/sizes.cpp
   ops/strided.cpp
