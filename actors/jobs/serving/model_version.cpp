@@ -6,6 +6,8 @@
 namespace troupe::detail {
 namespace {
 
+constexpr const char* rank_is_open = "only a run can tell the rank of some input or output";
+
 bool is_open(const Port& port, int axis) {
   return port.shape && axis >= 0 && axis < port.shape->rank() && (*port.shape)[axis] == any_dim;
 }
@@ -74,17 +76,20 @@ ModelVersion::ModelVersion(Predictor served, const BatcherOptions& options)
     fills[&port - inputs.data()] = fill;
   }
 
-  const Signature signature = PredictorActor::of(predictor).signature();
+  const Signature& signature = PredictorActor::of(predictor).signature;
+  const bool has_graph = !signature.inputs.empty() || inputs.empty();
   if (options.batch_axis) {
     example_axes = batch_axes = declared_axes(predictor, *options.batch_axis);
   } else {
-    AxisSearch search = find_row_axes(signature, inputs, padded_axes);
+    AxisSearch search = has_graph ? find_row_axes(signature, inputs, padded_axes)
+                                  : AxisSearch{.obstacle = rank_is_open};
     batch_axes = std::move(search.axes);
     obstacle = std::move(search.obstacle);
     example_axes = axes_of_example(predictor, batch_axes);
   }
-  if (joins_requests() && !padding.fill.empty())
-    output_shapes.emplace(signature, batch_axes, padded_axes);
+  if (!joins_requests() || padding.fill.empty()) return;
+  if (!has_graph) fail(Errc::invalid_argument, "answers cannot be trimmed: {}", rank_is_open);
+  output_shapes.emplace(signature, batch_axes, padded_axes);
 }
 
 BatchAxes ModelVersion::describe_batch_axes() const {

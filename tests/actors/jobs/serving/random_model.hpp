@@ -74,7 +74,7 @@ class RandomModel {
     const Value other = earlier();
     const bool choice = below(2) == 0;
     const std::int64_t length = 1 + below(2);
-    switch (below(16)) {
+    switch (below(20)) {
       case 0: return tanh(x) + other;
       case 1: return x * constant(choice ? Shape{length} : Shape{length, 1});
       case 2: return mean(x, axis, {.keep_dims = choice});
@@ -90,8 +90,20 @@ class RandomModel {
       case 12: return gather(x, argmax(other, below(other.rank())), axis);
       case 13: return gather_elements(x, argmax(x, axis, {.keep_dims = true}), below(x.rank()));
       case 14: return x + random_uniform_like(x, {1, graph.constant(scalar(std::int64_t{0}))});
+      case 15: return layer_norm(x, constant({2}), constant({2}), {.axis = axis});
+      case 16: return attention(x, choice ? x : other, other, {.causal = length == 1});
+      case 17: return attention(x, x, x, {.mask = other, .layout = HeadLayout::time_first});
+      case 18: return recurrent(x, other);
       default: return choice ? unsqueeze(x, axis) : flatten(x, axis);
     }
+  }
+
+  Value recurrent(const Value& x, const Value& other) {
+    const Value projected = matmul(x, constant({2, 8}));
+    const RecurrentResult result =
+        lstm(projected, constant({2, 8}),
+             {.hidden = other.rank() == 2 ? other : Value(), .time_major = below(2) == 0});
+    return below(2) == 0 ? result.output : result.cell;
   }
 
   Value from_sizes(const Value& x) {
