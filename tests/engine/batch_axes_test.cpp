@@ -113,6 +113,8 @@ TEST_F(BatchAxisSearch, RefusesControlFlowThatDependsOnTheRows) {
   const auto summed = [&] { return Values{cumsum(x, 0)}; };
   const Value flag = greater(graph.variable("flag", scalar(1.F)), 0);
   EXPECT_EQ(search({x}, cond(flag, same, [&] { return Values{x * 2}; })), "0 -> 0");
+  const auto turned = [&] { return Values{transpose(x, {1, 0})}; };
+  expect_obstacle(cond(flag, same, turned)[0], "cond", "along the same axis");
   expect_obstacle(cond(flag, same, summed)[0], "cond", "cumsum");
   expect_obstacle(cond(less(rows.value(x), 2), same, same)[0], "cond", "condition depends");
 

@@ -55,6 +55,8 @@ STAGE_TEST(Joining, AnalysesEachVersion) {
   const std::vector<NamedTensors> requests =
       several(3, [&](int) { return NamedTensors{{"x", noise({2, 2, 2})}}; });
   EXPECT_EQ(expect_lone_answers(batcher, requests), 1);
+  const NamedTensors empty{{"x", noise({1, 0, 2})}};
+  EXPECT_EQ(expect_lone_answers(batcher, {empty, empty}), 2);
   batcher.swap(serve({{{"x", x}}, {{"y", x - mean(x)}}}));
   EXPECT_THAT(batcher.batch_axes().obstacle, testing::HasSubstr("axis 0 of \"x\": sum"));
   EXPECT_EQ(expect_lone_answers(batcher, requests), 3);
