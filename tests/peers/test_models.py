@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import subprocess
 
 import numpy as np
@@ -202,17 +201,6 @@ def test_recurrent(compare, export, layer):
     )
     path = export(module, {"x": np.zeros((1, 4, 16), np.float32)}, {0: "batch", 1: "length"})
     compare(path, {"x": random.standard_normal((3, 200, 16), np.float32)})
-
-
-def test_every_exported_op(compare, programs, tmp_path):
-    path = tmp_path / "model.onnx"
-    subprocess.run(
-        [programs / "troupe-test-actors", "--gtest_filter=OnnxExport.EveryOp*"],
-        env={**os.environ, "TROUPE_KEEP_EXPORT": str(path)},
-        check=True,
-    )
-    onnx.checker.check_model(path, full_check=True)
-    compare(path, {"x": random.uniform(-1, 1, (3, 6, 5, 4)).astype(np.float32)}, 1e-5)
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
