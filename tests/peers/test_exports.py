@@ -1,6 +1,7 @@
 """Every file that troupe's tests of `write_onnx` write, against ONNX's checker and ONNX Runtime."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,16 +9,21 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+# Valid models that ONNX Runtime cannot run: its Scan needs a step, and it has no Conv for f64.
+BEYOND_ONNX_RUNTIME = re.compile("AScanMayTakeNoStep|convinteger|qlinearconv")
+
 
 def check_folder(folder: Path) -> None:
     """The folder has a model, and the inputs and outputs of some runs."""
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    if BEYOND_ONNX_RUNTIME.search(folder.name):
+        return
     session = ort.InferenceSession(folder / "model.onnx")
     for inputs in sorted(folder.glob("in_*.npz")):
         wanted = np.load(folder / inputs.name.replace("in_", "out_"))
         for output, got in zip(session.get_outputs(), session.run(None, dict(np.load(inputs)))):
             np.testing.assert_allclose(
-                got, wanted[output.name], 1e-3, 1e-4, err_msg=output.name, strict=True
+                got, wanted[output.name], 1e-3, 1e-4, err_msg=f"{inputs} {output.name}", strict=True
             )
 
 

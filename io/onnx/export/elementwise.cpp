@@ -6,6 +6,15 @@
 namespace troupe::detail::onnx {
 namespace {
 
+/// troupe saturates floating point that does not fit an integer type, and ONNX leaves the result
+/// undefined. Pixels and quantized values rely on saturation to u8, so that is spelled out.
+std::string cast_form(const Export& e) {
+  const DType from = e.operand(0).dtype;
+  const DType to = e.result(0).dtype;
+  if (!is_floating(from) || to != u8) return e.converted(e.in[0], to);
+  return e.converted(e.op("Clip", {e.in[0], e.number(0, from), e.number(255, from)}), to);
+}
+
 /// ONNX has no Gelu before opset 20. This is the spelling that runtimes recognise and fuse.
 std::string gelu_form(const Export& e) {
   const std::string& x = e.in[0];
@@ -58,6 +67,7 @@ void add_elementwise_forms(Forms& forms) {
   for (const auto& [ours, theirs] : plain) forms[ours] = plain_form(theirs);
   for (const auto& [ours, theirs] : Namesakes{{"neg", "Neg"}, {"pow", "Pow"}, {"relu", "Relu"}})
     forms[ours] = through_i32(plain_form(theirs));
+  forms["cast"] = cast_form;
   forms["gelu"] = gelu_form;
   forms["gelu_tanh"] = gelu_tanh_form;
   forms["less"] = order_form("Less");
@@ -67,7 +77,6 @@ void add_elementwise_forms(Forms& forms) {
   forms["where"] = where_form;
 
   using E = const Export&;
-  forms["cast"] = [](E e) { return e.converted(e.in[0], e.result(0).dtype); };
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
   forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
   forms["log1p"] = [](E e) { return e.op("Log", {e.op("Add", {e.in[0], e.number(1)})}); };

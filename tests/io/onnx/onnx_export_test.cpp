@@ -45,6 +45,7 @@ TEST_F(OnnxExport, EveryOpGivesWhatItGaveInItsGraph) {
       minimum(less_equal(x, 0.5), greater(x, 0)),
       max(greater(x, 0.9), 1),
       cast(x * 9, i32),
+      cast(x * 400, u8),
       sum(x, {1, 3}),
       mean(x),
       min(x, {0, 1}),
