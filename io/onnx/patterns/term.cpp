@@ -160,11 +160,11 @@ bool Term::equals(const Term& other, int depth) const {
   return true;
 }
 
-Scaled::Scaled(const Term& product) : term(product) {
+Scaled::Scaled(Term product) : term(std::move(product)) {
   // Moving a huge or tiny factor to another place in a formula could make that overflow.
   const auto take = [&](double number, const Term& rest) {
     const double size = std::abs(factor * number);
-    if (!(size > 0x1p-30 && size < 0x1p30)) return false;
+    if (std::isnan(size) || size < 0x1p-30 || size > 0x1p30) return false;
     factor *= number;
     term = rest;
     return true;

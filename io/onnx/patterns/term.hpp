@@ -55,7 +55,7 @@ class Term {
 
 /// `factor * term`, where `term` is no product with a number.
 struct Scaled {
-  explicit Scaled(const Term& product);
+  explicit Scaled(Term product);
 
   Term term;
   double factor = 1;

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <numbers>
 #include <utility>
 
 #include "kernels/core/attention.hpp"
@@ -140,7 +141,7 @@ inline Vec largest(Vec top, const Real* x, Index count, Index stride) {
 }
 
 /// Replaces each `x <= 0` with `exp(x)`, within 2e-7. It is exact at 0 and at minus infinity, and
-/// keeps NaN.
+/// keeps NaN. It is faster than `exp`, which must also cope with large results.
 template <int N>
 [[gnu::always_inline]] inline void exponentiate(Vec (&x)[N]) {
   const auto each = [](auto step) __attribute__((always_inline)) {
@@ -148,7 +149,8 @@ template <int N>
     for (int i = 0; i < N; ++i) step(i);
   };
   if constexpr (std::same_as<Real, float>) {
-    each([&](int i) { x[i] *= 1.44269504F; });  // The rest computes 2^whole * 2^fraction.
+    // The result is 2^whole * 2^fraction, with a minimax polynomial for the second factor.
+    each([&](int i) { x[i] *= std::numbers::log2e_v<Real>; });
     Vec fraction[N];
     Vec power[N];
 #ifdef __AVX512F__
@@ -163,6 +165,7 @@ template <int N>
     });
 #endif
     each([&](int i) { power[i] = splat(0.00132647273F); });
+    // NOLINTNEXTLINE(modernize-use-std-numbers): the fitted coefficient is not quite log(2).
     for (const Real term : {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F})
       each([&](int i) { power[i] = multiply_add(power[i], fraction[i], splat(term)); });
 #ifdef __AVX512F__
