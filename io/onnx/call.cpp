@@ -9,7 +9,7 @@ namespace troupe::detail::onnx {
 namespace {
 
 template <class Number>
-std::vector<Number> elements_as(const Tensor& tensor, TraceBudget& budget) {
+std::vector<Number> elements_as(const Tensor& tensor, ImportBudget& budget) {
   budget.spend_bytes(tensor.size() * Index{sizeof(Number)});
   std::vector<Number> numbers;
   numbers.reserve(tensor.size());
@@ -23,6 +23,12 @@ template <class Number>
 Number only(const std::vector<Number>& numbers) {
   require(numbers.size() == 1, "an operand or an attribute must be a single number");
   return numbers[0];
+}
+
+Tensor known_operand(const Call& call, std::size_t operand) {
+  if (Tensor elements = call.known(call[operand])) return elements;
+  fail(Errc::unsupported, "its operand {} must be a constant, but is computed in each run",
+       operand);
 }
 
 }  // namespace
@@ -43,17 +49,17 @@ Values Call::all() const {
   return values;
 }
 
-const Values& Call::sequence(std::size_t operand) const {
+const Item& Call::sequence(std::size_t operand) const {
   require(operand < operands.size() && operands[operand].is_sequence, "it takes a sequence");
-  return operands[operand].values;
+  return operands[operand];
 }
 
 Dims Call::integers(std::size_t operand) const {
-  return has(operand) ? elements_as<Index>(evaluate((*this)[operand]), budget) : Dims();
+  return has(operand) ? elements_as<Index>(known_operand(*this, operand), budget) : Dims();
 }
 
 std::vector<double> Call::reals(std::size_t operand) const {
-  return has(operand) ? elements_as<double>(evaluate((*this)[operand]), budget)
+  return has(operand) ? elements_as<double>(known_operand(*this, operand), budget)
                       : std::vector<double>();
 }
 
@@ -118,7 +124,7 @@ const Converter* find_converter(std::string_view op) {
     Converters made;
     for (const auto add : {add_convolution, add_elementwise, add_indexing, add_normalization,
                            add_products, add_quantization, add_recurrent, add_reductions,
-                           add_resizing, add_selection, add_sequences, add_shaping}) {
+                           add_regions, add_resizing, add_selection, add_sequences, add_shaping}) {
       add(made);
     }
     return made;

@@ -10,7 +10,7 @@
 
 #include "engine/tensor/storage.hpp"
 #include "io/onnx/proto.hpp"
-#include "io/onnx/trace_budget.hpp"
+#include "io/onnx/value_folder.hpp"
 
 // The interface of converters. A converter builds troupe's ops for one kind of ONNX node, and those
 // for each family of nodes are in a file of ops/.
@@ -18,7 +18,8 @@ namespace troupe::detail::onnx {
 
 using Values = std::vector<Value>;
 
-/// What a name in a model stands for: one value, a sequence of them, or nothing.
+/// What a name in a model stands for: one value, a sequence of them, or nothing. sequence.hpp has
+/// the functions on sequences.
 struct Item {
   Item() = default;
   Item(const Value& value) : values{value} {}
@@ -29,34 +30,43 @@ struct Item {
     return item;
   }
 
+  /// For a sequence, these are its elements, unless it `is_stacked`.
   Values values;
   bool is_sequence = false;
+  /// Whether `values` are the parts of a `StackedSequence`: its rows, and then its lengths along
+  /// each of the `ragged_axes`.
+  bool is_stacked = false;
+  std::vector<int> ragged_axes;
+  /// In a loop's body, a carried sequence has only what this step has appended. This flag is then
+  /// shared with the loop, and is set if anything needs the earlier elements.
+  std::shared_ptr<bool> needs_earlier;
 };
 
 using Results = std::vector<Item>;
 
-/// What a converter is given: one ONNX node, and its operands, whose shapes are known. The
-/// accessors throw if the model lacks what is asked for.
+/// What a converter is given: one ONNX node, and its operands, which may have open dimensions.
+/// The accessors throw if the model lacks what is asked for.
 struct Call {
   const NodeProto& node;
   Index opset;
   Graph graph;
   std::vector<Item> operands;
-  /// Computes the elements of a value now. If only a run can find them, it throws an exception that
-  /// the converter must let pass, and the tracer then stops before this node.
-  const std::function<Tensor(const Value&)>& evaluate;
-  /// Whether a value depends on constants and shapes alone.
-  const std::function<bool(const Value&)>& is_fixed;
+  ValueFolder& folder;
   /// A converter must charge its ops to the budget wherever a shape or an attribute decides how
   /// many it builds.
-  TraceBudget& budget;
+  ImportBudget& budget;
+
+  /// The elements of a value if they are known at import, and otherwise a null tensor. Where only
+  /// some elements are known, such as of a shape with one open axis, `symbolic_of` has them.
+  Tensor known(const Value& value) const { return folder.known(value); }
 
   // Operands.
   bool has(std::size_t operand) const;
   Value operator[](std::size_t operand) const;
   Values all() const;
-  const Values& sequence(std::size_t operand) const;
-  /// The elements of an operand, or none if it is left out.
+  const Item& sequence(std::size_t operand) const;
+  /// The elements of an operand, or none if it is left out. These four functions throw
+  /// `Errc::unsupported` if the elements are not `known`.
   Dims integers(std::size_t operand) const;
   std::vector<double> reals(std::size_t operand) const;
   /// The only element of an operand.
@@ -108,7 +118,7 @@ struct Converter {
   /// Operands from this position on are parameters such as scales or bounds, and not weights.
   /// `import_onnx` never makes variables of them.
   std::size_t first_untrained = all_trained;
-  /// Whether the op is elementwise. The tracer may then pass it transposed operands: see
+  /// Whether the op is elementwise. The importer may then pass it transposed operands: see
   /// layout.hpp.
   bool is_elementwise = false;
 };
@@ -127,6 +137,7 @@ void add_products(Converters& all);
 void add_quantization(Converters& all);
 void add_recurrent(Converters& all);
 void add_reductions(Converters& all);
+void add_regions(Converters& all);
 void add_resizing(Converters& all);
 void add_selection(Converters& all);
 void add_sequences(Converters& all);
