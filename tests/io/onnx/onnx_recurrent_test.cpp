@@ -19,7 +19,8 @@ TEST_F(OnnxExportOfRecurrent, ALayerIsOneNodeAndIsReadBackAsTheFusedOp) {
   const Predictor predictor(runtime, model);
   predictor.run(batch);
   std::multiset<std::string> ops;
-  for (const PlacedOp& placed : predictor.plans().at(0).ops)
+  const std::vector<PlanInfo> plans = predictor.plans();
+  for (const PlacedOp& placed : plans.at(0).ops)
     ops.insert(placed.op.substr(0, placed.op.find(' ')));
   EXPECT_EQ(ops.count("lstm"), 1);
   EXPECT_EQ(ops.count("gru"), 1);
