@@ -1,4 +1,3 @@
-#include "engine/ops/internal.hpp"
 #include "engine/ops/recurrent.hpp"
 #include "engine/ops/size.hpp"
 
@@ -22,6 +21,10 @@ RecurrentOptions scan_options(const std::vector<Value>& in, std::size_t lengths,
   return {.lengths = in.size() > lengths ? in[lengths] : Value(),
           .reverse = reverse,
           .time_major = spec.time_major};
+}
+
+Value through_tanh(const Value& gradient, const Value& result) {
+  return gradient * (1 - square(result));
 }
 
 Value through_sigmoid(const Value& gradient, const Value& gate) {
@@ -104,10 +107,10 @@ std::vector<Value> expand_recurrent_gradient(const std::vector<Value>& in,
         std::array{saved(0), saved(1), saved(2), saved(3), saved(4)};
     const Value squashed = tanh((forget * before) + (input * candidate));
     const Value d_hidden = state[0] + rows[1];
-    const Value d_cell = state[1] + tanh_gate(d_hidden * output, squashed);
+    const Value d_cell = state[1] + through_tanh(d_hidden * output, squashed);
     const Value d_sums = concat(
         {through_sigmoid(d_cell * candidate, input), through_sigmoid(d_cell * before, forget),
-         tanh_gate(d_cell * input, candidate), through_sigmoid(d_hidden * squashed, output)},
+         through_tanh(d_cell * input, candidate), through_sigmoid(d_hidden * squashed, output)},
         1);
     return {{through_weights(d_sums), d_cell * forget}, {d_sums}};
   };
@@ -116,7 +119,7 @@ std::vector<Value> expand_recurrent_gradient(const std::vector<Value>& in,
     const auto [reset, update, candidate, term] =
         std::array{saved(0), saved(1), saved(2), saved(3)};
     const Value d_hidden = state[0] + rows[1];
-    const Value d_candidate = tanh_gate(d_hidden * (1 - update), candidate);
+    const Value d_candidate = through_tanh(d_hidden * (1 - update), candidate);
     const Value d_reset = through_sigmoid(d_candidate * term, reset);
     const Value d_update = through_sigmoid(d_hidden * (rows[2] - candidate), update);
     const Value d_product = concat({d_reset, d_update, d_candidate * reset}, 1);
