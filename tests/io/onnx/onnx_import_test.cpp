@@ -49,12 +49,13 @@ TEST_P(OnnxExports, CanBeFineTunedAndWrittenAgain) {
 
   const Scratch scratch;
   const NamedTensors weights = session.variables().snapshot(graph.variables());
-  EXPECT_FAILS(Errc::unsupported, "known shapes",
-               write_onnx(scratch / "tuned.onnx", open, weights));
-  write_onnx(scratch / "tuned.onnx", import_onnx(graph.scope("model"), exported.model, fixed),
-             weights);
-  EXPECT_TRUE(are_near(Predictor(runtime, read_onnx(scratch / "tuned.onnx")).run(exported.inputs),
-                       Predictor(runtime, session, open).run(exported.inputs)));
+  // A second import shares the tuned variables, and gives a model of fixed shapes.
+  const Signature second = import_onnx(graph.scope("model"), exported.model, fixed);
+  for (const Signature& signature : {open, second}) {
+    write_onnx(scratch / "tuned.onnx", signature, weights);
+    EXPECT_TRUE(are_near(Predictor(runtime, read_onnx(scratch / "tuned.onnx")).run(exported.inputs),
+                         Predictor(runtime, session, open).run(exported.inputs)));
+  }
 }
 
 std::string name_of_case(const testing::TestParamInfo<std::string>& test) { return test.param; }
