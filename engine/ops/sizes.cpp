@@ -51,7 +51,14 @@ struct Iota final : Builtin {
                  element_grain);
   }
 
-  DeviceSupport device_support() const override { return DeviceSupport::none; }
+  // It is the running sum of a 0 and then ones.
+  void lower(const KernelSetup& setup, Lowering& lowering) const override {
+    const Index count = setup.out.shape.size();
+    const Lowering::Buffer steps = lowering.scratch(count);
+    lowering.add({i64, count, device::Fill{1}}, {}, steps);
+    lowering.add({i64, 1, device::Fill{}}, {}, steps);
+    lowering.add({i64, 1, device::RunningSum{{1, count, 1}}}, {steps});
+  }
 };
 
 }  // namespace
