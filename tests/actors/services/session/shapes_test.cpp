@@ -1,5 +1,3 @@
-#include <boost/asio/bind_cancellation_slot.hpp>
-
 #include "engine/graph/node.hpp"
 #include "engine/ops/sizes.hpp"
 #include "tests/support/actors.hpp"
@@ -80,17 +78,15 @@ STAGE_TEST(AnyShape, CompilingYieldsToOtherRunsAndCanBeCancelled) {
   for (int i = 0; i < 1500; ++i) deep = -deep;
   const Session session(runtime, graph);
   session.run(rows(1), total);
-  asio::cancellation_signal cancel;
-  const Outcome dropped = session.async_run(
-      rows(1), deep, asio::bind_cancellation_slot(cancel.slot(), stage.capture()));
+  const Outcome dropped = session.async_run(rows(1), deep, stage.capture());
   const Outcome second = session.async_run(rows(0), deep, stage.capture());
   for (int i = 0; i < 3; ++i) stage.step();
   EXPECT_EQ(session.plans().size(), 1);
-  cancel.emit(asio::cancellation_type::terminal);
+  dropped.cancel();
   session.run(rows(1), total);
   stage.run_until_idle();
   EXPECT_EQ(dropped.error_code(), Errc::cancelled);
-  EXPECT_EQ(second.value().size(), 0);
+  EXPECT_EQ(second.get().size(), 0);
   EXPECT_EQ(session.plans().size(), 2);
 }
 
