@@ -45,6 +45,14 @@ void link_steps(const Program& program, BoundBlock& bound) {
     bound.steps[from].successors[--counts[from]] = to;
 }
 
+Index constant_bytes(const Program& program) {
+  Index bytes = 0;
+  for (const Definition& one : program.definitions) {
+    if (one.kind == Node::Kind::constant && one.readers > 0) bytes += one.type->bytes();
+  }
+  return bytes;
+}
+
 bool is_trivial(const Program& program, const BoundBlock& bound) {
   constexpr double most_cost = 2'000;
   constexpr double step_cost = 20;
@@ -104,6 +112,7 @@ const BoundBlock& bind(const Plan& plan, const Block& block, std::span<const Reg
                        BindMemory& memory) {
   auto& bound = memory.make<BoundBlock>(memory);
   Program program = specialize(plan, block, registers, memory, bound);
+  program.streams_constants = constant_bytes(program) > 2 * cached_weight_bytes;
   if (plan.options.optimize) fuse(program);
   plan.options.device_ledger != nullptr ? place(program, bound) : schedule(program, bound);
   if (bound.steps.size() > 1) link_steps(program, bound);

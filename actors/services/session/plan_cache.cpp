@@ -83,7 +83,9 @@ bool PlanCache::compile_for_a_turn(Entry& entry, Lock& lock) {
   // Any of the parked runs may take the next turn, so it does not matter if this one is cancelled.
   RunQueue parked = std::exchange(entry.parked, {});
   lock.unlock();
-  while (Runnable* run = parked.pop()) owner_.scheduler().submit(*run, Scheduler::Priority::last);
+  const auto priority =
+      is_finished || error ? Scheduler::Priority::parallel : Scheduler::Priority::last;
+  while (Runnable* run = parked.pop()) owner_.scheduler().submit(*run, priority);
   if (error) std::rethrow_exception(error);
   lock.lock();
   if (is_finished) evict(lock);

@@ -22,13 +22,14 @@ Dims on_both_sides(const Size2d& padding) {
 
 std::string conv_form(const Export& e) {
   const ConvOptions options = conv_options_of(e.attributes);
+  GraphWriter::Attributes attributes{{"strides", height_and_width(options.stride)},
+                                     {"pads", on_both_sides(options.padding)},
+                                     {"dilations", height_and_width(options.dilation)},
+                                     {"group", options.groups}};
+  const Shape window = sub_shape(e.operand(1).shape, 0, 2);
+  if (window.is_known()) attributes.emplace_back("kernel_shape", dims_of(window));
   const std::string y =
-      e.op("Conv", {e.moved(e.in[0], {0, 3, 1, 2}), e.moved(e.in[1], {3, 2, 0, 1})},
-           {{"kernel_shape", dims_of(sub_shape(e.operand(1).shape, 0, 2))},
-            {"strides", height_and_width(options.stride)},
-            {"pads", on_both_sides(options.padding)},
-            {"dilations", height_and_width(options.dilation)},
-            {"group", options.groups}});
+      e.op("Conv", {e.moved(e.in[0], {0, 3, 1, 2}), e.moved(e.in[1], {3, 2, 0, 1})}, attributes);
   return e.moved(y, {0, 2, 3, 1});
 }
 
