@@ -183,9 +183,8 @@ TEST_F(OnnxExport, WritesAnAttentionLayerWithAMaskAndOpenAxes) {
   const Value x = input("x", f32, {any_dim, any_dim, 8});
   const Value seen = greater(input("mask", f32, {any_dim, 1, 1, any_dim}), -0.5);
   const nn::Attention layer(graph.scope("self"), 8, {.heads = 4, .key_heads = 2, .causal = true});
-  expect_same_answers({layer(x, seen)},
-                      {{{"x", drawn({4, 3, 8})}, {"mask", drawn({4, 1, 1, 3})}},
-                       {{"x", drawn({1, 6, 8})}, {"mask", drawn({1, 1, 1, 6})}}});
+  expect_same_answers({layer(x, seen)}, {{{"x", drawn({4, 3, 8})}, {"mask", drawn({4, 1, 1, 3})}},
+                                         {{"x", drawn({1, 6, 8})}, {"mask", drawn({1, 1, 1, 6})}}});
 }
 
 TEST_F(OnnxExport, LeavesOutWhatOnlySuppliesAKnownShape) {

@@ -83,9 +83,9 @@ TEST_P(ControlOnDevice, AScanCanBeTrained) {
   };
   const Value total = sum(xs, 0);
   const Value loss = mse_loss(scan(step, {full_like(total, 0)}, {xs}).state[0], total);
-  const Value update = optim::Optimizer(graph.scope("adam"), graph.trainable_variables(),
-                                        optim::Adam{.rate = 0.05})
-                           .minimize(loss);
+  const Value update =
+      optim::Optimizer(graph.scope("adam"), graph.trainable_variables(), optim::Adam{.rate = 0.05})
+          .minimize(loss);
   const Session session(runtime, graph, {.device = device});
   std::mt19937 random(1);
   for (int i = 0; i < 150; ++i)
