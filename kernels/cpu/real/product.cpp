@@ -26,13 +26,15 @@ constexpr int tallest_wide_tile = 3;
 // With fewer rows than this, reading `b` where it lies is cheaper than packing it.
 constexpr Index rows_worth_packing = 13;
 
-/// The part of `b` that will be needed next. Each tile prefetches an equal share of it, so that it
-/// arrives while the arithmetic goes on. The address is an integer and not a pointer, because it
-/// may lie past the end of `b`.
+/// The part of `b` that will be needed next. The first `tiles` tiles each prefetch an equal share
+/// of it, so that it arrives while the arithmetic goes on. The address is an integer and not a
+/// pointer, because it may lie past the end of `b`.
 struct Lookahead {
   std::uintptr_t address = 0;
-  Index step = 0;  // How far `address` moves for every four steps of depth.
-  Index tile_step = 0;
+  // For every four steps of depth, a tile prefetches `bytes`, and then moves on by `step`.
+  Index bytes = 0;
+  Index step = 0;
+  Index tiles = 0;
 };
 
 // If this were not inlined, g++ would take it for a function with no effect, and drop the calls.
@@ -96,11 +98,12 @@ template <int Rows, int Vectors>
   const auto in_fours = [&](auto offset) __attribute__((always_inline)) {
     constexpr Index width = Vectors * lanes;
     std::uintptr_t ahead = block.ahead.address;
+    const Index ahead_bytes = block.ahead.bytes;
     const Index ahead_step = block.ahead.step;
     const Index* const last = end - (block.depth % 4);
     // Told how hot the loop is, g++ keeps each sum in one register.
     for (; __builtin_expect_with_probability(k != last, 1, 0.999) != 0; k += 4, b += 4 * width) {
-      fetch<4 * Vectors * vector_bytes>(ahead, ahead_step);
+      fetch<4 * Vectors * vector_bytes>(ahead, ahead_bytes);
       ahead += ahead_step;
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) step(b + (i * width), offset(i));
@@ -184,7 +187,8 @@ template <int Rows, int Vectors>
 void multiply_tiles(Block& block, Range rows) {
   for (Index first = rows.begin; first < rows.end; first += Rows) {
     multiply_tile<Rows, Vectors>(block, first);
-    block.ahead.address += block.ahead.tile_step;
+    block.ahead.address += block.ahead.step * (block.depth / 4);
+    if (--block.ahead.tiles == 0) block.ahead = {reinterpret_cast<std::uintptr_t>(block.b)};
   }
 }
 
@@ -255,14 +259,23 @@ void place_block(const Product& product, Range depth, Range columns, Index tiles
     // a stream, and needs to be only far enough ahead to hide the latency of memory.
     const Index stream_distance = 8192 / ceil_div(columns.size(), panel_width);
     const Index distance = tiles == 1 ? stream_distance : depth.size() * width * bytes;
-    block.ahead = {reinterpret_cast<std::uintptr_t>(block.b) + distance, step,
-                   step * (depth.size() / 4)};
+    block.ahead = {reinterpret_cast<std::uintptr_t>(block.b) + distance, step, step, tiles};
     return;
   }
   if (product.b_column_stride != 1 || columns.size() % lanes != 0 ||
       (product.b_depth_stride > panel_width && product.rows >= rows_worth_packing)) {
     pack_block(product, depth, columns, room);
     block.b = room;
+    if (product.b_column_stride == 1) {
+      // The hardware does not prefetch rows that are far apart. Four tiles fetch those that will be
+      // packed next, a row at a time.
+      const Index next = depth.end < product.depth
+                             ? (depth.end * product.b_depth_stride) + columns.begin
+                             : columns.end;
+      block.ahead = {reinterpret_cast<std::uintptr_t>(product.b) + (next * bytes), width * bytes,
+                     product.b_depth_stride * bytes, 4};
+      return;
+    }
   } else {
     block.b = reals(product.b) + (depth.begin * product.b_depth_stride) + columns.begin;
     block.b_stride = product.b_depth_stride;
