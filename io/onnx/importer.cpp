@@ -98,7 +98,8 @@ void Importer::import_graph(Scope& scope, const ModelGraph& graph, Results input
 }
 
 Results Importer::import_body(const Scope& outer, const ModelGraph& body, Results inputs,
-                              const Context& context, std::vector<int> expected_ranks) {
+                              const Context& context, std::vector<int> expected_ranks,
+                              bool* drops_runs) {
   Scope scope(budget_, &outer);
   import_graph(scope, body, std::move(inputs), context);
   expected_ranks.resize(body.outputs.size(), -1);
@@ -107,11 +108,11 @@ Results Importer::import_body(const Scope& outer, const ModelGraph& body, Result
     for (std::size_t i = 0; i < body.outputs.size(); ++i) {
       const std::optional<Shape>& declared = body.proto->outputs[i].port.shape;
       const int rank = expected_ranks[i] < 0 && declared ? declared->rank() : expected_ranks[i];
-      const Item item = read(side, body.outputs[i]);
-      if (!item.is_sequence && !item.values.empty() && item.values[0].rank() == rank) ++matches;
+      if (rank >= 0 && rank_of(read(side, body.outputs[i])) == rank) ++matches;
     }
     return matches;
   };
+  if (drops_runs != nullptr) *drops_runs = !scope.join(Scope::Join::if_possible);
   scope.join_or_drop(merit, "troupe lacks loops whose steps give values of different ranks");
   Results outputs;
   for (const ValueId id : body.outputs) outputs.push_back(read(scope, id));
@@ -240,6 +241,11 @@ Value tensor_of(const Item& item, std::string_view what) {
   if (item.is_sequence || item.values.empty())
     fail(Errc::shape_mismatch, "{} is not a tensor", what);
   return item.values[0];
+}
+
+int rank_of(const Item& item) {
+  if (item.values.empty()) return -1;
+  return item.is_stacked ? item.values[0].rank() - 1 : item.values.back().rank();
 }
 
 Value as_condition(const Value& value) {

@@ -28,8 +28,10 @@ class Importer {
   void import_graph(Scope& scope, const ModelGraph& graph, Results inputs, const Context& context);
   /// Imports one step of a loop, and gives its outputs. Where their ranks depend on a branch, only
   /// the runs that give the most `expected_ranks` can succeed. -1 stands for the declared rank.
+  /// `drops_runs`, if it is given, is set to whether that leaves out any runs.
   Results import_body(const Scope& outer, const ModelGraph& body, Results inputs,
-                      const Context& context, std::vector<int> expected_ranks);
+                      const Context& context, std::vector<int> expected_ranks,
+                      bool* drops_runs = nullptr);
   /// Calls `action` on `scope` if `condition` is known, and otherwise forks `scope`.
   void branch(Scope& scope, const Value& condition, const NodeProto& node,
               const Scope::SideAction& action);
@@ -73,6 +75,8 @@ void import_scan(Scope& scope, const LoopSite& site);
 void define_outputs(Scope& scope, const ModelNode& node, Results results);
 /// The value of an item that must be a tensor.
 Value tensor_of(const Item& item, std::string_view what);
+/// The rank of a tensor, or of a sequence's last element, or -1 if there is none.
+int rank_of(const Item& item);
 /// A condition of one element, as a boolean scalar.
 Value as_condition(const Value& value);
 /// As `Conv "stem"`.

@@ -76,6 +76,7 @@ struct StepResults {
   Value condition;  ///< As in `Progress`.
   Results carried;
   Values rows;
+  bool drops_runs = false;  ///< As in `Importer::import_body`.
 };
 
 /// The lengths that are known to be the same in every step of `loop`.
@@ -130,21 +131,32 @@ class LoopImporter {
     site_.importer.branch(scope, enters, call_.node, [&](Scope& side, bool holds) {
       if (!holds) return finish(side, progress, progress.carried, {});
       if (failure) std::rethrow_exception(failure);
-      proceed(side, after_one_step(side, progress));
+      take_one_step(side, progress);
     });
   }
 
-  StepResults import_step(const Scope& scope, const Value& step, const Results& carried) const {
+  Results inputs_of(const Value& step, const Results& carried) const {
     const int rank = call_.has(1) ? call_[1].rank() : 0;
     Results inputs{step, call_.constant(Tensor::full({boolean, Shape(Dims(rank, 1))}, 1))};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    return inputs;
+  }
+
+  StepResults import_step(const Scope& scope, const Progress& progress, const Value& step,
+                          const Results& carried) const {
     std::vector ranks{-1};
-    for (const Item& item : carried) {
-      inputs.push_back(item);
-      ranks.push_back(item.is_sequence || item.values.empty() ? -1 : item.values[0].rank());
-    }
-    const Results outputs =
-        site_.importer.import_body(scope, site_.body(), std::move(inputs), site_.context, ranks);
-    const auto rows = outputs.begin() + 1 + std::ssize(carried);
+    for (const Item& item : progress.carried) ranks.push_back(rank_of(item));
+    for (const Values& rows : progress.rows)
+      ranks.push_back(rows.empty() ? -1 : rows[0].rank() - 1);
+    bool drops_runs = false;
+    StepResults results = results_of(site_.importer.import_body(
+        scope, site_.body(), inputs_of(step, carried), site_.context, ranks, &drops_runs));
+    results.drops_runs = drops_runs;
+    return results;
+  }
+
+  StepResults results_of(const Results& outputs) const {
+    const auto rows = outputs.begin() + std::ssize(call_.operands) - 1;
     StepResults results{.carried = {outputs.begin() + 1, rows}};
     // A loop that has a limit and was given no condition ignores that of its body.
     if (!limit_ || call_.has(1))
@@ -154,13 +166,24 @@ class LoopImporter {
     return results;
   }
 
-  Progress after_one_step(const Scope& scope, Progress progress) const {
+  /// Imports a step ahead of the loop, and then the rest once for each rank that the step may give.
+  void take_one_step(Scope& scope, const Progress& progress) {
     if (progress.steps == most_leading_steps)
       fail(Errc::unsupported, "troupe lacks loops whose carried values keep changing rank or type");
-    StepResults step = import_step(scope, call_.constant(scalar(progress.steps)), progress.carried);
-    for (std::size_t i = 0; i < step.rows.size(); ++i)
-      progress.rows[i].push_back(unsqueeze(step.rows[i], 0));
-    return {progress.steps + 1, step.condition, std::move(step.carried), std::move(progress.rows)};
+    const ModelGraph& body = site_.body();
+    const Value number = call_.constant(scalar(progress.steps));
+    site_.importer.import_graph(scope, body, inputs_of(number, progress.carried), site_.context);
+    scope.join(Scope::Join::if_possible);
+    scope.on_each_path([&](Scope& path) {
+      Results outputs;
+      for (const ValueId id : body.outputs) outputs.push_back(site_.importer.read(path, id));
+      StepResults step = results_of(outputs);
+      Progress next{progress.steps + 1, step.condition, std::move(step.carried), progress.rows};
+      for (std::size_t i = 0; i < step.rows.size(); ++i)
+        next.rows[i].push_back(unsqueeze(step.rows[i], 0));
+      proceed(path, next);
+    });
+    scope.release(body.released);
   }
 
   /// Notes each sequence to which the body does more than append. Returns whether there is one.
@@ -177,15 +200,16 @@ class LoopImporter {
 
   /// Imports one step on `builder`'s parameters. Gives nothing if that must be done again, because
   /// a sequence was wrongly taken to be only appended to.
-  std::optional<StepResults> try_step(const Scope& scope, const Value& step,
-                                      SubgraphBuilder& builder, std::vector<Carried>& carried) {
+  std::optional<StepResults> try_step(const Scope& scope, const Progress& progress,
+                                      const Value& step, SubgraphBuilder& builder,
+                                      std::vector<Carried>& carried) {
     Results parameters;
     for (const Carried& one : carried) {
       call_.budget.spend_ops(std::ssize(one.types));
       parameters.push_back(one.parameter(builder));
     }
     try {
-      StepResults results = import_step(scope, step, parameters);
+      StepResults results = import_step(scope, progress, step, parameters);
       for (std::size_t i = 0; i < carried.size(); ++i) {
         if (results.carried[i].needs_earlier == parameters[i].needs_earlier) continue;
         use_whole(results.carried[i]);
@@ -204,8 +228,10 @@ class LoopImporter {
     for (;;) {
       SubgraphBuilder builder(call_.graph);
       const Value step = builder.parameter({i64});
-      std::optional<StepResults> results = try_step(scope, step, builder, carried);
+      std::optional<StepResults> results = try_step(scope, progress, step, builder, carried);
       if (!results) continue;
+      // Where a branch decides the ranks, the first step shows which the later ones must give.
+      if (results->drops_runs && progress.steps == 0) return false;
       bool is_looser = false;
       for (std::size_t i = 0; i < carried.size(); ++i) {
         if (carried[i].needs_earlier) continue;

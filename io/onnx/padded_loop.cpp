@@ -7,7 +7,7 @@ namespace {
 
 Scanned add_while(const Value& condition, const Values& state, Subgraph body) {
   std::vector<Arg> operands{condition};
-  operands.insert(operands.end(), state.begin(), state.end());
+  for (const Value& value : state) operands.emplace_back(value, operands[0].where());
   const LoopLayout layout{.state = state.size(), .outputs = body.results.size() - 1 - state.size()};
   return add_loop(layout, operands, std::move(body));
 }

@@ -345,7 +345,26 @@ def failing() -> None:
     keep("doubling_calls", main + "".join(doubling) + function("F40", "y = Neg(x)"))
 
 
+def ranks_in_a_loop() -> None:
+    case(
+        "ranks_in_a_loop",
+        f"""g (float[n, m, k] x) => (float[] y, float[] rows) CONSTANTS {{
+          size = Shape(x)
+          steps = Gather(size, zero)
+          start = ReduceSum <keepdims = 0> (x)
+          y, rows = Loop(steps, "", start) <
+            body = b (int64 i, bool go, float[] a) => (bool on, float[] total, float[] s) {{
+              on = Identity(go)
+              row = Gather(x, i)
+              {squeezed("s", "row", "second")}
+              total = Add(a, s)
+            }}> }}""",
+        *({"x": real(*shape)} for shape in ((3, 2, 1), (3, 2, 4), (1, 1, 1), (2, 1, 2))),
+    )
+
+
 if __name__ == "__main__":
     shutil.rmtree(ROOT, ignore_errors=True)
     for make in (branches, loops, scans, sequences, functions, torchscript, failing):
         make()
+    ranks_in_a_loop()

@@ -81,8 +81,16 @@ Value joined_mask(const std::vector<MaskStep>& steps, DType dtype, AttentionSpec
     return steps[0].is_seen();
   }
   Value total;
-  for (const MaskStep& step : steps)
-    total = total ? total + step.addend(dtype) : step.addend(dtype);
+  for (const MaskStep& step : steps) {
+    if (!total) {
+      total = step.addend(dtype);
+    } else if (step.fill) {
+      // The earlier addends may be NaN or infinite where this step hides them.
+      total = where(step.is_seen(), total, *step.fill * step.factor);
+    } else {
+      total = total + step.addend(dtype);
+    }
+  }
   return total;
 }
 
@@ -168,7 +176,7 @@ struct AttentionTerms {
     std::vector<Arg> operands{in_own_layout(q, spec.q_layout),
                               in_own_layout(is_grouped ? *own_k : k, spec.k_layout),
                               in_own_layout(is_grouped ? *own_v : v, spec.v_layout)};
-    if (mask) operands.emplace_back(mask->value());
+    if (mask) operands.emplace_back(mask->value(), operands[0].where());
     if (!mask_fits(-2, q.length(-2)))
       operands[0] = stretched(operands[0], spec.q_layout, operands[3], -2);
     if (k.length(-2) != v.length(-2) && !mask_fits(-1, k.length(-2)))

@@ -16,7 +16,8 @@ Value as_transposed_attention(const Term& result) {
   const bool is_time_first = spec.result_layout == HeadLayout::time_first;
   spec.result_layout = is_time_first ? HeadLayout::heads_first : HeadLayout::time_first;
   std::vector<Arg> operands;
-  for (const Node* input : result.node().inputs) operands.emplace_back(handle_of(*input));
+  for (const Node* input : result.node().inputs)
+    operands.emplace_back(handle_of(*input), result.node().where);
   return apply_attention(operands, spec);
 }
 

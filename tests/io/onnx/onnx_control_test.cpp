@@ -39,7 +39,7 @@ using OnnxControlOnDevice = OnDevice;
 
 TEST_P(OnnxControlOnDevice, OnePlanMatchesOnnxRuntimeInEveryRun) {
   std::vector<std::string> names = graph_cases;
-  names.emplace_back("ranks_of_outputs");
+  names.insert(names.end(), {"ranks_of_outputs", "ranks_in_a_loop"});
   for (const std::string& name : names) {
     SCOPED_TRACE(name);
     const Predictor predictor(runtime, control_case(name), {.device = device});

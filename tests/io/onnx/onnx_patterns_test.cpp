@@ -151,6 +151,9 @@ TEST_F(OnnxPatterns, FindAttentionWithItsTransposesScalesAndMasks) {
     EXPECT_THAT(ops_for(softmax(where(seen, fill, scores) * 0.5)), testing::EndsWith("attention"));
   }
   EXPECT_THAT(ops_for(softmax(where(seen, scores, lowest) + bias)), testing::EndsWith("attention"));
+  const Value nan_where_hidden = log(where(seen, abs(bias), -1));
+  EXPECT_THAT(ops_for(softmax(where(seen, scores + nan_where_hidden, -infinity))),
+              testing::EndsWith("attention"));
   const Value weights = softmax(scores + where(seen, 0, -infinity));
   EXPECT_THAT(
       ops_for(where(not_equal(weights, weights), 0, weights)),
