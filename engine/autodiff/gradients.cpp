@@ -7,6 +7,7 @@
 
 #include "engine/autodiff/backpropagate.hpp"
 #include "engine/graph/node.hpp"
+#include "engine/ops/control.hpp"
 #include "engine/ops/tuple_op.hpp"
 #include "engine/ops/view.hpp"
 
@@ -37,6 +38,24 @@ std::vector<Value> operands_of(const Node& node) {
   operands.reserve(node.inputs.size());
   for (const Node* input : node.inputs) operands.push_back(handle_of(*input));
   return operands;
+}
+
+/// An op of the same kind on the same operands, whose results no feed can replace. A plan merges
+/// the two unless one is fed.
+Value twin_of(const Node& node) {
+  std::vector<Arg> operands;
+  operands.reserve(node.inputs.size());
+  for (const Node* input : node.inputs) operands.emplace_back(handle_of(*input), node.where);
+  operands[0] = Arg(gradient_scope(node).enter(operands[0]), node.where);
+  return copy_node(node, operands);
+}
+
+/// Whether a gradient's kernel could be given the wrong lengths. It takes the incoming gradient to
+/// have the shape that the op gives, but a feed may replace the op's result by one of other
+/// lengths.
+bool needs_shape_check(const Node& node, const Value& result) {
+  return !result.shape().is_known() && dynamic_cast<const Elementwise*>(node.op.get()) == nullptr &&
+         dynamic_cast<const ControlOp*>(node.op.get()) == nullptr;
 }
 
 /// One backward pass, from `ys` to `xs`.
@@ -103,8 +122,10 @@ class BackwardPass {
   }
 
   void propagate(const Node& node, const Value& gradient) {
-    const Backward backward{operands_of(node), handle_of(node), in_gradient_scope(node, gradient)};
+    Backward backward{operands_of(node), handle_of(node), in_gradient_scope(node, gradient)};
     if (const auto* builtin = dynamic_cast<const Builtin*>(node.op.get())) {
+      if (needs_shape_check(node, backward.out))
+        backward.gradient = require_same_shape("gradient", backward.gradient, twin_of(node));
       std::function<Value(std::size_t)> rule;
       return distribute(node, [&](std::size_t operand) {
         if (!rule) rule = builtin->gradient_rule(backward);
@@ -123,8 +144,13 @@ class BackwardPass {
 
   void propagate(const Node& node, const TupleOp& op, const std::vector<Value>& gradients) {
     TupleBackward backward{operands_of(node), results_of(node), {}, {}};
-    for (const Value& gradient : gradients)
-      backward.gradients.push_back(in_gradient_scope(node, gradient));
+    std::vector<Value> twins;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      Value& gradient = backward.gradients.emplace_back(in_gradient_scope(node, gradients[i]));
+      if (!gradient || !needs_shape_check(node, backward.out[i])) continue;
+      if (twins.empty()) twins = results_of(node_of(twin_of(node)));
+      gradient = require_same_shape("gradient", gradient, twins[i]);
+    }
     for (const Node* input : data_inputs(node))
       backward.is_wanted.push_back(totals_.contains(input));
     backward.is_wanted.resize(node.inputs.size());

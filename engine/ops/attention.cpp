@@ -40,7 +40,8 @@ Value for_each_query_head(const Value& x, const Value& q) {
   const Size own = size_along(x, -3);
   const Size wanted = size_along(q, -3);
   if (own == 1 || own == wanted) return x;
-  return gather(x, positions_along(q, -3) / (wanted / own).value(x), -3);
+  const Size group = greater_of(1, wanted / greater_of(1, own));
+  return gather(x, positions_along(q, -3) / group.value(x), -3);
 }
 
 /// `x`, broadcast along the batch axes to those of `result`. Where they already agree in a run,
@@ -48,7 +49,9 @@ Value for_each_query_head(const Value& x, const Value& q) {
 Value with_batch_of(const Value& x, const Value& result) {
   Sizes wanted = sizes_of(result);
   const Sizes own = sizes_of(x);
-  if (std::equal(own.begin(), own.end() - 3, wanted.begin(), wanted.end() - 3)) return x;
+  // A feed for either value could make lengths differ that the graph's symbols show to be equal.
+  const auto is_same = [](const Size& a, const Size& b) { return a.is_number() && a == b; };
+  if (std::equal(own.begin(), own.end() - 3, wanted.begin(), wanted.end() - 3, is_same)) return x;
   std::fill(wanted.end() - 3, wanted.end(), 1);
   return expand_to(x, wanted);
 }

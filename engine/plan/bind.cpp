@@ -78,7 +78,7 @@ bool BoundBlock::suits(std::span<const Register> registers) const {
   return std::ranges::all_of(inputs, [&](const Input& input) {
     const Register& given = registers[input.place];
     return given.type == *input.type &&
-           (input.elements == nullptr ||
+           (input.elements == nullptr || input.type->bytes() == 0 ||
             std::memcmp(input.elements, given.data, input.type->bytes()) == 0);
   });
 }

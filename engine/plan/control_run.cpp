@@ -117,9 +117,10 @@ void ControlRun::add_row(std::size_t result, const Register& row, WorkingMemory&
   // A while loop does not know how many steps it will take, so its room doubles.
   if (step_ == 0 || step_ == stack.rows.shape()[0]) {
     const Index capacity = loop_->is_scan() ? steps_ : std::max(first_capacity, 2 * step_);
-    Tensor larger =
-        memory.take({row.type.dtype, with_rows(capacity, row.type.shape)}, *stage_.origin);
-    if (step_ > 0) std::memcpy(mutable_data(larger), mutable_data(stack.rows), step_ * bytes);
+    const TensorType type{row.type.dtype, with_rows(capacity, row.type.shape)};
+    Tensor larger = memory.with_room([&] { return memory.take(type, *stage_.origin); });
+    if (step_ > 0 && bytes > 0)
+      std::memcpy(mutable_data(larger), mutable_data(stack.rows), step_ * bytes);
     stack.rows = std::move(larger);
   }
   const Index position = loop_->reverse ? steps_ - 1 - step_ : step_;
@@ -127,13 +128,49 @@ void ControlRun::add_row(std::size_t result, const Register& row, WorkingMemory&
     std::memcpy(kernels::advance(mutable_data(stack.rows), position * bytes), row.data, bytes);
 }
 
-// With no step to look at, an open axis has the length that it is tied to, or else 0.
+// The step is built again in a graph of its own, on this run's shapes, and is not run.
+std::optional<Shape> ControlRun::shape_of_row(std::size_t result) const {
+  const Subgraph& step = stage_.control->subgraphs()[0];
+  const Graph graph;
+  std::vector<Value> given;
+  const auto add_input = [&](const TensorType& type) {
+    given.push_back(graph.input(std::to_string(given.size()), type.dtype, type.shape));
+  };
+  for (std::size_t i = 0; i < step.parameters.size(); ++i) {
+    TensorType type = operand(loop_->first_state() + i).type;
+    if (i >= state_.size()) type.shape = sub_shape(type.shape, 1, type.shape.rank());
+    add_input(type);
+  }
+  for (std::size_t i = 0; i < step.captures.size(); ++i) {
+    const Tensor& constant = step.captures[i]->constant;
+    constant ? given.push_back(graph.constant(constant))
+             : add_input(operand(stage_.control->first_capture(0) + i).type);
+  }
+  if (result >= loop_->first_history()) return given[result - loop_->first_history()].shape();
+  try {
+    const std::span values(given);
+    return step.apply(values.first(step.parameters.size()), values.subspan(step.parameters.size()))
+        .at(loop_->first_state() + result)
+        .shape();
+  } catch (const Error&) {
+    return std::nullopt;  // A step would fail, but none is taken.
+  }
+}
+
+// With no step to look at, an axis whose length only a step's elements could tell has length 0.
 TensorType ControlRun::empty_stack(std::size_t result) const {
   const ControlOp::Promise& promise = stage_.control->promise(result);
   Lengths lengths(promise.type.shape);
-  std::ranges::replace(lengths, any_dim, 0);
+  lengths[0] = 0;
   for (const auto [axis, number, operand_axis] : promise.ties)
     lengths[axis] = operand(number).type.shape[operand_axis];
+  const bool is_open = std::ranges::count(lengths, any_dim) > 0;
+  if (const std::optional<Shape> row = is_open ? shape_of_row(result) : std::nullopt) {
+    for (int axis = 0; axis < row->rank(); ++axis) {
+      if (lengths[axis + 1] == any_dim) lengths[axis + 1] = (*row)[axis];
+    }
+  }
+  std::ranges::replace(lengths, any_dim, 0);
   return {promise.type.dtype, Shape(lengths)};
 }
 

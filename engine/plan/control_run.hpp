@@ -38,6 +38,8 @@ class ControlRun {
   void end_step(WorkingMemory& memory);
   void add_row(std::size_t result, const Register& row, WorkingMemory& memory);
   void end_loop(WorkingMemory& memory);
+  /// The shape that one step would add to a stacked result, as far as it follows from shapes.
+  std::optional<Shape> shape_of_row(std::size_t result) const;
   /// The type of a stacked result with no rows.
   TensorType empty_stack(std::size_t result) const;
   void give(std::size_t result, Register value);

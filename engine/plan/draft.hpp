@@ -22,6 +22,9 @@ struct Draft {
     int first_body = -1;
     /// Whether binding must call the op's `infer`. Otherwise its type is known, or is not needed.
     bool is_inferred = false;
+    /// Whether its symbolic elements have passed through i32, so that the real ones may have
+    /// wrapped.
+    bool may_wrap = false;
   };
   struct Outline {
     std::vector<int> parameters;

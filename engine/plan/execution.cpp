@@ -87,13 +87,8 @@ Workspace* Execution::begin_stage(const Stage& stage) {
   block_ = static_cast<std::size_t>(stage.block);
   workspace_ = &workspaces_[block_];
   workspace_->bind(registers_);
-  try {
-    workspace_->begin(registers_, *memory_);
-  } catch (const Error&) {
-    workspace_->release();
-    if (!memory_->make_room()) throw;
-    workspace_->begin(registers_, *memory_);
-  }
+  memory_->with_room([&] { workspace_->begin(registers_, *memory_); },
+                     [&] { workspace_->release(); });
   return workspace_;
 }
 
@@ -136,9 +131,12 @@ bool Execution::try_trivial_run(const Feeds& feeds, WorkingMemory& memory) {
     target.data = mutable_data(feeds[i].tensor);
   }
   Workspace& workspace = workspaces_.front();
+  workspace_ = &workspace;  // If binding fails, `release` must find that the run did not end.
   workspace.bind(registers_);
-  if (!workspace.bound().is_trivial) return false;
-  workspace_ = &workspace;
+  if (!workspace.bound().is_trivial) {
+    workspace_ = nullptr;
+    return false;
+  }
   workspace.begin(registers_, memory);
   {
     const kernels::FlushDenormals flush;
@@ -158,7 +156,9 @@ Tensor Execution::fetch(std::size_t index) {
   // Moving the tensor out saves two atomic operations, which are a tenth of the smallest run.
   if (is_last_use_[index] && value.owner && value.owner.type() == value.type)
     return std::move(value.owner);
-  return tensor_in(value, *memory_, *plan_.fetches[index]);
+  const auto as_tensor = [&] { return tensor_in(value, *memory_, *plan_.fetches[index]); };
+  // The operands of updates stay in the arena until the commit.
+  return plan_.updates.empty() ? memory_->with_room(as_tensor) : as_tensor();
 }
 
 void Execution::release() noexcept {

@@ -133,7 +133,7 @@ bool Simplifier::is_foldable(const Item& item) const {
   // An index or a divisor can make an op fail. A fold that fails later ends the compile, which an
   // op in a branch that is never taken must not do.
   const auto may_fail = [&](int read) {
-    return at(read).type.dtype == i64 || at(read).type.dtype == i32;
+    return !is_floating(at(read).type.dtype) && at(read).type.dtype != boolean;
   };
   if (item.body > 0 && !is_folded_at_once(item) && std::ranges::any_of(item.reads, may_fail))
     return false;
@@ -225,7 +225,11 @@ int Simplifier::add_op(Item item) {
   }
   if (changes_nothing(*item.op) && item.operands.size() == 1 && item.type == at(item.reads[0]).type)
     return item.reads[0];
-  if (const Tensor known = options_.optimize ? item.symbolic.constant() : Tensor())
+  item.may_wrap = item.symbolic.elements &&
+                  (item.type.dtype == i32 ||
+                   std::ranges::any_of(item.reads, [&](int read) { return at(read).may_wrap; }));
+  const bool trusts_elements = options_.optimize && !item.may_wrap;
+  if (const Tensor known = trusts_elements ? item.symbolic.constant() : Tensor())
     return add_constant(*item.origin, known);
   if (are_operands_known(item)) {
     if (item.type.shape.size() == 0) return add_constant(*item.origin, allocate_tensor(item.type));
@@ -247,7 +251,7 @@ int Simplifier::add_op(Item item) {
   }
   if (!options_.optimize) return add(std::move(item));
   if (!item.is_early) pack_second_operand(item);
-  std::string key = item.is_early ? key_of_elements(item) : "";
+  std::string key = item.is_early && trusts_elements ? key_of_elements(item) : "";
   if (key.empty()) key = key_of(item);
   return add_once(std::move(key), std::move(item));
 }

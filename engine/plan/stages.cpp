@@ -38,7 +38,8 @@ class StageCutter {
         }
       }
       // A run can yield and be cancelled only between blocks, so every loop must have one.
-      if (body_ > 0 && body().stages.empty()) add_block({});
+      const auto is_block = [](const Stage& stage) { return stage.control == nullptr; };
+      if (body_ > 0 && std::ranges::none_of(body().stages, is_block)) add_block({});
       add_results();
     }
     for (int value = 0; value < std::ssize(uses_); ++value) finish_register(value);

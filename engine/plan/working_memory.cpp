@@ -84,12 +84,16 @@ void WorkingMemory::end_run() noexcept {
   ++runs_;
 }
 
-bool WorkingMemory::make_room() noexcept {
-  if (!is_limited()) return false;
+void WorkingMemory::make_room() noexcept {
   arena_ = {};
   arena_bytes_ = 0;
   std::erase_if(entries_, [](const Entry& entry) { return is_exclusive(entry.tensor); });
-  return true;
+}
+
+void WorkingMemory::keep_only_for(std::pair<const void*, std::size_t> run_kind) noexcept {
+  if (is_limited() && (run_kind != kept_for_ || runs_ != kept_until_)) make_room();
+  kept_for_ = run_kind;
+  kept_until_ = runs_ + 1;
 }
 
 Index WorkingMemory::bytes() const {

@@ -25,9 +25,24 @@ class WorkingMemory {
   /// Lets go of the tensors that callers have kept for over a run.
   void end_run() noexcept;
 
-  /// Under a memory limit, frees the arena and all that nobody holds, and returns true. What is
-  /// only kept for later runs must never be the reason for a refusal.
-  bool make_room() noexcept;
+  /// Returns `allocate()`. What is only kept for later runs must never be the reason for a refusal.
+  /// So if that fails under a memory limit, this calls `undo`, frees the arena and all that nobody
+  /// holds, and tries once more. Call it only between blocks.
+  template <class Allocate, class Undo = void (*)()>
+  auto with_room(Allocate allocate, Undo undo = [] {}) {
+    try {
+      return allocate();
+    } catch (const Error&) {
+      if (!is_limited()) throw;
+    }
+    undo();
+    make_room();
+    return allocate();
+  }
+  /// Call it before a run that uses variables. The store allocates for such a run, and cannot free
+  /// what is kept here. So under a limit, this keeps only what a run of the same plan and shapes,
+  /// which `run_kind` identifies, has needed.
+  void keep_only_for(std::pair<const void*, std::size_t> run_kind) noexcept;
 
   /// How much memory it keeps.
   Index bytes() const;
@@ -41,6 +56,7 @@ class WorkingMemory {
   };
 
   bool is_limited() const { return ledger_ != nullptr && ledger_->is_limited(); }
+  void make_room() noexcept;
   void* grow(Index bytes);
   /// What to allocate for `bytes`, in place of a buffer that was too small.
   Index with_headroom(Index bytes) const;
@@ -55,6 +71,8 @@ class WorkingMemory {
   std::vector<Entry> entries_;
   std::size_t next_ = 0;  // A steady run takes the entries in order.
   std::uint64_t runs_ = 0;
+  std::pair<const void*, std::size_t> kept_for_;
+  std::uint64_t kept_until_ = 0;  // The value of `runs_` after the run of `kept_for_`.
   /// Whether a caller has kept a small result that was in a large buffer. A caller who kept many
   /// would waste much memory, so from then on a result gets only a buffer that suits it.
   bool callers_keep_results_ = false;

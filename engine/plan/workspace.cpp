@@ -55,7 +55,8 @@ void Workspace::begin(std::span<Register> registers, WorkingMemory& memory) {
   for (const auto& [slot, type, origin, elements] : bound_->outputs) {
     held_[slot] = memory.take(*type, *origin);
     addresses_[slot] = mutable_data(held_[slot]);
-    if (elements != nullptr) std::memcpy(addresses_[slot], elements, type->bytes());
+    if (elements != nullptr && type->bytes() > 0)
+      std::memcpy(addresses_[slot], elements, type->bytes());
   }
 }
 

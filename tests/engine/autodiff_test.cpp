@@ -27,6 +27,42 @@ Tensor central_differences(const Value& y, const Value& x, const Tensor& at) {
   return from_doubles(slopes, at.type());
 }
 
+TEST(Gradients, RefuseAFedResultWhoseLengthsItsOpWouldNotGive) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {any_dim, 8, 8, 8});
+  const auto ones = [](const Shape& shape) { return Tensor::full({f32, shape}, 1); };
+  for (const Value& y :
+       {attention(x, x, x), conv2d(x, graph.constant(ones({1, 1, 8, 8}))), max_pool2d(x),
+        avg_pool2d(x), slice(x, {{3, 1, 4}}), gather(x, graph.constant(tensor({1})), 1),
+        lstm(reshape(x, {any_dim, 64, 8}), graph.constant(ones({2, 8}))).output}) {
+    const Value slope = gradients(sum(sin(y)), {x})[0];
+    const Tensor fed = evaluate(y, {{x, ones({2, 8, 8, 8})}});
+    EXPECT_TRUE(is_same(evaluate(slope, {{x, ones({2, 8, 8, 8})}, {y, fed}}),
+                        evaluate(slope, {{x, ones({2, 8, 8, 8})}})));
+    EXPECT_FAILS(Errc::shape_mismatch, "", evaluate(slope, {{x, ones({3, 8, 8, 8})}, {y, fed}}));
+  }
+}
+
+TEST(Gradients, OfAttentionAreSummedForKeysThatAFeedMakesBroadcast) {
+  std::mt19937 random(1);
+  const Value x = Graph().input("x", f64, {any_dim, 1, 4, 4});
+  const Tensor queries = random_tensor(random, {f64, {3, 1, 4, 4}}, -1, 1);
+  const Tensor keys = random_tensor(random, {f64, {1, 1, 4, 4}}, -1, 1);
+  const auto slope_for = [&](const Value& k) {
+    return evaluate(gradients(sum(sin(attention(x, k, k))), {k})[0], {{x, queries}, {k, keys}});
+  };
+  EXPECT_TRUE(is_near(slope_for(x * 3), slope_for(x.graph().input("k", f64, keys.shape()))));
+}
+
+TEST(Gradients, OfTheMaskOfAttentionWithNoHeadsAreZero) {
+  const Value x = Graph().input("x", f32, {1, any_dim, 2, 4});
+  const Value k = x.graph().input("k", f32, {1, any_dim, 2, 4});
+  const Value mask = x.graph().constant(Tensor::full({f32, {2, 2}}, 0));
+  const Tensor none = Tensor::full({f32, {1, 0, 2, 4}}, 0);
+  const Value slope = gradients(sum(attention(x, k, k, {.mask = mask})), {mask})[0];
+  EXPECT_TRUE(is_same(evaluate(slope, {{x, none}, {k, none}}), Tensor::full({f32, {2, 2}}, 0)));
+}
+
 TEST(Gradients, OfGradientsMatchFiniteDifferences) {
   std::mt19937 random(3);
   const Graph graph;

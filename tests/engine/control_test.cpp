@@ -118,11 +118,13 @@ TEST_F(Control, CondRunsOnlyTheChosenBranch) {
 
 TEST_F(Control, ABranchThatWouldFailDoesNoHarmUntilItIsTaken) {
   const Value table = graph.constant(Tensor::full({f64, {3, 200}}, 1));
+  const Value bytes = graph.constant(Tensor::full({u8, {5000}}, 4));
   const auto fine = [&] { return Values{sum(v)}; };
   const std::vector<std::function<Values()>> failing{
       [&] { return Values{sum(v + gather(v, whole(9)))}; },
       [&] { return Values{sum(reshape(v, {3, any_dim}))}; },
       [&] { return Values{cast(whole(1) / whole(0), f64)}; },
+      [&] { return Values{sum(cast(bytes / graph.constant(Tensor::full({u8, {}}, 0)), f64))}; },
       [&] { return Values{sum(gather(table, whole(9)))}; }};
   for (const auto& branch : failing) {
     const Value y = cond(flag, branch, fine)[0];
@@ -198,6 +200,17 @@ TEST_F(Control, ALoopOfNoStepsGivesItsInitialState) {
 
   const Value squared = repeat(count, v, [](const Value& x) { return x * x; });
   expect_two_orders(sum(sin(squared)), {{count, scalar(std::int64_t{0})}, {v, drawn({2})}});
+}
+
+TEST_F(Control, TheOutputsOfNoStepsHaveTheShapeThatAStepWouldGive) {
+  const Value rows = graph.input("rows", f64, {any_dim, any_dim});
+  const auto step = [&](const Values& /*state*/, const Values& row) {
+    return Scanned{.outputs = {row[0] + v, concat({row[0], v}, 0)}};
+  };
+  const std::vector<Tensor> got =
+      run({{rows, drawn({0, 3})}, {v, drawn({3})}}, scan(step, {}, {rows}).outputs);
+  EXPECT_EQ(got[0].shape(), Shape({0, 3}));
+  EXPECT_EQ(got[1].shape(), Shape({0, 6}));
 }
 
 TEST_F(Control, ALoopWorksOnAnEmptyBatch) {

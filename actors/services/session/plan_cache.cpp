@@ -16,6 +16,11 @@ std::size_t hash_of_shapes(std::span<const Tensor> feeds) {
   return hash;
 }
 
+/// Whether the plan is unfinished, and no run is waiting for it.
+bool is_given_up(const std::shared_ptr<PlanCache::Entry>& entry) {
+  return !entry->plan && entry.use_count() == 1;
+}
+
 }  // namespace
 
 std::shared_ptr<PlanCache::Entry> PlanCache::find(const PlanRequest& request) const {
@@ -40,12 +45,11 @@ std::shared_ptr<PlanCache::Entry> PlanCache::add(const PlanRequest& request, Loc
 }
 
 // A plan that is not finished does not count, so a request that fails to compile evicts nothing.
-// Such an entry goes once no run is waiting for it.
 void PlanCache::evict(Lock& lock) {
   std::vector<std::shared_ptr<Entry>> evicted;
   evicted.reserve(entries_.size());
   for (std::shared_ptr<Entry>& entry : entries_) {
-    if (!entry->plan && entry.use_count() == 1) evicted.push_back(std::move(entry));
+    if (is_given_up(entry)) evicted.push_back(std::move(entry));
   }
   std::erase(entries_, nullptr);
   const auto is_finished = [](const std::shared_ptr<Entry>& entry) {
@@ -133,6 +137,8 @@ bool PlanCache::acquire(const PlanRequest& request, std::span<const Tensor> feed
   }
   lock.unlock();
   if (!lease.memory) lease.memory = new_memory();
+  if (!entry.plan->variables.empty() || !entry.plan->updates.empty())
+    lease.memory->keep_only_for({&entry, lease.shapes});
   if (!lease.frame) lease.frame = std::make_unique<Frame>(*entry.plan, owner_, semaphore_, device_);
   return true;
 }
@@ -148,15 +154,25 @@ void PlanCache::release(Lease lease) {
 }
 
 void PlanCache::trim() {
-  // Declared first, so that they are freed outside the lock.
-  std::vector<Lease> frames;
-  std::vector<std::unique_ptr<WorkingMemory>> memory;
-  const std::lock_guard lock(mutex_);
-  memory.swap(idle_memory_);
-  for (const std::shared_ptr<Entry>& entry : entries_) {
-    for (IdleFrame& idle : std::exchange(entry->idle_frames, {}))
-      frames.push_back({entry, nullptr, std::move(idle.frame)});
+  // What is taken out is freed outside the lock.
+  std::vector<Lease> taken;
+  Lock lock(mutex_);
+  std::vector<std::unique_ptr<WorkingMemory>> memory = std::exchange(idle_memory_, {});
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    for (IdleFrame& idle : std::exchange((*entry)->idle_frames, {}))
+      taken.push_back({*entry, nullptr, std::move(idle.frame)});
+    // A compile that was given up holds packed weights, which may be the only copy that is left.
+    const bool has_only_copy = (*entry)->graph && (*entry)->graph->gives_up_constants();
+    if (is_given_up(*entry) && !has_only_copy) {
+      taken.push_back({*entry});
+      entry = entries_.erase(entry);
+    } else {
+      ++entry;
+    }
   }
+  lock.unlock();
+  taken.clear();
+  folds_.drop_unused();
 }
 
 std::vector<PlanInfo> PlanCache::infos() {

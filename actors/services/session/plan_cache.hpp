@@ -74,7 +74,7 @@ class PlanCache {
   void release(Lease lease);
   /// Empty memory, for a frame that is kept outside the cache.
   std::unique_ptr<WorkingMemory> new_memory() const;
-  /// Frees the idle frames and the idle memory.
+  /// Frees the idle frames, the idle memory, and what is left of compiles that were given up.
   void trim();
   void clear();
   std::vector<PlanInfo> infos();

@@ -205,7 +205,9 @@ class HandlerCompletion final : public Completion<T>, public Action {
   void run() override {
     Handler handler = std::move(*handler_);
     handler_.reset();
-    asio::get_associated_cancellation_slot(handler).clear();
+    // Any other cancellation handler is harmless once its request is over. Clearing it would race
+    // with a thread that holds a future, and emits the signal just now.
+    if (has_bare_slot_) asio::get_associated_cancellation_slot(handler).clear();
     if (caller_ != nullptr) std::exchange(caller_, nullptr)->end_waiting(request_);
     request_.target.reset();
     work_.reset();

@@ -117,9 +117,14 @@ TEST(ControlOnThreads, AnEndlessLoopLeavesTheOnlyThreadToOthersAndCanBeCancelled
   const auto counts = [](const ControlValues& state) { return ControlValues{state[0] + 1}; };
   const Runtime runtime({.threads = 1});
   const Session session(runtime, graph);
-  // The second loop has no op at all in its body.
+  const auto waits = [&](const ControlValues& state) {
+    const Value never = graph.constant(scalar(false));
+    return while_loop([&](const ControlValues& /*inner*/) { return never; }, counts, state);
+  };
+  // The second loop has no op at all in its body, and the third only a loop that takes no step.
   for (const Value& endless :
-       {while_loop(forever, counts, {x})[0], while_loop(forever, std::identity(), {x})[0]}) {
+       {while_loop(forever, counts, {x})[0], while_loop(forever, std::identity(), {x})[0],
+        while_loop(forever, waits, {x})[0]}) {
     asio::cancellation_signal cancel;
     std::future<Tensor> run =
         session.async_run({{x, scalar(1.F)}, {goes_on, scalar(true)}}, endless,
@@ -130,6 +135,24 @@ TEST(ControlOnThreads, AnEndlessLoopLeavesTheOnlyThreadToOthersAndCanBeCancelled
     }
     cancel.emit(asio::cancellation_type::terminal);
     EXPECT_FAILS(Errc::cancelled, "", run.get());
+  }
+}
+
+TEST(ControlOnThreads, TheHolderOfAFutureMayCancelJustAsTheRunEnds) {
+  const Value x = Graph().input("x", f32, {});
+  const Value y = repeated(x, x, [](const Value& value) { return value + 1; });
+  const Runtime runtime({.threads = 1});
+  const Session session(runtime, x.graph());
+  for (int i = 0; i < 200; ++i) {
+    asio::cancellation_signal cancel;
+    std::future<Tensor> run = session.async_run(
+        {{x, scalar(2.F)}}, y, asio::bind_cancellation_slot(cancel.slot(), asio::use_future));
+    cancel.emit(asio::cancellation_type::terminal);
+    try {
+      EXPECT_EQ(run.get().item<float>(), 4);
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), Errc::cancelled);
+    }
   }
 }
 

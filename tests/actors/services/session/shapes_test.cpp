@@ -53,6 +53,57 @@ LONG_STAGE_TEST(AnyShape, SmallResultsThatAreKeptDoNotHoldLargeBuffers) {
   EXPECT_LT(scope.live_bytes(), 5 * 100 * 1024);
 }
 
+LONG_STAGE_TEST(AnyShape, WhatALargeRunLeftBehindCausesNoRefusal) {
+  const Variable unread = graph.variable("unread", {f32, {60, 256}}, init::constant(1));
+  const Variable held = graph.variable("held", {f32, {40, 256}}, init::constant(1));
+  const auto step = [](const std::vector<Value>& /*state*/, const std::vector<Value>& row) {
+    return Scanned{.outputs = {row[0] + 1}};
+  };
+  // Each needs memory that is not in the arena: for a first value, a stack, and a new version.
+  for (const Value& fetch : {sum(unread), scan(step, {}, {x}).outputs[0], assign_add(held, 1)}) {
+    const Session session(runtime, graph, {.memory = scope.nest({.max_bytes = 130 * 1024})});
+    const Tensor old_version = session.run({}, held);
+    session.run(rows(40), total);
+    EXPECT_NO_THROW(session.run(rows(60), fetch));
+  }
+}
+
+LONG_STAGE_TEST(AnyShape, ACompileThatRanOutOfMemoryKeepsNone) {
+  Value y = x;
+  for (int i = 0; i < 4; ++i) y = matmul(y, graph.constant(Tensor::full({f32, {256, 256}}, i)));
+  const MemoryScope limited = scope.nest({.max_bytes = 600 * 1024});
+  const Session session(runtime, graph, {.memory = limited});
+  session.run(rows(1), total);
+  EXPECT_FAILS(Errc::out_of_memory, "", session.run(rows(1), y));
+  stage.run_until_idle();
+  EXPECT_NO_THROW(session.run(rows(200), total));
+}
+
+LONG_STAGE_TEST(AnyShape, ALengthWrapsInI32AsAnyOtherIntegerDoes) {
+  const Value large = detail::shape_of(x) * (std::int64_t{1} << 30);
+  const std::vector<Tensor> got =
+      Session(runtime, graph).run(rows(5), {large, cast(cast(large, i32), i64)});
+  EXPECT_EQ(got[0].values<std::int64_t>()[0], std::int64_t{5} << 30);
+  EXPECT_EQ(got[1].values<std::int64_t>()[0], std::int64_t{1} << 30);
+}
+
+TEST(AnyShapeOnThreads, ATinyPlanOutlivesFeedsThatItCannotBeBoundTo) {
+  const Graph graph;
+  const Value a = graph.input("a", f32, {any_dim});
+  const Value b = graph.input("b", f32, {any_dim});
+  const Value y = a + b;
+  const Tensor two = tensor({1.F, 2.F});
+  const Runtime runtime({.threads = 1});
+  const Session session(runtime, graph);
+  for (int round = 0; round < 20; ++round) {
+    EXPECT_TRUE(is_same(session.run({{a, two}, {b, two}}, y), tensor({2.F, 4.F})));
+    EXPECT_FAILS(Errc::shape_mismatch, "",
+                 session.run({{a, two}, {b, tensor({1.F, 2.F, 3.F})}}, y));
+    for (int other = 0; other < 4; ++other) session.run({{a, two}}, a * other);
+    EXPECT_FAILS(Errc::shape_mismatch, "was fed", session.run({{a, scalar(1.F)}, {b, two}}, y));
+  }
+}
+
 LONG_STAGE_TEST(AnyShape, AShapeErrorNamesTheInputsAndTheirAxes) {
   const Value mask = graph.input("mask", f32, {1, any_dim});
   const Session session(runtime, graph);
