@@ -23,6 +23,7 @@ std::vector<Value> Subgraph::apply(std::span<const Value> arguments,
   for (std::size_t i = 0; i < captures.size(); ++i) copies[captures[i]] = captured[i];
   for (const Node* node : nodes()) {
     std::vector<Arg> operands;
+    operands.reserve(node->inputs.size());
     for (const Node* input : node->inputs) operands.emplace_back(copies.at(input), node->where);
     copies[node] = copy_node(*node, operands);
   }

@@ -39,7 +39,7 @@ bool add_term(Terms& terms, const Symbols::Factors& factors, Index coefficient) 
 /// Applies a function whose arguments may be in any order.
 Dim apply_to_set(Function function, std::vector<Dim> arguments, bool is_never_negative) {
   std::ranges::sort(arguments, {}, &Dim::identity);
-  arguments.erase(std::unique(arguments.begin(), arguments.end()), arguments.end());
+  arguments.erase(std::ranges::unique(arguments).begin(), arguments.end());
   return owner_of_either(arguments.front(), arguments.back())
       .apply(function, std::move(arguments), is_never_negative);
 }

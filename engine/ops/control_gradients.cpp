@@ -56,6 +56,7 @@ class BackwardScan {
     if (backward_.out.size() < layout_.first_history() + layout_.state)
       fail(Errc::no_gradient, "a state of {} dimensions has no gradient", Shape::max_rank);
     std::vector<Value> initial;
+    initial.reserve(state_.size() + captures_.size());
     for (const std::size_t i : state_)
       initial.push_back(or_zeros(backward_.gradients[i], backward_.out[i]));
     for (const std::size_t i : captures_) initial.push_back(full_like(backward_.in[i], 0));

@@ -118,7 +118,7 @@ class Matmul final : public Builtin {
         !options_.transpose_b && columns <= kernels::Strips::width &&
         (columns % kernels::Strips::grain == 0 || columns <= narrow_columns);
     if (options_.transpose_a || b.bytes() > cached_weight_bytes ||
-        !(setup.context->packer != nullptr || is_read_in_place)) {
+        (setup.context->packer == nullptr && !is_read_in_place)) {
       return {};
     }
     const Index each_thread = setup.out.shape.size() / columns / setup.threads;

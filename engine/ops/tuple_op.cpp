@@ -30,6 +30,7 @@ std::vector<Value> FusedGradient::expand(const std::vector<Value>& in) const {
       gradients_of_expansion(*forward_, {operands.begin(), operands.end()},
                              std::span(in).subspan(layout_.operands, layout_.gradients));
   std::vector<Value> results;
+  results.reserve(layout_.differentiated.size());
   for (const std::size_t operand : layout_.differentiated)
     results.push_back(all[operand] ? all[operand] : full_like(in[operand], 0));
   return results;

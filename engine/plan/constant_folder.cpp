@@ -83,6 +83,7 @@ double ConstantFolder::step() {
     if (!result_) begin(item);
     if (piece_ < kernel_.pieces) {
       std::vector<Tensor> operands;
+      operands.reserve(item.reads.size());
       for (const int read : item.reads) operands.push_back(draft_.values[read].constant);
       compute_pieces(kernel_, operands, result_, scratch_, {piece_, piece_ + 1});
       ++piece_;

@@ -108,6 +108,7 @@ void Drafter::visit_op(Walk& walk, const Node& node, const Node& origin) {
                     .builtin = dynamic_cast<const Builtin*>(node.op.get())}};
   item.body = walk.body;
   std::vector<Symbolic> operands;
+  operands.reserve(node.inputs.size());
   for (const Node* input : node.inputs)
     operands.push_back(
         draft_.values[item.operands.emplace_back(walk.values.at(input)[0])].symbolic);

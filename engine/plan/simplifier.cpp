@@ -153,8 +153,8 @@ bool Simplifier::is_early(const Item& item) const {
     const Item& operand = at(item.operands[i]);
     const bool is_read =
         i < item.reads.size() || item.builtin->is_size_operand(i, item.operands.size());
-    if (is_read && !(is_small(operand) && (operand.is_early || operand.kind == Kind::constant)))
-      return false;
+    const bool is_known_early = operand.is_early || operand.kind == Kind::constant;
+    if (is_read && (!is_small(operand) || !is_known_early)) return false;
   }
   return is_small(item);
 }
@@ -162,6 +162,7 @@ bool Simplifier::is_early(const Item& item) const {
 int Simplifier::fold(Item item) {
   if (is_folded_at_once(item)) {
     std::vector<Tensor> operands;
+    operands.reserve(item.reads.size());
     for (const int read : item.reads) operands.push_back(at(read).constant);
     try {
       memory_.reset();
@@ -191,6 +192,7 @@ void Simplifier::pack_second_operand(Item& item) {
   if (!at(plain).type.shape.is_known() || at(plain).type.bytes() == 0) return;
   const bool is_constant = at(plain).kind == Kind::constant;
   std::vector<TensorType> types;
+  types.reserve(item.operands.size());
   for (const int operand : item.operands) types.push_back(at(operand).type);
   std::shared_ptr<const Builtin> packer;
   if (!item.is_on_device) {

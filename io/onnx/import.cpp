@@ -163,6 +163,7 @@ std::vector<Tensor> ImportedModel::outputs_from(std::vector<Tensor> fetched) con
 
 ImportedModel import_to_run(const Model& model, std::span<const int> ranks, ImportBudget& budget) {
   std::vector<Shape> shapes;
+  shapes.reserve(model.inputs.size());
   for (const Port& port : model.inputs)
     shapes.push_back(port.shape ? *port.shape : Shape(Dims(ranks[shapes.size()], any_dim)));
   return import_for_shapes(model, shapes, budget);

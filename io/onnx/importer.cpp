@@ -43,7 +43,8 @@ NodeProto with_arguments(NodeProto node, const Context& context, ImportBudget& b
     }
     Index bytes = std::ssize(at->first) + std::ssize(attribute.reference) +
                   (8 * (std::ssize(attribute.integers) + std::ssize(attribute.reals)));
-    for (const std::string& text : attribute.texts) bytes += Index{sizeof text} + std::ssize(text);
+    for (const std::string& text : attribute.texts)
+      bytes += Index{sizeof(std::string)} + std::ssize(text);
     budget.spend_bytes(bytes);
     budget.spend_ops(1);
     at = attribute.reference.empty() ? std::next(at) : node.attributes.erase(at);

@@ -75,7 +75,7 @@ Value require_padding_in_range(const Value& x, const Size& length, const Size& b
   constexpr Index most = Index{1} << 40;
   constexpr std::string_view rule = "its padding is out of range";
   const Size least = lesser(before, after);
-  const Value bounded =
+  Value bounded =
       require_that(x, is_less(greater_of(before, after), most) * is_less(-most, least), rule);
   if (least.dim().is_never_negative()) return bounded;
   return require_that(bounded, is_at_most(0, length + before + after), rule);

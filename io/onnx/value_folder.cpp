@@ -76,6 +76,7 @@ Tensor ValueFolder::compute(const Node& node) {
       // Some kernels allocate tables when they are bound, which is before a block can be charged.
       budget_.spend_bytes(std::max<Index>(0, original->type.bytes()));
       std::vector<Arg> operands;
+      operands.reserve(original->inputs.size());
       for (const Node* input : original->inputs)
         operands.emplace_back(copies.at(input), node.where);
       copy = copy_node(*original, operands);

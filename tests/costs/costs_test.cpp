@@ -114,6 +114,7 @@ TEST(Costs, AShapeThatWasNeverSeenAllocatesNothingIfItIsNotTheLargest) {
       optim::Optimizer(graph.scope("adam"), graph.trainable_variables(), optim::Adam{})
           .minimize(mean(square(y)));
   std::vector<Feeds> feeds;
+  feeds.reserve(54);
   for (std::int64_t i = 0; i < 54; ++i)
     feeds.push_back({{x, Tensor::full({f32, {8 - (i % 8), 8, 60 - i, 16}}, 1)}});
   for (const int threads : {1, 2}) {

@@ -52,8 +52,10 @@ TEST_F(Dims, WhatIsClaimedOfRandomExpressionsHoldsForTheirValues) {
   std::mt19937 random(1);
   int equal_pairs = 0;
   for (int trial = 0; trial < 100; ++trial) {
-    std::vector<std::pair<Dim, Dim>> all{
-        {a, Dim(random() % 5)}, {b, Dim(random() % 5)}, {2, 2}, {-1, -1}};
+    std::vector<std::pair<Dim, Dim>> all{{a, static_cast<detail::Index>(random() % 5)},
+                                         {b, static_cast<detail::Index>(random() % 5)},
+                                         {2, 2},
+                                         {-1, -1}};
     const std::array<Dim (*)(const Dim&, const Dim&), 6> functions{
         [](const Dim& x, const Dim& y) { return x + y; },
         [](const Dim& x, const Dim& y) { return x - y; },

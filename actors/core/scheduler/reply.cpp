@@ -26,6 +26,7 @@ std::exception_ptr overloaded_error() noexcept {
 }
 
 bool Waiter::sleep(std::chrono::steady_clock::time_point until) {
+  if (!has_slept_ && is_done()) return true;  // A load costs much less than the exchange below.
   State expected = State::pending;
   if (!has_slept_ && !state_.compare_exchange_strong(expected, State::asleep)) return true;
   // From now on `wake` uses the mutex, so this waiter must not be destroyed until `was_woken_` is

@@ -104,6 +104,7 @@ void WorkQueue::unlock_and_wake(Lock& lock) noexcept {
   const bool needs_turn = has_work() && turns_ <= running_ && turns_ < scheduler.concurrency();
   if (needs_turn) ++turns_;
   lock.unlock();
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a full heap falls back on the reserve.
   if (needs_turn) scheduler.submit(*new Turn(*this), Scheduler::Priority::parallel);
 }
 

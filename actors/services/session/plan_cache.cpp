@@ -105,7 +105,7 @@ std::unique_ptr<Frame> PlanCache::take_frame(Entry& entry, std::size_t shapes) {
                               std::ranges::count(entry.unbound_shapes, shapes) > 0)) {
     return nullptr;
   } else {
-    std::shift_right(entry.unbound_shapes.begin(), entry.unbound_shapes.end(), 1);
+    std::ranges::rotate(entry.unbound_shapes, entry.unbound_shapes.end() - 1);
     entry.unbound_shapes[0] = chosen->shapes;
   }
   std::unique_ptr<Frame> frame = std::move(chosen->frame);

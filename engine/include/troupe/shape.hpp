@@ -40,7 +40,11 @@ class Shape {
   bool is_compatible(const Shape& other) const noexcept;
 
   friend bool operator==(const Shape& a, const Shape& b) noexcept {
-    return std::ranges::equal(a.dims(), b.dims());
+    // A run compares several shapes, and a call of `memcmp` would take longer than this loop.
+    for (int axis = 0; axis < a.rank_; ++axis) {
+      if (a.dims_[axis] != b.dims_[axis]) return false;
+    }
+    return a.rank_ == b.rank_;
   }
 
  private:

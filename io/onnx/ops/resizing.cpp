@@ -29,7 +29,7 @@ struct AxisScaling {
   /// The input coordinate of each output position, as f64.
   Value sources(std::string_view mode) const {
     const Value positions = positions_below(to, scale);
-    const Value moved = cast(moved_to(mode, cast(positions, f32)), f64);
+    Value moved = cast(moved_to(mode, cast(positions, f32)), f64);
     if (is_unchanged == 0) return moved;
     return where(cast(is_unchanged.value(scale), boolean), cast(positions, f64), moved);
   }
@@ -225,6 +225,7 @@ Value through_reals(const Value& x, const std::vector<AxisScaling>& scalings,
   // To keep large integers exact, only their distances from an offset are interpolated. The offset
   // is even, so that it does not change how ties are rounded.
   std::vector<int> axes;
+  axes.reserve(scalings.size());
   for (const AxisScaling& scaling : scalings) axes.push_back(scaling.axis);
   const Value some = never_empty(x, axes, 0);
   const Value offset =

@@ -31,7 +31,7 @@ Size real_range_length(const Call& call) {
 /// The distance between the ends may not fit in an i64, so each end is divided by the step apart.
 Size integer_range_length(const Call& call) {
   const Size start = size_from(call, call[0]);
-  const Size limit = size_from(call, call[1]);
+  Size limit = size_from(call, call[1]);
   const Size given = size_from(call, call[2]);
   const Size step = require_that(given, 1 - is_equal(given, 0), "its step cannot be 0");
   // The usual ranges get a length that the graph can follow.

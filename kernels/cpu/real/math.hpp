@@ -38,7 +38,8 @@ inline Vec exp(Vec x) {
   const Vec shifted = multiply_add(x, splat(std::numbers::log2e_v<Real>), shifter);
   const Vec n = shifted - shifter;
   // One float does not hold log(2) precisely enough, so it is subtracted in two parts.
-  const Vec r = multiply_add(n, splat(1.90465421e-09F), multiply_add(n, splat(-0.693147182F), x));
+  const Vec r = multiply_add(n, splat(1.90465421e-09F),
+                             multiply_add(n, splat(-std::numbers::ln2_v<float>), x));
   const auto then = [=](Vec sum, Real term) { return multiply_add(sum, r, splat(term)); };
   const Vec tail = then(then(splat(0.00138145988F), 0.00836871658F), 0.041668389F);
   const Vec power = then(then(then(then(tail, 0.166665211F), 0.49999994F), 1), 1);

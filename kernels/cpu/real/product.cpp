@@ -103,7 +103,7 @@ template <int Rows, int Vectors>
     const Index* const last = end - (block.depth % 4);
     // Told how hot the loop is, g++ keeps each sum in one register.
     for (; __builtin_expect_with_probability(k != last, 1, 0.999) != 0; k += 4, b += 4 * width) {
-      fetch<4 * Vectors * vector_bytes>(ahead, ahead_bytes);
+      fetch<Index{4} * vector_bytes * Vectors>(ahead, ahead_bytes);
       ahead += ahead_step;
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) step(b + (i * width), offset(i));
@@ -216,7 +216,7 @@ struct RowTiles {
                                        : ceil_div(rows, tallest_tile)),
         height(rows / count),
         kernels(vectors > panel_vectors
-                    ? &wide_tile_kernels[vectors == 4 * panel_vectors ? 0 : height]
+                    ? &wide_tile_kernels[vectors == Index{4} * panel_vectors ? 0 : height]
                     : &tile_kernels[((vectors - 1) * tallest_tile) + height - 1]) {}
 
   void multiply(Block& block) const {

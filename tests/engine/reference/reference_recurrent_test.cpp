@@ -44,13 +44,14 @@ class ReferenceRecurrent : public ReferenceTest {
     std::vector<std::string> names;
     std::vector<Value> fetches;
     for (const auto& [name, value] : results) {
-      loss = loss + sum(value * graph.constant(tensors.at(folder + "weight/" + name)));
-      names.push_back(folder + "out/" + name);
+      loss =
+          loss + sum(value * graph.constant(tensors.at(fmt::format("{}weight/{}", folder, name))));
+      names.push_back(fmt::format("{}out/{}", folder, name));
       fetches.push_back(value);
     }
     std::vector<Value> xs;
     for (const auto& [name, value] : sources) {
-      names.push_back(folder + "gradient/" + name);
+      names.push_back(fmt::format("{}gradient/{}", folder, name));
       xs.push_back(value);
     }
     std::ranges::copy(gradients(loss, xs), std::back_inserter(fetches));

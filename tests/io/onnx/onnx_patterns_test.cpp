@@ -34,6 +34,7 @@ class OnnxPatterns : public testing::Test {
     std::map<const detail::Node*, Value> copies;
     for (const detail::Node* node : detail::ancestry(std::array{&detail::node_of(y)})) {
       std::vector<Arg> operands;
+      operands.reserve(node->inputs.size());
       for (const detail::Node* input : node->inputs) operands.emplace_back(copies.at(input));
       copies[node] = operands.empty()
                          ? detail::handle_of(*node)
@@ -76,7 +77,7 @@ TEST_F(OnnxPatterns, FindActivationsHoweverTheirConstantsAreGrouped) {
 
 TEST_F(OnnxPatterns, LeaveWhatOnlyResemblesAnActivation) {
   const Value x = any({3, 7});
-  expect_unchanged(x * (erf(x / 1.414) + 1) * 0.5);
+  expect_unchanged(x * (erf(x / (root_two - 2e-4)) + 1) * 0.5);
   expect_unchanged(x * (erf(x / root_two) + 2) * 0.5);
   expect_unchanged(x * (erf(any({3, 7}) / root_two) + 1) * 0.5);
   expect_unchanged(0.5 * x * (1 + tanh(0.7978845608 * (x + 0.04 * pow(x, 3)))));

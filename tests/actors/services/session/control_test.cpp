@@ -112,13 +112,13 @@ TEST(ControlOnThreads, ResultsDoNotDependOnTheNumberOfThreads) {
 TEST(ControlOnThreads, AnEndlessLoopLeavesTheOnlyThreadToOthersAndCanBeCancelled) {
   const Graph graph;
   const Value x = graph.input("x", f32, {});
-  const Value goes_on = graph.input("goes_on", boolean, {});
+  Value goes_on = graph.input("goes_on", boolean, {});
   const auto forever = [&](const ControlValues& /*state*/) { return goes_on; };
   const auto counts = [](const ControlValues& state) { return ControlValues{state[0] + 1}; };
   const Runtime runtime({.threads = 1});
   const Session session(runtime, graph);
   const auto waits = [&](const ControlValues& state) {
-    const Value never = graph.constant(scalar(false));
+    Value never = graph.constant(scalar(false));
     return while_loop([&](const ControlValues& /*inner*/) { return never; }, counts, state);
   };
   // The second loop has no op at all in its body, and the third only a loop that takes no step.

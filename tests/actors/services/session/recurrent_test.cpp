@@ -52,6 +52,7 @@ TEST(Recurrent, KeepsTheBatchApartAndNotTime) {
     const int batch = time_major ? 1 : 0;
     const detail::Node& node = *detail::node_of(output).inputs[0];
     std::vector<detail::Symbolic> in;
+    in.reserve(node.inputs.size());
     for (const detail::Node* input : node.inputs) in.push_back(detail::symbolic_of(*input));
     const auto kept = [&](int axis, const Value& result) {
       return dynamic_cast<const detail::Builtin&>(*node.op).kept_axis(
