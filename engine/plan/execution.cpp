@@ -20,7 +20,7 @@ Execution::Execution(const Plan& plan)
       registers_(plan.registers),
       workspaces_(workspaces_of(plan)),
       controls_(plan.bodies.size()),
-      is_last_use_(plan.fetches.size()),
+      fetches_(plan.fetches.size()),
       variables_(
           plan, registers_,
           plan.updates.empty() ? nullptr : &workspaces_[plan.bodies[0].stages.back().block]) {
@@ -35,8 +35,10 @@ Execution::Execution(const Plan& plan)
   }
   positions_.reserve(plan.bodies.size());
   std::unordered_set<int> unfetched(plan.bodies[0].locals.begin(), plan.bodies[0].locals.end());
-  for (std::size_t i = is_last_use_.size(); i-- > 0;)
-    is_last_use_[i] = unfetched.erase(plan.bodies[0].results[i]) > 0;
+  for (std::size_t i = fetches_.size(); i-- > 0;) {
+    const int place = plan.bodies[0].results[i];
+    fetches_[i] = {place, unfetched.erase(place) > 0};
+  }
 }
 
 void Execution::require_fit(std::size_t feed, const TensorType& type) const {
@@ -150,12 +152,11 @@ bool Execution::try_trivial_run(const Feeds& feeds, WorkingMemory& memory) {
 }
 
 Tensor Execution::fetch(std::size_t index) {
-  const int place = plan_.bodies[0].results[index];
+  const auto [place, is_last_use] = fetches_[index];
   if (place < 0) return variables_.version_result();
   Register& value = registers_[place];
   // Moving the tensor out saves two atomic operations, which are a tenth of the smallest run.
-  if (is_last_use_[index] && value.owner && value.owner.type() == value.type)
-    return std::move(value.owner);
+  if (is_last_use && value.owner && value.owner.type() == value.type) return std::move(value.owner);
   const auto as_tensor = [&] { return tensor_in(value, *memory_, *plan_.fetches[index]); };
   // The operands of updates stay in the arena until the commit.
   return plan_.updates.empty() ? memory_->with_room(as_tensor) : as_tensor();

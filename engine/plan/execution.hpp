@@ -52,6 +52,10 @@ class Execution {
     const Body* body;
     std::size_t stage;
   };
+  struct Fetch {
+    int place;
+    bool is_last_use;  ///< Whether nothing needs the register afterwards.
+  };
 
   void require_fit(std::size_t feed, const TensorType& type) const;
   void end_stage();
@@ -65,8 +69,7 @@ class Execution {
   std::deque<Workspace> workspaces_;
   /// One for each branch or loop, at the position of its first body.
   std::vector<std::optional<ControlRun>> controls_;
-  /// For each fetch, whether nothing needs its register afterwards.
-  std::vector<bool> is_last_use_;
+  std::vector<Fetch> fetches_;
   VariableAccess variables_;
   WorkingMemory* memory_ = nullptr;
   std::vector<Position> positions_;  // The innermost is last.

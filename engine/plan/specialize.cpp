@@ -29,6 +29,7 @@ class Specializer {
     bound_.slots = static_cast<int>(instructions_.size());
     bound_.inputs.reserve(4);
     for (int slot = 0; slot < bound_.slots; ++slot) {
+      prefetch(slot + lookahead);
       try {
         define(slot);
       } catch (const Error& error) {
@@ -45,6 +46,20 @@ class Specializer {
   }
 
  private:
+  static constexpr int lookahead = 12;
+
+  /// A large model's weights evict its plan from the caches in every run. Without this, binding
+  /// would spend most of its time waiting for what each instruction points to.
+  [[gnu::always_inline]] void prefetch(int slot) const {
+    if (slot >= bound_.slots) return;
+    const Instruction& instruction = instructions_[slot];
+    __builtin_prefetch(instruction.operands.data());
+    __builtin_prefetch(instruction.reads.data());
+    __builtin_prefetch(instruction.op);
+    if (instruction.op != nullptr) __builtin_prefetch(kernels::advance(instruction.op, 64));
+    if (instruction.constant) __builtin_prefetch(kernels::advance(instruction.constant.impl(), 64));
+  }
+
   BindMemory& memory() const { return program_.memory; }
 
   /// Memory for an early value. It is never null, and has room for an empty one's alignment.

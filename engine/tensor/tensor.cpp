@@ -188,7 +188,9 @@ Tensor::Tensor(const Tensor& other) noexcept : data_(other.data_) {
 }
 
 void Tensor::release() noexcept {
-  if (data_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+  // No other thread can copy the only handle, so that one needs no locked instruction.
+  if (data_->handles.load(std::memory_order_acquire) == 1 ||
+      data_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
     if (data_->charge && data_->elements != nullptr) {
       if (auto* backend = data_->charge->ledger().backend()) backend->free(data_->elements);
     }
