@@ -33,6 +33,25 @@ std::string conv_form(const Export& e) {
   return e.moved(y, {0, 2, 3, 1});
 }
 
+/// For each window of the pool `y` of `x`, which has `ceil_mode`, the share that is not padding.
+/// What hangs over the padding is not counted. Both values have their channels first.
+std::string unpadded_share(const Export& e, const std::string& x, const std::string& y,
+                           const PoolOptions& options) {
+  const auto size_of = [&](const std::string& z) { return e.op("Shape", {z}, {{"start", 2}}); };
+  const Size2d& padding = options.padding;
+  const std::string zeros =
+      e.op("Expand", {e.number(0), e.op("Concat", {e.list({1, 1}), size_of(x)}, {{"axis", 0}})});
+  const Dims sides{0, 0, padding[0], padding[1], 0, 0, padding[0], padding[1]};
+  const std::string shares =
+      e.op("AveragePool", {e.op("Pad", {zeros, e.list(sides), e.number(1)})},
+           {{"kernel_shape", height_and_width(options.window)},
+            {"strides", height_and_width(options.stride.value_or(options.window))},
+            {"ceil_mode", 1}});
+  // A last window that starts in the padding is not one of `y`'s.
+  return e.op("Sub",
+              {e.number(1), e.op("Slice", {shares, e.list({0, 0}), size_of(y), e.list({2, 3})})});
+}
+
 std::string pool_form(const Export& e) {
   const PoolOptions options = pool_options_of(e.attributes);
   GraphWriter::Attributes attributes{
@@ -41,10 +60,14 @@ std::string pool_form(const Export& e) {
       {"pads", on_both_sides(options.padding)},
       {"ceil_mode", options.ceil_mode ? 1 : 0}};
   const bool averages = e.node.op->name() == "avg_pool2d";
-  if (averages) attributes.emplace_back("count_include_pad", options.count_padding ? 1 : 0);
-  return e.moved(
-      e.op(averages ? "AveragePool" : "MaxPool", {e.moved(e.in[0], {0, 3, 1, 2})}, attributes),
-      {0, 2, 3, 1});
+  // With `count_include_pad`, ONNX Runtime also counts the part of a window that hangs over the
+  // padding, and it fuses a Pad of zeros into that same form. So such an average is rescaled.
+  const bool rescales = averages && options.count_padding && options.ceil_mode;
+  if (averages)
+    attributes.emplace_back("count_include_pad", options.count_padding && !rescales ? 1 : 0);
+  const std::string x = e.moved(e.in[0], {0, 3, 1, 2});
+  const std::string y = e.op(averages ? "AveragePool" : "MaxPool", {x}, attributes);
+  return e.moved(rescales ? e.op("Mul", {y, unpadded_share(e, x, y, options)}) : y, {0, 2, 3, 1});
 }
 
 ResultNames layer_norm_form(const Export& e) {

@@ -138,6 +138,22 @@ TEST_F(OnnxExport, AReshapeMayGiveAnEmptyAxis) {
                       {{{"x", drawn({0, 3})}}, {{"x", drawn({2, 0})}}});
 }
 
+// The sizes make last windows that fit, that hang over the padding, and that would start in it.
+TEST_F(OnnxExport, AnAverageCountsPaddingButNotWhatHangsOverIt) {
+  const Value x = input("x", f32, {1, any_dim, any_dim, 2});
+  std::vector<Value> averages;
+  for (const std::int64_t padding : {0, 1}) {
+    averages.push_back(avg_pool2d(x, {.window = {3, 2},
+                                      .stride = Size2d{2, 3},
+                                      .padding = {padding, padding},
+                                      .ceil_mode = true,
+                                      .count_padding = true}));
+  }
+  std::vector<NamedTensors> runs;
+  for (std::int64_t size = 3; size < 9; ++size) runs.push_back({{"x", drawn({1, size, size, 2})}});
+  expect_same_answers(averages, runs);
+}
+
 TEST_F(OnnxExport, ASliceFromARunClampsItsEndsAsPythonDoes) {
   const Value x = input("x", f32, {any_dim});
   const detail::Sizes bounds = detail::sizes_in(input("bounds", i64, {3}));
