@@ -22,6 +22,7 @@ constexpr auto grace_time = 200ms;
 // response. So the server reads and discards for up to this long before it closes.
 constexpr auto linger_time = 500ms;
 constexpr auto accept_pause = 50ms;
+constexpr std::uint64_t most_read = 1 << 16;  // The bytes of a body that one read may take.
 
 auto into(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
 
@@ -76,6 +77,7 @@ Task<> HttpServer::accept_all() {
     tcp::socket socket = co_await acceptor_.async_accept(into(error));
     if (!error) {
       admit(std::move(socket));
+      admit_backlog();  // A busy loop would otherwise accept only one connection in each turn.
     } else if (!is_stopping_) {  // The error may be temporary, such as a lack of descriptors.
       pause_.expires_after(accept_pause);
       co_await pause_.async_wait(into(error));
@@ -85,13 +87,17 @@ Task<> HttpServer::accept_all() {
 
 void HttpServer::stop() {
   if (std::exchange(is_stopping_, true)) return;
-  // Connections that are already in the kernel's backlog get an answer too.
+  admit_backlog();  // Clients that have already connected get an answer too.
+  acceptor_.close();
+}
+
+void HttpServer::admit_backlog() {
   error_code error;
-  for (acceptor_.non_blocking(true); !error;) {
+  std::ignore = acceptor_.non_blocking(true, error);
+  while (!error) {
     tcp::socket socket = acceptor_.accept(error);
     if (!error) admit(std::move(socket));
   }
-  acceptor_.close();
 }
 
 void HttpServer::admit(tcp::socket socket) {
@@ -123,7 +129,7 @@ Task<> HttpServer::converse(std::shared_ptr<Connection> connection) {
   stream.socket().shutdown(tcp::socket::shutdown_send);
   stream.expires_after(linger_time);
   for (error_code end; !end;)
-    co_await stream.async_read_some(connection->buffer.prepare(1 << 16), into(end));
+    co_await stream.async_read_some(connection->buffer.prepare(1 << 12), into(end));
 }
 
 Task<Response> HttpServer::next_response(Connection& connection) {
@@ -140,7 +146,8 @@ Task<Response> HttpServer::next_response(Connection& connection) {
     co_await http::async_write(connection.stream, go_on, asio::use_awaitable);
   }
   if (!error && !parser.is_done()) {
-    connection.buffer.reserve(1 << 16);  // Beast limits each read to the buffer's capacity.
+    // Beast limits each read to the buffer's capacity, which the connection keeps until it closes.
+    connection.buffer.reserve(std::min(parser.content_length().value_or(most_read), most_read));
     co_await http::async_read(connection.stream, connection.buffer, parser, into(error));
   }
   if (error == http::error::body_limit)

@@ -46,6 +46,8 @@ class HttpServer {
   struct Connection;
 
   Task<> accept_all();
+  /// Accepts every connection that is waiting in the kernel, without blocking.
+  void admit_backlog();
   void admit(tcp::socket socket);
   Task<> converse(std::shared_ptr<Connection> connection);
   Task<Response> next_response(Connection& connection);

@@ -1,6 +1,5 @@
 """The example service against NVIDIA's client, and under wrk. Everything is on loopback."""
 
-import json
 import re
 import shutil
 import signal
@@ -18,6 +17,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 SCRIPT = """
 wrk.method = "POST"
 wrk.body = io.open("%s"):read("*a")
+wrk.headers["Inference-Header-Content-Length"] = "%d"
 local threads = {}
 statuses = {}
 function setup(thread) table.insert(threads, thread) end
@@ -36,7 +36,9 @@ def serving(programs, model, *flags):
         text=True,
     )
     try:
-        yield server, re.search(r"http://(127\.0\.0\.1:\d+)", server.stderr.readline())[1]
+        address = re.search(r"http://(127\.0\.0\.1:\d+)", server.stderr.readline())[1]
+        assert "joined" in server.stderr.readline()
+        yield server, address
     finally:
         server.kill()
         server.wait()
@@ -82,9 +84,11 @@ def test_triton_client(programs, data, name, binary):
 def load(data, tmp_path):
     """A model whose requests cost far more to run than to parse, and a way to start wrk on it."""
     model = shutil.copy(data / "onnx/lstm_classifier/model.onnx", tmp_path)
-    tokens = {"name": "tokens", "datatype": "INT64", "shape": [4, 400], "data": [7] * 1600}
-    (tmp_path / "body").write_text(json.dumps({"inputs": [tokens]}))
-    (tmp_path / "script.lua").write_text(SCRIPT % (tmp_path / "body"))
+    tokens = triton.InferInput("tokens", [4, 2000], "INT64")
+    tokens.set_data_from_numpy(np.full((4, 2000), 7, np.int64))
+    body, header_length = triton.InferenceServerClient.generate_request_body([tokens])
+    (tmp_path / "body").write_bytes(body)
+    (tmp_path / "script.lua").write_text(SCRIPT % (tmp_path / "body", header_length))
 
     def start(address, connections, seconds):
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", tmp_path / "script.lua"]
@@ -109,9 +113,8 @@ def resident_megabytes(process):
 def test_overload(programs, load):
     """wrk waits for each answer, so it overloads with twice the connections that a deadline holds."""
     model, start = load
-    with serving(programs, model, "--threads", "1", "--deadline-ms", "200") as (server, address):
-        for connections in range(1, 10):  # Plans each size of batch.
-            statuses(start(address, connections, 1))
+    flags = "--threads", "1", "--deadline-ms", "200", "--max-connections", "10000"
+    with serving(programs, model, *flags) as (server, address):
         capacity = statuses(start(address, 16, 5))[0][200] / 5
         connections = round(2 * capacity * 0.2)
         statuses(start(address, connections, 5))
@@ -134,6 +137,15 @@ def test_overload(programs, load):
         assert resident_megabytes(server) < 1.05 * memory
 
 
+def test_a_busy_server_refuses_surplus_connections_in_time(programs, load):
+    """wrk counts an answer that takes over 2 s among its socket errors."""
+    model, start = load
+    with serving(programs, model, "--threads", "1", "--deadline-ms", "200") as (_, address):
+        counts, output = statuses(start(address, 1500, 10))
+        assert counts[200] > 0 and counts[503] > 0
+        assert "Socket errors" not in output
+
+
 def wait_for_successes(address, count):
     while metrics(address)['troupe_requests_total{outcome="succeeded"}'] < count:
         pass
@@ -146,6 +158,7 @@ def test_swap_and_sigterm_under_load(programs, load):
         for swap in range(1, 4):
             wait_for_successes(address, 100 * swap)
             server.send_signal(signal.SIGHUP)
+            assert "joined" in server.stderr.readline()
             assert "swapped" in server.stderr.readline()
         counts, output = statuses(wrk)
         assert list(counts) == [200] and "Socket errors" not in output
