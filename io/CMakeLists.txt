@@ -35,6 +35,7 @@ troupe_add_layer(io
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/regions.cpp onnx/ops/shaping.cpp onnx/parameters.cpp
+  onnx/ops/pooling.cpp onnx/ops/window.cpp
   onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
   onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
   records/examples.cpp

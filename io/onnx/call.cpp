@@ -122,9 +122,10 @@ void Call::charge_table(const Shape& shape) const {
 const Converter* find_converter(std::string_view op) {
   static const Converters all = [] {
     Converters made;
-    for (const auto add : {add_convolution, add_elementwise, add_indexing, add_normalization,
-                           add_products, add_quantization, add_recurrent, add_reductions,
-                           add_regions, add_resizing, add_selection, add_sequences, add_shaping}) {
+    for (const auto add :
+         {add_convolution, add_elementwise, add_indexing, add_normalization, add_pooling,
+          add_products, add_quantization, add_recurrent, add_reductions, add_regions, add_resizing,
+          add_selection, add_sequences, add_shaping}) {
       add(made);
     }
     return made;

@@ -129,6 +129,7 @@ void add_convolution(Converters& all);
 void add_elementwise(Converters& all);
 void add_indexing(Converters& all);
 void add_normalization(Converters& all);
+void add_pooling(Converters& all);
 void add_products(Converters& all);
 void add_quantization(Converters& all);
 void add_recurrent(Converters& all);

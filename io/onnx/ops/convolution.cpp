@@ -3,99 +3,12 @@
 #include <numeric>
 
 #include "io/onnx/layout.hpp"
+#include "io/onnx/ops/window.hpp"
 
-// Convolution and pooling over one, two or three axes. Inside this file, images are channels-last.
+// Convolution over one, two or three axes. Inside this file, images are channels-last.
 
 namespace troupe::detail::onnx {
 namespace {
-
-constexpr std::string_view does_not_fit = "its window does not fit in its input";
-
-/// How a window slides along one axis. Unlike `kernels::Slide`, it may have different padding
-/// before and after.
-struct PaddedSlide {
-  Size input = 1;
-  Index size = 1;  ///< It is `any_dim` if neither the filter nor `kernel_shape` gives it.
-  Index stride = 1;
-  Index dilation = 1;
-  Size before = 0;
-  Size after = 0;
-
-  Index span() const {
-    if (size == any_dim)
-      fail(Errc::unsupported, "the window of its filter is open, so it needs a kernel_shape");
-    return ((size - 1) * dilation) + 1;
-  }
-
-  Size output(bool rounds_up = false) const {
-    const Size room = input + before + after - span() + (rounds_up ? stride - 1 : 0);
-    const Size count = (require_that(room, is_at_most(0, room), does_not_fit) / stride) + 1;
-    return rounds_up ? count - is_at_most(input + before, (count - 1) * stride) : count;
-  }
-
-  /// The input positions that tap number `tap` reads, in each of `count` windows.
-  SizedSlice under(int axis, Index tap, const Size& count) const {
-    return {axis, tap * dilation, ((count - 1) * stride) + ((tap * dilation) + 1), stride};
-  }
-
-  void share_padding(const Size& total, bool more_after) {
-    before = more_after ? total / 2 : total - (total / 2);
-    after = total - before;
-  }
-
-  /// How much padding both sides have in every run. Only `auto_pad` makes the padding depend on the
-  /// input, and it adds at least `span - stride` in all.
-  Index even_padding() const {
-    return before.is_number() && after.is_number() ? std::min(before.number(), after.number())
-                                                   : std::max<Index>(0, span() - stride) / 2;
-  }
-};
-
-using Slides = std::vector<PaddedSlide>;
-
-std::string_view padding_rule(const Call& call) {
-  return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-}
-
-/// The attribute `name`, which must be `count` numbers of at least `least`. If the node lacks it,
-/// each number is `least`.
-Dims per_axis(const Call& call, const char* name, std::size_t count, Index least) {
-  Dims numbers = call.integers(name);
-  if (numbers.empty()) numbers.assign(count, least);
-  if (numbers.size() != count || std::ranges::min(numbers) < least ||
-      std::ranges::max(numbers) > 1 << 20)
-    fail(Errc::shape_mismatch, "its {} must be {} numbers from {} to 2^20", name, count, least);
-  return numbers;
-}
-
-Slides slides_of(const Call& call, const Value& x, const Dims& window) {
-  const std::size_t axes = window.size();
-  if (axes > 3) fail(Errc::unsupported, "troupe slides windows over at most 3 axes");
-  require(axes > 0 && x.rank() == std::ssize(window) + 2 && std::ranges::count(window, 0) == 0 &&
-              std::ranges::max(window) <= 1 << 20,
-          "its window does not match its input");
-  const Dims strides = per_axis(call, "strides", axes, 1);
-  const Dims dilations = per_axis(call, "dilations", axes, 1);
-  const Dims pads = per_axis(call, "pads", 2 * axes, 0);
-  const std::string_view rule = padding_rule(call);
-  Slides slides;
-  for (std::size_t i = 0; i < axes; ++i) {
-    PaddedSlide& slide =
-        slides.emplace_back(PaddedSlide{size_along(x, 2 + static_cast<int>(i)), window[i],
-                                        strides[i], dilations[i], pads[i], pads[axes + i]});
-    if (rule == "NOTSET") continue;
-    const Size needed = rule == "VALID"
-                            ? 0
-                            : ((divide_up(slide.input, slide.stride) - 1) * slide.stride) +
-                                  slide.span() - slide.input;
-    slide.share_padding(greater_of(0, needed), rule == "SAME_UPPER");
-  }
-  return slides;
-}
-
-Dims kernel_shape_of(const Call& call) {
-  return dims_of(checked_shape(call.integers("kernel_shape")));
-}
 
 Dims window_of(const Call& call, const Value& filter) {
   require(filter.rank() > 2, "its filter has too few axes");
@@ -304,100 +217,6 @@ Results transposed_convolution(const Call& call) {
   return {with_bias(pad_or_crop(whole, before, after), call.has(2) ? call[2] : Value())};
 }
 
-/// What padding adds to a pooling: nothing to a sum, and nothing to a maximum.
-double neutral_of(bool averages) { return averages ? 0 : -std::numeric_limits<double>::infinity(); }
-
-/// The divisor of the average in each of `count` windows.
-Value taps_counted(const PaddedSlide& slide, const Size& count, bool counts_padding,
-                   const Value& x) {
-  const Value starts = positions_below(count, x) * slide.stride;
-  const auto taps_below = [&](const Size& limit) {
-    const Value distance = maximum(limit.value(x) - starts, 0);
-    return minimum((distance + (slide.dilation - 1)) / slide.dilation, slide.size);
-  };
-  const Size end = slide.before + slide.input + (counts_padding ? slide.after : 0);
-  return cast(maximum(taps_below(end) - taps_below(counts_padding ? 0 : slide.before), 1),
-              x.dtype());
-}
-
-/// Pools one axis after another with slices, for the windows that the pooling kernels do not take.
-Value pool_by_axes(const Call& call, Value x, const Slides& slides, const PoolOptions& options,
-                   bool averages) {
-  for (int axis = 1; axis <= std::ssize(slides); ++axis) {
-    const PaddedSlide& slide = slides[axis - 1];
-    const Size count = slide.output(options.ceil_mode);
-    Sizes before(x.rank());
-    Sizes after(x.rank());
-    before[axis] = slide.before;
-    after[axis] = slide.after + slide.stride;
-    const Value wide = pad_by(x, before, after, neutral_of(averages));
-    call.budget.spend_ops(5 * slide.size);
-    x = slice_by(wide, {slide.under(axis, 0, count)});
-    for (Index tap = 1; tap < slide.size; ++tap) {
-      const Value next = slice_by(wide, {slide.under(axis, tap, count)});
-      x = averages ? x + next : maximum(x, next);
-    }
-    if (averages)
-      x = x / along_axis(taps_counted(slide, count, options.count_padding, x), axis, x.rank());
-  }
-  return x;
-}
-
-/// Pools two axes with a pooling kernel. The kernel pads both sides alike, and needs the first
-/// window to fit, which under `ceil_mode` it need not. So any other padding is done here, and an
-/// average is then corrected for it.
-Value pool_by_kernel(Value x, const Slides& slides, const PoolOptions& options, bool averages) {
-  Slides inner = slides;
-  Sizes before(x.rank());
-  Sizes after(x.rank());
-  for (int axis = 1; axis <= 2; ++axis) {
-    PaddedSlide& slide = inner[axis - 1];
-    const Index even = slide.even_padding();
-    const Size missing = options.ceil_mode
-                             ? greater_of(0, slide.size - slide.input - slide.before - slide.after)
-                             : 0;
-    x = require_that(x, is_less(missing, slide.stride), does_not_fit);
-    before[axis] = slide.before - even;
-    after[axis] = slide.after - even + missing;
-    slide.input = slide.input + before[axis] + after[axis];
-    slide.before = slide.after = even;
-  }
-  x = pad_by(x, before, after, neutral_of(averages));
-  if (!averages) return max_pool2d(x, options);
-  Value y = avg_pool2d(x, options);
-  for (int axis = 1; axis <= 2; ++axis) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
-    const auto divisors = [&](const Slides& of) {
-      return taps_counted(of[axis - 1], size_along(y, axis), options.count_padding, y);
-    };
-    y = y * along_axis(divisors(inner) / divisors(slides), axis, y.rank());
-  }
-  return y;
-}
-
-Results pooled(const Call& call) {
-  const Slides slides = slides_of(call, call[0], kernel_shape_of(call));
-  const Value x = move_axis(call[0], 1, -1);
-  const bool averages = call.node.op == "AveragePool";
-  const PaddedSlide height = slides.size() > 1 ? slides[0] : PaddedSlide();
-  const PaddedSlide& width = slides.back();
-  const PoolOptions options{{height.size, width.size},
-                            Size2d{height.stride, width.stride},
-                            {height.even_padding(), width.even_padding()},
-                            call.integer("ceil_mode", 0) != 0 && padding_rule(call) == "NOTSET",
-                            call.integer("count_include_pad", 0) != 0};
-  // Under `ceil_mode`, uneven padding would pass for pixels in which another window may start.
-  const auto suits_kernel = [&](const PaddedSlide& slide) {
-    return slide.dilation == 1 && slide.even_padding() <= slide.size / 2 &&
-           (!options.ceil_mode || slide.before == slide.after);
-  };
-  if (slides.size() > 2 || !is_floating(x.dtype()) || !std::ranges::all_of(slides, suits_kernel))
-    return {move_axis(pool_by_axes(call, x, slides, options, averages), -1, 1)};
-  const bool is_line = slides.size() == 1;
-  const Value y = pool_by_kernel(is_line ? unsqueeze(x, 1) : x, {height, width}, options, averages);
-  return {move_axis(is_line ? squeeze(y, 1) : y, -1, 1)};
-}
-
 }  // namespace
 
 Value convolved(const Call& call, const Value& x, const Value& filter, const Value& bias) {
@@ -411,8 +230,6 @@ Value convolved(const Call& call, const Value& x, const Value& filter, const Val
 }
 
 void add_convolution(Converters& all) {
-  all["AveragePool"] = {pooled,
-                        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"};
   all["Conv"] = {[](const Call& call) -> Results {
                    return {convolved(call, call[0], call[1], call.has(2) ? call[2] : Value())};
                  },
@@ -420,7 +237,6 @@ void add_convolution(Converters& all) {
   all["ConvTranspose"] = {
       transposed_convolution,
       "auto_pad dilations group kernel_shape output_padding output_shape pads strides"};
-  all["MaxPool"] = {pooled, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"};
 }
 
 }  // namespace troupe::detail::onnx
