@@ -20,6 +20,7 @@ troupe_add_layer(engine
   ops/convolution.cpp
   ops/convolution_kernels.cpp
   ops/gather.cpp
+  ops/half.cpp
   ops/loss.cpp
   ops/lowering.cpp
   ops/matmul.cpp

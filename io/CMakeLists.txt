@@ -1,9 +1,6 @@
 if(NOT TARGET nlohmann_json::nlohmann_json)
   find_package(nlohmann_json 3.11 REQUIRED)
 endif()
-if(NOT TARGET Eigen3::Eigen)
-  find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-endif()
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
@@ -53,5 +50,5 @@ target_include_directories(troupe_io SYSTEM PRIVATE
   ${CSV_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR}
   ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(troupe_io PUBLIC troupe_engine)
-troupe_use_privately(troupe_io Boost::headers Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
+troupe_use_privately(troupe_io Boost::headers fmt::fmt nlohmann_json::nlohmann_json
   PNG::PNG ZLIB::ZLIB ${CSV_LIBRARY} ${ISAL_LIBRARY} ${MINIZIP_LIBRARY} ${UTF8PROC_LIBRARY})

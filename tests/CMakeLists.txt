@@ -1,6 +1,7 @@
 # A file named *_test.cpp joins a test program by the folder that it is in, so a new one needs no
 # entry here. docs/developing.md describes the folders.
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 include(GoogleTest)
@@ -74,7 +75,7 @@ troupe_find_tests(sources
   MATCHING kernels/*_test.cpp engine/*_test.cpp io/*_test.cpp
   EXCEPT ${need_a_runtime})
 troupe_add_tests(troupe-test-engine SINGLE_THREADED ${sources})
-target_link_libraries(troupe-test-engine PRIVATE PNG::PNG nlohmann_json::nlohmann_json)
+target_link_libraries(troupe-test-engine PRIVATE Eigen3::Eigen PNG::PNG nlohmann_json::nlohmann_json)
 
 # troupe-test-actors: the actors, the command, GPUs and stored files.
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)

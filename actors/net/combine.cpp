@@ -1,6 +1,7 @@
 #include "actors/net/combine.hpp"
 
 #include "engine/tensor/storage.hpp"
+#include "kernels/cpu/convert.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -66,6 +67,14 @@ struct ElementRange {
 
 void combine(std::span<const Payload> parts, ReduceOp reduction, kernels::Isa isa,
              const Tensor& total) {
+  if (is_half(total.dtype())) {
+    std::vector<Payload> wide_parts(parts.begin(), parts.end());
+    for (Payload& part : wide_parts) part.tensors.at(0) = converted(part.tensors.at(0), f32);
+    const Tensor wide = allocate_tensor({f32, total.shape()});
+    combine(wide_parts, reduction, isa, wide);
+    kernels::cast(f32, total.dtype())(mutable_data(wide), mutable_data(total), total.size());
+    return;
+  }
   const kernels::Arithmetic& arithmetic = kernels::arithmetic(isa, total.dtype());
   const std::vector<Summand> summands = summands_of(parts);
   const Tensor count = Tensor::full({total.dtype(), {}}, static_cast<double>(parts.size()));

@@ -74,7 +74,8 @@ Tensor decode_tensor(protozero::pbf_reader& in, const Message& message, const Te
   const std::vector<std::int64_t> layout(packed.begin(), packed.end());
   if (layout.empty()) refuse_head("a tensor has no type");
   if (layout[0] < 0) return {};
-  const TensorType type{enum_up_to(boolean, layout[0]), Shape(std::span(layout).subspan(1))};
+  const TensorType type{enum_up_to(dtype_table.back().dtype, layout[0]),
+                        Shape(std::span(layout).subspan(1))};
   if (!type.shape.is_known()) refuse_head("a tensor has a negative dimension");
   if (type.shape.size() == 0) return place(message, type);
 

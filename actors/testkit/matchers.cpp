@@ -13,7 +13,7 @@ using testkit::Tolerance;
 
 template <class T>
 bool is_close(T got, T expected, const Tolerance& tolerance) {
-  if constexpr (std::floating_point<T>) {
+  if constexpr (is_floating(dtype_of<T>)) {
     if (std::isnan(expected)) return tolerance.nan_matches_nan && std::isnan(got);
     if (std::isfinite(expected) && std::isfinite(got)) {
       const double wanted = expected;

@@ -8,6 +8,7 @@
 #include "engine/autodiff/backpropagate.hpp"
 #include "engine/graph/node.hpp"
 #include "engine/ops/control.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/tuple_op.hpp"
 #include "engine/ops/view.hpp"
 
@@ -239,14 +240,19 @@ std::vector<Value> gradients(const Arg& y, const std::vector<Value>& xs, const V
     }
   }
   const std::array<Value, 1> ys{y};
-  BackwardPass pass(ys, xs, false);
+  // Ops read a rounded value from before its rounding, so that is where its gradient arrives.
+  std::vector<Value> sources = xs;
+  for (Value& x : sources) {
+    if (const Node* wide = before_rounding(node_of(x))) x = handle_of(*wide);
+  }
+  BackwardPass pass(ys, sources, false);
   pass.seed(y, seed);
   pass.run();
 
   std::vector<Value> result;
   for (const Value& x : xs) {
-    const Value total = pass.gradient_of(x);
-    result.push_back(total ? total : full_like(x, 0));
+    const Value total = pass.gradient_of(sources[result.size()]);
+    result.push_back(total ? rounded(total, x.dtype()) : full_like(x, 0));
     if (node_of(x).kind == Node::Kind::variable) root.graph->note_gradient(node_of(result.back()));
   }
   return result;

@@ -1,6 +1,7 @@
 #include <troupe/op.hpp>
 
 #include "engine/graph/node.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe {
@@ -43,6 +44,8 @@ Value Op::gradient(const Backward& /*backward*/, std::size_t operand) const {
 }
 
 Value apply_op(std::shared_ptr<const Op> op, const std::vector<Arg>& operands) {
+  if (const auto wide = op ? detail::widen_for(*op, operands) : std::nullopt)
+    return detail::rounded(apply_op(std::move(op), wide->operands), wide->dtype);
   detail::Node node = detail::describe(std::move(op), operands);
   detail::GraphData* graph = node.graph;
   return graph->add(std::move(node));

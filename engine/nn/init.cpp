@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engine/ops/builtin.hpp"
+#include "engine/tensor/storage.hpp"
 #include "kernels/cpu/random.hpp"
 
 namespace troupe::init {
@@ -14,6 +15,10 @@ using kernels::Distribution;
 Tensor sample(Distribution distribution, const TensorType& type, std::uint64_t seed, double offset,
               double scale) {
   detail::require_floating(type);
+  if (is_half(type.dtype)) {
+    return detail::converted(sample(distribution, {f32, type.shape}, seed, offset, scale),
+                             type.dtype);
+  }
   const auto fill = [&]<class T>(std::span<T> out) {
     kernels::fill_random(distribution, {seed, 0}, type.dtype, out.data(), {0, std::ssize(out)});
     for (T& value : out) value = static_cast<T>(offset + (scale * value));
@@ -86,13 +91,11 @@ Initializer orthogonal(double gain) {
     const auto rows = static_cast<std::size_t>(fan(type.shape, -1));
     const std::size_t columns = vectors.size() / rows;
     orthonormalize(vectors, std::max(rows, columns));
-    const auto fill = [&]<class T>(std::span<T> out) {
+    const auto fill = [&](std::span<double> out) {
       for (std::size_t i = 0; i < out.size(); ++i)
-        out[i] = static_cast<T>(gain *
-                                vectors[rows < columns ? i : (i % columns * rows) + (i / columns)]);
+        out[i] = gain * vectors[rows < columns ? i : (i % columns * rows) + (i / columns)];
     };
-    return type.dtype == f32 ? Tensor::generate<float>(type.shape, fill)
-                             : Tensor::generate<double>(type.shape, fill);
+    return detail::converted(Tensor::generate<double>(type.shape, fill), type.dtype);
   };
 }
 

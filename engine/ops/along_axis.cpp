@@ -14,6 +14,7 @@ class Argmax final : public Builtin {
  public:
   explicit Argmax(int axis) : Builtin("argmax", {{"axis", axis}}), axis_(axis) {}
 
+  HalfSupport half_support() const override { return HalfSupport::stored; }
   TensorType infer(const Operands& in) const override {
     if (in[0].shape[axis_] == 0) fail(Errc::shape_mismatch, "axis {} of {} is empty", axis_, in[0]);
     return {i64, with_dim(in[0].shape, axis_, 1)};
@@ -53,6 +54,7 @@ class TopPositions final : public Builtin {
         count_(count),
         largest_(largest) {}
 
+  HalfSupport half_support() const override { return HalfSupport::stored; }
   TensorType infer(const Operands& in) const override {
     std::optional<Index> count = count_;
     if (const auto given = count ? std::nullopt : in.sizes(1)) count = given->front();

@@ -2,6 +2,7 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/indexing.hpp"
@@ -161,6 +162,7 @@ class Compare final : public Elementwise {
  public:
   Compare(std::string_view name, Comparison kind) : Elementwise(name), kind_(kind) {}
 
+  HalfSupport half_support() const override { return HalfSupport::stored; }
   TensorType infer(const Operands& in) const override {
     in.common_dtype();
     return {boolean, broadcast(in[0].shape, in[1].shape)};
@@ -229,6 +231,13 @@ struct Where final : Elementwise {
 };
 
 Value binary(std::string_view name, Binary kind, const Operand& a, const Operand& b) {
+  const Arg* first = std::get_if<Arg>(&a.contents());
+  const Arg* second = std::get_if<Arg>(&b.contents());
+  // Beside f16 or bf16 a number stays in f32, so that `x / 100'000` is not a division by infinity.
+  if (first != nullptr && second == nullptr && is_half(first->dtype()))
+    return rounded(binary(name, kind, widened(*first), b), first->dtype());
+  if (first == nullptr && second != nullptr && is_half(second->dtype()))
+    return rounded(binary(name, kind, a, widened(*second)), second->dtype());
   return make<BinaryOp>(as_values(a, b), name, kind);
 }
 

@@ -132,6 +132,15 @@ class Builtin : public Op {
     none,       ///< On the CPU.
   };
 
+  /// What the op does with operands of f16 or bf16: see half.hpp.
+  enum class HalfSupport : std::uint8_t {
+    widened,  ///< It computes in f32, and never sees such an operand.
+    /// It only moves elements. It takes them as they are stored, unless all of them are already at
+    /// hand in f32.
+    moved,
+    stored,  ///< It always takes them as they are stored.
+  };
+
   /// Which of the elementwise ops that follow this op can be fused into its kernel.
   enum class Fusibility : std::uint8_t {
     none,
@@ -196,6 +205,8 @@ class Builtin : public Op {
                                                 bool /*is_constant*/) const {
     return nullptr;
   }
+
+  virtual HalfSupport half_support() const { return HalfSupport::widened; }
 
   virtual DeviceSupport device_support() const { return DeviceSupport::kernel; }
   /// Adds to `lowering` the kernels that compute the op on a GPU. By default it throws, so an op

@@ -13,6 +13,7 @@ class Concat final : public Builtin {
  public:
   explicit Concat(int axis) : Builtin("concat", {{"axis", axis}}), axis_(axis) {}
 
+  HalfSupport half_support() const override { return HalfSupport::moved; }
   TensorType infer(const Operands& in) const override {
     const Shape rest = with_dim(in[0].shape, axis_, any_dim);
     Index length = 0;

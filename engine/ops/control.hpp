@@ -27,6 +27,7 @@ class ControlOp : public TupleOp {
   ControlOp(std::string_view name, std::size_t own_operands, std::vector<Subgraph> subgraphs,
             std::vector<Promise> promises, Attributes attributes = {});
 
+  HalfSupport half_support() const override { return HalfSupport::stored; }
   std::size_t own_operands() const { return own_operands_; }
   const std::vector<Subgraph>& subgraphs() const { return subgraphs_; }
   /// The operand for the first capture of that sub-graph.

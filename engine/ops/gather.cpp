@@ -58,6 +58,7 @@ class Gather final : public Builtin {
  public:
   Gather(std::string_view name, GatherSpec spec) : Builtin(name, spec.attributes()), spec_(spec) {}
 
+  HalfSupport half_support() const override { return HalfSupport::moved; }
   TensorType infer(const Operands& in) const override { return spec_.picked(in); }
 
   int kept_axis(SymbolicOperands in, OperandAxis from) const override {
@@ -144,6 +145,9 @@ class Scatter final : public Builtin {
         spec_(spec),
         merge_(merge) {}
 
+  HalfSupport half_support() const override {
+    return merge_ ? HalfSupport::widened : HalfSupport::moved;
+  }
   TensorType infer(const Operands& in) const override {
     const TensorType picked = spec_.picked(in);
     if (picked.dtype != in[2].dtype || !picked.shape.is_compatible(in[2].shape))

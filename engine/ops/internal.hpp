@@ -31,6 +31,10 @@ Value float_remainder(const Arg& a, const Arg& b);
 std::optional<kernels::Unary> as_unary(const Op& op);
 bool is_binary(const Op& op, kernels::Binary kind);
 
+/// The cast that `rounded` adds, which differs from a user's only in that ops may skip it.
+Value implicit_cast(const Arg& x, DType dtype);
+bool is_implicit_cast(const Op& op);
+
 /// `x` broadcast to the run-time shape of `like`.
 Value broadcast_like(const Arg& x, const Arg& like);
 /// The gradient of a broadcast: sums `x` over the axes along which `like` was broadcast.

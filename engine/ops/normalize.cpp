@@ -1,6 +1,7 @@
 #include <troupe/autodiff.hpp>
 
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/row_norm.hpp"
 #include "engine/ops/view.hpp"
@@ -23,6 +24,15 @@ Value rms_norm(const Arg& x, const Arg& scale, RmsNormOptions options) {
 
 BatchNormResult batch_norm(const Arg& x, const Arg& scale, const Arg& bias, const Arg& running_mean,
                            const Arg& running_variance, BatchNormOptions options) {
+  const DType dtype = x.dtype();
+  const auto is_alike = [&](const Arg& operand) { return operand.dtype() == dtype; };
+  if (is_half(dtype) &&
+      std::ranges::all_of(std::array{scale, bias, running_mean, running_variance}, is_alike)) {
+    const auto [y, centre, spread] =
+        batch_norm(widened(x), widened(scale), widened(bias), widened(running_mean),
+                   widened(running_variance), options);
+    return {rounded(y, dtype), rounded(centre, dtype), rounded(spread, dtype)};
+  }
   const int channel = axis_of("batch_norm", x, options.layout == Layout::channels_last ? -1 : 1);
   const auto checked = [&](const Arg& operand) {
     return require_per_channel("batch_norm", operand, x, channel);

@@ -1,25 +1,37 @@
+#include <cmath>
+
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "kernels/core/scalar.hpp"
 
 namespace troupe::detail {
 namespace {
 
+template <class T, class Number>
+bool fits(Number number) {
+  if constexpr (!std::integral<T>) {
+    return true;
+  } else if constexpr (std::same_as<T, bool>) {
+    return number == 0 || number == 1;
+  } else if constexpr (std::integral<Number>) {
+    return std::in_range<T>(number);
+  } else {
+    // As a double, the largest integer of 64 bits rounds up, to a number that does not fit.
+    return number < std::ldexp(1., std::numeric_limits<T>::digits) &&
+           static_cast<Number>(kernels::convert<T>(number)) == number;
+  }
+}
+
 template <class Number>
 Tensor exactly(Number number, const Arg& beside, DType dtype) {
-  return visit_dtype(dtype, [&]<class T>(T) {
-    const T converted = kernels::convert<T>(number);
-    // As a double, the largest i64 rounds to 2^63, so the round trip below would wrongly accept
-    // 2^63.
-    const bool is_too_large = std::floating_point<Number> && static_cast<double>(number) >= 0x1p63;
-    if (!is_floating(dtype) && (is_too_large || static_cast<Number>(converted) != number)) {
-      reject("constant", beside,
-             make_error(Errc::type_mismatch, "{} does not fit in {}. Cast the value beside it",
-                        number, dtype));
-    }
-    return scalar(converted);
-  });
+  if (!visit_dtype(dtype, [&]<class T>(T) { return fits<T>(number); })) {
+    reject("constant", beside,
+           make_error(Errc::type_mismatch, "{} does not fit in {}. Cast the value beside it",
+                      number, dtype));
+  }
+  return Tensor::full({dtype, {}}, number);
 }
 
 }  // namespace
@@ -27,6 +39,7 @@ Tensor exactly(Number number, const Arg& beside, DType dtype) {
 Arg as_value(const Operand& operand, const Arg& beside, DType dtype) {
   const auto& contents = operand.contents();
   if (const Arg* value = std::get_if<Arg>(&contents)) return *value;
+  if (is_half(dtype)) return {rounded(as_value(operand, beside, f32), dtype), user_line(beside)};
   Tensor number = std::visit([&](auto given) { return exactly(given, beside, dtype); },
                              std::get<Scalar>(contents).number());
   // An op may take its line from its newest operand, which this constant will be. So the constant

@@ -1,6 +1,8 @@
 #include "kernels/cpu/random.hpp"
 
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
+#include "engine/ops/internal.hpp"
 
 namespace troupe {
 namespace detail {
@@ -54,28 +56,40 @@ class Random final : public Builtin {
   TensorType type_;
 };
 
+/// Uniform numbers of f32, cut to the digits of `dtype`. Rounding them would sometimes give 1.
+Value rounded_down(const Value& uniform, DType dtype) {
+  const int steps = 1 << (dtype == f16 ? std::numeric_limits<Float16>::digits
+                                       : std::numeric_limits<BFloat16>::digits);
+  return rounded(apply_unary(kernels::Unary::floor, uniform * steps) / steps, dtype);
+}
+
 }  // namespace
 }  // namespace detail
 
 using namespace detail;
 
 Value random_uniform(const TensorType& type, const RandomKey& key) {
+  if (is_half(type.dtype)) return rounded_down(random_uniform({f32, type.shape}, key), type.dtype);
   return make<Random>({key.draw}, Distribution::uniform, key.seed, type);
 }
 
 Value random_normal(const TensorType& type, const RandomKey& key) {
+  if (is_half(type.dtype)) return rounded(random_normal({f32, type.shape}, key), type.dtype);
   return make<Random>({key.draw}, Distribution::normal, key.seed, type);
 }
 
 Value random_uniform_like(const Arg& like, const RandomKey& key) {
-  return make<Random>({key.draw, like}, Distribution::uniform, key.seed);
+  const Value wide = make<Random>({key.draw, widened(like)}, Distribution::uniform, key.seed);
+  return is_half(like.dtype()) ? rounded_down(wide, like.dtype()) : wide;
 }
 
 Value random_normal_like(const Arg& like, const RandomKey& key) {
-  return make<Random>({key.draw, like}, Distribution::normal, key.seed);
+  return rounded(make<Random>({key.draw, widened(like)}, Distribution::normal, key.seed),
+                 like.dtype());
 }
 
 Value dropout(const Arg& x, double rate, const RandomKey& key) {
+  if (is_half(x.dtype())) return rounded(dropout(widened(x), rate, key), x.dtype());
   const bool valid = rate >= 0 && rate < 1;
   if (!valid)
     reject("dropout", x, make_error(Errc::invalid_argument, "the rate {} is not in [0, 1)", rate));

@@ -5,6 +5,7 @@
 #include <troupe/autodiff.hpp>
 
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
@@ -219,12 +220,14 @@ Value min(const Arg& x, const Axes& axes, ReduceOptions options) {
 
 Value mean(const Arg& x, const Axes& axes, ReduceOptions options) {
   check_floating_input("mean", x);
+  if (is_half(x.dtype())) return rounded(mean(widened(x), axes, options), x.dtype());
   const Value total = sum(x, axes, options);
   return total / count_along(x, axes.list);
 }
 
 Value variance(const Arg& x, const Axes& axes, VarianceOptions options) {
   check_floating_input("variance", x);
+  if (is_half(x.dtype())) return rounded(variance(widened(x), axes, options), x.dtype());
   const Value total =
       sum(square(x - mean(x, axes, {.keep_dims = true})), axes, {options.keep_dims});
   return total / count_along(x, axes.list, options.correction);
@@ -232,6 +235,7 @@ Value variance(const Arg& x, const Axes& axes, VarianceOptions options) {
 
 Value logsumexp(const Arg& x, const Axes& axes, ReduceOptions options) {
   check_floating_input("logsumexp", x);
+  if (is_half(x.dtype())) return rounded(logsumexp(widened(x), axes, options), x.dtype());
   const Value top = stop_gradient(max(x, axes, {.keep_dims = true}));
   const Value shift = where(equal(abs(top), std::numeric_limits<double>::infinity()), 0, top);
   const Value result = log(sum(exp(x - shift), axes, {.keep_dims = true})) + shift;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/graph/node.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/size.hpp"
 #include "engine/ops/strided.hpp"
 #include "engine/ops/view.hpp"
@@ -304,6 +305,8 @@ Value slice_by(const Arg& x, const std::vector<SizedSlice>& slices) {
 }
 
 Value pad_by(const Arg& x, const Sizes& before, const Sizes& after, Scalar value) {
+  if (before_rounding(node_of(x)) != nullptr)
+    return rounded(pad_by(widened(x), before, after, value), x.dtype());
   require_two_counts(x, before.size(), after.size());
   Sizes all = before;
   all.insert(all.end(), after.begin(), after.end());
@@ -325,6 +328,8 @@ Value slice(const Arg& x, const std::vector<Slice>& slices) {
 
 Value pad(const Arg& x, const std::vector<std::int64_t>& before,
           const std::vector<std::int64_t>& after, Scalar value) {
+  if (before_rounding(node_of(x)) != nullptr)
+    return rounded(pad(widened(x), before, after, value), x.dtype());
   require_two_counts(x, before.size(), after.size());
   return make<Pad>({x}, before, after, Tensor::full({x.dtype(), {}}, value));
 }

@@ -10,6 +10,7 @@ namespace {
 struct ShapeOf final : Builtin {
   ShapeOf() : Builtin("shape_of", {}, {.data = 0}) {}
 
+  HalfSupport half_support() const override { return HalfSupport::moved; }
   TensorType infer(const Operands& in) const override { return {i64, {in[0].shape.rank()}}; }
   void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
     out[0].elements = in[0].shape;

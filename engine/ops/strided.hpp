@@ -17,6 +17,7 @@ struct Extraction : Builtin {
 
   virtual Placement source(const KernelSetup& setup) const = 0;
 
+  HalfSupport half_support() const override { return HalfSupport::moved; }
   Kernel prepare(const KernelSetup& setup) const final;
   void lower(const KernelSetup& setup, Lowering& lowering) const final;
 };
@@ -29,6 +30,7 @@ struct Insertion : Builtin {
   virtual Placement target(const KernelSetup& setup) const = 0;
   virtual Scalar background() const { return 0; }
 
+  HalfSupport half_support() const override { return HalfSupport::stored; }
   Kernel prepare(const KernelSetup& setup) const final;
   void lower(const KernelSetup& setup, Lowering& lowering) const final;
 };

@@ -105,8 +105,8 @@ std::vector<Summary> unpack_summaries(const Tensor& packed) {
     std::memcpy(&header, take(sizeof header), sizeof header);
     const auto kind = static_cast<Kind>(header.kind);
     const auto dtype = static_cast<DType>(header.dtype);
-    require(header.mark == Header::expected_mark && kind <= Kind::image && dtype <= boolean &&
-            header.rank <= Shape::max_rank);
+    require(header.mark == Header::expected_mark && kind <= Kind::image &&
+            dtype <= dtype_table.back().dtype && header.rank <= Shape::max_rank);
     const TensorType type{dtype, Shape(std::span(header.dims).first(header.rank))};
     const auto* tag = reinterpret_cast<const char*>(take(header.tag_bytes));
     const std::byte* elements = take(type.bytes());

@@ -2,6 +2,7 @@
 
 #include "engine/autodiff/backpropagate.hpp"
 #include "engine/graph/node.hpp"
+#include "engine/ops/half.hpp"
 
 namespace troupe::detail {
 
@@ -38,6 +39,11 @@ std::vector<Value> FusedGradient::expand(const std::vector<Value>& in) const {
 
 std::vector<Value> apply_tuple_op(const std::shared_ptr<const TupleOp>& op,
                                   const std::vector<Arg>& operands) {
+  if (const std::optional<WidenedOperands> wide = widen_for(*op, operands)) {
+    std::vector<Value> results = apply_tuple_op(op, wide->operands);
+    for (Value& result : results) result = rounded(result, wide->dtype);
+    return results;
+  }
   Node node = describe(op, operands);
   GraphData* graph = node.graph;
   if (graph->is_imperative()) return op->expand({operands.begin(), operands.end()});

@@ -140,12 +140,16 @@ class UnaryOp final : public Elementwise {
 
 class Cast final : public Elementwise {
  public:
-  explicit Cast(DType dtype) : Elementwise("cast", {{"dtype", dtype}}), dtype_(dtype) {}
+  explicit Cast(DType dtype, bool is_implicit = false)
+      : Elementwise("cast", {{"dtype", dtype}}), dtype_(dtype), is_implicit_(is_implicit) {}
+
+  bool is_implicit() const { return is_implicit_; }
+  HalfSupport half_support() const override { return HalfSupport::stored; }
 
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {
     const DType from = setup.in[0].dtype;
-    const bool is_image = from == u8 && is_floating(dtype_);
+    const bool is_image = from == u8 && (dtype_ == f32 || dtype_ == f64);
     return map_kernel(setup, is_image ? arithmetic(setup).from_bytes : kernels::cast(from, dtype_),
                       1);
   }
@@ -167,11 +171,19 @@ class Cast final : public Elementwise {
 
  private:
   DType dtype_;
+  bool is_implicit_;
 };
 
 }  // namespace
 
 Value apply_unary(Unary kind, const Arg& x) { return make<UnaryOp>({x}, kind); }
+
+Value implicit_cast(const Arg& x, DType dtype) { return make<Cast>({x}, dtype, true); }
+
+bool is_implicit_cast(const Op& op) {
+  const auto* cast = dynamic_cast<const Cast*>(&op);
+  return cast != nullptr && cast->is_implicit();
+}
 
 std::optional<Unary> as_unary(const Op& op) {
   const auto* unary = dynamic_cast<const UnaryOp*>(&op);

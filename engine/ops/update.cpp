@@ -77,6 +77,13 @@ struct Assign final : Update {
   }
 };
 
+template <Half T>
+void add_halves(kernels::Run a, kernels::Run b, void* y, Index count) {
+  const T* first = static_cast<const T*>(a.data);
+  std::transform(first, first + count, static_cast<const T*>(b.data), static_cast<T*>(y),
+                 [](float x, float delta) { return T(x + delta); });
+}
+
 struct AssignAdd final : Update {
   using Update::Update;
 
@@ -93,8 +100,11 @@ struct AssignAdd final : Update {
         return device::Zip{kernels::Binary::add, walk};
       });
     }
-    const auto add =
-        kernels::arithmetic(setup.context->isa, setup.in[0].dtype).binary(kernels::Binary::add);
+    const DType dtype = setup.in[0].dtype;
+    const kernels::BinaryKernel add =
+        is_half(dtype)
+            ? (dtype == f16 ? add_halves<Float16> : add_halves<BFloat16>)
+            : kernels::arithmetic(setup.context->isa, dtype).binary(kernels::Binary::add);
     return {
         .write = [add, size = setup.in[0].shape.size()](const UpdateCall& call, Index /*piece*/) {
           add({call.targets[0].before}, {call.operands[0]}, call.targets[0].after, size);

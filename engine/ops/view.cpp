@@ -21,6 +21,7 @@ class View : public Builtin {
         rule_(std::move(rule)),
         symbolic_rule_(std::move(symbolic_rule)) {}
 
+  HalfSupport half_support() const override { return HalfSupport::moved; }
   TensorType infer(const Operands& in) const final { return {in[0].dtype, rule_(in)}; }
   void infer_symbols(SymbolicOperands in, std::span<Symbolic> out) const override {
     out[0].shape = symbolic_rule_(in);

@@ -150,6 +150,12 @@ class OptimizerUpdate final : public Update {
 void validate(const Formula& formula, const std::vector<Variable>& parameters) {
   if (parameters.empty()) fail(Errc::invalid_argument, "an optimizer needs at least one parameter");
   for (const Variable& parameter : parameters) {
+    if (is_half(parameter.dtype())) {
+      fail(Errc::type_mismatch,
+           "the parameter \"{}\" is {}, in which small steps would be lost. Make it f32, and cast "
+           "it where it is used",
+           parameter.name(), parameter.type());
+    }
     if (is_floating(parameter.dtype())) continue;
     fail(Errc::type_mismatch, "the parameter \"{}\" is {}, not floating point", parameter.name(),
          parameter.type());

@@ -1,5 +1,6 @@
 #include "engine/plan/drafter.hpp"
 
+#include "engine/ops/half.hpp"
 #include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
@@ -42,7 +43,20 @@ Drafter::Drafter(Draft& draft, const PlanRequest& request) : draft_(draft), simp
     walk.values[feed] = {add_parameter(*feed, std::move(type), 0)};
     ++number;
   }
+  for (const Node* feed : request.feeds) feed_before_rounding(walk, *feed);
   begin(std::move(walk));
+}
+
+void Drafter::feed_before_rounding(Walk& walk, const Node& feed) {
+  const Node* wide = before_rounding(feed);
+  if (wide == nullptr || walk.values.contains(wide)) return;
+  const Graph graph;
+  draft_.plan.graphs.push_back(graph.impl());
+  const Value input = graph.input("fed", feed.type.dtype, feed.type.shape);
+  const Node& widening = node_of(cast(input, f32));
+  walk.values[&node_of(input)] = walk.values.at(&feed);
+  visit_op(walk, widening, feed);
+  walk.values[wide] = walk.values.at(&widening);
 }
 
 int Drafter::add_parameter(const Node& node, Symbolic type, int body) {

@@ -32,6 +32,8 @@ class Drafter {
     std::size_t next = 0;
   };
 
+  /// Ops read a value of f16 or bf16 from before its rounding, so a feed must replace that too.
+  void feed_before_rounding(Walk& walk, const Node& feed);
   void begin(Walk walk);
   void end();
   void visit(Walk& walk, const Node& node, const Node& origin);

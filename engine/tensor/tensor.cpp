@@ -11,6 +11,7 @@
 #include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 #include "kernels/core/scalar.hpp"
+#include "kernels/cpu/convert.hpp"
 #include "kernels/device/backend.hpp"
 
 namespace troupe {
@@ -69,6 +70,13 @@ Tensor from_element_bits(DType dtype, std::int64_t bits) {
   std::copy_n(reinterpret_cast<const std::byte*>(&bits), size_of(dtype),
               static_cast<std::byte*>(mutable_data(value)));
   return value;
+}
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  Tensor result = allocate_tensor({dtype, tensor.shape()});
+  kernels::cast(tensor.dtype(), dtype)(mutable_data(tensor), mutable_data(result), tensor.size());
+  return result;
 }
 
 std::int64_t total_bytes(std::span<const Tensor> tensors) {

@@ -14,9 +14,13 @@ namespace {
 using namespace troupe;
 using nlohmann::json;
 
-// The protocol's names for the element types, in the order of `DType`.
-constexpr std::array<std::string_view, 6> datatypes{"FP32",  "FP64",  "INT32",
-                                                    "INT64", "UINT8", "BOOL"};
+/// The protocol's name for an element type.
+std::string datatype_of(DType dtype) {
+  if (dtype == boolean) return "BOOL";
+  if (dtype == bf16) return "BF16";
+  const std::string kind = is_floating(dtype) ? "FP" : (is_unsigned(dtype) ? "UINT" : "INT");
+  return kind + std::to_string(8 * size_of(dtype));
+}
 
 void require(bool holds, const std::string& fault) {
   if (!holds) throw Error(Errc::invalid_argument, fault);
@@ -28,7 +32,7 @@ std::string text_of(const json& value) {
 
 json describe(const std::string& name, DType dtype, const Shape& shape) {
   return {{"name", name},
-          {"datatype", datatypes.at(static_cast<std::size_t>(dtype))},
+          {"datatype", datatype_of(dtype)},
           {"shape", std::vector(shape.dims().begin(), shape.dims().end())}};
 }
 
@@ -51,12 +55,14 @@ std::int64_t count_of(const json& value, const std::string& what) {
 
 TensorType type_of(const json& input) {
   const auto datatype = input.at("datatype").get<std::string>();
-  const auto* known = std::ranges::find(datatypes, datatype);
-  require(known != datatypes.end(), "the datatype " + datatype.substr(0, 20) + " is not supported");
+  const auto* known = std::ranges::find(
+      dtype_table, datatype, [](const DTypeTraits& row) { return datatype_of(row.dtype); });
+  require(known != dtype_table.end(),
+          "the datatype " + datatype.substr(0, 20) + " is not supported");
   std::vector<std::int64_t> dims;
   for (const json& dim : input.at("shape").get_ref<const json::array_t&>())
     dims.push_back(count_of(dim, "a dimension"));
-  return {static_cast<DType>(known - datatypes.begin()), Shape(dims)};
+  return {known->dtype, Shape(dims)};
 }
 
 template <class T>
@@ -69,7 +75,7 @@ T element_of(const json& value) {
   }
   if (!fits)
     throw Error(Errc::invalid_argument, "its data has an element that is not of its datatype");
-  return value.get<T>();
+  return static_cast<T>(value.get<std::conditional_t<Half<T>, double, T>>());
 }
 
 /// Appends the elements of `data`, which may be flat or nested up to a tensor's highest rank.
@@ -167,7 +173,7 @@ void add_data(std::string& text, const Tensor& tensor) {
       if constexpr (std::same_as<T, bool>) {
         text += value ? "true" : "false";
       } else if (std::array<char, 32> digits{}; std::isfinite(static_cast<double>(value))) {
-        text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+        text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), +value).ptr);
       } else {
         text += "null";
       }

@@ -28,7 +28,7 @@ Tensor with_axes_reversed(const Tensor& stored, const Shape& shape) {
 Tensor decode_array(const ArrayHeader& header, const Shape& shape, const Fill& fill) {
   Dims dims = dims_of(shape);
   if (header.is_column_major) std::ranges::reverse(dims);
-  const Index width = width_of(header.type);
+  const Index width = size_of(header.type);
   Tensor stored = decode_elements(header.type, Shape(dims), [&](std::span<std::byte> bytes) {
     fill(bytes);
     if (!header.is_big_endian || width == 1) return;
@@ -37,9 +37,7 @@ Tensor decode_array(const ArrayHeader& header, const Shape& shape, const Fill& f
   return header.is_column_major ? with_axes_reversed(stored, shape) : stored;
 }
 
-Index stored_bytes(const ArrayHeader& header) {
-  return header.shape.size() * width_of(header.type);
-}
+Index stored_bytes(const ArrayHeader& header) { return header.shape.size() * size_of(header.type); }
 
 void require_elements(const Stream& input, const ArrayHeader& header) {
   input.require_room(stored_bytes(header), fmt::format("the {} of its header", header.shape));
@@ -129,7 +127,7 @@ bool ArrayReader::next() {
   if (row_ + 1 == rows()) return false;
   if (++row_ % block_rows_ != 0) return true;
   const Index count = std::min(block_rows_, rows() - row_);
-  const Index width = width_of(header_.type);
+  const Index width = size_of(header_.type);
   const Bytes stored = columns_ ? Bytes() : take_bytes(*input_, header_, count * row_size_ * width);
   block_ = naming_file(path(), [&] {
     return decode_array(header_, with_dim(header_.shape, 0, count),

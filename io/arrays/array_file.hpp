@@ -12,7 +12,7 @@ namespace troupe::detail {
 inline constexpr std::int64_t largest_array_bytes = std::int64_t{16} << 30;
 
 struct ArrayHeader {
-  FileType type = FileType::u8;
+  DType type = u8;
   Shape shape;
   bool is_big_endian = false;
   bool is_column_major = false;

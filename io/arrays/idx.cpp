@@ -12,14 +12,14 @@ namespace troupe {
 namespace detail {
 namespace {
 
-std::optional<FileType> idx_type(unsigned code) {
+std::optional<DType> idx_type(unsigned code) {
   switch (code) {
-    case 0x08: return FileType::u8;
-    case 0x09: return FileType::i8;
-    case 0x0B: return FileType::i16;
-    case 0x0C: return FileType::i32;
-    case 0x0D: return FileType::f32;
-    case 0x0E: return FileType::f64;
+    case 0x08: return u8;
+    case 0x09: return i8;
+    case 0x0B: return i16;
+    case 0x0C: return i32;
+    case 0x0D: return f32;
+    case 0x0E: return f64;
     default: return std::nullopt;
   }
 }
@@ -38,7 +38,7 @@ ArrayHeader read_idx_header(Stream& input) {
   const std::uint32_t rank = magic & 0xFFU;
   if (magic >> 16U != 0)
     fail(Errc::bad_format, "it is not an IDX file: those start with two zero bytes");
-  const std::optional<FileType> type = idx_type(magic >> 8U);
+  const std::optional<DType> type = idx_type(magic >> 8U);
   if (!type)
     fail(Errc::bad_format, "it is not an IDX file: {:#04x} is no element type", magic >> 8U);
   require_tensor_rank(rank);

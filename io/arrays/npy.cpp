@@ -15,9 +15,12 @@ namespace {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr std::uint32_t longest_npy_header = 65'535;
-// In the order of `FileType`. NumPy has no bf16.
-constexpr std::array<std::string_view, 12> npy_codes{"f4", "f8", "i4", "i8", "u1", "b1",
-                                                     "f2", "",   "i1", "i2", "u2", "u4"};
+
+/// NumPy's code for a type, such as `f4`. NumPy has no bf16.
+std::string npy_code(DType dtype) {
+  const char number_kind = is_floating(dtype) ? 'f' : (is_unsigned(dtype) ? 'u' : 'i');
+  return fmt::format("{}{}", dtype == boolean ? 'b' : number_kind, size_of(dtype));
+}
 
 /// The header's text from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
@@ -54,11 +57,11 @@ const char* contents_of_kind(char kind) {
   }
 }
 
-FileType type_described(std::string_view description) {
+DType type_described(std::string_view description) {
   const std::string_view code = description.substr(std::min<std::size_t>(1, description.size()));
-  const auto* known = std::ranges::find(npy_codes, code);
-  if (!code.empty() && known != npy_codes.end())
-    return static_cast<FileType>(known - npy_codes.begin());
+  for (const DTypeTraits& row : dtype_table) {
+    if (row.dtype != bf16 && code == npy_code(row.dtype)) return row.dtype;
+  }
   const char* contents = code.empty() ? nullptr : contents_of_kind(code[0]);
   if (contents == nullptr) fail(Errc::bad_format, "{:.20} is not a type of NumPy", description);
   fail(Errc::unsupported,
@@ -116,7 +119,7 @@ ArrayHeader read_npy_header(Stream& input) {
   if (const std::optional<std::uint32_t> length = string_length(description)) {
     // Labels are a single column, which is the same in either order.
     header.text_type = description;
-    header.type = description[1] == 'U' ? FileType::u32 : FileType::u8;
+    header.type = description[1] == 'U' ? u32 : u8;
     dims.push_back(*length);
   } else {
     header.type = type_described(description);
@@ -128,11 +131,12 @@ ArrayHeader read_npy_header(Stream& input) {
 }
 
 std::string npy_header(const TensorType& type) {
+  if (type.dtype == bf16)
+    fail(Errc::unsupported, "NumPy has no bf16. Cast the {} to f32, or use safetensors", type);
   std::string dims;
   for (const Index dim : type.shape.dims()) dims += fmt::format("{}, ", dim);
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 size_of(type.dtype) == 1 ? '|' : '<',
-                                 npy_codes.at(static_cast<std::size_t>(type.dtype)), dims);
+                                 size_of(type.dtype) == 1 ? '|' : '<', npy_code(type.dtype), dims);
   constexpr std::size_t prelude = npy_magic.size() + 4;
   text.append(63 - ((prelude + text.size()) % 64), ' ').push_back('\n');
   return std::string(npy_magic) + '\1' + '\0' + static_cast<char>(text.size() % 256) +

@@ -19,7 +19,7 @@ inline constexpr std::int64_t few_values = 20;
 /// The one spelling of a class that is a number, so that 1, 1.0 and "1,0" are the same class.
 template <class T>
 std::string class_name(T number) {
-  if constexpr (std::floating_point<T>) {
+  if constexpr (std::floating_point<T> || Half<T>) {
     if (!std::isfinite(number)) return "NaN";
     if (number == std::trunc(number)) return number == 0 ? "0" : fmt::format("{:.0f}", number);
   }

@@ -26,7 +26,7 @@ void copy_numbers(const ArrayReader& array, std::span<const std::size_t> columns
 template <class T>
 std::string numpy_string(const ArrayReader& array, std::span<const T> row) {
   while (!row.empty() && row.back() == 0) row = row.first(row.size() - 1);
-  if (!std::same_as<T, std::int64_t>) return {row.begin(), row.end()};
+  if (!std::same_as<T, std::uint32_t>) return {row.begin(), row.end()};
   try {
     namespace conv = boost::locale::conv;
     return conv::utf_to_utf<char>(std::u32string(row.begin(), row.end()), conv::stop);
@@ -114,8 +114,8 @@ std::optional<ColumnPlan> plan_arrays(std::span<const Shard> shards, RowCollecto
     ArrayReader array(shard.rows.open(), collector.spool_options());
     has_label = is_table(shard, array, options);
     // Beside an array of labels, a plan is needed only to leave out a column that counts the rows.
-    if (!has_label && (!shard.labels.open || options.as_release_0_1 ||
-                       array.header().type == FileType::u8 || !is_matrix(array)))
+    if (!has_label && (!shard.labels.open || options.as_release_0_1 || array.header().type == u8 ||
+                       !is_matrix(array)))
       return std::nullopt;
     data.begin_file(array.path(), columns_of(array));
     while ((has_label || data.may_find_counter()) && array.next()) {
@@ -141,7 +141,7 @@ void collect_array(const Shard& shard, const ColumnPlan* plan, RowCollector& col
   std::vector<std::size_t> kept;
   if (plan != nullptr && plan->source == ColumnSource::features)
     kept = plan->locate(features.path(), columns_of(features)).features;
-  const bool are_bytes = features.header().type == FileType::u8;
+  const bool are_bytes = features.header().type == u8;
   const Shape shape = kept.empty() ? features.row_shape() : Shape{std::ssize(kept)};
   RowLayout layout{.features = {are_bytes ? u8 : f32, shape.rank() == 0 ? Shape{1} : shape}};
   std::optional<ArrayReader> labels;

@@ -21,8 +21,25 @@ constexpr int node_op = 2, node_input = 3, node_attribute = 5;
 constexpr int map_key = 1, map_value = 2;
 constexpr int attribute_list = 1, attribute_type = 6, list_shape = 7, shape_dim = 2, dim_size = 1;
 
-// TensorFlow's DataType, in the order of `DType`.
-constexpr std::array data_types{1, 2, 3, 9, 4, 10};
+/// The number of `dtype` in TensorFlow's enum DataType.
+int data_type(DType dtype) {
+  switch (dtype) {
+    case f32: return 1;
+    case f64: return 2;
+    case i32: return 3;
+    case u8: return 4;
+    case i16: return 5;
+    case i8: return 6;
+    case i64: return 9;
+    case boolean: return 10;
+    case bf16: return 14;
+    case u16: return 17;
+    case f16: return 19;
+    case u32: return 22;
+    case u64: break;
+  }
+  return 23;
+}
 
 /// TensorBoard draws these three by their TensorFlow names.
 std::string op_name(const Node& node) {
@@ -39,7 +56,7 @@ void add_attribute(pbf_writer& node, const char* key, const std::string& value) 
 
 void add_type(pbf_writer& node, const TensorType& type) {
   std::string dtype;
-  pbf_writer(dtype).add_enum(attribute_type, data_types[static_cast<std::size_t>(type.dtype)]);
+  pbf_writer(dtype).add_enum(attribute_type, data_type(type.dtype));
   add_attribute(node, "dtype", dtype);
 
   std::string shape;

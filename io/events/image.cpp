@@ -18,7 +18,7 @@ std::vector<std::uint8_t> eight_bit(const Tensor& pixels) {
   std::vector<std::uint8_t> levels;
   levels.reserve(pixels.size());
   visit_dtype(pixels.dtype(), [&]<class T>(T) {
-    constexpr double scale = std::floating_point<T> || std::same_as<T, bool> ? 255 : 1;
+    constexpr double scale = is_integer(dtype_of<T>) ? 1 : 255;
     for (const T value : pixels.values<T>()) {
       levels.push_back(kernels::convert<std::uint8_t>((static_cast<double>(value) * scale) + 0.5));
     }

@@ -3,9 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
-#include "io/arrays/elements.hpp"
+#include <troupe/dtype.hpp>
 
 // The numbers of onnx.proto's fields and types.
 namespace troupe::detail::onnx {
@@ -28,7 +29,8 @@ enum : std::uint8_t { name = 1, real, integer, text, tensor, graph, reals, integ
 }
 namespace tensor_field {
 enum : std::uint8_t {
-  dims = 1, type = 2, floats = 4, int32s = 5, int64s = 7, name = 8, raw = 9, doubles = 10, external = 13
+  dims = 1, type = 2, floats = 4, int32s = 5, int64s = 7, name = 8, raw = 9, doubles = 10,
+  uint64s = 11, external = 13
 };
 }
 
@@ -38,20 +40,32 @@ inline constexpr std::array<std::string_view, 17> type_names{
     "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16"};
 // clang-format on
 
-/// ONNX's number for each `FileType` that a model may use, in the order of that enum.
-inline constexpr std::array<std::int64_t, 9> type_numbers{1, 11, 6, 7, 2, 9, 10, 16, 3};
-
-inline std::optional<FileType> file_type_numbered(std::int64_t number) {
-  const auto* found = std::ranges::find(type_numbers, number);
-  if (found == type_numbers.end()) return std::nullopt;
-  return static_cast<FileType>(found - type_numbers.begin());
+/// ONNX's number for an element type.
+constexpr std::int64_t type_number(DType dtype) {
+  switch (dtype) {
+    case f32: return 1;
+    case u8: return 2;
+    case i8: return 3;
+    case u16: return 4;
+    case i16: return 5;
+    case i32: return 6;
+    case i64: return 7;
+    case boolean: return 9;
+    case f16: return 10;
+    case f64: return 11;
+    case u32: return 12;
+    case u64: return 13;
+    case bf16: break;
+  }
+  return 16;
 }
 
-/// The type in which troupe computes for one of ONNX's type numbers. int8 has none, because a wider
-/// type would not wrap around as int8 does.
-inline std::optional<DType> dtype_numbered(std::int64_t number) {
-  const std::optional<FileType> type = file_type_numbered(number);
-  return type && type != FileType::i8 ? std::optional(widened(*type)) : std::nullopt;
+/// The element type for one of ONNX's type numbers, if troupe has it.
+constexpr std::optional<DType> dtype_numbered(std::int64_t number) {
+  for (const DTypeTraits& row : dtype_table) {
+    if (type_number(row.dtype) == number) return row.dtype;
+  }
+  return std::nullopt;
 }
 
 inline std::string type_name(std::int64_t number) {

@@ -2,14 +2,16 @@
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 
 namespace troupe::detail::onnx {
 
 Permuted::Permuted(const Value& value) : base(value), order(axes_between(0, value.rank())) {
-  const Node& node = node_of(value);
+  const Node* wide = before_rounding(node_of(value));
+  const Node& node = wide != nullptr ? *wide : node_of(value);
   const auto* op = dynamic_cast<const Builtin*>(node.op.get());
   if (op == nullptr || op->name() != "transpose") return;
-  base = handle_of(*node.inputs[0]);
+  base = rounded(handle_of(*node.inputs[0]), value.dtype());
   std::ranges::copy(op->attributes().list("order"), order.begin());
 }
 

@@ -50,17 +50,18 @@ TensorFields read_fields(Reader message) {
 
 /// The raw bytes of a tensor whose elements are stored as a list of numbers. ONNX lists an f16 or a
 /// bf16 as the integer that has its bits.
-std::string listed_elements(Reader message, FileType type) {
+std::string listed_elements(Reader message, DType type) {
   std::string bytes;
   const auto add = [&](auto number) {
     bytes.append(reinterpret_cast<const char*>(&number),
-                 std::min<std::size_t>(sizeof number, width_of(type)));
+                 std::min<std::size_t>(sizeof number, size_of(type)));
   };
   while (message.next()) {
     switch (message.tag()) {
       case tensor_field::floats: read_reals<float>(message, add); break;
       case tensor_field::doubles: read_reals<double>(message, add); break;
       case tensor_field::int32s:
+      case tensor_field::uint64s:
       case tensor_field::int64s: read_integers(message, add); break;
       default: message.skip();
     }
@@ -89,7 +90,7 @@ bool is_within(const Path& path, const Path& folder) {
 
 std::pair<std::string, Tensor> TensorReader::read(Reader message) {
   const TensorFields fields = read_fields(message);
-  const std::optional<FileType> type = file_type_numbered(fields.type);
+  const std::optional<DType> type = dtype_numbered(fields.type);
   if (!type || std::ssize(fields.dims) > Shape::max_rank) {
     missing_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
     return {fields.name, {}};
@@ -103,13 +104,12 @@ std::pair<std::string, Tensor> TensorReader::read(Reader message) {
   const Tensor blob = fields.blob ? take_blob(*fields.blob) : Tensor();
   const std::string listed = is_raw ? "" : listed_elements(message, *type);
   const Bytes bytes = blob ? blob.bytes() : bytes_of(is_raw ? fields.raw : listed);
-  if (std::ssize(bytes) != shape.size() * width_of(*type)) {
+  if (std::ssize(bytes) != shape.size() * size_of(*type)) {
     fail(Errc::bad_format, "\"{}\" is {}{}, but has {} bytes", fields.name, type_name(fields.type),
          shape, bytes.size());
   }
-  // Booleans must be checked, and the types after them must be widened.
-  if (blob && *type < FileType::boolean) {
-    reuse_as(blob, {widened(*type), shape}, {});
+  if (blob && *type != boolean) {  // Booleans must be checked.
+    reuse_as(blob, {*type, shape}, {});
     return {fields.name, blob};
   }
   return {fields.name, decode_elements(*type, shape, [&](std::span<std::byte> to) {
@@ -146,11 +146,11 @@ Path TensorReader::locate(const std::string& location) const {
   return found;
 }
 
-Tensor TensorReader::read_external(const std::string& name, FileType type, const Shape& shape,
+Tensor TensorReader::read_external(const std::string& name, DType type, const Shape& shape,
                                    const Metadata& place) {
   const Path path = locate(place.at("location"));
   const Index size = File::open_to_read(real_files(), path).size();
-  const Index bytes = shape.size() * width_of(type);
+  const Index bytes = shape.size() * size_of(type);
   const Index offset = count_in(place, "offset", 0);
   if (count_in(place, "length", bytes) != bytes || bytes > size - offset) {
     fail(Errc::bad_format, "{} does not hold the {} bytes of \"{}\" at offset {}", path.string(),

@@ -17,7 +17,7 @@ class TensorReader {
   std::pair<std::string, Tensor> read(Reader message);
 
  private:
-  Tensor read_external(const std::string& name, FileType type, const Shape& shape,
+  Tensor read_external(const std::string& name, DType type, const Shape& shape,
                        const Metadata& place);
   Tensor take_blob(Index number);
   Path locate(const std::string& location) const;

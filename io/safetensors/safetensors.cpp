@@ -1,8 +1,8 @@
 #include "io/safetensors/safetensors.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <utility>
 
 #include "io/arrays/elements.hpp"
@@ -17,15 +17,17 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
 constexpr std::uint64_t largest_header = 100'000'000;
-// In the order of `FileType`.
-constexpr std::array<std::string_view, 12> dtype_names{"F32", "F64",  "I32", "I64", "U8",  "BOOL",
-                                                       "F16", "BF16", "I8",  "I16", "U16", "U32"};
+
+/// The format's name for a type is troupe's, in capitals.
+std::string format_name(DType dtype) {
+  return boost::to_upper_copy(std::string(to_string(dtype)), std::locale::classic());
+}
 
 struct Entry {
   std::string name;
   std::int64_t begin = 0;
   std::int64_t end = 0;
-  FileType type = FileType::u8;
+  DType type = u8;
   Shape shape;
   std::string unsupported;  ///< Why troupe cannot read it, in which case type and shape are unset.
 };
@@ -42,15 +44,16 @@ Entry parse_entry(const std::string& name, const HeaderEntry& fields) {
   if (range.size() != 2 || range[1] < range[0])
     fail(Errc::bad_format, "\"{}\" has no byte range", name);
   Entry entry{name, range[0], range[1]};
-  const auto* known = std::ranges::find(dtype_names, dtype);
-  if (known == dtype_names.end()) {
+  const auto* known = std::ranges::find(
+      dtype_table, dtype, [](const DTypeTraits& row) { return format_name(row.dtype); });
+  if (known == dtype_table.end()) {
     entry.unsupported = fmt::format("the type {:.20}", dtype);
   } else if (dims.size() > Shape::max_rank) {
     entry.unsupported = fmt::format("{} dimensions", dims.size());
   } else {
-    entry.type = static_cast<FileType>(known - dtype_names.begin());
+    entry.type = known->dtype;
     entry.shape = Shape(dims);
-    if (entry.end - entry.begin != entry.shape.size() * width_of(entry.type))
+    if (entry.end - entry.begin != entry.shape.size() * size_of(entry.type))
       fail(Errc::bad_format, "the byte range of \"{}\" does not fit {}{}", name, dtype,
            entry.shape);
   }
@@ -135,12 +138,11 @@ void write_safetensors(FileSystem& files, const Path& path, const Safetensors& c
   std::vector<Bytes> parts(2);
   std::int64_t offset = 0;
   // The widest elements go first, so that every tensor is aligned for readers that map the file.
-  for (const std::int64_t width : {8, 4, 1}) {
+  for (const std::int64_t width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (size_of(tensor.dtype()) != width) continue;
       const auto dims = tensor.shape().dims();
-      header.entries[name] = {std::string(dtype_names[static_cast<std::size_t>(tensor.dtype())]),
-                              std::vector(dims.begin(), dims.end()),
+      header.entries[name] = {format_name(tensor.dtype()), std::vector(dims.begin(), dims.end()),
                               std::vector{offset, offset + tensor.type().bytes()}};
       offset += tensor.type().bytes();
       parts.push_back(tensor.bytes());

@@ -3,6 +3,9 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <utility>
+
+#include <troupe/half.hpp>
 
 /// Marks a function that GPUs run too. A `constexpr` function needs no mark, since nvcc is told to
 /// compile those for both.
@@ -18,7 +21,9 @@ namespace troupe::kernels {
 /// As `static_cast`, but floating point saturates, and NaN gives 0.
 template <class To, class From>
 constexpr To convert(From value) {
-  if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
+  if constexpr (Half<From> && !std::same_as<From, To>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
     using Limits = std::numeric_limits<To>;
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
     if (value > static_cast<From>(Limits::lowest())) return static_cast<To>(value);
@@ -32,8 +37,9 @@ constexpr To convert(From value) {
 template <class To, class From>
 constexpr To saturate(From value) {
   if constexpr (std::integral<From> && std::integral<To> && !std::same_as<To, bool>) {
-    if (value > std::numeric_limits<To>::max()) return std::numeric_limits<To>::max();
-    if (value < std::numeric_limits<To>::lowest()) return std::numeric_limits<To>::lowest();
+    using Limits = std::numeric_limits<To>;
+    if (std::cmp_greater(value, Limits::max())) return Limits::max();
+    if (std::cmp_less(value, Limits::lowest())) return Limits::lowest();
   }
   return convert<To>(value);
 }
@@ -75,7 +81,7 @@ constexpr T wrapping_div(T a, T b) {
 /// Whether a power of integers is a division by zero.
 template <std::integral T>
 constexpr bool is_pole(T base, T exponent) {
-  return base == 0 && static_cast<std::int64_t>(exponent) < 0;
+  return std::signed_integral<T> && base == 0 && static_cast<std::int64_t>(exponent) < 0;
 }
 
 /// With a negative exponent, the result is rounded toward zero. `is_pole` must be false.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/core/dispatch.hpp"
+
 namespace troupe::kernels {
 namespace {
 
@@ -54,7 +56,7 @@ BinaryKernel compare(Comparison kind, DType dtype) {
 }
 
 SelectKernel select(DType dtype) {
-  return visit_dtype(dtype, []<class T>(T) -> SelectKernel { return select_run<T>; });
+  return visit_element_size(dtype, []<class T>(T) -> SelectKernel { return select_run<T>; });
 }
 
 }  // namespace troupe::kernels

@@ -7,6 +7,7 @@
 
 #include "kernels/core/bad_operand.hpp"
 #include "kernels/core/bytes.hpp"
+#include "kernels/core/dispatch.hpp"
 #include "kernels/core/scalar.hpp"
 
 namespace troupe::kernels {
@@ -83,7 +84,7 @@ void copy_across_runs(const Walk<2>& walk, const T* from, T* to, Index to_first,
 
 void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, Range range,
                   Index to_first) {
-  visit_dtype(dtype, [&]<class T>(T) {
+  visit_element_size(dtype, [&]<class T>(T) {
     const T* source = static_cast<const T*>(from);
     T* target = static_cast<T*>(to);
     const Index length = std::max<Index>(1, walk.run_length());
@@ -100,7 +101,7 @@ void copy_strided(DType dtype, const Walk<2>& walk, const void* from, void* to, 
 
 void gather(const Lookup& lookup, const void* source, const Index* indices, void* result,
             Range rows) {
-  visit_dtype(lookup.dtype, [&]<class T>(T) {
+  visit_element_size(lookup.dtype, [&]<class T>(T) {
     for_each_picked(lookup, indices, rows, [=](Index from, Index to, Index count) {
       std::copy_n(static_cast<const T*>(source) + from, count, static_cast<T*>(result) + to);
     });

@@ -111,8 +111,12 @@ struct Integer {
 
 using Byte = Integer<std::uint8_t>;
 
+constexpr Arithmetic empty_table{.unary = [](Unary) -> UnaryKernel { return nullptr; },
+                                 .binary = [](Binary) -> BinaryKernel { return nullptr; },
+                                 .reduce = [](Reducer) -> ReduceKernel { return nullptr; }};
+
 constexpr Arithmetic boolean_table{
-    .unary = [](Unary) -> UnaryKernel { return nullptr; },
+    .unary = empty_table.unary,
     .binary =
         [](Binary kind) {
           return kind == Binary::maximum || kind == Binary::minimum ? Byte::binary(kind) : nullptr;
@@ -125,12 +129,15 @@ constexpr Arithmetic boolean_table{
 }  // namespace
 
 const Arithmetic& integer_arithmetic(DType dtype) {
-  switch (dtype) {
-    case i32: return Integer<std::int32_t>::table;
-    case i64: return Integer<std::int64_t>::table;
-    case u8: return Byte::table;
-    default: return boolean_table;
-  }
+  return visit_dtype(dtype, []<class T>(T) -> const Arithmetic& {
+    if constexpr (std::same_as<T, bool>) {
+      return boolean_table;
+    } else if constexpr (std::integral<T>) {
+      return Integer<T>::table;
+    } else {
+      return empty_table;
+    }
+  });
 }
 
 }  // namespace troupe::kernels

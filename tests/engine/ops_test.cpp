@@ -30,7 +30,7 @@ class Ops : public testing::Test {
 };
 
 TEST_F(Ops, EveryNumericTypeBroadcastsReducesAndMultiplies) {
-  for (const DType dtype : {f32, f64, i32, i64, u8}) {
+  for (const DType dtype : {f16, bf16, f32, f64, i16, i32, i64, u8, u16, u32, u64}) {
     SCOPED_TRACE(to_string(dtype));
     const Value column = of(dtype, {10, 20}, {2, 1});
     const Value row = of(dtype, {1, 2, 5});
@@ -54,7 +54,7 @@ TEST_F(Ops, EveryNumericTypeBroadcastsReducesAndMultiplies) {
 }
 
 TEST_F(Ops, EveryTypeCanBeRearranged) {
-  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+  for (const DType dtype : all_dtypes()) {
     SCOPED_TRACE(to_string(dtype));
     const Value x = of(dtype, {1, 1, 0, 0, 1, 0}, {2, 3});
     EXPECT_THAT(result(transpose(x, {1, 0})), ElementsAre(1, 0, 1, 1, 0, 0));

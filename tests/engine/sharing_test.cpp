@@ -1,10 +1,10 @@
-#include <dlpack/dlpack.h>
 #include <gmock/gmock.h>
 
 #include <troupe/dlpack.hpp>
 #include <troupe/ops.hpp>
 
 #include "engine/plan/interpreter.hpp"
+#include "engine/tensor/dlpack_versioned.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -38,7 +38,7 @@ TEST(BorrowedTensor, IsNeverWrittenTo) {
 
 TEST(DlPack, SharesEveryTypeBothWays) {
   std::mt19937 random(2);
-  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+  for (const DType dtype : all_dtypes()) {
     const Tensor ours = random_tensor(random, {dtype, {2, 3}}, 0, 9);
     DLManagedTensor* managed = to_dlpack(ours);
     EXPECT_EQ(managed->dl_tensor.dtype.bits, 8 * size_of(dtype));
@@ -47,6 +47,30 @@ TEST(DlPack, SharesEveryTypeBothWays) {
     EXPECT_EQ(back.type(), ours.type());
     EXPECT_EQ(back.bytes().data(), ours.bytes().data());
   }
+}
+
+TEST(DlPack, GivesEachTypeTheCodeOfTheSpecification) {
+  using Codes = std::initializer_list<std::pair<DType, int>>;
+  for (const auto& [dtype, code] : Codes{{i8, 0}, {u64, 1}, {f16, 2}, {bf16, 4}, {boolean, 6}}) {
+    DLManagedTensor* managed = to_dlpack(Tensor::full({dtype, {0}}, 0));
+    EXPECT_EQ(managed->dl_tensor.dtype.code, code);
+    EXPECT_EQ(managed->dl_tensor.data, nullptr);
+    EXPECT_EQ(from_dlpack(managed).dtype(), dtype);
+  }
+}
+
+TEST(DlPack, TheVersionedFormIsReadOnlyAndAnotherMajorVersionIsRefused) {
+  static_assert(offsetof(DLManagedTensorVersioned, dl_tensor) == 32);
+  const Tensor ours = tensor({Float16(1), Float16(2)});
+  DLManagedTensorVersioned* managed = to_dlpack_versioned(ours);
+  EXPECT_EQ(managed->version.major, 1U);
+  EXPECT_EQ(managed->flags, 1U);
+  managed->version = {2, 0};
+  EXPECT_FAILS(Errc::unsupported, "DLPack 2.0", from_dlpack(managed));
+  managed->version = {1, 9};
+  const Tensor back = from_dlpack(managed);
+  EXPECT_EQ(back.type(), ours.type());
+  EXPECT_EQ(back.bytes().data(), ours.bytes().data());
 }
 
 TEST(DlPack, CopiesAStridedTensorAndGivesEachBackOnce) {
@@ -68,8 +92,8 @@ TEST(DlPack, CopiesAStridedTensorAndGivesEachBackOnce) {
   shared = {};
   EXPECT_EQ(given_back, 2);
 
-  theirs.dl_tensor.dtype.bits = 16;
-  EXPECT_FAILS(Errc::unsupported, "16 bits", from_dlpack(&theirs));
+  theirs.dl_tensor.dtype.bits = 8;
+  EXPECT_FAILS(Errc::unsupported, "8 bits", from_dlpack(&theirs));
   EXPECT_EQ(given_back, 2);
 }
 

@@ -9,7 +9,7 @@ namespace {
 using testing::ElementsAre;
 
 TEST(Tensor, HoldsEveryElementType) {
-  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+  for (const DType dtype : all_dtypes()) {
     const Tensor ones = Tensor::full({dtype, {2, 1}}, 1);
     EXPECT_EQ(ones.dtype(), dtype);
     EXPECT_EQ(std::ssize(ones.bytes()), 2 * size_of(dtype));

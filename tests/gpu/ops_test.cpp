@@ -70,7 +70,7 @@ TEST_P(GpuOps, FunctionsAgreeAtTheEdges) {
                            argmax(x, 0)};
     for (int kind = 0; kind <= static_cast<int>(kernels::Unary::atanh); ++kind)
       all.push_back(detail::apply_unary(static_cast<kernels::Unary>(kind), x));
-    for (const DType to : {f32, f64, i32, i64, u8, boolean}) all.push_back(cast(x, to));
+    for (const DType to : all_dtypes()) all.push_back(cast(x, to));
     expect_as_on_cpu(all);
   }
 }

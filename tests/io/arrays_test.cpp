@@ -14,7 +14,7 @@ namespace {
 
 void expect_listed(const Tensor& got, const nlohmann::json& wanted) {
   const std::string dtype = wanted.at("dtype");
-  EXPECT_EQ(to_string(got.dtype()), dtype.ends_with("f16") ? "f32" : dtype);
+  EXPECT_EQ(to_string(got.dtype()), dtype);
   ASSERT_EQ(got.shape(), Shape(wanted.at("shape").get<std::vector<std::int64_t>>()));
   visit_dtype(got.dtype(), [&]<class T>(T) {
     for (std::int64_t i = 0; i < got.size(); ++i) {
@@ -23,7 +23,8 @@ void expect_listed(const Tensor& got, const nlohmann::json& wanted) {
         const auto real = static_cast<double>(got.values<T>()[i]);
         EXPECT_EQ(std::isnan(real) ? "nan" : std::to_string(real), value.get<std::string>());
       } else {
-        EXPECT_EQ(got.values<T>()[i], value.get<T>()) << i;
+        using Listed = std::conditional_t<Half<T>, double, T>;
+        EXPECT_EQ(static_cast<Listed>(got.values<T>()[i]), value.get<Listed>()) << i;
       }
     }
   });
@@ -73,7 +74,8 @@ TEST(ArrayFiles, ComeBackAsTheyWereWritten) {
   const Scratch scratch;
   std::mt19937 random(1);
   NamedTensors all;
-  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+  for (const DType dtype : all_dtypes()) {
+    if (dtype == bf16) continue;
     for (const Shape& shape : {Shape(), Shape{3}, Shape{2, 0, 3}, Shape{2, 1, 2, 1, 2, 1, 2, 3}}) {
       const Tensor values = all["größe/" + to_string(TensorType{dtype, shape})] =
           random_tensor(random, {dtype, shape}, 0, 100);
@@ -90,6 +92,13 @@ TEST(ArrayFiles, ComeBackAsTheyWereWritten) {
     EXPECT_TRUE(is_same(read_safetensors(scratch / "a.st").tensors, tensors));
   }
   EXPECT_FAILS(Errc::not_found, "no/a.npz", write_npz(scratch / "no/a.npz", all));
+
+  const NamedTensors halves{{"h", random_tensor(random, {bf16, {3}})}};
+  write_safetensors(scratch / "a.st", {halves});
+  EXPECT_TRUE(is_same(read_safetensors(scratch / "a.st").tensors, halves));
+  EXPECT_FAILS(Errc::unsupported, "NumPy has no bf16",
+               write_npy(scratch / "a.npy", halves.at("h")));
+  EXPECT_FAILS(Errc::unsupported, "NumPy has no bf16", write_npz(scratch / "a.npz", halves));
 }
 
 TEST(ArrayFiles, AHeaderIsNotTrustedForAnAllocation) {

@@ -29,8 +29,8 @@ TEST_F(Idx, IsKnownAsGzipByItsContent) {
 }
 
 TEST_F(Idx, ReadsEveryElementTypeAsBigEndian) {
-  EXPECT_TRUE(is_same(read(idx_file(0x09, {1}, "\xFE")), tensor({-2})));
-  EXPECT_TRUE(is_same(read(idx_file(0x0B, {1}, "\xFE\xFF")), tensor({-257})));
+  EXPECT_TRUE(is_same(read(idx_file(0x09, {1}, "\xFE")), tensor<std::int8_t>({-2})));
+  EXPECT_TRUE(is_same(read(idx_file(0x0B, {1}, "\xFE\xFF")), tensor<std::int16_t>({-257})));
   EXPECT_TRUE(is_same(read(idx_file(0x0C, {1}, "\0\1\0\2"sv)), tensor({65538})));
   EXPECT_TRUE(is_same(read(idx_file(0x0D, {1}, "\x3F\xC0\0\0"sv)), tensor({1.5F})));
   EXPECT_TRUE(is_same(read(idx_file(0x0E, {}, "\xC0\x04\0\0\0\0\0\0"sv)), scalar(-2.5)));

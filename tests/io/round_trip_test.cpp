@@ -39,7 +39,7 @@ class RoundTrip : public testing::Test {
     std::vector<std::int64_t> dims(between(0, Shape::max_rank));
     for (std::int64_t& dim : dims) dim = between(0, 19) == 0 ? 0 : between(1, 3);
     if (!dims.empty() && dims.size() < 3) dims[0] = between(0, 1200);
-    return visit_dtype(static_cast<DType>(between(0, 5)), [&]<class T>(T) {
+    return visit_dtype(dtypes.at(random() % dtypes.size()), [&]<class T>(T) {
       return Tensor::generate<T>(Shape(dims), [&](std::span<T> out) {
         for (std::byte& byte : std::as_writable_bytes(out))
           byte = static_cast<std::byte>(random() % (std::is_same_v<T, bool> ? 2 : 256));
@@ -70,11 +70,13 @@ class RoundTrip : public testing::Test {
   }
 
   std::mt19937 random;
+  std::vector<DType> dtypes = all_dtypes();
   Scratch scratch;
   std::filesystem::path path = scratch / "file";
 };
 
 TEST_F(RoundTrip, ThroughNpy) {
+  std::erase(dtypes, bf16);
   for_each_seed(40, [&](unsigned /*seed*/) {
     const Tensor written = any_tensor();
     write_npy(path, written);
@@ -84,6 +86,7 @@ TEST_F(RoundTrip, ThroughNpy) {
 }
 
 TEST_F(RoundTrip, ThroughNpz) {
+  std::erase(dtypes, bf16);
   for_each_seed(30, [&](unsigned /*seed*/) {
     const NamedTensors written = any_tensors();
     write_npz(path, written);
@@ -171,8 +174,11 @@ TEST_F(RoundTrip, OfWeightsThroughOnnx) {
                {{}, {{"a", graph.variable("w", written.at("w"))}, {"b", graph.constant(constant)}}},
                written);
     const Signature imported = import_onnx(Graph(), read_onnx(path));
-    EXPECT_TRUE(is_same(evaluate(imported.output("a")), written.at("w")));
-    EXPECT_TRUE(is_same(evaluate(imported.output("b")), constant));
+    for (const auto& [name, wanted] : NamedTensors{{"a", written.at("w")}, {"b", constant}}) {
+      // A weight of 16 bits is trained in f32, through which a NaN loses its payload.
+      const Tensor got = evaluate(imported.output(name));
+      EXPECT_TRUE(is_half(got.dtype()) ? is_near(got, wanted, {0, 0}) : is_same(got, wanted));
+    }
   });
 }
 

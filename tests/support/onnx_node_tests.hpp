@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "engine/memory/ledger.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/onnx/tensor_reader.hpp"
 #include "tests/support/models.hpp"
 
@@ -16,8 +18,10 @@ inline NamedTensors read_node_data(const std::filesystem::path& folder, const st
   for (const Port& port : ports) {
     const std::string bytes = read_file(folder / (stem + std::to_string(tensors.size()) + ".pb"));
     detail::onnx::MissingFeatures missing;
-    tensors[port.name] =
+    Tensor& read = tensors[port.name] =
         detail::onnx::TensorReader({}, missing).read(protozero::pbf_reader(bytes)).second;
+    if (port.dtype == bf16 && read.dtype() == u16)  // These files were written through NumPy.
+      read = detail::copy_to_tensor({bf16, read.shape()}, read.bytes().data(), nullptr, {});
   }
   return tensors;
 }

@@ -68,6 +68,12 @@ Tensor random_tensor(std::mt19937& random, const TensorType& type, double low, d
   return from_doubles(values, type);
 }
 
+std::vector<DType> all_dtypes() {
+  std::vector<DType> all(dtype_table.size());
+  std::ranges::transform(dtype_table, all.begin(), &DTypeTraits::dtype);
+  return all;
+}
+
 Tensor evaluate(const Value& value, const Feeds& feeds, kernels::Isa isa) {
   detail::VariableTable variables;
   return detail::interpret(feeds, {value}, variables, {.isa = isa})[0];

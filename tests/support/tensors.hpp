@@ -33,6 +33,8 @@ Tensor random_tensor(std::mt19937& random, const TensorType& type, double low = 
 Tensor evaluate(const Value& value, const Feeds& feeds = {},
                 kernels::Isa isa = kernels::widest_isa());
 
+std::vector<DType> all_dtypes();
+
 /// The instruction sets that this CPU has.
 std::vector<kernels::Isa> supported_isas();
 

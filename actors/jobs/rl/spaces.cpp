@@ -41,7 +41,7 @@ void require_usable(std::string_view what, const Tensor& value, const TensorType
          "{} is {}, not {}", what, value.type(), type);
   }
   visit_dtype(type.dtype, [&]<class T>(T) {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (is_floating(dtype_of<T>)) {
       for (const T number : value.values<T>()) {
         if (!std::isfinite(number)) fail(Errc::invalid_argument, "{} holds {}", what, number);
       }

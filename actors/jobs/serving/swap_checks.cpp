@@ -58,7 +58,7 @@ void require_same_examples(const ModelVersion& present, const ModelVersion& next
 std::vector<bool> finite_elements(const Tensor& tensor) {
   std::vector<bool> finite;
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
-    if constexpr (std::floating_point<T>) {
+    if constexpr (is_floating(dtype_of<T>)) {
       const std::span<const T> values = tensor.values<T>();
       if (std::ranges::all_of(values, [](T value) { return std::isfinite(value); })) return;
       for (const T value : values) finite.push_back(std::isfinite(value));

@@ -34,17 +34,18 @@ class Scalar {
   Scalar(const T& number) : number_(static_cast<double>(number)) {}
   template <std::integral T>
   Scalar(T number) : number_(static_cast<std::int64_t>(number)) {
-    if constexpr (std::numeric_limits<T>::digits > std::numeric_limits<std::int64_t>::digits) {
-      // Past the range of i64, only floating point can hold it.
-      if (number > 0 && std::get<std::int64_t>(number_) < 0) *this = static_cast<double>(number);
+    if constexpr (std::numeric_limits<T>::digits == 64) {
+      if (number > 0 && std::get<std::int64_t>(number_) < 0) number_ = std::uint64_t{number};
     }
   }
 
-  /// For `std::visit`.
-  const std::variant<std::int64_t, double>& number() const noexcept { return number_; }
+  /// For `std::visit`. An integer is unsigned only if it is past the range of i64.
+  const std::variant<std::int64_t, double, std::uint64_t>& number() const noexcept {
+    return number_;
+  }
 
  private:
-  std::variant<std::int64_t, double> number_;
+  std::variant<std::int64_t, double, std::uint64_t> number_;
 };
 
 /// An immutable array in row-major order. Copies share the elements, and may be used from any

@@ -7,12 +7,33 @@ namespace troupe::detail::onnx {
 namespace {
 
 /// troupe saturates floating point that does not fit an integer type, and ONNX leaves the result
-/// undefined. Pixels and quantized values rely on saturation to u8, so that is spelled out.
+/// undefined. Pixels and quantized values rely on saturation, so that is spelled out for the types
+/// of 8 and 16 bits.
 std::string cast_form(const Export& e) {
   const DType from = e.operand(0).dtype;
   const DType to = e.result(0).dtype;
-  if (!is_floating(from) || to != u8) return e.converted(e.in[0], to);
-  return e.converted(e.op("Clip", {e.in[0], e.number(0, from), e.number(255, from)}), to);
+  if (!is_floating(from) || !is_integer(to) || size_of(to) > 2) return e.converted(e.in[0], to);
+  const Index count = Index{1} << (8 * size_of(to));
+  const Index lowest = is_unsigned(to) ? 0 : -count / 2;
+  const DType real = is_half(from) ? f32 : from;
+  return e.converted(e.op("Clip", {e.in_common_type(0), e.number(lowest, real),
+                                   e.number(lowest + count - 1, real)}),
+                     to);
+}
+
+/// For an ONNX op that lacks u64, and whose result has the same bits in i64.
+Form through_i64(const char* name) {
+  return [name, common = through_common_type(plain_form(name))](const Export& e) -> ResultNames {
+    if (e.result(0).dtype != u64) return common(e);
+    Export::Names operands;
+    for (const std::string& operand : e.in) operands.push_back(e.converted(operand, i64));
+    return e.converted(e.op(name, operands), u64);
+  };
+}
+
+ResultNames relu_form(const Export& e) {
+  if (is_unsigned(e.result(0).dtype)) return e.in[0];
+  return through_common_type(plain_form("Relu"))(e);
 }
 
 /// ONNX has no Gelu before opset 20. This is the spelling that runtimes recognise and fuse.
@@ -30,22 +51,22 @@ std::string gelu_tanh_form(const Export& e) {
   return e.op("Mul", {e.op("Mul", {x, e.number(0.5)}), e.op("Add", {curve, e.number(1)})});
 }
 
-/// ONNX Runtime has no Where for booleans.
+/// ONNX Runtime has no Where for booleans, nor for most narrow integers.
 std::string where_form(const Export& e) {
-  if (e.result(0).dtype != boolean) return e.op("Where", e.in);
+  if (const DType dtype = e.result(0).dtype; dtype != boolean) {
+    const Export::Names operands{e.in[0], e.in_common_type(1), e.in_common_type(2)};
+    return operands == e.in ? e.op("Where", e.in) : e.converted(e.op("Where", operands), dtype);
+  }
   return e.op("Or",
               {e.op("And", {e.in[0], e.in[1]}), e.op("And", {e.op("Not", {e.in[0]}), e.in[2]})});
 }
 
-Form order_form(const char* name) {
-  return [name](const Export& e) {
-    if (e.operand(0).dtype != boolean) return e.op(name, e.in);
-    return e.op(name, {e.converted(e.in[0], i32), e.converted(e.in[1], i32)});
-  };
+Form comparison_form(const char* name) {
+  return [name](const Export& e) { return e.op(name, {e.in_common_type(0), e.in_common_type(1)}); };
 }
 
 Form extremum_form(const char* for_numbers, const char* for_booleans) {
-  return [=, arithmetic = through_i32(plain_form(for_numbers))](const Export& e) {
+  return [=, arithmetic = through_common_type(plain_form(for_numbers))](const Export& e) {
     return e.result(0).dtype == boolean ? ResultNames(e.op(for_booleans, e.in)) : arithmetic(e);
   };
 }
@@ -61,17 +82,20 @@ void add_elementwise_forms(Forms& forms) {
       {"erf", "Erf"}, {"exp", "Exp"}, {"floor", "Floor"}, {"log", "Log"},
       {"reciprocal", "Reciprocal"}, {"round", "Round"}, {"sigmoid", "Sigmoid"}, {"sign", "Sign"},
       {"sin", "Sin"}, {"sinh", "Sinh"}, {"softplus", "Softplus"}, {"sqrt", "Sqrt"}, {"tan", "Tan"},
-      {"tanh", "Tanh"}, {"add", "Add"}, {"div", "Div"}, {"mul", "Mul"}, {"sub", "Sub"},
-      {"equal", "Equal"}};
+      {"tanh", "Tanh"}};
+  const Namesakes wrapping{{"add", "Add"}, {"div", "Div"}, {"mul", "Mul"}, {"sub", "Sub"}};
   // clang-format on
   for (const auto& [ours, theirs] : plain) forms[ours] = plain_form(theirs);
-  for (const auto& [ours, theirs] : Namesakes{{"neg", "Neg"}, {"pow", "Pow"}, {"relu", "Relu"}})
-    forms[ours] = through_i32(plain_form(theirs));
+  for (const auto& [ours, theirs] : wrapping) forms[ours] = through_common_type(plain_form(theirs));
+  forms["neg"] = through_i64("Neg");
+  forms["pow"] = through_i64("Pow");
+  forms["relu"] = relu_form;
+  forms["equal"] = comparison_form("Equal");
   forms["cast"] = cast_form;
   forms["gelu"] = gelu_form;
   forms["gelu_tanh"] = gelu_tanh_form;
-  forms["less"] = order_form("Less");
-  forms["less_equal"] = order_form("LessOrEqual");
+  forms["less"] = comparison_form("Less");
+  forms["less_equal"] = comparison_form("LessOrEqual");
   forms["maximum"] = extremum_form("Max", "Or");
   forms["minimum"] = extremum_form("Min", "And");
   forms["where"] = where_form;
@@ -80,7 +104,7 @@ void add_elementwise_forms(Forms& forms) {
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
   forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
   forms["log1p"] = [](E e) { return e.op("Log", {e.op("Add", {e.in[0], e.number(1)})}); };
-  forms["not_equal"] = [](E e) { return e.op("Not", {e.op("Equal", e.in)}); };
+  forms["not_equal"] = [](E e) { return e.op("Not", comparison_form("Equal")(e).all); };
   forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };
   forms["silu"] = [](E e) { return e.op("Mul", {e.in[0], e.op("Sigmoid", e.in)}); };
   forms["square"] = [](E e) { return e.op("Mul", {e.in[0], e.in[0]}); };

@@ -8,7 +8,7 @@
 namespace troupe::detail::onnx {
 
 std::string Export::converted(const std::string& x, DType dtype) const {
-  return op("Cast", {x}, {{"to", type_numbers.at(static_cast<std::size_t>(dtype))}});
+  return op("Cast", {x}, {{"to", type_number(dtype)}});
 }
 
 std::string Export::moved(const std::string& x, const Dims& order) const {
@@ -65,16 +65,20 @@ Form along_axis_form(const char* name) {
   };
 }
 
-Form through_i32(Form form) {
+std::string Export::in_common_type(std::size_t i) const {
+  const DType dtype = operand(i).dtype;
+  if (is_half(dtype)) return converted(in[i], f32);
+  if (size_of(dtype) < 4) return converted(in[i], i32);
+  return dtype == u32 ? converted(in[i], i64) : in[i];
+}
+
+Form through_common_type(Form form) {
   return [inner = std::move(form)](const Export& e) {
-    const auto is_narrow = [](DType dtype) { return dtype == boolean || dtype == u8; };
-    Export widened = e;
-    for (std::size_t i = 0; i < e.in.size(); ++i) {
-      if (is_narrow(e.operand(i).dtype)) widened.in[i] = e.converted(e.in[i], i32);
-    }
-    const std::string y = inner(widened).all[0];
+    Export wide = e;
+    for (std::size_t i = 0; i < e.in.size(); ++i) wide.in[i] = e.in_common_type(i);
+    const std::string y = inner(wide).all[0];
     const DType dtype = e.result(0).dtype;
-    return is_narrow(dtype) && e.operand(0).dtype == dtype ? e.converted(y, dtype) : y;
+    return wide.in[0] != e.in[0] && e.operand(0).dtype == dtype ? e.converted(y, dtype) : y;
   };
 }
 

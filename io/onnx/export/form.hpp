@@ -32,6 +32,8 @@ struct Export {
     return writer.add_tensor(Tensor::full({dtype, {}}, value));
   }
   std::string converted(const std::string& x, DType dtype) const;
+  /// An operand as f32, i32 or i64 if it is of a narrower type, which many ops or runtimes lack.
+  std::string in_common_type(std::size_t i) const;
   std::string moved(const std::string& x, const Dims& order) const;
   /// The shape of an operand, as an i64 vector.
   std::string shape(std::size_t i) const;
@@ -82,9 +84,9 @@ Forms all_forms();
 Form plain_form(const char* name);
 /// The same, with the attribute "axis".
 Form along_axis_form(const char* name);
-/// For an ONNX op that lacks booleans or u8. Operands of those types become i32, and the result is
-/// converted back.
-Form through_i32(Form form);
+/// For an ONNX op that lacks the narrow types. It gets each operand `in_common_type`, and the
+/// result is converted back.
+Form through_common_type(Form form);
 
 /// The numbers in `[begin, end)`.
 Dims counted_from(Index begin, Index end);

@@ -26,8 +26,6 @@ std::string message_of(Fill fill) {
   return bytes;
 }
 
-Index number_of(DType dtype) { return type_numbers.at(static_cast<std::size_t>(dtype)); }
-
 /// `port` as a ValueInfoProto.
 std::string described(const Port& port) {
   const std::string shape = message_of([&](Writer& dims) {
@@ -43,7 +41,7 @@ std::string described(const Port& port) {
     }
   });
   const std::string tensor_type = message_of([&](Writer& type) {
-    type.add_int64(1, number_of(port.dtype));
+    type.add_int64(1, type_number(port.dtype));
     type.add_message(2, shape);
   });
   return message_of([&](Writer& value) {
@@ -84,7 +82,7 @@ void write_initializer(std::string& fields, const std::string& name, const Tenso
   Writer graph(fields);
   Writer message(graph, graph_field::initializer);
   for (const Index dim : tensor.shape().dims()) message.add_int64(tensor_field::dims, dim);
-  message.add_int64(tensor_field::type, number_of(tensor.dtype()));
+  message.add_int64(tensor_field::type, type_number(tensor.dtype()));
   message.add_string(tensor_field::name, name);
   message.add_bytes(tensor_field::raw, reinterpret_cast<const char*>(tensor.bytes().data()),
                     tensor.bytes().size());

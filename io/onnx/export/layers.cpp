@@ -90,7 +90,7 @@ void add_layer_forms(Forms& forms) {
   forms["avg_pool2d"] = forms["max_pool2d"] = pool_form;
   forms["conv2d"] = conv_form;
   forms["layer_norm"] = layer_norm_form;
-  forms["matmul"] = through_i32(matmul_form);
+  forms["matmul"] = through_common_type(matmul_form);
 }
 
 }  // namespace troupe::detail::onnx

@@ -51,15 +51,15 @@ std::string top_positions_form(const Export& e) {
 }  // namespace
 
 void add_reduction_forms(Forms& forms) {
-  forms["argmax"] = through_i32(along_axis_form("ArgMax"));
+  forms["argmax"] = through_common_type(along_axis_form("ArgMax"));
   forms["count"] = count_form;
-  forms["cumsum"] = through_i32(cumsum_form);
+  forms["cumsum"] = through_common_type(cumsum_form);
   forms["log_softmax"] = plain_form("LogSoftmax");
-  forms["max"] = through_i32(extreme_form("ReduceMax"));
-  forms["min"] = through_i32(extreme_form("ReduceMin"));
+  forms["max"] = through_common_type(extreme_form("ReduceMax"));
+  forms["min"] = through_common_type(extreme_form("ReduceMin"));
   forms["softmax"] = plain_form("Softmax");
-  forms["sum"] = through_i32(sum_form);
-  forms["top_positions"] = through_i32(top_positions_form);
+  forms["sum"] = through_common_type(sum_form);
+  forms["top_positions"] = through_common_type(top_positions_form);
 }
 
 }  // namespace troupe::detail::onnx

@@ -3,10 +3,12 @@
 #include <troupe/onnx.hpp>
 
 #include "engine/graph/ports.hpp"
+#include "engine/ops/half.hpp"
 #include "io/files/checks.hpp"
 #include "io/files/file.hpp"
 #include "io/onnx/export/axis_names.hpp"
 #include "io/onnx/export/node_writer.hpp"
+#include "io/onnx/format.hpp"
 
 namespace troupe {
 namespace detail::onnx {
@@ -45,6 +47,11 @@ std::string model_bytes(const Signature& signature, const NamedTensors& variable
     writer.add_input(inputs[i]);
     if (!given.try_emplace(&node_of(signature.inputs[i].value), 1, inputs[i].name).second)
       fail(Errc::invalid_argument, "the input \"{}\" is the same value as another", inputs[i].name);
+  }
+  // Ops read a value of f16 or bf16 from before its rounding, so an input must replace that too.
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const Node* wide = before_rounding(node_of(signature.inputs[i].value)))
+      given[wide] = {writer.add_node("Cast", {inputs[i].name}, {{"to", type_number(f32)}})};
   }
   NodeWriter nodes(writer, variables);
   const GraphWriter::Names results = nodes.write(roots, std::move(given));

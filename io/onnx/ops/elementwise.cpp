@@ -1,3 +1,4 @@
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "io/onnx/parameters.hpp"
 
@@ -164,7 +165,10 @@ void add_elementwise(Converters& all) {
   all["Clip"] = each(clipped, "max min", 1);
   all["Dropout"] = {drop_out, "ratio seed", 1};
   all["IsInf"] = each(is_infinite, "detect_negative detect_positive");
-  all["IsNaN"] = each([](const Call& call) { return not_equal(call[0], call[0]); });
+  all["IsNaN"] = each([](const Call& call) {
+    const Value x = widened(call[0]);
+    return not_equal(x, x);
+  });
   all["Mean"] =
       each([](const Call& call) { return combined(call, operator+) / call.operands.size(); });
   all["Mod"] = each(modulo, "fmod");

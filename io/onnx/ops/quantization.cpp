@@ -3,7 +3,6 @@
 #include "io/onnx/ops/convolution.hpp"
 
 // Quantized ops give the results that the standard defines, but are computed in floating point.
-// int8 is held as i32.
 
 namespace troupe::detail::onnx {
 namespace {
@@ -21,7 +20,7 @@ Value broadcast_parameter(const Call& call, const Value& x, const Value& paramet
 
 Value saturated(const Value& steps, const Value& zero) {
   const Value y = apply_unary(kernels::Unary::round, steps) + cast(zero, steps.dtype());
-  return cast(zero.dtype() == u8 ? y : minimum(maximum(y, -128), 127), zero.dtype());
+  return cast(y, zero.dtype());
 }
 
 Results quantized(const Call& call) {

@@ -44,8 +44,7 @@ std::optional<Cubic> as_cubic(const Term& term, const Term& x, int depth = 5) {
 }
 
 /// The activation that equals `factor * x * gate`, or null.
-Value gated(double factor, const Term& x, const Term& gate) {
-  const DType dtype = x.node().type.dtype;
+Value gated(double factor, const Term& x, const Term& gate, DType dtype) {
   const auto are_about = [&](const std::optional<Cubic>& found, const Cubic& wanted) {
     return found && std::ranges::equal(*found, wanted,
                                        [&](double a, double b) { return is_about(a, b, dtype); });
@@ -72,12 +71,12 @@ Value gated(double factor, const Term& x, const Term& gate) {
 
 }  // namespace
 
-Value as_activation(const Term& result) {
+Value as_activation(const Term& result, DType dtype) {
   const Scaled product(result);
   for (const auto& [a, b] : either_order(product.term, "mul")) {
     const Scaled x(a);
     const Scaled gate(b);
-    if (Value found = gated(product.factor * x.factor * gate.factor, x.term, gate.term))
+    if (Value found = gated(product.factor * x.factor * gate.factor, x.term, gate.term, dtype))
       return found;
   }
   return {};

@@ -6,8 +6,8 @@
 // the same value as that op, or null. `result` is floating point, and its axes are in order.
 namespace troupe::detail::onnx {
 
-/// GELU, by erf or by tanh, and SiLU.
-Value as_activation(const Term& result);
+/// GELU, by erf or by tanh, and SiLU. The model's constants are of type `dtype`.
+Value as_activation(const Term& result, DType dtype);
 /// Layer norm and RMS norm, and then the scale and the bias of either.
 Value as_norm(const Term& result);
 Value as_rotary_embedding(const Term& result);

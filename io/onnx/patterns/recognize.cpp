@@ -2,6 +2,7 @@
 
 #include "engine/ops/attention.hpp"
 #include "engine/ops/builtin.hpp"
+#include "engine/ops/half.hpp"
 #include "io/onnx/patterns/patterns.hpp"
 
 namespace troupe::detail::onnx {
@@ -21,19 +22,30 @@ Value as_transposed_attention(const Term& result) {
   return apply_attention(operands, spec);
 }
 
-}  // namespace
-
-Value recognized(const Value& result) {
-  if (!is_floating(result.dtype()) || result.rank() == 0) return result;
+/// `precision` is the type that the model's constants were rounded to.
+Value recognized_in(const Value& result, DType precision) {
   const Term whole(result);
   if (Value attention = as_transposed_attention(whole)) return attention;
   // The converters put transposes after the ops that they can, so the patterns are behind those.
   const Value inner = handle_of(whole.node());
   if (inner.rank() == 0) return result;
-  for (const auto pattern : {as_activation, as_norm, as_rotary_embedding, as_scaled_dot_product}) {
-    if (const Value found = pattern(Term(inner))) return whole.with_node(node_of(found)).value();
+  Value found = as_activation(Term(inner), precision);
+  for (const auto pattern : {as_norm, as_rotary_embedding, as_scaled_dot_product}) {
+    if (!found) found = pattern(Term(inner));
   }
-  return result;
+  return found ? whole.with_node(node_of(found)).value() : result;
+}
+
+}  // namespace
+
+Value recognized(const Value& result) {
+  const DType dtype = result.dtype();
+  if (!is_floating(dtype) || result.rank() == 0) return result;
+  if (!is_half(dtype)) return recognized_in(result, dtype);
+  const Node* wide = before_rounding(node_of(result));
+  if (wide == nullptr) return result;
+  const Value found = recognized_in(handle_of(*wide), dtype);
+  return &node_of(found) == wide ? result : rounded(found, dtype);
 }
 
 }  // namespace troupe::detail::onnx

@@ -5,6 +5,8 @@
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/view.hpp"
+#include "engine/tensor/storage.hpp"
+#include "kernels/core/scalar.hpp"
 
 namespace troupe::detail::onnx {
 namespace {
@@ -35,8 +37,7 @@ std::optional<double> number_of(const Node& node, int depth) {
     const Symbolic known = symbolic_of(node);
     return known.elements ? as_number(known.elements->front()) : std::nullopt;
   }
-  if (node.kind == Node::Kind::constant && node.constant)
-    return node.type.dtype == f32 ? node.constant.item<float>() : node.constant.item<double>();
+  if (node.kind == Node::Kind::constant && node.constant) return detail::as_number(node.constant);
   const std::string_view op = op_name(node);
   if (op.empty()) return {};
   if (op == "count") {
@@ -50,7 +51,10 @@ std::optional<double> number_of(const Node& node, int depth) {
   }
   const std::optional<double> a = number_of(*node.inputs[0], depth - 1);
   if (!a) return {};
-  const auto rounded = [&](double x) { return node.type.dtype == f32 ? static_cast<float>(x) : x; };
+  const auto rounded = [&](double x) {
+    return visit_dtype(node.type.dtype,
+                       [x]<class T>(T) { return static_cast<double>(kernels::convert<T>(x)); });
+  };
   if (op == "cast" || op == "transpose" || is_reshape(*node.op)) return rounded(*a);
   if (op == "sqrt") return rounded(std::sqrt(*a));
   if (op == "reciprocal") return rounded(1 / *a);
@@ -203,7 +207,9 @@ const Node* reshape_source(const Node& node, const std::vector<Dim>& shape) {
 }
 
 bool is_about(double constant, double wanted, DType dtype) {
-  return std::abs(constant - wanted) <= std::abs(wanted) * (dtype == f32 ? 5e-7 : 1e-15);
+  const double of_half = dtype == f16 ? 0x1p-10 : 0x1p-7;
+  const double tolerance = is_half(dtype) ? of_half : (dtype == f32 ? 5e-7 : 1e-15);
+  return std::abs(constant - wanted) <= std::abs(wanted) * tolerance;
 }
 
 }  // namespace troupe::detail::onnx

@@ -9,7 +9,7 @@
 namespace troupe::kernels::device {
 
 template <class T>
-concept Number = Element<T> && !std::same_as<T, bool>;
+concept Number = Element<T> && !std::same_as<T, bool> && !Half<T>;
 
 template <class T>
 constexpr const T* input(const Arguments& arguments, int index) {
@@ -169,6 +169,13 @@ TROUPE_HOST_DEVICE T apply(Binary function, T a, T b) {
     if (function == Binary::mul) return wrapping_mul(a, b);
   }
   return combine(function == Binary::maximum ? Reducer::max : Reducer::min, a, b);
+}
+
+/// Ops compute in f32, but `assign_add` changes a variable in its own type.
+template <unsigned FractionBits>
+TROUPE_HOST_DEVICE auto apply(Binary function, HalfFloat<FractionBits> a,
+                              HalfFloat<FractionBits> b) {
+  return HalfFloat<FractionBits>(apply<float>(function, a, b));
 }
 
 }  // namespace troupe::kernels::device

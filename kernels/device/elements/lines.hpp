@@ -12,6 +12,7 @@ constexpr Index line_start(Index i, Index length, Index inner) {
 }
 
 template <Element T>
+  requires(!Half<T>)
 TROUPE_HOST_DEVICE void compute(const Reduce& reduce, const Arguments& arguments, Index i) {
   const Around& shape = reduce.shape;
   const Index outer = i / shape.inner / reduce.parts;

@@ -47,7 +47,7 @@ STAGE_TEST(Collectives, EachReductionWorksOnEachTypeAndSeveralMayBeUnderWay) {
       {ReduceOp::mean, {(n + 1) / 2, 10 - ((n - 1) / 2)}},
       {ReduceOp::min, {1, 11 - n}},
       {ReduceOp::max, {n, 10}}};
-  const TensorType type{std::array{f32, f64, i32, i64, u8}.at(stage.choose(5)), {2, 1}};
+  const TensorType type{std::array{f32, f64, i32, i64, u8, f16, i8}.at(stage.choose(7)), {2, 1}};
   std::vector<std::pair<Outcome<Tensor>, Tensor>> calls;
   for (int rank = 0; rank < size; ++rank) {
     const Tensor own = from_doubles({rank + 1.0, 10.0 - rank}, type);

@@ -35,7 +35,8 @@ struct Catalogue {
   }
 
   void add(const std::type_info& work, device::Work (*read_work)(const void*)) {
-    for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+    for (const DTypeTraits& row : dtype_table) {
+      const DType dtype = row.dtype;
       std::string signature = "void troupe::kernels::cuda::each_element<";
       signature.append(demangle(work.name()))
           .append(", ")

@@ -9,6 +9,21 @@ namespace {
 
 using OnnxExport = WrittenGraph;
 
+TEST_F(OnnxExport, EveryElementTypeGivesWhatItGaveInItsGraph) {
+  const Value x = input("x", f32, {any_dim, 4});
+  std::vector<Value> outputs;
+  for (const DType dtype : {f16, bf16, i8, i16, u16, u32, u64}) {
+    const Value y = cast(abs(x) * 120, dtype);
+    for (const Value& result :
+         {y + y, y - 7, -y, relu(y), abs(y), sign(y), square(y), y / 3, maximum(y, 9), sum(y, 1),
+          where(less(y, 50), y, 3), equal(y, 3), argmax(y, 1), cumsum(y, 1), transpose(y, {1, 0}),
+          pad(y, {0, 1}, {0, 1}, 2), matmul(y, y, {.transpose_b = true})})
+      outputs.push_back(result.dtype() == bf16 ? cast(result, f32) : result);
+  }
+  outputs.push_back(cast(x * 400, i8));
+  expect_same_answers(outputs, {{{"x", drawn({3, 4})}}});
+}
+
 TEST_F(OnnxExport, EveryOpGivesWhatItGaveInItsGraph) {
   const Value x = input("x", f32, {any_dim, 6, 5, 4});
   const Value rows = flatten(x);

@@ -99,9 +99,8 @@ TEST(OnnxImport, ListsAllThatItLacks) {
     return read_onnx(data_file("onnx_cases/refused/" + name + ".onnx"));
   };
   EXPECT_FAILS(Errc::unsupported,
-               "lacks.onnx: the model needs what troupe lacks: Bernoulli; Cast to int8; Det; Relu "
-               "with slope; "
-               "acme.Fancy; inputs and outputs of int8; inputs and outputs of uint16",
+               "lacks.onnx: the model needs what troupe lacks: Bernoulli; Det; Relu "
+               "with slope; acme.Fancy",
                read("lacks"));
   EXPECT_FAILS(Errc::unsupported, R"(Gelu "y": troupe lacks the approximate "roughly")",
                read("mode"));
@@ -179,7 +178,7 @@ TEST(OnnxImport, ExternalDataStaysInTheModelsFolder) {
   EXPECT_FAILS(Errc::bad_format, "outside its folder", read_onnx(path));
   fs::remove(path);
   fs::create_symlink(scratch.write("blobs/2", model), path);
-  EXPECT_EQ(read_onnx(path).weights().at("a").type(), (TensorType{f32, {8, 6}}));
+  EXPECT_EQ(read_onnx(path).weights().at("a").type(), (TensorType{f16, {8, 6}}));
 
   std::string climbing = model;
   for (std::size_t at = 0; (at = climbing.find("weights.bin")) != std::string::npos;)

@@ -69,9 +69,7 @@ class RewrittenModel {
     to.add_bytes(tag, from.get_view());
   }
 
-  static std::int64_t type_number(const Tensor& value) {
-    return onnx::type_numbers.at(static_cast<std::size_t>(value.dtype()));
-  }
+  static std::int64_t type_number(const Tensor& value) { return onnx::type_number(value.dtype()); }
 
   /// Whether `holds(node, operand)` for some use of the input.
   template <class Holds>

@@ -209,5 +209,17 @@ TEST_F(OnnxPatterns, AreFoundInAModelThatPyTorchExported) {
     EXPECT_THAT(ops, testing::Not(testing::HasSubstr(op)));
 }
 
+TEST_F(OnnxPatterns, AreFoundInAModelOfF16WhoseConstantsAreRounded) {
+  const Value x = fed(random_tensor(random, {f16, {3, 8}}), {3, 8});
+  const auto number = [&](double value) { return graph.constant(scalar(Float16(value))); };
+  const Value y = x * (erf(x / number(root_two)) + number(1)) * number(0.5);
+  const Value found = detail::onnx::recognized(y);
+  EXPECT_EQ(ops_of(found), "cast gelu cast");
+  EXPECT_TRUE(is_near(evaluate(found, feeds), evaluate(y, feeds), {2e-3, 1e-4}));
+
+  const Value norm = x / sqrt(mean_of(x * x) + number(1e-5));
+  EXPECT_EQ(ops_of(detail::onnx::recognized(norm)), "cast rms_norm cast");
+}
+
 }  // namespace
 }  // namespace troupe::test

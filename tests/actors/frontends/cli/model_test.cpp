@@ -39,7 +39,7 @@ TEST_F(ModelCommands, RunWritesEachOutput) {
                  "attention_mask: i64[batch, sequence] was not given");
   expect_refusal(run(encoder.path) + input("input_ids") + input("input_ids"), "given twice");
   expect_refusal(run(encoder.path) + input("other"), "The model takes input_ids");
-  expect_refusal(run(data_file("onnx_cases/refused/lacks.onnx")), "Bernoulli; Cast to int8; Det");
+  expect_refusal(run(data_file("onnx_cases/refused/lacks.onnx")), "Bernoulli; Det");
 }
 
 TEST_F(ModelCommands, RunKeepsOddNamesApartAndInTheFolder) {
