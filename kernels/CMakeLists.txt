@@ -14,8 +14,8 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize)
 endif()
 
 troupe_add_layer(kernels
-  cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp cpu/random.cpp
-  cpu/winograd.cpp device/host.cpp)
+  cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp
+  cpu/pack_weights.cpp cpu/random.cpp cpu/winograd.cpp device/host.cpp)
 target_include_directories(troupe_kernels SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_compile_options(troupe_kernels PRIVATE ${optimised})
 
@@ -23,21 +23,14 @@ target_compile_options(troupe_kernels PRIVATE ${optimised})
 find_program(TROUPE_GNU_LINKER NAMES ld.bfd ld REQUIRED)
 mark_as_advanced(TROUPE_GNU_LINKER)
 
-# Builds cpu/real for one type and instruction set. Inline functions are weak symbols, and the
-# linker would be free to give an old CPU the AVX-512 copy of one. So each build is linked into a
-# single object in which every symbol but the entry point is local.
-function(troupe_add_real_kernels name real)
+# Builds `sources` for one type and instruction set, with the flags that follow. Inline functions are
+# weak symbols, and the linker would be free to give an old CPU the AVX-512 copy of one. So each build
+# is linked into a single object in which every symbol but the entry point is local.
+function(troupe_add_isa_kernels name real sources)
   set(target troupe_kernels_${name})
-  add_library(${target} OBJECT
-    cpu/real/attention.cpp cpu/real/attention_blocks.cpp cpu/real/attention_gradient.cpp
-    cpu/real/normalize.cpp cpu/real/rotate.cpp
-    cpu/real/depthwise.cpp cpu/real/optimizer.cpp cpu/real/elementwise.cpp cpu/real/narrow.cpp
-    cpu/real/pack.cpp cpu/real/pool.cpp cpu/real/product.cpp cpu/real/recurrent.cpp
-    cpu/real/reduce.cpp cpu/real/table.cpp)
-  if(name MATCHES avx)
-    target_sources(${target} PRIVATE cpu/real/winograd.cpp)
-  endif()
+  add_library(${target} OBJECT ${sources})
   target_link_libraries(${target} PRIVATE troupe_build_options Eigen3::Eigen)
+  target_include_directories(${target} PRIVATE include)
   target_compile_definitions(${target} PRIVATE TROUPE_REAL=${real} TROUPE_KERNEL_ENTRY=${target})
   # g++ cannot see that a loop reads only the part of a scratch array that an earlier loop wrote.
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno ${optimised}
@@ -48,6 +41,9 @@ function(troupe_add_real_kernels name real)
   endif()
   if(name MATCHES avx512 AND CMAKE_CXX_FLAGS MATCHES "sanitize=.*undefined")
     target_compile_options(${target} PRIVATE -fno-sanitize=undefined)  # The AVX2 copy is checked.
+  endif()
+  if(TROUPE_FUZZ)  # Their branches depend on sizes alone, and tracing them would take most of the time.
+    target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)
   endif()
   # The step below needs machine code, whatever a parent project asks for.
   target_compile_options(${target} PRIVATE -fno-lto)
@@ -62,16 +58,49 @@ function(troupe_add_real_kernels name real)
   target_sources(troupe_kernels PRIVATE ${object})
 endfunction()
 
+function(troupe_add_real_kernels name real)
+  set(sources
+    attention.cpp attention_blocks.cpp attention_gradient.cpp depthwise.cpp elementwise.cpp narrow.cpp
+    normalize.cpp optimizer.cpp pack.cpp pool.cpp product.cpp recurrent.cpp reduce.cpp rotate.cpp
+    table.cpp)
+  if(real STREQUAL float)
+    list(APPEND sources weight_product.cpp)
+  endif()
+  if(name MATCHES avx)
+    list(APPEND sources winograd.cpp)
+  endif()
+  list(TRANSFORM sources PREPEND cpu/real/)
+  troupe_add_isa_kernels(${name} ${real} "${sources}" ${ARGN})
+endfunction()
+
+function(troupe_add_quantized_kernels name)
+  set(sources band.cpp levels.cpp product.cpp rounded.cpp table.cpp tiles.cpp)
+  list(TRANSFORM sources PREPEND cpu/quantized/)
+  troupe_add_isa_kernels(quantized_${name} float "${sources}" ${ARGN})
+  set_target_properties(troupe_kernels_quantized_${name} PROPERTIES UNITY_BUILD ON)
+endfunction()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # The sources choose their code by the compiler's macros, so each build also turns off the wider
   # sets that an -march among the user's flags would give it.
+  set(avx2 -mavx2 -mfma -mf16c -mno-avx512f -mno-avxvnni)
+  set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mno-avxvnni -mno-avx512vnni)
   troupe_add_real_kernels(f32_baseline float -mno-avx)
   troupe_add_real_kernels(f64_baseline double -mno-avx)
-  troupe_add_real_kernels(f32_avx2 float -mavx2 -mfma -mno-avx512f)
-  troupe_add_real_kernels(f32_avx512 float -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  troupe_add_real_kernels(f32_avx2 float ${avx2})
+  troupe_add_real_kernels(f32_avx512 float ${avx512})
+  troupe_add_quantized_kernels(baseline -mno-avx)
+  troupe_add_quantized_kernels(avx2 ${avx2})
+  troupe_add_quantized_kernels(avx2_vnni ${avx2} -mavxvnni)
+  troupe_add_quantized_kernels(avx512 ${avx512})
+  troupe_add_quantized_kernels(avx512_vnni ${avx512} -mavx512vnni)
 else()
   troupe_add_real_kernels(f32_baseline float)
   troupe_add_real_kernels(f64_baseline double)
+  troupe_add_quantized_kernels(baseline)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    troupe_add_quantized_kernels(dotprod -march=armv8.2-a+dotprod)
+  endif()
 endif()
 
 if(TROUPE_CUDA)

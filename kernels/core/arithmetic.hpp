@@ -7,6 +7,7 @@
 #include "kernels/core/index.hpp"
 #include "kernels/core/normalization.hpp"
 #include "kernels/core/recurrence.hpp"
+#include "kernels/core/weights.hpp"
 
 // The table of CPU kernels, of which there is one for each element type and instruction set. All
 // kernels are plain functions on raw memory. The bits of an output element never depend on how the
@@ -88,6 +89,13 @@ struct Slide {
   Index stride = 1;
   Index dilation = 1;
   Index padding = 0;  ///< The zeros before the first element.
+
+  /// How many padded input positions that many consecutive windows cover.
+  constexpr Index reach(Index outputs) const {
+    return ((outputs - 1) * stride) + ((size - 1) * dilation) + 1;
+  }
+  /// Whether no window reads padding.
+  constexpr bool stays_inside() const { return padding == 0 && reach(output) <= input; }
 
   /// The input positions that the window at output position `place` covers, without dilation.
   /// Positions more than `margin` outside the image are left out.
@@ -206,7 +214,8 @@ struct Arithmetic {
   /// A product for depthwise convolution, in which each column has its own `a`: the `a` of column
   /// `j` starts at `a + j`. Both offsets of `a` must be tables.
   void (*multiply_depthwise)(const Product&) = nullptr;
-  WinogradKernels winograd{};  ///< Only for f32, from AVX2 on.
+  void (*multiply_weights)(const WeightProduct&) = nullptr;  ///< Only for f32.
+  WinogradKernels winograd{};                                ///< Only for f32, from AVX2 on.
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
   AttentionKernels attention{};
   void (*normalize)(const Normalization&, Range rows, void* y) = nullptr;

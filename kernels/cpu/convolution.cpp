@@ -7,15 +7,6 @@
 namespace troupe::kernels {
 namespace {
 
-/// The padded input positions that `outputs` consecutive windows cover.
-Index reach(const Slide& slide, Index outputs) {
-  return ((outputs - 1) * slide.stride) + ((slide.size - 1) * slide.dilation) + 1;
-}
-
-bool stays_inside(const Slide& slide, Index input_dilation) {
-  return input_dilation == 1 && slide.padding == 0 && reach(slide, slide.output) <= slide.input;
-}
-
 /// The inputs that fall in `[0, length)`, when input `i` is placed at `i * input_dilation + shift`.
 Range landing(Index inputs, Index input_dilation, Index shift, Index length) {
   return {std::max<Index>(0, ceil_div(-shift, input_dilation)),
@@ -31,9 +22,9 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
       element_bytes_(element_bytes),
       shape_(shape),
       band_rows_(band_rows),
-      needs_padding_(!stays_inside(shape.height, shape.input_dilation_height) ||
-                     !stays_inside(shape.width, shape.input_dilation_width)),
-      padded_width_(needs_padding_ ? reach(shape.width, shape.width.output) : shape.width.input),
+      needs_padding_(!shape.height.stays_inside() || shape.input_dilation_height > 1 ||
+                     !shape.width.stays_inside() || shape.input_dilation_width > 1),
+      padded_width_(needs_padding_ ? shape.width.reach(shape.width.output) : shape.width.input),
       pixels_(memory),
       taps_(memory) {
   pixels_.reserve(band_rows * shape.width.output);
@@ -58,7 +49,7 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
 
 Index Convolution::scratch_bytes() const {
   if (!needs_padding_) return 0;
-  return reach(shape_.height, band_rows_) * padded_width_ * shape_.channels * element_bytes_;
+  return shape_.height.reach(band_rows_) * padded_width_ * shape_.channels * element_bytes_;
 }
 
 Range Convolution::rows_of(Index band) const {
@@ -79,7 +70,7 @@ const void* Convolution::padded(const void* input, Index image, Range rows, void
   };
   if (!needs_padding_) return input_at(rows.begin * height.stride, 0);
 
-  const Index padded_height = reach(height, rows.size());
+  const Index padded_height = height.reach(rows.size());
   std::memset(scratch, 0, padded_height * padded_width_ * pixel);
   const Index shift = height.padding - (rows.begin * height.stride);
   const Range ys = landing(height.input, shape_.input_dilation_height, shift, padded_height);

@@ -3,15 +3,24 @@
 #include "kernels/cpu/integer.hpp"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <pmmintrin.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
-// The only global symbols of the builds of real/: see kernels/CMakeLists.txt.
+// The only global symbols of the builds of real/ and quantized/: see kernels/CMakeLists.txt.
 extern "C" {
 const troupe::kernels::Arithmetic* troupe_kernels_f64_baseline();
 const troupe::kernels::Arithmetic* troupe_kernels_f32_baseline();
 const troupe::kernels::Arithmetic* troupe_kernels_f32_avx2();
 const troupe::kernels::Arithmetic* troupe_kernels_f32_avx512();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_baseline();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_avx2();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_avx2_vnni();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_avx512();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_avx512_vnni();
+const troupe::kernels::QuantizedKernels* troupe_kernels_quantized_dotprod();
 }
 
 namespace troupe::kernels {
@@ -40,6 +49,38 @@ const Arithmetic& arithmetic([[maybe_unused]] Isa isa, DType dtype) {
   if (isa == Isa::avx2) return *troupe_kernels_f32_avx2();
 #endif
   return *troupe_kernels_f32_baseline();
+}
+
+const QuantizedKernels& quantized_kernels([[maybe_unused]] Isa isa,
+                                          [[maybe_unused]] bool with_dot_products) {
+#ifdef __x86_64__
+  if (isa == Isa::avx512 && with_dot_products) return *troupe_kernels_quantized_avx512_vnni();
+  if (isa == Isa::avx512) return *troupe_kernels_quantized_avx512();
+  if (isa == Isa::avx2 && with_dot_products) return *troupe_kernels_quantized_avx2_vnni();
+  if (isa == Isa::avx2) return *troupe_kernels_quantized_avx2();
+#elif defined(__aarch64__)
+  if (with_dot_products) return *troupe_kernels_quantized_dotprod();
+#endif
+  return *troupe_kernels_quantized_baseline();
+}
+
+bool has_dot_products([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  // Not every compiler's `__builtin_cpu_supports` knows AVX-VNNI. In a virtual machine, `cpuid`
+  // takes microseconds.
+  static const bool has_avx_vnni = [] {
+    unsigned eax = 0;
+    unsigned other = 0;
+    return __get_cpuid_count(7, 1, &eax, &other, &other, &other) != 0 && (eax & bit_AVXVNNI) != 0;
+  }();
+  __builtin_cpu_init();
+  if (isa == Isa::avx512) return __builtin_cpu_supports("avx512vnni");
+  return isa == Isa::avx2 && has_avx_vnni;
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
 
 #ifdef __x86_64__

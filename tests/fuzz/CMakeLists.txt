@@ -8,12 +8,6 @@ if(TROUPE_FUZZ)
   target_link_libraries(troupe_fuzz_driver PUBLIC
     troupe_io troupe_build_options fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
   target_link_options(troupe_fuzz_driver INTERFACE -fsanitize=fuzzer)
-  # Their branches depend on sizes alone, and tracing them would take most of the time.
-  foreach(kernels IN ITEMS f32_baseline f64_baseline f32_avx2 f32_avx512)
-    if(TARGET troupe_kernels_${kernels})
-      target_compile_options(troupe_kernels_${kernels} PRIVATE -fno-sanitize=fuzzer-no-link)
-    endif()
-  endforeach()
 else()
   target_sources(troupe-test-actors PRIVATE replay_test.cpp target.cpp
     ${PROJECT_SOURCE_DIR}/examples/service/protocol.cpp)

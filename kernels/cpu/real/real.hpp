@@ -12,6 +12,7 @@ void from_bytes(const void* x, void* y, Index count);
 void multiply(const Product& product);
 void pack(const Product& product, void* packed);
 void multiply_depthwise(const Product& product);
+void multiply_weights(const WeightProduct& product);
 void transform_input(const TileBlock& block, const void* images, void* planes);
 void transform_filter(const FilterBlock& block, const void* filter, void* planes);
 void transform_output(const TileBlock& block, const void* planes, void* images,

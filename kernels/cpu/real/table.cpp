@@ -11,7 +11,7 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
       .multiply = real::multiply,
       .pack = real::pack,
       .multiply_depthwise = real::multiply_depthwise,
-
+      .multiply_weights = std::same_as<real::Real, float> ? real::multiply_weights : nullptr,
 #ifdef __AVX2__
       .winograd = {real::transform_input, real::transform_filter, real::transform_output,
                    real::transform_output_gradient, real::transform_filter_gradient},
