@@ -105,6 +105,11 @@ void reduce_axis(const void* x, void* y, Around shape, Index columns) {
   }
 }
 
+// A maximum of a row has the weight 1, and adding the other weights to that would round small ones
+// away. They are all that its log-probability consists of, so the maxima are counted apart.
+Vec below_maximum(Vec shifted, Vec weight) { return shifted == 0 ? Vec{} : weight; }
+Vec log_of_total(Vec others, Vec maxima) { return log1p(others + (maxima - 1)); }
+
 /// Softmax of rows so short that they would leave most of a vector empty. Each lane takes one row.
 void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logarithm) {
   for_each_vector(rows, [=](Index first, Index count) {
@@ -116,13 +121,15 @@ void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logari
       top = maximum(top, column);
     }
     Vec total{};
+    Vec maxima{};
     for (Index j = 0; j < length; ++j) {
       const Vec shifted = load(columns[j].data()) - top;
       const Vec weight = exp(shifted);
-      total += weight;
+      total += logarithm ? below_maximum(shifted, weight) : weight;
+      maxima += shifted == 0 ? splat(1) : Vec{};
       store(columns[j].data(), logarithm ? shifted : weight);
     }
-    const Vec normaliser = logarithm ? log(total) : 1 / total;
+    const Vec normaliser = logarithm ? log_of_total(total, maxima) : 1 / total;
     for (Index j = 0; j < length; ++j) {
       const Vec column = load(columns[j].data());
       const Vec result = logarithm ? column - normaliser : column * normaliser;
@@ -148,12 +155,19 @@ void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
     const Real* from = reals(x) + (row * length);
     Real* to = reals(y) + (row * length);
     const Vec top = reduce_row<maximum>(from, length, -infinity);
-    const Vec total = across<add>(reduce_run<add>(0, length, 0, [=](Index at, Index count) {
-      const Vec weight = exp(load(from + at, count) - top);
-      if (!logarithm) store(to + at, weight, count);
-      return weight;
-    }));
-    const Vec normaliser = logarithm ? log(total) : 1 / total;
+    Vec maxima{};
+    const Vec total =
+        across<add>(reduce_run<add>(0, length, 0, [=, &maxima](Index at, Index count) {
+          const Vec shifted = load(from + at, count) - top;
+          const Vec weight = exp(shifted);
+          if (logarithm) {
+            maxima += (first_lanes(count) & (shifted == 0)) ? splat(1) : Vec{};
+            return below_maximum(shifted, weight);
+          }
+          store(to + at, weight, count);
+          return weight;
+        }));
+    const Vec normaliser = logarithm ? log_of_total(total, across<add>(maxima)) : 1 / total;
     for_each_vector(length, [=](Index at, Index count) {
       const Vec result = logarithm ? (load(from + at, count) - top) - normaliser
                                    : load(to + at, count) * normaliser;
