@@ -13,17 +13,20 @@ troupe_add_layer(engine
   ops/attention.cpp
   ops/attention_kernels.cpp
   ops/binary.cpp
+  ops/bits.cpp
   ops/builtin.cpp
   ops/concat.cpp
   ops/control.cpp
   ops/control_gradients.cpp
   ops/convolution.cpp
   ops/convolution_kernels.cpp
+  ops/cumulative.cpp
   ops/gather.cpp
   ops/half.cpp
   ops/loss.cpp
   ops/lowering.cpp
   ops/matmul.cpp
+  ops/matrices.cpp
   ops/normalize.cpp
   ops/operand.cpp
   ops/packing.cpp
@@ -36,9 +39,12 @@ troupe_add_layer(engine
   ops/region.cpp
   ops/rotary.cpp
   ops/row_norm.cpp
+  ops/sampling.cpp
   ops/selection.cpp
+  ops/signal.cpp
   ops/size.cpp
   ops/sizes.cpp
+  ops/sorting.cpp
   ops/strided.cpp
   ops/summary.cpp
   ops/tuple_op.cpp

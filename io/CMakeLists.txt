@@ -32,6 +32,13 @@ troupe_add_layer(io
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/regions.cpp onnx/ops/shaping.cpp onnx/parameters.cpp
+  onnx/ops/attention.cpp
+  onnx/ops/linear_attention.cpp
+  onnx/ops/random.cpp
+  onnx/ops/bits.cpp
+  onnx/ops/ngrams.cpp
+  onnx/ops/sampling.cpp
+  onnx/ops/signal.cpp
   onnx/ops/pooling.cpp onnx/ops/window.cpp
   onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
   onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
@@ -39,7 +46,7 @@ troupe_add_layer(io
   onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
   onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp
   onnx/export/node_writer.cpp onnx/export/recurrent.cpp onnx/export/reductions.cpp
-  onnx/export/shaping.cpp onnx/export/write_onnx.cpp
+  onnx/export/sampling.cpp onnx/export/shaping.cpp onnx/export/write_onnx.cpp
   safetensors/checkpoint.cpp safetensors/checkpoint_series.cpp safetensors/header.cpp
   safetensors/safetensors.cpp
   tables/cell_reader.cpp tables/numbers.cpp tables/table_layout.cpp tables/text.cpp

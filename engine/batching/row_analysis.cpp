@@ -2,6 +2,7 @@
 
 #include "engine/graph/atom.hpp"
 #include "engine/ops/control.hpp"
+#include "engine/ops/random.hpp"
 #include "engine/ops/strided.hpp"
 #include "engine/ops/view.hpp"
 
@@ -149,6 +150,7 @@ std::vector<RowFacts> RowAnalysis::through_node(const Node& node, const Known& k
 }
 
 std::vector<RowFacts> RowAnalysis::through_op(const Op& op, Facts in) {
+  if (is_next_draw(op)) fail(Errc::unsupported, "each request must draw its own random numbers");
   if (changes_nothing(op)) return {through_check(static_cast<const Builtin&>(op), in)};
   std::vector<Symbolic> operands;
   operands.reserve(in.size());

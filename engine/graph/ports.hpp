@@ -15,7 +15,10 @@ std::vector<Port> ports_of(std::span<const NamedValue> values);
 void require_fit(const Port& port, const TensorType& type);
 /// The input of that name. Throws if there is none.
 const Port& find_port(std::span<const Port> inputs, std::string_view name);
-/// The tensor for each of `inputs`, in order. Throws if one is missing or left over.
-std::vector<Tensor> in_port_order(std::span<const Port> inputs, const NamedTensors& tensors);
+/// The tensor for each of `inputs`, in order. Throws if one is missing or left over. If any of
+/// `optional` is given, an entry for each of those follows, which is checked to fit, or else is
+/// null.
+std::vector<Tensor> in_port_order(std::span<const Port> inputs, const NamedTensors& tensors,
+                                  std::span<const Port> optional = {});
 
 }  // namespace troupe::detail

@@ -64,11 +64,20 @@ const Port& detail::find_port(std::span<const Port> inputs, std::string_view nam
   return find_named(inputs, name, "input");
 }
 
-std::vector<Tensor> detail::in_port_order(std::span<const Port> inputs,
-                                          const NamedTensors& tensors) {
+std::vector<Tensor> detail::in_port_order(std::span<const Port> inputs, const NamedTensors& tensors,
+                                          std::span<const Port> optional) {
   std::vector<Tensor> ordered(inputs.size());
-  for (const auto& [name, tensor] : tensors)
-    ordered[&find_port(inputs, name) - inputs.data()] = tensor;
+  for (const auto& [name, tensor] : tensors) {
+    const bool is_required = std::ranges::count(inputs, name, &Port::name) > 0;
+    const auto port = is_required ? optional.end() : std::ranges::find(optional, name, &Port::name);
+    if (port == optional.end()) {
+      ordered[&find_port(inputs, name) - inputs.data()] = tensor;
+      continue;
+    }
+    require_fit(*port, tensor.type());
+    ordered.resize(inputs.size() + optional.size());
+    ordered[inputs.size() + (port - optional.begin())] = tensor;
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!ordered[i])
       fail(Errc::invalid_argument, "the input {} was not given", to_string(inputs[i]));

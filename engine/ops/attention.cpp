@@ -35,15 +35,6 @@ Value positions_along(const Value& x, int axis) {
   return x.graph().constant(Tensor::generate<Index>({length.number()}, count_up));
 }
 
-/// The heads-first keys or values `x`, with a head for each head of `q`.
-Value for_each_query_head(const Value& x, const Value& q) {
-  const Size own = size_along(x, -3);
-  const Size wanted = size_along(q, -3);
-  if (own == 1 || own == wanted) return x;
-  const Size group = greater_of(1, wanted / greater_of(1, own));
-  return gather(x, positions_along(q, -3) / group.value(x), -3);
-}
-
 /// `x`, broadcast along the batch axes to those of `result`. Where they already agree in a run,
 /// this costs nothing.
 Value with_batch_of(const Value& x, const Value& result) {
@@ -184,15 +175,9 @@ class AttentionOp final : public Builtin {
   }
 
   Value weights_of(const Value& scores, bool has_mask) const {
-    Value weights;
-    if (has_mask && spec_.zeroed != kernels::ZeroedRows::none) {
-      // A fully masked row is kept out of the softmax, whose gradient would otherwise be NaN.
-      const Value seen = cast(not_equal(scores, no_weight), scores.dtype());
-      const Value is_empty = equal(sum(seen, -1, {.keep_dims = true}), 0);
-      weights = where(is_empty, 0, softmax(where(is_empty, 0, scores)));
-    } else {
-      weights = softmax(scores);
-    }
+    const Value weights = has_mask && spec_.zeroed != kernels::ZeroedRows::none
+                              ? softmax_or_zeros(scores)
+                              : softmax(scores);
     return spec_.zeroed == kernels::ZeroedRows::all ? where(equal(weights, weights), weights, 0)
                                                     : weights;
   }
@@ -222,6 +207,21 @@ Value apply_attention(const std::vector<Arg>& operands, const AttentionSpec& spe
 const AttentionSpec* as_attention(const Op& op) {
   const auto* attention = dynamic_cast<const AttentionOp*>(&op);
   return attention != nullptr ? &attention->spec() : nullptr;
+}
+
+Value for_each_query_head(const Value& x, const Value& q) {
+  const Size own = size_along(x, -3);
+  const Size wanted = size_along(q, -3);
+  if (own == 1 || own == wanted) return x;
+  const Size group = greater_of(1, wanted / greater_of(1, own));
+  return gather(x, positions_along(q, -3) / group.value(x), -3);
+}
+
+Value softmax_or_zeros(const Value& scores) {
+  // A fully masked row is kept out of the softmax, whose gradient would otherwise be NaN.
+  const Value seen = cast(not_equal(scores, no_weight), scores.dtype());
+  const Value is_empty = equal(sum(seen, -1, {.keep_dims = true}), 0);
+  return where(is_empty, 0, softmax(where(is_empty, 0, scores)));
 }
 
 Value swap_heads_and_time(const Arg& x) {

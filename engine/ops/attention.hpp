@@ -34,6 +34,10 @@ Value apply_attention(const std::vector<Arg>& operands, const AttentionSpec& spe
 /// Null unless `op` is attention.
 const AttentionSpec* as_attention(const Op& op);
 
+/// The heads-first keys or values `x`, with a head for each head of `q`.
+Value for_each_query_head(const Value& x, const Value& q);
+/// As `softmax`, but a row of nothing but minus infinity gives zeros.
+Value softmax_or_zeros(const Value& scores);
 /// Transposes `x` from either `HeadLayout` to the other.
 Value swap_heads_and_time(const Arg& x);
 

@@ -1,5 +1,6 @@
 #include "engine/autodiff/backpropagate.hpp"
 #include "engine/ops/control.hpp"
+#include "engine/ops/random.hpp"
 #include "engine/ops/view.hpp"
 
 // The gradient of a branch or a loop is another branch or loop, whose sub-graph computes the
@@ -7,11 +8,21 @@
 namespace troupe::detail {
 namespace {
 
+bool draws_numbers(const Subgraph& subgraph) {
+  return std::ranges::any_of(subgraph.nodes(), [](const Node* node) {
+    if (const auto* control = dynamic_cast<const ControlOp*>(node->op.get()))
+      return std::ranges::any_of(control->subgraphs(), draws_numbers);
+    return node->op && is_next_draw(*node->op);
+  });
+}
+
 /// The gradients of the parameters of `subgraph`, and then those of its captures. `weights` has the
 /// gradient of each of its results. Null stands for zero.
 std::vector<Value> gradients_inside(const Subgraph& subgraph, std::span<const Value> arguments,
                                     std::span<const Value> captured,
                                     std::span<const Value> weights) {
+  if (draws_numbers(subgraph))
+    fail(Errc::no_gradient, "its gradient would not draw the same random numbers again");
   std::vector<Value> given;
   for (const std::span<const Value> values : {arguments, captured}) {
     for (const Value& value : values) given.push_back(value.graph().enter(value));

@@ -229,9 +229,10 @@ Value pick(std::string_view name, const Arg& x, const Arg& indices, GatherSpec s
 }  // namespace
 
 Value scatter(const Arg& x, const Arg& indices, const Arg& updates, const ScatterOptions& options) {
-  return make<Scatter>({x, as_indices("scatter", indices), updates},
-                       GatherSpec{axis_of("scatter", x, options.axis), options.per_element},
-                       options.merge);
+  return make<Scatter>(
+      {x, as_indices("scatter", indices), updates},
+      GatherSpec{axis_of("scatter", x, options.axis), options.per_element, options.allow_negative},
+      options.merge);
 }
 
 Value pick_classes(const Arg& x, const Arg& classes) {

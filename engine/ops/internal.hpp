@@ -49,7 +49,8 @@ struct ScatterOptions {
   /// Whether indices are as for `gather_elements`, and not `gather`.
   bool per_element = false;
   /// Combines an element with its update. If it is not set, the last update replaces the element.
-  std::optional<kernels::Binary> merge;
+  std::optional<kernels::Binary> merge{};
+  bool allow_negative = true;  ///< Whether a negative index counts from the end, or fails the run.
 };
 
 /// `x`, with `updates` in the places that a gather with `indices` would read.

@@ -1,8 +1,11 @@
-#include "kernels/cpu/random.hpp"
+#include "engine/ops/random.hpp"
+
+#include <atomic>
 
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
+#include "kernels/cpu/random.hpp"
 
 namespace troupe {
 namespace detail {
@@ -63,7 +66,28 @@ Value rounded_down(const Value& uniform, DType dtype) {
   return rounded(apply_unary(kernels::Unary::floor, uniform * steps) / steps, dtype);
 }
 
+/// Its operand only says which graph it joins.
+class NextDraw final : public Op {
+ public:
+  std::string_view name() const override { return "next_draw"; }
+  TensorType infer(const Operands& /*in*/) const override { return {i64, {}}; }
+
+  Kernel prepare(const KernelSetup& /*setup*/) const override {
+    const auto count = [this](const KernelCall& call) {
+      call.output<Index>()[0] = draws_.fetch_add(1, std::memory_order_relaxed);
+    };
+    return {.compute = count, .cost = 10};
+  }
+
+ private:
+  mutable std::atomic<Index> draws_ = 0;
+};
+
 }  // namespace
+
+Value next_draw(const Graph& graph) { return make<NextDraw>({graph.constant(scalar(false))}); }
+bool is_next_draw(const Op& op) { return dynamic_cast<const NextDraw*>(&op) != nullptr; }
+
 }  // namespace detail
 
 using namespace detail;

@@ -105,6 +105,10 @@ Dims Call::integers(std::string_view name, std::size_t operand) const {
   return has(operand) ? integers(operand) : integers(name);
 }
 
+DType Call::dtype(std::string_view name, DType fallback) const {
+  return find(name) != nullptr ? checked_dtype(integer(name, 0)) : fallback;
+}
+
 int Call::axis(Index fallback, int rank) const {
   return checked_axis(integer("axis", fallback), rank);
 }
@@ -123,9 +127,11 @@ const Converter* find_converter(std::string_view op) {
   static const Converters all = [] {
     Converters made;
     for (const auto add :
-         {add_convolution, add_elementwise, add_indexing, add_normalization, add_pooling,
-          add_products, add_quantization, add_recurrent, add_reductions, add_regions, add_resizing,
-          add_selection, add_sequences, add_shaping}) {
+         {add_convolution, add_elementwise,  add_indexing,  add_normalization, add_pooling,
+          add_products,    add_quantization, add_recurrent, add_reductions,    add_regions,
+          add_resizing,    add_selection,    add_sequences, add_shaping,       add_bits,
+          add_ngrams,      add_sampling,     add_signal,    add_attention,     add_linear_attention,
+          add_random}) {
       add(made);
     }
     return made;

@@ -82,6 +82,8 @@ struct Call {
   std::string_view choice(std::string_view name,
                           std::initializer_list<std::string_view> choices) const;
   Dims integers(std::string_view name, const Dims& fallback = {}) const;
+  /// The element type that the attribute `name` has the number of.
+  DType dtype(std::string_view name, DType fallback) const;
   /// The attribute "axis", in `[0, rank)`.
   int axis(Index fallback, int rank) const;
   /// A list that is the attribute `name` in early opsets, and the operand number `operand` in later
@@ -125,20 +127,27 @@ using Converters = std::map<std::string_view, Converter>;
 const Converter* find_converter(std::string_view op);
 
 // `add_NAME` registers the converters of ops/NAME.cpp.
+void add_attention(Converters& all);
+void add_bits(Converters& all);
 void add_convolution(Converters& all);
 void add_elementwise(Converters& all);
 void add_indexing(Converters& all);
+void add_linear_attention(Converters& all);
+void add_ngrams(Converters& all);
 void add_normalization(Converters& all);
 void add_pooling(Converters& all);
 void add_products(Converters& all);
 void add_quantization(Converters& all);
+void add_random(Converters& all);
 void add_recurrent(Converters& all);
 void add_reductions(Converters& all);
 void add_regions(Converters& all);
 void add_resizing(Converters& all);
+void add_sampling(Converters& all);
 void add_selection(Converters& all);
 void add_sequences(Converters& all);
 void add_shaping(Converters& all);
+void add_signal(Converters& all);
 
 /// Unless `holds` is true, throws `Errc::shape_mismatch` with `rule` as the message.
 void require(bool holds, std::string_view rule);

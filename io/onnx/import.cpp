@@ -1,5 +1,6 @@
 #include "io/onnx/import.hpp"
 
+#include <random>
 #include <set>
 
 #include "engine/graph/ports.hpp"
@@ -66,6 +67,7 @@ Value variable_for(const Graph& scope, const std::string& name, const Tensor& in
 Values inputs_for(const Graph& scope, const Model& model, const std::vector<NamedValue>& given) {
   Values inputs(model.inputs.size());
   for (const auto& [name, value] : given) {
+    if (std::ranges::count(model.optional_inputs, name, &Port::name) > 0) continue;
     const Port& port = find_port(model.inputs, name);
     require_fit(port, value.type());
     inputs[&port - model.inputs.data()] = value;
@@ -109,14 +111,29 @@ Values outputs_in(Importer& importer, Scope& scope, const ValueIds& outputs) {
   return values;
 }
 
-ImportedModel import_for_shapes(const Model& model, const std::vector<Shape>& shapes,
+const Port& input_numbered(const Model& model, std::size_t number) {
+  const std::size_t required = model.inputs.size();
+  return number < required ? model.inputs[number] : model.optional_inputs.at(number - required);
+}
+
+using InputShapes = std::vector<std::optional<Shape>>;
+
+/// `shapes` is as `ImportedModel::inputs`.
+ImportedModel import_for_shapes(const Model& model, const InputShapes& shapes,
                                 ImportBudget& budget) {
-  ImportedModel imported;
+  // Random ops that the model gives no seed take theirs from the graph.
+  ImportedModel imported{Graph({.seed = std::uint64_t{std::random_device()()} << 32U})};
   std::set<std::string> names;
-  for (std::size_t i = 0; const Port& port : model.inputs)
-    imported.inputs.push_back(
-        imported.graph.input(claim(names, port.name), port.dtype, shapes[i++]));
   Importer importer(model, imported.graph, budget, false);
+  for (const std::optional<Shape>& shape : shapes) {
+    const std::size_t number = imported.inputs.size();
+    const Port& port = input_numbered(model, number);
+    imported.inputs.push_back(
+        shape ? imported.graph.input(claim(names, port.name), port.dtype, *shape) : Value());
+    if (shape && number >= model.inputs.size())
+      importer.replace_constant(model.optional_ids[number - model.inputs.size()],
+                                imported.inputs.back());
+  }
   Scope scope(budget);
   imported.flattened = import_main(importer, scope, model, imported.inputs);
 
@@ -143,11 +160,11 @@ ImportedModel import_for_shapes(const Model& model, const std::vector<Shape>& sh
 std::optional<Error> failure_of_trial(const Model& model, Index open_length) {
   ImportBudget budget(trial_limits(model));
   try {
-    std::vector<Shape> shapes;
+    InputShapes shapes;
     for (const Port& port : model.inputs) {
       Dims dims = dims_of(port.shape.value_or(Shape()));
       std::ranges::replace(dims, any_dim, open_length);
-      shapes.emplace_back(dims);
+      shapes.emplace_back(Shape(dims));
     }
     import_for_shapes(model, shapes, budget);
   } catch (const Error& error) {
@@ -167,10 +184,12 @@ std::vector<Tensor> ImportedModel::outputs_from(std::vector<Tensor> fetched) con
 }
 
 ImportedModel import_to_run(const Model& model, std::span<const int> ranks, ImportBudget& budget) {
-  std::vector<Shape> shapes;
-  shapes.reserve(model.inputs.size());
-  for (const Port& port : model.inputs)
-    shapes.push_back(port.shape ? *port.shape : Shape(Dims(ranks[shapes.size()], any_dim)));
+  InputShapes shapes(std::max(model.inputs.size(), ranks.size()));
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    if (i >= model.inputs.size() && ranks[i] < 0) continue;
+    const Port& port = input_numbered(model, i);
+    shapes[i] = port.shape ? *port.shape : Shape(Dims(ranks[i], any_dim));
+  }
   return import_for_shapes(model, shapes, budget);
 }
 
@@ -201,12 +220,22 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
   }
   ImportBudget budget(ImportBudget::Limits{});
   Importer importer(parts, scope, budget, true);
+  std::set<ValueId> given;
+  for (const auto& [name, value] : options.inputs) {
+    const auto port = std::ranges::find(parts.optional_inputs, name, &Port::name);
+    if (port == parts.optional_inputs.end()) continue;
+    require_fit(*port, value.type());
+    const ValueId id =
+        *given.insert(parts.optional_ids[port - parts.optional_inputs.begin()]).first;
+    importer.replace_constant(id, scope.enter(value));
+    signature.inputs.push_back({name, value});
+  }
   std::set<std::string> names;
   for (ValueId id = 0; id < std::ssize(parts.values); ++id) {
     const auto& [constant, weight] = parts.values[id];
     if (weight.empty()) continue;
     const std::string name = claim(names, weight);
-    if (!options.is_trainable || options.is_trainable(weight))
+    if (!given.contains(id) && (!options.is_trainable || options.is_trainable(weight)))
       importer.replace_constant(id, variable_for(scope, name, constant));
   }
 

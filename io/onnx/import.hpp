@@ -10,6 +10,8 @@ struct ImportedModel {
   std::vector<Tensor> outputs_from(std::vector<Tensor> fetched) const;
 
   Graph graph;
+  /// One for each of the `ranks` that it was imported with, or else for each input of the model.
+  /// It is null for an optional input that is not fed.
   Values inputs{};
   /// One for each output, and then the shape of each output that is `flattened`.
   Values fetches{};
@@ -18,7 +20,7 @@ struct ImportedModel {
 };
 
 /// Imports a model to be run. `ranks` has the rank of each input, and may be empty if the model
-/// declares them all.
+/// declares them all. The ranks of the optional inputs may follow, with -1 for one that is not fed.
 ImportedModel import_to_run(const Model& model, std::span<const int> ranks, ImportBudget& budget);
 
 /// Imports as much of the model as it can in a time that is proportional to the model's size. This

@@ -8,12 +8,25 @@
 namespace troupe::detail::onnx {
 namespace {
 
+/// Before opset 7, an attribute says at which axis of the first operand the second one starts, and
+/// the slopes of a PRelu are those of the channels.
+Value broadcast_the_old_way(const Call& call) {
+  Value second = call[1];
+  const int rank = call[0].rank();
+  const bool has_channels = call.node.op == "PRelu" && second.rank() == 1 && rank > 1;
+  if (!has_channels && call.find("axis") == nullptr) return second;
+  for (const int axis = call.axis(1, rank); axis + second.rank() < rank;)
+    second = unsqueeze(second, -1);
+  return second;
+}
+
 Results convert_elementwise(const Converter& converter, const Call& call) {
   Values given;
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     if (i == 0 || call.has(i)) given.push_back(call[i]);
   }
   if (given.empty()) return converter.convert(call);
+  if (call.opset < 7 && given.size() == 2) given[1] = broadcast_the_old_way(call);
   return {in_common_layout(given, [&](const Values& aligned) {
     Call inner = call;
     auto next = aligned.begin();
@@ -160,6 +173,8 @@ void Importer::import_call(Scope& scope, const ModelNode& node, const Call& call
     import_loop(scope, {*this, node, call, context});
   } else if (op == "Scan") {
     import_scan(scope, {*this, node, call, context});
+  } else if (op == "SequenceMap") {
+    define_outputs(scope, node, map_sequences(scope, node.graphs[0], call, context));
   } else if (op == "Constant") {
     MissingFeatures missing;
     const Tensor value = value_of_constant(call.node, missing);
@@ -201,6 +216,31 @@ Results Importer::convert(const Converter& converter, const Call& call) {
   }
   note_new_nodes(made, last_id, title_of(call.node));
   return results;
+}
+
+// The body is imported once for each element.
+Results Importer::map_sequences(const Scope& scope, const ModelGraph& body, const Call& call,
+                                const Context& context) {
+  std::ranges::for_each(call.operands, use_whole);
+  const Size count = count_of(call.sequence(0));
+  for (const Item& operand : call.operands) {
+    if (!operand.is_sequence) continue;
+    if (!count_of(operand).is_number())
+      fail(Errc::unsupported, "troupe must know the lengths of its sequences before a run");
+    require(count_of(operand) == count, "its sequences differ in length");
+  }
+  Results mapped(body.outputs.size(), Item::sequence({}));
+  for (Index i = 0; i < count.number(); ++i) {
+    Results inputs;
+    for (const Item& operand : call.operands) {
+      budget_.spend_ops(operand.is_stacked ? 8 : 1);
+      inputs.push_back(operand.is_sequence ? element_of(operand, i) : operand);
+    }
+    auto sequence = mapped.begin();
+    for (const Item& output : import_body(scope, body, std::move(inputs), context, {}))
+      sequence++->values.push_back(tensor_of(output, "an output of its body"));
+  }
+  return mapped;
 }
 
 void Importer::squeeze_all(Scope& scope, const ModelNode& node, Value x, int first_axis) {

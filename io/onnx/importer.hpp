@@ -45,6 +45,8 @@ class Importer {
   void inline_graph(Scope& scope, const ModelGraph& graph, Results inputs, const ModelNode& node,
                     const Context& context);
   Results convert(const Converter& converter, const Call& call);
+  Results map_sequences(const Scope& scope, const ModelGraph& body, const Call& call,
+                        const Context& context);
   void squeeze_all(Scope& scope, const ModelNode& node, Value x, int first_axis);
 
   const Model& model_;

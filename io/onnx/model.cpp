@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "io/files/checks.hpp"
 #include "io/files/formats.hpp"
 #include "io/onnx/import.hpp"
 #include "io/onnx/split_file.hpp"
@@ -26,6 +27,12 @@ OnnxModel model_in(std::string_view bytes, std::vector<Tensor> blobs,
     fail(Errc::unsupported, "the model needs what troupe lacks: {}",
          fmt::format("{}", fmt::join(missing, "; ")));
   if (model->proto.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
+  if (!model->optional_inputs.empty()) {
+    model->checksum = crc32c(std::as_bytes(std::span(bytes)));
+    for (const ModelValue& value : model->values) {
+      if (value.constant) model->checksum = crc32c(value.constant.bytes(), model->checksum);
+    }
+  }
   return Model::handle(model);
 }
 
@@ -59,6 +66,9 @@ OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& 
 }  // namespace detail::onnx
 
 const std::vector<Port>& OnnxModel::inputs() const noexcept { return model_->inputs; }
+const std::vector<Port>& OnnxModel::optional_inputs() const noexcept {
+  return model_->optional_inputs;
+}
 const std::vector<Port>& OnnxModel::outputs() const noexcept { return model_->outputs; }
 std::int64_t OnnxModel::opset() const noexcept { return model_->proto.opset; }
 const std::string& OnnxModel::producer() const noexcept { return model_->proto.producer; }

@@ -26,7 +26,7 @@ struct ModelNode {
   // A node has one of the next three, unless it is a Constant that takes its value from a call.
   const Converter* converter = nullptr;
   const ModelGraph* function = nullptr;
-  std::vector<ModelGraph> graphs;  ///< The branches of an If, or the body of a Loop or a Scan.
+  std::vector<ModelGraph> graphs;  ///< The branches of an If, or the body of a loop or a map.
 };
 
 /// The main graph, a branch, a loop's body or a function.
@@ -62,8 +62,12 @@ struct Model {
   std::deque<ModelGraph> functions;
   std::vector<ModelValue> values;  ///< By `ValueId`.
   std::vector<Port> inputs;
+  std::vector<Port> optional_inputs;
+  ValueIds optional_ids;  ///< The initializer of each of `optional_inputs`.
   std::vector<Port> outputs;
   std::map<std::string, Index> ops;
+  /// Of the file's contents and its external data, if the model has `optional_inputs`.
+  std::uint32_t checksum = 0;
 };
 
 /// Fills in the rest of `model` from its `proto`. If it adds anything to `missing`, the model

@@ -75,6 +75,19 @@ Sizes AxisList::spread(std::span<const Size> values, const Size& fallback) const
   return all;
 }
 
+Sizes AxisList::lengths_around(std::span<const Size> lengths) const {
+  const Sizes is_axis = mask();
+  Sizes around{1, 1, 1};
+  Size is_past = 0;
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    const Sizes belongs{1 - is_past - is_axis[i], is_axis[i], is_past};
+    for (std::size_t part = 0; part < around.size(); ++part)
+      around[part] = around[part] * choose(belongs[part], lengths[i], 1);
+    is_past = is_past + is_axis[i];
+  }
+  return around;
+}
+
 Sizes AxisList::remove_from(const Sizes& lengths) const {
   const Sizes is_listed = mask();
   Sizes left(rank_ - size());

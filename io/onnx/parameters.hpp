@@ -37,6 +37,8 @@ class AxisList {
   /// For each axis of the value, 1 if it is in the list, and otherwise 0.
   Sizes mask() const { return spread(Sizes(size(), 1), 0); }
 
+  /// For a list of one axis: the products of the `lengths` before it, at it, and after it.
+  Sizes lengths_around(std::span<const Size> lengths) const;
   /// The `lengths` of the axes that are not in the list.
   Sizes remove_from(const Sizes& lengths) const;
   /// The opposite of `remove_from`. The list's axes get the length 1.

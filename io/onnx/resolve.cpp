@@ -8,7 +8,7 @@
 namespace troupe::detail::onnx {
 namespace {
 
-constexpr Index newest_opset = 23;
+constexpr Index newest_opset = 29;
 // The limit on graphs and calls inside one another, which bounds the importer's recursion.
 constexpr int deepest_nesting = 64;
 
@@ -64,7 +64,7 @@ class Resolver {
     int height = 0;
   };
 
-  /// Early models list their weights among their inputs.
+  /// An input of the model that has an initializer is a constant, unless an import replaces it.
   bool is_weight(const GraphProto& graph, const ValueProto& input) const {
     return &graph == &model_.proto.graph && graph.initializers.contains(input.port.name);
   }
@@ -125,7 +125,12 @@ class Resolver {
         model_.values[id].weight = name;
     }
     for (const ValueProto& input : proto.inputs) {
-      if (!is_weight(proto, input)) graph.inputs.push_back(define(input.port.name));
+      if (!is_weight(proto, input)) {
+        graph.inputs.push_back(define(input.port.name));
+      } else if (input.missing_type.empty()) {
+        model_.optional_inputs.push_back(input.port);
+        model_.optional_ids.push_back(find(input.port.name));
+      }
     }
     for (const NodeProto* node : needed_nodes(proto)) {
       ++model_.ops[node->op];
@@ -181,6 +186,9 @@ class Resolver {
       note_missing(proto, scan_attributes);
       const ModelGraph& body = node.graphs.emplace_back(resolve_graph(graph_of(proto, "body")));
       require_call(node, body, body.inputs.size(), 0);
+    } else if (proto.op == "SequenceMap") {
+      require_call(node, node.graphs.emplace_back(resolve_graph(graph_of(proto, "body"))),
+                   node.inputs.size(), 0);
     } else if (proto.op != "Constant") {
       resolve_op(node);
     }
@@ -240,14 +248,13 @@ class Resolver {
 
   void note_missing(const NodeProto& node, std::string_view known_attributes) {
     for (const auto& [name, value] : node.attributes) {
+      if (name == "consumed_inputs") continue;  // A hint about memory, up to opset 5.
       if (fmt::format(" {} ", known_attributes).find(' ' + name + ' ') == std::string::npos) {
         missing_.insert(fmt::format("{} with {}", node.op, name));
       } else if (name == "to" && !value.integers.empty() && !dtype_numbered(value.integers[0])) {
-        missing_.insert("Cast to " + type_name(value.integers[0]));
+        missing_.insert(node.op + " to " + type_name(value.integers[0]));
       }
     }
-    if (node.op == "MaxPool" && node.outputs.size() > 1 && !node.outputs[1].empty())
-      missing_.insert("MaxPool with indices");
   }
 
   Model& model_;

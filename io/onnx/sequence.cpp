@@ -116,6 +116,21 @@ Item item_of(const StackedSequence& sequence) {
   return item;
 }
 
+Size count_of(const Item& sequence) {
+  return sequence.is_stacked ? stacked(sequence).count() : std::ssize(sequence.values);
+}
+
+Value element_of(const Item& sequence, const Size& at) {
+  if (!sequence.is_stacked && at.is_number()) return sequence.values[at.number()];
+  const StackedSequence all = stacked(sequence);
+  const StackedSequence one = picked(all, at.value(all.rows));
+  std::vector<SizedSlice> slices;
+  for (int axis = 0; axis < std::ssize(one.lengths); ++axis) {
+    if (one.lengths[axis]) slices.push_back({axis, 0, Size(one.lengths[axis])});
+  }
+  return slice_by(one.rows, slices);
+}
+
 void use_whole(const Item& item) {
   if (item.needs_earlier) *item.needs_earlier = true;
 }

@@ -26,6 +26,9 @@ StackedSequence sequence_of_rows(const Value& rows);
 StackedSequence stacked(const Item& sequence);
 Item item_of(const StackedSequence& sequence);
 
+Size count_of(const Item& sequence);
+/// `at` must be inside the sequence.
+Value element_of(const Item& sequence, const Size& at);
 /// Notes that the whole of `item` is needed: see `Item::needs_earlier`.
 void use_whole(const Item& item);
 

@@ -381,12 +381,12 @@ def refusals():
         "lacks",
         parsed("""
         g (float[2, 2] x, bool c, uint16[2] u) => (float y, int8[2, 2] z) {
-          d = Det(x)
+          d = ImageDecoder(x)
           f = acme.Fancy(d)
           y = If(c) <
-            then_branch = t () => (float a) { a = Bernoulli(f) },
+            then_branch = t () => (float a) { a = StringSplit(f) },
             else_branch = e () => (float b) { b = Relu <slope = 2.0> (f) }>
-          z = Cast <to = 3> (x)
+          z = Cast <to = 8> (x)
         }"""),
     )
     refuse(

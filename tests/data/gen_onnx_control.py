@@ -338,7 +338,7 @@ def failing() -> None:
     )
     main = "g (float[2] x) => (float[2] y) { y = acme.F0(x) }"
     keep("recursion", main + function("F0", "y = acme.F1(x)") + function("F1", "y = acme.F0(x)"))
-    keep("function_lacks", main + function("F0", "d = Det(x) y = acme.Absent(d)"))
+    keep("function_lacks", main + function("F0", "d = ImageDecoder(x) y = acme.Absent(d)"))
     chain = [function(f"F{i}", f"y = acme.F{i + 1}(x)") for i in range(64)]
     keep("deep_calls", main + "".join(chain) + function("F64", "y = Neg(x)"))
     doubling = [function(f"F{i}", f"a = acme.F{i + 1}(x) y = acme.F{i + 1}(a)") for i in range(40)]

@@ -25,9 +25,11 @@ std::string inputs_of(const Predictor& model) {
 
 /// The arrays that one `--input` gives. Names and paths may both have an equals sign in them.
 NamedTensors arrays_in(const std::string& argument, const Predictor& model) {
-  for (const Port& port : model.inputs()) {
-    if (argument.starts_with(port.name + '='))
-      return {{port.name, read_npy(argument.substr(port.name.size() + 1))}};
+  for (const std::vector<Port>* ports : {&model.inputs(), &model.optional_inputs()}) {
+    for (const Port& port : *ports) {
+      if (argument.starts_with(port.name + '='))
+        return {{port.name, read_npy(argument.substr(port.name.size() + 1))}};
+    }
   }
   std::error_code ignored;
   if (std::filesystem::exists(argument, ignored) || argument.find('=') == std::string::npos) {

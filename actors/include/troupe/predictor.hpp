@@ -21,7 +21,7 @@ class Predictor {
   /// Runs `model` in a session of its own, which is made with `options`. It imports the model on
   /// the calling thread, and throws if that fails. The first run takes longer, since it also
   /// compiles the plan. The predictor keeps no reference to `model`, unless the model leaves the
-  /// rank of an input open.
+  /// rank of an input open, or has optional inputs.
   Predictor(const Parent& parent, const OnnxModel& model, const SessionOptions& options = {});
   /// Runs a part of `session`'s graph. Each run reads the variables' current values.
   Predictor(const Parent& parent, const Session& session, const Signature& signature);
@@ -48,6 +48,11 @@ class Predictor {
   explicit operator bool() const noexcept { return actor_ != nullptr; }
 
   const std::vector<Port>& inputs() const;
+  /// The inputs of an ONNX model that have an initializer, and that a run may leave out. The first
+  /// run that gives some combination of them imports and compiles the model again. For that, a
+  /// predictor that was loaded from a file of over 4 MiB reads it again, and fails if it has
+  /// changed.
+  const std::vector<Port>& optional_inputs() const;
   /// For an ONNX model, the shapes are those that its file declares. Runs are not held to them.
   const std::vector<Port>& outputs() const;
   /// The plans that its session has compiled.

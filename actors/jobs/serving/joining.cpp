@@ -43,6 +43,7 @@ double BatchExtent::padding_share() const {
 
 std::vector<Tensor> joined_inputs(std::span<const RequestInputs* const> requests) {
   std::vector<Tensor> joined = requests[0]->tensors;
+  std::ranges::copy(requests[0]->optional_tensors, std::back_inserter(joined));
   if (requests.size() == 1) return joined;
   const ModelVersion& version = *requests[0]->version;
   BatchExtent extent;

@@ -46,14 +46,18 @@ const std::shared_ptr<Endpoint>& Predictor::endpoint() const {
 }
 
 const std::vector<Port>& Predictor::inputs() const { return PredictorActor::of(*this).inputs; }
+const std::vector<Port>& Predictor::optional_inputs() const {
+  return PredictorActor::of(*this).optional_inputs;
+}
 const std::vector<Port>& Predictor::outputs() const { return PredictorActor::of(*this).outputs; }
 
 std::vector<PlanInfo> Predictor::plans() const { return PredictorActor::of(*this).plans(); }
 
 void Predictor::start_run(const NamedTensors& inputs, Reply<NamedTensors>& reply) const {
   PredictorActor& actor = PredictorActor::of(*this);
-  std::vector<Tensor> ordered = in_port_order(actor.inputs, inputs);
-  for (std::size_t i = 0; i < ordered.size(); ++i) require_fit(actor.inputs[i], ordered[i].type());
+  std::vector<Tensor> ordered = in_port_order(actor.inputs, inputs, actor.optional_inputs);
+  for (std::size_t i = 0; i < actor.inputs.size(); ++i)
+    require_fit(actor.inputs[i], ordered[i].type());
   auto named = converting<std::vector<Tensor>>(reply, [&actor](std::vector<Tensor> results) {
     return by_name(actor.outputs, std::move(results));
   });

@@ -3,8 +3,29 @@
 namespace troupe::detail {
 namespace {
 
+// A model with optional inputs that is no larger than this is kept. A larger one would hold its
+// weights a second time, for runs that may never come.
+constexpr std::int64_t largest_kept_source = 4 << 20;
+
+std::int64_t weight_bytes(const onnx::Model& model) {
+  std::int64_t bytes = 0;
+  for (const onnx::ModelValue& value : model.values)
+    bytes += value.constant ? value.constant.type().bytes() : 0;
+  return bytes;
+}
+
+OnnxModel read_unchanged(const Path& path, std::uint32_t checksum) {
+  return onnx::read_model(path, [checksum](const onnx::Model& model) {
+    if (model.optional_inputs.empty() || model.checksum != checksum) {
+      fail(Errc::io,
+           "it has changed since it was loaded, and a run with optional inputs needs it. Load it "
+           "again");
+    }
+  });
+}
+
 PreparedModel imported_to_run(const onnx::Model& model, const std::stop_token& stop) {
-  PreparedModel prepared{model.inputs, model.outputs};
+  PreparedModel prepared{model.inputs, model.outputs, model.optional_inputs};
   if (!model.has_ranks()) return prepared;
   onnx::ImportBudget budget({}, stop);
   prepared.imported = std::make_shared<onnx::ImportedModel>(onnx::import_to_run(model, {}, budget));
@@ -26,7 +47,7 @@ Signature signature_of(const PreparedModel& model) {
 
 PreparedModel PreparedModel::of(const OnnxModel& model) {
   PreparedModel prepared = imported_to_run(onnx::Model::of(model), {});
-  if (!prepared.imported) prepared.without_ranks = model;
+  if (!prepared.imported || !prepared.optional_inputs.empty()) prepared.source = model;
   return prepared;
 }
 
@@ -34,7 +55,13 @@ PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop)
   PreparedModel prepared;
   const auto import = [&](const onnx::Model& model) { prepared = imported_to_run(model, stop); };
   OnnxModel model = onnx::read_model(path, import, stop);
-  if (!prepared.imported) prepared.without_ranks = std::move(model);
+  if (prepared.imported && prepared.optional_inputs.empty()) return prepared;
+  const onnx::Model& parts = onnx::Model::of(model);
+  if (prepared.imported && weight_bytes(parts) > largest_kept_source) {
+    prepared.read_source = std::bind_front(read_unchanged, absolute(path), parts.checksum);
+  } else {
+    prepared.source = std::move(model);
+  }
   return prepared;
 }
 
@@ -51,24 +78,55 @@ PredictorActor::PredictorActor(Place place, std::shared_ptr<SessionActor> sessio
                                PreparedModel model, int most_imports)
     : Service(std::move(place), "predictor", Role::server),
       inputs(model.inputs),
+      optional_inputs(model.optional_inputs),
       outputs(model.outputs),
       signature(signature_of(model)),
       session_(shared(*session)),
       imported_(std::move(model.imported)),
-      without_ranks_(std::move(model.without_ranks)),
+      read_source_(std::move(model.read_source)),
+      source_(std::move(model.source)),
       most_imports_(most_imports),
       session_handle_(std::move(session)) {}
 
 void PredictorActor::predict(Predict request) {
-  if (!imported_) return send(*this, std::move(request));
+  if (needs_source(request)) return send(*this, std::move(request));
   deliver(*this, request);
 }
 
 void PredictorActor::on(Predict& message) {
-  if (imported_) return start_run(*imported_, nullptr, message, false);
+  if (!needs_source(message)) return start_run(*imported_, nullptr, message, false);
   if (is_stopping_) return;
+  if (!source_) return wait_for_source(message);
   const Imported model = import_for(message.inputs);
   start_run(*model, model, message, false);
+}
+
+void PredictorActor::wait_for_source(Predict& request) {
+  if (!is_reading_source_) {
+    using Source = std::optional<OnnxModel>;
+    auto read = make_reply<Source>([self = shared(*this)](std::exception_ptr error, Source model) {
+      send(*self, SourceRead{std::move(error), std::move(model)});
+    });
+    scheduler().run_blocking(answering(read, [source = read_source_] { return Source(source()); }));
+    is_reading_source_ = true;
+  }
+  const std::lock_guard lock(mutex_);
+  if (!is_stopping_) waiting_for_source_.push_back(std::move(request));
+}
+
+void PredictorActor::on(SourceRead& message) {
+  is_reading_source_ = false;
+  if (!source_) source_ = std::move(message.model);
+  std::unique_lock lock(mutex_);
+  std::list<Predict> waiting = std::exchange(waiting_for_source_, {});
+  lock.unlock();
+  for (Predict& request : waiting) {
+    if (message.error) {
+      request.reply.fail(message.error);
+    } else {
+      deliver(*this, request);
+    }
+  }
 }
 
 void PredictorActor::compile(Reply<std::vector<Tensor>> reply) {
@@ -80,16 +138,17 @@ void PredictorActor::compile(Reply<std::vector<Tensor>> reply) {
 PredictorActor::Imported PredictorActor::import_for(const std::vector<Tensor>& tensors) {
   std::vector<int> ranks;
   ranks.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) ranks.push_back(tensor.shape().rank());
+  for (const Tensor& tensor : tensors) ranks.push_back(tensor ? tensor.shape().rank() : -1);
   const auto found = std::ranges::find_if(imports_, [&](const Imported& model) {
-    return std::ranges::equal(model->inputs, ranks, {}, &Value::rank);
+    return std::ranges::equal(model->inputs, ranks, {},
+                              [](const Value& input) { return input ? input.rank() : -1; });
   });
   if (found != imports_.end()) {
     imports_.splice(imports_.begin(), imports_, found);
-  } else if (without_ranks_) {
+  } else if (source_) {
     onnx::ImportBudget budget(onnx::ImportBudget::Limits{});
     imports_.push_front(std::make_shared<onnx::ImportedModel>(
-        onnx::import_to_run(onnx::Model::of(*without_ranks_), ranks, budget)));
+        onnx::import_to_run(onnx::Model::of(*source_), ranks, budget)));
     if (imports_.size() > most_imports_) imports_.pop_back();
   }
   return imports_.front();
@@ -99,8 +158,9 @@ void PredictorActor::start_run(const onnx::ImportedModel& model, Imported kept, 
                                bool only_compiles) {
   Feeds feeds;
   feeds.reserve(request.inputs.size());
-  for (std::size_t i = 0; i < request.inputs.size(); ++i)
-    feeds.push_back({model.inputs[i], std::move(request.inputs[i])});
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    if (model.inputs[i]) feeds.push_back({model.inputs[i], std::move(request.inputs[i])});
+  }
   RequestId run = 0;
   {
     const std::lock_guard lock(mutex_);
@@ -138,7 +198,12 @@ void PredictorActor::end_run(RequestId run) noexcept {
 }
 
 void PredictorActor::on(Withdraw& message) {
+  std::list<Predict> withdrawn;  // Dropping a request cancels it, which is done outside the lock.
   std::unique_lock lock(mutex_);
+  const auto waiting = std::ranges::find(waiting_for_source_, message.id,
+                                         [](const Predict& request) { return request.reply.id(); });
+  if (waiting != waiting_for_source_.end())
+    return withdrawn.splice(withdrawn.end(), waiting_for_source_, waiting);
   const auto found = std::ranges::find(in_flight_, message.id, &InFlight::request);
   if (found == in_flight_.end()) return;
   const RequestId run = found->run;
@@ -150,7 +215,9 @@ void PredictorActor::stop(Reply<void> reply) {
   std::unique_lock lock(mutex_);
   is_stopping_ = true;
   const emergency::Vector<InFlight> running(in_flight_.begin(), in_flight_.end());
+  std::list<Predict> waiting = std::exchange(waiting_for_source_, {});
   lock.unlock();
+  waiting.clear();
   for (const InFlight& one : running) session_->withdraw(one.run);
   lock.lock();
   stop_replies_.push_back(std::move(reply));

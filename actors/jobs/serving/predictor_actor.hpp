@@ -12,24 +12,29 @@ namespace troupe::detail {
 
 /// A model as a predictor needs it.
 struct PreparedModel {
-  /// Imports `model` if it declares its ranks, and otherwise keeps it.
+  /// Imports `model` if it declares its ranks, and keeps it if some runs need another import.
   static PreparedModel of(const OnnxModel& model);
   /// The same for a file. It blocks.
   static PreparedModel read(const Path& path, const std::stop_token& stop);
 
   std::vector<Port> inputs{};
   std::vector<Port> outputs{};
-  // Exactly one of these two is set.
+  std::vector<Port> optional_inputs{};
+  /// It is null if the model leaves the rank of an input open, and serves no run that gives an
+  /// optional input.
   std::shared_ptr<const onnx::ImportedModel> imported{};
-  std::optional<OnnxModel> without_ranks{};
+  // For the runs that `imported` does not serve, one of these two is set.
+  std::optional<OnnxModel> source{};
+  std::function<OnnxModel()> read_source{};  ///< It blocks.
 };
 
 /// Turns each request into one run of a session, whose credits bound the runs. Stopping cancels
 /// them, and waits until they have ended.
 ///
 /// As in a session, a request starts on its caller's thread and is answered by its run, with no
-/// message. The exception is a model that leaves the rank of an input open. Its requests pass
-/// through the mailbox, where the model is imported for each new combination of ranks.
+/// message. The exceptions are a model that leaves the rank of an input open, and a request that
+/// gives optional inputs. Those requests pass through the mailbox, where the model is imported for
+/// each new combination of ranks and optional inputs.
 class PredictorActor final : public Service {
  public:
   static PredictorActor& of(const Predictor& handle) {
@@ -43,13 +48,19 @@ class PredictorActor final : public Service {
   PredictorActor(Place place, std::shared_ptr<SessionActor> session, PreparedModel model,
                  int most_imports = 1);
 
-  /// Inputs and results are in the order of the ports. The sender has checked the inputs' types.
+  /// Inputs are as `in_port_order` gives them, and results are in the order of the ports. The
+  /// sender has checked the inputs' types.
   struct Predict {
     std::vector<Tensor> inputs;
     Reply<std::vector<Tensor>> reply;
   };
 
+  struct SourceRead {
+    std::exception_ptr error;
+    std::optional<OnnxModel> model;
+  };
   void on(Predict& message);
+  void on(SourceRead& message);
   void on(Withdraw& message);
 
   // The rest may be used from any thread.
@@ -63,6 +74,7 @@ class PredictorActor final : public Service {
   std::vector<PlanInfo> plans() const { return session_->plans().infos(); }
 
   const std::vector<Port> inputs;
+  const std::vector<Port> optional_inputs;
   const std::vector<Port> outputs;
   /// The graph's value for each port. It is empty if a run decides the rank of an input or an
   /// output. The large constants of an imported model's graph may be gone, and must not be read.
@@ -77,6 +89,10 @@ class PredictorActor final : public Service {
     RequestId run;
   };
 
+  bool needs_source(const Predict& request) const {
+    return !imported_ || request.inputs.size() > inputs.size();
+  }
+  void wait_for_source(Predict& request);
   Imported import_for(const std::vector<Tensor>& tensors);
   /// `kept` is null for `imported_`, and otherwise keeps `model` alive until the run has ended.
   void start_run(const onnx::ImportedModel& model, Imported kept, Predict& request,
@@ -86,14 +102,18 @@ class PredictorActor final : public Service {
 
   const std::shared_ptr<SessionActor> session_;
   const Imported imported_;
-  // Only messages touch these three.
-  std::optional<OnnxModel> without_ranks_;
+  const std::function<OnnxModel()> read_source_;
+
+  // Only messages touch these four.
+  std::optional<OnnxModel> source_;
+  bool is_reading_source_ = false;
   std::list<Imported> imports_;  // The most recently used is first.
   std::size_t most_imports_;
 
   BriefMutex mutex_;
   std::shared_ptr<SessionActor> session_handle_;  // Null once this actor has stopped.
   std::vector<InFlight> in_flight_;
+  std::list<Predict> waiting_for_source_;
   std::atomic<bool> is_stopping_ = false;
   emergency::Vector<Reply<void>> stop_replies_;
 };

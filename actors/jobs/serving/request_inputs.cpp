@@ -30,9 +30,12 @@ Index common_length(std::span<const Tensor> tensors, std::span<const int> axes) 
 
 RequestInputs::RequestInputs(std::shared_ptr<ModelVersion> model, const NamedTensors& given)
     : version(std::move(model)),
-      tensors(in_port_order(version->predictor.inputs(), given)),
-      bytes(total_bytes(tensors)) {
+      tensors(
+          in_port_order(version->predictor.inputs(), given, version->predictor.optional_inputs())) {
   const std::vector<Port>& ports = version->predictor.inputs();
+  for (const Tensor& tensor : tensors) bytes += tensor ? tensor.type().bytes() : 0;
+  optional_tensors.assign(tensors.begin() + std::ssize(ports), tensors.end());
+  tensors.resize(ports.size());
   const std::vector<int>& example_axes = version->example_axes.inputs;
   is_example = !example_axes.empty() &&
                tensors[0].shape().rank() + 1 == ports[0].shape.value_or(Shape()).rank();
@@ -43,7 +46,7 @@ RequestInputs::RequestInputs(std::shared_ptr<ModelVersion> model, const NamedTen
   const std::vector<int>& axes =
       version->joins_requests() ? version->batch_axes.inputs : example_axes;
   if (!axes.empty()) rows = tensors[0].shape()[axes[0]];
-  if (!version->joins_requests()) return;
+  if (!version->joins_requests() || !optional_tensors.empty()) return;
 
   // Inputs with different numbers of rows may rely on broadcasting, which joining would break. What
   // the graph shows of a model holds only for inputs that are not empty.

@@ -19,6 +19,8 @@ struct RequestInputs {
 
   std::shared_ptr<ModelVersion> version;
   std::vector<Tensor> tensors;  ///< In the model's order. An example has been given its batch axis.
+  /// Empty, or an entry for each optional input of the model, which is null unless it was given.
+  std::vector<Tensor> optional_tensors;
   std::int64_t bytes = 0;
   std::int64_t rows = 1;
   std::int64_t length = 1;  ///< Along the padded axis, if there is one.

@@ -120,6 +120,7 @@ void ServedRequest::require_usable(const ModelVersion& present, const NamedTenso
 
 void RequestSamples::offer(const RequestInputs& request,
                            const std::vector<Tensor>& outputs) noexcept {
+  if (!request.optional_tensors.empty()) return;
   ++offered_;
   if (offered_ > max_samples && offered_ % requests_per_sample != 0) return;
   try {

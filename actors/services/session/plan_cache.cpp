@@ -45,15 +45,16 @@ std::shared_ptr<PlanCache::Entry> PlanCache::add(const PlanRequest& request, Loc
 }
 
 // A plan that is not finished does not count, so a request that fails to compile evicts nothing.
+// Nor does one that could not be compiled again.
 void PlanCache::evict(Lock& lock) {
   std::vector<std::shared_ptr<Entry>> evicted;
   evicted.reserve(entries_.size());
   for (std::shared_ptr<Entry>& entry : entries_) {
-    if (is_given_up(entry)) evicted.push_back(std::move(entry));
+    if (is_given_up(entry) && !entry->has_only_copy()) evicted.push_back(std::move(entry));
   }
   std::erase(entries_, nullptr);
   const auto is_finished = [](const std::shared_ptr<Entry>& entry) {
-    return entry->plan.has_value();
+    return entry->plan.has_value() && !entry->has_only_copy();
   };
   while (std::cmp_greater(std::ranges::count_if(entries_, is_finished), capacity_)) {
     const auto oldest = std::ranges::min_element(entries_, {}, [&](const auto& entry) {
@@ -161,9 +162,7 @@ void PlanCache::trim() {
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     for (IdleFrame& idle : std::exchange((*entry)->idle_frames, {}))
       taken.push_back({*entry, nullptr, std::move(idle.frame)});
-    // A compile that was given up holds packed weights, which may be the only copy that is left.
-    const bool has_only_copy = (*entry)->graph && (*entry)->graph->gives_up_constants();
-    if (is_given_up(*entry) && !has_only_copy) {
+    if (is_given_up(*entry) && !(*entry)->has_only_copy()) {
       taken.push_back({*entry});
       entry = entries_.erase(entry);
     } else {

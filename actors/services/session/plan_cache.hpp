@@ -32,6 +32,9 @@ class PlanCache {
 
  public:
   struct Entry {
+    /// Whether it has taken its weights out of the graph, so that no other copy may be left.
+    bool has_only_copy() const { return graph && graph->gives_up_constants(); }
+
     std::shared_ptr<const GraphData> graph;  ///< Keeps the nodes alive.
     std::vector<const Node*> feeds;
     std::vector<const Node*> fetches;

@@ -21,7 +21,10 @@ struct Model;
 /// `import_onnx`. It is immutable. Copies share the weights, and may be used from any thread.
 class OnnxModel {
  public:
+  /// Those that every run needs.
   const std::vector<Port>& inputs() const noexcept;
+  /// The inputs that have an initializer, which a run uses unless it is given another tensor.
+  const std::vector<Port>& optional_inputs() const noexcept;
   /// As the file declares them. troupe works out the true shapes itself, since files are often
   /// wrong.
   const std::vector<Port>& outputs() const noexcept;
@@ -52,7 +55,8 @@ OnnxModel read_onnx(const std::filesystem::path& path);
 OnnxModel parse_onnx(std::span<const std::byte> bytes);
 
 struct OnnxImportOptions {
-  /// Values for some of the model's inputs. The others become inputs of the graph.
+  /// Values for some of the model's inputs. The others become inputs of the graph, except the
+  /// optional ones, which become weights.
   std::vector<NamedValue> inputs{};
   /// Which weights become variables, by their names in the model. By default all do. The rest are
   /// constants, as are scalars and what an op takes as a setting, such as running statistics.

@@ -51,6 +51,7 @@ Forms all_forms() {
   add_layer_forms(forms);
   add_recurrent_forms(forms);
   add_reduction_forms(forms);
+  add_sampling_forms(forms);
   add_shaping_forms(forms);
   return forms;
 }

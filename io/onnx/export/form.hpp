@@ -76,6 +76,7 @@ void add_indexing_forms(Forms& forms);
 void add_layer_forms(Forms& forms);
 void add_recurrent_forms(Forms& forms);
 void add_reduction_forms(Forms& forms);
+void add_sampling_forms(Forms& forms);
 void add_shaping_forms(Forms& forms);
 
 Forms all_forms();

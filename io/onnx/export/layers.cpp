@@ -89,6 +89,7 @@ ResultNames layer_norm_form(const Export& e) {
 void add_layer_forms(Forms& forms) {
   forms["avg_pool2d"] = forms["max_pool2d"] = pool_form;
   forms["conv2d"] = conv_form;
+  forms["determinant"] = plain_form("Det");
   forms["layer_norm"] = layer_norm_form;
   forms["matmul"] = through_common_type(matmul_form);
 }

@@ -12,6 +12,8 @@ namespace {
 
 Dims window_of(const Call& call, const Value& filter) {
   require(filter.rank() > 2, "its filter has too few axes");
+  if (filter.rank() > 5 || call.integers("kernel_shape").size() > 3)
+    fail(Errc::unsupported, "troupe convolves over at most 3 axes");
   const Shape window = sub_shape(filter.shape(), 2, filter.rank());
   return window.is_known() || call.find("kernel_shape") == nullptr ? dims_of(window)
                                                                    : kernel_shape_of(call);

@@ -1,5 +1,9 @@
+#include <boost/algorithm/string/predicate.hpp>
 #include "engine/ops/half.hpp"
+
 #include "engine/ops/internal.hpp"
+#include "engine/ops/view.hpp"
+#include "io/onnx/format.hpp"
 #include "io/onnx/parameters.hpp"
 
 namespace troupe::detail::onnx {
@@ -8,6 +12,9 @@ namespace {
 using kernels::Unary;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// The importer applies these attributes of opsets 1 to 6.
+constexpr std::string_view old_broadcasting = "axis broadcast";
 
 Value bounded(const Value& x, const Operand& low, const Operand& high) {
   return minimum(maximum(x, low), high);
@@ -52,7 +59,9 @@ Value modulo(const Call& call) {
   const Value b = call[1];
   Value rest = is_floating(a.dtype()) ? float_remainder(a, b) : a - a / b * b;
   if (call.integer("fmod", 0) != 0) return rest;
-  return where(minimum(not_equal(rest, 0), not_equal(less(rest, 0), less(b, 0))), rest + b, rest);
+  // The result has the sign of `b`, even if it is a zero of floating point.
+  const Value zero = is_floating(a.dtype()) ? sign(b) * 0 : rest;
+  return where(equal(rest, 0), zero, where(not_equal(less(rest, 0), less(b, 0)), rest + b, rest));
 }
 
 Value clipped(const Call& call) {
@@ -78,6 +87,30 @@ Value celu(const Call& call) {
   return where(positive, call[0], alpha * expm1(where(positive, 0, call[0]) / alpha));
 }
 
+/// Before opset 6 the type is given by its name, in capitals.
+DType target_of_cast(const Call& call) {
+  const Attribute* to = call.find("to");
+  if (to == nullptr || to->texts.empty()) return checked_dtype(call.integer("to", 0));
+  const auto* named = std::ranges::find_if(
+      type_names, [&](std::string_view name) { return boost::iequals(name, to->texts[0]); });
+  require(named != type_names.end(), "it names no element type");
+  return checked_dtype(named - type_names.begin());
+}
+
+Value gelu_as_chosen(const Call& call) {
+  return call.choice("approximate", {"none", "tanh"}) == "none" ? gelu(call[0])
+                                                                : gelu_tanh(call[0]);
+}
+
+Value swish(const Call& call) {
+  const double alpha = call.real("alpha", 1);
+  return alpha == 1 ? silu(call[0]) : call[0] * sigmoid(call[0] * alpha);
+}
+
+Value gated(const Call& call, const Value& gate) {
+  return gate * require_same_shape("gate", call[1], gate);
+}
+
 Value shrunk(const Call& call) {
   const Value x = call[0];
   const double limit = call.real("lambd", 0.5);
@@ -89,15 +122,6 @@ Value combined(const Call& call, Value (*combine)(const Operand&, const Operand&
   Value total;
   for (const Value& x : call.all()) total = total ? combine(total, x) : x;
   return total;
-}
-
-Results drop_out(const Call& call) {
-  Size drops = call.has(2) ? size_from(call, not_equal(call[2], 0)) : 0;
-  if (drops != 0 && call.has(1)) drops = drops * size_from(call, not_equal(call[1], 0));
-  const Value x = require_that(call[0], 1 - drops,
-                               "troupe lacks its training mode. Export the model for inference",
-                               Errc::unsupported);
-  return {x, filled_like(x, call.opset < 10 ? x.dtype() : boolean, 1)};
 }
 
 using Formula = Value (*)(const Call&);
@@ -113,8 +137,8 @@ void add_activations(Converters& all) {
   const std::initializer_list<std::tuple<std::string_view, std::string_view, Formula>> formulas{
       {"Celu", "alpha", celu},
       {"Elu", "alpha", [](const Call& c) { return elu(c[0], c.real("alpha", 1)); }},
-      {"Gelu", "approximate", [](const Call& c) {
-         return c.choice("approximate", {"none", "tanh"}) == "none" ? gelu(c[0]) : gelu_tanh(c[0]); }},
+      {"GeGLU", "approximate", [](const Call& c) { return gated(c, gelu_as_chosen(c)); }},
+      {"Gelu", "approximate", gelu_as_chosen},
       {"HardSigmoid", "alpha beta", [](const Call& c) {
          return bounded(c[0] * c.real("alpha", 0.2) + c.real("beta", 0.5), 0, 1); }},
       {"HardSwish", "", [](const Call& c) { return c[0] * bounded(c[0] / 6 + 0.5, 0, 1); }},
@@ -125,6 +149,8 @@ void add_activations(Converters& all) {
          return c.real("gamma", 1.0507009873554805) * elu(c[0], c.real("alpha", 1.6732632423543772)); }},
       {"Shrink", "bias lambd", shrunk},
       {"Softsign", "", [](const Call& c) { return c[0] / (abs(c[0]) + 1); }},
+      {"SwiGLU", "alpha", [](const Call& c) { return gated(c, swish(c)); }},
+      {"Swish", "alpha", swish},
       {"ThresholdedRelu", "alpha", [](const Call& c) {
          return where(greater(c[0], c.real("alpha", 1)), c[0], 0); }}};
   // clang-format on
@@ -139,7 +165,8 @@ void add_elementwise(Converters& all) {
       {"Abs", Unary::abs}, {"Acos", Unary::acos}, {"Acosh", Unary::acosh}, {"Asin", Unary::asin},
       {"Asinh", Unary::asinh}, {"Atan", Unary::atan}, {"Atanh", Unary::atanh},
       {"Ceil", Unary::ceil}, {"Cos", Unary::cos}, {"Cosh", Unary::cosh}, {"Erf", Unary::erf},
-      {"Exp", Unary::exp}, {"Floor", Unary::floor}, {"Log", Unary::log}, {"Neg", Unary::neg},
+      {"Exp", Unary::exp}, {"Expm1", Unary::expm1}, {"Log1p", Unary::log1p},
+      {"Floor", Unary::floor}, {"Log", Unary::log}, {"Neg", Unary::neg},
       {"Reciprocal", Unary::reciprocal}, {"Relu", Unary::relu}, {"Round", Unary::round},
       {"Sigmoid", Unary::sigmoid}, {"Sign", Unary::sign}, {"Sin", Unary::sin},
       {"Sinh", Unary::sinh}, {"Softplus", Unary::softplus}, {"Sqrt", Unary::sqrt},
@@ -154,16 +181,15 @@ void add_elementwise(Converters& all) {
   for (const auto& [name, kind] : unaries)
     all[name] = each([op = kind](const Call& call) { return apply_unary(op, call[0]); });
   for (const auto& [name, combine] : binaries)
-    all[name] = each([op = combine](const Call& call) { return combined(call, op); });
+    all[name] =
+        each([op = combine](const Call& call) { return combined(call, op); }, old_broadcasting);
   add_activations(all);
 
-  all["Cast"] =
-      each([](const Call& call) { return cast(call[0], checked_dtype(call.integer("to", 0))); },
-           "saturate to");
+  all["Cast"] = each([](const Call& call) { return cast(call[0], target_of_cast(call)); },
+                     "round_mode saturate to");
   all["CastLike"] = {[](const Call& call) -> Results { return {cast(call[0], call[1].dtype())}; },
-                     "saturate"};
+                     "round_mode saturate"};
   all["Clip"] = each(clipped, "max min", 1);
-  all["Dropout"] = {drop_out, "ratio seed", 1};
   all["IsInf"] = each(is_infinite, "detect_negative detect_positive");
   all["IsNaN"] = each([](const Call& call) {
     const Value x = widened(call[0]);
@@ -173,7 +199,7 @@ void add_elementwise(Converters& all) {
       each([](const Call& call) { return combined(call, operator+) / call.operands.size(); });
   all["Mod"] = each(modulo, "fmod");
   all["Not"] = each([](const Call& call) { return equal(call[0], 0); });
-  all["Pow"] = each(power, "", 1);
+  all["Pow"] = each(power, old_broadcasting, 1);
   all["Where"] = each([](const Call& call) { return where(call[0], call[1], call[2]); });
 }
 

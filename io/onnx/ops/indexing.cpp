@@ -5,12 +5,40 @@
 namespace troupe::detail::onnx {
 namespace {
 
-std::optional<kernels::Binary> merge_of(const Call& call) {
-  const std::string_view name = call.choice("reduction", {"none", "add", "mul", "max", "min"});
+std::optional<kernels::Binary> merge_named(std::string_view name) {
   if (name == "none") return std::nullopt;
-  if (name == "add") return kernels::Binary::add;
+  if (name == "add" || name == "mean") return kernels::Binary::add;
   if (name == "mul") return kernels::Binary::mul;
   return name == "max" ? kernels::Binary::maximum : kernels::Binary::minimum;
+}
+
+/// `scatter`, with the node's "reduction".
+Value scatter_as_chosen(const Call& call, const Value& x, const Value& indices,
+                        ScatterOptions options) {
+  const std::string_view name =
+      call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  options.merge = merge_named(name);
+  if (name != "mean") return scatter(x, indices, call[2], options);
+  const Value counts =
+      scatter(filled_like(x, i64, 1), indices, filled_like(call[2], i64, 1), options);
+  if (is_floating(x.dtype()))
+    return scatter(x, indices, call[2], options) / cast(counts, x.dtype());
+
+  // Quotients and remainders are summed apart, since the sum of the elements may overflow.
+  const DType wide = x.dtype() == u64 ? u64 : i64;
+  const auto divided = [&](const Value& numbers, const Value& by) {
+    const Value a = cast(numbers, wide);
+    const Value b = cast(by, wide);
+    const Value quotient = a / b - cast(less(a - a / b * b, 0), wide);  // It is rounded down.
+    return std::pair(quotient, a - quotient * b);
+  };
+  const auto [own, own_rest] = divided(x, counts);
+  const auto [more, more_rest] =
+      divided(call[2], options.per_element ? gather_elements(counts, indices, options.axis)
+                                           : gather(counts, indices, options.axis));
+  return cast(scatter(own, indices, more, options) +
+                  scatter(own_rest, indices, more_rest, options) / cast(counts, wide),
+              x.dtype());
 }
 
 /// The part of `x` that `indices` covers, which may be less than all of it on the other axes.
@@ -31,7 +59,7 @@ Results gathered_elements(const Call& call) {
 Results scattered_elements(const Call& call) {
   const Value x = call[0];
   const int axis = call.axis(0, x.rank());
-  Value part = scatter(covered(x, call[1], axis), call[1], call[2], {axis, true, merge_of(call)});
+  Value part = scatter_as_chosen(call, covered(x, call[1], axis), call[1], {axis, true});
   Sizes rest;
   for (int i = 0; i < x.rank(); ++i) rest.push_back(size_along(x, i) - size_along(part, i));
   const Sizes none(rest.size());
@@ -74,8 +102,7 @@ Results gathered_by_tuples(const Call& call) {
 
 Results scattered_by_tuples(const Call& call) {
   const Rows rows = as_rows(call, 0);
-  return {
-      reshape_like(scatter(rows.table, rows.indices, call[2], {.merge = merge_of(call)}), call[0])};
+  return {reshape_like(scatter_as_chosen(call, rows.table, rows.indices, {}), call[0])};
 }
 
 Results one_hot_of(const Call& call) {

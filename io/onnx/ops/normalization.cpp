@@ -37,10 +37,11 @@ double epsilon_of(const Call& call) { return call.real("epsilon", 1e-5); }
 
 Results batch_normalized(const Call& call) {
   const Value x = call[0];
-  if (call.integer("spatial", 1) == 0) fail(Errc::unsupported, "troupe lacks spatial=0");
   if (call.integer("training_mode", 0) == 0) {
     const Value scale = call[1] * rsqrt(call[4] + epsilon_of(call));
-    return {by_channel(x, scale, call[2] - call[3] * scale)};
+    // Without `spatial`, which opset 9 dropped, each pixel has statistics of its own.
+    const bool is_by_pixel = call.integer("spatial", 1) == 0 && scale.rank() > 1;
+    return {(is_by_pixel ? scaled_and_shifted : by_channel)(x, scale, call[2] - call[3] * scale)};
   }
   std::vector<int> axes = axes_between(0, x.rank());
   std::erase(axes, 1);
@@ -91,9 +92,11 @@ Results rms_normalized(const Call& call) {
 }
 
 Results mean_variance_normalized(const Call& call) {
-  const Standardized all(call[0],
-                         checked_axes(call.integers("axes", Dims{0, 2, 3}), call[0].rank()), 0);
-  return {(call[0] - all.centre) / (sqrt(all.variance) + 1e-9)};
+  const int rank = call[0].rank();
+  const Dims axes = call.integers("axes", Dims{0, 2, 3});
+  const Standardized all(call[0], axes.empty() ? axes_between(0, rank) : checked_axes(axes, rank),
+                         0);
+  return {(call[0] - all.centre) / (sqrt(all.variance) + call.real("epsilon", 1e-9))};
 }
 
 Results length_normalized(const Call& call) {
@@ -130,13 +133,14 @@ Results response_normalized(const Call& call) {
 }  // namespace
 
 void add_normalization(Converters& all) {
-  all["BatchNormalization"] = {batch_normalized, "epsilon momentum spatial training_mode", 3};
+  all["BatchNormalization"] = {batch_normalized, "epsilon is_test momentum spatial training_mode",
+                               3};
   all["GroupNormalization"] = {group_normalized, "epsilon num_groups stash_type"};
   all["InstanceNormalization"] = {instance_normalized, "epsilon"};
   all["LayerNormalization"] = {layer_normalized, "axis epsilon stash_type"};
   all["LpNormalization"] = {length_normalized, "axis p"};
   all["LRN"] = {response_normalized, "alpha beta bias size"};
-  all["MeanVarianceNormalization"] = {mean_variance_normalized, "axes"};
+  all["MeanVarianceNormalization"] = {mean_variance_normalized, "axes epsilon"};
   all["RMSNormalization"] = {rms_normalized, "axis epsilon stash_type"};
 }
 

@@ -1,3 +1,7 @@
+#include "engine/ops/internal.hpp"
+#include "engine/ops/matrices.hpp"
+#include "engine/ops/sorting.hpp"
+#include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 
 namespace troupe::detail::onnx {
@@ -18,15 +22,33 @@ Value matrix_product(Value a, Value b, MatmulOptions options = {}) {
 }
 
 Results general_product(const Call& call) {
-  require(call[0].rank() == 2 && call[1].rank() == 2, "it takes matrices");
+  require((call[0].rank() == 2 || call.opset >= 29) && call[1].rank() == 2, "it takes matrices");
   const auto times = [&](const Value& x, const char* name) {
     return call.real(name, 1) == 1 ? x : x * call.real(name, 1);
   };
-  const Value y =
-      times(matrix_product(call[0], call[1],
-                           {call.integer("transA", 0) != 0, call.integer("transB", 0) != 0}),
-            "alpha");
+  const Value y = times(matrix_product(call[0], call[1],
+                                       {call.integer("transA", 0) != 0 && call[0].rank() > 1,
+                                        call.integer("transB", 0) != 0}),
+                        "alpha");
   return {call.has(2) && call.real("beta", 1) != 0 ? y + times(call[2], "beta") : y};
+}
+
+// The selections are sorted by their group, so that each group's weights are read once.
+Results grouped_product(const Call& call) {
+  require(call[0].rank() == 2 && call[2].rank() == 2,
+          "its input and its group_indices must be matrices");
+  const Sizes selections = sizes_of(call[2]);
+  const Value x = require_that(call[0], is_equal(size_along(call[0], 0), selections[0]),
+                               "it needs groups for each row");
+  const Value groups = cast(reshape_to(call[2], {product_of(selections)}), i64);
+  const Value order = row_order(unsqueeze(groups, 1));
+  const Value sorted =
+      grouped_matmul(gather(x, order / greater_of(1, selections[1]).value(x)), call[1],
+                     gather(groups, order), call.integer("transB", 0) != 0);
+  const Value places = scatter(order, order, positions_below(size_along(order, 0), x), {});
+  const Value y = gather(sorted, reshape_like(places, call[2]));
+  if (!call.has(3)) return {y};
+  return {y + require_same_shape("bias", gather(call[3], call[2]), y)};
 }
 
 /// An operand of Einsum, with a label for each axis. The axes of an ellipsis are labelled with
@@ -162,8 +184,10 @@ Results einstein_sum(const Call& call) {
 }  // namespace
 
 void add_products(Converters& all) {
+  all["Det"] = {[](const Call& call) -> Results { return {determinant(call[0])}; }};
   all["Einsum"] = {einstein_sum, "equation"};
-  all["Gemm"] = {general_product, "alpha beta transA transB"};
+  all["Gemm"] = {general_product, "alpha beta broadcast transA transB"};
+  all["GroupedMatMul"] = {grouped_product, "transB"};
   all["MatMul"] = {[](const Call& call) -> Results { return {matrix_product(call[0], call[1])}; }};
 }
 

@@ -235,6 +235,7 @@ void add_recurrent(Converters& all) {
   all["GRU"] = all["LSTM"] =
       all["RNN"] = {recurrent_layer,
                     "activation_alpha activation_beta activations clip direction hidden_size "
+                    "output_sequence "
                     "input_forget layout linear_before_reset"};
 }
 

@@ -1,3 +1,4 @@
+#include "engine/ops/cumulative.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
@@ -148,7 +149,7 @@ Converter global_pooling(Reduce reduce) {
   }};
 }
 
-Value running_sum_along(const Call& call, const Value& x, int axis) {
+Value accumulated_along(const Call& call, const Value& x, int axis) {
   const auto in_order = [&](const Value& y) {
     return call.integer("reverse", 0) == 0
                ? y
@@ -158,25 +159,18 @@ Value running_sum_along(const Call& call, const Value& x, int axis) {
   Sizes after = before;
   before[axis] = call.integer("exclusive", 0) != 0 ? 1 : 0;
   after[axis] = 0 - before[axis];
-  return in_order(pad_or_crop(cumsum(in_order(x), axis), before, after));
+  const bool multiplies = call.node.op == "CumProd";
+  const Value y = multiplies ? cumulative_product(in_order(x), axis) : cumsum(in_order(x), axis);
+  return in_order(pad_or_crop(y, before, after, multiplies ? 1 : 0));
 }
 
-Results running_sum(const Call& call) {
+/// CumSum and CumProd.
+Results accumulated(const Call& call) {
   const Value x = call[0];
   const AxisList axis({size_from(call, call[1])}, x.rank());
-  if (const auto known = axis.known()) return {running_sum_along(call, x, known->front())};
-  // The lengths before the axis, of the axis, and after it.
-  Sizes around{1, 1, 1};
-  const Sizes lengths = sizes_of(x);
-  Size is_past = 0;
-  for (std::size_t i = 0; const Size& is_axis : axis.mask()) {
-    const Sizes belongs{1 - is_past - is_axis, is_axis, is_past};
-    for (std::size_t part = 0; part < around.size(); ++part)
-      around[part] = around[part] * choose(belongs[part], lengths[i], 1);
-    is_past = is_past + is_axis;
-    ++i;
-  }
-  return {reshape_like(running_sum_along(call, reshape_to(x, around), 1), x)};
+  if (const auto known = axis.known()) return {accumulated_along(call, x, known->front())};
+  const Sizes around = axis.lengths_around(sizes_of(x));
+  return {reshape_like(accumulated_along(call, reshape_to(x, around), 1), x)};
 }
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13, they flatten all axes from the given one on
@@ -217,9 +211,13 @@ Value likelihood_loss(const Call& call, const Value& log_probabilities) {
 
 void add_reductions(Converters& all) {
   using Axes = const std::vector<int>&;
-  all["CumSum"] = {running_sum, "exclusive reverse"};
+  all["CumProd"] = all["CumSum"] = {accumulated, "exclusive reverse"};
   all["GlobalAveragePool"] = global_pooling(averaged);
   all["GlobalMaxPool"] = global_pooling(largest);
+  all["LogCumSumExp"] = {[](const Call& call) -> Results {
+                           return {cumulative_logsumexp(call[0], call.axis(0, call[0].rank()))};
+                         },
+                         "axis"};
   all["Hardmax"] = all["LogSoftmax"] = all["Softmax"] = {over_classes, "axis"};
   all["NegativeLogLikelihoodLoss"] = {
       [](const Call& call) -> Results { return {likelihood_loss(call, call[0])}; },

@@ -1,13 +1,16 @@
 #include "io/onnx/layout.hpp"
 
-// Ops that cut a value up, join values, or extend one: Slice, Split, Concat, Pad and Tile.
+// Ops that cut a value up, join values, or extend one: Slice, Concat, Pad and the like.
 
 namespace troupe::detail::onnx {
 namespace {
 
 Results tiled(const Call& call) {
   Value x = call[0];
-  const Sizes repeats = sizes_from(call, 1);
+  Sizes repeats = sizes_from(call, 1);
+  // Before opset 6 it repeats one axis, which is its third operand.
+  if (call.opset < 6 && repeats.size() == 1)
+    repeats = AxisList({size_from(call, call[2])}, x.rank()).spread(repeats, 1);
   require(std::ssize(repeats) == x.rank(), "it needs a count for each axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] == 1) continue;
@@ -42,7 +45,7 @@ Results concatenated(const Call& call) {
     require(part.rank() == rank, rule);
     part = permuted.align(part);
   }
-  const Value joined = concat(parts, permuted.order[call.axis(0, rank)]);
+  const Value joined = concat(parts, permuted.order[call.axis(call.opset < 4 ? 1 : 0, rank)]);
   return {permuted.restore(require_that(joined, is_equal(stray_elements, 0), rule))};
 }
 
@@ -130,7 +133,7 @@ Value padded_with_constant(const Call& call, const Sizes& before, const Sizes& a
 Results padded(const Call& call) {
   const Value x = call[0];
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Sizes counts = sizes_from(call, "pads", 1);
+  const Sizes counts = sizes_from(call, call.opset < 2 ? "paddings" : "pads", 1);
   const AxisList axes =
       call.has(3) ? AxisList(sizes_from(call, 3), x.rank()) : AxisList::first(x.rank(), x.rank());
   require(counts.size() == 2 * axes.size(), "it needs two counts for each axis");
@@ -155,11 +158,30 @@ Results padded(const Call& call) {
   return {permuted.restore(y)};
 }
 
+Results cropped_or_padded(const Call& call) {
+  const Value x = call[0];
+  const Sizes wanted = sizes_from(call, 1);
+  const Dims named = call.integers("axes");
+  const std::vector<int> axes =
+      named.empty() ? axes_between(0, x.rank()) : checked_axes(named, x.rank());
+  require(wanted.size() == axes.size(), "it needs a length for each of its axes");
+  Sizes before(x.rank());
+  Sizes after(x.rank());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Size growth = require_that(wanted[i], is_at_most(0, wanted[i]), "a length is negative") -
+                        size_along(x, axes[i]);
+    before[axes[i]] = growth / 2;
+    after[axes[i]] = growth - before[axes[i]];
+  }
+  return {pad_or_crop(x, before, after)};
+}
+
 }  // namespace
 
 void add_regions(Converters& all) {
+  all["CenterCropPad"] = {cropped_or_padded, "axes"};
   all["Concat"] = {concatenated, "axis"};
-  all["Pad"] = {padded, "mode pads value", 1};
+  all["Pad"] = {padded, "mode paddings pads value", 1};
   all["Slice"] = {sliced, "axes ends starts"};
   all["Split"] = {split_up, "axis num_outputs split"};
   all["Tile"] = {tiled};

@@ -171,6 +171,9 @@ std::vector<AxisScaling> scalings_of(const Call& call, const Value& x,
   Value scales;
   if (const Attribute* listed = call.find("scales")) {
     scales = call.constant(tensor(listed->reals, {std::ssize(listed->reals)}));
+  } else if (call.opset < 7) {
+    scales =
+        call.constant(tensor({1., 1., call.real("height_scale", 1), call.real("width_scale", 1)}));
   } else if (sizes.empty()) {
     scales = call[call.opset < 11 ? 1 : 2];
   }
@@ -199,18 +202,10 @@ std::vector<AxisScaling> scalings_of(const Call& call, const Value& x,
 }
 
 /// `x`, checked that the axis can be scaled in that way.
-Value require_scalable(const Call& call, Value x, const AxisScaling& scaling) {
-  x = require_that(x, is_at_most(0, scaling.to) * is_at_most(is_less(0, scaling.to), scaling.from),
-                   "a size is negative, or its axis is empty");
-  if (coordinate_mode(call) != "align_corners" || list_length(call, 3) > 0) return x;
-  // The standard's tests divide by the unrounded output length, and ONNX Runtime by the rounded
-  // one.
-  const Value is_whole =
-      equal(scaling.scale * scaling.real(scaling.from), scaling.real(scaling.to));
-  return require_that(
-      x, greater_of(size_from(call, is_whole), is_at_most(lesser(scaling.from, scaling.to), 1)),
-      "align_corners is ambiguous where a scale gives no whole length. Export it with sizes",
-      Errc::unsupported);
+Value require_scalable(const Value& x, const AxisScaling& scaling) {
+  return require_that(x,
+                      is_at_most(0, scaling.to) * is_at_most(is_less(0, scaling.to), scaling.from),
+                      "a size is negative, or its axis is empty");
 }
 
 /// Calls `interpolate` on integers as floating point, and rounds its result to the nearest.
@@ -236,7 +231,7 @@ Value through_reals(const Value& x, const std::vector<AxisScaling>& scalings,
 Results resized(const Call& call) {
   const Permuted permuted(call[0]);
   const int rank = permuted.base.rank();
-  const std::string_view method = call.choice("mode", {"nearest", "linear", "cubic"});
+  const std::string_view method = call.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
   const std::vector<int> axes = call.find("axes") != nullptr
                                     ? checked_axes(call.integers("axes"), rank)
                                     : axes_between(0, rank);
@@ -244,7 +239,7 @@ Results resized(const Call& call) {
       scalings_of(call, permuted.base, permuted.axes_of(axes));
   if (scalings.empty()) return {call[0]};
   Value x = permuted.base;
-  for (const AxisScaling& scaling : scalings) x = require_scalable(call, x, scaling);
+  for (const AxisScaling& scaling : scalings) x = require_scalable(x, scaling);
   const auto resize = [&](Value y) {
     for (const AxisScaling& scaling : scalings) {
       y = method == "nearest" ? nearest_along(call, y, scaling)
@@ -272,7 +267,7 @@ void add_resizing(Converters& all) {
                    "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
                    1};
-  all["Upsample"] = {resized, "mode scales", 1};
+  all["Upsample"] = {resized, "height_scale mode scales width_scale", 1};
 }
 
 }  // namespace troupe::detail::onnx

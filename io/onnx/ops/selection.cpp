@@ -1,6 +1,8 @@
 #include "engine/ops/selection.hpp"
 
-#include "io/onnx/parameters.hpp"
+#include "engine/ops/internal.hpp"
+#include "engine/ops/sorting.hpp"
+#include "io/onnx/layout.hpp"
 
 // Ops whose result's shape depends on their operands' elements.
 
@@ -41,12 +43,42 @@ Results suppress_overlaps(const Call& call) {
                                .is_centred = call.integer("center_point_box", 0) != 0})};
 }
 
+/// Whether each row of `matrix` differs from the one before it. NaN equals NaN.
+Value starts_new_run(const Value& matrix) {
+  const Value at = positions_below(size_along(matrix, 0), matrix);
+  const Value before = gather(matrix, at - 1);
+  const Value is_number = maximum(equal(matrix, matrix), equal(before, before));
+  const Value differences = sum(cast(minimum(not_equal(matrix, before), is_number), i64), 1);
+  return maximum(greater(differences, 0), equal(at, 0));
+}
+
+Results distinct_slices(const Call& call) {
+  const bool has_axis = call.find("axis") != nullptr;
+  const int axis = has_axis ? call.axis(0, call[0].rank()) : 0;
+  const Value x = has_axis ? call[0] : reshape(call[0], {any_dim});
+  const Value rows = flatten(move_axis(x, axis, 0));
+  const Value order = row_order(rows);
+  const Value is_start = starts_new_run(gather(rows, order));
+  const Value starts = true_positions(is_start);
+  Value firsts = gather(order, starts);
+  Value inverse = scatter(order, order, cumsum(cast(is_start, i64), 0) - 1, {});
+  if (call.integer("sorted", 1) == 0) {
+    const Value by_occurrence = row_order(unsqueeze(firsts, 1));
+    firsts = gather(firsts, by_occurrence);
+    inverse = gather(row_order(unsqueeze(by_occurrence, 1)), inverse);
+  }
+  const Value counts = scatter(full_like(firsts, 0), inverse, full_like(inverse, 1),
+                               {.merge = kernels::Binary::add});
+  return {gather(x, firsts, axis), firsts, inverse, counts};
+}
+
 }  // namespace
 
 void add_selection(Converters& all) {
   all["Compress"] = {compressed, "axis", 1};
   all["NonMaxSuppression"] = {suppress_overlaps, "center_point_box", 0};
   all["NonZero"] = {nonzero, "", 0};
+  all["Unique"] = {distinct_slices, "axis sorted"};
 }
 
 }  // namespace troupe::detail::onnx

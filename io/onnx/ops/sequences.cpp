@@ -8,10 +8,6 @@ namespace {
 // from a list must stack it again in every step.
 constexpr Index most_listed_parts = 16;
 
-Size count_of(const Item& sequence) {
-  return sequence.is_stacked ? stacked(sequence).count() : std::ssize(sequence.values);
-}
-
 /// The position in the sequence that an operand names, or `fallback` if the operand is left out. If
 /// `past_end` is 1, the position may be just past the last element.
 Size place_in(const Call& call, std::size_t operand, Index fallback, Index past_end) {
@@ -25,15 +21,9 @@ Size place_in(const Call& call, std::size_t operand, Index fallback, Index past_
 Results element_at(const Call& call) {
   const Item& sequence = call.sequence(0);
   const Size at = place_in(call, 1, 0, 0);
-  if (!sequence.is_stacked && at.is_number()) return {sequence.values[at.number()]};
-  call.budget.spend_ops(8 * std::ssize(sequence.values));
-  const StackedSequence all = stacked(sequence);
-  const StackedSequence one = picked(all, at.value(all.rows));
-  std::vector<SizedSlice> slices;
-  for (int axis = 0; axis < std::ssize(one.lengths); ++axis) {
-    if (one.lengths[axis]) slices.push_back({axis, 0, Size(one.lengths[axis])});
-  }
-  return {slice_by(one.rows, slices)};
+  if (sequence.is_stacked || !at.is_number())
+    call.budget.spend_ops(8 * std::ssize(sequence.values));
+  return {element_of(sequence, at)};
 }
 
 Results inserted(const Call& call) {
@@ -163,10 +153,26 @@ Results sequence_length(const Call& call) {
   return {call.constant(scalar<Index>(std::ssize(sequence.values)))};
 }
 
+/// An optional value is its element, or an item with nothing in it.
+bool holds_element(const Call& call) {
+  return call.has(0) || (!call.operands.empty() && call.operands[0].is_sequence);
+}
+
+Results optional_element(const Call& call) {
+  require(holds_element(call), "its optional value is empty");
+  return {call.operands[0]};
+}
+
 }  // namespace
 
 void add_sequences(Converters& all) {
   all["ConcatFromSequence"] = {concat_from_sequence, "axis new_axis"};
+  all["Optional"] = {
+      [](const Call& call) { return holds_element(call) ? optional_element(call) : Results(1); },
+      "type"};
+  all["OptionalGetElement"] = {optional_element};
+  all["OptionalHasElement"] = {
+      [](const Call& call) -> Results { return {call.constant(scalar(holds_element(call)))}; }};
   all["SequenceAt"] = {element_at};
   all["SequenceConstruct"] = {
       [](const Call& call) -> Results { return {Item::sequence(call.all())}; }};

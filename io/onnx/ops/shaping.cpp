@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "engine/graph/node.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/sizes.hpp"
@@ -66,6 +68,24 @@ Results range(const Call& call) {
   return {is_floating(dtype) || size_from(call, call[0]) != 0 ? call[0] + y : y};
 }
 
+/// Beside a length of 0, a -1 among `sizes` could stand for any length. This gives the one that it
+/// has in every run with elements, if there is such a number, and otherwise -1. Lengths that are
+/// known to be 0 cancel in the same way.
+Index length_beside_empty_axis(const Value& x, const std::vector<Dim>& sizes) {
+  const std::vector<Dim> lengths = symbolic_of(x).shape;
+  const auto may_be_empty = [](const Dim& size) { return size == 0 || !size.is_number(); };
+  if (std::ranges::count(sizes, Dim(-1)) != 1 || std::ranges::none_of(sizes, may_be_empty) ||
+      std::ranges::count(lengths, Dim(0)) != std::ranges::count(sizes, Dim(0)))
+    return -1;
+  const auto product = [](const std::vector<Dim>& dims) {
+    return std::accumulate(dims.begin(), dims.end(), Dim(1), [](const Dim& total, const Dim& dim) {
+      return dim == 0 || dim == -1 ? total : total * dim;
+    });
+  };
+  const std::optional<Dim> length = exact_quotient(product(lengths), product(sizes));
+  return length && length->is_number() && length->number() > 0 ? length->number() : -1;
+}
+
 /// A 0 in the shape stands for the length that the operand has there. A size that is computed from
 /// shapes is instead taken as it is: a model that asks for `batch` rows wants none for an empty
 /// batch.
@@ -73,15 +93,20 @@ Results reshaped(const Call& call) {
   const Value x = call[0];
   const bool copies = call.integer("allowzero", 0) == 0;
   const auto may_copy = [&](const Dim& size) { return copies && (size == 0 || size.is_unknown()); };
-  const std::optional<std::vector<Dim>> elements = symbolic_of(call[1]).elements;
+  const std::optional<std::vector<Dim>> elements =
+      call.opset < 5 ? std::nullopt : symbolic_of(call[1]).elements;
   if (elements && call[1].rank() == 1 && call[1].dtype() == i64 &&
-      std::ranges::none_of(*elements, may_copy) && !std::ranges::all_of(*elements, &Dim::is_number))
+      std::ranges::none_of(*elements, may_copy) && length_beside_empty_axis(x, *elements) < 0 &&
+      !std::ranges::all_of(*elements, &Dim::is_number))
     return {reshape_to(x, call[1])};
-  Sizes sizes = sizes_from(call, 1);
+  Sizes sizes = sizes_from(call, "shape", 1);
   for (int axis = 0; axis < std::ssize(sizes); ++axis) {
     if (may_copy(sizes[axis].dim()) && (axis < x.rank() || sizes[axis] == 0))
       sizes[axis] = choose(is_equal(sizes[axis], 0), size_along(x, axis), sizes[axis]);
   }
+  std::vector<Dim> dims;
+  for (const Size& size : sizes) dims.push_back(size.dim());
+  std::ranges::replace(sizes, Size(-1), Size(length_beside_empty_axis(x, dims)));
   return {reshape_to(x, sizes)};
 }
 
@@ -159,7 +184,10 @@ Results space_to_depth(const Call& call) {
   const Sizes lengths = sizes_of(x);
   const auto [n, h, w, c] =
       std::array{lengths[0], lengths[1] / block, lengths[2] / block, lengths[3]};
-  const Value packed = permute(reshape_to(x, {n, h, block, w, block, c}), {0, 1, 3, 2, 4, 5});
+  const Value packed =
+      permute(reshape_to(x, {n, h, block, w, block, c}),
+              call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Order{0, 1, 3, 2, 4, 5}
+                                                           : Order{0, 1, 3, 5, 2, 4});
   return {permute(reshape_to(packed, {n, h, w, block * block * c}), {0, 3, 1, 2})};
 }
 
@@ -171,9 +199,7 @@ Value diagonals(const Call& call) {
 }
 
 Results eye_like(const Call& call) {
-  const DType dtype =
-      call.find("dtype") != nullptr ? checked_dtype(call.integer("dtype", 0)) : call[0].dtype();
-  return {cast(equal(diagonals(call), call.integer("k", 0)), dtype)};
+  return {cast(equal(diagonals(call), call.integer("k", 0)), call.dtype("dtype", call[0].dtype()))};
 }
 
 Results triangle(const Call& call) {
@@ -191,12 +217,12 @@ void add_shaping(Converters& all) {
       [](const Call& call) -> Results { return {expand_to(call[0], sizes_from(call, 1))}; }};
   all["EyeLike"] = {eye_like, "dtype k"};
   all["Flatten"] = {flattened, "axis"};
-  all["Range"] = {range, "", 0};
-  all["Reshape"] = {reshaped, "allowzero"};
+  all["Range"] = {range, "stash_type", 0};
+  all["Reshape"] = {reshaped, "allowzero shape"};
   all["Shape"] = {shape_as_value, "end start"};
   all["Size"] = {
       [](const Call& call) -> Results { return {product_of(sizes_of(call[0])).value(call[0])}; }};
-  all["SpaceToDepth"] = {space_to_depth, "blocksize"};
+  all["SpaceToDepth"] = {space_to_depth, "blocksize mode"};
   all["Squeeze"] = {squeezed, "axes"};
   all["Transpose"] = {transposed, "perm"};
   all["Trilu"] = {triangle, "upper"};

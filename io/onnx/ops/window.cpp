@@ -17,7 +17,6 @@ Dims per_axis(const Call& call, const char* name, std::size_t count, Index least
 
 Slides slides_of(const Call& call, const Value& x, const Dims& window) {
   const std::size_t axes = window.size();
-  if (axes > 3) fail(Errc::unsupported, "troupe slides windows over at most 3 axes");
   require(axes > 0 && x.rank() == std::ssize(window) + 2 && std::ranges::count(window, 0) == 0 &&
               std::ranges::max(window) <= 1 << 20,
           "its window does not match its input");

@@ -196,7 +196,8 @@ TEST_F(OnnxControl, APositionOutsideASequenceFailsItsRun) {
 TEST_F(OnnxControl, FunctionsAreCheckedWhenTheModelIsRead) {
   EXPECT_FAILS(Errc::bad_format, "acme.F0 calls itself", failing_case("recursion"));
   EXPECT_FAILS(Errc::bad_format, "more than 64 deep", failing_case("deep_calls"));
-  EXPECT_FAILS(Errc::unsupported, "lacks: Det; acme.Absent", failing_case("function_lacks"));
+  EXPECT_FAILS(Errc::unsupported, "lacks: ImageDecoder; acme.Absent",
+               failing_case("function_lacks"));
   // It makes 2^40 calls, so reading must not inline them.
   EXPECT_EQ(failing_case("doubling_calls").ops().at("Neg"), 1);
 }

@@ -99,8 +99,8 @@ TEST(OnnxImport, ListsAllThatItLacks) {
     return read_onnx(data_file("onnx_cases/refused/" + name + ".onnx"));
   };
   EXPECT_FAILS(Errc::unsupported,
-               "lacks.onnx: the model needs what troupe lacks: Bernoulli; Det; Relu "
-               "with slope; acme.Fancy",
+               "lacks.onnx: the model needs what troupe lacks: Cast to string; ImageDecoder; Relu "
+               "with slope; StringSplit; acme.Fancy",
                read("lacks"));
   EXPECT_FAILS(Errc::unsupported, R"(Gelu "y": troupe lacks the approximate "roughly")",
                read("mode"));

@@ -31,7 +31,11 @@ TEST_P(OnnxNodeTests, AllPassButThoseThatAreListed) {
         try_node_test(runtime, device, root / test.key());
     const std::string_view outcome = result ? (*result ? "passes" : "fails") : "refused";
     const auto listed = exceptions.extract(test.key());
-    EXPECT_EQ(outcome, listed ? listed.mapped() : "passes")
+    if (listed && listed.mapped() == "random") {
+      EXPECT_NE(outcome, "refused") << test.key();
+      continue;
+    }
+    EXPECT_EQ(outcome, listed && listed.mapped() != "unwritable" ? listed.mapped() : "passes")
         << test.key() << (result ? std::string(": ") + result->message() : "");
   }
   for (const auto& [name, outcome] : exceptions) ADD_FAILURE() << "there is no test " << name;

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "io/onnx/call.hpp"
-#include "tests/support/models.hpp"
+#include "tests/io/onnx/one_node.hpp"
 
 namespace troupe::test {
 namespace {
@@ -24,23 +23,7 @@ class OnnxNumbers : public testing::TestWithParam<bool> {
   /// A null operand is left out.
   static Tensor run(const std::string& op, const std::vector<Tensor>& operands,
                     std::map<std::string, Attribute, std::less<>> attributes = {}) {
-    const detail::onnx::NodeProto node{.op = op, .attributes = std::move(attributes)};
-    detail::onnx::ImportBudget budget({});
-    detail::onnx::ValueFolder folder(budget);
-    detail::onnx::Call call{node, 21, Graph(), {}, folder, budget};
-    Feeds feeds;
-    for (const Tensor& operand : operands) {
-      if (!operand || !GetParam()) {
-        call.operands.push_back(operand ? call.constant(operand) : detail::onnx::Item());
-        continue;
-      }
-      const Shape shape =
-          feeds.empty() ? Shape(detail::Dims(operand.shape().rank(), any_dim)) : operand.shape();
-      feeds.push_back(
-          {call.graph.input(std::to_string(feeds.size()), operand.dtype(), shape), operand});
-      call.operands.emplace_back(feeds.back().value);
-    }
-    return evaluate(detail::onnx::find_converter(op)->convert(call).at(0).values.at(0), feeds);
+    return run_node({.op = op, .attributes = std::move(attributes)}, operands, GetParam(), 21);
   }
 };
 
@@ -261,7 +244,6 @@ TEST_P(OnnxNumbers, BadParametersAreRefusedWithTheirReason) {
   EXPECT_FAILS(Errc::shape_mismatch, "out of range",
                run("Pad", {x, longs({Limits::max(), 0, 1, 0})}));
   EXPECT_FAILS(Errc::shape_mismatch, "negative", run("Resize", {x, {}, {}, longs({2, -1})}));
-  EXPECT_FAILS(Errc::unsupported, "training", run("Dropout", {x, scalar(0.5F), scalar(true)}));
 }
 
 TEST_P(OnnxNumbers, ConcatenationDropsAVectorOnlyIfItIsEmpty) {

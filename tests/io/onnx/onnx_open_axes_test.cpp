@@ -19,7 +19,7 @@ std::size_t first_parameter(const std::string& op) {
       "Reshape", "Resize", "Slice",   "Split",     "SplitToSequence", "Squeeze",
       "Tile",    "TopK",   "Trilu",   "Unsqueeze", "Upsample"};
   if (op == "ConstantOfShape" || op == "Range") return 0;
-  if (op == "NonMaxSuppression") return 2;
+  if (op == "NonMaxSuppression" || op == "MaxUnpool") return 2;
   return op.starts_with("Reduce") || from_second.contains(op)
              ? 1
              : std::numeric_limits<std::size_t>::max();
@@ -188,7 +188,7 @@ TEST_P(OnnxOpenAxes, ChangeNoAnswerOfTheStandardsNodeTests) {
   if (!exists(root)) GTEST_SKIP() << "Debian's libonnx-testdata is not installed";
   const std::map<std::string, std::string> exceptions = node_tests_that_do_not_pass();
   for (const auto& test : index.at("tests").items()) {
-    if (exceptions.contains(test.key())) continue;
+    if (exceptions.contains(test.key()) && exceptions.at(test.key()) != "unwritable") continue;
     const std::filesystem::path path = root / test.key() / "model.onnx";
     const std::filesystem::path data = root / test.key() / "test_data_set_0";
     const OnnxModel model = read_onnx(path);

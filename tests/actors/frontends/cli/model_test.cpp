@@ -39,7 +39,7 @@ TEST_F(ModelCommands, RunWritesEachOutput) {
                  "attention_mask: i64[batch, sequence] was not given");
   expect_refusal(run(encoder.path) + input("input_ids") + input("input_ids"), "given twice");
   expect_refusal(run(encoder.path) + input("other"), "The model takes input_ids");
-  expect_refusal(run(data_file("onnx_cases/refused/lacks.onnx")), "Bernoulli; Det");
+  expect_refusal(run(data_file("onnx_cases/refused/lacks.onnx")), "ImageDecoder; Relu with slope");
 }
 
 TEST_F(ModelCommands, RunKeepsOddNamesApartAndInTheFolder) {
