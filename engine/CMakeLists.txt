@@ -30,6 +30,7 @@ troupe_add_layer(engine
   ops/normalize.cpp
   ops/operand.cpp
   ops/packing.cpp
+  ops/pairwise_coupling.cpp
   ops/pool.cpp
   ops/random.cpp
   ops/recurrent.cpp
@@ -47,6 +48,7 @@ troupe_add_layer(engine
   ops/sorting.cpp
   ops/strided.cpp
   ops/summary.cpp
+  ops/tree_ensemble.cpp
   ops/tuple_op.cpp
   ops/unary.cpp
   ops/update.cpp

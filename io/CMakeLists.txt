@@ -40,6 +40,10 @@ troupe_add_layer(io
   onnx/ops/sampling.cpp
   onnx/ops/signal.cpp
   onnx/ops/pooling.cpp onnx/ops/window.cpp
+  onnx/microsoft/attention.cpp onnx/microsoft/fused.cpp onnx/microsoft/grouped_attention.cpp
+  onnx/microsoft/norms.cpp
+  onnx/ml/linear.cpp onnx/ml/outputs.cpp onnx/ml/preprocessing.cpp onnx/ml/scores.cpp
+  onnx/ml/support_vectors.cpp onnx/ml/trees.cpp
   onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
   onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
   records/examples.cpp

@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "io/onnx/format.hpp"
+#include "io/onnx/microsoft/microsoft.hpp"
+#include "io/onnx/ml/ml.hpp"
 #include "kernels/cpu/convert.hpp"
 
 namespace troupe::detail::onnx {
@@ -97,8 +99,17 @@ std::string_view Call::choice(std::string_view name,
 Dims Call::integers(std::string_view name, const Dims& fallback) const {
   const Attribute* found = find(name);
   if (found == nullptr) return fallback;
+  if (found->tensor) return elements_as<Index>(found->tensor, budget);
   budget.spend_bytes(std::ssize(found->integers) * size_of(i64));
   return found->integers;
+}
+
+std::vector<double> Call::reals(std::string_view name) const {
+  const Attribute* found = find(name);
+  if (found == nullptr) return {};
+  if (found->tensor) return elements_as<double>(found->tensor, budget);
+  budget.spend_bytes(std::ssize(found->reals) * size_of(f64));
+  return found->reals;
 }
 
 Dims Call::integers(std::string_view name, std::size_t operand) const {
@@ -132,6 +143,11 @@ const Converter* find_converter(std::string_view op) {
           add_resizing,    add_selection,    add_sequences, add_shaping,       add_bits,
           add_ngrams,      add_sampling,     add_signal,    add_attention,     add_linear_attention,
           add_random}) {
+      add(made);
+    }
+    for (const auto add : {microsoft::add_attention, microsoft::add_fused,
+                           microsoft::add_grouped_attention, microsoft::add_norms, ml::add_linear,
+                           ml::add_preprocessing, ml::add_support_vectors, ml::add_trees}) {
       add(made);
     }
     return made;

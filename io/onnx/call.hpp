@@ -84,6 +84,9 @@ struct Call {
   Dims integers(std::string_view name, const Dims& fallback = {}) const;
   /// The element type that the attribute `name` has the number of.
   DType dtype(std::string_view name, DType fallback) const;
+  /// A list of numbers, which is empty if the node lacks it. Here and in `integers`, the attribute
+  /// may be a tensor.
+  std::vector<double> reals(std::string_view name) const;
   /// The attribute "axis", in `[0, rank)`.
   int axis(Index fallback, int rank) const;
   /// A list that is the attribute `name` in early opsets, and the operand number `operand` in later

@@ -68,6 +68,8 @@ constexpr std::optional<DType> dtype_numbered(std::int64_t number) {
   return std::nullopt;
 }
 
+inline constexpr std::int64_t string_type = 8;
+
 inline std::string type_name(std::int64_t number) {
   const bool is_named = number >= 0 && number < std::ssize(type_names);
   return is_named ? std::string(type_names.at(number)) : "type " + std::to_string(number);

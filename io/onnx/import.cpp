@@ -31,6 +31,13 @@ ImportBudget::Limits trial_limits(const Model& model) {
   Index bytes = Index{4} << 20;
   for (const ModelValue& value : model.values)
     bytes += value.constant ? value.constant.type().bytes() : 0;
+  // The ops of ai.onnx.ml have their weights in attributes.
+  for (const NodeProto& node : model.proto.graph.nodes) {
+    for (const auto& [name, value] : node.attributes) {
+      bytes += 8 * (std::ssize(value.integers) + std::ssize(value.reals) +
+                    (value.tensor ? value.tensor.size() : 0));
+    }
+  }
   const ImportBudget::Limits most;
   return {std::min(most.ops, 4 * size), std::min(most.bytes, (4 * bytes) + (1000 * size)),
           std::min(most.nanoseconds, static_cast<double>(bytes + (10'000 * size)))};

@@ -5,6 +5,7 @@
 #include "io/files/checks.hpp"
 #include "io/files/formats.hpp"
 #include "io/onnx/import.hpp"
+#include "io/onnx/ml/ml.hpp"
 #include "io/onnx/split_file.hpp"
 
 namespace troupe {
@@ -17,16 +18,26 @@ void require_model_size(Index bytes) {
   if (bytes > largest_file) fail(Errc::bad_format, "it is over 2 GiB, which no ONNX file can be");
 }
 
+/// A model whose ops are all of other domains need name only their opsets.
+bool names_its_opset(const Model& model) {
+  const auto needs_opset = [](const auto& use) {
+    return use.first.find('.') == std::string::npos && use.first != "Identity";
+  };
+  return model.proto.opset > 0 ||
+         (model.proto.names_an_opset && std::ranges::none_of(model.ops, needs_opset));
+}
+
 OnnxModel model_in(std::string_view bytes, std::vector<Tensor> blobs,
                    const std::optional<Path>& path) {
   MissingFeatures missing;
   const auto model = std::make_shared<Model>();
   model->proto = parse_model(bytes, std::move(blobs), path, missing);
+  ml::make_outputs_numeric(model->proto, missing);
   resolve(*model, missing);
   if (!missing.empty())
     fail(Errc::unsupported, "the model needs what troupe lacks: {}",
          fmt::format("{}", fmt::join(missing, "; ")));
-  if (model->proto.opset < 1) fail(Errc::bad_format, "it is cut short, or names no opset");
+  if (!names_its_opset(*model)) fail(Errc::bad_format, "it is cut short, or names no opset");
   if (!model->optional_inputs.empty()) {
     model->checksum = crc32c(std::as_bytes(std::span(bytes)));
     for (const ModelValue& value : model->values) {

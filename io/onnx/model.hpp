@@ -79,6 +79,8 @@ void resolve(Model& model, MissingFeatures& missing);
 OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& check,
                      const std::stop_token& stop = {});
 
+/// The names that a node reads, including the outer names that its subgraphs read.
+std::set<std::string_view> names_read(const NodeProto& node);
 /// The nodes that the graph's outputs need, each after those that it reads.
 std::vector<const NodeProto*> needed_nodes(const GraphProto& graph);
 

@@ -6,12 +6,9 @@
 // Sorts a graph's nodes topologically. The standard requires that order, but tools that rewrite
 // models do not always keep it.
 namespace troupe::detail::onnx {
-namespace {
 
-using Names = std::set<std::string_view>;
-
-/// The names that a node reads, including the outer names that its subgraphs read.
-Names names_read(const NodeProto& node) {
+std::set<std::string_view> names_read(const NodeProto& node) {
+  using Names = std::set<std::string_view>;
   Names names(node.inputs.begin(), node.inputs.end());
   for (const auto& [key, attribute] : node.attributes) {
     if (!attribute.graph) continue;
@@ -28,8 +25,6 @@ Names names_read(const NodeProto& node) {
   }
   return names;
 }
-
-}  // namespace
 
 std::vector<const NodeProto*> needed_nodes(const GraphProto& graph) {
   std::unordered_map<std::string_view, std::size_t> writers;

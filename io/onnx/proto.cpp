@@ -98,7 +98,10 @@ class Parser {
         case model_field::producer_version: version = read_text(message); break;
         case model_field::graph: model.graph = read_graph(read_message(message), 0); break;
         case model_field::function: read_function(read_message(message), model); break;
-        case model_field::opset: read_opset(read_message(message), model.opset); break;
+        case model_field::opset:
+          read_opset(read_message(message), model.opset);
+          model.names_an_opset = true;
+          break;
         case model_field::metadata: model.metadata.insert(read_entry(read_message(message))); break;
         default: message.skip();
       }
@@ -164,13 +167,37 @@ class Parser {
         case graph_field::input: graph.inputs.push_back(read_value(read_message(message))); break;
         case graph_field::output: graph.outputs.push_back(read_value(read_message(message))); break;
         case graph_field::initializer:
-          graph.initializers.insert(tensors_.read(read_message(message)));
+          if (const Reader tensor = read_message(message);
+              depth > 0 || !read_strings(tensor, graph))
+            graph.initializers.insert(tensors_.read(tensor));
           break;
         case graph_field::sparse: missing_.insert("sparse tensors"); [[fallthrough]];
         default: message.skip();
       }
     }
     return graph;
+  }
+
+  /// Adds a TensorProto to the graph's `string_lists`, if it is one. Its strings are in field 6.
+  bool read_strings(Reader tensor, GraphProto& graph) {
+    if (Reader type = tensor; !type.next(tensor_field::type) || read_integer(type) != string_type)
+      return false;
+    std::string name;
+    std::vector<std::string> texts;
+    Dims dims;
+    while (tensor.next()) {
+      count_part();
+      switch (tensor.tag()) {
+        case tensor_field::name: name = read_text(tensor); break;
+        case tensor_field::dims:
+          read_integers(tensor, [&](Index dim) { dims.push_back(dim); });
+          break;
+        case 6: texts.emplace_back(read_text(tensor)); break;
+        default: tensor.skip();
+      }
+    }
+    return dims == Dims{std::ssize(texts)} &&
+           graph.string_lists.emplace(std::move(name), std::move(texts)).second;
   }
 
   NodeProto read_node(Reader message, int depth) {

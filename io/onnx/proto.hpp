@@ -53,6 +53,8 @@ struct ValueProto {
 struct GraphProto {
   std::vector<NodeProto> nodes;
   NamedTensors initializers;
+  /// The main graph's initializers that are vectors of strings. They may be the names of classes.
+  std::map<std::string, std::vector<std::string>> string_lists;
   std::vector<ValueProto> inputs;
   std::vector<ValueProto> outputs;
 };
@@ -68,7 +70,8 @@ struct ModelProto {
   GraphProto graph;
   /// By the `op` and the `overload` of the nodes that call them.
   std::map<std::pair<std::string, std::string>, FunctionProto> functions;
-  Index opset = 0;
+  Index opset = 0;              ///< That of ONNX's own domain, or 0 if it names none.
+  bool names_an_opset = false;  ///< Of any domain.
   std::string producer;
   Metadata metadata;
 };

@@ -25,6 +25,23 @@ struct ExportedModel {
   NamedTensors outputs;
 };
 
+struct RecordedRun {
+  NamedTensors inputs;
+  NamedTensors outputs;
+};
+
+/// The runs in the files in_N.npz and out_N.npz of `folder`, of which there must be at least one.
+inline std::vector<RecordedRun> recorded_runs(const std::filesystem::path& folder) {
+  std::vector<RecordedRun> runs;
+  const auto file = [&](const std::string& stem) {
+    return folder / (stem + std::to_string(runs.size()) + ".npz");
+  };
+  do {
+    runs.push_back({read_npz(file("in_")), read_npz(file("out_"))});
+  } while (exists(file("in_")));
+  return runs;
+}
+
 inline OnnxModel onnx_case(const std::string& name) {
   return read_onnx(data_file("onnx_cases/" + name + "/model.onnx"));
 }

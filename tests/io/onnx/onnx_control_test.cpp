@@ -5,11 +5,6 @@
 namespace troupe::test {
 namespace {
 
-struct RecordedRun {
-  NamedTensors inputs;
-  NamedTensors outputs;
-};
-
 OnnxModel control_case(const std::string& name) {
   return read_onnx(data_file("onnx_control/" + name + "/model.onnx"));
 }
@@ -19,14 +14,7 @@ OnnxModel failing_case(const std::string& name) {
 }
 
 std::vector<RecordedRun> runs_of(const std::string& name) {
-  std::vector<RecordedRun> runs;
-  const auto file = [&](const std::string& stem) {
-    return data_file("onnx_control/" + name) / (stem + std::to_string(runs.size()) + ".npz");
-  };
-  do {
-    runs.push_back({read_npz(file("in_")), read_npz(file("out_"))});
-  } while (exists(file("in_")));
-  return runs;
+  return recorded_runs(data_file("onnx_control/" + name));
 }
 
 /// The cases whose inputs and outputs have fixed ranks.
