@@ -86,6 +86,8 @@ class BinaryOp final : public Elementwise {
         return first ? dy * other * pow(self, where(equal(other, 0), 1, other - 1))
                      : dy * backward.out * log(where(equal(other, 0), 1, other));
       case Binary::fmod: return first ? dy : dy * ((backward.out - other) / self);
+      case Binary::leaky_relu:
+        return where(greater(backward.in[0], 0), first ? Operand(dy) : Operand(0), dy * other);
       case Binary::relu_gate: return first ? relu_gate(dy, other) : Value();
       case Binary::tanh_gate: return first ? tanh_gate(dy, other) : dy * other * (-2 * self);
     }
@@ -210,6 +212,10 @@ Value operator/(const Operand& a, const Operand& b) { return binary("div", Binar
 
 Value pow(const Operand& base, const Operand& exponent) {
   return binary("pow", Binary::pow, base, exponent);
+}
+
+Value leaky_relu(const Arg& x, double alpha) {
+  return binary("leaky_relu", Binary::leaky_relu, x, alpha);
 }
 
 Value maximum(const Operand& a, const Operand& b) {

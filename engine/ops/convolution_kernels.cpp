@@ -183,14 +183,14 @@ Kernel convolve_kernel(const KernelSetup& setup, ConvolutionShape shape) {
   if (const std::optional<Winograd> winograd = winograd_for(setup, shape))
     return convolve_by_tiles(setup, *winograd);
   shape.filter_is_packed = setup.context->packer != nullptr;
-  return convolve_by_patches(setup, shape);
+  return convolve_by_patches(setup, shape.upright());
 }
 
 Kernel filter_gradients_kernel(const KernelSetup& setup, const ConvolutionShape& shape) {
   const std::optional<Winograd> winograd =
       with_side(setup, shape, winograd_side(shape, arithmetic(setup)));
   return winograd && setup.in[0].shape[0] > 0 ? filter_gradients_by_tiles(setup, *winograd)
-                                              : filter_gradients_by_patches(setup, shape);
+                                              : filter_gradients_by_patches(setup, shape.upright());
 }
 
 }  // namespace troupe::detail

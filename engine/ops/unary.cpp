@@ -221,8 +221,6 @@ Value cast(const Arg& x, DType dtype) {
   return make<Cast>({x}, dtype);
 }
 
-Value leaky_relu(const Arg& x, double alpha) { return where(greater(x, 0), x, x * alpha); }
-
 Value elu(const Arg& x, double alpha) {
   const Value positive = greater(x, 0);
   // The branch not taken must stay finite, or its zero gradient would become NaN.

@@ -25,7 +25,7 @@ enum class Unary : std::uint8_t {
 
 /// The two gates are the gradients of activations, where `a` is the incoming gradient and `b` the
 /// activation's result. `relu_gate(a, b)` is `b > 0 ? a : 0`, and `tanh_gate(a, b)` is `a * (1 - b
-/// * b)`. The gates and `fmod` need floating point.
+/// * b)`. `leaky_relu(a, b)` is `a > 0 ? a : a * b`. These three and `fmod` need floating point.
 enum class Binary : std::uint8_t {
   add,
   sub,
@@ -35,6 +35,7 @@ enum class Binary : std::uint8_t {
   minimum,
   pow,
   fmod,
+  leaky_relu,
   relu_gate,
   tanh_gate
 };

@@ -22,9 +22,8 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
       element_bytes_(element_bytes),
       shape_(shape),
       band_rows_(band_rows),
-      needs_padding_(!shape.height.stays_inside() || shape.input_dilation_height > 1 ||
-                     !shape.width.stays_inside() || shape.input_dilation_width > 1),
-      padded_width_(needs_padding_ ? shape.width.reach(shape.width.output) : shape.width.input),
+      pads_rows_(!shape.width.stays_inside() || shape.input_dilation_width > 1),
+      padded_width_(pads_rows_ ? shape.width.reach(shape.width.output) : shape.width.input),
       pixels_(memory),
       taps_(memory) {
   pixels_.reserve(band_rows * shape.width.output);
@@ -48,7 +47,7 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
 }
 
 Index Convolution::scratch_bytes() const {
-  if (!needs_padding_) return 0;
+  if (!pads_rows_ && shape_.height.stays_inside() && shape_.input_dilation_height == 1) return 0;
   return shape_.height.reach(band_rows_) * padded_width_ * shape_.channels * element_bytes_;
 }
 
@@ -68,11 +67,13 @@ const void* Convolution::padded(const void* input, Index image, Range rows, void
   const auto input_at = [&](Index y, Index x) {
     return advance(input, ((((image * height.input) + y) * width.input) + x) * pixel);
   };
-  if (!needs_padding_) return input_at(rows.begin * height.stride, 0);
-
   const Index padded_height = height.reach(rows.size());
-  std::memset(scratch, 0, padded_height * padded_width_ * pixel);
   const Index shift = height.padding - (rows.begin * height.stride);
+  if (!pads_rows_ && shape_.input_dilation_height == 1 && shift <= 0 &&
+      padded_height - shift <= height.input)
+    return input_at(-shift, 0);
+
+  std::memset(scratch, 0, padded_height * padded_width_ * pixel);
   const Range ys = landing(height.input, shape_.input_dilation_height, shift, padded_height);
   const Range xs = landing(width.input, shape_.input_dilation_width, width.padding, padded_width_);
   const Index together = shape_.input_dilation_width == 1 ? xs.size() : 1;

@@ -22,6 +22,19 @@ struct ConvolutionShape {
   bool mirrored = false;
   bool filter_is_packed = false;  ///< Whether `Arithmetic::pack` has packed it, as one matrix.
 
+  /// The same convolution of the same memory. If the images and the filter are a single row, as in
+  /// sound, they are seen as a single column, which can be divided into bands.
+  ConvolutionShape upright() const {
+    if (height.input != 1 || height.output != 1 || height.size != 1 || height.padding != 0)
+      return *this;
+    ConvolutionShape turned = *this;
+    turned.height = width;
+    turned.input_dilation_height = input_dilation_width;
+    turned.width = {.input = 1, .output = 1};
+    turned.input_dilation_width = 1;
+    return turned;
+  }
+
   /// Whether each of several channels has one filter to itself.
   bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
 };
@@ -58,7 +71,8 @@ class Convolution {
   Index element_bytes_;
   ConvolutionShape shape_;
   Index band_rows_;
-  bool needs_padding_;
+  bool
+      pads_rows_;  // Whether windows reach past the ends of a row. If not, most bands need no copy.
   Index padded_width_;
   std::pmr::vector<Index> pixels_;  // Where each patch of a band starts.
   std::pmr::vector<Index> taps_;    // Where each element lies within a patch.

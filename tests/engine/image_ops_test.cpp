@@ -45,19 +45,22 @@ TEST(Conv2d, RandomShapesMatchASumOfProducts) {
   for (int trial = 0; trial < 60; ++trial) {
     SCOPED_TRACE(trial);
     const bool many_bands = trial % 15 == 0;
+    const bool is_one_row = trial % 2 == 1;
     const ConvOptions options{.stride = {between(1, 3), between(1, 3)},
-                              .padding = {between(0, 3), between(0, 3)},
+                              .padding = {is_one_row ? 0 : between(0, 3), between(0, 3)},
                               .dilation = {between(1, 2), between(1, 2)},
                               .groups = between(1, 3)};
     const Index channels = many_bands ? 40 : between(1, 5);
     const Index side = many_bands ? 50 : 5;
     const Graph graph;
-    const Value x = graph.constant(random_tensor(
-        random,
-        {f32,
-         {between(1, 3), side + between(0, 6), side + between(0, 6), channels * options.groups}}));
-    const Value filter = graph.constant(random_tensor(
-        random, {f32, {between(1, 3), between(1, 3), channels, between(1, 20) * options.groups}}));
+    const Index height = is_one_row ? 1 : side + between(0, 6);
+    const Index width = (is_one_row ? side * side : side) + between(0, 6);
+    const Value x = graph.constant(
+        random_tensor(random, {f32, {between(1, 3), height, width, channels * options.groups}}));
+    const Value filter =
+        graph.constant(random_tensor(random, {f32,
+                                              {is_one_row ? 1 : between(1, 3), between(1, 3),
+                                               channels, between(1, 20) * options.groups}}));
     const Value fast = conv2d(x, filter, options);
     const Value plain = convolve_by_slices(x, filter, options, fast.shape());
     const Value weights = graph.constant(random_tensor(random, fast.type()));

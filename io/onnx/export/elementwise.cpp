@@ -103,6 +103,9 @@ void add_elementwise_forms(Forms& forms) {
   using E = const Export&;
   forms["expm1"] = [](E e) { return e.op("Sub", {e.op("Exp", e.in), e.number(1)}); };
   forms["fmod"] = [](E e) { return e.op("Mod", e.in, {{"fmod", 1}}); };
+  forms["leaky_relu"] = [](E e) {
+    return e.op("Where", {e.op("Greater", {e.in[0], e.number(0)}), e.in[0], e.op("Mul", e.in)});
+  };
   forms["log1p"] = [](E e) { return e.op("Log", {e.op("Add", {e.in[0], e.number(1)})}); };
   forms["not_equal"] = [](E e) { return e.op("Not", comparison_form("Equal")(e).all); };
   forms["rsqrt"] = [](E e) { return e.op("Reciprocal", {e.op("Sqrt", e.in)}); };

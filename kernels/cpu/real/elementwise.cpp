@@ -15,6 +15,7 @@ Vec softplus(Vec x) { return relu(x) + log1p(exp(-abs(x))); }
 Vec sub(Vec a, Vec b) { return a - b; }
 Vec mul(Vec a, Vec b) { return a * b; }
 Vec div(Vec a, Vec b) { return a / b; }
+Vec leaky_relu(Vec x, Vec slope) { return x > 0 ? x : x * slope; }
 
 /// The cumulative distribution function of the standard normal distribution.
 Vec normal_cdf(Vec x) {
@@ -159,6 +160,7 @@ BinaryKernel binary(Binary kind) {
     case Binary::minimum: return zip<minimum>;
     case Binary::pow: return zip<pow>;
     case Binary::fmod: return zip<fmod>;
+    case Binary::leaky_relu: return zip<leaky_relu>;
     case Binary::relu_gate: return zip<relu_gate>;
     case Binary::tanh_gate: return zip<tanh_gate>;
   }

@@ -157,6 +157,7 @@ TROUPE_HOST_DEVICE T apply(Binary function, T a, T b) {
     if (function == Binary::div) return a / b;
     if (function == Binary::pow) return std::pow(a, b);
     if (function == Binary::fmod) return std::fmod(a, b);
+    if (function == Binary::leaky_relu) return a > 0 ? a : a * b;
     if (function == Binary::relu_gate) return relu_gate(a, b);
     if (function == Binary::tanh_gate) return tanh_gate(a, b);
   } else if constexpr (Number<T>) {
