@@ -239,11 +239,11 @@ Signature import_onnx(const Graph& scope, const OnnxModel& model,
   }
   std::set<std::string> names;
   for (ValueId id = 0; id < std::ssize(parts.values); ++id) {
-    const auto& [constant, weight] = parts.values[id];
+    const std::string& weight = parts.values[id].weight;
     if (weight.empty()) continue;
     const std::string name = claim(names, weight);
     if (!given.contains(id) && (!options.is_trainable || options.is_trainable(weight)))
-      importer.replace_constant(id, variable_for(scope, name, constant));
+      importer.replace_constant(id, variable_for(scope, name, parts.values[id].constant));
   }
 
   onnx::Scope items(budget);

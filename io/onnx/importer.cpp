@@ -184,7 +184,12 @@ void Importer::import_call(Scope& scope, const ModelNode& node, const Call& call
   } else if (squeezes_open_axes(call)) {
     squeeze_all(scope, node, call[0], 0);
   } else {
-    define_outputs(scope, node, convert(*node.converter, call));
+    Results results = convert(*node.converter, call);
+    // A graph's user may leave outputs unused, but a predictor computes them all.
+    if (!needs_gradients_ && !results.empty() && model_.values[node.outputs[0]].is_output) {
+      for (Value& value : results[0].values) value = as_computed_anyway(value);
+    }
+    define_outputs(scope, node, std::move(results));
   }
 }
 

@@ -37,6 +37,9 @@ class Resolver {
     }
     for (const ValueProto& output : graph.outputs) model_.outputs.push_back(checked_port(output));
     model_.graph = resolve_graph(graph);
+    for (const ValueId id : model_.graph.outputs) {
+      if (id >= 0) model_.values[id].is_output = true;
+    }
     for (std::size_t id = 0; id < uses_.size(); ++id) {
       if (!uses_[id].is_read || uses_[id].is_setting) model_.values[id].weight.clear();
     }

@@ -1,5 +1,7 @@
 #include "io/onnx/patterns/recognize.hpp"
 
+#include <troupe/autodiff.hpp>
+
 #include "engine/ops/attention.hpp"
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/half.hpp"
@@ -37,6 +39,11 @@ Value recognized_in(const Value& result, DType precision) {
 }
 
 }  // namespace
+
+Value as_computed_anyway(const Value& value) {
+  const Node& source = *reshape_sources(node_of(value)).back();
+  return Term(handle_of(source)).is("softmax") ? stop_gradient(value) : value;
+}
 
 Value recognized(const Value& result) {
   const DType dtype = result.dtype();

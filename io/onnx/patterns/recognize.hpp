@@ -13,4 +13,8 @@ namespace troupe::detail::onnx {
 /// takes in its scale and its bias in later calls.
 Value recognized(const Value& result);
 
+/// `value`, for one that every run computes. If it is the weights of attention, what reads it is
+/// not recognised, because the single op would compute them a second time. It then has no gradient.
+Value as_computed_anyway(const Value& value);
+
 }  // namespace troupe::detail::onnx

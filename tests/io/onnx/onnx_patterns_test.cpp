@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include <troupe/onnx.hpp>
+#include <troupe/troupe.hpp>
 
 #include "engine/graph/node.hpp"
 #include "engine/ops/builtin.hpp"
@@ -207,6 +207,26 @@ TEST_F(OnnxPatterns, AreFoundInAModelThatPyTorchExported) {
     EXPECT_THAT(ops, testing::HasSubstr(op));
   for (const char* op : {"softmax", "transpose", "erf", "sqrt"})
     EXPECT_THAT(ops, testing::Not(testing::HasSubstr(op)));
+}
+
+TEST_F(OnnxPatterns, APredictorComputesTheWeightsOfAttentionOnlyOnce) {
+  const Runtime runtime({.threads = 1});
+  const Scratch scratch;
+  const Value x = any({2, 3, 5, 4});
+  const Value weights = softmax(dots(x, x));
+  Signature signature{{{"x", x}}, {{"y", matmul(weights, x)}}};
+  const auto attentions = [&] {
+    write_onnx(scratch / "model.onnx", signature);
+    const Predictor predictor = Predictor::load(runtime, scratch / "model.onnx");
+    EXPECT_TRUE(is_near(predictor.run({{"x", feeds[0].tensor}}).at("y"),
+                        evaluate(signature.output("y"), feeds), {1e-5, 1e-5}));
+    return std::ranges::count_if(predictor.plans().at(0).ops, [](const PlacedOp& placed) {
+      return placed.op.starts_with("attention");
+    });
+  };
+  EXPECT_EQ(attentions(), 1);
+  signature.outputs.push_back({"weights", weights});
+  EXPECT_EQ(attentions(), 0);
 }
 
 TEST_F(OnnxPatterns, AreFoundInAModelOfF16WhoseConstantsAreRounded) {
