@@ -59,6 +59,10 @@ target_compile_options(troupe_build_options INTERFACE -fno-semantic-interpositio
 target_compile_options(troupe_build_options INTERFACE -fno-finite-math-only
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-unsafe-math-optimizations>
   $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-associative-math -fno-reciprocal-math -fsigned-zeros>)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # The compiler would fuse multiplications and additions, and a seed would give other numbers.
+  target_compile_options(troupe_build_options INTERFACE -ffp-contract=off)
+endif()
 target_include_directories(troupe_build_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(troupe_build_options INTERFACE TROUPE_VERSION="${PROJECT_VERSION}")
 
@@ -105,6 +109,9 @@ if(TROUPE_FUZZ)
 elseif(TROUPE_BUILD_TESTS)
   enable_testing()
   set(TROUPE_TEST_TIMEOUT 60)
+  if(CMAKE_CROSSCOMPILING_EMULATOR)
+    set(TROUPE_TEST_TIMEOUT 1200)
+  endif()
   if(CMAKE_CXX_FLAGS MATCHES sanitize)
     set(TROUPE_TEST_TIMEOUT 300)
     add_compile_definitions(TROUPE_SANITIZED)

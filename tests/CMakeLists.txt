@@ -20,6 +20,11 @@ add_library(troupe_test_support STATIC
   support/errors.cpp support/events.cpp support/files.cpp support/process.cpp support/tensors.cpp)
 target_compile_definitions(troupe_test_support PRIVATE
   TROUPE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+set(emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
+list(TRANSFORM emulator REPLACE ".+" "\"\\0\",")
+list(JOIN emulator "" emulator)
+set_source_files_properties(support/process.cpp PROPERTIES COMPILE_DEFINITIONS
+  "TROUPE_BUILD_TREE=\"${PROJECT_BINARY_DIR}\";TROUPE_EMULATOR=${emulator}")
 target_link_libraries(troupe_test_support
   PUBLIC troupe_io troupe_test_options PRIVATE Boost::headers ZLIB::ZLIB)
 add_library(troupe_test_headers OBJECT support/headers.cpp)
@@ -50,16 +55,10 @@ function(troupe_find_tests result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-# Adds a GoogleTest program, made of the sources after its name. A program that is SINGLE_THREADED
-# has nothing for ThreadSanitizer to find, so that build leaves it out.
-function(troupe_add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg SINGLE_THREADED "" "")
-  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
-  target_precompile_headers(${name} REUSE_FROM troupe_test_headers)
-  # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
-  if(arg_SINGLE_THREADED AND CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+# Gives CTest the tests of a program. One that is SINGLE_THREADED has nothing for ThreadSanitizer to
+# find, so that build leaves it out.
+function(troupe_discover_tests name)
+  if(SINGLE_THREADED IN_LIST ARGN AND CMAKE_CXX_FLAGS MATCHES sanitize=thread)
     set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
     return()
   endif()
@@ -67,12 +66,30 @@ function(troupe_add_tests name)
     ENVIRONMENT ${TROUPE_TEST_ENVIRONMENT})
 endfunction()
 
+# Adds a GoogleTest program, made of the sources after its name. It may be SINGLE_THREADED.
+function(troupe_add_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SINGLE_THREADED "" "")
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE troupe_test_support GTest::gmock_main)
+  target_precompile_headers(${name} REUSE_FROM troupe_test_headers)
+  # Files that are compiled together share the cost of GoogleTest's and Asio's templates.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+  troupe_discover_tests(${name} ${ARGN})
+endfunction()
+
 # These tests of the lower layers run their graphs on a Runtime, so they are in troupe-test-actors.
 set(need_a_runtime engine/reference/*_test.cpp io/onnx/*_test.cpp)
 
-# troupe-test-engine: the three layers below the actors.
+# troupe-test-kernels: it needs no other layer, so that .ci/aarch64 has little to compile.
+troupe_find_tests(sources MATCHING kernels/*_test.cpp)
+add_executable(troupe-test-kernels ${sources})
+target_link_libraries(troupe-test-kernels PRIVATE troupe_kernels troupe_test_options GTest::gmock_main)
+set_target_properties(troupe-test-kernels PROPERTIES UNITY_BUILD ON)
+troupe_discover_tests(troupe-test-kernels SINGLE_THREADED)
+
+# troupe-test-engine: the engine and io.
 troupe_find_tests(sources
-  MATCHING kernels/*_test.cpp engine/*_test.cpp io/*_test.cpp
+  MATCHING engine/*_test.cpp io/*_test.cpp
   EXCEPT ${need_a_runtime})
 troupe_add_tests(troupe-test-engine SINGLE_THREADED ${sources})
 target_link_libraries(troupe-test-engine PRIVATE Eigen3::Eigen PNG::PNG nlohmann_json::nlohmann_json)
@@ -194,7 +211,7 @@ endif()
 # .ci/package builds these outside. This target only gives clang-tidy their flags.
 add_library(troupe_package_sources OBJECT EXCLUDE_FROM_ALL
   package/host.cpp package/old_compiler.cpp package/ranks.cpp package/scorer.cpp package/staged.cpp)
-target_link_libraries(troupe_package_sources PRIVATE troupe::testkit troupe_warnings)
+target_link_libraries(troupe_package_sources PRIVATE Eigen3::Eigen troupe::testkit troupe_warnings)
 
 # The same binaries, on CPUs that lack the wider instructions. Sanitizers do not run under qemu.
 find_program(QEMU_PROGRAM qemu-x86_64)

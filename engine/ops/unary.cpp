@@ -149,9 +149,9 @@ class Cast final : public Elementwise {
   TensorType infer(const Operands& in) const override { return {dtype_, in[0].shape}; }
   Kernel prepare(const KernelSetup& setup) const override {
     const DType from = setup.in[0].dtype;
-    const bool is_image = from == u8 && (dtype_ == f32 || dtype_ == f64);
-    return map_kernel(setup, is_image ? arithmetic(setup).from_bytes : kernels::cast(from, dtype_),
-                      1);
+    const kernels::UnaryKernel fast =
+        kernels::arithmetic(setup.context->isa, dtype_ == f64 ? f64 : f32).cast(from, dtype_);
+    return map_kernel(setup, fast != nullptr ? fast : kernels::cast(from, dtype_), 1);
   }
 
   void lower(const KernelSetup& setup, Lowering& lowering) const override {

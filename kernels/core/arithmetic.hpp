@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include <troupe/dtype.hpp>
+
 #include "kernels/core/attention.hpp"
 #include "kernels/core/epilogue.hpp"
 #include "kernels/core/index.hpp"
@@ -208,7 +210,9 @@ struct Arithmetic {
   UnaryKernel (*unary)(Unary) = nullptr;
   BinaryKernel (*binary)(Binary) = nullptr;
   ReduceKernel (*reduce)(Reducer) = nullptr;
-  UnaryKernel from_bytes = nullptr;  ///< Converts from u8, the usual type of images.
+  /// The casts that are worth this instruction set: from u8, which is the usual type of images, and
+  /// between f32 and f16 or bf16. It gives null for others.
+  UnaryKernel (*cast)(DType from, DType to) = nullptr;
   void (*multiply)(const Product&) = nullptr;
   /// Copies a product's `b` in the order that `multiply` reads it. `Strips` gives the size.
   void (*pack)(const Product&, void* packed) = nullptr;
@@ -216,7 +220,7 @@ struct Arithmetic {
   /// `j` starts at `a + j`. Both offsets of `a` must be tables.
   void (*multiply_depthwise)(const Product&) = nullptr;
   void (*multiply_weights)(const WeightProduct&) = nullptr;  ///< Only for f32.
-  WinogradKernels winograd{};                                ///< Only for f32, from AVX2 on.
+  WinogradKernels winograd{};  ///< Only for f32, with fused multiply-adds.
   void (*softmax)(const void* x, void* y, Index rows, Index length, bool logarithm) = nullptr;
   AttentionKernels attention{};
   void (*normalize)(const Normalization&, Range rows, void* y) = nullptr;

@@ -1,6 +1,5 @@
 #include "kernels/cpu/convert.hpp"
 
-#include <algorithm>
 #include <functional>
 
 #include "kernels/core/dispatch.hpp"
@@ -11,12 +10,6 @@ namespace {
 template <class T>
 T element(Run run, Index i) {
   return static_cast<const T*>(run.data)[run.repeats ? 0 : i];
-}
-
-template <class From, class To>
-void cast_run(const void* x, void* y, Index count) {
-  const From* from = static_cast<const From*>(x);
-  std::transform(from, from + count, static_cast<To*>(y), [](From v) { return convert<To>(v); });
 }
 
 template <class T, class Compare>

@@ -99,6 +99,22 @@ FlushDenormals::FlushDenormals() : previous_(_mm_getcsr()) {
 
 FlushDenormals::~FlushDenormals() { _mm_setcsr(previous_); }
 
+#elif defined(__aarch64__)
+
+Isa widest_isa() { return Isa::baseline; }  // NEON is part of every aarch64 CPU.
+
+FlushDenormals::FlushDenormals() {
+  constexpr std::uint64_t flush_to_zero = 1U << 24U;
+  std::uint64_t control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  previous_ = static_cast<unsigned>(control);  // The upper half is reserved, and zero.
+  asm volatile("msr fpcr, %0" : : "r"(control | flush_to_zero) : "memory");
+}
+
+FlushDenormals::~FlushDenormals() {
+  asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{previous_}) : "memory");
+}
+
 #else
 
 Isa widest_isa() { return Isa::baseline; }

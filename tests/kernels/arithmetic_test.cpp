@@ -1,11 +1,14 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <random>
+#include <span>
 
 #include "kernels/core/strips.hpp"
 #include "kernels/device/host.hpp"
-#include "tests/support/tensors.hpp"
+#include "tests/support/isas.hpp"
 
 namespace troupe::test {
 namespace {
@@ -96,8 +99,10 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
         wanted[at] = static_cast<float>(epilogue.map != nullptr ? -total : total);
       }
     }
-    ASSERT_TRUE(is_near(tensor(c, {m, stride}), tensor(wanted, {m, stride}), {1e-5, 5e-5}))
-        << "trial " << trial;
+    const auto is_near = [](float got, float exact) {
+      return std::abs(got - exact) <= 5e-5 + (1e-5 * std::abs(exact));
+    };
+    ASSERT_TRUE(std::ranges::equal(c, wanted, is_near)) << "trial " << trial;
   }
 }
 
@@ -110,7 +115,9 @@ TEST_P(Arithmetic, AnElementsBitsDoNotDependOnItsPlaceInTheCall) {
     std::vector<float> singly(size);
     kernel(x.data(), whole.data(), size);
     for (Index i = 0; i < size; ++i) kernel(&x[i], &singly[i], 1);
-    EXPECT_TRUE(is_same(tensor(whole, {size}), tensor(singly, {size}))) << "kind " << kind;
+    EXPECT_TRUE(
+        std::ranges::equal(std::as_bytes(std::span(whole)), std::as_bytes(std::span(singly))))
+        << "kind " << kind;
   }
 }
 

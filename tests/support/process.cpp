@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <fstream>
@@ -68,6 +69,11 @@ ScopedEnvironment::~ScopedEnvironment() {
 }
 
 Child::Child(std::vector<std::string> command) {
+  // In a build for another CPU, the programs that were built need its emulator.
+  const std::vector<std::string> emulator{TROUPE_EMULATOR};
+  const auto is_built = [](const std::string& word) { return word.starts_with(TROUPE_BUILD_TREE); };
+  if (const auto program = std::ranges::find_if(command, is_built); program != command.end())
+    command.insert(program, emulator.begin(), emulator.end());
   std::array<int, 2> out{};
   std::array<int, 2> err{};
   if (::pipe2(out.data(), O_CLOEXEC) != 0 || ::pipe2(err.data(), O_CLOEXEC) != 0) {

@@ -79,10 +79,4 @@ Tensor evaluate(const Value& value, const Feeds& feeds, kernels::Isa isa) {
   return detail::interpret(feeds, {value}, variables, {.isa = isa})[0];
 }
 
-std::vector<kernels::Isa> supported_isas() {
-  std::vector isas{kernels::Isa::baseline, kernels::Isa::avx2, kernels::Isa::avx512};
-  std::erase_if(isas, [](kernels::Isa isa) { return isa > kernels::widest_isa(); });
-  return isas;
-}
-
 }  // namespace troupe::test

@@ -8,7 +8,7 @@
 
 #include <troupe/graph.hpp>
 
-#include "kernels/cpu/cpu.hpp"
+#include "tests/support/isas.hpp"
 
 namespace troupe::test {
 
@@ -34,8 +34,5 @@ Tensor evaluate(const Value& value, const Feeds& feeds = {},
                 kernels::Isa isa = kernels::widest_isa());
 
 std::vector<DType> all_dtypes();
-
-/// The instruction sets that this CPU has.
-std::vector<kernels::Isa> supported_isas();
 
 }  // namespace troupe::test

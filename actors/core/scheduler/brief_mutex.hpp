@@ -10,6 +10,8 @@ namespace troupe::detail {
 inline void relax() noexcept {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // `yield` does nothing on a core that runs one thread.
 #endif
 }
 

@@ -15,7 +15,7 @@
 namespace troupe::kernels::real::attention {
 
 /// The widest register tile, in vectors. Four rows of it fill most of the registers.
-inline constexpr int block_vectors = vector_bytes == 64 ? 4 : (vector_bytes == 32 ? 3 : 2);
+inline constexpr int block_vectors = vector_registers == 32 ? 4 : (has_fma ? 3 : 2);
 inline constexpr Index block_rows = block_vectors * lanes;
 /// The scores of this many keys and one block of rows stay in the L1 cache.
 inline constexpr Index block_keys = vector_bytes == 64 ? 64 : 96;
@@ -52,7 +52,7 @@ struct RowBlock {
 template <class Visit>
 void for_each_block(const Attention& task, Range rows, Visit visit) {
   // A causal block computes a triangle of hidden scores, which is much of a short sequence's work.
-  const bool is_narrow = task.causal && task.keys <= 256 && block_vectors == 4;
+  const bool is_narrow = task.causal && task.keys <= 256 && block_rows == 64;
   const Index step = is_narrow ? block_rows / 2 : block_rows;
   for (Index at = rows.begin; at < rows.end; at += step)
     visit(RowBlock(task, {at, std::min(at + step, rows.end)}));

@@ -1,4 +1,5 @@
 #include "kernels/core/gelu.hpp"
+#include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/real/math.hpp"
 #include "kernels/cpu/real/real.hpp"
 
@@ -104,8 +105,15 @@ void zip(Run a, Run b, void* y, Index size) {
 
 }  // namespace
 
-void from_bytes(const void* x, void* y, Index count) {
-  std::copy_n(static_cast<const std::uint8_t*>(x), count, reals(y));
+UnaryKernel cast(DType from, DType to) {
+  if (from == u8 && to == dtype_of<Real>) return cast_run<std::uint8_t, Real>;
+  if constexpr (std::same_as<Real, float>) {
+    if (from == f16 && to == f32) return cast_run<Float16, float>;
+    if (from == bf16 && to == f32) return cast_run<BFloat16, float>;
+    if (from == f32 && to == f16) return cast_run<float, Float16>;
+    if (from == f32 && to == bf16) return cast_run<float, BFloat16>;
+  }
+  return nullptr;
 }
 
 UnaryKernel unary(Unary kind) {

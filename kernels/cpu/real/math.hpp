@@ -28,7 +28,7 @@ inline Vec abs(Vec x) {
   return with_eigen(x, [](const Block& b) { return b.abs(); });
 }
 
-#ifdef __AVX2__
+#ifdef TROUPE_FMA
 /// Computes `2^n * exp(r)`, where `x = n * log(2) + r`, with a minimax polynomial for `exp(r)`. It
 /// is within 1e-7, and with AVX2 it is twice as fast as Eigen's. A denormal result becomes 0.
 inline Vec exp(Vec x) {
@@ -76,10 +76,12 @@ inline Vec cos(Vec x) {
   return with_eigen(x, [](const Block& b) { return b.cos(); });
 }
 
-#ifdef __AVX2__
-// `within` clamps `x` to `[-bound, bound]`. It keeps NaN, because the min and max instructions
-// return their second operand when either operand is NaN.
-#ifdef __AVX512F__
+#ifdef TROUPE_FMA
+// `within` clamps `x` to `[-bound, bound]`. It keeps NaN, because x86's min and max instructions
+// return their second operand when either operand is NaN, and NEON's return the NaN.
+#if defined(TROUPE_NEON)
+inline Vec within(Vec x, Vec bound) { return vmaxq_f32(-bound, vminq_f32(bound, x)); }
+#elif defined(__AVX512F__)
 inline Vec within(Vec x, Vec bound) { return _mm512_max_ps(-bound, _mm512_min_ps(bound, x)); }
 #else
 inline Vec within(Vec x, Vec bound) { return _mm256_max_ps(-bound, _mm256_min_ps(bound, x)); }

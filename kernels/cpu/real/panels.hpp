@@ -8,9 +8,8 @@
 // are contiguous, and each is padded with zeros to whole vectors.
 namespace troupe::kernels::real {
 
-// A tile's sums, one row of the panel and one broadcast element of `a` must fit in the registers,
-// of which AVX-512 has 32 and the other sets 16.
-inline constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
+// A tile's sums, one row of the panel and one broadcast element of `a` must fit in the registers.
+inline constexpr int panel_vectors = vector_registers == 32 ? 4 : 2;
 inline constexpr Index panel_width = panel_vectors * lanes;
 inline constexpr Index line_bytes = 64;
 static_assert(Strips::width % panel_width == 0 && Strips::grain % lanes == 0);

@@ -21,8 +21,12 @@ constexpr int tile_height(Index vectors) { return vectors == panel_vectors ? 6 :
 constexpr Index depth_block = 192;
 // A multiply-add must wait for the one before it in the same sum, so a tile needs about eight sums
 // to keep the CPU busy. A tile of at most this many rows therefore spans two panels, and a single
-// row spans four.
+// row spans four. With NEON, compilers spill the sums of three such rows.
+#ifdef TROUPE_NEON
+constexpr int tallest_wide_tile = 2;
+#else
 constexpr int tallest_wide_tile = 3;
+#endif
 // With fewer rows than this, reading `b` where it lies is cheaper than packing it.
 constexpr Index rows_worth_packing = 13;
 
@@ -109,7 +113,7 @@ template <int Rows, int Vectors>
       for (int i = 0; i < 4; ++i) step(b + (i * width), offset(i));
     }
   };
-  if (vector_bytes > 16 && block.b_stride == Vectors * lanes) {
+  if (has_fma && block.b_stride == Vectors * lanes) {
     if (block.a_in_fours) {
       in_fours([&](int i) { return *k + i; });
     } else {
@@ -204,7 +208,7 @@ constexpr auto make_tile_kernels(std::integer_sequence<int, I...>) {
 constexpr auto tile_kernels =
     make_tile_kernels(std::make_integer_sequence<int, panel_vectors * tallest_tile>{});
 
-constexpr std::array<TileKernel, tallest_wide_tile + 1> wide_tile_kernels{
+constexpr std::array<TileKernel, 4> wide_tile_kernels{
     multiply_tiles<1, 4 * panel_vectors>, multiply_tiles<1, 2 * panel_vectors>,
     multiply_tiles<2, 2 * panel_vectors>, multiply_tiles<3, 2 * panel_vectors>};
 

@@ -8,7 +8,7 @@ namespace troupe::kernels::real {
 UnaryKernel unary(Unary kind);
 BinaryKernel binary(Binary kind);
 ReduceKernel reduce(Reducer kind);
-void from_bytes(const void* x, void* y, Index count);
+UnaryKernel cast(DType from, DType to);
 void multiply(const Product& product);
 void pack(const Product& product, void* packed);
 void multiply_depthwise(const Product& product);

@@ -7,6 +7,12 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(TROUPE_NEON)  // The build defines it for f32 on aarch64.
+#include <arm_neon.h>
+#endif
+
+#if defined(__AVX2__) || defined(TROUPE_NEON)
+#define TROUPE_FMA  // Multiply-adds are fused.
 #endif
 
 #include "kernels/core/arithmetic.hpp"
@@ -17,8 +23,17 @@
 namespace troupe::kernels::real {
 
 using Real = TROUPE_REAL;
-#ifdef __AVX2__
-static_assert(std::same_as<Real, float>, "The code for AVX takes only f32.");
+#ifdef TROUPE_FMA
+static_assert(std::same_as<Real, float>, "The code for AVX and NEON takes only f32.");
+inline constexpr bool has_fma = true;
+#else
+inline constexpr bool has_fma = false;
+#endif
+
+#if defined(__AVX512F__) || defined(TROUPE_NEON)
+inline constexpr int vector_registers = 32;
+#else
+inline constexpr int vector_registers = 16;
 #endif
 
 #if defined(__AVX512F__)
@@ -54,7 +69,7 @@ inline Mask first_lanes(Index count) {
   return numbers < static_cast<Real>(count);
 }
 
-#ifndef __AVX2__
+#ifndef TROUPE_FMA
 // Inlined, these loops would make up most of the kernels' code.
 [[gnu::noinline]] inline Vec load_singly(const Real* from, Index count) {
   Vec value{};
@@ -74,6 +89,8 @@ inline Vec load(const Real* from, Index count) {
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
 #elif defined(__AVX2__)
   return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(first_lanes(count)));
+#elif defined(TROUPE_NEON)
+  return Vec{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 #else
   return load_singly(from, count);
 #endif
@@ -88,6 +105,10 @@ inline void store(Real* to, Vec value, Index count) {
   _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), value);
 #elif defined(__AVX2__)
   _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(first_lanes(count)), value);
+#elif defined(TROUPE_NEON)
+  if (count > 0) to[0] = value[0];
+  if (count > 1) to[1] = value[1];
+  if (count > 2) to[2] = value[2];
 #else
   store_singly(to, value, count);
 #endif
@@ -121,17 +142,23 @@ inline Vec multiply_add(Vec a, Vec b, Vec c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif defined(__AVX2__)
   return _mm256_fmadd_ps(a, b, c);
+#elif defined(TROUPE_NEON)
+  return vfmaq_f32(c, a, b);
 #else
   return (a * b) + c;
 #endif
 }
 
 /// `sum += a * b`, rounded as `multiply_add` does. It is assembly because, in a long unrolled loop,
-/// g++ reorders the intrinsics and moves the sums between registers and the stack.
+/// compilers reorder the intrinsics and move the sums between registers and the stack.
 [[gnu::always_inline]] inline void accumulate(Vec& sum, Vec a, Vec b) {
 #ifdef __AVX2__
   Vec held = sum;
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+  sum = held;
+#elif defined(TROUPE_NEON)
+  Vec held = sum;
+  asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(held) : "w"(a), "w"(b));
   sum = held;
 #else
   sum = multiply_add(a, b, sum);
@@ -144,6 +171,8 @@ inline Vec sqrt(Vec x) {
   return _mm512_sqrt_ps(x);
 #elif defined(__AVX2__)
   return _mm256_sqrt_ps(x);
+#elif defined(TROUPE_NEON)
+  return vsqrtq_f32(x);
 #else
   for (Index i = 0; i < lanes; ++i) x[i] = std::sqrt(x[i]);
   return x;

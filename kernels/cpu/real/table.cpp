@@ -7,12 +7,12 @@ extern "C" const troupe::kernels::Arithmetic* TROUPE_KERNEL_ENTRY() {
       .unary = real::unary,
       .binary = real::binary,
       .reduce = real::reduce,
-      .from_bytes = real::from_bytes,
+      .cast = real::cast,
       .multiply = real::multiply,
       .pack = real::pack,
       .multiply_depthwise = real::multiply_depthwise,
       .multiply_weights = std::same_as<real::Real, float> ? real::multiply_weights : nullptr,
-#ifdef __AVX2__
+#ifdef TROUPE_FMA
       .winograd = {real::transform_input, real::transform_filter, real::transform_output,
                    real::transform_output_gradient, real::transform_filter_gradient},
 #endif

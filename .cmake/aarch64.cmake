@@ -1,0 +1,15 @@
+# A toolchain for aarch64 Linux, with clang. Give it -DCMAKE_SYSROOT, as .ci/aarch64 does.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_LIBRARY_ARCHITECTURE aarch64-linux-gnu)
+set(CMAKE_CXX_COMPILER clang++-19)
+set(CMAKE_CXX_COMPILER_TARGET aarch64-linux-gnu)
+set(TROUPE_GNU_LINKER aarch64-linux-gnu-ld.bfd CACHE STRING "GNU ld")
+set(CMAKE_OBJCOPY aarch64-linux-gnu-objcopy CACHE STRING "objcopy")
+# The variable QEMU_CPU chooses the CPU.
+set(CMAKE_CROSSCOMPILING_EMULATOR /usr/bin/qemu-aarch64 -L ${CMAKE_SYSROOT})
+
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
