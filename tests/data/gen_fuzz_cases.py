@@ -191,7 +191,7 @@ def heads():
     head("bad_format.out_of_place.null_tensor", layout(-1), field(8, b"a"))
     head("bad_format.cut_short", b"\x1a\x7f")
     head("bad_format.has_no_type", layout())
-    head("bad_format.is_unknown.type", layout(6))
+    head("bad_format.is_unknown.type", layout(99))
     head("bad_format.is_unknown.topic", field(1, 12))
     head("bad_format.negative_dimension", layout(0, -1))
     head("bad_format.has_come_with_1_bytes", layout(0, 1 << 40), field(8, b"a"))

@@ -41,7 +41,7 @@ struct Catalogue {
       signature.append(demangle(work.name()))
           .append(", ")
           .append(demangle(visit_dtype(dtype, [](auto zero) { return typeid(zero).name(); })))
-          .append(">(")
+          .append(is_half(dtype) ? " >(" : ">(")  // The demangler never writes ">>".
           .append(demangle(work.name()))
           .append(", troupe::kernels::device::Arguments, long)");
       by_signature[signature] = {dtype, read_work};
