@@ -32,6 +32,10 @@ troupe_add_layer(engine
   ops/packing.cpp
   ops/pairwise_coupling.cpp
   ops/pool.cpp
+  ops/quantized/division.cpp
+  ops/quantized/integer_product.cpp
+  ops/quantized/levels.cpp
+  ops/quantized/weight_product.cpp
   ops/random.cpp
   ops/recurrent.cpp
   ops/recurrent_expansion.cpp

@@ -29,7 +29,7 @@ troupe_add_layer(io
   onnx/value_folder.cpp
   onnx/layout.cpp onnx/provenance.cpp
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
-  onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/quantization.cpp onnx/ops/recurrent.cpp
+  onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/recurrent.cpp
   onnx/ops/reductions.cpp onnx/ops/resizing.cpp onnx/ops/selection.cpp onnx/ops/sequences.cpp
   onnx/ops/regions.cpp onnx/ops/shaping.cpp onnx/parameters.cpp
   onnx/ops/attention.cpp
@@ -47,6 +47,8 @@ troupe_add_layer(io
   onnx/patterns/activations.cpp onnx/patterns/attention.cpp onnx/patterns/norms.cpp
   onnx/patterns/recognize.cpp onnx/patterns/rotary.cpp onnx/patterns/term.cpp
   records/examples.cpp
+  onnx/quantized/blocks.cpp onnx/quantized/linear.cpp onnx/quantized/operators.cpp
+  onnx/quantized/products.cpp
   onnx/export/axis_names.cpp onnx/export/control.cpp onnx/export/elementwise.cpp
   onnx/export/form.cpp onnx/export/graph_writer.cpp onnx/export/indexing.cpp onnx/export/layers.cpp
   onnx/export/node_writer.cpp onnx/export/recurrent.cpp onnx/export/reductions.cpp

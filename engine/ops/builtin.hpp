@@ -205,6 +205,9 @@ class Builtin : public Op {
                                                 bool /*is_constant*/) const {
     return nullptr;
   }
+  /// If this is not 0, the kernel can read only what the `packer` gives, which takes that many
+  /// operands from the second on. It finds the packer's result in place of each of them.
+  virtual std::size_t packed_operands() const { return 0; }
 
   virtual HalfSupport half_support() const { return HalfSupport::widened; }
 

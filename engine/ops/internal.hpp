@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <troupe/op.hpp>
+#include <troupe/ops/matmul.hpp>
 
 #include "kernels/core/arithmetic.hpp"
 
@@ -34,6 +35,8 @@ bool is_binary(const Op& op, kernels::Binary kind);
 /// The cast that `rounded` adds, which differs from a user's only in that ops may skip it.
 Value implicit_cast(const Arg& x, DType dtype);
 bool is_implicit_cast(const Op& op);
+/// As `matmul`, but never a `half_weight_product`.
+Value plain_matmul(const Arg& a, const Arg& b, MatmulOptions options);
 
 /// `x` broadcast to the run-time shape of `like`.
 Value broadcast_like(const Arg& x, const Arg& like);

@@ -1,6 +1,7 @@
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/packing.hpp"
+#include "engine/ops/quantized/quantized.hpp"
 #include "kernels/core/strips.hpp"
 
 namespace troupe {
@@ -252,21 +253,28 @@ class Matmul final : public Builtin {
 };
 
 }  // namespace
-}  // namespace detail
 
-Value matmul(const Arg& a, const Arg& b, MatmulOptions options) {
+Value plain_matmul(const Arg& a, const Arg& b, MatmulOptions options) {
   if (a.rank() == 0 || b.rank() == 0) {
-    detail::reject("matmul", a,
-                   detail::make_error(Errc::shape_mismatch, "it takes no scalar, but got {} and {}",
-                                      a.type(), b.type()));
+    reject("matmul", a,
+           make_error(Errc::shape_mismatch, "it takes no scalar, but got {} and {}", a.type(),
+                      b.type()));
   }
   const bool row = a.rank() == 1;
   const bool column = b.rank() == 1;
-  Value product = detail::make<detail::Matmul>(
-      {row ? Arg(unsqueeze(a, 0)) : a, column ? Arg(unsqueeze(b, 1)) : b},
-      MatmulOptions{options.transpose_a && !row, options.transpose_b && !column});
+  Value product =
+      make<Matmul>({row ? Arg(unsqueeze(a, 0)) : a, column ? Arg(unsqueeze(b, 1)) : b},
+                   MatmulOptions{options.transpose_a && !row, options.transpose_b && !column});
   if (row) product = squeeze(product, -2);
   return column ? squeeze(product, -1) : product;
+}
+
+}  // namespace detail
+
+Value matmul(const Arg& a, const Arg& b, MatmulOptions options) {
+  Value product =
+      options.transpose_a ? Value() : detail::half_weight_product(a, b, options.transpose_b);
+  return product ? product : detail::plain_matmul(a, b, options);
 }
 
 }  // namespace troupe

@@ -142,8 +142,14 @@ struct AveragePoolGradient final : PoolBase {
 
 class Pool final : public PoolBase {
  public:
-  Pool(std::string_view name, const PoolOptions& options, bool average)
-      : PoolBase(name, options, OperandRoles::all), average_(average) {}
+  Pool(std::string_view name, const PoolOptions& options, bool average, DType dtype)
+      : PoolBase(name, options, OperandRoles::all),
+        average_(average),
+        is_integer_(is_integer(dtype)) {}
+
+  DeviceSupport device_support() const override {
+    return is_integer_ ? DeviceSupport::none : DeviceSupport::kernel;
+  }
 
   TensorType infer(const Operands& in) const override { return pooled(in[0].dtype, in[0].shape); }
 
@@ -176,12 +182,14 @@ class Pool final : public PoolBase {
 
  private:
   bool average_;
+  bool is_integer_;
 };
 
 Value pool(std::string_view name, const Arg& x, const PoolOptions& options, bool average) {
-  require_images(name, x);
+  if (average || x.rank() != 4 || !is_integer(x.dtype())) require_images(name, x);
   return from_channels_last(
-      make<Pool>({to_channels_last(x, options.layout)}, name, options, average), options.layout);
+      make<Pool>({to_channels_last(x, options.layout)}, name, options, average, x.dtype()),
+      options.layout);
 }
 
 }  // namespace

@@ -25,6 +25,9 @@ struct Draft {
     /// Whether its symbolic elements have passed through i32, so that the real ones may have
     /// wrapped.
     bool may_wrap = false;
+    /// For an op that was not folded although it depends only on constants, the length of the
+    /// longest chain of such ops that ends in it. Otherwise 0.
+    int unfolded_depth = 0;
   };
   struct Outline {
     std::vector<int> parameters;

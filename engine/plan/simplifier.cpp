@@ -129,14 +129,18 @@ bool Simplifier::is_folded_at_once(const Item& item) const {
   return item.type.bytes() <= small_bytes && std::ranges::all_of(item.reads, is_at_hand);
 }
 
-bool Simplifier::is_foldable(const Item& item) const {
+bool Simplifier::may_fail_unused(const Item& item) const {
   // An index or a divisor can make an op fail. A fold that fails later ends the compile, which an
   // op in a branch that is never taken must not do.
-  const auto may_fail = [&](int read) {
+  const auto is_integer = [&](int read) {
     return !is_floating(at(read).type.dtype) && at(read).type.dtype != boolean;
   };
-  if (item.body > 0 && !is_folded_at_once(item) && std::ranges::any_of(item.reads, may_fail))
-    return false;
+  return item.body > 0 && item.reads.size() > 1 && item.builtin->name() != "dequantize" &&
+         !is_folded_at_once(item) && std::ranges::any_of(item.reads, is_integer);
+}
+
+bool Simplifier::is_foldable(const Item& item) const {
+  if (may_fail_unused(item)) return false;
   Index limit = most_folded_growth_bytes;
   for (const int read : item.reads) {
     if (at(read).kind != Kind::constant) return false;
@@ -186,11 +190,46 @@ int Simplifier::fold(Item item) {
   return add_once(std::move(key), std::move(item));
 }
 
-void Simplifier::pack_second_operand(Item& item) {
+int Simplifier::unfolded_depth_of(const Item& item) const {
+  // Weights are at most a few ops away from the form in which they are stored.
+  constexpr int deepest = 6;
+  if (item.is_on_device || item.packer != nullptr) return 0;
+  int depth = 1;
+  for (const int read : item.reads) {
+    const Item& operand = at(read);
+    if (operand.kind != Kind::constant && operand.unfolded_depth == 0) return 0;
+    depth = std::max(depth, operand.unfolded_depth + 1);
+  }
+  return depth <= deepest && are_operands_known(item) && !may_fail_unused(item) ? depth : 0;
+}
+
+int Simplifier::folded_anyway(int value) {
+  if (at(value).unfolded_depth == 0) return value;
+  Item item = at(value);
+  item.unfolded_depth = 0;
+  item.open_dims.clear();
+  for (std::size_t i = 0; i < item.reads.size(); ++i) {
+    item.operands[i] = item.reads[i] = folded_anyway(item.reads[i]);
+    if (at(item.reads[i]).kind != Kind::constant) return value;
+  }
+  const int folded = fold(std::move(item));
+  return folded >= 0 ? folded : value;
+}
+
+void Simplifier::pack_weights(Item& item) {
   if (item.reads.size() < 2) return;
-  const int plain = item.reads[1];
-  if (!at(plain).type.shape.is_known() || at(plain).type.bytes() == 0) return;
-  const bool is_constant = at(plain).kind == Kind::constant;
+  const std::size_t required = item.builtin->packed_operands();
+  const TensorType type = at(item.reads[1]).type;
+  if (required == 0 && (!type.shape.is_known() || type.bytes() == 0)) return;
+  const auto last = item.reads.begin() + 1 + static_cast<Index>(std::max<std::size_t>(1, required));
+  std::vector<int> plain(item.reads.begin() + 1, last);
+  // A weight that is unpacked or widened on its way to the packer is not kept in that larger form.
+  std::vector<int> folded = plain;
+  for (int& value : folded) value = options_.optimize ? folded_anyway(value) : value;
+  const bool is_constant =
+      std::ranges::all_of(folded, [&](int value) { return at(value).kind == Kind::constant; });
+  if (is_constant) plain = folded;
+
   std::vector<TensorType> types;
   types.reserve(item.operands.size());
   for (const int operand : item.operands) types.push_back(at(operand).type);
@@ -202,18 +241,21 @@ void Simplifier::pack_second_operand(Item& item) {
   }
   if (!packer) return;
   item.packer = draft_.plan.packers.emplace_back(std::move(packer)).get();
-  const TensorType type = item.packer->infer(Operands({&at(plain).type, 1}));
+  std::vector<Symbolic> operands;
+  operands.reserve(plain.size());
+  for (const int value : plain) operands.push_back(at(value).symbolic);
+  Symbolic result = infer_symbolic(*item.packer, operands, *draft_.plan.symbols)[0];
   Item packed{{.origin = item.origin,
                .op = item.packer,
                .builtin = item.packer,
-               .type = type,
-               .operands = {plain},
-               .reads = {plain}},
-              symbolic_of(type),
+               .type = result.type(),
+               .operands = plain,
+               .reads = plain},
+              std::move(result),
               item.body};
   std::string key = key_of(packed);
-  item.reads[1] =
-      is_constant ? fold(std::move(packed)) : add_once(std::move(key), std::move(packed));
+  std::fill(item.reads.begin() + 1, last,
+            is_constant ? fold(std::move(packed)) : add_once(std::move(key), std::move(packed)));
 }
 
 int Simplifier::add_op(Item item) {
@@ -233,8 +275,11 @@ int Simplifier::add_op(Item item) {
   const bool trusts_elements = options_.optimize && !item.may_wrap;
   if (const Tensor known = trusts_elements ? item.symbolic.constant() : Tensor())
     return add_constant(*item.origin, known);
-  if (are_operands_known(item)) {
-    if (item.type.shape.size() == 0) return add_constant(*item.origin, allocate_tensor(item.type));
+  const bool is_known = are_operands_known(item);
+  if (is_known && item.type.shape.size() == 0)
+    return add_constant(*item.origin, allocate_tensor(item.type));
+  if (item.builtin->packed_operands() > 0) pack_weights(item);
+  if (is_known) {
     const bool shares_memory = is_view(item);
     if (shares_memory && item.type == at(item.reads[0]).type) return item.reads[0];
     if (shares_memory && at(item.reads[0]).kind == Kind::variable)
@@ -244,7 +289,7 @@ int Simplifier::add_op(Item item) {
     }
   }
 
-  item.is_early = options_.optimize && is_early(item);
+  item.is_early = options_.optimize && item.packer == nullptr && is_early(item);
   item.is_on_device = has_device && !item.is_early &&
                       item.builtin->device_support() == Builtin::DeviceSupport::kernel;
   if (item.is_on_device) {
@@ -252,7 +297,8 @@ int Simplifier::add_op(Item item) {
     item.reads.assign(item.operands.begin() + read.begin, item.operands.begin() + read.end);
   }
   if (!options_.optimize) return add(std::move(item));
-  if (!item.is_early) pack_second_operand(item);
+  if (!item.is_early && item.packer == nullptr) pack_weights(item);
+  item.unfolded_depth = unfolded_depth_of(item);
   std::string key = item.is_early && trusts_elements ? key_of_elements(item) : "";
   if (key.empty()) key = key_of(item);
   return add_once(std::move(key), std::move(item));
@@ -268,7 +314,7 @@ int Simplifier::add_tuple_op(Item item, std::vector<Symbolic> results) {
                                             : data_operands(*item.op, item.operands.size()));
   item.results = static_cast<int>(results.size());
   item.symbolic = {u8, {0}};
-  if (options_.optimize && item.control == nullptr) pack_second_operand(item);
+  if (options_.optimize && item.control == nullptr) pack_weights(item);
   const Item result{{.kind = Kind::result, .origin = item.origin}, {}, item.body};
   std::string key = key_of(item);
   const int op = add(std::move(item));

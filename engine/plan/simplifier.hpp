@@ -37,11 +37,15 @@ class Simplifier {
   bool is_view(const Draft::Item& item) const;
   /// Whether a fold is small enough to be computed while the plan is drafted.
   bool is_folded_at_once(const Draft::Item& item) const;
+  bool may_fail_unused(const Draft::Item& item) const;
   bool is_foldable(const Draft::Item& item) const;
   bool is_early(const Draft::Item& item) const;
   /// Returns -1 if computing it fails, which is left for a run that needs it to report.
   int fold(Draft::Item item);
-  void pack_second_operand(Draft::Item& item);
+  int unfolded_depth_of(const Draft::Item& item) const;
+  /// `value` as a constant if it has an `unfolded_depth`, however large it is.
+  int folded_anyway(int value);
+  void pack_weights(Draft::Item& item);
 
   Draft& draft_;
   const PlanOptions& options_;

@@ -5,6 +5,7 @@
 #include "io/onnx/format.hpp"
 #include "io/onnx/microsoft/microsoft.hpp"
 #include "io/onnx/ml/ml.hpp"
+#include "io/onnx/quantized/quantized.hpp"
 #include "kernels/cpu/convert.hpp"
 
 namespace troupe::detail::onnx {
@@ -138,11 +139,11 @@ const Converter* find_converter(std::string_view op) {
   static const Converters all = [] {
     Converters made;
     for (const auto add :
-         {add_convolution, add_elementwise,  add_indexing,  add_normalization, add_pooling,
-          add_products,    add_quantization, add_recurrent, add_reductions,    add_regions,
-          add_resizing,    add_selection,    add_sequences, add_shaping,       add_bits,
-          add_ngrams,      add_sampling,     add_signal,    add_attention,     add_linear_attention,
-          add_random}) {
+         {add_convolution, add_elementwise, add_indexing,         add_normalization,
+          add_pooling,     add_products,    add_recurrent,        add_reductions,
+          add_regions,     add_resizing,    add_selection,        add_sequences,
+          add_shaping,     add_bits,        add_ngrams,           add_sampling,
+          add_signal,      add_attention,   add_linear_attention, add_random}) {
       add(made);
     }
     for (const auto add : {microsoft::add_attention, microsoft::add_fused,
@@ -150,6 +151,7 @@ const Converter* find_converter(std::string_view op) {
                            ml::add_preprocessing, ml::add_support_vectors, ml::add_trees}) {
       add(made);
     }
+    add_quantized(made);
     return made;
   }();
   const auto found = all.find(op);

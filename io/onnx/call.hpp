@@ -128,6 +128,8 @@ using Converters = std::map<std::string_view, Converter>;
 
 /// Null for an op that troupe lacks.
 const Converter* find_converter(std::string_view op);
+/// Calls the converter, on operands in the form that suits it best.
+Results convert_node(const Converter& converter, const Call& call);
 
 // `add_NAME` registers the converters of ops/NAME.cpp.
 void add_attention(Converters& all);
@@ -140,7 +142,6 @@ void add_ngrams(Converters& all);
 void add_normalization(Converters& all);
 void add_pooling(Converters& all);
 void add_products(Converters& all);
-void add_quantization(Converters& all);
 void add_random(Converters& all);
 void add_recurrent(Converters& all);
 void add_reductions(Converters& all);

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <troupe/dtype.hpp>
+#include <troupe/shape.hpp>
 
 // The numbers of onnx.proto's fields and types.
 namespace troupe::detail::onnx {
@@ -35,9 +35,11 @@ enum : std::uint8_t {
 }
 
 /// The names of ONNX's element types, indexed by their numbers.
-inline constexpr std::array<std::string_view, 17> type_names{
+inline constexpr std::array<std::string_view, 29> type_names{
     "undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool",
-    "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16"};
+    "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn",
+    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0",
+    "uint2", "int2", "float6e2m3", "float6e3m2"};
 // clang-format on
 
 /// ONNX's number for an element type.
@@ -69,6 +71,19 @@ constexpr std::optional<DType> dtype_numbered(std::int64_t number) {
 }
 
 inline constexpr std::int64_t string_type = 8;
+/// How a tensor of elements narrower than a byte is stored: in order, from the lowest bits up.
+struct Packing {
+  int bits;
+  DType dtype;  ///< Of the elements once they are unpacked.
+  Shape shape{};
+};
+
+/// For the type numbers of uint4, int4, uint2 and int2.
+inline std::optional<Packing> packing_numbered(std::int64_t number) {
+  if (number == 21 || number == 22) return Packing{4, number == 21 ? u8 : i8};
+  if (number == 25 || number == 26) return Packing{2, number == 25 ? u8 : i8};
+  return std::nullopt;
+}
 
 inline std::string type_name(std::int64_t number) {
   const bool is_named = number >= 0 && number < std::ssize(type_names);

@@ -3,6 +3,7 @@
 #include "engine/tensor/storage.hpp"
 #include "io/onnx/layout.hpp"
 #include "io/onnx/patterns/recognize.hpp"
+#include "io/onnx/quantized/quantized.hpp"
 #include "io/onnx/sequence.hpp"
 
 namespace troupe::detail::onnx {
@@ -77,6 +78,11 @@ bool may_fork(const ModelNode& node) {
 
 }  // namespace
 
+Results convert_node(const Converter& converter, const Call& call) {
+  if (std::optional<Results> results = convert_on_levels(converter, call)) return *results;
+  return converter.is_elementwise ? convert_elementwise(converter, call) : converter.convert(call);
+}
+
 Importer::Importer(const Model& model, Graph graph, ImportBudget& budget, bool needs_gradients)
     : model_(model),
       graph_(std::move(graph)),
@@ -88,7 +94,12 @@ Importer::Importer(const Model& model, Graph graph, ImportBudget& budget, bool n
 Item Importer::read(const Scope& scope, ValueId id) {
   if (id < 0) return {};
   if (id < std::ssize(model_.values) && model_.values[id].constant) {
-    if (!constants_[id]) constants_[id] = graph_.constant(model_.values[id].constant);
+    const ModelValue& value = model_.values[id];
+    if (!constants_[id]) {
+      constants_[id] = value.packing != nullptr
+                           ? unpacked_tensor(graph_, value.constant, *value.packing)
+                           : graph_.constant(value.constant);
+    }
     return constants_[id];
   }
   const Item* item = scope.find(id);
@@ -207,8 +218,7 @@ Results Importer::convert(const Converter& converter, const Call& call) {
   if (call.node.op != "SequenceInsert" || call.has(2))
     std::ranges::for_each(call.operands, use_whole);
   const std::size_t last_id = graph_.impl()->last_id();
-  Results results =
-      converter.is_elementwise ? convert_elementwise(converter, call) : converter.convert(call);
+  Results results = convert_node(converter, call);
   results.resize(std::min(results.size(), call.node.outputs.size()));
   Values made;
   for (Item& result : results) {

@@ -45,7 +45,8 @@ struct ModelValue {
   Tensor constant{};  ///< Set for an initializer, and for the result of a Constant.
   /// The initializer's name, if the model reads it and it could be trained.
   std::string weight{};
-  bool is_output = false;  ///< Whether it is an output of the whole model.
+  bool is_output = false;            ///< Whether it is an output of the whole model.
+  const Packing* packing = nullptr;  ///< Set if `constant` is packed.
 };
 
 /// What is behind an `OnnxModel`. Its parts point to one another, so it is never copied.

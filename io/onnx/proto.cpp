@@ -154,6 +154,12 @@ class Parser {
       fail(Errc::bad_format, "it defines the function {} twice", name);
   }
 
+  void add_initializer(const Reader& message, GraphProto& graph) {
+    StoredTensor stored = tensors_.read(message, true);
+    if (graph.initializers.emplace(stored.name, std::move(stored.tensor)).second && stored.packing)
+      graph.packings.emplace(stored.name, *stored.packing);
+  }
+
   GraphProto read_graph(Reader message, int depth) {
     if (depth > deepest_graph)
       fail(Errc::bad_format, "its graphs are nested more than {} deep", deepest_graph);
@@ -169,7 +175,7 @@ class Parser {
         case graph_field::initializer:
           if (const Reader tensor = read_message(message);
               depth > 0 || !read_strings(tensor, graph))
-            graph.initializers.insert(tensors_.read(tensor));
+            add_initializer(tensor, graph);
           break;
         case graph_field::sparse: missing_.insert("sparse tensors"); [[fallthrough]];
         default: message.skip();
@@ -232,7 +238,7 @@ class Parser {
         case attribute_field::name: name = read_text(message); break;
         case attribute_field::reference: value.reference = read_text(message); break;
         case attribute_field::tensor:
-          value.tensor = tensors_.read(read_message(message)).second;
+          value.tensor = tensors_.read(read_message(message), false).tensor;
           break;
         case attribute_field::real:
         case attribute_field::reals:

@@ -12,6 +12,7 @@
 
 #include "engine/tensor/shapes.hpp"
 #include "io/files/file.hpp"
+#include "io/onnx/format.hpp"
 
 // A parsed ONNX file, in structs that mirror the messages of onnx.proto.
 namespace troupe::detail::onnx {
@@ -55,6 +56,8 @@ struct GraphProto {
   NamedTensors initializers;
   /// The main graph's initializers that are vectors of strings. They may be the names of classes.
   std::map<std::string, std::vector<std::string>> string_lists;
+  /// For the initializers that are packed. Their tensors are vectors of u8.
+  std::map<std::string, Packing, std::less<>> packings;
   std::vector<ValueProto> inputs;
   std::vector<ValueProto> outputs;
 };

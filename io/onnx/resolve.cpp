@@ -124,6 +124,8 @@ class Resolver {
     ModelGraph graph{&proto, function};
     for (const auto& [name, tensor] : proto.initializers) {
       const ValueId id = define(name, tensor);
+      if (const auto packed = proto.packings.find(name); packed != proto.packings.end())
+        model_.values[id].packing = &packed->second;
       if (levels_.size() == 1 && tensor && is_floating(tensor.dtype()) && tensor.shape().rank() > 0)
         model_.values[id].weight = name;
     }

@@ -88,33 +88,37 @@ bool is_within(const Path& path, const Path& folder) {
 
 }  // namespace
 
-std::pair<std::string, Tensor> TensorReader::read(Reader message) {
+StoredTensor TensorReader::read(Reader message, bool may_be_packed) {
   const TensorFields fields = read_fields(message);
-  const std::optional<DType> type = dtype_numbered(fields.type);
+  std::optional<Packing> packing = may_be_packed ? packing_numbered(fields.type) : std::nullopt;
+  const std::optional<DType> type = packing ? u8 : dtype_numbered(fields.type);
   if (!type || std::ssize(fields.dims) > Shape::max_rank) {
     missing_.insert("tensors of " + (type ? "more than 8 dimensions" : type_name(fields.type)));
-    return {fields.name, {}};
+    return {fields.name};
   }
-  const Shape shape(fields.dims);
+  Shape shape(fields.dims);
   if (!shape.is_known()) fail(Errc::bad_format, "\"{}\" has a negative dimension", fields.name);
+  if (packing)
+    packing->shape = std::exchange(shape, {kernels::ceil_div(shape.size(), 8 / packing->bits)});
   const bool is_raw = fields.blob || !fields.raw.empty();
   if (!is_raw && fields.external.contains("location"))
-    return {fields.name, read_external(fields.name, *type, shape, fields.external)};
+    return {fields.name, read_external(fields.name, *type, shape, fields.external), packing};
 
   const Tensor blob = fields.blob ? take_blob(*fields.blob) : Tensor();
   const std::string listed = is_raw ? "" : listed_elements(message, *type);
   const Bytes bytes = blob ? blob.bytes() : bytes_of(is_raw ? fields.raw : listed);
   if (std::ssize(bytes) != shape.size() * size_of(*type)) {
     fail(Errc::bad_format, "\"{}\" is {}{}, but has {} bytes", fields.name, type_name(fields.type),
-         shape, bytes.size());
+         Shape(fields.dims), bytes.size());
   }
   if (blob && *type != boolean) {  // Booleans must be checked.
     reuse_as(blob, {*type, shape}, {});
-    return {fields.name, blob};
+    return {fields.name, blob, packing};
   }
-  return {fields.name, decode_elements(*type, shape, [&](std::span<std::byte> to) {
-            kernels::copy_bytes(bytes, to.data());
-          })};
+  return {fields.name,
+          decode_elements(*type, shape,
+                          [&](std::span<std::byte> to) { kernels::copy_bytes(bytes, to.data()); }),
+          packing};
 }
 
 Tensor TensorReader::take_blob(Index number) {

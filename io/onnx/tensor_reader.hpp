@@ -6,6 +6,12 @@
 
 namespace troupe::detail::onnx {
 
+struct StoredTensor {
+  std::string name;
+  Tensor tensor{};  ///< It is null if troupe lacks its type.
+  std::optional<Packing> packing{};
+};
+
 /// Reads the tensors of one model, wherever their elements are kept.
 class TensorReader {
  public:
@@ -13,8 +19,7 @@ class TensorReader {
   TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {})
       : model_(std::move(model)), missing_(missing), blobs_(std::move(blobs)) {}
 
-  /// The name and the tensor, which is null if troupe lacks its type.
-  std::pair<std::string, Tensor> read(Reader message);
+  StoredTensor read(Reader message, bool may_be_packed);
 
  private:
   Tensor read_external(const std::string& name, DType type, const Shape& shape,

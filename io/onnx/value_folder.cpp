@@ -34,7 +34,11 @@ ValueFolder::Effort ValueFolder::effort_from_inputs(const Node& node) const {
     return Effort::a_run;
   const auto is_large = [](const Node& value) { return value.type.bytes() > most_folded_bytes; };
   const bool is_control = dynamic_cast<const ControlOp*>(node.op.get()) != nullptr;
-  Effort effort = is_control || is_large(node) ? Effort::large_ops : Effort::small_ops;
+  // Later converters look for the levels behind these, and for their width.
+  const bool has_levels =
+      node.op && (node.op->name() == "dequantize" || node.op->name() == "unpack");
+  Effort effort =
+      is_control || has_levels || is_large(node) ? Effort::large_ops : Effort::small_ops;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (!needs_input(node, i)) continue;
     effort = std::max(effort, efforts_.at(node.inputs[i]));

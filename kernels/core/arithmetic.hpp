@@ -9,7 +9,6 @@
 #include "kernels/core/index.hpp"
 #include "kernels/core/normalization.hpp"
 #include "kernels/core/recurrence.hpp"
-#include "kernels/core/weights.hpp"
 
 // The table of CPU kernels, of which there is one for each element type and instruction set. All
 // kernels are plain functions on raw memory. The bits of an output element never depend on how the
@@ -204,6 +203,8 @@ struct OptimizerState {
   Transition first;
   Transition second;
 };
+
+struct WeightProduct;
 
 /// The kernels of one element type. A kernel that the type does not support is null.
 struct Arithmetic {

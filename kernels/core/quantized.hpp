@@ -53,12 +53,21 @@ struct IntegerProduct {
   const std::int32_t* bias = nullptr;  ///< One for each filter, or null.
 
   /// For i32, the output is the sums. For f32, it is `epilogue` of the sums times `scales`. For i8
-  /// and u8, it is the sums times `scales`, as `levels`.
+  /// and u8, it is the sums times `scales`, plus `offsets`, as `levels`.
   DType dtype = i32;
   void* output = nullptr;
-  Run scales{};  ///< One f32 for each filter.
+  Run scales{};                    ///< One f32 for each filter.
+  const float* offsets = nullptr;  ///< One for each filter, or null.
   Levels levels{};
   Epilogue epilogue{};
+};
+
+/// Levels of i8 or u8, and what they stand for.
+struct ScaledLevels {
+  const void* data = nullptr;
+  bool is_signed = false;
+  float scale = 1;
+  std::int32_t zero = 0;
 };
 
 struct QuantizedKernels {
@@ -66,8 +75,9 @@ struct QuantizedKernels {
   double speed = 0;
   /// Writes the low bytes of `levels` of `x / scale`.
   void (*quantize)(const float* x, float scale, Levels levels, void* y, Index count) = nullptr;
-  void (*dequantize)(const void* x, bool is_signed, float scale, std::int32_t zero, float* y,
-                     Index count) = nullptr;
+  void (*dequantize)(ScaledLevels x, float* y, Index count) = nullptr;
+  /// Writes the low bytes of `levels` of the sum. The operands must be of one type.
+  void (*add)(ScaledLevels a, ScaledLevels b, Levels levels, void* y, Index count) = nullptr;
   /// The least and the greatest of `x` and 0. NaN is passed over.
   std::array<float, 2> (*extremes)(const float* x, Index count) = nullptr;
   void (*multiply)(const IntegerProduct&, void* scratch) = nullptr;

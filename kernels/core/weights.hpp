@@ -13,6 +13,14 @@ namespace troupe::kernels {
 inline constexpr Index panel_columns = 16;
 inline constexpr Index weight_line_bytes = 64;
 
+/// How many products of u8 with the weights of a line and of the next line are sure to fit in 16
+/// bits together. x86 without VNNI adds products in 16 bits, and saturates if they do not fit.
+enum class Headroom : std::uint8_t {
+  none,
+  two,   ///< The first two of a column's four in a line, and the last two.
+  four,  ///< Such a pair and the same pair of the next line.
+};
+
 /// The layout of 8-bit weights that are multiplied with 8-bit activations. A panel is a `Header`
 /// and then lines, in which each column has four consecutive steps of depth as i8.
 ///
@@ -25,8 +33,7 @@ struct IntegerPanels {
     std::array<std::int32_t, panel_columns> zeros;  ///< The zero point of each column.
     std::array<std::int32_t, panel_columns> sums;   ///< Of each column, less its zero point.
     bool has_zeros;                                 ///< Whether any zero point is not 0.
-    /// Whether every weight is from -64 to 64. Two products with u8 then fit in 16 bits together.
-    bool is_small;
+    bool has_headroom;  ///< Whether few of its lines have `Headroom::none`.
   };
 
   Index segments = 1;
@@ -35,8 +42,13 @@ struct IntegerPanels {
 
   constexpr Index segment_lines() const { return ceil_div(run, per_line); }
   constexpr Index panels() const { return ceil_div(columns, panel_columns); }
+  constexpr Index lines() const { return segments * segment_lines(); }
+  /// Where a panel has the `Headroom` of each of its lines.
+  constexpr Index headroom_offset() const {
+    return Index{sizeof(Header)} + (lines() * weight_line_bytes);
+  }
   constexpr Index panel_bytes() const {
-    return Index{sizeof(Header)} + (segments * segment_lines() * weight_line_bytes);
+    return headroom_offset() + round_up(lines(), weight_line_bytes);
   }
   constexpr Index bytes() const { return panels() * panel_bytes(); }
 };

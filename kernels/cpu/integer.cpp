@@ -105,8 +105,41 @@ struct Integer {
     }
   }
 
-  static constexpr Arithmetic table{
-      .unary = unary, .binary = binary, .reduce = reduce, .multiply = multiply};
+  static constexpr Index pooled_together = 32 / sizeof(T);
+
+  static void max_pool(const Pooling& pooling, const void* x, void* y) {
+    const Index channels = pooling.channels;
+    T* out = static_cast<T*>(y);
+    for (Index row = 0; row < pooling.height.output; ++row) {
+      const Range ys = pooling.height.covered(row);
+      for (Index column = 0; column < pooling.width.output; ++column, out += channels) {
+        const Range xs = pooling.width.covered(column);
+        const auto pool = [&](Index first, Index count) {
+          // An array of its own, which nothing else can point to, stays in registers.
+          std::array<T, pooled_together> best;
+          best.fill(std::numeric_limits<T>::lowest());
+          for (Index i = ys.begin; i < ys.end; ++i) {
+            for (Index j = xs.begin; j < xs.end; ++j) {
+              const T* pixel =
+                  static_cast<const T*>(x) + (((i * pooling.width.input) + j) * channels);
+              for (Index c = 0; c < count; ++c) best[c] = maximum(best[c], pixel[first + c]);
+            }
+          }
+          std::copy_n(best.begin(), count, out + first);
+        };
+        Index first = 0;
+        for (; first + pooled_together <= channels; first += pooled_together)
+          pool(first, pooled_together);
+        if (first < channels) pool(first, channels - first);
+      }
+    }
+  }
+
+  static constexpr Arithmetic table{.unary = unary,
+                                    .binary = binary,
+                                    .reduce = reduce,
+                                    .multiply = multiply,
+                                    .max_pool = max_pool};
 };
 
 using Byte = Integer<std::uint8_t>;

@@ -63,6 +63,25 @@ void pack_format(const WeightPanels& layout, Range columns, const WeightSource& 
   }
 }
 
+/// `line` must be followed by another line.
+Headroom headroom_of(const std::int8_t* line) {
+  // The products of 255 with weights of one sign fit if those add up to at most 128. The sum of
+  // magnitudes plus the magnitude of the sum is twice the greater sum of one sign.
+  constexpr int limit = 2 * 128;
+  int worst_two = 0;
+  int worst_four = 0;
+  for (Index i = 0; i < weight_line_bytes; i += 2) {
+    const std::int8_t* const next = line + weight_line_bytes;
+    const std::array sums{line[i] + line[i + 1], next[i] + next[i + 1]};
+    const std::array sizes{std::abs(line[i]) + std::abs(line[i + 1]),
+                           std::abs(next[i]) + std::abs(next[i + 1])};
+    worst_two = std::max({worst_two, sizes[0] + std::abs(sums[0]), sizes[1] + std::abs(sums[1])});
+    worst_four = std::max(worst_four, sizes[0] + sizes[1] + std::abs(sums[0] + sums[1]));
+  }
+  if (worst_four <= limit) return Headroom::four;
+  return worst_two <= limit ? Headroom::two : Headroom::none;
+}
+
 Range columns_of(Index panel, Index columns) {
   return {panel * panel_columns, std::min(columns, (panel + 1) * panel_columns)};
 }
@@ -80,7 +99,6 @@ void pack_panel(const IntegerPanels& layout, Index panel, bool is_signed, const 
     return static_cast<std::int8_t>(element_of<std::uint8_t>(matrix, k, column) ^ flip);
   };
   std::array<std::uint32_t, panel_columns> sums{};
-  bool is_small = true;
   const Matrix source = levels;
   for (Index segment = 0; segment < layout.segments; ++segment) {
     std::byte* const lines =
@@ -92,12 +110,19 @@ void pack_panel(const IntegerPanels& layout, Index panel, bool is_signed, const 
             as_signed(source, (segment * layout.run) + k, columns.begin + lane);
         put(step, lane * per_line, level);
         sums[lane] += level;
-        is_small &= level >= -64 && level <= 64;
       }
     }
   }
+  const auto* const packed_lines =
+      reinterpret_cast<std::int8_t*>(to + sizeof(IntegerPanels::Header));
+  Index tight = 0;
+  for (Index line = 0; line + 1 < layout.lines(); ++line) {
+    const Headroom headroom = headroom_of(packed_lines + (line * weight_line_bytes));
+    put(to + layout.headroom_offset(), line, headroom);
+    tight += headroom == Headroom::none ? 1 : 0;
+  }
   auto& header = *reinterpret_cast<IntegerPanels::Header*>(to);
-  header.is_small = is_small;
+  header.has_headroom = 4 * tight <= layout.lines();
   for (Index lane = 0; lane < columns.size(); ++lane) {
     const std::int8_t zero = as_signed(zeros, 0, columns.begin + lane);
     header.zeros[lane] = std::int32_t{zero};

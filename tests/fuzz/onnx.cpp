@@ -110,9 +110,9 @@ void use_model(std::string_view bytes) {
 }
 
 const Target onnx_target("onnx", use_model,
-                         {"onnx_cases/*/*.onnx", "onnx_control/*/*.onnx", "onnx_ops/*.onnx",
-                          "onnx_microsoft/*/*.onnx", "onnx_ml/*/*.onnx", "onnx/mlp/model.onnx",
-                          "policy-v1/model.onnx"});
+                         {"onnx_cases/*/*.onnx", "onnx_quantized/*/*.onnx", "onnx_control/*/*.onnx",
+                          "onnx_ops/*.onnx", "onnx_microsoft/*/*.onnx", "onnx_ml/*/*.onnx",
+                          "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
 
 }  // namespace
 }  // namespace troupe::fuzz

@@ -116,10 +116,25 @@ TEST_P(QuantizedKernel, QuantizingRoundsTiesToEvenAndSaturates) {
     LevelBytes y{std::vector<std::uint8_t>(x.size()), range.low < 0};
     table.quantize(x.data(), 0.5F, range, y.bytes.data(), std::ssize(x));
     std::vector<float> back(x.size());
-    table.dequantize(y.bytes.data(), y.is_signed, 0.5F, range.zero, back.data(), std::ssize(x));
+    table.dequantize({y.bytes.data(), y.is_signed, 0.5F, range.zero}, back.data(), std::ssize(x));
     for (Index i = 0; i < std::ssize(x); ++i) {
       ASSERT_EQ(y[i], rounded_level(x[i] / 0.5F, range)) << x[i];
       ASSERT_EQ(back[i], static_cast<float>(y[i] - range.zero) * 0.5F);
+    }
+  }
+}
+
+TEST_P(QuantizedKernel, SumsOfLevelsRoundOnce) {
+  constexpr Index count = 203;
+  for (const bool is_signed : {false, true}) {
+    const LevelBytes a = levels(count, is_signed);
+    const LevelBytes b = levels(count, is_signed);
+    LevelBytes y{std::vector<std::uint8_t>(count)};
+    table.add({a.bytes.data(), is_signed, 0.75F, 9}, {b.bytes.data(), is_signed, 0.25F, 70},
+              {101, 0, 255}, y.bytes.data(), count);
+    for (Index i = 0; i < count; ++i) {
+      const auto quarters = static_cast<float>((3 * (a[i] - 9)) + b[i] - 70);
+      ASSERT_EQ(y[i], rounded_level(quarters / 4, {101, 0, 255})) << i;
     }
   }
 }
@@ -183,7 +198,10 @@ TEST_P(QuantizedKernel, IntegerProductsAreExactInEveryShapeAndType) {
     IntegerOperands in{
         shape, levels(shape.height.input * shape.width.input * shape.channels, sometimes())};
     in.zero = levels(1, in.input.is_signed)[0];
-    in.filter = levels(taps * filters, trial % 3 > 0, trial % 3 == 1 ? 7 : 8);
+    in.filter = levels(taps * filters, trial % 3 > 0, trial % 3 == 1 ? 6 + (trial % 2) : 8);
+    // A few large weights among small ones give one panel lines of each `Headroom`.
+    for (int i = 0; i < trial % 5; ++i)
+      in.filter.bytes[between(0, (taps * filters) - 1)] = 127 + (i % 2);
     in.zeros = levels(filters, in.filter.is_signed);
     if (in.filter.is_signed && sometimes()) in.zeros.bytes.assign(filters, 0);
 
@@ -200,6 +218,7 @@ TEST_P(QuantizedKernel, IntegerProductsAreExactInEveryShapeAndType) {
                                     .weights = weights.data(),
                                     .bias = bias.data(),
                                     .scales = {scales.data()},
+                                    .offsets = residual.data(),
                                     .levels = {-3, -100, 127}};
     product.epilogue = {{{{kernels::Epilogue::Kind::add, residual.data()}}},
                         1,
@@ -230,7 +249,7 @@ TEST_P(QuantizedKernel, IntegerProductsAreExactInEveryShapeAndType) {
       const volatile float real = static_cast<float>(sum) * scales[i % filters];  // Never fused.
       ASSERT_EQ(sums[i], sum) << i;
       ASSERT_EQ(scaled[i], -(real + residual[i])) << i;
-      ASSERT_EQ(rounded[i], rounded_level(real, product.levels)) << i;
+      ASSERT_EQ(rounded[i], rounded_level(real + residual[i % filters], product.levels)) << i;
     }
   }
 }

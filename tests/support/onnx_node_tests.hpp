@@ -19,7 +19,7 @@ inline NamedTensors read_node_data(const std::filesystem::path& folder, const st
     const std::string bytes = read_file(folder / (stem + std::to_string(tensors.size()) + ".pb"));
     detail::onnx::MissingFeatures missing;
     Tensor& read = tensors[port.name] =
-        detail::onnx::TensorReader({}, missing).read(protozero::pbf_reader(bytes)).second;
+        detail::onnx::TensorReader({}, missing).read(protozero::pbf_reader(bytes), false).tensor;
     if (port.dtype == bf16 && read.dtype() == u16)  // These files were written through NumPy.
       read = detail::copy_to_tensor({bf16, read.shape()}, read.bytes().data(), nullptr, {});
   }

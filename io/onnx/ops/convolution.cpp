@@ -4,6 +4,7 @@
 
 #include "io/onnx/layout.hpp"
 #include "io/onnx/ops/window.hpp"
+#include "io/onnx/quantized/quantized.hpp"
 
 // Convolution over one, two or three axes. Inside this file, images are channels-last.
 
@@ -222,6 +223,7 @@ Results transposed_convolution(const Call& call) {
 }  // namespace
 
 Value convolved(const Call& call, const Value& x, const Value& filter, const Value& bias) {
+  if (const Value y = quantized_convolution(call, x, filter)) return with_bias(y, bias);
   const Slides slides = slides_of(call, x, window_of(call, filter));
   const Index groups = call.integer("group", 1);
   require(groups > 0 && (x.shape()[1] == any_dim || groups <= x.shape()[1]),

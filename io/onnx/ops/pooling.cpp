@@ -119,7 +119,8 @@ Results pooled(const Call& call) {
     return slide.dilation == 1 && slide.even_padding() <= slide.size / 2 &&
            (!options.ceil_mode || slide.before == slide.after);
   };
-  if (slides.size() > 2 || !is_floating(x.dtype()) || !std::ranges::all_of(slides, suits_kernel))
+  if (slides.size() > 2 || !(is_floating(x.dtype()) || (!averages && is_integer(x.dtype()))) ||
+      !std::ranges::all_of(slides, suits_kernel))
     return {move_axis(pool_by_axes(call, x, slides, options, averages), -1, 1)};
   const bool is_line = slides.size() == 1;
   const Value y = pool_by_kernel(is_line ? unsqueeze(x, 1) : x, {height, width}, options, averages);

@@ -3,6 +3,7 @@
 #include "engine/ops/sorting.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
+#include "io/onnx/quantized/quantized.hpp"
 
 namespace troupe::detail::onnx {
 namespace {
@@ -18,7 +19,8 @@ Value matrix_product(Value a, Value b, MatmulOptions options = {}) {
   };
   look_behind(a, options.transpose_a);
   look_behind(b, options.transpose_b);
-  return matmul(a, b, options);
+  Value quantized = quantized_matmul(a, b, options);
+  return quantized ? quantized : matmul(a, b, options);
 }
 
 Results general_product(const Call& call) {

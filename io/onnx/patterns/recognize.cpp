@@ -6,6 +6,7 @@
 #include "engine/ops/builtin.hpp"
 #include "engine/ops/half.hpp"
 #include "io/onnx/patterns/patterns.hpp"
+#include "io/onnx/quantized/quantized.hpp"
 
 namespace troupe::detail::onnx {
 namespace {
@@ -32,6 +33,7 @@ Value recognized_in(const Value& result, DType precision) {
   const Value inner = handle_of(whole.node());
   if (inner.rank() == 0) return result;
   Value found = as_activation(Term(inner), precision);
+  if (const Value sums = as_scaled_sums(inner)) return whole.with_node(node_of(sums)).value();
   for (const auto pattern : {as_norm, as_rotary_embedding, as_scaled_dot_product}) {
     if (!found) found = pattern(Term(inner));
   }

@@ -106,6 +106,18 @@ inline Sums dot_words(Sums sum, Sums a, Sums b) { return pinned(sum + word_produ
 inline Sums even_bytes(Sums x) { return Sums(Words(UnsignedWords(x) << 8) >> 8); }
 inline Sums odd_bytes(Sums x) { return Sums(Words(x) >> 8); }
 
+/// In each i16, the sum of the products of two u8 in `a` with two i8 in `b`, if that fits.
+inline Sums byte_products(Sums a, Sums b) {
+#if defined(__AVX512F__)
+  return Sums(_mm512_maddubs_epi16(__m512i(a), __m512i(b)));
+#elif defined(__AVX2__)
+  return Sums(_mm256_maddubs_epi16(__m256i(a), __m256i(b)));
+#else
+  return Sums((UnsignedWords(a & 0xff00ff) * UnsignedWords(even_bytes(b))) +
+              ((UnsignedWords(a) >> 8) * UnsignedWords(odd_bytes(b))));
+#endif
+}
+
 /// Adds, in each lane, the products of four `Activation` in `a` with four i8 in `b`. Without
 /// `has_exact_bytes`, the first two products must fit in an i16 together, and so must the last two.
 inline Sums dot_bytes(Sums sum, Sums a, Sums b) {
@@ -113,15 +125,17 @@ inline Sums dot_bytes(Sums sum, Sums a, Sums b) {
   return pinned(Sums(_mm512_dpbusd_epi32(__m512i(sum), __m512i(a), __m512i(b))));
 #elif defined(__AVXVNNI__)
   return pinned(Sums(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b))));
-#elif defined(__AVX512F__)
-  return dot_words(sum, Sums(_mm512_maddubs_epi16(__m512i(a), __m512i(b))), Sums{} + 0x10001);
-#elif defined(__AVX2__)
-  return dot_words(sum, Sums(_mm256_maddubs_epi16(__m256i(a), __m256i(b))), Sums{} + 0x10001);
 #elif defined(__ARM_FEATURE_DOTPROD)
   return pinned(Sums(vdotq_s32(int32x4_t(sum), int8x16_t(a), int8x16_t(b))));
 #else
-  return dot_words(dot_words(sum, a & 0xff00ff, even_bytes(b)), (a >> 8) & 0xff00ff, odd_bytes(b));
+  return dot_words(sum, byte_products(a, b), Sums{} + 0x10001);
 #endif
+}
+
+/// Two `dot_bytes`, whose weights have `Headroom::four`.
+inline Sums dot_byte_pairs(Sums sum, Sums a0, Sums b0, Sums a1, Sums b1) {
+  const Words products = Words(byte_products(a0, b0)) + Words(byte_products(a1, b1));
+  return dot_words(sum, Sums(products), Sums{} + 0x10001);
 }
 
 // These give `b` where `a` is NaN.
@@ -166,8 +180,8 @@ inline void store_bytes(void* to, Sums x, Index count) {
 
 // The members of `QuantizedKernels`, which documents them.
 void quantize(const float* x, float scale, Levels levels, void* y, Index count);
-void dequantize(const void* x, bool is_signed, float scale, std::int32_t zero, float* y,
-                Index count);
+void dequantize(ScaledLevels x, float* y, Index count);
+void add(ScaledLevels a, ScaledLevels b, Levels levels, void* y, Index count);
 std::array<float, 2> extremes(const float* x, Index count);
 void multiply(const IntegerProduct& product, void* scratch);
 Index scratch_bytes(const IntegerShape& shape, Index rows);

@@ -3,12 +3,13 @@
 namespace troupe::kernels::quantized {
 namespace {
 
+/// The reals for up to `count` levels from position `at`.
 template <class T>
-void dequantize_as(const T* x, float scale, std::int32_t zero, float* y, Index count) {
-  Index at = 0;
-  for (; at + lanes <= count; at += lanes)
-    real::store(y + at, to_reals(load_widened<T>(x + at) - std::uint32_t(zero)) * scale);
-  for (; at < count; ++at) y[at] = static_cast<float>(x[at] - zero) * scale;
+[[gnu::always_inline]] inline Vec reals_at(const ScaledLevels& x, Index at, Index count) {
+  std::array<T, lanes> last{};
+  const void* from = advance(x.data, at);
+  if (count < lanes) from = std::memcpy(last.data(), from, count);
+  return to_reals(load_widened<T>(from) - std::uint32_t(x.zero)) * x.scale;
 }
 
 }  // namespace
@@ -20,13 +21,21 @@ void quantize(const float* x, float scale, Levels levels, void* y, Index count) 
   });
 }
 
-void dequantize(const void* x, bool is_signed, float scale, std::int32_t zero, float* y,
-                Index count) {
-  if (is_signed) {
-    dequantize_as(static_cast<const std::int8_t*>(x), scale, zero, y, count);
-  } else {
-    dequantize_as(static_cast<const std::uint8_t*>(x), scale, zero, y, count);
-  }
+void dequantize(ScaledLevels x, float* y, Index count) {
+  const auto run = [=]<class T>(T) {
+    real::for_each_vector(
+        count, [=](Index at, Index n) { real::store(y + at, reals_at<T>(x, at, n), n); });
+  };
+  x.is_signed ? run(std::int8_t{}) : run(std::uint8_t{});
+}
+
+void add(ScaledLevels a, ScaledLevels b, Levels levels, void* y, Index count) {
+  const auto run = [=, round = Rounder(levels)]<class T>(T) {
+    real::for_each_vector(count, [=](Index at, Index n) {
+      store_bytes(advance(y, at), round(reals_at<T>(a, at, n) + reals_at<T>(b, at, n)), n);
+    });
+  };
+  a.is_signed ? run(std::int8_t{}) : run(std::uint8_t{});
 }
 
 std::array<float, 2> extremes(const float* x, Index count) {

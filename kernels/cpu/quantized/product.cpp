@@ -27,7 +27,7 @@ Method method_for(const IntegerProduct& product) {
     for (Index at = product.columns.begin; at < product.columns.end; at += panel_columns) {
       const Index panel = (matrix * layout.panels()) + (at / panel_columns);
       const std::byte* start = product.weights + (panel * layout.panel_bytes());
-      if (!reinterpret_cast<const Header*>(start)->is_small) return Method::words;
+      if (!reinterpret_cast<const Header*>(start)->has_headroom) return Method::words;
     }
   }
   return Method::bytes;
@@ -84,12 +84,16 @@ class Multiplier {
         tile_.initial[(panel * panel_columns) + i] = -std::uint32_t(band_.zero) * header.sums[i];
       }
       if (method_ == Method::words) {
-        widen_lines(start + sizeof(Header), layout_.segments * layout_.segment_lines(),
+        widen_lines(start + sizeof(Header), layout_.lines(),
                     widened_ + (panel * tile_.panel_bytes));
       }
     }
-    for (Index i = 0; product_.bias != nullptr && i < width_; ++i)
-      tile_.initial[i] += product_.bias[filter_ + i];
+    if (product_.bias != nullptr) {
+      std::transform(product_.bias + filter_, product_.bias + filter_ + width_,
+                     tile_.initial.begin(), tile_.initial.begin(), std::plus<std::uint32_t>());
+    }
+    if (product_.offsets != nullptr)
+      std::copy_n(product_.offsets + filter_, width_, offsets_.begin());
     if (const float* scales = real::reals(product_.scales.data); product_.scales.repeats) {
       scales_.fill(*scales);
     } else if (scales != nullptr) {
@@ -147,25 +151,38 @@ class Multiplier {
     tile_.steps = lines.size() * line_steps_;
     tile_.b = lines_ + (region.tap_ys.begin * tile_.outer.b_stride) +
               (segments.begin * segment_bytes) + (lines.begin * line_steps_ * weight_line_bytes);
+    if (method_ == Method::bytes) {
+      const std::byte* const first = lines_ + (layout_.lines() * weight_line_bytes);
+      tile_.headroom =
+          reinterpret_cast<const Headroom*>(first) + ((tile_.b - lines_) / weight_line_bytes);
+    }
     return (region.tap_ys.begin * tile_.outer.a_stride) + (segments.begin * tile_.inner.a_stride) +
            (lines.begin * line_steps_ * 4);
   }
 
   void multiply_region(const Region& region) {
-    const Index offset = select_taps(region);
     const Index tiles = ceil_div(region.pixels(), height_);
     const Index height = region.pixels() / tiles;
     const Index taller = region.pixels() % tiles;
-    Index y = region.ys.begin;
-    Index x = region.xs.begin;
-    for (Index tile = 0; tile < tiles; ++tile) {
+    // What takes the windows and the output from one pixel to the next, and to the next row.
+    const Index width = region.xs.size();
+    const Index window_step = shape_.width.stride * band_.pixel_bytes;
+    const Index window_jump = (shape_.height.stride * band_.row_bytes) - (width * window_step);
+    const Index output_jump = shape_.width.output - width;
+    const std::byte* const first =
+        window_at(region.ys.begin, region.xs.begin) + select_taps(region);
+    Index window = 0;
+    Index output = (region.ys.begin * shape_.width.output) + region.xs.begin;
+    for (Index tile = 0, left = width; tile < tiles; ++tile) {
       const Index rows = height + (tile < taller ? 1 : 0);
       for (Index i = 0; i < rows; ++i) {
-        tile_.a[i] = window_at(y, x) + offset;
-        outputs_[i] = (y * shape_.width.output) + x;
-        if (++x < region.xs.end) continue;
-        x = region.xs.begin;
-        ++y;
+        tile_.a[i] = first + window;
+        outputs_[i] = output++;
+        window += window_step;
+        if (--left > 0) continue;
+        left = width;
+        window += window_jump;
+        output += output_jump;
       }
       compute_tile(tile_, method_, rows, panels_);
       if (has_zeros_) subtract_zeros(rows);
@@ -194,9 +211,12 @@ class Multiplier {
         if (j * lanes < width) visit(j, filter + (j * lanes), width - (j * lanes));
       }
     };
-    const auto scaled = [&](Index i, int j) {
-      return to_reals(load_as(&tile_.sums[i][j * lanes])) * real::load(&scales_[j * lanes]);
-    };
+    // These are copied because any store of a byte would make the compiler load them again.
+    Vec scales[vectors];   // NOLINT(modernize-avoid-c-arrays)
+    Vec offsets[vectors];  // NOLINT(modernize-avoid-c-arrays)
+    std::memcpy(scales, scales_.data(), sizeof scales);
+    std::memcpy(offsets, offsets_.data(), sizeof offsets);
+    const auto sums = [&](Index i, int j) { return to_reals(load_as(&tile_.sums[i][j * lanes])); };
     if (product_.dtype == i32) {
       for (Index i = 0; i < rows; ++i) {
         std::copy_n(tile_.sums[i].begin(), width,
@@ -207,7 +227,7 @@ class Multiplier {
       for (Index i = 0; i < rows; ++i) {
         const Index row = outputs_[i] * stride;
         Vec reals[vectors]{};  // NOLINT(modernize-avoid-c-arrays)
-        for_each_vector([&](int j, Index, Index) { reals[j] = scaled(i, j); });
+        for_each_vector([&](int j, Index, Index) { reals[j] = sums(i, j) * scales[j]; });
         real::apply_epilogue(&epilogue, real::reals(output), [&](auto visit) {
           for_each_vector([&](int j, Index at, Index n) { visit(reals[j], row, at, n); });
         });
@@ -218,7 +238,7 @@ class Multiplier {
       for (Index i = 0; i < rows; ++i) {
         void* const row = advance(output, outputs_[i] * stride);
         for_each_vector([&](int j, Index at, Index n) {
-          store_bytes(advance(row, at), round(scaled(i, j)), n);
+          store_bytes(advance(row, at), round((sums(i, j) * scales[j]) + offsets[j]), n);
         });
       }
     }
@@ -226,6 +246,7 @@ class Multiplier {
 
   Tile tile_;
   alignas(weight_line_bytes) std::array<float, tile_columns> scales_{};
+  alignas(weight_line_bytes) std::array<float, tile_columns> offsets_{};
   std::array<Index, tallest_tile> outputs_;  // The output pixel of each row of the tile.
 
   const IntegerProduct& product_;

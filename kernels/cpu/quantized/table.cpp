@@ -6,6 +6,7 @@ extern "C" const troupe::kernels::QuantizedKernels* TROUPE_KERNEL_ENTRY() {
       .speed = vector_bytes * (has_exact_bytes ? 4 : 2),
       .quantize = quantize,
       .dequantize = dequantize,
+      .add = add,
       .extremes = extremes,
       .multiply = multiply,
       .scratch_bytes = scratch_bytes,

@@ -19,10 +19,9 @@ enum class Method : std::uint8_t {
 };
 
 constexpr int tile_height(Method method) {
-  if (registers == 32) return tallest_tile;
-  if (line_vectors == 4) return 2;
-  // An inexact `dot_bytes` needs one more register.
-  return method == Method::bytes && !has_exact_bytes ? 5 : tallest_tile;
+  // Taking two steps at a time needs registers for two lines.
+  if (method == Method::bytes && !has_exact_bytes) return registers == 32 ? 4 : 3;
+  return registers == 16 && line_vectors == 4 ? 2 : tallest_tile;
 }
 
 /// A loop over segments, whose strides are in bytes.
@@ -40,6 +39,7 @@ struct Tile {
   alignas(weight_line_bytes) Row zeros;    ///< The weights' zero points.
   std::array<const std::byte*, tallest_tile> a;
   const std::byte* b;
+  const Headroom* headroom;  ///< Of the line at `b`. It is for `Method::bytes`.
   Index panel_bytes;
   SegmentLoop outer;
   SegmentLoop inner;

@@ -6,6 +6,7 @@
 #include <arm_neon.h>
 #endif
 
+#include "kernels/core/weights.hpp"
 #include "kernels/cpu/real/apply_epilogue.hpp"
 #include "kernels/cpu/real/panels.hpp"
 #include "kernels/cpu/real/real.hpp"
