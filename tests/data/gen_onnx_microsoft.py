@@ -234,6 +234,9 @@ def refusals():
     n.refuse(ROOT, "rotary", x=x)
     n = nodes().add("FusedConv", "x", real(1, 2, 1), activation="Add")
     n.refuse(ROOT, "activation", x=x)
+    operands = "x", "x", "x", no, no, np.int32([1]), np.int32(2), no, no, no, real(1, 1, 1, 2, 2)
+    n = nodes().add("GroupQueryAttention", *operands, num_heads=1, kv_num_heads=1)
+    n.refuse(ROOT, "bias", x=x)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ def preprocessing():
     n.add("ArrayFeatureExtractor", "x", L([2, 0])).add("ArrayFeatureExtractor", real(5), "whole")
     n.add("FeatureVectorizer", "x", "x", inputdimensions=[2, 5])
     n.add("OneHotEncoder", "whole", cats_int64s=[4, 0, 2])
+    n.add("OneHotEncoder", "few", cats_int64s=[-1, 0, 2])
     n.add("OneHotEncoder", "whole", cats_int64s=[4, 3, 2, 1, 0], zeros=0)
     n.add(
         "LabelEncoder", "whole", keys_int64s=[3, 1, 2], values_floats=floats(3), default_float=7.0

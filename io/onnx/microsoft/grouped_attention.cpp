@@ -67,6 +67,7 @@ class GroupedAttention {
   Results results() const {
     Value mask = seen_keys();
     if (call_.has(attention_bias)) {
+      require(call_[attention_bias].rank() == 4, "its attention_bias must have 4 axes");
       const Size beyond = room_ - size_along(call_[attention_bias], -1);
       mask = where(mask, pad_or_crop(call_[attention_bias], Sizes(4), {0, 0, 0, beyond}), hidden);
     }

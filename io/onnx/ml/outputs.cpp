@@ -58,14 +58,14 @@ class OutputRewriter {
         labels[node->outputs[0]] = names;
       }
     }
-    const Texts* classes = nullptr;
+    std::set<const Texts*> shown;
     for (const ValueProto& output : graph_.outputs) {
-      if (!is_label(output.port.name)) continue;
-      const Texts* own = labels[output.port.name];
-      if (classes != nullptr && classes != own && *classes != *own) return;
-      classes = own;
+      if (is_label(output.port.name)) shown.insert(labels[output.port.name]);
     }
-    if (classes != nullptr) name_classes(*classes);
+    // The metadata has room for one list.
+    if (std::ranges::any_of(shown, [&](const Texts* own) { return *own != **shown.begin(); }))
+      return;
+    if (!shown.empty()) name_classes(**shown.begin());
     for (ValueProto& output : graph_.outputs) {
       if (!is_label(output.port.name)) continue;
       output.port.dtype = i64;

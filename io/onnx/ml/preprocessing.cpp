@@ -98,8 +98,7 @@ Value position_among(const Call& call, const Value& x, const std::vector<Number>
     }
   }
   const Value wide = cast(x, dtype_of<Number>);
-  Value otherwise = where(equal(wide, wide), absent, if_nan);
-  if (order.empty()) return otherwise;
+  if (order.empty()) return where(equal(x, x), absent, if_nan);
   std::ranges::sort(order, {}, [&](Index i) { return std::pair(keys[i], i); });
   order.resize(std::bit_ceil(order.size()), order.back());
   const Value sorted = call.table({std::ssize(order)}, [&](Index i) { return keys[order[i]]; });
@@ -109,7 +108,8 @@ Value position_among(const Call& call, const Value& x, const std::vector<Number>
     const Value further = found + step;
     found = where(less_equal(gather(sorted, further), wide), further, found);
   }
-  return where(equal(gather(sorted, found), wide), gather(call.constant(order), found), otherwise);
+  found = where(equal(gather(sorted, found), wide), gather(call.constant(order), found), absent);
+  return is_floating(x.dtype()) ? where(equal(x, x), found, if_nan) : found;
 }
 
 Results encode_one_hot(const Call& call) {

@@ -85,6 +85,7 @@ TEST(OnnxDomains, MalformedModelsAreRefusedWhenTheyAreRead) {
   EXPECT_FAILS(Errc::bad_format, "coefficients has 5 numbers", read("ml", "coefficients"));
   EXPECT_FAILS(Errc::unsupported, "with classlabels_strings", read("ml", "label_as_number"));
   EXPECT_FAILS(Errc::bad_format, "number of heads must divide", read("microsoft", "heads"));
+  EXPECT_FAILS(Errc::bad_format, "must have 4 axes", read("microsoft", "bias"));
   EXPECT_FAILS(Errc::unsupported, "do_rotary", read("microsoft", "rotary"));
   EXPECT_FAILS(Errc::unsupported, "activation \"Add\"", read("microsoft", "activation"));
 }
