@@ -1,5 +1,5 @@
 # Writes a program that runs the C++ blocks of PAGES. A page's blocks, in order, are one scope.
-set(program "#include <utility>\n#include <boost/asio/use_future.hpp>\n#include <caf/event_based_actor.hpp>\n#include <cassert>\n#include <fstream>\n#include <iostream>\n#include <troupe/caf.hpp>\n#include <troupe/rl.hpp>\n#include <troupe/testkit.hpp>\n#include <troupe/troupe.hpp>\n")
+set(program "#include <utility>\n#include <boost/asio/use_future.hpp>\n#include <caf/event_based_actor.hpp>\n#include <cassert>\n#include <fstream>\n#include <iostream>\n#include <troupe/caf.hpp>\n#include <troupe/eigen.hpp>\n#include <troupe/rl.hpp>\n#include <troupe/testkit.hpp>\n#include <troupe/troupe.hpp>\n")
 string(PREPEND program "#undef NDEBUG\n")
 string(APPEND program "using namespace troupe;\nusing namespace std::chrono_literals;\n")
 string(APPEND program "int main() {\nstd::filesystem::remove_all(\"runs/docs\");\n")

@@ -50,6 +50,8 @@ class GradientCheck {
     if (!is_floating(type_.dtype) || elements == 0 || type_.shape.size() == 0)
       fail(Errc::invalid_argument,
            "it takes floating-point elements in an input, and in the result");
+    if (is_half(type_.dtype) || std::ranges::any_of(inputs, is_half, &Tensor::dtype))
+      fail(Errc::invalid_argument, "16 bits are too few for finite differences. Check it in f32");
     if (elements > most_pairs / type_.shape.size())
       fail(Errc::invalid_argument, "{} elements of inputs and a result of {} make over {} pairs",
            elements, type_, most_pairs);

@@ -176,6 +176,36 @@ TEST_F(ExampleService, LimitsBodiesAndConnections) {
   EXPECT_EQ(http.ask(infer, std::string(1001, ' ')).status, 413);
 }
 
+TEST_F(ExampleService, TakesAndGivesEveryTypeOfNumber) {
+  const Graph graph;
+  Signature signature;
+  json inputs;
+  using Names = std::initializer_list<std::pair<DType, std::string>>;
+  for (const auto& [dtype, name] : Names{{f16, "FP16"},
+                                         {bf16, "BF16"},
+                                         {i8, "INT8"},
+                                         {i16, "INT16"},
+                                         {u16, "UINT16"},
+                                         {u32, "UINT32"},
+                                         {u64, "UINT64"}}) {
+    const Value x = graph.input(name, dtype, {1});
+    signature.inputs.push_back({name, x});
+    signature.outputs.push_back({"twice " + name, x + x});
+    inputs.push_back({{"name", name}, {"datatype", name}, {"shape", {1}}, {"data", {100}}});
+  }
+  write_onnx(scratch / "types.onnx", signature, {});
+  const HttpAnswer answer =
+      start({}, scratch / "types.onnx").ask(infer, json{{"inputs", inputs}}.dump());
+  ASSERT_EQ(answer.status, 200) << answer.body;
+  const json outputs = json::parse(answer.body).at("outputs");
+  ASSERT_EQ(outputs.size(), inputs.size());
+  for (const json& output : outputs) {
+    const std::string datatype = output.at("datatype");
+    EXPECT_EQ(output.at("name"), "twice " + datatype);
+    EXPECT_EQ(output.at("data").at(0), datatype == "INT8" ? -56 : 200);
+  }
+}
+
 TEST_F(ExampleService, ClosesAnIdleConnection) {
   EXPECT_EQ(start({"--idle-ms", "1"}).receive().status, 0);
 }

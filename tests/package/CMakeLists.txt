@@ -12,8 +12,10 @@ else()
   find_package(troupe 0.1 REQUIRED COMPONENTS testkit)
 endif()
 
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+
 add_library(scorer SHARED scorer.cpp)
-target_link_libraries(scorer PRIVATE troupe::troupe)
+target_link_libraries(scorer PRIVATE troupe::troupe Eigen3::Eigen)
 target_link_options(scorer PRIVATE LINKER:--no-undefined)
 add_executable(host host.cpp)
 target_link_libraries(host PRIVATE scorer)

@@ -7,6 +7,7 @@
 #include <boost/asio/use_future.hpp>
 #include <cmath>
 
+#include <troupe/eigen.hpp>
 #include <troupe/troupe.hpp>
 
 namespace {
@@ -29,6 +30,6 @@ double largest_error(const std::string& folder) {
   auto scored = boost::asio::co_spawn(loop, score(runtime, folder), boost::asio::use_future);
   loop.run();
   const Array wanted = runtime.memory().array(read_npy(folder + "/out_probabilities.npy"));
-  const Array error = max(abs(runtime.memory().array(scored.get()) - wanted));
-  return error.read().item<float>();
+  const Array error = runtime.memory().array(scored.get()) - wanted;
+  return as_vector<float>(error.read()).cwiseAbs().maxCoeff();
 }

@@ -172,6 +172,7 @@ TEST(GradientChecks, CoverSeveralInputsAndSkipIntegers) {
 TEST(GradientChecks, FailWhenThereIsNothingToCheck) {
   const auto same = [](const auto& in) { return -in[0]; };
   EXPECT_THAT(gradients_match(same, {scalar(1)}).message(), HasSubstr("floating-point"));
+  EXPECT_THAT(gradients_match(same, {scalar(Float16(1))}).message(), HasSubstr("Check it in f32"));
   EXPECT_THAT(gradients_match(same, {Tensor::full({f32, {3000}}, 1)}).message(),
               HasSubstr("over 4194304 pairs"));
   EXPECT_THAT(

@@ -13,6 +13,16 @@ class ModelCommands : public WithSmallData {
   }
 };
 
+TEST_F(ModelCommands, RunTakesAndWritesF32ForBf16) {
+  const Value x = Graph().input("x", bf16, {2});
+  write_onnx(scratch / "a.onnx", {{{"x", x}}, {{"y", -x}, {"z", cast(x, f16)}}}, {});
+  write_npy(scratch / "x.npy", tensor({1.5F, 257.F}));
+  const auto result = troupe_json(run(scratch / "a.onnx") + Words{"--input", scratch / "x.npy"});
+  EXPECT_EQ(result.at("outputs").at("y").at("dtype"), "bf16");
+  EXPECT_TRUE(is_same(read_npy(scratch / "out/y.npy"), tensor({-1.5F, -256.F})));
+  EXPECT_TRUE(is_same(read_npy(scratch / "out/z.npy"), tensor({Float16(1.5), Float16(256)})));
+}
+
 TEST_F(ModelCommands, RunWritesEachOutput) {
   const ExportedModel encoder("transformer_encoder");
   const auto input = [&](const std::string& name) {
