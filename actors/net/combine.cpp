@@ -69,7 +69,7 @@ void combine(std::span<const Payload> parts, ReduceOp reduction, kernels::Isa is
              const Tensor& total) {
   if (is_half(total.dtype())) {
     std::vector<Payload> wide_parts(parts.begin(), parts.end());
-    for (Payload& part : wide_parts) part.tensors.at(0) = converted(part.tensors.at(0), f32);
+    for (Payload& part : wide_parts) part.tensors.at(0) = part.tensors.at(0).cast(f32);
     const Tensor wide = allocate_tensor({f32, total.shape()});
     combine(wide_parts, reduction, isa, wide);
     kernels::cast(f32, total.dtype())(mutable_data(wide), mutable_data(total), total.size());

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "engine/ops/builtin.hpp"
-#include "engine/tensor/storage.hpp"
 #include "kernels/cpu/random.hpp"
 
 namespace troupe::init {
@@ -15,10 +14,8 @@ using kernels::Distribution;
 Tensor sample(Distribution distribution, const TensorType& type, std::uint64_t seed, double offset,
               double scale) {
   detail::require_floating(type);
-  if (is_half(type.dtype)) {
-    return detail::converted(sample(distribution, {f32, type.shape}, seed, offset, scale),
-                             type.dtype);
-  }
+  if (is_half(type.dtype))
+    return sample(distribution, {f32, type.shape}, seed, offset, scale).cast(type.dtype);
   const auto fill = [&]<class T>(std::span<T> out) {
     kernels::fill_random(distribution, {seed, 0}, type.dtype, out.data(), {0, std::ssize(out)});
     for (T& value : out) value = static_cast<T>(offset + (scale * value));
@@ -95,7 +92,7 @@ Initializer orthogonal(double gain) {
       for (std::size_t i = 0; i < out.size(); ++i)
         out[i] = gain * vectors[rows < columns ? i : (i % columns * rows) + (i / columns)];
     };
-    return detail::converted(Tensor::generate<double>(type.shape, fill), type.dtype);
+    return Tensor::generate<double>(type.shape, fill).cast(type.dtype);
   };
 }
 

@@ -52,8 +52,6 @@ std::int64_t element_bits(const Tensor& value);
 /// The same for the element that `Tensor::full` would make of `value`.
 std::int64_t element_bits(DType dtype, Scalar value);
 Tensor from_element_bits(DType dtype, std::int64_t bits);
-/// The elements of `tensor` in another type, as the op `cast` gives them.
-Tensor converted(const Tensor& tensor, DType dtype);
 /// The size of all of `tensors`. A null tensor counts as empty.
 std::int64_t total_bytes(std::span<const Tensor> tensors);
 

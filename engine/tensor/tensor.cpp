@@ -72,13 +72,6 @@ Tensor from_element_bits(DType dtype, std::int64_t bits) {
   return value;
 }
 
-Tensor converted(const Tensor& tensor, DType dtype) {
-  if (tensor.dtype() == dtype) return tensor;
-  Tensor result = allocate_tensor({dtype, tensor.shape()});
-  kernels::cast(tensor.dtype(), dtype)(mutable_data(tensor), mutable_data(result), tensor.size());
-  return result;
-}
-
 std::int64_t total_bytes(std::span<const Tensor> tensors) {
   std::int64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor ? tensor.type().bytes() : 0;
@@ -241,6 +234,13 @@ std::span<const std::byte> Tensor::bytes() const {
 Tensor Tensor::reshape(const Shape& shape) const {
   detail::require_size(shape, size());
   return shape == this->shape() ? *this : Tensor(*this, shape, 0);
+}
+
+Tensor Tensor::cast(DType to) const {
+  if (dtype() == to) return *this;
+  Tensor result({to, shape()});
+  kernels::cast(dtype(), to)(data(), result.data(), size());
+  return result;
 }
 
 Tensor Tensor::rows(std::int64_t begin, std::int64_t end) const {

@@ -6,7 +6,6 @@
 #include "engine/graph/ports.hpp"
 #include "engine/ops/half.hpp"
 #include "engine/ops/sizes.hpp"
-#include "engine/tensor/storage.hpp"
 #include "io/onnx/export/axis_names.hpp"
 #include "io/onnx/importer.hpp"
 
@@ -62,7 +61,7 @@ std::string claim(std::set<std::string>& taken, std::string_view wanted) {
 Value variable_for(const Graph& scope, const std::string& name, const Tensor& initial) {
   // Training needs the digits of f32.
   if (is_half(initial.dtype()))
-    return rounded(variable_for(scope, name, converted(initial, f32)), initial.dtype());
+    return rounded(variable_for(scope, name, initial.cast(f32)), initial.dtype());
   try {
     Variable known = scope.find_variable(name);
     if (known.type() == initial.type()) return known;

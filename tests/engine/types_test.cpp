@@ -39,6 +39,13 @@ TEST(Tensor, IsNullByDefault) {
   EXPECT_TRUE(scalar(0));
 }
 
+TEST(Tensor, IsCastAsTheOpCasts) {
+  const Tensor numbers = tensor({2049.F, -300.5F});
+  EXPECT_EQ(numbers.cast(f16).values<Float16>()[0], 2048);
+  EXPECT_EQ(numbers.cast(i8).values<std::int8_t>()[1], -128);
+  EXPECT_EQ(numbers.cast(f32).bytes().data(), numbers.bytes().data());
+}
+
 TEST(Scalars, KeepAnIntegerThatADoubleWouldRound) {
   constexpr std::int64_t odd = (std::int64_t{1} << 53U) + 1;
   EXPECT_EQ(std::get<std::int64_t>(Scalar(odd).number()), odd);

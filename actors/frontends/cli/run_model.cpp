@@ -43,19 +43,6 @@ NamedTensors arrays_in(const std::string& argument, const Predictor& model) {
                   argument, inputs_of(model)));
 }
 
-template <class To, class From>
-Tensor converted(const Tensor& array) {
-  return Tensor::generate<To>(array.shape(), [&](std::span<To> out) {
-    std::ranges::transform(array.values<From>(), out.begin(), [](From x) { return To(x); });
-  });
-}
-
-/// NumPy has no bf16, so an input of 16 bits may be given in f32.
-Tensor rounded_for(const Port& port, const Tensor& array) {
-  if (array.dtype() != f32 || !is_half(port.dtype)) return array;
-  return port.dtype == f16 ? converted<Float16, float>(array) : converted<BFloat16, float>(array);
-}
-
 NamedTensors read_inputs(const RunOptions& options, const Predictor& model) {
   NamedTensors inputs;
   for (const std::string& argument : options.inputs) {
@@ -64,8 +51,10 @@ NamedTensors read_inputs(const RunOptions& options, const Predictor& model) {
     if (!more.empty()) throw UsageError("the input \"" + more.begin()->first + "\" is given twice");
   }
   for (const Port& port : model.inputs()) {
-    if (const auto given = inputs.find(port.name); given != inputs.end())
-      given->second = rounded_for(port, given->second);
+    // NumPy has no bf16, so an input of 16 bits may be given in f32.
+    const auto given = inputs.find(port.name);
+    if (is_half(port.dtype) && given != inputs.end() && given->second.dtype() == f32)
+      given->second = given->second.cast(port.dtype);
   }
   return inputs;
 }
@@ -128,7 +117,7 @@ int run_model(const RunOptions& options) {
   for (const Port& port : model.outputs()) {
     const Tensor& output = outputs.at(port.name);
     const std::filesystem::path path = options.output_directory / file_name_for(port.name, taken);
-    write_npy(path, output.dtype() == bf16 ? converted<float, BFloat16>(output) : output);
+    write_npy(path, output.dtype() == bf16 ? output.cast(f32) : output);
     (files[port.name] = json_of(output.type()))["file"] = path.string();
     text +=
         printable(fmt::format("{}: {} in {}", port.name, to_string(output.type()), path.string())) +

@@ -107,6 +107,8 @@ class Tensor {
 
   /// The same elements, shared, in a shape of the same size.
   Tensor reshape(const Shape& shape) const;
+  /// The elements in another type, as the op `cast` gives them. They are converted on this thread.
+  Tensor cast(DType to) const;
   /// Positions `[begin, end)` of the first axis. The result shares its elements with this tensor,
   /// and keeps the whole of this tensor's memory alive.
   Tensor rows(std::int64_t begin, std::int64_t end) const;

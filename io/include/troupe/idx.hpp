@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-/// Reads an array in the IDX format of MNIST, gzipped or not. Signed 8-bit and 16-bit elements
-/// are widened to i32. It blocks, so call it from a plain thread.
+/// Reads an array in the IDX format of MNIST, gzipped or not. It blocks, so call it from a plain
+/// thread.
 ///
 /// Throws `Errc::not_found`, `Errc::io`, `Errc::unsupported` for a format that troupe does not
 /// read, or `Errc::bad_format` for a file that is damaged, cut short, longer than its header says,

@@ -6,10 +6,10 @@
 
 // NumPy's files. These functions block, so call them from a plain thread. A write is atomic.
 //
-// Either byte order and either axis order is read. f16 is widened to f32, int8, int16 and uint16 to
-// i32, and uint32 to i64. Reading throws `Errc::not_found`, `Errc::io`, `Errc::unsupported` for
-// another type or a format that troupe does not read, or `Errc::bad_format` for a file that is
-// damaged or is over 16 GiB when unpacked.
+// Either byte order and either axis order is read. Reading throws `Errc::not_found`, `Errc::io`,
+// `Errc::unsupported` for a type or a format that troupe does not read, or `Errc::bad_format` for a
+// file that is damaged or is over 16 GiB when unpacked. Writing throws `Errc::unsupported` for
+// bf16, which NumPy lacks.
 namespace troupe {
 
 /// The file may be gzipped.

@@ -45,8 +45,7 @@ class OnnxModel {
   std::shared_ptr<const detail::onnx::Model> model_;
 };
 
-/// Reads a model, and any external data in its folder. f16 and bf16 become f32. It blocks, so call
-/// it from a plain thread.
+/// Reads a model, and any external data in its folder. It blocks, so call it from a plain thread.
 ///
 /// Throws `Errc::unsupported` with a list of every op, attribute and type that troupe lacks,
 /// `Errc::bad_format` for a damaged file, `Errc::not_found` or `Errc::io`.
@@ -60,6 +59,7 @@ struct OnnxImportOptions {
   std::vector<NamedValue> inputs{};
   /// Which weights become variables, by their names in the model. By default all do. The rest are
   /// constants, as are scalars and what an op takes as a setting, such as running statistics.
+  /// The variable for a weight of f16 or bf16 is f32.
   std::function<bool(std::string_view)> is_trainable{};
 };
 

@@ -12,9 +12,8 @@ struct Safetensors {
   Metadata metadata{};  ///< UTF-8, as the tensors' names must be.
 };
 
-/// F16 and BF16 are widened to f32, I8, I16 and U16 to i32, and U32 to i64. Throws
-/// `Errc::not_found`, `Errc::io`, `Errc::unsupported` for another type or a format that troupe does
-/// not read, or `Errc::bad_format` for a file that is damaged or has a header of over 100 MB.
+/// Throws `Errc::not_found`, `Errc::io`, `Errc::unsupported` for a type or a format that troupe
+/// does not read, or `Errc::bad_format` for a file that is damaged or has a header of over 100 MB.
 Safetensors read_safetensors(const std::filesystem::path& path);
 /// After a crash, `path` holds either what it held before or all of `contents`.
 void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);

@@ -71,6 +71,7 @@ Value not_equal(const Operand& a, const Operand& b);
 Value where(const Arg& condition, const Operand& a, const Operand& b);
 
 /// Floating point goes to integers by rounding toward zero and saturating, with NaN as 0.
+/// Integers wrap around. A result in floating point is the nearest value, with ties to even.
 Value cast(const Arg& x, DType dtype);
 
 }  // namespace troupe
