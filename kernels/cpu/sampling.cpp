@@ -65,7 +65,7 @@ Taps<T> taps_at(const GridSampling& sampling, T coordinate, Index length) {
   const bool is_near = at > -3 && at < last + 3;  // False for NaN.
   if (!is_near || length == 0) return taps;
   // A conversion rounds toward zero, and is much faster than `floor` before SSE4.
-  Index below = static_cast<Index>(at);
+  auto below = static_cast<Index>(at);
   below -= at < static_cast<T>(below) ? 1 : 0;
   for (int i = 0; i < Count; ++i) {
     Index pixel = below + i - (Count == 4 ? 1 : 0);

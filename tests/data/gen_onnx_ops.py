@@ -194,7 +194,8 @@ def pooling():
         slides = {"kernel_shape": [2, 3], "strides": [2, 1], "pads": [1, 0, 1, 2]}
         f.add("MaxPool", ties, outputs=2, **slides)
         f.add("MaxPool", ties, outputs=2, storage_order=1, dilations=[2, 1], ceil_mode=1, **slides)
-        f.add("MaxPool", below(2, 1, 2, 7, dtype=np.uint8), outputs=2, kernel_shape=[3], pads=[2, 1])
+        line = below(2, 1, 2, 7, dtype=np.uint8)
+        f.add("MaxPool", line, outputs=2, kernel_shape=[3], pads=[2, 1])
         f.add("MaxPool", real(1, 2, 3, 4, 3), outputs=2, kernel_shape=[2, 2, 2], storage_order=1)
         places = Fed(random.permutation(32)[:8].reshape(1, 2, 2, 2))
         unpooling = {"kernel_shape": [2, 2], "strides": [2, 2]}
@@ -244,7 +245,8 @@ def opset_29():
         f.add("Mod", real(6), np.float32([0.5, -0.5, 2, -2, np.inf, -np.inf]))
         f.add("CumProd", real(2, 4, 2), Fed(one(1)), exclusive=1, reverse=1)
         f.add("CumProd", below(5, 6, dtype=np.int32) + 1, one(0))
-        f.add("LogCumSumExp", np.float32([[-np.inf, -np.inf, 1, 200], [1, np.inf, np.inf, 0]]), axis=1)
+        extremes = np.float32([[-np.inf, -np.inf, 1, 200], [1, np.inf, np.inf, 0]])
+        f.add("LogCumSumExp", extremes, axis=1)
         f.add("Det", real(3, 4, 4))
         f.add("Gemm", real(2, 4, 3), real(4, 2), real(2), transA=1)
         f.add("Gemm", real(4), real(2, 4), transA=1, transB=1)

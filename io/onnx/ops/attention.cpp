@@ -92,7 +92,7 @@ class AttentionNode {
   Value given_mask() const {
     const Value given = call_[3];
     require(given.rank() <= 4, "its mask has more than 4 axes");
-    const Value mask = given.dtype() == boolean ? given : cast(given, q_.dtype());
+    Value mask = given.dtype() == boolean ? given : cast(given, q_.dtype());
     if (mask.rank() == 0 || (call_.opset < 24 && mask.shape()[-1] == 1)) return mask;
     Sizes after(mask.rank());
     after.back() = size_along(k_, 2) - size_along(mask, -1);
