@@ -32,7 +32,7 @@ struct KeyTest {
       if (!std::isnan(number)) keys.push_back(forest::key_of(number));
     }
     std::ranges::sort(keys);
-    keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+    keys.erase(std::ranges::unique(keys).begin(), keys.end());
     for (const forest::Key key : keys) {
       if (!is_ordered || test == below || test == at_least) edges.push_back(key - 1);
       if (!is_ordered || test == at_most || test == above) edges.push_back(key);
@@ -211,8 +211,8 @@ class TreeEnsembleOp final : public Builtin {
     const Index rows = setup.in[0].shape[0];
     const Index columns = setup.in[1].bytes() / Index{sizeof(forest::Column)};
     const Index trees = setup.in[2].bytes() / Index{sizeof(forest::Tree)};
-    const double cost =
-        static_cast<double>(rows) * static_cast<double>((spec_.steps / 2) + trees + columns);
+    const double cost = static_cast<double>(rows) * ((0.5 * static_cast<double>(spec_.steps)) +
+                                                     static_cast<double>(trees + columns));
     const Index pieces = piece_count(setup, cost, Index{1} << 30);
     const Index block_rows = std::clamp(cached_keys / (columns + 1), forest::walks, most_rows);
     const Index blocks = std::min(kernels::ceil_div(rows, forest::walks),

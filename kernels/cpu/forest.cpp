@@ -29,7 +29,8 @@ template <std::size_t RowStep>
         at[i] = std::size_t{node.next} + (key > node.threshold ? 1 : 0);
       }
     }
-    if ((left -= steps) == 0) return;
+    left -= steps;
+    if (left == 0) return;
     std::size_t moves = 0;
     for (const std::size_t place : at) moves |= nodes[place].next ^ place;
     if (moves == 0) return;

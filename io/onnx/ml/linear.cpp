@@ -8,8 +8,9 @@ Value linear_scores(const Call& call, Index targets) {
       matmul(feature_rows(call, f32), real_matrix(call, "coefficients", f32, targets),
              {.transpose_b = true});
   const std::vector<double> intercepts = call.reals("intercepts");
-  if (intercepts.empty()) return products;
-  return products + real_constant(call, intercepts, f32, {targets}, "intercepts");
+  return intercepts.empty()
+             ? products
+             : products + real_constant(call, intercepts, f32, {targets}, "intercepts");
 }
 
 Results classify_linearly(const Call& call) {
