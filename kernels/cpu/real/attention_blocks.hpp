@@ -121,9 +121,6 @@ void mask_columns(const Attention& task, const RowBlock& block, Range keys, Real
 /// the last vector.
 void mask_row(const Attention& task, const RowBlock& block, Index i, Range keys, Real* scores);
 
-/// Unlike `maximum`, this ignores a NaN in `b`. A NaN score shows in the sum of the weights anyway.
-inline Vec larger(Vec a, Vec b) { return b > a ? b : a; }
-
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vector attribute.
 /// How many vectors the loops below work on at once, to hide the latency of each step.
 inline constexpr int chains = 4;

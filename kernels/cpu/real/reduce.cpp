@@ -154,10 +154,12 @@ void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
   for (Index row = 0; row < rows; ++row) {
     const Real* from = reals(x) + (row * length);
     Real* to = reals(y) + (row * length);
-    const Vec top = reduce_row<maximum>(from, length, -infinity);
+    const Real* next = row + 1 < rows ? from + length : from;
+    const Vec top = reduce_row<larger>(from, length, -infinity);
     Vec maxima{};
     const Vec total =
         across<add>(reduce_run<add>(0, length, 0, [=, &maxima](Index at, Index count) {
+          __builtin_prefetch(next + at);
           const Vec shifted = load(from + at, count) - top;
           const Vec weight = exp(shifted);
           if (logarithm) {

@@ -130,6 +130,8 @@ inline Mask is_nan(Vec x) { return x != x; }
 // A NaN in either operand gives NaN.
 inline Vec maximum(Vec a, Vec b) { return is_nan(a) ? a : (a > b ? a : b); }
 inline Vec minimum(Vec a, Vec b) { return is_nan(a) ? a : (a < b ? a : b); }
+/// Quicker than `maximum`, but it ignores a NaN in `b`. In a softmax, that shows in the sum anyway.
+inline Vec larger(Vec a, Vec b) { return b > a ? b : a; }
 inline Vec relu(Vec x) { return x < 0 ? Vec{} : x; }
 inline Vec relu_gate(Vec x, Vec gate) { return gate > 0 ? x : Vec{}; }
 inline Vec tanh_gate(Vec x, Vec gate) { return x * (1 - (gate * gate)); }
