@@ -3,6 +3,7 @@
 #include "engine/ops/strided.hpp"
 #include "engine/plan/fold_cache.hpp"
 #include "engine/plan/simplifier.hpp"
+#include "engine/tensor/pages.hpp"
 #include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
@@ -60,7 +61,7 @@ void ConstantFolder::drop_if_unused(int value) {
   Draft::Item& item = draft_.values[value];
   if (item.constant && readers_[value] == 0 && !item.is_computed &&
       item.type.bytes() > Simplifier::small_bytes)
-    item.constant = {};
+    release_pages(std::exchange(item.constant, {}));
 }
 
 void ConstantFolder::begin(const Draft::Item& item) {

@@ -135,8 +135,12 @@ bool Simplifier::may_fail_unused(const Item& item) const {
   const auto is_integer = [&](int read) {
     return !is_floating(at(read).type.dtype) && at(read).type.dtype != boolean;
   };
-  return item.body > 0 && item.reads.size() > 1 && item.builtin->name() != "dequantize" &&
-         !is_folded_at_once(item) && std::ranges::any_of(item.reads, is_integer);
+  // These bring quantized weights to their packer, and take any elements.
+  constexpr std::array<std::string_view, 5> total{"cast", "dequantize", "slice", "transpose",
+                                                  "unpack"};
+  return item.body > 0 && !is_reshape(*item.op) &&
+         std::ranges::count(total, item.op->name()) == 0 && !is_folded_at_once(item) &&
+         std::ranges::any_of(item.reads, is_integer);
 }
 
 bool Simplifier::is_foldable(const Item& item) const {
@@ -192,8 +196,10 @@ int Simplifier::fold(Item item) {
 
 int Simplifier::unfolded_depth_of(const Item& item) const {
   // Weights are at most a few ops away from the form in which they are stored.
-  constexpr int deepest = 6;
-  if (item.is_on_device || item.packer != nullptr) return 0;
+  constexpr int deepest = 12;
+  if (item.is_on_device || item.packer != nullptr ||
+      item.builtin->fusibility() != Builtin::Fusibility::none)
+    return 0;
   int depth = 1;
   for (const int read : item.reads) {
     const Item& operand = at(read);
@@ -205,6 +211,8 @@ int Simplifier::unfolded_depth_of(const Item& item) const {
 
 int Simplifier::folded_anyway(int value) {
   if (at(value).unfolded_depth == 0) return value;
+  if (const auto [known, is_new] = folded_anyway_.emplace(value, value); !is_new)
+    return known->second;
   Item item = at(value);
   item.unfolded_depth = 0;
   item.open_dims.clear();
@@ -213,7 +221,7 @@ int Simplifier::folded_anyway(int value) {
     if (at(item.reads[i]).kind != Kind::constant) return value;
   }
   const int folded = fold(std::move(item));
-  return folded >= 0 ? folded : value;
+  return folded_anyway_[value] = folded >= 0 ? folded : value;
 }
 
 void Simplifier::pack_weights(Item& item) {
@@ -297,7 +305,13 @@ int Simplifier::add_op(Item item) {
     item.reads.assign(item.operands.begin() + read.begin, item.operands.begin() + read.end);
   }
   if (!options_.optimize) return add(std::move(item));
-  if (!item.is_early && item.packer == nullptr) pack_weights(item);
+  if (!item.is_early && item.packer == nullptr) {
+    // A product whose kernel takes no narrow weights would otherwise widen them in each run.
+    if (item.builtin->fusibility() == Builtin::Fusibility::any) {
+      for (int& read : item.reads) read = folded_anyway(read);
+    }
+    pack_weights(item);
+  }
   item.unfolded_depth = unfolded_depth_of(item);
   std::string key = item.is_early && trusts_elements ? key_of_elements(item) : "";
   if (key.empty()) key = key_of(item);

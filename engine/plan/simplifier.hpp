@@ -50,6 +50,7 @@ class Simplifier {
   Draft& draft_;
   const PlanOptions& options_;
   std::unordered_map<std::string, int> values_by_key_;
+  std::unordered_map<int, int> folded_anyway_;
   BindMemory memory_;
 };
 

@@ -1,5 +1,8 @@
 #include <troupe/tensor.hpp>
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstring>
 #include <memory>
@@ -7,6 +10,7 @@
 
 #include "engine/memory/ledger.hpp"
 #include "engine/tensor/fail.hpp"
+#include "engine/tensor/pages.hpp"
 #include "engine/tensor/shapes.hpp"
 #include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
@@ -169,6 +173,16 @@ bool is_exclusive(const Tensor& tensor) noexcept {
   const TensorData* data = tensor.impl();
   return data != nullptr && !data->owner && !data->lender &&
          data->handles.load(std::memory_order_acquire) == 1;
+}
+
+void release_pages(Tensor tensor) noexcept {
+  if (tensor && tensor.impl()->owner) tensor = Tensor(tensor.impl()->owner);
+  if (!is_exclusive(tensor) || !device_of(tensor).is_cpu()) return;
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  void* first = tensor.impl()->elements;
+  auto bytes = static_cast<std::size_t>(tensor.impl()->type.bytes());
+  if (std::align(page, page, first, bytes) != nullptr)
+    ::madvise(first, bytes / page * page, MADV_DONTNEED);
 }
 
 }  // namespace detail

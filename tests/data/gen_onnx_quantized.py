@@ -221,6 +221,37 @@ def weights():
     n.save(ROOT / "weights", [run(2, 4), run(1, 1)])
 
 
+def corners():
+    n, one = Chain(), (F(0.01), U8(128))
+    wide = n.then("Cast", n.packed(T.INT4, np.array(-3)), to=T.INT8)
+    n.give(n.then("QuantizeLinear", "x", F(0.02), wide), I8)
+    wide = n.then("Cast", n.packed(T.INT4, random.integers(-8, 8, (4, 6))), to=T.INT8)
+    n.give(n.then("MatMul", "x", n.then("DequantizeLinear", wide, F(0.1), I8(100))))
+    n.add("MatMulIntegerToFloat", "square", levels(I8, 4, 4), scales(4), F(0.1))
+    n.add("DynamicQuantizeMatMul", "x", levels(I8, 4, 5), scales(1, 5), levels(I8, 1, 5))
+    n.add("QLinearSoftmax", "images", *one, F(1 / 256), U8(0), gives=(U8,), opset=11)
+    n.give(n.then("Gather", n.then("Cast", np.float16(real(700, 3)), to=T.FLOAT), "ids"))
+    n.give(n.then("DequantizeLinear", "square", "scales"))
+    # The sum of these levels is past the range of i32.
+    deep = [
+        n.then("DequantizeLinear", n.then("Expand", x, np.int64(shape)), F(0.01))
+        for x, shape in (("top", [1, 40000]), (U8(255), [40000, 1]))
+    ]
+    n.give(n.then("Round", n.then("Div", n.then("MatMul", *deep), F(1e4))))
+
+    def run(rows, count):
+        return {
+            "x": real(rows, 4),
+            "square": levels(U8, 4, 4),
+            "images": levels(U8, rows, 3, 4),
+            "ids": random.integers(0, 700, rows),
+            "scales": scales(count),
+            "top": np.array(255, U8),
+        }
+
+    n.save(ROOT / "corners", [run(3, 4), run(2, 1)])
+
+
 def rounded_input():
     n = Chain()
     operands = levels(U8, 40, 3, 16), scales(40, 3), levels(U8, 40, 2)
@@ -283,7 +314,15 @@ def refused():
 
 def main():
     shutil.rmtree(ROOT, ignore_errors=True)
-    for make in (integer, quantized_networks, weights, rounded_input, transformer, refused):
+    for make in (
+        integer,
+        quantized_networks,
+        weights,
+        corners,
+        rounded_input,
+        transformer,
+        refused,
+    ):
         make()
 
 

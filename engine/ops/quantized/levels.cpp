@@ -61,7 +61,7 @@ class Dequantize final : public QuantizedOp {
   TensorType infer(const Operands& in) const override {
     const Shape& shape = in[0].shape;
     for (const std::size_t i : {1, 2}) {
-      if (in[i].shape.rank() == 0) continue;
+      if (in[i].shape.rank() == 0 || (block_ == 0 && in[i].shape == Shape{1})) continue;
       const Index length = shape[axis_];
       const Shape wanted =
           block_ == 0 ? Shape{length}
@@ -89,33 +89,45 @@ class Dequantize final : public QuantizedOp {
 
   Kernel prepare(const KernelSetup& setup) const override {
     const Index size = setup.out.shape.size();
-    const std::array varies{setup.in[1].shape.rank() > 0, setup.in[2].shape.rank() > 0};
-    const kernels::Around shape = varies[0] || varies[1] ? around(setup.out.shape, axis_, axis_ + 1)
-                                                         : kernels::Around{1, 1, size};
-    const auto body = [=, kernel = quantized_kernels(setup).dequantize, block = block_,
+    const std::array varies{setup.in[1].shape.size() > 1, setup.in[2].shape.size() > 1};
+    const bool is_uniform = !varies[0] && !varies[1];
+    const kernels::Around shape =
+        is_uniform ? kernels::Around{1, 1, size} : around(setup.out.shape, axis_, axis_ + 1);
+    const auto body = [=, kernel = quantized_kernels(setup).dequantize,
+                       block = is_uniform ? 0 : block_,
                        is_signed = setup.in[0].dtype == i8](const KernelCall& call, Range part) {
-      // Each turn takes a run of elements that share their parameters.
+      // Each turn takes a run of elements that share their parameters, or else have consecutive
+      // ones.
+      const bool shares = is_uniform || (shape.inner > 1) != (block > 0);
       for (Index at = part.begin, run = 0; at < part.end; at += run) {
         const Index row = at / shape.inner;
         const Index position = row % shape.length;
         Index parameter = position;
-        run = shape.inner - (at % shape.inner);
+        run = shape.inner > 1 ? shape.inner - (at % shape.inner) : shape.length - position;
         if (block > 0) {
           const Index blocks = kernels::ceil_div(shape.length, block);
           parameter = (((row / shape.length * blocks) + (position / block)) * shape.inner) +
                       (at % shape.inner);
-          run = shape.inner > 1 ? 1 : std::min(block - (position % block), shape.length - position);
+          if (shares) run = std::min(run, block - (position % block));
         }
         run = std::min(run, part.end - at);
-        kernel({advance(call.input_data(0), at), is_signed,
-                static_cast<const float*>(call.input_data(1))[varies[0] ? parameter : 0],
-                level_at(advance(call.input_data(2), varies[1] ? parameter : 0), is_signed)},
-               static_cast<float*>(call.output_data()) + at, run);
+        const void* levels = advance(call.input_data(0), at);
+        const float* scales =
+            static_cast<const float*>(call.input_data(1)) + (varies[0] ? parameter : 0);
+        const void* zeros = advance(call.input_data(2), varies[1] ? parameter : 0);
+        float* reals = static_cast<float*>(call.output_data()) + at;
+        if (shares) {
+          kernel({levels, is_signed, *scales, level_at(zeros, is_signed)}, reals, run);
+          continue;
+        }
+        for (Index i = 0; i < run; ++i) {
+          const int steps = level_at(advance(levels, i), is_signed) -
+                            level_at(advance(zeros, varies[1] ? i : 0), is_signed);
+          reals[i] = static_cast<float>(steps) * scales[varies[0] ? i : 0];
+        }
       }
     };
-    const bool has_runs = (shape.inner > 1) != (block_ > 0);
-    return split(setup, size, has_runs ? memory_cost(4 * size) : 5 * static_cast<double>(size),
-                 body, element_grain);
+    return split(setup, size, (is_uniform ? 1 : 4) * memory_cost(4 * size), body, element_grain);
   }
 
   std::vector<Value> expand(const std::vector<Value>& in) const override {
@@ -268,7 +280,7 @@ Value Quantized::spread(const Value& parameter) const {
   if (block > 0)
     return gather(parameter, positions_below(size_along(levels, axis), levels) / block, axis);
   Sizes sizes(levels.rank() - axis, 1);
-  sizes[0] = size_along(levels, axis);
+  sizes[0] = product_of(sizes_of(parameter));
   return reshape_to(parameter, sizes);
 }
 
@@ -327,18 +339,14 @@ Quantized quantize_by_range(const Value& x) {
       x, {product_of(std::span(sizes).first(kept)), product_of(std::span(sizes).subspan(kept))});
   const Value extremes = pad_by(make_quantized<RowExtremes>({rows}), {0, 0}, {1, 0});
   const Value low = min(extremes);
-  const Value width = max(extremes) - low;
-  const Value scale = where(equal(width, 0), 1, width / 255);
+  const Value step = (max(extremes) - low) / 255;
+  const Value scale = where(equal(step, 0), 1, step);
   const Value zero = cast(apply_unary(kernels::Unary::round, -low / scale), u8);
   return {quantize(x, scale, zero, LevelRange::of(u8)), scale, zero};
 }
 
 Value unpack(const Value& bytes, int bits, DType dtype) {
   return make_quantized<Unpack>({bytes}, bits, dtype);
-}
-
-Value packed_bytes(const Value& levels) {
-  return op_of<Unpack>(levels) != nullptr ? operand_of(levels, 0) : Value();
 }
 
 int stored_bits(const Value& levels) {

@@ -58,8 +58,6 @@ Quantized quantize_by_range(const Value& x);
 
 /// Each u8 of the last axis as `8 / bits` elements of `dtype`, from the lowest bits up.
 Value unpack(const Value& bytes, int bits, DType dtype);
-/// The `bytes` of the `unpack` that gave `levels`, or null.
-Value packed_bytes(const Value& levels);
 /// The `bits` of the `unpack` that `levels` is a rearrangement of, or else 8.
 int stored_bits(const Value& levels);
 

@@ -1,3 +1,5 @@
+#include "engine/graph/node.hpp"
+#include "engine/ops/builtin.hpp"
 #include "engine/ops/half.hpp"
 #include "io/onnx/layout.hpp"
 #include "io/onnx/quantized/quantized.hpp"
@@ -23,7 +25,22 @@ Index count_in(const Call& call, std::string_view name, Index fallback = 0) {
 /// The first `count` elements of each row of `bytes`.
 Value unpacked_rows(const Value& bytes, int bits, const Size& count) {
   if (bytes.dtype() != u8) fail(Errc::type_mismatch, "packed weights cannot be {}", bytes.type());
-  return slice_by(bits == 8 ? bytes : unpack(bytes, bits, u8), {{.axis = -1, .end = count}});
+  return slice_by(bits == 8 ? bytes : unpack(bytes, bits, u8),
+                  {{.axis = bytes.rank() - 1, .end = count}});
+}
+
+/// As `gather` with a vector of indices. If `table` is the result of ops that widen stored weights,
+/// it gathers from those weights. It looks through `depth` ops.
+Value gather_stored(const Value& table, const Value& indices, int axis, int depth) {
+  const Node& node = node_of(table);
+  const auto* op = dynamic_cast<const Builtin*>(node.op.get());
+  const bool keeps_axis =
+      op != nullptr && node.inputs.size() == 1 &&
+      (op->name() == "cast" || (op->name() == "unpack" && axis + 1 < table.rank()) ||
+       (op->name() == "slice" && op->attributes().list("axes") == Dims{table.rank() - 1} &&
+        axis + 1 < table.rank()));
+  if (depth == 0 || !keeps_axis) return gather(table, indices, axis);
+  return copy_node(node, {gather_stored(handle_of(*node.inputs[0]), indices, axis, depth - 1)});
 }
 
 Results matmul_with_blocks(const Call& call) {
@@ -59,7 +76,9 @@ Results matmul_with_blocks(const Call& call) {
       if (!call.has(4) || parameter.rank() == 0) return cast(weights.spread(parameter), f32);
       return cast(gather(parameter, slice(call[4], {{.end = depth}}), 1), f32);
     };
-    y = matmul(x, (cast(weights.levels, f32) - spread(weights.zero)) * spread(weights.scale),
+    y = matmul(x,
+               constant_if_known(call, (cast(weights.levels, f32) - spread(weights.zero)) *
+                                           spread(weights.scale)),
                {.transpose_b = true});
   }
   return {rounded(call.has(5) ? y + widened(call[5]) : y, call[0].dtype())};
@@ -88,10 +107,7 @@ Results gather_from_blocks(const Call& call) {
 Value gather_dequantized(const Quantized& table, const Value& indices, int axis) {
   const Value flat = reshape_to(indices, {product_of(sizes_of(indices))});
   Quantized rows = table;
-  const Value bytes = axis + 1 < table.levels.rank() ? packed_bytes(table.levels) : Value();
-  rows.levels =
-      bytes ? unpack(gather(bytes, flat, axis), stored_bits(table.levels), table.levels.dtype())
-            : gather(table.levels, flat, axis);
+  rows.levels = gather_stored(table.levels, flat, axis, 2);
   Value places = flat;
   if (table.block > 0 && table.axis == axis) {
     const Value length = size_along(table.levels, axis).value(flat);
@@ -101,7 +117,7 @@ Value gather_dequantized(const Quantized& table, const Value& indices, int axis)
   }
   for (Value* parameter : {&rows.scale, &rows.zero}) {
     if (parameter->rank() > 0 && (table.block > 0 || table.axis == axis))
-      *parameter = gather(*parameter, places, table.block > 0 ? axis : 0);
+      *parameter = gather_stored(*parameter, places, table.block > 0 ? axis : 0, 2);
   }
   Sizes sizes = sizes_of(table.levels);
   const Sizes picked = sizes_of(indices);

@@ -167,6 +167,11 @@ Value as_parameter(const Value& parameter) {
   return parameter.shape().size() == 1 && parameter.rank() > 0 ? reshape(parameter, {}) : parameter;
 }
 
+Value constant_if_known(const Call& call, const Value& weights) {
+  const Tensor known = call.known(weights);
+  return known ? call.constant(known) : weights;
+}
+
 Quantized quantized_operand(const Call& call, const Value& levels, std::size_t scale,
                             std::size_t zero, int axis) {
   return {levels, cast(as_parameter(call[scale]), f32),
@@ -211,19 +216,35 @@ std::optional<Quantized> levels_behind(const Value& x) {
 }
 
 std::optional<Results> convert_on_levels(const Converter& converter, const Call& call) {
-  constexpr std::array<std::string_view, 6> ops{"Flatten", "Gather",  "MaxPool",
-                                                "Reshape", "Squeeze", "Unsqueeze"};
-  if (std::ranges::count(ops, call.node.op) == 0 || call.node.outputs.size() != 1) return {};
-  std::optional<Quantized> x = levels_behind(call[0]);
+  const std::string& op = call.node.op;
+  const auto convert_with = [&](const Value& first) {
+    Call inner = call;
+    inner.operands[0] = first;
+    return converter.convert(inner)[0].values[0];
+  };
+  if (op == "CastLike" && stored_bits(call[1]) < 8)
+    fail(Errc::unsupported, "troupe lacks casts to integers narrower than a byte");
+  if ((op == "Cast" || op == "CastLike") && stored_bits(call[0]) < 8) {
+    // A cast to the type that they are held in would add no op, and so would leave them narrow.
+    return Results{convert_with(cast(call[0], i16))};
+  }
+  constexpr std::array<std::string_view, 6> moves{"Flatten", "Gather",  "MaxPool",
+                                                  "Reshape", "Squeeze", "Unsqueeze"};
+  if (std::ranges::count(moves, op) == 0 || call.node.outputs.size() != 1) return {};
+  const DType dtype = call[0].dtype();
+  const Node* wide = before_rounding(node_of(call[0]));
+  const Node& source = wide != nullptr ? *wide : node_of(call[0]);
+  if (op == "Gather" && source.op != nullptr && source.op->name() == "cast" &&
+      source.inputs[0]->kind == Node::Kind::constant) {
+    return Results{rounded(copy_node(source, {convert_with(handle_of(*source.inputs[0]))}), dtype)};
+  }
+  std::optional<Quantized> x = levels_behind(handle_of(source));
   if (!x) return {};
-  if (call.node.op == "Gather")
-    return Results{gather_dequantized(*x, call[1], call.axis(0, x->levels.rank()))};
-  if (!x->is_per_tensor() || (call.node.op == "MaxPool" && !is_ordinary_scale(call, x->scale)))
-    return {};
-  Call inner = call;
-  inner.operands[0] = x->levels;
-  x->levels = converter.convert(inner)[0].values[0];
-  return Results{dequantized(*x)};
+  if (op == "Gather")
+    return Results{rounded(gather_dequantized(*x, call[1], call.axis(0, x->levels.rank())), dtype)};
+  if (!x->is_per_tensor() || (op == "MaxPool" && !is_ordinary_scale(call, x->scale))) return {};
+  x->levels = convert_with(x->levels);
+  return Results{rounded(dequantized(*x), dtype)};
 }
 
 void add_quantized_linear(Converters& all) {

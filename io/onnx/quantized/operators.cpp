@@ -12,6 +12,8 @@ Results convert_as(const Call& call, const char* op, std::vector<Item> operands,
                    std::optional<Index> opset = {}) {
   NodeProto node = call.node;
   node.op = op;
+  // The default of QLinearSoftmax does not depend on its opset, as that of Softmax does.
+  if (node.op == "Softmax") node.attributes.try_emplace("axis", Attribute{.integers = {-1}});
   const Call inner{
       node, opset.value_or(call.opset), call.graph, std::move(operands), call.folder, call.budget};
   return convert_node(*find_converter(op), inner);
@@ -105,7 +107,7 @@ Results quantized_lstm(const Call& call) {
       return given.rank() == 1 ? unsqueeze(unsqueeze(given, 1), 1) : unsqueeze(given, 1);
     };
     const Value weights = (cast(call[i], f32) - parameter(7 + (2 * i))) * parameter(6 + (2 * i));
-    operands[i] = move_axis(weights, 1, -1);
+    operands[i] = constant_if_known(call, move_axis(weights, 1, -1));
   }
   return convert_as(call, "LSTM", operands);
 }

@@ -29,7 +29,17 @@ bool has_kernel(const IntegerProduct& product) {
          (!product.scale || product.scale.rank() <= 1);
 }
 
+/// Whether that many products of any levels fit in i32. ONNX lets its integer operators wrap, but a
+/// product of dequantized values is one of reals.
+bool cannot_wrap(Index depth) {
+  return depth >= 0 && depth <= std::numeric_limits<std::int32_t>::max() / (255 * 255);
+}
+
 Value integer_matmul(IntegerProduct product) {
+  for (Value* parameter : {&product.b_zero, &product.scale}) {
+    if (*parameter && parameter->rank() == 2 && parameter->shape()[0] == 1 && product.a.rank() > 1)
+      *parameter = squeeze(*parameter, 0);
+  }
   if (!has_kernel(product)) {
     const Value sums = as_sums(
         matmul(centred(product.a, product.a_zero, -2), centred(product.b, product.b_zero, -1)));
@@ -50,15 +60,26 @@ Value integer_convolution(const Call& call, IntegerProduct product) {
     return {};
   IntegerWindow& window = product.window.emplace(IntegerWindow{.groups = call.integer("group", 1)});
   require(window.groups > 0 && window.groups <= filter[0], "its groups must divide the filters");
+  // Padding that depends on the run is added here.
+  Sizes before(filter.rank());
+  Sizes after(filter.rank());
   for (int i = 0; const PaddedSlide& slide :
                   slides_of(call, product.a, dims_of(sub_shape(filter, 2, filter.rank())))) {
-    if (!slide.before.is_number() || !slide.after.is_number()) return {};
+    const bool is_fixed = slide.before.is_number() && slide.after.is_number();
     window.stride.at(i) = slide.stride;
     window.dilation.at(i) = slide.dilation;
-    window.before.at(i) = slide.before.number();
-    window.after.at(i++) = slide.after.number();
+    window.before.at(i) = is_fixed ? slide.before.number() : slide.even_padding();
+    window.after.at(i) = is_fixed ? slide.after.number() : slide.even_padding();
+    before[i + 1] = slide.before - window.before.at(i);
+    after[i + 1] = slide.after - window.after.at(i);
+    ++i;
   }
   product.a = move_axis(product.a, 1, -1);
+  if (const Sizes none(filter.rank()); before != none || after != none) {
+    const Tensor zero = call.known(product.a_zero);
+    if (!zero) return {};
+    product.a = pad_by(product.a, before, after, as_scalar(zero));
+  }
   product.b = move_axis(move_axis(product.b, 1, -1), 0, -1);
   if (filter.rank() == 4) return apply(product);
   // A line is taken for a column, since the kernel divides rows among threads.
@@ -134,8 +155,10 @@ Results quantized_gemm(const Call& call) {
 }
 
 Results matmul_to_float(const Call& call) {
-  const Value y =
-      scaled_matmul(operands_of(call, 0, 4, 1, 5), scale_operand(call, 2), scale_operand(call, 3));
+  IntegerProduct product = operands_of(call, 0, 4, 1, 5);
+  // Either scale may be the one for each column.
+  product.scale = scale_operand(call, 2) * scale_operand(call, 3);
+  const Value y = integer_matmul(product);
   return {rounded(call.has(6) ? y + cast(call[6], f32) : y, call[2].dtype())};
 }
 
@@ -157,7 +180,8 @@ Value quantized_matmul(const Value& a, const Value& b, MatmulOptions options) {
   const auto turned = [](const Value& x, bool is_transposed) {
     return is_transposed && x.rank() > 1 ? move_axis(x, -1, -2) : x;
   };
-  if (left && left->is_per_tensor() && right->is_per(b.rank() - (options.transpose_b ? 2 : 1))) {
+  if (left && left->is_per_tensor() && cannot_wrap(b.shape()[options.transpose_b ? -1 : -2]) &&
+      right->is_per(b.rank() - (options.transpose_b ? 2 : 1))) {
     return scaled_matmul({turned(left->levels, options.transpose_a), left->zero,
                           turned(right->levels, options.transpose_b), right->zero},
                          left->scale, right->scale);
@@ -166,9 +190,13 @@ Value quantized_matmul(const Value& a, const Value& b, MatmulOptions options) {
 }
 
 Value quantized_convolution(const Call& call, const Value& x, const Value& filter) {
+  if (is_half(x.dtype()) && filter.dtype() == x.dtype())
+    return rounded(quantized_convolution(call, widened(x), widened(filter)), x.dtype());
   const std::optional<Quantized> a = levels_behind(x);
   const std::optional<Quantized> b = a ? levels_behind(filter) : std::nullopt;
-  if (!b || !a->is_per_tensor() || !b->is_per(0)) return {};
+  if (!b || !a->is_per_tensor() || !b->is_per(0) || filter.rank() == 0 ||
+      !cannot_wrap(sub_shape(filter.shape(), 1, filter.rank()).size()))
+    return {};
   return integer_convolution(call, {.a = a->levels,
                                     .a_zero = a->zero,
                                     .b = b->levels,

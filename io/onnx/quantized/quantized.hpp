@@ -23,6 +23,8 @@ inline void add_quantized(Converters& all) {
 
 /// A scale or a zero point, as a scalar if it has only one element.
 Value as_parameter(const Value& parameter);
+/// For weights that have no kernel in their stored form, and so are widened once, at import.
+Value constant_if_known(const Call& call, const Value& weights);
 /// `levels` with the node's operands `scale` and `zero`, of which the second may be left out.
 Quantized quantized_operand(const Call& call, const Value& levels, std::size_t scale,
                             std::size_t zero, int axis);
@@ -35,7 +37,8 @@ Quantized quantized_by_range(const Value& x);
 std::optional<Quantized> levels_behind(const Value& x);
 
 /// The results of an operator that only moves or picks elements of its first operand, computed on
-/// the levels of that operand. It gives nothing for another operator, or an operand with no levels.
+/// the narrower form that the operand was made from, or of a cast of levels narrower than a byte.
+/// It gives nothing for any other node.
 std::optional<Results> convert_on_levels(const Converter& converter, const Call& call);
 /// `gather(dequantized(table), indices, axis)`, which dequantizes only what it gathers.
 Value gather_dequantized(const Quantized& table, const Value& indices, int axis);

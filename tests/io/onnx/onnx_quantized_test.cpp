@@ -15,7 +15,7 @@ std::vector<RecordedRun> quantized_runs(const std::string& name) {
 }
 
 const std::vector<std::string> quantized_cases{"integer", "qdq",     "qdq_signed", "operators",
-                                               "dynamic", "weights", "transformer"};
+                                               "dynamic", "weights", "corners",    "transformer"};
 constexpr Tolerance quantized_tolerance{1e-4, 1e-5};
 
 using OnnxQuantizedOnDevice = OnDevice;
@@ -74,6 +74,11 @@ TEST(OnnxQuantized, NarrowWeightsAreReadInTheirStoredSize) {
   EXPECT_EQ(ops["weight_matmul"], 9);
   EXPECT_EQ(ops["matmul"],
             3);  // Zero points that are reals, shuffled blocks, and blocks of columns.
+}
+
+TEST(OnnxQuantized, WeightsWithNoKernelAreWidenedOnlyOnce) {
+  EXPECT_EQ(planned_ops("lstm")["cast"], 0);
+  EXPECT_EQ(planned_ops("integer")["conv2d"], 2);  // The two taps of the window of three axes.
 }
 
 TEST(OnnxQuantized, ModelsCanBeWrittenAsOrdinaryOps) {
