@@ -102,7 +102,7 @@ struct WeightOptions {
 /// `matmul(x, dequantize(weights))`, which reads the weights in their stored size. It is null
 /// unless `x` is f32, and `weights` is a matrix of bytes that the kernels take.
 Value weight_product(const Value& x, const Quantized& weights, WeightOptions options);
-/// The same for `matmul(x, b)`, where `b` is a constant matrix of f16 or bf16 that was cast to f32.
-Value half_weight_product(const Value& x, const Value& b, bool is_transposed);
+/// The same for `matmul(x, b)`, where `b` is a constant matrix of f16 or bf16, or its cast to f32.
+Value half_weight_product(const Arg& x, const Value& b, bool is_transposed);
 
 }  // namespace troupe::detail

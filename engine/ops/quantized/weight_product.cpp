@@ -1,3 +1,4 @@
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/quantized/shared.hpp"
 #include "kernels/cpu/pack_weights.hpp"
@@ -169,18 +170,19 @@ Value weight_product(const Value& x, const Quantized& weights, WeightOptions opt
                                          rounds_input);
 }
 
-Value half_weight_product(const Value& x, const Value& b, bool is_transposed) {
-  if (node_of(b).graph->is_imperative() || !is_op(node_of(b), "cast")) return {};
-  const Value weights = operand_of(b, 0);
+Value half_weight_product(const Arg& x, const Value& b, bool is_transposed) {
+  if (node_of(b).graph->is_imperative() || x.dtype() != b.dtype()) return {};
+  const Value weights = b.dtype() == f32 && is_op(node_of(b), "cast") ? operand_of(b, 0) : b;
   const Node& node = node_of(weights);
-  // Packing weights that may change would take longer than the cast does.
-  const bool is_constant =
-      (is_op(node, "transpose") ? *node.inputs[0] : node).kind == Node::Kind::constant;
-  if (!is_constant || b.dtype() != f32 || !is_half(weights.dtype()) || !suits_kernels(x, weights))
-    return {};
+  // Packing weights that may change would take longer than widening them does.
+  const Node& source = is_op(node, "transpose") || is_op(node, "slice") ? *node.inputs[0] : node;
+  if (source.kind != Node::Kind::constant || !is_half(weights.dtype())) return {};
+  const Value wide = widened(x);
+  if (!suits_kernels(wide, weights)) return {};
   const WeightSpec spec{weights.dtype() == f16 ? WeightFormat::f16 : WeightFormat::bf16,
                         is_transposed};
-  return make_quantized<MultiplyWeights>({x, weights}, spec, false);
+  return rounded(make_quantized<MultiplyWeights>({{wide, x.where()}, weights}, spec, false),
+                 x.dtype());
 }
 
 }  // namespace troupe::detail

@@ -112,6 +112,16 @@ TEST_P(QuantizedOps, NarrowWeightsGiveTheBitsOfTheirWidenedValues) {
   }
 }
 
+TEST_P(QuantizedOps, AProductOfHalvesDoesNotWidenItsConstantWeights) {
+  const Value x = fed(random_tensor(random, {bf16, {3, 400}}));
+  const Tensor weights = random_tensor(random, {bf16, {400, 320}});
+  const Value y = matmul(x, graph.constant(weights));
+  expect_same(y, matmul(x, fed(weights)));
+  const Session session(runtime, graph);
+  session.run(feeds, y);
+  EXPECT_EQ(std::ranges::count(ops_elsewhere(session.plans(), Device::cuda()), "weight_matmul"), 1);
+}
+
 TEST_P(QuantizedOps, GradientsPassThroughNarrowWeights) {
   const Value x = fed(random_tensor(random, {f32, {5, 40}}));
   const Tensor weights = random_tensor(random, {f16, {40, 30}});
