@@ -22,6 +22,10 @@ Value rounded(const Value& wide, DType dtype) {
   return wide && is_half(dtype) && wide.dtype() == f32 ? implicit_cast(wide, dtype) : wide;
 }
 
+Value cast_unrounded(const Arg& x, DType dtype) {
+  return is_half(dtype) && x.dtype() != dtype ? rounded(cast(x, f32), dtype) : cast(x, dtype);
+}
+
 std::optional<WidenedOperands> widen_for(const Op& op, const std::vector<Arg>& operands) {
   const auto has_halves = [](const Arg& x) { return is_half(x.dtype()); };
   const auto first = std::ranges::find_if(operands, has_halves);

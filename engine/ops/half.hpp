@@ -24,6 +24,10 @@ Arg widened(const Arg& x);
 /// `wide` itself unless that is of f32, and `dtype` is f16 or bf16.
 Value rounded(const Value& wide, DType dtype);
 
+/// `cast`, for a count, a coordinate or a factor that only goes into arithmetic with values of
+/// `dtype`. Where that is f16 or bf16, the arithmetic gets `x` in f32.
+Value cast_unrounded(const Arg& x, DType dtype);
+
 /// The node of f32 that `widened` gives in place of `node`, or null if it would add a cast.
 const Node* before_rounding(const Node& node);
 

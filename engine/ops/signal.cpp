@@ -1,5 +1,6 @@
 #include "engine/ops/signal.hpp"
 
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/strided.hpp"
 #include "kernels/cpu/fourier.hpp"
@@ -126,6 +127,8 @@ struct Frames final : Extraction {
 }  // namespace
 
 Value fourier_transform(const Arg& signals, FourierOptions options) {
+  if (is_half(signals.dtype()))
+    return rounded(fourier_transform(widened(signals), options), signals.dtype());
   const Value tables = make<FourierTables>({size_along(signals, -2).value(signals)});
   return make<FourierTransform>({signals, tables}, options);
 }

@@ -23,7 +23,7 @@ Value bounded(const Value& x, const Operand& low, const Operand& high) {
 /// A large integer exponent rounds to an even number in floating point, so the result's sign is
 /// worked out from the integer.
 Value power_by_integer(const Value& x, const Value& exponent) {
-  const Value y = pow(x, cast(exponent, x.dtype()));
+  const Value y = pow(x, cast_unrounded(exponent, x.dtype()));
   const Value is_odd = not_equal(exponent / 2 * 2, exponent);
   return where(minimum(is_odd, minimum(less(x, 0), greater(y, 0))), -y, y);
 }
@@ -50,7 +50,7 @@ Value power(const Call& call) {
     if (exponent == 0.5 && is_floating(x.dtype())) return sqrt(x);
   }
   if (!is_floating(x.dtype())) return power_of_integer(x, call[1]);
-  return is_floating(call[1].dtype()) ? pow(x, cast(call[1], x.dtype()))
+  return is_floating(call[1].dtype()) ? pow(x, cast_unrounded(call[1], x.dtype()))
                                       : power_by_integer(x, call[1]);
 }
 

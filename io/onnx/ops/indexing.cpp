@@ -1,3 +1,4 @@
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
@@ -22,7 +23,7 @@ Value scatter_as_chosen(const Call& call, const Value& x, const Value& indices,
   const Value counts =
       scatter(filled_like(x, i64, 1), indices, filled_like(call[2], i64, 1), options);
   if (is_floating(x.dtype()))
-    return scatter(x, indices, call[2], options) / cast(counts, x.dtype());
+    return scatter(x, indices, call[2], options) / cast_unrounded(counts, x.dtype());
 
   // Quotients and remainders are summed apart, since the sum of the elements may overflow.
   const DType wide = x.dtype() == u64 ? u64 : i64;

@@ -1,3 +1,4 @@
+#include "engine/ops/half.hpp"
 #include "engine/ops/row_norm.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
@@ -82,7 +83,8 @@ Results layer_normalized(const Call& call) {
   const Value y = row_norm(call[0], call[1], call.has(2) ? call[2] : Value(),
                            {.axis = axis, .epsilon = epsilon_of(call)});
   if (call.node.outputs.size() == 1) return {y};
-  const Standardized layer(call[0], axes_between(axis, call[0].rank()), epsilon_of(call));
+  // The statistics of f16 and bf16 are given in f32.
+  const Standardized layer(widened(call[0]), axes_between(axis, call[0].rank()), epsilon_of(call));
   return {y, layer.centre, layer.factor};
 }
 

@@ -1,6 +1,7 @@
 #include "engine/ops/random.hpp"
 
 #include "engine/graph/node.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/sorting.hpp"
 #include "io/onnx/parameters.hpp"
 
@@ -81,7 +82,7 @@ Results drop_out(const Call& call) {
       const Size is_valid = size_from(call, minimum(greater_equal(ratio, 0), less(ratio, 1)));
       const Value checked = require_that(ratio, is_valid, "its ratio must be in [0, 1)");
       const Value mask = greater_equal(uniform_like(x, key), checked);
-      return Values{where(mask, x / cast(1 - checked, x.dtype()), 0), mask};
+      return Values{where(mask, x / cast_unrounded(1 - checked, x.dtype()), 0), mask};
     };
     results = drops == 1 ? dropped() : cond(not_equal(drops.value(x), 0), dropped, kept);
   }

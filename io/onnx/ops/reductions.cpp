@@ -1,4 +1,5 @@
 #include "engine/ops/cumulative.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
@@ -199,7 +200,7 @@ Value likelihood_loss(const Call& call, const Value& log_probabilities) {
                            : filled_like(labels, boolean, 1);
   const Value classes = where(counts, labels, 0);
   const Value weights = call.has(2) ? where(counts, gather(call[2], classes), 0)
-                                    : cast(counts, log_probabilities.dtype());
+                                    : cast_unrounded(counts, log_probabilities.dtype());
   const Value picked = squeeze(gather_elements(log_probabilities, unsqueeze(classes, 1), 1), 1);
   Value losses = where(counts, -picked * weights, 0);
   const std::string_view how = call.choice("reduction", {"mean", "sum", "none"});

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "engine/graph/node.hpp"
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "io/onnx/layout.hpp"
 
@@ -107,7 +108,7 @@ Value interpolated_along(const Call& call, const Value& x, const AxisScaling& sc
   // A pixel of no weight is not read, since 0 times an infinity would be NaN.
   const Value read = where(equal(weights, 0), scaling.clamped(rounded_down(at + 0.5)), inside);
   if (smooths || excludes_outside) weights = weights / sum(weights, 0);
-  weights = cast(weights, x.dtype());
+  weights = cast_unrounded(weights, x.dtype());
   for (int later = scaling.axis + 1; later < x.rank(); ++later) weights = unsqueeze(weights, -1);
   return sum(gather(x, read, scaling.axis) * weights, scaling.axis);
 }

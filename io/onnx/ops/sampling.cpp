@@ -1,5 +1,6 @@
 #include "engine/ops/sampling.hpp"
 
+#include "engine/ops/half.hpp"
 #include "engine/ops/view.hpp"
 #include "io/onnx/layout.hpp"
 #include "io/onnx/ops/window.hpp"
@@ -57,7 +58,8 @@ Results affine_grid(const Call& call) {
     const Value twice = cast(2 * positions_below(length, theta) + (aligns_corners ? 0 : 1), f64);
     const Value at =
         twice / cast(greater_of(1, aligns_corners ? length - 1 : length).value(theta), f64) - 1;
-    grid = grid + along_spatial_axis(cast(at, theta.dtype()), axis, axes) * column(axes - 1 - axis);
+    grid = grid + along_spatial_axis(cast_unrounded(at, theta.dtype()), axis, axes) *
+                      column(axes - 1 - axis);
   }
   return {grid};
 }

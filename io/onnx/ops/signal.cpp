@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "engine/ops/half.hpp"
 #include "engine/ops/internal.hpp"
 #include "io/onnx/layout.hpp"
 
@@ -41,7 +42,7 @@ Value transformed_signals(const Call& call, const Value& x) {
   if (!is_inverse) return fourier_transform(with_length(x, length), {.is_one_sided = is_one_sided});
   const Value y = is_one_sided ? from_one_side(x, length)
                                : fourier_transform(with_length(x, length), {.is_inverse = true});
-  return y / cast(length.value(y), y.dtype());
+  return y / cast_unrounded(length.value(y), y.dtype());
 }
 
 Results discrete_fourier_transform(const Call& call) {

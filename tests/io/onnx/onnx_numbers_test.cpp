@@ -27,6 +27,17 @@ class OnnxNumbers : public testing::TestWithParam<bool> {
   }
 };
 
+TEST_P(OnnxNumbers, CountsAndTablesBesideF16KeepTheirDigits) {
+  constexpr std::int64_t many = 70'000;  // In f16 it would be infinite.
+  EXPECT_TRUE(is_same(run("NegativeLogLikelihoodLoss",
+                          {Tensor::full({f16, {many, 1}}, -2), Tensor::full({i64, {many}}, 0)}),
+                      scalar(Float16(2))));
+  EXPECT_TRUE(is_same(run("Pow", {scalar(Float16(-1)), one(2049)}), scalar(Float16(-1))));
+  const Tensor spectrum = tensor({8.F, 0.F}, {1, 2, 1}).cast(f16);
+  EXPECT_TRUE(is_near(run("DFT", {spectrum}, {{"inverse", {.integers = {1}}}}),
+                      tensor({4.F, 0.F, 4.F, 0.F}, {1, 2, 2}).cast(f16)));
+}
+
 TEST_P(OnnxNumbers, PaddingHoldsTheVeryInteger) {
   EXPECT_TRUE(is_same(run("Pad", {longs({5}), longs({0, 1}), one(large)}), longs({5, large})));
 
