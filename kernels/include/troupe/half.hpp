@@ -94,6 +94,7 @@ concept Half = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 }  // namespace troupe
 
 template <unsigned FractionBits>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): a program may do so for its own types.
 class std::numeric_limits<troupe::HalfFloat<FractionBits>> : public std::numeric_limits<float> {
   using Number = troupe::HalfFloat<FractionBits>;
   static constexpr bool is_f16 = FractionBits == 10;
