@@ -163,6 +163,7 @@ class Pool final : public PoolBase {
 
   Kernel prepare(const KernelSetup& setup) const override {
     const auto kernel = average_ ? arithmetic(setup).average_pool : arithmetic(setup).max_pool;
+    if (is_integer_) return by_rows(setup, kernel);
     return for_each_image(
         setup, setup.in[0], [=](const auto& shape, const KernelCall& call, Index x, Index y) {
           kernel(shape, advance(call.input_data(0), x), advance(call.output_data(), y));
@@ -181,6 +182,27 @@ class Pool final : public PoolBase {
   }
 
  private:
+  /// Pools of levels lie between convolutions that divide one image among threads. Dividing it too
+  /// lets each thread read the rows that it has just written.
+  Kernel by_rows(const KernelSetup& setup, decltype(kernels::Arithmetic::max_pool) kernel) const {
+    const kernels::Pooling whole = pooling(setup.in[0].shape);
+    const Index images = setup.out.shape[0];
+    const Index height = whole.height.output;
+    const auto pool_rows = [=, image_bytes = setup.in[0].bytes() / images,
+                            row_bytes = setup.out.bytes() / images / height](const KernelCall& call,
+                                                                             Range rows) {
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        kernels::Pooling part = whole;
+        part.height.output = 1;
+        part.height.padding -= row % height * whole.height.stride;
+        kernel(part, advance(call.input_data(0), row / height * image_bytes),
+               advance(call.output_data(), row * row_bytes));
+      }
+    };
+    const auto window = static_cast<double>(whole.height.size * whole.width.size);
+    return split(setup, images * height, window * memory_cost(setup.out.bytes()), pool_rows);
+  }
+
   bool average_;
   bool is_integer_;
 };

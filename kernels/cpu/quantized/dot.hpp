@@ -19,6 +19,7 @@ namespace troupe::kernels::quantized {
 using real::lanes;
 using real::Vec;
 using real::vector_bytes;
+using real::vector_registers;
 
 /// Sums wrap, so their lanes are unsigned until they are converted.
 using Sums [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
@@ -27,12 +28,6 @@ using Words [[gnu::vector_size(vector_bytes)]] = std::int16_t;
 using UnsignedWords [[gnu::vector_size(vector_bytes)]] = std::uint16_t;
 
 inline constexpr int line_vectors = weight_line_bytes / vector_bytes;
-
-#if defined(__AVX512F__) || defined(__aarch64__)
-inline constexpr int registers = 32;
-#else
-inline constexpr int registers = 16;
-#endif
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 /// Whether `dot_bytes` is exact for all operands.

@@ -16,7 +16,7 @@ struct BlockHeader {
 
 constexpr int tile_vectors = std::max(2, line_vectors);
 constexpr Index tile_width = tile_vectors * lanes;
-constexpr int most_rows = std::min(6, (registers - (2 * tile_vectors) - 4) / tile_vectors);
+constexpr int most_rows = std::min(6, (vector_registers - (2 * tile_vectors) - 4) / tile_vectors);
 
 void round_row(const float* x, const WeightPanels& layout, std::byte* to) {
   const Rounder round({0, -127, 127});

@@ -20,8 +20,8 @@ enum class Method : std::uint8_t {
 
 constexpr int tile_height(Method method) {
   // Taking two steps at a time needs registers for two lines.
-  if (method == Method::bytes && !has_exact_bytes) return registers == 32 ? 4 : 3;
-  return registers == 16 && line_vectors == 4 ? 2 : tallest_tile;
+  if (method == Method::bytes && !has_exact_bytes) return vector_registers == 32 ? 4 : 3;
+  return vector_registers == 16 && line_vectors == 4 ? 2 : tallest_tile;
 }
 
 /// A loop over segments, whose strides are in bytes.

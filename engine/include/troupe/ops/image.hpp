@@ -7,7 +7,8 @@
 #include <troupe/graph.hpp>
 
 /// @file
-/// Convolution and pooling, for floating point. They have first derivatives only.
+/// Convolution and pooling, for floating point. `max_pool2d` takes integers too. They have first
+/// derivatives only.
 namespace troupe {
 
 /// The order of an image's axes.
