@@ -252,14 +252,14 @@ void Simplifier::pack_weights(Item& item) {
   std::vector<Symbolic> operands;
   operands.reserve(plain.size());
   for (const int value : plain) operands.push_back(at(value).symbolic);
-  Symbolic result = infer_symbolic(*item.packer, operands, *draft_.plan.symbols)[0];
+  const Symbolic result = infer_symbolic(*item.packer, operands, *draft_.plan.symbols)[0];
   Item packed{{.origin = item.origin,
                .op = item.packer,
                .builtin = item.packer,
                .type = result.type(),
                .operands = plain,
                .reads = plain},
-              std::move(result),
+              result,
               item.body};
   std::string key = key_of(packed);
   std::fill(item.reads.begin() + 1, last,

@@ -102,7 +102,7 @@ class MultiplyWeights final : public QuantizedOp {
     const WeightPanels layout = spec_.layout(setup.in, 1);
     const Index rows = setup.out.shape.size() / layout.columns;
     const kernels::QuantizedKernels& table = quantized_kernels(setup);
-    const double weights =
+    const auto weights =
         static_cast<double>(layout.depth * layout.panels() * kernels::panel_columns);
     const double for_each_row =
         rounds_input_ ? 1.5 * weights / table.speed : product_cost(setup, weights);

@@ -119,7 +119,7 @@ Results pooled(const Call& call) {
     return slide.dilation == 1 && slide.even_padding() <= slide.size / 2 &&
            (!options.ceil_mode || slide.before == slide.after);
   };
-  if (slides.size() > 2 || !(is_floating(x.dtype()) || (!averages && is_integer(x.dtype()))) ||
+  if (slides.size() > 2 || (averages ? !is_floating(x.dtype()) : x.dtype() == boolean) ||
       !std::ranges::all_of(slides, suits_kernel))
     return {move_axis(pool_by_axes(call, x, slides, options, averages), -1, 1)};
   const bool is_line = slides.size() == 1;

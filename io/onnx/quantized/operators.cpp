@@ -39,6 +39,7 @@ Converter on_reals(const char* op, std::size_t operands, std::string_view attrib
   const auto convert = [=](const Call& call) {
     const bool is_last = call.integer("channels_last", 0) != 0;
     std::vector<Item> reals;
+    reals.reserve(operands);
     for (std::size_t i = 0; i < operands; ++i)
       reals.emplace_back(is_last ? move_axis(real_operand(call, 3 * i), -1, 1)
                                  : real_operand(call, 3 * i));

@@ -56,8 +56,7 @@ Band::Band(const IntegerProduct& product, Method method, void* scratch)
     : data(static_cast<const std::byte*>(scratch)),
       element_bytes(method == Method::bytes ? 1 : 2),
       pixel_bytes(product.shape.channels * element_bytes),
-      row_bytes(product.shape.width.reach(product.shape.width.output) * pixel_bytes),
-      zero(0) {
+      row_bytes(product.shape.width.reach(product.shape.width.output) * pixel_bytes) {
   const IntegerShape& shape = product.shape;
   // Flipping the top bit of a byte adds or subtracts 128, and so changes between i8 and u8.
   if (method != Method::bytes) {

@@ -15,7 +15,7 @@ struct Band {
   Index element_bytes;
   Index pixel_bytes;
   Index row_bytes;
-  std::int32_t zero;  ///< The zero point of the elements at `data`.
+  std::int32_t zero = 0;  ///< The zero point of the elements at `data`.
 };
 
 /// A rectangle of output pixels, and the part of the window that is not padding for all of them.

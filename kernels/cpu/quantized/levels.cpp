@@ -9,7 +9,7 @@ template <class T>
   std::array<T, lanes> last{};
   const void* from = advance(x.data, at);
   if (count < lanes) from = std::memcpy(last.data(), from, count);
-  return to_reals(load_widened<T>(from) - std::uint32_t(x.zero)) * x.scale;
+  return to_reals(load_widened<T>(from) - static_cast<std::uint32_t>(x.zero)) * x.scale;
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 using Header = IntegerPanels::Header;
 
 Index widened_bytes(const IntegerShape& shape) {
-  return has_exact_bytes ? 0 : 2 * tile_panels * shape.layout().panel_bytes();
+  return has_exact_bytes ? 0 : 2 * shape.layout().panel_bytes() * tile_panels;
 }
 
 Method method_for(const IntegerProduct& product) {
@@ -81,7 +81,8 @@ class Multiplier {
       has_zeros_ |= header.has_zeros && method_ != Method::depthwise;
       for (Index i = 0; i < panel_columns; ++i) {
         tile_.zeros[(panel * panel_columns) + i] = header.zeros[i];
-        tile_.initial[(panel * panel_columns) + i] = -std::uint32_t(band_.zero) * header.sums[i];
+        tile_.initial[(panel * panel_columns) + i] =
+            -static_cast<std::uint32_t>(band_.zero) * header.sums[i];
       }
       if (method_ == Method::words) {
         widen_lines(start + sizeof(Header), layout_.lines(),
@@ -90,7 +91,7 @@ class Multiplier {
     }
     if (product_.bias != nullptr) {
       std::transform(product_.bias + filter_, product_.bias + filter_ + width_,
-                     tile_.initial.begin(), tile_.initial.begin(), std::plus<std::uint32_t>());
+                     tile_.initial.begin(), tile_.initial.begin(), std::plus<>());
     }
     if (product_.offsets != nullptr)
       std::copy_n(product_.offsets + filter_, width_, offsets_.begin());

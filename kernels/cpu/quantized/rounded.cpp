@@ -11,7 +11,7 @@ namespace {
 /// What precedes the i8 levels of each block of a row.
 struct BlockHeader {
   float scale;
-  std::uint32_t minus_sum;  // Of the levels. Only its low 16 bits count.
+  std::int32_t minus_sum;  // Of the levels. Only its low 16 bits count.
 };
 
 constexpr int tile_vectors = std::max(2, line_vectors);
@@ -37,7 +37,7 @@ void round_row(const float* x, const WeightPanels& layout, std::byte* to) {
       total -= Vec(rounded) - 0x1.8p23F;
     });
     std::fill(levels + count, levels + layout.block, std::byte{0});
-    const BlockHeader header{scale, std::uint32_t(std::int32_t(real::across<real::add>(total)[0]))};
+    const BlockHeader header{scale, static_cast<std::int32_t>(real::across<real::add>(total)[0])};
     std::memcpy(to, &header, sizeof header);
     to = levels + layout.block;
   }

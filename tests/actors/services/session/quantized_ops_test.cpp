@@ -32,6 +32,7 @@ class QuantizedOps : public OnDevice {
   static Value expansion_of(const Value& y) {
     const detail::Node& node = detail::node_of(y);
     std::vector<Value> operands;
+    operands.reserve(node.inputs.size());
     for (const detail::Node* input : node.inputs) operands.push_back(detail::handle_of(*input));
     return dynamic_cast<const detail::Builtin&>(*node.op).expand(operands)[0];
   }
