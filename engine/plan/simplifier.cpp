@@ -262,8 +262,9 @@ void Simplifier::pack_weights(Item& item) {
               result,
               item.body};
   std::string key = key_of(packed);
-  std::fill(item.reads.begin() + 1, last,
-            is_constant ? fold(std::move(packed)) : add_once(std::move(key), std::move(packed)));
+  const int place =
+      is_constant ? fold(std::move(packed)) : add_once(std::move(key), std::move(packed));
+  std::fill(item.reads.begin() + 1, last, place);
 }
 
 int Simplifier::add_op(Item item) {

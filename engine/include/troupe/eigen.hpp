@@ -102,7 +102,7 @@ template <class Dense>
 Tensor from_eigen(const Eigen::DenseBase<Dense>& dense) {
   using T = detail::ElementForEigen<typename Dense::Scalar>;
   return Tensor::generate<T>(detail::type_for_eigen(dense.derived()).shape, [&](std::span<T> out) {
-    auto* first = static_cast<typename Dense::Scalar*>(static_cast<void*>(out.data()));
+    auto* first = reinterpret_cast<typename Dense::Scalar*>(out.data());
     Eigen::Map<RowMajorMatrix<T>>(first, dense.rows(), dense.cols()).noalias() =
         dense.derived().matrix();
   });

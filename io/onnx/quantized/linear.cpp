@@ -231,9 +231,10 @@ std::optional<Results> convert_on_levels(const Converter& converter, const Call&
   constexpr std::array<std::string_view, 6> moves{"Flatten", "Gather",  "MaxPool",
                                                   "Reshape", "Squeeze", "Unsqueeze"};
   if (std::ranges::count(moves, op) == 0 || call.node.outputs.size() != 1) return {};
-  const DType dtype = call[0].dtype();
-  const Node* wide = before_rounding(node_of(call[0]));
-  const Node& source = wide != nullptr ? *wide : node_of(call[0]);
+  const Value given = call[0];
+  const DType dtype = given.dtype();
+  const Node* wide = before_rounding(node_of(given));
+  const Node& source = wide != nullptr ? *wide : node_of(given);
   if (op == "Gather" && source.op != nullptr && source.op->name() == "cast" &&
       source.inputs[0]->kind == Node::Kind::constant) {
     return Results{rounded(copy_node(source, {convert_with(handle_of(*source.inputs[0]))}), dtype)};

@@ -11,7 +11,7 @@ namespace troupe::kernels::device {
 template <Element T>
 TROUPE_HOST_DEVICE void compute(const Fill& fill, const Arguments& arguments, Index i) {
   T value{};
-  std::memcpy(&value, &fill.bits, sizeof value);
+  std::memcpy(static_cast<void*>(&value), &fill.bits, sizeof value);
   output<T>(arguments)[i] = value;
 }
 
