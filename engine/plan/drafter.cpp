@@ -53,8 +53,8 @@ void Drafter::feed_before_rounding(Walk& walk, const Node& feed) {
   const Graph graph;
   draft_.plan.graphs.push_back(graph.impl());
   const Value input = graph.input("fed", feed.type.dtype, feed.type.shape);
-  const Value wide = cast(input, f32);
-  const Node& widening = node_of(wide);
+  const Value widened_input = cast(input, f32);
+  const Node& widening = node_of(widened_input);
   walk.values[&node_of(input)] = walk.values.at(&feed);
   visit_op(walk, widening, feed);
   walk.values[wide] = walk.values.at(&widening);
