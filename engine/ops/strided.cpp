@@ -5,6 +5,7 @@
 #include "engine/ops/internal.hpp"
 #include "engine/ops/size.hpp"
 #include "engine/tensor/storage.hpp"
+#include "kernels/core/made_once.hpp"
 #include "kernels/cpu/indexing.hpp"
 
 namespace troupe {
@@ -224,8 +225,7 @@ struct Copy final : Extraction {
 bool is_broadcast(const Op& op) { return dynamic_cast<const Repetition*>(&op) != nullptr; }
 
 const Builtin& copy_op() {
-  static const Copy op;
-  return op;
+  return kernels::made_once([] { return Copy(); });
 }
 
 void lower_transpose(Lowering& lowering, const Shape& shape, const std::vector<int>& order,

@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "kernels/core/made_once.hpp"
+
 namespace troupe::detail {
 namespace {
 
@@ -86,8 +88,8 @@ class RealFiles final : public FileSystem {
 }  // namespace
 
 FileSystem& real_files() {
-  static auto& files = *new RealFiles;  // Leaked, since a static runtime writes at exit.
-  return files;
+  // It is never destroyed, since a static runtime writes at exit.
+  return kernels::made_once([] { return RealFiles(); });
 }
 
 }  // namespace troupe::detail

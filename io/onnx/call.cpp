@@ -6,6 +6,7 @@
 #include "io/onnx/microsoft/microsoft.hpp"
 #include "io/onnx/ml/ml.hpp"
 #include "io/onnx/quantized/quantized.hpp"
+#include "kernels/core/made_once.hpp"
 #include "kernels/cpu/convert.hpp"
 
 namespace troupe::detail::onnx {
@@ -136,7 +137,7 @@ void Call::charge_table(const Shape& shape) const {
 }
 
 const Converter* find_converter(std::string_view op) {
-  static const Converters all = [] {
+  const Converters& all = kernels::made_once([] {
     Converters made;
     for (const auto add :
          {add_convolution, add_elementwise, add_indexing,         add_normalization,
@@ -153,7 +154,7 @@ const Converter* find_converter(std::string_view op) {
     }
     add_quantized(made);
     return made;
-  }();
+  });
   const auto found = all.find(op);
   return found == all.end() ? nullptr : &found->second;
 }

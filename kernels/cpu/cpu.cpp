@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu.hpp"
 
+#include "kernels/core/made_once.hpp"
 #include "kernels/cpu/integer.hpp"
 
 #ifdef __x86_64__
@@ -68,11 +69,11 @@ bool has_dot_products([[maybe_unused]] Isa isa) {
 #ifdef __x86_64__
   // Not every compiler's `__builtin_cpu_supports` knows AVX-VNNI. In a virtual machine, `cpuid`
   // takes microseconds.
-  static const bool has_avx_vnni = [] {
+  const bool has_avx_vnni = made_once([] {
     unsigned eax = 0;
     unsigned other = 0;
     return __get_cpuid_count(7, 1, &eax, &other, &other, &other) != 0 && (eax & bit_AVXVNNI) != 0;
-  }();
+  });
   __builtin_cpu_init();
   if (isa == Isa::avx512) return __builtin_cpu_supports("avx512vnni");
   return isa == Isa::avx2 && has_avx_vnni;
