@@ -63,11 +63,14 @@ void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
     }
   }
   replace_file(real_files(), path, [&](const File& file) {
-    zipFile archive = zipOpen64(file.path().c_str(), APPEND_STATUS_CREATE);
+    // `add_member` throws for a type that NumPy lacks.
+    const auto close = [](zipFile open) { return zipClose(open, nullptr); };
+    std::unique_ptr<std::remove_pointer_t<zipFile>, decltype(close)> archive(
+        zipOpen64(file.path().c_str(), APPEND_STATUS_CREATE));
     bool is_whole = archive != nullptr;
     for (const auto& [name, tensor] : tensors)
-      is_whole = is_whole && add_member(archive, name + std::string(member_suffix), tensor);
-    if (archive != nullptr && zipClose(archive, nullptr) != ZIP_OK) is_whole = false;
+      is_whole = is_whole && add_member(archive.get(), name + std::string(member_suffix), tensor);
+    if (archive != nullptr && close(archive.release()) != ZIP_OK) is_whole = false;
     if (!is_whole)
       fail(Errc::io, "cannot write {}: {}", path.string(), std::generic_category().message(errno));
   });
