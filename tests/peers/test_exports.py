@@ -9,8 +9,12 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-# Valid models that ONNX Runtime cannot run: its Scan needs a step, and it has no Conv for f64.
-BEYOND_ONNX_RUNTIME = re.compile("AScanMayTakeNoStep|convinteger|qlinearconv")
+# Valid models that ONNX Runtime cannot check. Its Scan needs a step, it has no Conv, Cos or Det for
+# f64, its Pad and Where lack some integer types, and its DFT is less precise than the tolerance.
+BEYOND_ONNX_RUNTIME = re.compile(
+    "AScanMayTakeNoStep|convinteger|qlinearconv|(blackman|hamming|hann)window|test_det_"
+    "|EveryElementType|test_mod_uint64|test_dft(_axis)?(-fixed)?$"
+)
 
 
 def check_folder(folder: Path) -> None:

@@ -22,7 +22,10 @@ class WrittenModel {
 
   testing::AssertionResult gives(const NamedTensors& inputs, const NamedTensors& wanted,
                                  Tolerance tolerance = {1e-5, 1e-6}) {
-    if (kept_ != nullptr) {
+    const auto fit_numpy = [](const NamedTensors& tensors) {
+      return std::ranges::none_of(tensors, [](const auto& x) { return x.second.dtype() == bf16; });
+    };
+    if (kept_ != nullptr && fit_numpy(inputs) && fit_numpy(wanted)) {
       const std::string suffix = std::to_string(runs_++) + ".npz";
       write_npz(folder_ / ("in_" + suffix), inputs);
       write_npz(folder_ / ("out_" + suffix), wanted);
