@@ -13,6 +13,7 @@ from pathlib import Path
 # name that ends in a slash stands for all the headers in that folder.
 ORDER: list[tuple[str, str]] = [
     ("actors/frontends/cli", ""),
+    ("actors/frontends/server", ""),
     ("actors/testkit", "testkit testkit/"),
     ("actors/jobs", "troupe rl"),  # The headers that include all the others.
     ("actors/jobs/rl/algorithms", ""),

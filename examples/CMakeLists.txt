@@ -38,14 +38,6 @@ add_test(NAME Example.characters-transformer COMMAND example-characters transfor
 set_tests_properties(Example.characters-transformer PROPERTIES
   TIMEOUT ${TROUPE_TEST_TIMEOUT} ENVIRONMENT "${TROUPE_TEST_ENVIRONMENT}")
 
-find_package(nlohmann_json 3.11 REQUIRED)
-add_executable(example-service
-  service/main.cpp service/http.cpp service/protocol.cpp service/routes.cpp)
-set_target_properties(example-service PROPERTIES UNITY_BUILD ON)
-target_link_libraries(example-service PRIVATE troupe::troupe troupe_warnings nlohmann_json::nlohmann_json)
-target_compile_options(example-service PRIVATE
-  $<IF:$<CONFIG:Release>,-O1,-O0> $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 add_custom_command(OUTPUT docs.cpp
   COMMAND ${CMAKE_COMMAND} "-DPAGES=${pages}" -DOUTPUT=docs.cpp

@@ -129,18 +129,13 @@ troupe_find_tests(sources
 troupe_add_tests(troupe-test-actors ${sources}
   support/faults.cpp support/network.cpp support/ranks.cpp)
 target_link_libraries(troupe-test-actors PRIVATE
-  troupe::testkit troupe::caf troupe_classifier nlohmann_json::nlohmann_json)
+  troupe::testkit troupe::caf troupe_classifier troupe_server nlohmann_json::nlohmann_json)
 target_link_options(troupe-test-actors PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=getpid)
 target_compile_definitions(troupe-test-actors PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>"
   TROUPE_TEST_PYTHON="${PROJECT_SOURCE_DIR}/build/python-tools/bin/python")
 add_dependencies(troupe-test-actors troupe)
 set_source_files_properties(actors/runtime/caf_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(TARGET example-service)
-  target_sources(troupe-test-actors PRIVATE examples/service_test.cpp)
-  target_compile_definitions(troupe-test-actors PRIVATE TROUPE_SERVICE="$<TARGET_FILE:example-service>")
-  add_dependencies(troupe-test-actors example-service)
-endif()
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   add_subdirectory(fuzz)
 endif()

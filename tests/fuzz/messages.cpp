@@ -7,7 +7,6 @@
 #include "actors/net/message.hpp"
 #include "actors/runtime/budget.hpp"
 #include "actors/testkit/chooser.hpp"
-#include "examples/service/protocol.hpp"
 #include "tests/fuzz/target.hpp"
 
 // The small parsers. The first byte is a letter that chooses one.
@@ -49,17 +48,6 @@ void read_head(std::string_view head) {
         "a message arrives as it was sent");
 }
 
-/// What follows a NUL is the binary data. The response gives the inputs back.
-void read_request(std::string_view bytes) {
-  service::Body body{std::string(bytes)};
-  if (const std::size_t end = bytes.find('\0'); end != std::string_view::npos) {
-    body.bytes.erase(end, 1);
-    body.json_length = end;
-  }
-  const auto request = service::parse_request(std::make_shared<const service::Body>(body));
-  service::write_response("model", request, request.inputs);
-}
-
 void read_schedule(std::string_view text) {
   const std::optional<detail::Schedule> schedule = detail::Schedule::parse(text);
   if (!schedule) throw Error(Errc::invalid_argument, "it is no schedule");
@@ -77,9 +65,7 @@ void read_message(std::string_view bytes) {
     case 'b': read_machine(rest); break;
     case 'c': read_head(rest); break;
     case 'g': detail::spaces_described_by(rest); break;
-    case 'l': service::is_forced_load(rest); break;
     case 'r': read_schedule(rest); break;
-    case 's': read_request(rest); break;
     default: break;
   }
 }

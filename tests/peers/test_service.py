@@ -31,7 +31,7 @@ end
 @contextmanager
 def serving(programs, model, *flags):
     server = subprocess.Popen(
-        [programs / "example-service", model, "--port", "0", "--batch-axis", "0", *flags],
+        [programs / "troupe", "serve", model, "--port", "0", "--batch-axis", "0", *flags],
         stderr=subprocess.PIPE,
         text=True,
     )

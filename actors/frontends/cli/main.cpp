@@ -236,6 +236,42 @@ CLI::App& add_inspect(CLI::App& app, InspectOptions& options) {
   return command;
 }
 
+CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve an ONNX model over HTTP");
+  constexpr std::uint64_t most = 2 * many;
+  add_path(command, "model", options.model, "An ONNX file")->required();
+  add_count(command, "--port", options.port, 0, 65'535, "0 takes a free one (default: 8000)");
+  command.add_option("--host", options.host, "(default: 127.0.0.1)")->type_name("ADDRESS");
+  command.add_option("--name", options.name, "Of the model (default: its file's, without .onnx)");
+  add_count(command, "--threads", options.threads, 0, 4096,
+            "Compute threads (default: as many as were granted)");
+  command.add_flag("--on-loop", options.is_on_loop, "Compute on the server's own thread instead");
+  add_count(command, "--batch-axis", options.batch_axis, 0, troupe::Shape::max_rank - 1,
+            "Join requests along this axis, whose rows must not affect each other (default: the "
+            "axis that the graph keeps apart)");
+  command
+      .add_option("--pad", options.pad,
+                  "Join requests of different lengths, by padding these inputs with these numbers, "
+                  "which must not change the answers")
+      ->type_name("NAME=N,...");
+  add_count(command, "--pad-axis", options.pad_axis, 0, most, "The axis to pad (default: 1)");
+  add_count(command, "--max-batch", options.max_batch, 1, most, "Rows to join (default: 32)");
+  add_count(command, "--max-delay-us", options.max_delay_us, 0, most,
+            "For a batch to fill, while another runs (default: 1000)");
+  add_count(command, "--max-waiting", options.max_waiting, 1, most, "Requests (default: 1024)");
+  add_count(command, "--deadline-ms", options.deadline_ms, 1, most, "(default: 5000)");
+  add_count(command, "--max-body-bytes", options.max_body_bytes, 1, most,
+            "Of one request, also once it is decompressed (default: 16777216)");
+  add_count(command, "--max-upload-bytes", options.max_upload_bytes, 1, many * many,
+            "Of the bodies of all unanswered requests (default: 268435456)");
+  add_count(command, "--max-connections", options.max_connections, 1, most,
+            "Past this, the one that has been silent for longest is closed (default: 1000)");
+  add_count(command, "--idle-ms", options.idle_ms, 1, most,
+            "For a client to send a request, or to read a response (default: 30000)");
+  command.footer("SIGHUP loads the file again. SIGTERM and SIGINT finish what was accepted.");
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("An asynchronous tensor engine.", "troupe");
   app.set_version_flag("--version", std::string(troupe::version()));
@@ -245,6 +281,7 @@ int run(int argc, char** argv) {
   RlOptions rl_options;
   RunOptions run_options;
   InspectOptions inspect_options;
+  ServeOptions serve_options;
   CLI::App& info_command =
       *app.add_subcommand("info", "Show the threads, kernels and devices that troupe would use");
   add_common(info_command, info_options);
@@ -252,6 +289,7 @@ int run(int argc, char** argv) {
   const CLI::App& rl_command = add_rl(app, rl_options);
   const CLI::App& run_command = add_run(app, run_options);
   const CLI::App& inspect_command = add_inspect(app, inspect_options);
+  const CLI::App& serve_command = add_serve(app, serve_options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -262,6 +300,7 @@ int run(int argc, char** argv) {
   if (rl_command.parsed()) return run_rl(rl_options);
   if (run_command.parsed()) return run_model(run_options);
   if (inspect_command.parsed()) return inspect(inspect_options);
+  if (serve_command.parsed()) return serve(serve_options);
   std::cerr << app.help();
   return bad_usage;
 }

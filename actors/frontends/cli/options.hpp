@@ -94,11 +94,32 @@ struct InspectOptions {
   bool json = false;
 };
 
+struct ServeOptions {
+  std::filesystem::path model;
+  std::optional<std::string> name;
+  std::string host = "127.0.0.1";
+  std::uint16_t port = 8000;
+  int threads = 0;
+  bool is_on_loop = false;
+  std::optional<int> batch_axis;
+  std::string pad;
+  int pad_axis = 1;
+  std::int64_t max_batch = 32;
+  std::int64_t max_delay_us = 1000;
+  std::int64_t max_waiting = 1024;
+  std::int64_t deadline_ms = 5000;
+  std::int64_t max_body_bytes = 16 << 20;
+  std::int64_t max_upload_bytes = 256 << 20;
+  std::int64_t max_connections = 1000;
+  std::int64_t idle_ms = 30'000;
+};
+
 // Each returns the exit status.
 int info(const InfoOptions& options);
 int train(const TrainOptions& options);
 int run_rl(const RlOptions& options);
 int run_model(const RunOptions& options);
 int inspect(const InspectOptions& options);
+int serve(const ServeOptions& options);
 
 }  // namespace troupe::cli

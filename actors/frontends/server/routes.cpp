@@ -1,20 +1,17 @@
-#include "routes.hpp"
+#include "actors/frontends/server/routes.hpp"
 
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <charconv>
 #include <iostream>
 
-#include "metrics.hpp"
-#include "protocol.hpp"
+#include "actors/frontends/server/metadata.hpp"
+#include "actors/frontends/server/metrics.hpp"
+#include "actors/frontends/server/protocol.hpp"
 
-namespace service {
+namespace troupe::server {
 namespace {
 
-using troupe::Errc;
-using troupe::Error;
-
-constexpr const char* json_length_field = "Inference-Header-Content-Length";
 // A swap tries the new model on earlier requests, and a faulty model might never answer them.
 constexpr std::chrono::minutes swap_deadline{1};
 
@@ -34,37 +31,6 @@ http::status status_for(Errc code) {
   }
 }
 
-/// The path of a request, without its query string, and percent-decoded.
-std::string path_of(const Request& request) {
-  const std::string target(request.target().substr(0, request.target().find('?')));
-  std::string path;
-  for (std::size_t i = 0; i < target.size(); ++i) {
-    unsigned char code = 0;
-    const bool is_escape =
-        target[i] == '%' && i + 2 < target.size() &&
-        std::from_chars(&target[i + 1], &target[i + 3], code, 16).ptr == &target[i + 3];
-    path += is_escape ? static_cast<char>(code) : target[i];
-    i += is_escape ? 2 : 0;
-  }
-  if (path.ends_with('/')) path.pop_back();
-  return path;
-}
-
-std::shared_ptr<const Body> body_of(Request& request) {
-  if (const auto encoding = request[http::field::content_encoding];
-      !encoding.empty() && encoding != "identity")
-    throw Error(Errc::unsupported, "a compressed body is not supported");
-  auto body = std::make_shared<Body>(Body{std::move(request.body())});
-  if (request.count(json_length_field) > 0) {
-    const auto text = request[json_length_field];
-    const auto [end, error] =
-        std::from_chars(text.begin(), text.end(), body->json_length.emplace());
-    if (error != std::errc() || end != text.end())
-      throw Error(Errc::invalid_argument, std::string(json_length_field) + " is not a count");
-  }
-  return body;
-}
-
 }  // namespace
 
 Task<Response> Routes::answer(Request request) {
@@ -77,23 +43,23 @@ Task<Response> Routes::answer(Request request) {
 }
 
 Task<Response> Routes::route(Request request) {
-  std::string path = path_of(request);
+  std::string path = request.path();
   const std::string model = "/v2/models/" + options_.name;
   if (const std::string versioned = model + "/versions/1"; path.starts_with(versioned))
     path.replace(0, versioned.size(), model);
 
   const bool posts =
       path == model + "/infer" || path == "/v2/repository/models/" + options_.name + "/load";
-  if (request.method() != (posts ? http::verb::post : http::verb::get) &&
-      (posts || request.method() != http::verb::post)) {
+  if (request.method != (posts ? http::verb::post : http::verb::get) &&
+      (posts || request.method != http::verb::post)) {
     Response refusal =
         error_response(http::status::method_not_allowed, "the method is not allowed");
-    refusal.set(http::field::allow, posts ? "POST" : "GET");
+    refusal.fields.emplace_back("Allow", posts ? "POST" : "GET, HEAD");
     co_return refusal;
   }
   if (path == model + "/infer") co_return co_await infer(std::move(request));
   if (posts) {
-    co_await reload({.force = is_forced_load(body_of(request)->bytes)});
+    co_await reload({.force = is_forced_load(request.body)});
     co_return readiness();
   }
   if (path == "/v2/health/live") co_return json_response(http::status::ok, R"({"live":true})");
@@ -105,8 +71,7 @@ Task<Response> Routes::route(Request request) {
                             model_metadata(options_.name, current.inputs(), current.outputs()));
   }
   if (path == "/metrics") {
-    Response page(http::status::ok, 11, metrics_of(stats()));
-    page.set(http::field::content_type, "text/plain; version=0.0.4");
+    Response page{.content_type = "text/plain; version=0.0.4", .body = metrics_of(stats())};
     co_return page;
   }
   co_return error_response(http::status::not_found,
@@ -131,18 +96,12 @@ Response Routes::readiness() const {
 }
 
 Task<Response> Routes::infer(Request request) const {
-  InferRequest parsed = parse_request(body_of(request));
+  InferRequest parsed = co_await read_infer_request(std::move(request));
   const std::chrono::microseconds limit = options_.deadline;
   const troupe::Batcher hurried = batcher_.within(std::min(limit, parsed.timeout.value_or(limit)));
   const troupe::NamedTensors outputs = co_await hurried.async_run(std::move(parsed.inputs));
-
-  Body body = write_response(options_.name, parsed, outputs);
-  Response response = json_response(http::status::ok, std::move(body.bytes));
-  if (body.json_length) {
-    response.set(http::field::content_type, "application/octet-stream");
-    response.set(json_length_field, std::to_string(*body.json_length));
-  }
-  co_return response;
+  const ModelInfo model{.name = options_.name};
+  co_return co_await write_infer_response(model, parsed, outputs);
 }
 
 Task<> Routes::reload(troupe::SwapOptions options) {
@@ -172,4 +131,4 @@ Task<> Routes::drain() {
   return batcher_.async_stop();
 }
 
-}  // namespace service
+}  // namespace troupe::server

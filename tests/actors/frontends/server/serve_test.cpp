@@ -1,11 +1,7 @@
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/read.hpp>
-#include <boost/asio/read_until.hpp>
-#include <boost/asio/write.hpp>
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "tests/actors/frontends/server/client.hpp"
 #include "tests/support/models.hpp"
 #include "tests/support/process.hpp"
 
@@ -15,64 +11,15 @@ namespace {
 using nlohmann::json;
 using testing::HasSubstr;
 
-struct HttpAnswer {
-  int status = 0;  // 0 if the server closed the connection instead.
-  std::string head;
-  std::string body;
-};
-
-class HttpClient {
- public:
-  explicit HttpClient(std::uint16_t port) {
-    socket_.connect({asio::ip::address_v4::loopback(), port});
-  }
-
-  static std::string request(const std::string& line, const std::string& body = "",
-                             const std::string& fields = "") {
-    return line + " HTTP/1.1\r\nHost: test\r\nContent-Length: " + std::to_string(body.size()) +
-           "\r\n" + fields + "\r\n" + body;
-  }
-
-  void send(const std::string& bytes) { asio::write(socket_, asio::buffer(bytes)); }
-
-  HttpAnswer receive() {
-    boost::system::error_code error;
-    const std::size_t end =
-        asio::read_until(socket_, asio::dynamic_buffer(unread_), "\r\n\r\n", error);
-    if (error) return {};
-    HttpAnswer answer{std::stoi(unread_.substr(9, 3)), unread_.substr(0, end)};
-    const std::size_t field = answer.head.find("\nContent-Length: ");
-    const std::size_t length =
-        field == std::string::npos ? 0 : std::stoul(answer.head.substr(field + 17));
-    if (unread_.size() < end + length)
-      asio::read(socket_, asio::dynamic_buffer(unread_),
-                 asio::transfer_exactly(end + length - unread_.size()));
-    answer.body = unread_.substr(end, length);
-    unread_.erase(0, end + length);
-    return answer;
-  }
-
-  HttpAnswer ask(const std::string& line, const std::string& body = "",
-                 const std::string& fields = "") {
-    send(request(line, body, fields));
-    return receive();
-  }
-
- private:
-  asio::io_context context_;
-  asio::ip::tcp::socket socket_{context_};
-  std::string unread_;
-};
-
-class ExampleService : public testing::Test {
+class Serve : public testing::Test {
  protected:
   static constexpr const char* infer = "POST /v2/models/net/infer";
 
   HttpClient& start(std::vector<std::string> flags = {}, const std::filesystem::path& source = {}) {
-    flags.insert(
-        flags.begin(),
-        {TROUPE_SERVICE, scratch.write("net.onnx", read_file(source.empty() ? mlp.path : source)),
-         "--port", "0", "--threads", "1"});
+    flags.insert(flags.begin(),
+                 {TROUPE_PROGRAM, "serve",
+                  scratch.write("net.onnx", read_file(source.empty() ? mlp.path : source)),
+                  "--port", "0", "--threads", "1"});
     server.emplace(flags);
     EXPECT_TRUE(server->wait_for("is ready\n"));
     EXPECT_THAT(server->errors_so_far(), testing::StartsWith("http://127.0.0.1:"));
@@ -106,7 +53,7 @@ class ExampleService : public testing::Test {
   std::optional<HttpClient> client;
 };
 
-TEST_F(ExampleService, AnswersHealthMetadataInferenceAndMetrics) {
+TEST_F(Serve, AnswersHealthMetadataInferenceAndMetrics) {
   HttpClient& http = start({"--on-loop"});
   for (const std::string path :
        {"/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/n%65t/versions/1/ready"})
@@ -121,7 +68,7 @@ TEST_F(ExampleService, AnswersHealthMetadataInferenceAndMetrics) {
   EXPECT_EQ(http.ask("GET /v2/models/net/infer").status, 405);
 }
 
-TEST_F(ExampleService, TakesAndGivesBinaryTensors) {
+TEST_F(Serve, TakesAndGivesBinaryTensors) {
   HttpClient& http = start();
   const auto bytes = mlp.inputs.at("x").bytes();
   json header = input({{"data", nullptr}, {"parameters", {{"binary_data_size", bytes.size()}}}});
@@ -146,16 +93,17 @@ TEST_F(ExampleService, TakesAndGivesBinaryTensors) {
   }
 }
 
-TEST_F(ExampleService, AnswersBadInputWith400AndItsCause) {
+TEST_F(Serve, AnswersBadInputWith400AndItsCause) {
   HttpClient& http = start();
   const std::vector<std::pair<std::string, std::string>> cases{
       {"{", "parse error"},
-      {"[]", "not an inference request"},
-      {std::string(100'000, '[') + std::string(100'000, ']'), "nested more than 32 deep"},
+      {"[]", "must be a JSON object"},
+      {"{}", "not an inference request"},
+      {std::string(100'000, '{') + std::string(100'000, '}'), "nested more than 32 deep"},
       {R"({"inputs": []})", "was not given"},
       {input({{"name", "z"}}).dump(), "no input"},
       {input({{"shape", {14, 10}}}).dump(), "f32[batch, 20]"},
-      {input({{"shape", {1'000'000'000, 20}}}).dump(), "does not hold"},
+      {input({{"shape", {1'000'000'000, 20}}}).dump(), "its data has fewer"},
       {input({{"shape", {-1, 20}}}).dump(), "not negative"},
       {input({{"datatype", "BYTES"}}).dump(), "BYTES"},
       {input({{"datatype", "INT32"}}).dump(), "not of its datatype"},
@@ -170,13 +118,12 @@ TEST_F(ExampleService, AnswersBadInputWith400AndItsCause) {
   EXPECT_EQ(http.receive().status, 400);
 }
 
-TEST_F(ExampleService, LimitsBodiesAndConnections) {
-  HttpClient& http = start({"--max-body-bytes", "1000", "--max-connections", "1"});
-  EXPECT_EQ(HttpClient(port).ask("GET /v2").status, 503);
+TEST_F(Serve, LimitsBodies) {
+  HttpClient& http = start({"--max-body-bytes", "1000"});
   EXPECT_EQ(http.ask(infer, std::string(1001, ' ')).status, 413);
 }
 
-TEST_F(ExampleService, TakesAndGivesEveryTypeOfNumber) {
+TEST_F(Serve, TakesAndGivesEveryTypeOfNumber) {
   const Graph graph;
   Signature signature;
   json inputs;
@@ -206,11 +153,9 @@ TEST_F(ExampleService, TakesAndGivesEveryTypeOfNumber) {
   }
 }
 
-TEST_F(ExampleService, ClosesAnIdleConnection) {
-  EXPECT_EQ(start({"--idle-ms", "1"}).receive().status, 0);
-}
+TEST_F(Serve, ClosesAnIdleConnection) { EXPECT_EQ(start({"--idle-ms", "1"}).receive().status, 0); }
 
-TEST_F(ExampleService, AnswersOverloadWith503AndAMissedDeadlineWith504) {
+TEST_F(Serve, AnswersOverloadWith503AndAMissedDeadlineWith504) {
   start({"--max-waiting", "1", "--deadline-ms", "600000"},
         data_file("onnx_cases/endless/model.onnx"));
   const auto endless = [](int timeout) {
@@ -231,7 +176,7 @@ TEST_F(ExampleService, AnswersOverloadWith503AndAMissedDeadlineWith504) {
   EXPECT_EQ(client->ask(infer, endless(0)).status, 503);
 }
 
-TEST_F(ExampleService, SwapsOnSighupAndKeepsTheOldModelIfTheNewIsBad) {
+TEST_F(Serve, SwapsOnSighupAndKeepsTheOldModelIfTheNewIsBad) {
   HttpClient& http = start();
   scratch.write("net.onnx", "damaged");
   server->signal(SIGHUP);
@@ -249,22 +194,23 @@ TEST_F(ExampleService, SwapsOnSighupAndKeepsTheOldModelIfTheNewIsBad) {
   EXPECT_TRUE(server->wait_for("swapped"));
 }
 
-TEST_F(ExampleService, SaysHowItJoinsRequestsOrWhyItCannot) {
+TEST_F(Serve, SaysHowItJoinsRequestsOrWhyItCannot) {
   start();
   EXPECT_TRUE(server->wait_for("requests are joined along axis 0 of \"x\"\n"));
-  Child padded({TROUPE_SERVICE, mlp.path, "--port", "0", "--pad", "x=0", "--pad-axis", "0"});
+  Child padded(
+      {TROUPE_PROGRAM, "serve", mlp.path, "--port", "0", "--pad", "x=0", "--pad-axis", "0"});
   EXPECT_TRUE(padded.wait_for("each request runs alone: the input x: f32[batch, 20] has no open"));
   padded.signal(SIGTERM);
   EXPECT_EQ(padded.finish().status, 0);
 }
 
-TEST_F(ExampleService, RefusesToStartOnABatchAxisThatIsNotOpen) {
-  Child refused({TROUPE_SERVICE, mlp.path, "--port", "0", "--batch-axis", "1"});
+TEST_F(Serve, RefusesToStartOnABatchAxisThatIsNotOpen) {
+  Child refused({TROUPE_PROGRAM, "serve", mlp.path, "--port", "0", "--batch-axis", "1"});
   EXPECT_TRUE(refused.wait_for("the batch axis 1 must be open"));
   EXPECT_EQ(refused.finish().status, 2);
 }
 
-TEST_F(ExampleService, AnswersEveryRequestThatHasBegunBeforeSigterm) {
+TEST_F(Serve, AnswersEveryRequestThatHasBegunBeforeSigterm) {
   HttpClient& idle = start();
   const std::string request = HttpClient::request(infer, input().dump());
   std::deque<HttpClient> clients;

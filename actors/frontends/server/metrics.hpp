@@ -5,7 +5,7 @@
 
 #include <troupe/batcher.hpp>
 
-namespace service {
+namespace troupe::server {
 
 /// A batcher's statistics, in Prometheus' text format.
 inline std::string metrics_of(const troupe::BatcherStats& stats) {
@@ -52,4 +52,4 @@ inline std::string metrics_of(const troupe::BatcherStats& stats) {
   return text.str();
 }
 
-}  // namespace service
+}  // namespace troupe::server

@@ -6,9 +6,9 @@
 
 #include <troupe/batcher.hpp>
 
-#include "http.hpp"
+#include "actors/frontends/server/message.hpp"
 
-namespace service {
+namespace troupe::server {
 
 struct ModelOptions {
   std::filesystem::path path;
@@ -48,4 +48,4 @@ class Routes {
   bool is_draining_ = false;
 };
 
-}  // namespace service
+}  // namespace troupe::server

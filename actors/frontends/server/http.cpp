@@ -1,0 +1,135 @@
+#include "actors/frontends/server/http.hpp"
+
+#include <sys/resource.h>
+#include <boost/asio/redirect_error.hpp>
+
+#include "actors/frontends/server/connection.hpp"
+
+namespace troupe::server {
+namespace {
+
+// After a stop, idle connections stay open this long, so that a request already sent gets a
+// refusal.
+constexpr std::chrono::milliseconds grace_time{200};
+constexpr std::chrono::milliseconds accept_pause{50};
+// A client needs a moment to send its request. So this many of the newest waiting connections are
+// never evicted, and are allowed beyond the limit if all the others are busy.
+constexpr std::int64_t spared_connections = 64;
+constexpr std::int64_t descriptors_for_files = 64;
+constexpr int accepts_in_a_turn = 64;
+
+auto into(boost::system::error_code& error) {
+  return asio::redirect_error(asio::use_awaitable, error);
+}
+
+/// Raises the process's limit on descriptors as far as `wanted` connections need, if it may.
+/// Returns how many of them fit.
+std::int64_t fit_descriptor_limit(std::int64_t wanted) {
+  constexpr std::int64_t others = spared_connections + descriptors_for_files;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || std::cmp_greater(limit.rlim_cur, wanted + others))
+    return wanted;
+  const rlimit raised{std::min<rlim_t>(wanted + others, limit.rlim_max), limit.rlim_max};
+  const auto allowed =
+      static_cast<std::int64_t>((setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised : limit).rlim_cur);
+  return std::min(wanted, std::max(allowed - others, allowed / 4));
+}
+
+}  // namespace
+
+/// Accepts connections, and makes room for them.
+class HttpServer::Listener {
+ public:
+  Listener(const asio::any_io_executor& executor, const tcp::endpoint& address, ServerState state)
+      : state_(std::move(state)), acceptor_(executor, address), pause_(executor) {
+    acceptor_.non_blocking(true);
+    address_ = acceptor_.local_endpoint();
+    state_.limits.connections = fit_descriptor_limit(state_.limits.connections);
+    state_.on_close = [this] {
+      if (state_.is_stopping && state_.connections() == 0) pause_.cancel();
+    };
+  }
+
+  const tcp::endpoint& address() const { return address_; }
+
+  HttpStats stats() const {
+    HttpStats stats = state_.stats;
+    stats.connections = state_.connections();
+    return stats;
+  }
+
+  Task<> run() {
+    boost::system::error_code ignored;
+    while (!state_.is_stopping) {
+      if (accept_some(accepts_in_a_turn)) {
+        co_await acceptor_.async_wait(tcp::acceptor::wait_read, into(ignored));
+      } else {
+        pause_.expires_after(accept_pause);
+        co_await pause_.async_wait(into(ignored));
+      }
+    }
+    pause_.expires_after(grace_time);
+    if (state_.connections() > 0) co_await pause_.async_wait(into(ignored));
+    const ServerState::Connections waiting = state_.waiting;
+    for (const std::shared_ptr<Connection>& connection : waiting) connection->close_if_idle();
+    pause_.expires_at(asio::steady_timer::time_point::max());
+    while (state_.connections() > 0) co_await pause_.async_wait(into(ignored));
+  }
+
+  void stop() {
+    if (std::exchange(state_.is_stopping, true)) return;
+    accept_some(tcp::acceptor::max_listen_connections);  // Those clients get an answer too.
+    acceptor_.close();
+  }
+
+ private:
+  /// Accepts up to `most` connections that are waiting in the kernel. Returns false on an error
+  /// that may last for a while.
+  bool accept_some(int most) {
+    for (int i = 0; i < most; ++i) {
+      boost::system::error_code error;
+      tcp::endpoint client;
+      tcp::socket socket = acceptor_.accept(client, error);
+      if (error == asio::error::would_block) break;
+      if (!error) {
+        ++state_.stats.accepted;
+        std::make_shared<Connection>(state_, std::move(socket), client)->start();
+        evict_down_to(state_.limits.connections);
+      } else if (error == asio::error::no_descriptors) {
+        // Linux gives this error even if nobody is connecting, so only the first call may evict.
+        const std::int64_t before = state_.connections();
+        if (i == 0) evict_down_to(before - 1);
+        return i > 0 || state_.connections() < before;
+      } else if (error != asio::error::connection_aborted) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void evict_down_to(std::int64_t connections) {
+    const std::int64_t spared = std::min(spared_connections, connections);
+    for (std::int64_t candidates = std::min(std::ssize(state_.waiting) - spared, spared + 1);
+         candidates > 0 && state_.connections() > connections; --candidates)
+      state_.waiting.front()->evict();
+  }
+
+  ServerState state_;
+  tcp::acceptor acceptor_;
+  tcp::endpoint address_;
+  asio::steady_timer pause_;
+};
+
+HttpServer::HttpServer(const asio::any_io_executor& executor, const tcp::endpoint& address,
+                       HttpLimits limits, Handler handler, FailureHandler on_failure)
+    : listener_(std::make_unique<Listener>(
+          executor, address, ServerState{limits, std::move(handler), std::move(on_failure)})) {}
+
+HttpServer::~HttpServer() = default;
+
+tcp::endpoint HttpServer::address() const { return listener_->address(); }
+HttpStats HttpServer::stats() const { return listener_->stats(); }
+Task<> HttpServer::run() { return listener_->run(); }
+void HttpServer::stop() { listener_->stop(); }
+
+}  // namespace troupe::server
