@@ -29,7 +29,8 @@ class Outline {
       } else if (is_quoted_) {
         if (c == '\\') ++at_;
       } else if (c == '[' || c == '{') {
-        if (++depth_ == member_depth && c == '[') begin_array();
+        if (++depth_ > max_json_depth) refuse_deep_nesting();
+        if (depth_ == member_depth && c == '[') begin_array();
       } else if ((c == ']' || c == '}') && depth_-- == member_depth && is_in_array_) {
         arrays_.push_back(json_.substr(copied_, at_ + 1 - copied_));
         copied_ = at_ + 1;

@@ -20,8 +20,7 @@ void require_shallow(std::string_view text) {
     } else if (is_quoted) {
       if (text[i] == '\\') ++i;
     } else if (text[i] == '[' || text[i] == '{') {
-      if (++depth > max_json_depth)
-        refuse(fmt::format("the body is nested more than {} deep", max_json_depth));
+      if (++depth > max_json_depth) refuse_deep_nesting();
     } else if (text[i] == ']' || text[i] == '}') {
       --depth;
     }
@@ -31,6 +30,10 @@ void require_shallow(std::string_view text) {
 }  // namespace
 
 void refuse(std::string fault) { throw Error(Errc::invalid_argument, std::move(fault)); }
+
+void refuse_deep_nesting() {
+  refuse(fmt::format("the body is nested more than {} deep", max_json_depth));
+}
 
 std::string excerpt(std::string_view text) {
   return fmt::format("\"{}{}\"", text.substr(0, excerpt_bytes),

@@ -24,6 +24,7 @@ void append_quoted(std::string& text, std::string_view value);
 /// A client's text in quotation marks, for a message. Long text is cut short.
 std::string excerpt(std::string_view text);
 [[noreturn]] void refuse(std::string fault);
+[[noreturn]] void refuse_deep_nesting();
 
 /// The member `name` of `object`. It is null if that is absent or null, or if `object` is null.
 const Json* find_member(const Json* object, std::string_view name);

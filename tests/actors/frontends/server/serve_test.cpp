@@ -99,7 +99,7 @@ TEST_F(Serve, AnswersBadInputWith400AndItsCause) {
       {"{", "parse error"},
       {"[]", "must be a JSON object"},
       {"{}", "not an inference request"},
-      {std::string(100'000, '{') + std::string(100'000, '}'), "nested more than 32 deep"},
+      {std::string(100'000, '[') + std::string(100'000, ']'), "nested more than 32 deep"},
       {R"({"inputs": []})", "was not given"},
       {input({{"name", "z"}}).dump(), "no input"},
       {input({{"shape", {14, 10}}}).dump(), "f32[batch, 20]"},
@@ -107,7 +107,7 @@ TEST_F(Serve, AnswersBadInputWith400AndItsCause) {
       {input({{"shape", {-1, 20}}}).dump(), "not negative"},
       {input({{"datatype", "BYTES"}}).dump(), "BYTES"},
       {input({{"datatype", "INT32"}}).dump(), "not of its datatype"},
-      {input({{"data", {"a"}}}).dump(), "not of its datatype"}};
+      {input({{"shape", {1}}, {"data", {"a"}}}).dump(), "not of its datatype"}};
   for (const auto& [body, cause] : cases) {
     const HttpAnswer answer = http.ask(infer, body);
     EXPECT_EQ(answer.status, 400) << cause;
