@@ -20,6 +20,7 @@ troupe_add_layer(actors
   jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp
   jobs/rl/algorithms/ppo.cpp
   jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/joining.cpp
+  jobs/serving/generator.cpp jobs/serving/generator_actor.cpp
   jobs/serving/latency.cpp jobs/serving/model_loader.cpp jobs/serving/model_version.cpp
   jobs/serving/predictor.cpp jobs/serving/predictor_actor.cpp jobs/serving/request_inputs.cpp
   jobs/serving/swap_checks.cpp jobs/serving/wait_estimator.cpp

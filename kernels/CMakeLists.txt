@@ -14,7 +14,7 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize)
 endif()
 
 troupe_add_layer(kernels
-  cpu/bits.cpp cpu/forest.cpp cpu/fourier.cpp cpu/sampling.cpp
+  cpu/bits.cpp cpu/forest.cpp cpu/fourier.cpp cpu/sampling.cpp cpu/token_choice.cpp
   cpu/convert.cpp cpu/convolution.cpp cpu/cpu.cpp cpu/indexing.cpp cpu/integer.cpp
   cpu/pack_weights.cpp cpu/random.cpp cpu/winograd.cpp device/host.cpp)
 target_include_directories(troupe_kernels SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})

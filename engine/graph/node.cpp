@@ -165,6 +165,32 @@ std::string_view GraphData::source_of(const Node& node) const {
   return found != sources_.end() ? found->second : "";
 }
 
+void GraphData::note_step_form(const Node& node, const Node& form) {
+  const std::lock_guard lock(mutex_);
+  if (form.id < node.id) step_forms_.emplace(&node, &form);
+}
+
+const Node* GraphData::step_form_of(const Node& node) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = step_forms_.find(&node);
+  return found != step_forms_.end() ? found->second : nullptr;
+}
+
+void GraphData::take_constants(const std::function<bool(const Node&)>& is_taken) {
+  for (const Node* node : nodes()) {
+    if (node->id > last_given_up_ || !node->constant || !is_taken(*node)) continue;
+    taken_identities_.emplace(node, constant_identity(*node));
+    const_cast<Node*>(node)->constant = {};
+  }
+}
+
+// A newer constant may lie where a taken one did. The top bit, which no address has, parts them.
+std::uintptr_t GraphData::constant_identity(const Node& node) const {
+  if (!node.constant) return taken_identities_.at(&node);
+  return reinterpret_cast<std::uintptr_t>(node.constant.bytes().data()) |
+         (std::uintptr_t{node.id > last_given_up_ ? 1U : 0U} << 63U);
+}
+
 std::size_t GraphData::last_id() const {
   const std::lock_guard lock(mutex_);
   return nodes_.size();

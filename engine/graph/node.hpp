@@ -104,11 +104,22 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   /// Empty if there is none.
   std::string_view source_of(const Node& node) const;
 
-  /// Lets the first plan that is compiled take the large constants out of their nodes, so that each
-  /// weight is freed as soon as it is packed. No other plan can be compiled afterwards, so this is
-  /// for a graph that is built for one plan, and that no user sees.
-  void give_up_constants() { gives_up_constants_ = true; }
-  bool gives_up_constants() const { return gives_up_constants_; }
+  /// Notes that `form` equals `node` in a decoding step, where each row has one new token and its
+  /// past is padded on the left. It is for a node that reaches that result in a more general way,
+  /// which a `Decoder` could not follow. `form` must be the older of the two.
+  void note_step_form(const Node& node, const Node& form);
+  /// Null if there is none.
+  const Node* step_form_of(const Node& node) const;
+
+  /// Lets the first plan that is compiled take the large constants so far out of their nodes, so
+  /// that each weight is freed as soon as it is packed. A later plan must be of the same session,
+  /// and must need them in the same forms. This is for a graph that no user sees.
+  void give_up_constants() { last_given_up_ = last_id(); }
+  bool gives_up_constants() const { return last_given_up_ > 0; }
+  /// Takes the elements out of each constant that was given up, and for which `is_taken` holds.
+  void take_constants(const std::function<bool(const Node&)>& is_taken);
+  /// A number that only constants with the same elements share, even once those are taken.
+  std::uintptr_t constant_identity(const Node& node) const;
 
  private:
   GraphOptions options_;
@@ -118,9 +129,11 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::map<std::string_view, const Node*> by_label_;
   std::set<const Node*> gradients_;
   std::map<const Node*, std::string_view> sources_;
+  std::map<const Node*, const Node*> step_forms_;
   SummaryRegistry summaries_;
   Symbols symbols_;
-  bool gives_up_constants_ = false;
+  std::size_t last_given_up_ = 0;
+  std::map<const Node*, std::uintptr_t> taken_identities_;
 };
 
 /// The node that `value` refers to. Throws if `value` is null.

@@ -35,9 +35,6 @@ Kernel prepare_fold(const Draft& draft, const Draft::Item& item, BindMemory& mem
 
 ConstantFolder::ConstantFolder(Draft& draft)
     : draft_(draft), cache_(draft.plan.options.folds), readers_(draft.values.size()) {
-  const bool takes_constants =
-      !draft.plan.graphs.empty() && draft.plan.graphs[0]->gives_up_constants();
-  if (takes_constants) cache_ = nullptr;  // Its keys have the addresses of the graph's constants.
   for (int value = static_cast<int>(draft.values.size()); value-- > 0;) {
     Draft::Item& item = draft.values[value];
     if (item.kind != Node::Kind::constant || item.constant ||
@@ -45,16 +42,34 @@ ConstantFolder::ConstantFolder(Draft& draft)
       continue;
     if (cache_ != nullptr && !item.key.empty()) item.constant = cache_->find(item.key);
     if (item.constant) continue;
+    if (item.builtin == nullptr)
+      fail(Errc::unsupported, "an earlier plan has taken the elements of {}", item.origin->name());
     pending_.push_back(value);
     for (const int read : item.reads) ++readers_[read];
   }
   std::ranges::reverse(pending_);
+  if (gives_up_constants()) take_constants();
   for (int value = 0; value < std::ssize(readers_); ++value) drop_if_unused(value);
-  if (!takes_constants) return;
-  for (const Node* node : draft.plan.graphs[0]->nodes()) {
-    if (node->constant && node->type.bytes() > Simplifier::small_bytes)
-      const_cast<Node*>(node)->constant = {};
+}
+
+bool ConstantFolder::gives_up_constants() const {
+  return !draft_.plan.graphs.empty() && draft_.plan.graphs[0]->gives_up_constants();
+}
+
+// What the plan holds anyway stays in the graph for later plans, and so does what the simplifier
+// may have read. They find the other constants' folded forms in the cache.
+void ConstantFolder::take_constants() {
+  std::set<const void*> kept;
+  for (int value = 0; const Draft::Item& item : draft_.values) {
+    const bool is_unfolded = readers_[value++] == 0;
+    if (item.constant && (item.is_computed ||
+                          (is_unfolded && item.type.bytes() <= Simplifier::largest_at_hand_bytes)))
+      kept.insert(item.constant.bytes().data());
   }
+  std::const_pointer_cast<GraphData>(draft_.plan.graphs[0])->take_constants([&](const Node& node) {
+    return node.type.bytes() > Simplifier::small_bytes &&
+           !kept.contains(node.constant.bytes().data());
+  });
 }
 
 void ConstantFolder::drop_if_unused(int value) {
@@ -99,7 +114,9 @@ double ConstantFolder::step() {
 }
 
 void ConstantFolder::end(Draft::Item& item) {
-  if (cache_ != nullptr && item.is_computed && !item.key.empty() && kernel_.pieces > 0)
+  // A view costs nothing to make again, as long as its operand is in the graph.
+  if (cache_ != nullptr && item.is_computed && !item.key.empty() &&
+      (kernel_.pieces > 0 || gives_up_constants()))
     result_ = cache_->add(item.key, result_, draft_.plan.graphs[0]);
   item.constant = std::exchange(result_, {});
   for (const int read : item.reads) {

@@ -20,6 +20,8 @@ class ConstantFolder {
   double step();
 
  private:
+  bool gives_up_constants() const;
+  void take_constants();
   void begin(const Draft::Item& item);
   void end(Draft::Item& item);
   void drop_if_unused(int value);

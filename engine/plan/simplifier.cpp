@@ -67,22 +67,22 @@ int Simplifier::add_once(std::string key, Item item) {
   return is_new ? add(std::move(item)) : known->second;
 }
 
-int Simplifier::add_constant(const Node& node) {
-  if (!node.constant) fail(Errc::invalid_argument, "an earlier plan has taken its elements");
-  return add_constant(node, node.constant);
-}
+int Simplifier::add_constant(const Node& node) { return add_constant(node, node.constant); }
 
-// A small constant is identified by its elements, and a large one by its address.
+// A small constant is identified by its elements, and a large one by its address. `value` is null
+// if an earlier plan has taken it.
 int Simplifier::add_constant(const Node& origin, const Tensor& value) {
   constexpr Index compared_bytes = 64;
-  Item item{{.kind = Kind::constant, .origin = &origin, .constant = value}, symbolic_of(value), -1};
+  const TensorType& type = value ? value.type() : origin.type;
+  Item item{{.kind = Kind::constant, .origin = &origin, .constant = value},
+            value ? symbolic_of(value) : symbolic_of(type),
+            -1};
   item.key = "constant";
-  add_to_key(item.key, value.dtype(), value.shape().dims());
-  const bool is_in_graph = value.impl() == origin.constant.impl();
-  if (value.type().bytes() <= compared_bytes || !is_in_graph) {
+  add_to_key(item.key, type.dtype, type.shape.dims());
+  if (type.bytes() <= compared_bytes || value.impl() != origin.constant.impl()) {
     add_to_key(item.key, value.bytes());
   } else {
-    add_to_key(item.key, std::size_t{0}, address_of(value.bytes().data()));
+    add_to_key(item.key, std::size_t{0}, origin.graph->constant_identity(origin));
   }
   std::string key = item.key;
   return add_once(std::move(key), std::move(item));
@@ -124,7 +124,7 @@ bool Simplifier::is_view(const Item& item) const {
 
 bool Simplifier::is_folded_at_once(const Item& item) const {
   const auto is_at_hand = [&](int read) {
-    return at(read).constant && at(read).type.bytes() <= most_folded_growth_bytes;
+    return at(read).constant && at(read).type.bytes() <= largest_at_hand_bytes;
   };
   return item.type.bytes() <= small_bytes && std::ranges::all_of(item.reads, is_at_hand);
 }

@@ -15,6 +15,8 @@ class Simplifier {
  public:
   /// A constant of up to this size is computed at once, and an op may be early.
   static constexpr Index small_bytes = 1024;
+  /// Such a constant is computed at once only from operands of up to this size.
+  static constexpr Index largest_at_hand_bytes = 64 * small_bytes;
 
   explicit Simplifier(Draft& draft) : draft_(draft), options_(draft.plan.options) {}
 

@@ -46,7 +46,8 @@ struct Attention {
   Index key_size = 0;  ///< The length of a query's vector too.
   Index value_size = 0;
   double scale = 1;
-  bool causal = false;  ///< Hides from query `i` the keys after key `i`.
+  bool causal = false;  ///< Hides from query `i` the keys after key `past + i`.
+  Index past = 0;
   ZeroedRows zeroed = ZeroedRows::fully_masked;
   Heads<const void> q{};
   Heads<const void> k{};

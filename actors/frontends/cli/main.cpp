@@ -222,6 +222,12 @@ CLI::App& add_run(CLI::App& app, RunOptions& options) {
       ->type_name("DIR")
       ->required();
   add_count(command, "--repeat", options.repeat, 1, 10'000'000, "Runs to time (default: 1)");
+  add_count(command, "--generate", options.new_tokens, 1, 10'000'000,
+            "Continue the prompt in input_ids by this many tokens, and write tokens.npy");
+  add_count(command, "--sequences", options.sequences, 1, 4096,
+            "Copies of the prompt to continue at once (default: 1)");
+  add_count(command, "--stop", options.stop_tokens, 0, many, "A token that ends the sequence");
+  for (const char* name : {"--sequences", "--stop"}) command.get_option(name)->needs("--generate");
   add_computing(command, options);
   return command;
 }

@@ -85,6 +85,9 @@ struct RunOptions : ComputeOptions {
   std::vector<std::string> inputs;
   std::filesystem::path output_directory;
   std::int64_t repeat = 1;
+  std::int64_t new_tokens = 0;  ///< If it is not 0, the model is a language model, which generates.
+  std::int64_t sequences = 1;
+  std::vector<std::int64_t> stop_tokens;
 };
 
 struct InspectOptions {

@@ -1,3 +1,5 @@
+#include "run_model.hpp"
+
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
@@ -86,6 +88,11 @@ std::set<std::string> fallbacks_of(const Predictor& predictor, Device device) {
 
 }  // namespace
 
+double median_of(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 int run_model(const RunOptions& options) {
   const Runtime runtime = start_runtime(options);
   require_one_rank(runtime, "troupe run");
@@ -99,6 +106,7 @@ int run_model(const RunOptions& options) {
   if (std::filesystem::create_directories(options.output_directory, error); error)
     throw UsageError(fmt::format("cannot make the folder {}: {}", options.output_directory.string(),
                                  error.message()));
+  if (options.new_tokens > 0) return generate_tokens(options, runtime, model, inputs);
 
   NamedTensors outputs;
   std::vector<double> times(options.repeat);
@@ -108,8 +116,7 @@ int run_model(const RunOptions& options) {
     milliseconds = std::chrono::duration<double, std::milli>(runtime.now() - start).count();
   }
   const double first = times[0];
-  std::ranges::sort(times);
-  const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  const double median = median_of(times);
 
   nlohmann::ordered_json files = nlohmann::ordered_json::object();
   std::string text;

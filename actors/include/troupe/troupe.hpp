@@ -9,6 +9,7 @@
 #include <troupe/dataset.hpp>
 #include <troupe/dlpack.hpp>
 #include <troupe/file_format.hpp>
+#include <troupe/generator.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>
 #include <troupe/log_directory_lock.hpp>

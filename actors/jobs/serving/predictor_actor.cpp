@@ -135,6 +135,15 @@ void PredictorActor::compile(Reply<std::vector<Tensor>> reply) {
   start_run(*imported_, nullptr, request, true);
 }
 
+std::shared_ptr<const Decoder> PredictorActor::decoder(const DecoderNames& names) {
+  if (signature.inputs.size() != inputs.size())
+    fail(Errc::unsupported, "a language model must declare the rank of each input and output");
+  const std::lock_guard lock(decoders_mutex_);
+  const auto found = std::ranges::find(decoders_, names, &Decoder::names);
+  if (found != decoders_.end()) return *found;
+  return decoders_.emplace_back(std::make_shared<const Decoder>(signature, names));
+}
+
 PredictorActor::Imported PredictorActor::import_for(const std::vector<Tensor>& tensors) {
   std::vector<int> ranks;
   ranks.reserve(tensors.size());

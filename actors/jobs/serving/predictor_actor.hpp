@@ -6,6 +6,7 @@
 #include <troupe/predictor.hpp>
 
 #include "actors/services/session/session_actor.hpp"
+#include "engine/decoding/decoder.hpp"
 #include "io/onnx/import.hpp"
 
 namespace troupe::detail {
@@ -71,6 +72,9 @@ class PredictorActor final : public Service {
   void compile(Reply<std::vector<Tensor>> reply);
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override;
+  /// The model as a decoder. It is made once for each set of names, since graphs only grow.
+  std::shared_ptr<const Decoder> decoder(const DecoderNames& names);
+  SessionActor& session() const { return *session_; }
   std::vector<PlanInfo> plans() const { return session_->plans().infos(); }
 
   const std::vector<Port> inputs;
@@ -109,6 +113,9 @@ class PredictorActor final : public Service {
   bool is_reading_source_ = false;
   std::list<Imported> imports_;  // The most recently used is first.
   std::size_t most_imports_;
+
+  std::mutex decoders_mutex_;
+  std::vector<std::shared_ptr<const Decoder>> decoders_;
 
   BriefMutex mutex_;
   std::shared_ptr<SessionActor> session_handle_;  // Null once this actor has stopped.

@@ -1,3 +1,4 @@
+#include "engine/graph/node.hpp"
 #include "engine/ops/attention.hpp"
 #include "engine/ops/row_norm.hpp"
 #include "io/onnx/layout.hpp"
@@ -15,6 +16,11 @@ Value rotated_at(const Value& x, const Value& positions, const Value& cos, const
   require(cos.rank() == 2 && sin.rank() == 2, "its caches of angles must be matrices");
   const Value rows = unsqueeze(positions, 2);
   return rotated_pairs(x, gather(cos, rows), gather(sin, rows), is_interleaved);
+}
+
+Value with_step_form(const Value& value, const Value& form) {
+  node_of(value).graph->note_step_form(node_of(value), node_of(form));
+  return value;
 }
 
 Results embed_rotary(const Call& call) {
@@ -43,7 +49,8 @@ Results embed_rotary(const Call& call) {
 }
 
 /// One step of a decoder. Each sequence of the batch has its own length, and its keys and values
-/// lie at the start of a cache that may be longer.
+/// lie at the start of a cache that may be longer. The positions, the cache and the mask each get a
+/// simpler form for a generator's steps.
 class GroupedAttention {
  public:
   explicit GroupedAttention(const Call& call) : call_(call) {
@@ -159,7 +166,8 @@ class GroupedAttention {
     lengths_ = require_that(lengths, is_equal(Size(sum(cast(is_wrong, i64))), 0),
                             "its seqlens_k do not fit its past and its total_sequence_length",
                             Errc::invalid_argument);
-    positions_ = start + positions_below(queries, q_);
+    const Value last = lengths - 1;
+    positions_ = with_step_form(start + positions_below(queries, q_), last);
 
     const Value place = positions_below(room_, q_);
     const Value new_place = minimum(place - kept, fresh.value(q_)) + past.value(q_);
@@ -179,7 +187,8 @@ class GroupedAttention {
     if (call_.has(position_ids)) {
       require(call_[position_ids].rank() == 2, "its position_ids must be a matrix");
       const Value ids = cast(call_[position_ids], i64);
-      positions = where(is_first_step_, positions_ + slice(ids, {{0, 0, 1}, {1, 0, 1}}), ids);
+      const Value first = slice(ids, {{0, 0, 1}, {1, 0, 1}});
+      positions = with_step_form(where(is_first_step_, positions_ + first, ids), ids);
     }
     const bool is_interleaved = call_.integer("rotary_interleaved", 0) == 1;
     for (Value* x : {&q_, &k_}) {
@@ -194,12 +203,15 @@ class GroupedAttention {
     Values parts{swap_heads_and_time(fresh),
                  filled(fresh, fresh.dtype(), {lengths[0], lengths[2], 1, lengths[3]}, 0)};
     if (call_.has(past)) parts.insert(parts.begin(), call_[past]);
+    const Value appended = call_.has(past) ? concat({parts[0], parts[1]}, 2) : parts[0];
     const Value joined = concat(parts, 2);
     const Size heads = lengths[0] * lengths[2];
     const Size rows = size_along(joined, 2);
     const Value firsts = reshape_to(positions_below(heads, fresh), {lengths[0], lengths[2], 1});
-    return gather(reshape_to(joined, {heads * rows, lengths[3]}),
-                  (firsts * rows.value(fresh)) + unsqueeze(sources_, 1));
+    const Value cache = gather(reshape_to(joined, {heads * rows, lengths[3]}),
+                               (firsts * rows.value(fresh)) + unsqueeze(sources_, 1));
+    // The columns of a bias are for a cache that is not padded on the left.
+    return call_.has(attention_bias) ? cache : with_step_form(cache, appended);
   }
 
   /// Where a query may see a key, as `[batch, 1, queries, room]`.
@@ -208,9 +220,13 @@ class GroupedAttention {
     const Value own = unsqueeze(positions_, 2);
     Value seen = less(place, unsqueeze(lengths_, 2));
     if (call_.integer("causal", 1) != 0) seen = minimum(seen, less_equal(place, own));
-    if (const Index window = call_.integer("local_window_size", -1); window >= 0)
+    Value in_step = call_.full({boolean, {1, 1, 1, 1}}, 1);
+    if (const Index window = call_.integer("local_window_size", -1); window >= 0) {
       seen = minimum(seen, greater(place, own - window));
-    return unsqueeze(seen, 1);
+      const Size past = call_.has(past_key) ? size_along(call_[past_key], 2) : 0;
+      in_step = along_axis(greater(positions_below(past + 1, q_), past.value(q_) - window), 3, 4);
+    }
+    return with_step_form(unsqueeze(seen, 1), in_step);
   }
 
   const Call& call_;

@@ -143,7 +143,7 @@ RowBlock::RowBlock(const Attention& task, Range rows)
       ++next_query;
     }
   }
-  keys = {0, task.causal ? std::min(task.keys, query[count - 1] + 1) : task.keys};
+  keys = {0, task.causal ? std::min(task.keys, task.past + query[count - 1] + 1) : task.keys};
   if (mask.data == nullptr) {
     first_masked = keys.end;
     return;
@@ -236,8 +236,8 @@ void mask_columns(const Attention& task, const RowBlock& block, Range keys, Real
   if (keys.end > block.first_masked) apply_mask(task.mask, block, keys, scores);
   if (!task.causal) return;
   Index earlier = 0;  // How many of the rows come before `key`.
-  for (Index key = std::max(keys.begin, block.query[0] + 1); key < keys.end; ++key) {
-    while (earlier < block.count && block.query[earlier] < key) ++earlier;
+  for (Index key = std::max(keys.begin, task.past + block.query[0] + 1); key < keys.end; ++key) {
+    while (earlier < block.count && task.past + block.query[earlier] < key) ++earlier;
     Real* row = scores + ((key - keys.begin) * block.width);
     for_each_vector(earlier, [=](Index at, Index count) {
       store(row + at, first_lanes(count) ? splat(-infinity) : load(row + at));
@@ -253,7 +253,8 @@ void mask_row(const Attention& task, const RowBlock& block, Index i, Range keys,
             biased(load(scores + at), bias, static_cast<Real>(task.mask.hidden_score)));
     });
   }
-  const Index end = task.causal ? std::clamp(block.query[i] + 1, keys.begin, keys.end) : keys.end;
+  const Index end =
+      task.causal ? std::clamp(task.past + block.query[i] + 1, keys.begin, keys.end) : keys.end;
   std::fill(scores + (end - keys.begin), scores + round_up(keys.size(), lanes), -infinity);
 }
 

@@ -23,6 +23,36 @@ TEST_F(ModelCommands, RunTakesAndWritesF32ForBf16) {
   EXPECT_TRUE(is_same(read_npy(scratch / "out/z.npy"), tensor({Float16(1.5), Float16(256)})));
 }
 
+TEST_F(ModelCommands, RunGeneratesTokens) {
+  using Ids = std::vector<std::int64_t>;
+  const auto record = nlohmann::json::parse(read_file(data_file("decoders/greedy.json")));
+  const auto rows_of = [](Ids ids, std::int64_t rows) {
+    return Tensor::generate<std::int64_t>({rows, std::ssize(ids)}, [&](std::span<int64_t> out) {
+      for (std::size_t i = 0; i < out.size(); ++i) out[i] = ids[i % ids.size()];
+    });
+  };
+  write_npy(scratch / "prompt.npy", rows_of(record["prompts"][2], 1));
+  const Words generate = run(data_file("decoders/gpt2/model.onnx")) +
+                         Words{"--input", "input_ids=" + (scratch / "prompt.npy").string()};
+  Ids wanted = record["tokens"]["gpt2"][2];
+  const Stopwatch stopwatch;
+  const auto result = troupe_json(generate + Words{"--generate", "12", "--sequences", "3"});
+  EXPECT_TRUE(is_same(read_npy(scratch / "out/tokens.npy"), rows_of(wanted, 3)));
+  EXPECT_GT(result.at("prompt_tokens_per_second"), 90 / stopwatch.seconds());
+  EXPECT_GT(result.at("tokens_per_second"), 20 / stopwatch.seconds());
+
+  const std::int64_t stop = wanted[3];
+  troupe_json(generate +
+              Words{"--generate", "12", "--stop", "999", "--stop", std::to_string(stop)});
+  std::fill(std::ranges::find(wanted, stop), wanted.end(), stop);
+  EXPECT_TRUE(is_same(read_npy(scratch / "out/tokens.npy"), rows_of(wanted, 1)));
+
+  expect_refusal(generate + Words{"--generate", "131"}, "exceed the limit of 160");
+  expect_refusal(generate + Words{"--sequences", "2"}, "requires --generate");
+  write_npy(scratch / "prompt.npy", rows_of({1}, 2));
+  expect_refusal(generate + Words{"--generate", "1"}, "the prompt is i64[2, 1]");
+}
+
 TEST_F(ModelCommands, RunWritesEachOutput) {
   const ExportedModel encoder("transformer_encoder");
   const auto input = [&](const std::string& name) {
