@@ -45,8 +45,8 @@ std::vector<std::string> lines_of(const fs::path& path) {
   return split(text.str(), '\n');
 }
 
-bool lists_cpu(const std::string& controllers) {
-  return std::ranges::count(split(controllers, ','), "cpu") > 0;
+bool lists(const std::string& controllers, std::string_view controller) {
+  return std::ranges::count(split(controllers, ','), controller) > 0;
 }
 
 /// The CPUs that one cgroup's quota is worth, rounded up. "max" and -1 mean no quota.
@@ -64,38 +64,46 @@ Count quota_of(const fs::path& group, bool v2) {
   return time && every ? Count(kernels::ceil_div(*time, *every)) : std::nullopt;
 }
 
-/// This process's group in the v2 hierarchy, or in the v1 hierarchy that has the cpu controller.
+/// The bytes that one cgroup may use. With no limit, v2 says "max", and v1 gives a huge number.
+Count memory_limit_of(const fs::path& group, bool v2) {
+  std::string limit;
+  std::ifstream(group / (v2 ? "memory.max" : "memory.limit_in_bytes")) >> limit;
+  return parse_positive(limit);
+}
+
+/// This process's group in the v2 hierarchy, or in the v1 hierarchy that has `controller`.
 /// Lines of /proc/self/cgroup read `id:controllers:path`.
-std::optional<fs::path> own_group(const Machine& machine, bool v2) {
+std::optional<fs::path> own_group(const Machine& machine, bool v2, std::string_view controller) {
   for (const std::string& line : lines_of(machine.root / "proc/self/cgroup")) {
     const std::vector<std::string> fields = split(line, ':');
-    if (fields.size() >= 3 && (v2 ? fields[1].empty() : lists_cpu(fields[1]))) {
+    if (fields.size() >= 3 && (v2 ? fields[1].empty() : lists(fields[1], controller))) {
       return line.substr(fields[0].size() + fields[1].size() + 2);
     }
   }
   return std::nullopt;
 }
 
-/// Calls `limit(cpus, source)` for this process's cgroup and each visible ancestor. Lines of
-/// mountinfo read `id parent device root mount-point options... - type source super-options`.
+/// Calls `limit(read(group, v2), source)` for this process's cgroup and each visible ancestor.
+/// Lines of mountinfo read `id parent device root mount-point options... - type source super-options`.
 template <class Limit>
-void apply_cgroup_quotas(const Machine& machine, Limit limit) {
+void apply_cgroup_limits(const Machine& machine, std::string_view controller,
+ Count (*read)(const fs::path&, bool), Limit limit) {
   for (const std::string& line : lines_of(machine.root / "proc/self/mountinfo")) {
     const std::vector<std::string> fields = split(line, ' ');
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
     const bool v2 = dash[1] == "cgroup2";
-    if (!v2 && (dash[1] != "cgroup" || !lists_cpu(dash[3]))) continue;
-    const std::optional<fs::path> group = own_group(machine, v2);
+    if (!v2 && (dash[1] != "cgroup" || !lists(dash[3], controller))) continue;
+    const std::optional<fs::path> group = own_group(machine, v2, controller);
     if (!group) continue;
 
     const char* source = v2 ? "cgroup v2" : "cgroup v1";
     fs::path directory = machine.root / fs::path(fields[4]).relative_path();
-    limit(quota_of(directory, v2), source);
+    limit(read(directory, v2), source);
     // In a container, the mount often starts at the process's own group.
     for (const fs::path& part : group->lexically_relative(fields[3])) {
       if (part == "..") break;
-      limit(quota_of(directory /= part, v2), source);
+      limit(read(directory /= part, v2), source);
     }
   }
 }
@@ -220,7 +228,8 @@ std::string variable_of_process(const char* name) {
 }  // namespace
 
 Machine Machine::current() {
-  return {affinity_count(0), "/", variable_of_process, cpus_of_launcher, host_name()};
+  const std::int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  return {affinity_count(0), "/", variable_of_process, cpus_of_launcher, host_name(), memory};
 }
 
 ThreadBudget thread_budget(int requested, const Machine& machine) {
@@ -253,10 +262,18 @@ ThreadBudget thread_budget(int requested, const Machine& machine) {
   // share is at least as large as its affinity mask, and changes nothing.
   if (launch.node_ranks > 1)
     limit_of_node(std::max(machine.cpus, machine.launcher_cpus ? machine.launcher_cpus() : 0), "");
-  apply_cgroup_quotas(machine, limit_of_node);
+  apply_cgroup_limits(machine, "cpu", quota_of, limit_of_node);
   for (const char* name : {"SLURM_CPUS_PER_TASK", "NCPUS"})  // These are for each process.
     limit(parse_positive(machine.environment(name)), name);
   for (const auto& [cpus, source] : grants_of_node(machine, launch)) limit_of_node(cpus, source);
+  return budget;
+}
+
+MemoryBudget memory_budget(const Machine& machine) {
+  MemoryBudget budget{machine.memory_bytes, "machine"};
+  apply_cgroup_limits(machine, "memory", memory_limit_of, [&](Count bytes, const char* source) {
+    if (bytes && *bytes < budget.bytes) budget = {*bytes, source};
+  });
   return budget;
 }
 
@@ -270,3 +287,7 @@ kernels::Isa choose_isa() {
 }
 
 }  // namespace troupe::detail
+
+troupe::MemoryBudget troupe::memory_budget() {
+  return detail::memory_budget(detail::Machine::current());
+}

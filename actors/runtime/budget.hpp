@@ -4,6 +4,8 @@
 #include <functional>
 #include <string>
 
+#include <troupe/memory_budget.hpp>
+
 #include "kernels/cpu/cpu.hpp"
 
 // What this process may use of the machine.
@@ -23,6 +25,7 @@ struct Machine {
   /// Gives how many CPUs this rank's launcher may use. If it is not set, `cpus` is assumed.
   std::function<int()> launcher_cpus{};
   std::string host{};  ///< The machine's name.
+  std::int64_t memory_bytes = 0;
 
   static Machine current();
 };
@@ -31,6 +34,8 @@ struct Machine {
 /// the least of the limits from the affinity mask, cgroups and the batch system. The ranks on one
 /// machine divide the limits that they have in common.
 ThreadBudget thread_budget(int requested, const Machine& machine);
+
+MemoryBudget memory_budget(const Machine& machine);
 
 /// The widest instruction set that the CPU supports and `TROUPE_ISA` allows.
 kernels::Isa choose_isa();

@@ -28,10 +28,10 @@ bool names_its_opset(const Model& model) {
 }
 
 OnnxModel model_in(std::string_view bytes, std::vector<Tensor> blobs,
-                   const std::optional<Path>& path) {
+                   const std::optional<Path>& path, Ledger* ledger = nullptr) {
   MissingFeatures missing;
   const auto model = std::make_shared<Model>();
-  model->proto = parse_model(bytes, std::move(blobs), path, missing);
+  model->proto = parse_model(bytes, std::move(blobs), path, missing, ledger);
   ml::make_outputs_numeric(model->proto, missing);
   resolve(*model, missing);
   if (!missing.empty())
@@ -47,11 +47,11 @@ OnnxModel model_in(std::string_view bytes, std::vector<Tensor> blobs,
   return Model::handle(model);
 }
 
-OnnxModel model_in_file(const Path& path, const std::stop_token& stop) {
+OnnxModel model_in_file(const Path& path, const std::stop_token& stop, Ledger* ledger) {
   File file = File::open_to_read(real_files(), path);
   require_model_size(file.size());
-  SplitFile split = read_split(file, stop);
-  return model_in(split.message, std::move(split.blobs), path);
+  SplitFile split = read_split(file, stop, ledger);
+  return model_in(split.message, std::move(split.blobs), path, ledger);
 }
 
 }  // namespace
@@ -61,10 +61,10 @@ bool Model::has_ranks() const {
 }
 
 OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& check,
-                     const std::stop_token& stop) {
+                     const std::stop_token& stop, Ledger* ledger) {
   try {
     return naming_file(path, [&] {
-      OnnxModel model = model_in_file(path, stop);
+      OnnxModel model = model_in_file(path, stop, ledger);
       check(Model::of(model));
       return model;
     });

@@ -77,9 +77,10 @@ struct Model {
 void resolve(Model& model, MissingFeatures& missing);
 
 /// As `read_onnx`, but it calls `check` where that makes a trial import. The errors of `check` thus
-/// name the file too. Throws `Errc::cancelled` soon after `stop` is requested.
+/// name the file too. Throws `Errc::cancelled` soon after `stop` is requested. The weights
+/// are charged to `ledger`, unless it is null, each before it is read.
 OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& check,
-                     const std::stop_token& stop = {});
+                     const std::stop_token& stop = {}, Ledger* ledger = nullptr);
 
 /// The names that a node reads, including the outer names that its subgraphs read.
 std::set<std::string_view> names_read(const NodeProto& node);

@@ -11,6 +11,7 @@
 #include <troupe/signature.hpp>
 
 #include "engine/tensor/shapes.hpp"
+#include "engine/tensor/storage.hpp"
 #include "io/files/file.hpp"
 #include "io/onnx/format.hpp"
 
@@ -81,8 +82,8 @@ struct ModelProto {
 
 /// External data is looked for in the folder of `path`, if a path is given. A tensor of a type that
 /// troupe lacks is left null, and the type is added to `missing`. `blobs` are those of a
-/// `SplitFile`.
+/// `SplitFile`. The other tensors are charged to `ledger`, unless it is null.
 ModelProto parse_model(std::string_view bytes, std::vector<Tensor> blobs,
-                       const std::optional<Path>& path, MissingFeatures& missing);
+                       const std::optional<Path>& path, MissingFeatures& missing, Ledger* ledger = nullptr);
 
 }  // namespace troupe::detail::onnx

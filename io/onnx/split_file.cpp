@@ -2,7 +2,7 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "engine/tensor/storage.hpp"
+#include "engine/memory/ledger.hpp"
 #include "io/onnx/format.hpp"
 #include "io/onnx/wire.hpp"
 
@@ -37,7 +37,8 @@ Content content_of(Content message, std::uint64_t field) {
 
 class FileSplitter {
  public:
-  FileSplitter(File& file, std::stop_token stop) : file_(file), stop_(std::move(stop)) {}
+  FileSplitter(File& file, std::stop_token stop, Ledger* ledger)
+ : file_(file), stop_(std::move(stop)), ledger_(ledger) {}
 
   SplitFile run() && {
     std::string message = read_fields(Content::model, file_.size(), 0);
@@ -120,7 +121,7 @@ class FileSplitter {
         continue;
       }
       protozero::pbf_writer(out).add_uint64(tag, blobs_.size());
-      const Tensor& blob = blobs_.emplace_back(allocate_tensor({u8, {payload}}));
+      const Tensor& blob = blobs_.emplace_back(allocate_tensor({u8, {payload}}, ledger_, {"weights"}));
       read_into({static_cast<std::byte*>(mutable_data(blob)), blob.bytes().size()});
     }
     append(out, left);
@@ -129,6 +130,7 @@ class FileSplitter {
 
   File& file_;
   std::stop_token stop_;
+  Ledger* ledger_;
   std::string buffer_;  // Bytes that were read ahead, of which the first `used_` are done with.
   Index used_ = 0;
   std::vector<Tensor> blobs_;
@@ -136,8 +138,8 @@ class FileSplitter {
 
 }  // namespace
 
-SplitFile read_split(File& file, const std::stop_token& stop) {
-  return FileSplitter(file, stop).run();
+SplitFile read_split(File& file, const std::stop_token& stop, Ledger* ledger) {
+  return FileSplitter(file, stop, ledger).run();
 }
 
 }  // namespace troupe::detail::onnx

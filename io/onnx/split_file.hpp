@@ -6,6 +6,7 @@
 
 #include <troupe/tensor.hpp>
 
+#include "engine/tensor/storage.hpp"
 #include "io/files/file.hpp"
 
 namespace troupe::detail::onnx {
@@ -20,7 +21,8 @@ struct SplitFile {
 };
 
 /// Reads all of `file`, once and in order. Damage stays in the message, for the parser to report.
-/// Throws `Errc::cancelled` soon after `stop` is requested.
-SplitFile read_split(File& file, const std::stop_token& stop);
+/// Throws `Errc::cancelled` soon after `stop` is requested. The blobs are charged to `ledger`, if
+/// that is not null, before they are read.
+SplitFile read_split(File& file, const std::stop_token& stop, Ledger* ledger);
 
 }  // namespace troupe::detail::onnx

@@ -112,12 +112,12 @@ StoredTensor TensorReader::read(Reader message, bool may_be_packed) {
          Shape(fields.dims), bytes.size());
   }
   if (blob && *type != boolean) {  // Booleans must be checked.
-    reuse_as(blob, {*type, shape}, {});
+    reuse_as(blob, {*type, shape}, {"weights"});
     return {fields.name, blob, packing};
   }
   return {fields.name,
           decode_elements(*type, shape,
-                          [&](std::span<std::byte> to) { kernels::copy_bytes(bytes, to.data()); }),
+                          [&](std::span<std::byte> to) { kernels::copy_bytes(bytes, to.data()); }, ledger_),
           packing};
 }
 
@@ -167,7 +167,7 @@ Tensor TensorReader::read_external(const std::string& name, DType type, const Sh
     std::ifstream file(path, std::ios::binary);
     if (!file.seekg(offset).read(reinterpret_cast<char*>(to.data()), bytes))
       fail(Errc::io, "cannot read {}", path.string());
-  });
+  }, ledger_);
 }
 
 }  // namespace troupe::detail::onnx

@@ -15,9 +15,9 @@ struct StoredTensor {
 /// Reads the tensors of one model, wherever their elements are kept.
 class TensorReader {
  public:
-  /// `blobs` are those of a `SplitFile`.
-  TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {})
-      : model_(std::move(model)), missing_(missing), blobs_(std::move(blobs)) {}
+  /// `blobs` are those of a `SplitFile`. Other tensors are charged to `ledger`, unless it is null.
+  TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {}, Ledger* ledger = nullptr)
+      : model_(std::move(model)), missing_(missing), blobs_(std::move(blobs)), ledger_(ledger) {}
 
   StoredTensor read(Reader message, bool may_be_packed);
 
@@ -30,6 +30,7 @@ class TensorReader {
   std::optional<Path> model_;
   MissingFeatures& missing_;
   std::vector<Tensor> blobs_;
+  Ledger* ledger_;
   std::map<Path, Index> bytes_taken_;
 };
 

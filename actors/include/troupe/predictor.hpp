@@ -28,7 +28,8 @@ class Predictor {
 
   /// Makes a predictor for an ONNX file, and compiles its plan, so that the first run is as quick
   /// as any other. The file is read on the runtime's file thread, and the weights are held only
-  /// once. It fails as `read_onnx` does, and can be cancelled.
+  /// once. They count toward `options.memory` as they are read. It fails as `read_onnx` does, or
+  /// with `Errc::out_of_memory`, and can be cancelled.
   template <CompletionFor<Predictor> Token = DefaultToken>
   static auto async_load(const Parent& parent, std::filesystem::path path,
                          const SessionOptions& options = {}, Token&& token = {}) {

@@ -14,6 +14,7 @@
 #include <troupe/init.hpp>
 #include <troupe/log_directory_lock.hpp>
 #include <troupe/logged_run.hpp>
+#include <troupe/memory_budget.hpp>
 #include <troupe/memory_scope.hpp>
 #include <troupe/nn.hpp>
 #include <troupe/npy.hpp>

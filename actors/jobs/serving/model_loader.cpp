@@ -1,6 +1,7 @@
 #include "actors/jobs/serving/model_loader.hpp"
 
 #include "actors/jobs/serving/ask.hpp"
+#include "actors/services/arrays/scope_ledger.hpp"
 
 namespace troupe::detail {
 
@@ -8,8 +9,9 @@ void ModelLoader::on(Load& message) {
   if (is_stopping_) return;
   const RequestId id = message.reply.id();
   const std::stop_source stop;
-  auto read = [path = message.path, token = stop.get_token()] {
-    return PreparedModel::read(path, token);
+  auto ledger = make_ledger(ledger_of(message.options.memory, *host(), Device::cpu()));
+  auto read = [path = message.path, token = stop.get_token(), ledger] {
+    return PreparedModel::read(path, token, ledger);
   };
   loads_.emplace(id, Loading{std::move(message), stop});
   auto imported = make_reply<PreparedModel>(

@@ -1,5 +1,8 @@
 #include "actors/jobs/serving/predictor_actor.hpp"
 
+#include "engine/memory/ledger.hpp"
+#include "engine/tensor/storage.hpp"
+
 namespace troupe::detail {
 namespace {
 
@@ -14,14 +17,15 @@ std::int64_t weight_bytes(const onnx::Model& model) {
   return bytes;
 }
 
-OnnxModel read_unchanged(const Path& path, std::uint32_t checksum) {
-  return onnx::read_model(path, [checksum](const onnx::Model& model) {
+OnnxModel read_unchanged(const Path& path, std::uint32_t checksum, const std::shared_ptr<Ledger>& ledger) {
+  const auto check = [checksum](const onnx::Model& model) {
     if (model.optional_inputs.empty() || model.checksum != checksum) {
       fail(Errc::io,
            "it has changed since it was loaded, and a run with optional inputs needs it. Load it "
            "again");
     }
-  });
+  };
+  return onnx::read_model(path, check, {}, ledger.get());
 }
 
 PreparedModel imported_to_run(const onnx::Model& model, const std::stop_token& stop) {
@@ -31,6 +35,14 @@ PreparedModel imported_to_run(const onnx::Model& model, const std::stop_token& s
   prepared.imported = std::make_shared<onnx::ImportedModel>(onnx::import_to_run(model, {}, budget));
   prepared.imported->graph.impl()->give_up_constants();
   return prepared;
+}
+
+/// Charges the constants that an import has made, such as the tables of a tree ensemble.
+void charge_constants(const Graph& graph, Ledger& ledger) {
+  for (const Node* node : graph.impl()->nodes()) {
+    if (node->constant && charged_ledger(node->constant) == nullptr)
+      try_charge(node->constant, &ledger, {"weights"});
+  }
 }
 
 Signature signature_of(const PreparedModel& model) {
@@ -51,14 +63,16 @@ PreparedModel PreparedModel::of(const OnnxModel& model) {
   return prepared;
 }
 
-PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop) {
+PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop, const std::shared_ptr<Ledger>& ledger) {
   PreparedModel prepared;
   const auto import = [&](const onnx::Model& model) { prepared = imported_to_run(model, stop); };
-  OnnxModel model = onnx::read_model(path, import, stop);
+  OnnxModel model = onnx::read_model(path, import, stop, ledger.get());
+  prepared.ledger = ledger;
+  if (prepared.imported) charge_constants(prepared.imported->graph, *ledger);
   if (prepared.imported && prepared.optional_inputs.empty()) return prepared;
   const onnx::Model& parts = onnx::Model::of(model);
   if (prepared.imported && weight_bytes(parts) > largest_kept_source) {
-    prepared.read_source = std::bind_front(read_unchanged, absolute(path), parts.checksum);
+    prepared.read_source = std::bind_front(read_unchanged, absolute(path), parts.checksum, ledger);
   } else {
     prepared.source = std::move(model);
   }
@@ -84,9 +98,14 @@ PredictorActor::PredictorActor(Place place, std::shared_ptr<SessionActor> sessio
       session_(shared(*session)),
       imported_(std::move(model.imported)),
       read_source_(std::move(model.read_source)),
+      ledger_(std::move(model.ledger)),
       source_(std::move(model.source)),
       most_imports_(most_imports),
       session_handle_(std::move(session)) {}
+
+void PredictorActor::add_details(ActorSnapshot& snapshot) const {
+  snapshot.bytes = ledger_ ? ledger_->live_bytes() : 0;
+}
 
 void PredictorActor::predict(Predict request) {
   if (needs_source(request)) return send(*this, std::move(request));

@@ -15,8 +15,8 @@ namespace troupe::detail {
 struct PreparedModel {
   /// Imports `model` if it declares its ranks, and keeps it if some runs need another import.
   static PreparedModel of(const OnnxModel& model);
-  /// The same for a file. It blocks.
-  static PreparedModel read(const Path& path, const std::stop_token& stop);
+  /// The same for a file. It charges the weights to `ledger`, and blocks.
+  static PreparedModel read(const Path& path, const std::stop_token& stop, const std::shared_ptr<Ledger>& ledger);
 
   std::vector<Port> inputs{};
   std::vector<Port> outputs{};
@@ -27,6 +27,8 @@ struct PreparedModel {
   // For the runs that `imported` does not serve, one of these two is set.
   std::optional<OnnxModel> source{};
   std::function<OnnxModel()> read_source{};  ///< It blocks.
+  /// Counts the weights that are held as the file has them. It is null if they are the caller's.
+  std::shared_ptr<Ledger> ledger{};
 };
 
 /// Turns each request into one run of a session, whose credits bound the runs. Stopping cancels
@@ -93,6 +95,7 @@ class PredictorActor final : public Service {
     RequestId run;
   };
 
+  void add_details(ActorSnapshot& snapshot) const override;
   bool needs_source(const Predict& request) const {
     return !imported_ || request.inputs.size() > inputs.size();
   }
@@ -107,6 +110,7 @@ class PredictorActor final : public Service {
   const std::shared_ptr<SessionActor> session_;
   const Imported imported_;
   const std::function<OnnxModel()> read_source_;
+  const std::shared_ptr<Ledger> ledger_;
 
   // Only messages touch these four.
   std::optional<OnnxModel> source_;

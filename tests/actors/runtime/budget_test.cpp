@@ -59,6 +59,26 @@ TEST_F(Budget, AV1QuotaOfMinusOneIsNoLimit) {
   EXPECT_EQ(budget(), "3 from cgroup v1");
 }
 
+TEST_F(Budget, TheMemoryIsTheLeastOfTheMachinesAndItsCgroups) {
+  machine.memory_bytes = 8000;
+  const auto memory = [&] {
+    const auto [bytes, source] = detail::memory_budget(machine);
+    return std::to_string(bytes) + " from " + source;
+  };
+  mount_v2("/slice/job");
+  scratch.write("sys/fs/cgroup/slice/job/memory.max", "max\n");
+  EXPECT_EQ(memory(), "8000 from machine");
+  scratch.write("sys/fs/cgroup/slice/memory.max", "5000\n");
+  EXPECT_EQ(memory(), "5000 from cgroup v2");
+
+  scratch.write("proc/self/cgroup", "5:memory:/job\n4:cpu,cpuacct:/other\n");
+  scratch.write("proc/self/mountinfo", "40 22 0:35 / /memory rw - cgroup cgroup rw,memory\n");
+  scratch.write("memory/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(memory(), "8000 from machine");
+  scratch.write("memory/job/memory.limit_in_bytes", "3000\n");
+  EXPECT_EQ(memory(), "3000 from cgroup v1");
+}
+
 TEST_F(Budget, HalfACpuIsOneThread) {
   mount_v2("/");
   scratch.write("sys/fs/cgroup/cpu.max", "50000 100000\n");

@@ -42,6 +42,27 @@ STAGE_TEST(Predicting, ALoadedModelIsCompiledAndNeedsNoOtherPlan) {
                Predictor::load(runtime, data_file("onnx_cases/refused/shapes.onnx")));
 }
 
+TEST(Loading, WeightsCountTowardTheScopeWhetherTheyArePackedOrNot) {
+  constexpr std::int64_t each = std::int64_t{4} * 256 * 256;
+  const Graph graph;
+  const Value ids = graph.input("ids", i64, {any_dim});
+  const auto weights = [&](float value) {
+    return graph.constant(Tensor::full({f32, {256, 256}}, value));
+  };
+  const Scratch scratch;
+  write_onnx(scratch / "model.onnx", {{{"ids", ids}}, {{"y", matmul(take(weights(1), ids), weights(2))}}}, {});
+
+  const Runtime runtime({.threads = 1});
+  const MemoryScope memory = runtime.memory().nest({.max_bytes = 7 * each / 2});
+  const Predictor first = Predictor::load(runtime, scratch / "model.onnx", {.memory = memory});
+  EXPECT_EQ(memory.live_bytes() / each, 2);
+  EXPECT_EQ(runtime.snapshot().bytes / each, 2);
+  EXPECT_FAILS(Errc::out_of_memory, "weights",
+               Predictor::load(runtime, scratch / "model.onnx", {.memory = memory}));
+  EXPECT_EQ(memory.live_bytes() / each, 2);
+  EXPECT_EQ(first.run({{"ids", tensor({std::int64_t{3}})}}).at("y").values<float>()[0], 512);
+}
+
 STAGE_TEST(Predicting, ALoadCanBeCancelledAtAnyPointAndLeavesNothingBehind) {
   const auto path = data_file("onnx_cases/nested_loops/model.onnx");
   const std::size_t actors = runtime.snapshot().children.size();
