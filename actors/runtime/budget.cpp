@@ -84,10 +84,11 @@ std::optional<fs::path> own_group(const Machine& machine, bool v2, std::string_v
 }
 
 /// Calls `limit(read(group, v2), source)` for this process's cgroup and each visible ancestor.
-/// Lines of mountinfo read `id parent device root mount-point options... - type source super-options`.
+/// Lines of mountinfo read `id parent device root mount-point options... - type source
+/// super-options`.
 template <class Limit>
 void apply_cgroup_limits(const Machine& machine, std::string_view controller,
- Count (*read)(const fs::path&, bool), Limit limit) {
+                         Count (*read)(const fs::path&, bool), Limit limit) {
   for (const std::string& line : lines_of(machine.root / "proc/self/mountinfo")) {
     const std::vector<std::string> fields = split(line, ' ');
     const auto dash = std::ranges::find(fields, "-");

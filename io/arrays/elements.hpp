@@ -13,6 +13,7 @@ class Ledger;
 /// Throws `Errc::bad_format` for a boolean that is neither 0 nor 1. If there is a `ledger`, the
 /// tensor is first charged to it, as weights.
 Tensor decode_elements(DType type, const Shape& shape,
-                       const std::function<void(std::span<std::byte>)>& fill, Ledger* ledger = nullptr);
+                       const std::function<void(std::span<std::byte>)>& fill,
+                       Ledger* ledger = nullptr);
 
 }  // namespace troupe::detail

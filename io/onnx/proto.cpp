@@ -85,7 +85,8 @@ void read_opset(const Reader& message, Index& opset) {
 
 class Parser {
  public:
-  Parser(std::vector<Tensor> blobs, const std::optional<Path>& path, MissingFeatures& missing, Ledger* ledger)
+  Parser(std::vector<Tensor> blobs, const std::optional<Path>& path, MissingFeatures& missing,
+         Ledger* ledger)
       : tensors_(path, missing, std::move(blobs), ledger), missing_(missing) {}
 
   ModelProto read_model(Reader message) {
@@ -273,8 +274,8 @@ class Parser {
 ModelProto parse_model(std::string_view bytes, std::vector<Tensor> blobs,
                        const std::optional<Path>& path, MissingFeatures& missing, Ledger* ledger) {
   try {
-    ModelProto model =
-        Parser(std::move(blobs), path, missing, ledger).read_model(Reader(bytes.data(), bytes.size()));
+    ModelProto model = Parser(std::move(blobs), path, missing, ledger)
+                           .read_model(Reader(bytes.data(), bytes.size()));
     if (model.graph.outputs.empty()) fail(Errc::bad_format, "it is not an ONNX model with outputs");
     return model;
   } catch (const protozero::exception&) {

@@ -84,6 +84,7 @@ struct ModelProto {
 /// troupe lacks is left null, and the type is added to `missing`. `blobs` are those of a
 /// `SplitFile`. The other tensors are charged to `ledger`, unless it is null.
 ModelProto parse_model(std::string_view bytes, std::vector<Tensor> blobs,
-                       const std::optional<Path>& path, MissingFeatures& missing, Ledger* ledger = nullptr);
+                       const std::optional<Path>& path, MissingFeatures& missing,
+                       Ledger* ledger = nullptr);
 
 }  // namespace troupe::detail::onnx

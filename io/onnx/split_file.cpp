@@ -38,7 +38,7 @@ Content content_of(Content message, std::uint64_t field) {
 class FileSplitter {
  public:
   FileSplitter(File& file, std::stop_token stop, Ledger* ledger)
- : file_(file), stop_(std::move(stop)), ledger_(ledger) {}
+      : file_(file), stop_(std::move(stop)), ledger_(ledger) {}
 
   SplitFile run() && {
     std::string message = read_fields(Content::model, file_.size(), 0);
@@ -121,7 +121,8 @@ class FileSplitter {
         continue;
       }
       protozero::pbf_writer(out).add_uint64(tag, blobs_.size());
-      const Tensor& blob = blobs_.emplace_back(allocate_tensor({u8, {payload}}, ledger_, {"weights"}));
+      const Tensor& blob =
+          blobs_.emplace_back(allocate_tensor({u8, {payload}}, ledger_, {"weights"}));
       read_into({static_cast<std::byte*>(mutable_data(blob)), blob.bytes().size()});
     }
     append(out, left);

@@ -116,8 +116,9 @@ StoredTensor TensorReader::read(Reader message, bool may_be_packed) {
     return {fields.name, blob, packing};
   }
   return {fields.name,
-          decode_elements(*type, shape,
-                          [&](std::span<std::byte> to) { kernels::copy_bytes(bytes, to.data()); }, ledger_),
+          decode_elements(
+              *type, shape, [&](std::span<std::byte> to) { kernels::copy_bytes(bytes, to.data()); },
+              ledger_),
           packing};
 }
 
@@ -163,11 +164,14 @@ Tensor TensorReader::read_external(const std::string& name, DType type, const Sh
   bytes_taken_[path] += bytes;
   if (bytes_taken_[path] > most_readings * size)
     fail(Errc::bad_format, "its tensors take {} more than {} times", path.string(), most_readings);
-  return decode_elements(type, shape, [&](std::span<std::byte> to) {
-    std::ifstream file(path, std::ios::binary);
-    if (!file.seekg(offset).read(reinterpret_cast<char*>(to.data()), bytes))
-      fail(Errc::io, "cannot read {}", path.string());
-  }, ledger_);
+  return decode_elements(
+      type, shape,
+      [&](std::span<std::byte> to) {
+        std::ifstream file(path, std::ios::binary);
+        if (!file.seekg(offset).read(reinterpret_cast<char*>(to.data()), bytes))
+          fail(Errc::io, "cannot read {}", path.string());
+      },
+      ledger_);
 }
 
 }  // namespace troupe::detail::onnx

@@ -16,7 +16,8 @@ struct StoredTensor {
 class TensorReader {
  public:
   /// `blobs` are those of a `SplitFile`. Other tensors are charged to `ledger`, unless it is null.
-  TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {}, Ledger* ledger = nullptr)
+  TensorReader(std::optional<Path> model, MissingFeatures& missing, std::vector<Tensor> blobs = {},
+               Ledger* ledger = nullptr)
       : model_(std::move(model)), missing_(missing), blobs_(std::move(blobs)), ledger_(ledger) {}
 
   StoredTensor read(Reader message, bool may_be_packed);

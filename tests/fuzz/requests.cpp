@@ -1,4 +1,5 @@
 #include "actors/frontends/server/compression.hpp"
+#include "actors/frontends/server/generation.hpp"
 #include "actors/frontends/server/json.hpp"
 #include "actors/frontends/server/protocol.hpp"
 #include "actors/frontends/server/refusal.hpp"
@@ -77,6 +78,7 @@ void read_request(std::string_view bytes) {
   if (bytes.empty()) return;
   try {
     switch (const std::string_view rest = bytes.substr(1); bytes[0]) {
+      case 'g': server::read_generate_request(rest, true, {}); break;
       case 'h': read_http(rest); break;
       case 'l': server::parameters_of(server::parse_object(rest), {"force"}); break;
       case 's': read_infer(rest); break;

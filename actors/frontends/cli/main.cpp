@@ -243,11 +243,24 @@ CLI::App& add_inspect(CLI::App& app, InspectOptions& options) {
 }
 
 CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
-  CLI::App& command = *app.add_subcommand("serve", "Serve an ONNX model over HTTP");
+  CLI::App& command = *app.add_subcommand("serve", "Serve ONNX models over HTTP");
   constexpr std::uint64_t most = 2 * many;
-  add_path(command, "model", options.model, "An ONNX file")->required();
+  const auto add_bytes = [&](const char* name, auto& value, const char* help) {
+    command.add_option(name, value, help)
+        ->transform(count(1, many * many))
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->type_name("BYTES");
+  };
+  add_path(command, "model", options.model, "An ONNX file, or a folder of NAME/VERSION/model.onnx")
+      ->required();
   add_count(command, "--port", options.port, 0, 65'535, "0 takes a free one (default: 8000)");
   command.add_option("--host", options.host, "(default: 127.0.0.1)")->type_name("ADDRESS");
+  command.add_flag("--allow-load", options.allows_loading,
+                   "Let clients load and unload models, even if the host is not loopback");
+  add_bytes("--max-memory", options.max_memory,
+            "For all models, such as 4G (default: most of the cgroup's or the machine's)");
+  add_bytes("--max-cache-bytes", options.max_cache_bytes,
+            "For the keys and values of one language model (default: 1G)");
   command.add_option("--name", options.name, "Of the model (default: its file's, without .onnx)");
   add_count(command, "--threads", options.threads, 0, 4096,
             "Compute threads (default: as many as were granted)");
@@ -265,7 +278,8 @@ CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
   add_count(command, "--max-delay-us", options.max_delay_us, 0, most,
             "For a batch to fill, while another runs (default: 1000)");
   add_count(command, "--max-waiting", options.max_waiting, 1, most, "Requests (default: 1024)");
-  add_count(command, "--deadline-ms", options.deadline_ms, 1, most, "(default: 5000)");
+  add_count(command, "--deadline-ms", options.deadline_ms, 1, most,
+            "For an answer, or for each token (default: 5000)");
   add_count(command, "--max-body-bytes", options.max_body_bytes, 1, most,
             "Of one request, also once it is decompressed (default: 16777216)");
   add_count(command, "--max-upload-bytes", options.max_upload_bytes, 1, many * many,
@@ -274,7 +288,7 @@ CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
             "Past this, the one that has been silent for longest is closed (default: 1000)");
   add_count(command, "--idle-ms", options.idle_ms, 1, most,
             "For a client to send a request, or to read a response (default: 30000)");
-  command.footer("SIGHUP loads the file again. SIGTERM and SIGINT finish what was accepted.");
+  command.footer("SIGHUP loads the models again. SIGTERM and SIGINT finish what was accepted.");
   return command;
 }
 

@@ -115,6 +115,9 @@ struct ServeOptions {
   std::int64_t max_upload_bytes = 256 << 20;
   std::int64_t max_connections = 1000;
   std::int64_t idle_ms = 30'000;
+  std::optional<std::int64_t> max_memory;
+  std::int64_t max_cache_bytes = 1 << 30;
+  bool allows_loading = false;
 };
 
 // Each returns the exit status.

@@ -9,7 +9,10 @@ set_target_properties(troupe_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE G
 get_target_property(sources troupe_server SOURCES)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP transport)
 
-set(sources metadata.cpp routes.cpp)
+set(sources
+  generation.cpp log.cpp metadata.cpp metrics.cpp model_config.cpp model_folder.cpp
+  model_interface.cpp prompt_queue.cpp repository.cpp routes.cpp served_model.cpp server.cpp
+  text_format.cpp)
 target_sources(troupe_server PRIVATE ${sources})
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP models)
 

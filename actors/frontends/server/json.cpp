@@ -89,11 +89,15 @@ const Json* parameters_of(const Json& owner, std::initializer_list<std::string_v
   const Json* parameters = find_member(&owner, "parameters");
   if (parameters == nullptr) return nullptr;
   if (!parameters->is_object()) refuse("\"parameters\" must be an object");
-  for (const auto& [name, value] : parameters->get_ref<const Json::object_t&>()) {
+  require_only(*parameters, known);
+  return parameters;
+}
+
+void require_only(const Json& object, std::initializer_list<std::string_view> known) {
+  for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     if (!value.is_null() && std::ranges::find(known, name) == known.end())
       refuse("the parameter " + excerpt(name) + " is not supported");
   }
-  return parameters;
 }
 
 bool flag_of(const Json* object, std::string_view name, bool fallback) {

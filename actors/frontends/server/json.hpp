@@ -32,6 +32,9 @@ const Json* find_member(const Json* object, std::string_view name);
 /// that is not null and not in `known`.
 const Json* parameters_of(const Json& owner, std::initializer_list<std::string_view> known);
 
+/// Throws, naming it, if `object` has a member that is not null and not in `known`.
+void require_only(const Json& object, std::initializer_list<std::string_view> known);
+
 // Each reads the member `name` of `object`, as `find_member` finds it.
 bool flag_of(const Json* object, std::string_view name, bool fallback);
 /// A whole number that is not negative.

@@ -1,19 +1,22 @@
 #pragma once
 
+#include <span>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include <troupe/signature.hpp>
+#include <troupe/snapshot.hpp>
 
-// The bodies of the routes other than `infer`.
+#include "actors/frontends/server/repository.hpp"
+
+// The JSON with which the server describes itself, as the Open Inference Protocol and Triton's
+// extensions define it.
 namespace troupe::server {
 
-/// Whether a request to load a model sets the parameter `force`. `body` may be empty.
-bool is_forced_load(std::string_view body);
-
 std::string server_metadata();
-std::string model_metadata(const std::string& model, const std::vector<Port>& inputs,
-                           const std::vector<Port>& outputs);
+/// `versions` are all those of `model` that are served.
+std::string model_metadata(const ServedModel& model, std::span<const Repository::Model> versions);
+std::string model_configuration(const ServedModel& model);
+std::string model_statistics(std::span<const Repository::Model> models);
+std::string repository_index(std::span<const ModelState> states, bool only_ready);
+std::string actor_tree(const ActorSnapshot& root);
 
 }  // namespace troupe::server

@@ -1,19 +1,13 @@
 #include "actors/frontends/server/routes.hpp"
 
-#include <boost/asio/bind_cancellation_slot.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <charconv>
-#include <iostream>
+#include <boost/asio/redirect_error.hpp>
 
+#include "actors/frontends/server/json.hpp"
 #include "actors/frontends/server/metadata.hpp"
 #include "actors/frontends/server/metrics.hpp"
-#include "actors/frontends/server/protocol.hpp"
 
 namespace troupe::server {
 namespace {
-
-// A swap tries the new model on earlier requests, and a faulty model might never answer them.
-constexpr std::chrono::minutes swap_deadline{1};
 
 http::status status_for(Errc code) {
   switch (code) {
@@ -24,6 +18,7 @@ http::status status_for(Errc code) {
     case Errc::bad_format:
     case Errc::unsupported: return http::status::bad_request;
     case Errc::overloaded:
+    case Errc::out_of_memory:
     case Errc::closed:
     case Errc::cancelled: return http::status::service_unavailable;
     case Errc::deadline_exceeded: return http::status::gateway_timeout;
@@ -31,104 +26,166 @@ http::status status_for(Errc code) {
   }
 }
 
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+/// Removes the last part of `path` and gives it, if it is one of `parts`.
+std::string_view take_last(std::string_view& path, std::initializer_list<std::string_view> parts) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string_view::npos) return {};
+  const std::string_view last = path.substr(slash + 1);
+  if (std::ranges::count(parts, last) == 0) return {};
+  path = path.substr(0, slash);
+  return last;
+}
+
+/// The parts of a path. They are found from its end, because `--name` may have a slash.
+struct Route {
+  explicit Route(std::string_view path) {
+    if (take_prefix(path, "/v2/repository/models/")) {
+      action = take_last(path, {"load", "unload"});
+      if (!action.empty()) name = path;
+    } else if (path != "/v2/models/stats" && take_prefix(path, "/v2/models/")) {
+      action =
+          take_last(path, {"infer", "generate", "generate_stream", "ready", "config", "stats"});
+      constexpr std::string_view versions = "/versions/";
+      const std::size_t at = path.rfind(versions);
+      name = path.substr(0, at);
+      if (at != std::string_view::npos) version = path.substr(at + versions.size());
+    } else if (path == "/v2/repository/index") {
+      action = "index";
+    }
+  }
+
+  bool runs_model() const { return action == "infer" || action.starts_with("generate"); }
+  bool changes_model() const { return action.ends_with("load"); }
+  bool takes_body() const { return runs_model() || changes_model() || action == "index"; }
+
+  std::string_view name;
+  std::string_view version;
+  std::string_view action;
+};
+
+Response ok(std::string body) { return json_response(http::status::ok, std::move(body)); }
+
+/// An empty body is an object with no members.
+Json optional_body(const Request& request, std::string_view member) {
+  Json body = request.body.empty() ? Json::object() : parse_object(request.body);
+  require_only(body, {member});
+  return body;
+}
+
 }  // namespace
 
-Task<Response> Routes::answer(Request request) {
-  try {
-    co_return co_await route(std::move(request));
-  } catch (const std::exception&) {
-    const Error error = Error::blame({}, std::current_exception());
-    co_return error_response(status_for(error.code()), error.message());
-  }
+Routes::Routes(const asio::any_io_executor& executor, const Runtime& runtime,
+               Repository& repository, Options options)
+    : runtime_(runtime),
+      repository_(repository),
+      options_(std::move(options)),
+      opening_(executor, asio::steady_timer::time_point::max()) {}
+
+void Routes::open() {
+  is_open_ = true;
+  opening_.cancel();
 }
 
-Task<Response> Routes::route(Request request) {
-  std::string path = request.path();
-  const std::string model = "/v2/models/" + options_.name;
-  if (const std::string versioned = model + "/versions/1"; path.starts_with(versioned))
-    path.replace(0, versioned.size(), model);
+void Routes::close() {
+  is_closed_ = true;
+  open();
+}
 
-  const bool posts =
-      path == model + "/infer" || path == "/v2/repository/models/" + options_.name + "/load";
-  if (request.method != (posts ? http::verb::post : http::verb::get) &&
-      (posts || request.method != http::verb::post)) {
+void Routes::require_ready() const {
+  if (is_closed_) throw Error(Errc::closed, "the server is stopping");
+  if (!is_open_) throw Error(Errc::overloaded, "the server is loading its models");
+}
+
+Task<Response> Routes::answer(Request request) {
+  const std::string path = request.path();
+  const Route route(path);
+  if (request.method != http::verb::post &&
+      (route.takes_body() || request.method != http::verb::get)) {
     Response refusal =
         error_response(http::status::method_not_allowed, "the method is not allowed");
-    refusal.fields.emplace_back("Allow", posts ? "POST" : "GET, HEAD");
+    refusal.fields.emplace_back("Allow", route.takes_body() ? "POST" : "GET, HEAD");
     co_return refusal;
   }
-  if (path == model + "/infer") co_return co_await infer(std::move(request));
-  if (posts) {
-    co_await reload({.force = is_forced_load(request.body)});
-    co_return readiness();
-  }
-  if (path == "/v2/health/live") co_return json_response(http::status::ok, R"({"live":true})");
-  if (path == "/v2/health/ready" || path == model + "/ready") co_return readiness();
-  if (path == "/v2") co_return json_response(http::status::ok, server_metadata());
-  if (path == model) {
-    const troupe::Predictor current = batcher_.predictor();
-    co_return json_response(http::status::ok,
-                            model_metadata(options_.name, current.inputs(), current.outputs()));
-  }
-  if (path == "/metrics") {
-    Response page{.content_type = "text/plain; version=0.0.4", .body = metrics_of(stats())};
-    co_return page;
-  }
-  co_return error_response(http::status::not_found,
-                           "there is no such route or model. The model is at " + model);
-}
-
-std::string Routes::describe_batching() const {
-  const troupe::BatchAxes axes = batcher_.batch_axes();
-  if (axes.inputs.empty()) return "each request runs alone: " + axes.obstacle;
-  std::string text;
-  for (const auto& [name, axis] : axes.inputs) {
-    text += text.empty() ? "requests are joined along" : ",";
-    text += " axis " + std::to_string(axis) + " of \"" + name + '"';
-  }
-  return text;
-}
-
-Response Routes::readiness() const {
-  if (is_draining_)
-    return error_response(http::status::service_unavailable, "the server is stopping");
-  return json_response(http::status::ok, R"({"ready":true})");
-}
-
-Task<Response> Routes::infer(Request request) const {
-  InferRequest parsed = co_await read_infer_request(std::move(request));
-  const std::chrono::microseconds limit = options_.deadline;
-  const troupe::Batcher hurried = batcher_.within(std::min(limit, parsed.timeout.value_or(limit)));
-  const troupe::NamedTensors outputs = co_await hurried.async_run(std::move(parsed.inputs));
-  const ModelInfo model{.name = options_.name};
-  co_return co_await write_infer_response(model, parsed, outputs);
-}
-
-Task<> Routes::reload(troupe::SwapOptions options) {
-  // Only one reload runs at a time, because each holds a whole model in memory.
-  if (std::exchange(is_reloading_, true))
-    throw Error(Errc::overloaded, "the model is already being loaded");
-  const std::shared_ptr<void> at_the_end(nullptr, [this](void*) { is_reloading_ = false; });
-  const troupe::Predictor next = co_await troupe::Predictor::async_load(runtime_, options_.path);
-  const asio::any_io_executor executor = co_await asio::this_coro::executor;
-  asio::steady_timer deadline(executor, swap_deadline);
-  deadline.async_wait([this](const boost::system::error_code& ended_early) {
-    if (!ended_early) give_up_swap_.emit(asio::cancellation_type::terminal);
-  });
+  bool has_model = false;  // Once it has, `Errc::not_found` is about an input or an output.
   try {
-    auto until_given_up = asio::bind_cancellation_slot(give_up_swap_.slot(), asio::use_awaitable);
-    co_await batcher_.async_swap(next, options, until_given_up);
+    if (!is_open_ && !route.name.empty() && route.action != "ready") {
+      boost::system::error_code opened;
+      co_await opening_.async_wait(asio::redirect_error(asio::use_awaitable, opened));
+    }
+    if (route.runs_model()) {
+      require_ready();
+      Repository::Model model = repository_.find(route.name, route.version);
+      has_model = true;
+      if (route.action == "infer") co_return co_await infer(std::move(model), std::move(request));
+      co_return co_await generate(std::move(model), std::move(request), route.action != "generate");
+    }
+    if (route.changes_model())
+      co_return co_await change_model(std::move(request), std::string(route.name),
+                                      route.action == "load");
+    if (route.action == "index") {
+      const Json body = optional_body(request, "ready");
+      const std::vector<ModelState> states = co_await repository_.index();
+      co_return ok(repository_index(states, flag_of(&body, "ready", false)));
+    }
+    co_return route.name.empty() ? describe_server(path)
+                                 : describe_model(route.name, route.version, route.action);
   } catch (const Error& error) {
-    if (error.code() != Errc::cancelled || is_draining_) throw;
-    throw Error(Errc::deadline_exceeded, "the new model did not answer a request within a minute");
+    const bool is_missing = error.code() == Errc::not_found && !has_model;
+    co_return error_response(is_missing ? http::status::not_found : status_for(error.code()),
+                             error.message());
   }
-  std::cerr << describe_batching() << '\n';
 }
 
-Task<> Routes::drain() {
-  is_draining_ = true;
-  give_up_swap_.emit(asio::cancellation_type::terminal);
-  return batcher_.async_stop();
+Task<Response> Routes::change_model(Request request, std::string name, bool loads) {
+  if (!options_.allows_loading) {
+    co_return error_response(http::status::forbidden,
+                             "beyond loopback, loading and unloading need --allow-load");
+  }
+  // A browser sends Origin with any POST, and would let a page from elsewhere reach loopback.
+  if (request.field("Origin"))
+    co_return error_response(http::status::forbidden, "a web page may not load or unload a model");
+  const Json body = optional_body(request, "parameters");
+  if (loads) {
+    const SwapOptions options{.force = flag_of(parameters_of(body, {"force"}), "force", false)};
+    co_await repository_.load(std::move(name), options);
+    co_return ok(R"({"ready":true})");
+  }
+  // No model depends on another, so either value is honoured.
+  flag_of(parameters_of(body, {"unload_dependents"}), "unload_dependents", false);
+  co_await repository_.unload(std::move(name));
+  co_return ok(R"({"ready":false})");
+}
+
+Response Routes::describe_server(std::string_view path) const {
+  if (path == "/v2/health/live") return ok(R"({"live":true})");
+  if (path == "/v2/health/ready") {
+    require_ready();
+    return ok(R"({"ready":true})");
+  }
+  if (path == "/v2") return ok(server_metadata());
+  if (path == "/v2/models/stats") return ok(model_statistics(repository_.served()));
+  if (path == "/v2/actors") return ok(actor_tree(runtime_.snapshot()));
+  if (path == "/metrics") {
+    return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+            .body = metrics_of(repository_, options_.http_stats())};
+  }
+  throw Error(Errc::not_found, "there is no such route");
+}
+
+Response Routes::describe_model(std::string_view name, std::string_view version,
+                                std::string_view action) const {
+  if (action == "ready") require_ready();
+  if (action == "stats") return ok(model_statistics(repository_.versions_of(name, version)));
+  const Repository::Model model = repository_.find(name, version);
+  if (action == "ready") return ok(to_text({{"name", name}, {"ready", true}}));
+  if (action == "config") return ok(model_configuration(*model));
+  return ok(model_metadata(*model, repository_.versions_of(name, {})));
 }
 
 }  // namespace troupe::server

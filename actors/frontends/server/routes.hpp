@@ -1,51 +1,43 @@
 #pragma once
 
-#include <filesystem>
+#include <boost/asio/steady_timer.hpp>
+#include <functional>
 
-#include <boost/asio/cancellation_signal.hpp>
-
-#include <troupe/batcher.hpp>
-
-#include "actors/frontends/server/message.hpp"
+#include "actors/frontends/server/http.hpp"
+#include "actors/frontends/server/repository.hpp"
 
 namespace troupe::server {
 
-struct ModelOptions {
-  std::filesystem::path path;
-  std::string name;
-  std::chrono::milliseconds deadline{5000};
-  troupe::BatcherOptions batching{.shed_load = true};
-};
-
-/// Serves one model on the routes of the Open Inference Protocol.
+/// Answers the routes of the Open Inference Protocol and of Triton's extensions.
 class Routes {
  public:
-  Routes(const troupe::Runtime& runtime, const troupe::Predictor& first, ModelOptions options)
-      : runtime_(runtime),
-        options_(std::move(options)),
-        batcher_(runtime, first, options_.batching) {}
+  struct Options {
+    bool allows_loading = true;
+    std::function<HttpStats()> http_stats{};
+  };
+
+  Routes(const asio::any_io_executor& executor, const Runtime& runtime, Repository& repository,
+         Options options);
 
   Task<Response> answer(Request request);
-  /// Reads the model's file again, and swaps it in. If that throws, the old model stays in use.
-  Task<> reload(troupe::SwapOptions options);
-  /// Refuses new requests, finishes those already accepted, and cancels a reload in progress.
-  Task<> drain();
-  bool is_draining() const { return is_draining_; }
-  troupe::BatcherStats stats() const { return batcher_.stats(); }
-  /// A line for the log, which says how the present model's requests are joined, or why not.
-  std::string describe_batching() const;
+  /// Until this is called, the server is not ready, and requests for its models wait.
+  void open();
+  /// Refuses later requests that would start work.
+  void close();
 
  private:
-  Task<Response> route(Request request);
-  Task<Response> infer(Request request) const;
-  Response readiness() const;
+  Task<Response> change_model(Request request, std::string name, bool loads);
+  Response describe_server(std::string_view path) const;
+  Response describe_model(std::string_view name, std::string_view version,
+                          std::string_view action) const;
+  void require_ready() const;
 
-  const troupe::Runtime& runtime_;
-  ModelOptions options_;
-  troupe::Batcher batcher_;
-  asio::cancellation_signal give_up_swap_;
-  bool is_reloading_ = false;
-  bool is_draining_ = false;
+  const Runtime& runtime_;
+  Repository& repository_;
+  Options options_;
+  asio::steady_timer opening_;  // It never expires, and is cancelled.
+  bool is_open_ = false;
+  bool is_closed_ = false;
 };
 
 }  // namespace troupe::server

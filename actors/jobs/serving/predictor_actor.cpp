@@ -17,7 +17,8 @@ std::int64_t weight_bytes(const onnx::Model& model) {
   return bytes;
 }
 
-OnnxModel read_unchanged(const Path& path, std::uint32_t checksum, const std::shared_ptr<Ledger>& ledger) {
+OnnxModel read_unchanged(const Path& path, std::uint32_t checksum,
+                         const std::shared_ptr<Ledger>& ledger) {
   const auto check = [checksum](const onnx::Model& model) {
     if (model.optional_inputs.empty() || model.checksum != checksum) {
       fail(Errc::io,
@@ -63,7 +64,8 @@ PreparedModel PreparedModel::of(const OnnxModel& model) {
   return prepared;
 }
 
-PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop, const std::shared_ptr<Ledger>& ledger) {
+PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop,
+                                  const std::shared_ptr<Ledger>& ledger) {
   PreparedModel prepared;
   const auto import = [&](const onnx::Model& model) { prepared = imported_to_run(model, stop); };
   OnnxModel model = onnx::read_model(path, import, stop, ledger.get());

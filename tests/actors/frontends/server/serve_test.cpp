@@ -62,8 +62,12 @@ TEST_F(Serve, AnswersHealthMetadataInferenceAndMetrics) {
             R"([{"name": "x", "datatype": "FP32", "shape": [-1, 20]}])"_json);
   expect_right(http.ask(infer, input().dump()));
   const std::string metrics = http.ask("GET /metrics").body;
-  EXPECT_THAT(metrics, HasSubstr("\ntroupe_requests_total{outcome=\"succeeded\"} 1\n"));
-  EXPECT_THAT(metrics, HasSubstr("\ntroupe_request_seconds_bucket{le=\"50\"} 1\n"));
+  EXPECT_THAT(
+      metrics,
+      HasSubstr("\ntroupe_requests_total{model=\"net\",version=\"1\",outcome=\"succeeded\"} 1\n"));
+  EXPECT_THAT(
+      metrics,
+      HasSubstr("\ntroupe_request_seconds_bucket{model=\"net\",version=\"1\",le=\"50\"} 1\n"));
   EXPECT_EQ(http.ask("GET /v2/models/other").status, 404);
   EXPECT_EQ(http.ask("GET /v2/models/net/infer").status, 405);
 }
@@ -168,9 +172,9 @@ TEST_F(Serve, AnswersOverloadWith503AndAMissedDeadlineWith504) {
   std::deque<HttpClient> stuck;
   for (const char* gauge : {"running", "waiting"}) {
     stuck.emplace_back(port).send(HttpClient::request(infer, endless(0)));
-    while (
-        client->ask("GET /metrics").body.find(std::string("\ntroupe_requests_") + gauge + " 1") ==
-        std::string::npos) {
+    while (client->ask("GET /metrics")
+               .body.find(std::string("\ntroupe_requests_") + gauge +
+                          "{model=\"net\",version=\"1\"} 1") == std::string::npos) {
     }
   }
   EXPECT_EQ(client->ask(infer, endless(0)).status, 503);

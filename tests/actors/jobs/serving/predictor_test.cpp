@@ -50,7 +50,8 @@ TEST(Loading, WeightsCountTowardTheScopeWhetherTheyArePackedOrNot) {
     return graph.constant(Tensor::full({f32, {256, 256}}, value));
   };
   const Scratch scratch;
-  write_onnx(scratch / "model.onnx", {{{"ids", ids}}, {{"y", matmul(take(weights(1), ids), weights(2))}}}, {});
+  write_onnx(scratch / "model.onnx",
+             {{{"ids", ids}}, {{"y", matmul(gather(weights(1), ids), weights(2))}}}, {});
 
   const Runtime runtime({.threads = 1});
   const MemoryScope memory = runtime.memory().nest({.max_bytes = 7 * each / 2});
