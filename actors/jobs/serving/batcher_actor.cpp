@@ -10,6 +10,9 @@ namespace {
 // A request is admitted only if it would meet its deadline with the work this much slower than its
 // estimate.
 constexpr double admission_margin = 2;
+// The margin while requests are being refused. The queue then stays full, so a longer one serves no
+// more requests. Refusing also takes CPU time, and sharing a core alone halves the model's speed.
+constexpr double overload_margin = 4;
 
 double in_seconds(std::chrono::nanoseconds duration) {
   return std::chrono::duration<double>(duration).count();
@@ -88,13 +91,13 @@ void BatcherActor::require_room(const RequestInputs& request) const {
 // A request that finds the queue empty is always admitted. Its run corrects an estimate that is too
 // high, which would otherwise refuse all requests for ever.
 void BatcherActor::require_deadline_can_be_met(const RequestInputs& request,
-                                               Clock::Time deadline) const {
+                                               Clock::Time deadline) {
   const Clock::Time now = clock().now();
   if (queue_.empty() || deadline == Clock::Time::max() || deadline <= now) return;
   const double left = in_seconds(deadline - now);
   // Each of the `max_in_flight` slots can do `allowed` seconds of work in time. A long request
   // fills only one slot, so no request or batch counts for more than `allowed`.
-  const double allowed = left / admission_margin;
+  const double allowed = left / (now < overloaded_until_ ? overload_margin : admission_margin);
   const double own = estimator_.seconds_for(request.bytes);
   double work = std::min(own, allowed) + estimator_.seconds_waiting(allowed);
   for (const auto& [number, batch] : batches_)
@@ -105,6 +108,7 @@ void BatcherActor::require_deadline_can_be_met(const RequestInputs& request,
          path(), own);
   }
   if (work >= allowed * options_.max_in_flight) {
+    overloaded_until_ = std::max(overloaded_until_, deadline);
     fail(Errc::overloaded,
          "the batcher \"{}\" has at least {:.3g} s of work, which is too much for the deadline",
          path(), work / options_.max_in_flight);

@@ -105,7 +105,7 @@ class BatcherActor final : public Service {
     return options_.shed_load || !reply.caller_waits();
   }
   void require_room(const RequestInputs& request) const;
-  void require_deadline_can_be_met(const RequestInputs& request, Clock::Time deadline) const;
+  void require_deadline_can_be_met(const RequestInputs& request, Clock::Time deadline);
   void enqueue(RequestId id, PendingRequest& request);
   void dequeue(RequestId id, const PendingRequest& request);
   void dispatch();
@@ -131,6 +131,7 @@ class BatcherActor final : public Service {
   std::map<std::uint64_t, Batch> batches_;
   std::uint64_t batches_started_ = 0;
   WaitEstimator estimator_;  // Its measurements are kept across a swap.
+  Clock::Time overloaded_until_ = Clock::Time::min();  // The last deadline that could not be met.
   bool is_dispatch_sent_ = false;
   std::optional<Clock::Timer> delay_timer_;
   std::deque<Swap> swaps_;  // Only the first has trials running.

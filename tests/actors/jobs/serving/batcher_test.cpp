@@ -172,6 +172,20 @@ STAGE_TEST(Batching, RefusesAtOnceWhatItHasNoRoomOrTimeFor) {
   EXPECT_EQ(batcher.stats().refused, 3);
 }
 
+STAGE_TEST(Batching, UnderLastingOverloadNoAcceptedRequestIsLateEvenAtAThirdOfTheSpeed) {
+  const Batcher batcher(runtime, model(2), {.max_batch = 1, .max_in_flight = 1});
+  for (int i = 0; i < 4; ++i) ask(batcher, 0).get();
+  std::vector<Outcome<NamedTensors>> answers;
+  for (int i = 0; i < 80; ++i) {
+    if (i == 60) time = 3s;
+    answers.push_back(ask(batcher.within(20s), 1));
+    stage.advance(500ms);
+  }
+  batcher.stop();
+  EXPECT_EQ(batcher.stats().expired, 0);
+  EXPECT_GE(batcher.stats().succeeded, 4 + 35);  // The model was never idle.
+}
+
 STAGE_TEST(Batching, ARequestsTimeIsEstimatedFromThoseOfItsOwnSize) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 1});
   const auto burst = [&](std::int64_t width) {
