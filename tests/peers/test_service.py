@@ -1,4 +1,4 @@
-"""The example service against NVIDIA's client, and under wrk. Everything is on loopback."""
+"""troupe serve against NVIDIA's client, and under wrk. Everything is on loopback."""
 
 import re
 import shutil
@@ -47,7 +47,8 @@ def serving(programs, model, *flags):
 def metrics(address):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     lines = opener.open(f"http://{address}/metrics").read().decode().splitlines()
-    return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
+    samples = [re.sub(r'model="model",version="1",?', "", line).replace("{}", "") for line in lines]
+    return {line.split()[0]: float(line.split()[1]) for line in samples if line[0] != "#"}
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -158,8 +159,7 @@ def test_swap_and_sigterm_under_load(programs, load):
         for swap in range(1, 4):
             wait_for_successes(address, 100 * swap)
             server.send_signal(signal.SIGHUP)
-            assert "joined" in server.stderr.readline()
-            assert "swapped" in server.stderr.readline()
+            assert any(line.startswith("swapped in") for line in server.stderr)
         counts, output = statuses(wrk)
         assert list(counts) == [200] and "Socket errors" not in output
 

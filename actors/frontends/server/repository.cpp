@@ -189,6 +189,14 @@ Task<> Repository::load_versions(Entry& entry, std::string name, SwapOptions opt
     return read_model_folder(folder, defaults);
   };
   if (options_.is_folder) files = co_await files_.async_run(read);
+  const auto open_gpu = [this, device = files.config.device] {
+    try {
+      runtime_.memory(device);
+    } catch (const Error& error) {
+      throw Error(error.code(), "its instance_group asks for a GPU, and not KIND_CPU: " + error.message());
+    }
+  };
+  if (!files.config.device.is_cpu()) co_await files_.async_run(open_gpu);
   if (!entry.supervisor) {
     entry.supervisor.emplace(runtime_, SupervisorOptions{.name = name});
     entry.memory = memory_.nest({.name = name});

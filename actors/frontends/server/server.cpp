@@ -27,6 +27,12 @@ std::string text_of(const tcp::endpoint& place) {
   return fmt::format("{}:{}", place.address().is_v6() ? '[' + host + ']' : host, place.port());
 }
 
+bool has_onnx_file(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    return entry.path().extension() == ".onnx";
+  });
+}
+
 /// The models may not take all of the process's memory. Uploads have a limit of their own, and a
 /// tenth is left for the program and the answers.
 MemoryBudget limit_for_models(const ServerOptions& options) {
@@ -80,12 +86,12 @@ class Server {
   Task<> load_and_reload() {
     const std::exception_ptr failure = co_await repository_.load_all();
     if (is_stopping_) co_return;
-    if (failure && repository_.served().empty()) {
+    if (repository_.served().empty() && (failure || has_onnx_file(options_.path))) {
       failure_ = failure;
       if (is_folder_) {
         failure_ = std::make_exception_ptr(
             Error(Errc::invalid_argument,
-                  "no model could be loaded. Each must be in NAME/VERSION/model.onnx"));
+                  "no model could be loaded. Name an ONNX file, or a folder with NAME/VERSION/model.onnx"));
       } else {
         log_.discard();  // The caller reports the same failure.
       }
