@@ -193,7 +193,8 @@ Task<> Repository::load_versions(Entry& entry, std::string name, SwapOptions opt
     try {
       runtime_.memory(device);
     } catch (const Error& error) {
-      throw Error(error.code(), "its instance_group asks for a GPU, and not KIND_CPU: " + error.message());
+      throw Error(error.code(),
+                  "its instance_group asks for a GPU, and not KIND_CPU: " + error.message());
     }
   };
   if (!files.config.device.is_cpu()) co_await files_.async_run(open_gpu);

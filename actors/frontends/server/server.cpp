@@ -89,9 +89,9 @@ class Server {
     if (repository_.served().empty() && (failure || has_onnx_file(options_.path))) {
       failure_ = failure;
       if (is_folder_) {
-        failure_ = std::make_exception_ptr(
-            Error(Errc::invalid_argument,
-                  "no model could be loaded. Name an ONNX file, or a folder with NAME/VERSION/model.onnx"));
+        failure_ = std::make_exception_ptr(Error(Errc::invalid_argument,
+                                                 "no model could be loaded. Name an ONNX file, or "
+                                                 "a folder with NAME/VERSION/model.onnx"));
       } else {
         log_.discard();  // The caller reports the same failure.
       }

@@ -90,8 +90,7 @@ void BatcherActor::require_room(const RequestInputs& request) const {
 
 // A request that finds the queue empty is always admitted. Its run corrects an estimate that is too
 // high, which would otherwise refuse all requests for ever.
-void BatcherActor::require_deadline_can_be_met(const RequestInputs& request,
-                                               Clock::Time deadline) {
+void BatcherActor::require_deadline_can_be_met(const RequestInputs& request, Clock::Time deadline) {
   const Clock::Time now = clock().now();
   if (queue_.empty() || deadline == Clock::Time::max() || deadline <= now) return;
   const double left = in_seconds(deadline - now);

@@ -130,7 +130,7 @@ class BatcherActor final : public Service {
   std::int64_t limited_bytes_ = 0;
   std::map<std::uint64_t, Batch> batches_;
   std::uint64_t batches_started_ = 0;
-  WaitEstimator estimator_;  // Its measurements are kept across a swap.
+  WaitEstimator estimator_;                            // Its measurements are kept across a swap.
   Clock::Time overloaded_until_ = Clock::Time::min();  // The last deadline that could not be met.
   bool is_dispatch_sent_ = false;
   std::optional<Clock::Timer> delay_timer_;
