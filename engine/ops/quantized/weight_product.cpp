@@ -110,9 +110,15 @@ class MultiplyWeights final : public QuantizedOp {
                                     rounds_input_ ? 0 : product_cost(setup, weights));
     const double arithmetic_cost = for_each_row * static_cast<double>(rows);
     const double cost = arithmetic_cost + reading;
+    // Weights that come from memory are in no core's cache, so even short pieces gain.
+    const Index streamed_parts =
+        setup.context->streams_constants
+            ? std::min<Index>(setup.threads, layout.panels() * layout.panel_bytes() / (64 << 10))
+            : 1;
     const Division division({rows, layout.columns, arithmetic_cost, reading,
                              memory_cost(setup.in[0].bytes()) * (rounds_input_ ? 4 : 1)},
-                            product_piece_count(setup, cost), setup.threads);
+                            std::max(product_piece_count(setup, cost), streamed_parts),
+                            setup.threads);
 
     const auto compute = [=, exact = arithmetic(setup).multiply_weights,
                           rounded = rounds_input_ ? table.multiply_rounded : nullptr,
