@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/decoding/decoder.hpp"
 #include "engine/plan/compiler.hpp"
 #include "engine/plan/interpreter.hpp"
 #include "io/onnx/import.hpp"
@@ -79,6 +80,29 @@ void run_briefly(const detail::onnx::ImportedModel& model, std::vector<Tensor> i
   model.outputs_from(detail::interpret(*plan, inputs, none, charge));
 }
 
+/// Runs one step of a generator, on the first two tokens of a sequence if the model allows that.
+void decode_briefly(const OnnxModel& model, const detail::onnx::ImportedModel& imported,
+                    kernels::Isa isa, ImportBudget& allowance) {
+  Signature signature;
+  for (std::size_t i = 0; const Port& port : model.inputs())
+    signature.inputs.push_back({port.name, imported.inputs[i++]});
+  for (std::size_t i = 0; const Port& port : model.outputs())
+    signature.outputs.push_back({port.name, imported.fetches[i++]});
+  const detail::Decoder decoder(signature, {});
+  const std::vector<std::int64_t> tokens(decoder.obstacle().empty() ? 2 : 1, 1);
+  const TensorType cache{u8, {std::ssize(tokens), decoder.token_bytes()}};
+  allowance.spend_bytes(cache.bytes());
+  const SamplingOptions sampling{.temperature = 1, .top_k = 5, .top_p = 0.9};
+  const detail::StepPart part{tokens, 0, Tensor::full(cache, 0), &sampling};
+  detail::onnx::ImportedModel step{imported.graph, {}, {decoder.next_tokens()}};
+  std::vector<Tensor> inputs;
+  for (const auto& [input, tensor] : decoder.feeds({&part, 1}, 8)) {
+    step.inputs.push_back(input);
+    inputs.push_back(tensor);
+  }
+  run_briefly(step, inputs, isa, allowance);
+}
+
 void use_model(std::string_view bytes) {
   static const auto weights = file_with(
       test::read_file(test::data_file("onnx_cases/weights/weights.bin")), "onnx/weights.bin");
@@ -92,6 +116,8 @@ void use_model(std::string_view bytes) {
   for (const Port& port : model.inputs())
     ranks.push_back(inputs.emplace_back(tape.input_for(port, allowance)).shape().rank());
   const auto imported = import_to_run(detail::onnx::Model::of(model), ranks, allowance);
+  if (!detail::cache_names(model.inputs(), model.outputs(), {}).empty())
+    return decode_briefly(model, imported, isa, allowance);
   run_briefly(imported, inputs, isa, allowance);
 
   // `import_onnx` has no brief budget, but with the same shapes it does about as much as the import
@@ -112,7 +138,7 @@ void use_model(std::string_view bytes) {
 const Target onnx_target("onnx", use_model,
                          {"onnx_cases/*/*.onnx", "onnx_quantized/*/*.onnx", "onnx_control/*/*.onnx",
                           "onnx_ops/*.onnx", "onnx_microsoft/*/*.onnx", "onnx_ml/*/*.onnx",
-                          "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
+                          "decoders/*/model.onnx", "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
 
 }  // namespace
 }  // namespace troupe::fuzz

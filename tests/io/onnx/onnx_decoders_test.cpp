@@ -59,6 +59,21 @@ INSTANTIATE_TEST_SUITE_P(
       return name;
     });
 
+TEST(Decoders, RunUnoptimizedAndOnASimulatedGpu) {
+  const auto record = nlohmann::json::parse(read_file(data_file("decoders/greedy.json")));
+  for (const char* name : {"mistral", "built-mistral"}) {
+    for (const SessionOptions& options :
+         {SessionOptions{.optimize = false}, SessionOptions{.device = Device::cuda()}}) {
+      const testkit::Stage stage;
+      const Runtime& runtime = stage.runtime();
+      const Generator generator(runtime,
+                                Predictor(runtime, read_onnx(decoder_file(name)), options));
+      EXPECT_EQ(all_of(generator.generate(record["prompts"][2], {.max_tokens = 12})),
+                record["tokens"][name][2].get<Tokens>());
+    }
+  }
+}
+
 TEST(Decoders, ShareTheirWeightsWithThePredictorWhicheverRunsFirst) {
   const auto ids = Tensor::full({i64, {1, 1}}, 5);
   NamedTensors inputs{{"input_ids", ids}, {"attention_mask", Tensor::full({i64, {1, 1}}, 1)}};
