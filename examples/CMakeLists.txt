@@ -44,5 +44,7 @@ add_custom_command(OUTPUT docs.cpp
           -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_docs.cmake
   DEPENDS ${pages} extract_docs.cmake VERBATIM)
 troupe_add_example(docs docs.cpp "")
+# The language model that docs/generating.md loads.
+file(COPY ${PROJECT_SOURCE_DIR}/tests/data/decoders/gpt2 DESTINATION .)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 target_link_libraries(example-docs PRIVATE Eigen3::Eigen troupe::caf troupe::testkit)
