@@ -177,6 +177,7 @@ bool Pool::has_work() const noexcept {
 void Pool::work(int index) {
   ThreadSlot& slot = slots_[index];
   holder_of(slot) = slot.own_thread = std::this_thread::get_id();
+  if (is_on_one_cpu_) wake_without_preempting();
   while (sleep(slot)) {
     timers_.run_due(now());
     for (Runnable* runnable = search(slot, nullptr); runnable != nullptr;) {
@@ -248,6 +249,7 @@ Runnable* Pool::search(ThreadSlot& slot, const Waiter* borrower) noexcept {
     runnable = take_own(slot);
     if (runnable == nullptr) runnable = steal(slot);
     if (runnable != nullptr || now() >= until) break;
+    if (is_on_one_cpu_ && timers_.earliest() >= until) break;
     // Each look takes cache lines from the busy threads, so a thread that backs off looks less
     // often.
     for (const Time pause = std::min(slot.backoff_until, now() + backoff_pause); now() < pause;)
@@ -321,7 +323,7 @@ Clock::Timer Pool::set_timer(Time time, ActionPtr action) {
 Pool::ThreadSlot* Pool::borrow_slot() {
   // If no thread sleeps, ask a spinning one to give up its slot. Otherwise it would take this
   // call's runnable, and be spinning again at the next call, so the caller would never get a slot.
-  if (sleeping_ == 0 && searching_ > 0) {
+  if (sleeping_ == 0 && searching_ > 0 && !is_on_one_cpu_) {
     slot_wanted_ = true;
     const Time until = now() + spin_time;
     while (sleeping_ == 0 && now() < until) relax();

@@ -116,6 +116,9 @@ class Pool final : public Scheduler, public Clock {
     return slot_holders_[&slot - slots_.data()];
   }
 
+  // On one CPU, a thread that spins only delays the thread that would give it work. And if it ran
+  // as soon as it was woken, the two would switch for every request, and none would be batched.
+  const bool is_on_one_cpu_ = is_confined_to_one_cpu();
   std::vector<ThreadSlot> slots_;
   /// The thread that holds each slot. A thread finds its slot by searching this list, so the pool
   /// needs no thread-local state.

@@ -1,6 +1,7 @@
 #include "actors/core/scheduler/threads.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -41,6 +42,16 @@ std::cv_status wait_until(std::condition_variable& changed, std::unique_lock<std
   if (until < Clock::Time(std::chrono::years(100))) return changed.wait_until(lock, until);
   changed.wait(lock);
   return std::cv_status::no_timeout;
+}
+
+bool is_confined_to_one_cpu() noexcept {
+  cpu_set_t cpus;
+  return ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
+}
+
+void wake_without_preempting() noexcept {
+  const sched_param none{};
+  if (::sched_getscheduler(0) == SCHED_OTHER) ::sched_setscheduler(0, SCHED_BATCH, &none);
 }
 
 void finish_thread(std::thread& thread) {

@@ -24,6 +24,11 @@ inline constexpr int max_threads = 4096;
 /// Starts a named thread with asynchronous signals blocked, so that the application's own threads
 /// receive them.
 std::thread start_thread(const std::string& name, std::function<void()> body);
+/// Whether the calling thread, and so each thread that it starts, may run on only one CPU.
+bool is_confined_to_one_cpu() noexcept;
+/// Asks Linux not to preempt another thread when the calling one wakes. Its share of the CPU stays
+/// the same. A scheduling policy that the user has chosen is left alone.
+void wake_without_preempting() noexcept;
 /// Joins `thread`, or detaches it if it is the calling thread.
 void finish_thread(std::thread& thread);
 /// Like `changed.wait_until`, but safe for any `until`, even `Time::max()`.
