@@ -13,9 +13,8 @@ add_executable(troupe
   generate.cpp serve.cpp setup.cpp train.cpp train_settings.cpp trainer.cpp)
 target_link_libraries(troupe PRIVATE
   troupe_classifier troupe_server troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-# Parsing flags and printing a result take long to optimise, and no time to run.
-target_compile_options(troupe PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# A release must optimise this too. The linker takes the first copy of each inline function, which
+# is this one, and the server would then run unoptimised strings, JSON and Asio.
+target_compile_options(troupe PRIVATE
+  $<$<NOT:$<CONFIG:Release>>:-O0> $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 set_target_properties(troupe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# The event loop runs the Asio functions that the linker finds first, so these must be optimised.
-set_source_files_properties(serve.cpp PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
