@@ -7,6 +7,7 @@
 #include <boost/beast/http/rfc7230.hpp>
 #include <charconv>
 #include <memory>
+#include <ranges>
 
 #include "actors/frontends/server/json.hpp"
 #include "actors/frontends/server/refusal.hpp"
@@ -63,7 +64,11 @@ Coding accepted_coding(std::string_view field) {
   if (field.empty()) return Coding::identity;
   std::array<std::optional<double>, 3> weights;
   double others = 0;
-  for (const auto& [name, parameters] : beast::http::ext_list(field)) {
+  // Beast gets one item at a time, because its list gives an item the parameters of the one before.
+  for (const auto part : std::views::split(field, ',')) {
+    const beast::http::ext_list item(beast::string_view(part.data(), part.size()));
+    if (item.begin() == item.end()) continue;
+    const auto [name, parameters] = *item.begin();
     double weight = 1;
     for (const auto& [key, value] : parameters) {
       if (beast::iequals(key, "q")) std::from_chars(value.begin(), value.end(), weight);

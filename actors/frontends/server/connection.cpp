@@ -55,7 +55,7 @@ void Connection::start() {
   list_ = &server_.waiting;
   place_ = list_->insert(list_->end(), shared_from_this());
   parser_.emplace(server_.limits.body_bytes);
-  expire_at(Clock::now() + server_.limits.idle_time);
+  expire_at(silent_since_ + server_.limits.idle_time);
   read();
 }
 
@@ -75,6 +75,7 @@ void Connection::enter(Phase phase) {
   phase_ = phase;
   const bool is_busy = phase == Phase::handling || phase == Phase::writing;
   ServerState::Connections& next = is_busy ? server_.busy : server_.waiting;
+  if (!is_busy) silent_since_ = Clock::now();
   next.splice(next.end(), *std::exchange(list_, &next), place_);
 }
 
@@ -321,7 +322,7 @@ void Connection::after_write(Output output) {
   if (exchange_.keeps_alive && !server_.is_stopping) {
     enter(Phase::reading);
     parser_.emplace(server_.limits.body_bytes);
-    expire_at(Clock::now() + server_.limits.idle_time);
+    expire_at(silent_since_ + server_.limits.idle_time);
   } else {
     enter(Phase::lingering);
     error_code ignored;

@@ -39,6 +39,8 @@ struct ServerState {
 /// at once that the client has left, and cancels the handler.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
+  using Clock = std::chrono::steady_clock;
+
   Connection(ServerState& server, tcp::socket socket, const tcp::endpoint& client);
 
   /// Adds this to the server's connections, which keep it alive until it closes.
@@ -48,9 +50,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Closes a waiting connection, unless bytes have arrived that it has yet to read. In that case
   /// it goes to the end of the line.
   void evict();
+  /// Of a waiting connection.
+  Clock::time_point silent_since() const { return silent_since_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
   enum class Phase : std::uint8_t { reading, handling, writing, lingering, closed };
   /// What is being written.
   enum class Output : std::uint8_t { go_ahead, stream_part, end_of_response };
@@ -100,6 +103,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   tcp::socket socket_;
   tcp::endpoint client_;
   Phase phase_ = Phase::reading;
+  Clock::time_point silent_since_ = Clock::now();
 
   std::vector<char> input_;  // The bytes from `unparsed_` to `received_` are yet to be parsed.
   std::size_t unparsed_ = 0;

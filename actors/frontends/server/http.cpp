@@ -12,9 +12,8 @@ namespace {
 // refusal.
 constexpr std::chrono::milliseconds grace_time{200};
 constexpr std::chrono::milliseconds accept_pause{50};
-// A client needs a moment to send its request. So this many of the newest waiting connections are
-// never evicted, and are allowed beyond the limit if all the others are busy.
-constexpr std::int64_t spared_connections = 64;
+// Even beside the most busy connections, there is room for this many that ask about health.
+constexpr std::int64_t spare_connections = 64;
 constexpr std::int64_t descriptors_for_files = 64;
 constexpr int accepts_in_a_turn = 64;
 
@@ -22,17 +21,16 @@ auto into(boost::system::error_code& error) {
   return asio::redirect_error(asio::use_awaitable, error);
 }
 
-/// Raises the process's limit on descriptors as far as `wanted` connections need, if it may.
-/// Returns how many of them fit.
+/// Raises the process's limit on descriptors as far as `wanted` sockets need, if it may. Returns
+/// how many of them fit.
 std::int64_t fit_descriptor_limit(std::int64_t wanted) {
-  constexpr std::int64_t others = spared_connections + descriptors_for_files;
+  const auto needed = static_cast<rlim_t>(wanted + descriptors_for_files);
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || std::cmp_greater(limit.rlim_cur, wanted + others))
-    return wanted;
-  const rlimit raised{std::min<rlim_t>(wanted + others, limit.rlim_max), limit.rlim_max};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) return wanted;
+  const rlimit raised{std::min(needed, limit.rlim_max), limit.rlim_max};
   const auto allowed =
       static_cast<std::int64_t>((setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised : limit).rlim_cur);
-  return std::min(wanted, std::max(allowed - others, allowed / 4));
+  return std::min(wanted, std::max(allowed - descriptors_for_files, allowed / 2));
 }
 
 }  // namespace
@@ -41,10 +39,16 @@ std::int64_t fit_descriptor_limit(std::int64_t wanted) {
 class HttpServer::Listener {
  public:
   Listener(const asio::any_io_executor& executor, const tcp::endpoint& address, ServerState state)
-      : state_(std::move(state)), acceptor_(executor, address), pause_(executor) {
+      : state_(std::move(state)),
+        acceptor_(executor, address),
+        pause_(executor),
+        next_eviction_(executor) {
     acceptor_.non_blocking(true);
     address_ = acceptor_.local_endpoint();
-    state_.limits.connections = fit_descriptor_limit(state_.limits.connections);
+    std::int64_t& connections = state_.limits.connections;
+    most_sockets_ = fit_descriptor_limit(2 * connections + spare_connections);
+    connections =
+        std::min(connections, std::max(most_sockets_ - spare_connections, most_sockets_ / 2));
     state_.on_close = [this] {
       if (state_.is_stopping && state_.connections() == 0) pause_.cancel();
     };
@@ -80,6 +84,7 @@ class HttpServer::Listener {
     if (std::exchange(state_.is_stopping, true)) return;
     accept_some(tcp::acceptor::max_listen_connections);  // Those clients get an answer too.
     acceptor_.close();
+    next_eviction_.cancel();
   }
 
  private:
@@ -94,11 +99,12 @@ class HttpServer::Listener {
       if (!error) {
         ++state_.stats.accepted;
         std::make_shared<Connection>(state_, std::move(socket), client)->start();
-        evict_down_to(state_.limits.connections);
+        evict_down_to(most_sockets_, {});
+        evict_surplus();
       } else if (error == asio::error::no_descriptors) {
         // Linux gives this error even if nobody is connecting, so only the first call may evict.
         const std::int64_t before = state_.connections();
-        if (i == 0) evict_down_to(before - 1);
+        if (i == 0) evict_down_to(before - 1, {});
         return i > 0 || state_.connections() < before;
       } else if (error != asio::error::connection_aborted) {
         return false;
@@ -107,17 +113,34 @@ class HttpServer::Listener {
     return true;
   }
 
-  void evict_down_to(std::int64_t connections) {
-    const std::int64_t spared = std::min(spared_connections, connections);
-    for (std::int64_t candidates = std::min(std::ssize(state_.waiting) - spared, spared + 1);
-         candidates > 0 && state_.connections() > connections; --candidates)
+  /// Evicts only connections that have been silent for `silence`.
+  void evict_down_to(std::int64_t connections, std::chrono::milliseconds silence) {
+    const auto latest = Connection::Clock::now() - silence;
+    for (auto candidates = state_.waiting.size();
+         candidates > 0 && state_.connections() > connections &&
+         state_.waiting.front()->silent_since() <= latest;
+         --candidates)
       state_.waiting.front()->evict();
+  }
+
+  /// Evicts down to the limit, and comes back for those that have not yet been silent long enough.
+  void evict_surplus() {
+    const HttpLimits& limits = state_.limits;
+    evict_down_to(limits.connections, limits.eviction_time);
+    if (state_.connections() <= limits.connections || state_.waiting.empty() || state_.is_stopping)
+      return;
+    next_eviction_.expires_at(state_.waiting.front()->silent_since() + limits.eviction_time);
+    next_eviction_.async_wait([this](const boost::system::error_code& was_reset) {
+      if (!was_reset) evict_surplus();
+    });
   }
 
   ServerState state_;
   tcp::acceptor acceptor_;
   tcp::endpoint address_;
   asio::steady_timer pause_;
+  asio::steady_timer next_eviction_;
+  std::int64_t most_sockets_ = 0;
 };
 
 HttpServer::HttpServer(const asio::any_io_executor& executor, const tcp::endpoint& address,

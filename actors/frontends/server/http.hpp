@@ -17,9 +17,12 @@ struct HttpLimits {
   std::int64_t body_bytes = 16 << 20;
   /// Of the bodies of all unanswered requests together. It is never taken as less than one body.
   std::int64_t upload_bytes = 256 << 20;
-  /// Past this many, a new connection takes the place of the one that has been silent for longest.
-  /// While this many are being answered, only GET and HEAD are served on any other.
+  /// Past this many, those that have been silent for longest are closed. While this many are being
+  /// answered, only GET and HEAD are served on any other.
   std::int64_t connections = 1000;
+  /// A connection is not closed for that until it has been silent this long, since its request may
+  /// be on the way. That holds only until the connections are twice their limit, plus 64.
+  std::chrono::milliseconds eviction_time{1000};
   /// How long a client may take to send a whole request, or to read a response or one part of a
   /// stream.
   std::chrono::milliseconds idle_time{30'000};

@@ -11,6 +11,9 @@
 namespace troupe::server {
 namespace {
 
+// The outline is parsed in one turn. This is room for about two thousand inputs and outputs.
+constexpr std::size_t max_outline_bytes = 256 << 10;
+
 /// A request's JSON with the arrays of its tensors, which are nearly all of its bytes, set apart.
 /// Each array that is a member of an input is replaced by `[N]`, where N is its number.
 class Outline {
@@ -62,9 +65,9 @@ class Outline {
   }
 
   void copy_up_to(std::size_t end) {
-    if (text_.size() + (end - copied_) > max_json_bytes)
+    if (text_.size() + (end - copied_) > max_outline_bytes)
       refuse(fmt::format("apart from its tensors' data, the body is over the limit of {} bytes",
-                         max_json_bytes));
+                         max_outline_bytes));
     text_ += json_.substr(copied_, end - copied_);
     copied_ = end;
   }

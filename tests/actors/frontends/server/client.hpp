@@ -54,6 +54,23 @@ class HttpClient {
     return receive();
   }
 
+  /// The raw bytes up to and including `end`, or all that are left if the server closes first.
+  std::string receive_until(std::string_view end) {
+    boost::system::error_code closed;
+    const std::size_t size = asio::read_until(socket_, asio::dynamic_buffer(unread_), end, closed);
+    return closed ? std::exchange(unread_, {})
+                  : std::exchange(unread_, unread_.substr(size)).substr(0, size);
+  }
+
+  /// The raw bytes until the server closes the connection.
+  std::string receive_rest() {
+    boost::system::error_code closed;
+    asio::read(socket_, asio::dynamic_buffer(unread_), closed);
+    return std::exchange(unread_, {});
+  }
+
+  asio::ip::tcp::socket& socket() { return socket_; }
+
  private:
   asio::io_context context_;
   asio::ip::tcp::socket socket_{context_};
