@@ -47,6 +47,8 @@ struct GeneratorStats {
   std::int64_t cancelled = 0;
 
   std::int64_t steps = 0;  ///< Runs of the model.
+  /// How often a step lacked working memory, so that a sequence gave up its cache to wait again.
+  std::int64_t preemptions = 0;
   std::int64_t prompt_tokens = 0;
   std::int64_t generated_tokens = 0;
   std::int64_t cache_bytes = 0;  ///< What the running sequences have reserved.

@@ -28,6 +28,18 @@ GeneratorOptions with_limits_of(const Decoder& decoder, GeneratorOptions options
   return options;
 }
 
+/// It allocates nothing, since the heap may be full.
+bool is_lack_of_memory(const std::exception_ptr& failure) {
+  try {
+    if (failure) std::rethrow_exception(failure);
+    return false;
+  } catch (const Error& error) {
+    return error.code() == Errc::out_of_memory;
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace
 
 GeneratorActor::GeneratorActor(Place place, const Predictor& model, const GeneratorOptions& options)
@@ -131,14 +143,15 @@ void GeneratorActor::on(Advance& /*message*/) {
 }
 
 void GeneratorActor::admit() {
-  while (!waiting_.empty()) {
+  while (!waiting_.empty() && !is_memory_full_) {
     Sequence& next = *waiting_.front();
     const Index bytes = (next.prompt_length + next.sampling.max_tokens) * decoder_->token_bytes();
     if (bytes > options_.max_cache_bytes - stats_.cache_bytes) return;
     try {
       next.cache = allocate_tensor({u8, {bytes}}, ledger_.get(), {"cache"});
     } catch (...) {
-      if (stats_.cache_bytes > 0) return;
+      is_memory_full_ = stats_.cache_bytes > 0;
+      if (is_memory_full_) return;
       finish(waiting_.front(), &GeneratorStats::failed, std::current_exception());
       continue;
     }
@@ -239,15 +252,16 @@ void GeneratorActor::on(StepEnded& message) {
     return;
   }
   update_stats([](GeneratorStats& stats) { ++stats.steps; });
+  const bool preempts = running_.size() > 1 && is_lack_of_memory(message.error);
   for (std::size_t chosen = 0; const auto& [sequence, count] : members) {
     sequence->is_in_step = false;
     const bool is_done = !message.error && count == sequence->uncomputed();
     const Index token = is_done ? message.results[0].values<Index>()[chosen++] : 0;
-    const bool was_retry = std::exchange(sequence->runs_alone, message.error != nullptr);
+    const bool was_retry = std::exchange(sequence->runs_alone, message.error && !preempts);
     if (sequence->state == Sequence::State::ended) {
       free_cache(*sequence);
     } else if (message.error) {
-      if (was_retry) finish(sequence, &GeneratorStats::failed, message.error);
+      if (was_retry && !preempts) finish(sequence, &GeneratorStats::failed, message.error);
     } else {
       const Index of_prompt = sequence->generated() == 0 ? count : 0;
       update_stats([&](GeneratorStats& stats) { stats.prompt_tokens += of_prompt; });
@@ -255,6 +269,19 @@ void GeneratorActor::on(StepEnded& message) {
       if (is_done) take_token(sequence, token);
     }
   }
+  if (preempts) preempt();
+}
+
+// Its tokens will be computed again as a prompt, which gives the same cache.
+void GeneratorActor::preempt() {
+  const auto shortest = std::ranges::min_element(running_, {}, &Sequence::computed);
+  Sequence& sequence = **shortest;
+  sequence.state = Sequence::State::waiting;
+  sequence.computed = 0;
+  waiting_.splice(waiting_.begin(), running_, shortest);
+  free_cache(sequence);
+  is_memory_full_ = true;
+  update_stats([](GeneratorStats& stats) { ++stats.preemptions; });
 }
 
 void GeneratorActor::take_token(const SequencePtr& sequence, Index token) {
@@ -290,6 +317,7 @@ void GeneratorActor::free_cache(Sequence& sequence) {
   if (!sequence.cache) return;
   const Index bytes = sequence.cache.type().bytes();
   release_pages(std::exchange(sequence.cache, {}));
+  is_memory_full_ = false;
   const std::lock_guard lock(mutex_);
   stats_.cache_bytes -= bytes;
 }

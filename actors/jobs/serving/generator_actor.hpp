@@ -104,6 +104,8 @@ class GeneratorActor final : public Service {
   std::vector<Member> next_members() const;
   void start_step();
   void run_members(Step& step);
+  /// Makes room for the steps' working memory, by having one running sequence wait again.
+  void preempt();
   void take_token(const SequencePtr& sequence, Index token);
   void finish(SequencePtr sequence, Counter outcome, const std::exception_ptr& error = nullptr);
   void free_cache(Sequence& sequence);
@@ -118,6 +120,7 @@ class GeneratorActor final : public Service {
   std::list<SequencePtr> running_;  // The one that was longest ago in a step is first.
   std::optional<Step> step_;
   bool is_model_compiled_ = false;
+  bool is_memory_full_ = false;  // If so, no sequence is admitted until a cache has been freed.
   bool is_advance_sent_ = false;
   std::exception_ptr stop_error_;  // For new sequences, once the generator is stopping.
   emergency::Vector<Reply<void>> drain_replies_;

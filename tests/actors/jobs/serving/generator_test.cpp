@@ -137,6 +137,18 @@ STAGE_TEST(Generating, PastTheMemoryLimitASequenceWaitsOrIsRefused) {
   if (options.memory) EXPECT_FAILS(Errc::out_of_memory, "", generator.generate(prompt).next());
 }
 
+LONG_STAGE_TEST(Generating, CachesThatLeaveAStepNoRoomMakeWayAndLoseNoToken) {
+  const MemoryScope scope = runtime.memory().nest({.max_bytes = 1 << 17});
+  const Session session(runtime, model.graph, {.memory = scope});
+  const Generator generator(runtime, Predictor(runtime, session, model.signature),
+                            {.memory = scope, .max_step_tokens = 16, .max_unread = 40});
+  const auto streams =
+      several(50, [&](int) { return generator.generate(prompt, {.max_tokens = 40}); });
+  const Tokens wanted = model.greedy(prompt, 40);
+  for (const TokenStream& stream : streams) EXPECT_EQ(all_of(stream), wanted);
+  EXPECT_GT(generator.stats().preemptions, 0);
+}
+
 LONG_STAGE_TEST(Generating, BadRequestsAreRefusedWithTheirCause) {
   const Generator generator = start();
   EXPECT_EQ(generator.max_length(), TinyDecoder::positions);
