@@ -21,7 +21,13 @@ class PromptQueue {
   /// `step_tokens` is the most that the generator computes in one step.
   explicit PromptQueue(std::int64_t step_tokens) : step_tokens_(step_tokens) {}
 
-  /// Call it before each of the others. `lacks_memory` says whether sequences wait for memory.
+  /// For a model that takes over the clients of another.
+  void copy_rate_from(const PromptQueue& other) {
+    seconds_ = other.seconds_;
+    tokens_ = other.tokens_;
+  }
+
+  /// Call it before each of the next three. `lacks_memory` says whether sequences wait for memory.
   void advance(Time now, bool lacks_memory);
   void add(const Prompt& prompt);
   /// A prompt has got its first token, or has ended without one.

@@ -257,6 +257,11 @@ Task<> Repository::load_version(Entry& entry, const ModelFiles& files, std::int6
       .decoder = std::move(decoder),
       .history = keeps_batcher ? old->history : std::make_shared<ServedModel::History>(),
       .unload_waits_for = entry.release});
+  if (!keeps_batcher && !entry.versions.empty()) {
+    const Model predecessor = old ? old : entry.versions.rbegin()->second;
+    model->batcher.copy_estimates_from(predecessor->batcher);
+    model->history->prompts.copy_rate_from(predecessor->history->prompts);
+  }
   entry.versions[number] = model;
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   log_.write(fmt::format("{} {} version {} in {:.3f} s: {}", old ? "swapped in" : "loaded",

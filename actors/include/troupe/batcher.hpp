@@ -147,6 +147,10 @@ class Batcher {
   }
   void swap(const Predictor& next, SwapOptions options = {}) const;
 
+  /// Starts from the running times that `other` has measured, without waiting. A batcher that takes
+  /// over the clients of another can then refuse the right requests before it has run any.
+  void copy_estimates_from(const Batcher& other) const;
+
   /// Refuses later requests with `Errc::closed`, and completes when all earlier ones are answered.
   /// Stopping the batcher's supervisor cancels the earlier requests instead.
   template <CompletionFor<void> Token = DefaultToken>

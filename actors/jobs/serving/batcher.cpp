@@ -33,6 +33,10 @@ void Batcher::start_swap(const Predictor& next, SwapOptions options, Reply<void>
   send(batcher(actor_), BatcherActor::Swap{std::move(version), options.force, std::move(reply)});
 }
 
+void Batcher::copy_estimates_from(const Batcher& other) const {
+  send(batcher(other.actor_), BatcherActor::AskEstimates{shared(batcher(actor_))});
+}
+
 void Batcher::start_stop(Reply<void>& reply) const {
   send(batcher(actor_), BatcherActor::Drain{std::move(reply)});
 }

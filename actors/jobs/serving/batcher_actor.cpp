@@ -405,6 +405,15 @@ void BatcherActor::advance_swaps() {
   }
 }
 
+void BatcherActor::on(AskEstimates& message) {
+  send(*message.asker, Estimates{estimator_, overloaded_until_});
+}
+
+void BatcherActor::on(Estimates& message) {
+  estimator_.copy_measurements(message.estimator);
+  overloaded_until_ = std::max(overloaded_until_, message.overloaded_until);
+}
+
 void BatcherActor::on(Drain& message) {
   if (!stop_error_)
     stop_error_ =

@@ -51,6 +51,14 @@ class BatcherActor final : public Service {
     std::exception_ptr error;
     std::vector<Tensor> outputs;
   };
+  /// Is answered by sending `Estimates` to `asker`.
+  struct AskEstimates {
+    std::shared_ptr<BatcherActor> asker;
+  };
+  struct Estimates {
+    WaitEstimator estimator;
+    Clock::Time overloaded_until;
+  };
   /// Refuses later requests, and is answered when no earlier one is left.
   struct Drain {
     Reply<void> reply;
@@ -61,6 +69,8 @@ class BatcherActor final : public Service {
   void on(BatchEnded& message);
   void on(Swap& message);
   void on(TrialEnded& message);
+  void on(AskEstimates& message);
+  void on(Estimates& message);
   void on(Drain& message);
   void on(Expire& message);
   void on(Withdraw& message);

@@ -46,6 +46,15 @@ void WaitEstimator::measure(std::int64_t bytes, double seconds, std::uint64_t ba
   similar.seconds += seconds;
 }
 
+void WaitEstimator::copy_measurements(const WaitEstimator& other) {
+  for (const auto& [bits, theirs] : other.classes_) {
+    SizeClass& own = classes_[bits];
+    if (own.is_measured() || !theirs.is_measured()) continue;
+    own = {own.waiting,     own.waiting_bytes, theirs.batches, own.last_batch,
+           theirs.requests, theirs.bytes,      theirs.seconds};
+  }
+}
+
 double WaitEstimator::seconds_for(std::int64_t bytes) const {
   const int own = size_class_of(bytes);
   double seconds = 0;

@@ -20,6 +20,8 @@ class WaitEstimator {
   void remove(std::int64_t bytes);
   /// Records a request's share of its batch's running time. Batches are numbered from 1.
   void measure(std::int64_t bytes, double seconds, std::uint64_t batch);
+  /// Takes the measurements of `other`, for the sizes of which this has too few.
+  void copy_measurements(const WaitEstimator& other);
 
   /// The estimate for one request of that size, or 0 if nothing is known.
   double seconds_for(std::int64_t bytes) const;

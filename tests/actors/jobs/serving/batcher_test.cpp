@@ -186,6 +186,18 @@ STAGE_TEST(Batching, UnderLastingOverloadNoAcceptedRequestIsLateEvenAtAThirdOfTh
   EXPECT_GE(batcher.stats().succeeded, 4 + 35);  // The model was never idle.
 }
 
+STAGE_TEST(Batching, ANewBatcherCanStartFromTheEstimatesOfAnother) {
+  const Batcher old(runtime, model(2), {.max_batch = 1, .max_in_flight = 1});
+  for (int i = 0; i < 4; ++i) ask(old, 0).get();
+  const Batcher batcher(runtime, model(3), {.max_batch = 1, .max_in_flight = 1});
+  batcher.copy_estimates_from(old);
+  stage.run_until_idle();
+  auto first = occupy(batcher);
+  auto taken = ask(batcher.within(5s), 1);
+  EXPECT_FAILS(Errc::overloaded, "too much for the deadline", ask(batcher.within(5s), 2).get());
+  EXPECT_TRUE(is_same(taken.get().at("y"), filled(3)));
+}
+
 STAGE_TEST(Batching, ARequestsTimeIsEstimatedFromThoseOfItsOwnSize) {
   const Batcher batcher(runtime, model(2, any_dim), {.max_in_flight = 1});
   const auto burst = [&](std::int64_t width) {
