@@ -17,10 +17,14 @@ constexpr std::chrono::minutes swap_deadline{1};
 /// How the model's requests are joined, or why they are not, and whether it generates.
 std::string describe(const ServedModel& model) {
   std::string text;
-  if (const auto& generator = model.decoder.generator)
-    text = fmt::format("it generates sequences of up to {} tokens; ", generator->max_length());
-  if (!model.decoder.obstacle.empty())
-    text = "it cannot generate: " + model.decoder.obstacle + "; ";
+  if (const auto& generator = model.decoder.generator) {
+    text = fmt::format("it generates sequences of up to {} tokens", generator->max_length());
+    if (!generator->obstacle().empty())
+      text += ", one token in each step: " + generator->obstacle();
+  } else if (!model.decoder.obstacle.empty()) {
+    text = "it cannot generate: " + model.decoder.obstacle;
+  }
+  if (!text.empty()) text += ". For infer, ";
   const BatchAxes axes = model.batcher.batch_axes();
   if (axes.inputs.empty()) return text + "each request runs alone: " + axes.obstacle;
   std::vector<std::string> parts;
@@ -149,7 +153,7 @@ Task<std::exception_ptr> Repository::load_all() {
       continue;
     }
     try {
-      co_await run_change(entry, "LOADING", load_logged(entry, name, {}));
+      co_await run_change(entry, "LOADING", load_logged(entry, name, SwapOptions()));
     } catch (const Error&) {
       if (!first_failure) first_failure = std::current_exception();
     }

@@ -141,7 +141,7 @@ TEST_F(ServedDecoder, RefusesWhatItWouldNotHonourBeforeAStreamBegins) {
 TEST_F(ServedDecoder, ASequenceWaitsForMemoryUntilItsDeadlineAndAClientWhoLeavesFreesIt) {
   install("mistral");
   start({"--max-waiting", "1", "--max-cache-bytes", "8M", "--deadline-ms", "600000"});
-  const std::string& log = (server->wait_for(" tokens;"), server->errors_so_far());
+  const std::string& log = (server->wait_for(" tokens."), server->errors_so_far());
   const std::int64_t most = std::stoll(log.substr(log.find("up to ") + 6));
   std::optional<EventReader> holder(std::in_place, port, long_request(most - std::ssize(prompt)));
   holder->next_tokens(1);
