@@ -91,6 +91,15 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
     return to_text(body);
   }
 
+  /// Logs a failure of a stream that has begun, and gives the JSON that tells the client.
+  std::string report(const Error& error) const {
+    if (model_->log.admits_client_line()) {
+      model_->log.write(fmt::format("a stream of {} failed after {} tokens: {}", model_->info.name,
+                                    tokens_, error.message()));
+    }
+    return to_text({{"error", error.message()}});
+  }
+
  private:
   using Counter = std::int64_t GenerationStats::*;
 
@@ -163,7 +172,7 @@ Task<std::optional<std::string>> next_event(std::shared_ptr<Sequence> sequence) 
     co_return sequence->answer({token});
   } catch (const Error& error) {
     if (!sequence->has_ended()) throw;  // The client has left.
-    co_return to_text({{"error", error.message()}});
+    co_return sequence->report(error);
   }
 }
 

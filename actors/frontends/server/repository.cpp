@@ -13,6 +13,7 @@ namespace {
 
 // A swap tries the new model on earlier requests, and a faulty model might never answer them.
 constexpr std::chrono::minutes swap_deadline{1};
+constexpr std::chrono::milliseconds time_for_actors_to_stop{500};
 
 /// How the model's requests are joined, or why they are not, and whether it generates.
 std::string describe(const ServedModel& model) {
@@ -42,12 +43,29 @@ std::string describe(const ServedModel& model) {
 
 }  // namespace
 
-Repository::Repository(const Runtime& runtime, RepositoryOptions options, Log& log)
+/// Returns the pages of a model that has gone to the operating system. The heap would keep them,
+/// and a cgroup counts them.
+struct Repository::Trimmer {
+  void trim_soon() {
+    timer.expires_after(time_for_actors_to_stop);
+    timer.async_wait([pool = files, scope = memory](const boost::system::error_code& ended_early) {
+      if (!ended_early) pool.async_run([scope] { scope.trim(); }, [](const std::exception_ptr&) {});
+    });
+  }
+
+  asio::steady_timer timer;
+  BlockingPool files;
+  MemoryScope memory;
+};
+
+Repository::Repository(const asio::any_io_executor& executor, const Runtime& runtime,
+                       RepositoryOptions options, Log& log)
     : runtime_(runtime),
       options_(std::move(options)),
       log_(log),
       memory_(runtime.memory().nest({.name = "models", .max_bytes = options_.max_memory})),
-      files_(runtime, {.name = "repository"}) {}
+      files_(runtime, {.name = "repository"}),
+      trimmer_(std::make_shared<Trimmer>(Trimmer{asio::steady_timer(executor), files_, memory_})) {}
 
 const Repository::Entry& Repository::served_entry(std::string_view name) const {
   const auto found = entries_.find(name);
@@ -105,8 +123,8 @@ Task<std::vector<ModelState>> Repository::index() const {
     for (const auto& [number, model] : entry.versions)
       states.push_back({name, model->info.version, "READY", ""});
     if (!entry.versions.empty()) continue;
-    if (entry.change != nullptr) {
-      states.push_back({name, "", entry.change, ""});
+    if (!entry.change.empty()) {
+      states.push_back({name, "", std::string(entry.change), ""});
     } else {
       states.push_back({name, "", "UNAVAILABLE", entry.is_unloaded ? "unloaded" : entry.failure});
     }
@@ -120,17 +138,17 @@ Task<Repository::Entry*> Repository::entry_to_change(std::string name) {
   if (is_stopping_) throw Error(Errc::closed, "the server is stopping");
   if (!known.contains(name)) refuse_name(name);
   Entry& entry = entries_[name];
-  if (entry.change != nullptr)
+  if (!entry.change.empty())
     throw Error(Errc::overloaded, "the model is already being loaded or unloaded");
   co_return &entry;
 }
 
 // The change is a coroutine of its own, so that a client who leaves cannot stop it halfway.
-Task<> Repository::run_change(Entry& entry, const char* state, Task<> change) {
+Task<> Repository::run_change(Entry& entry, std::string_view state, Task<> change) {
   const asio::any_io_executor executor = co_await asio::this_coro::executor;
   entry.change = state;
   const std::shared_ptr<void> at_the_end(nullptr, [&entry](void*) {
-    entry.change = nullptr;
+    entry.change = {};
     entry.cancel_change.slot().clear();
   });
   co_await asio::co_spawn(
@@ -148,7 +166,7 @@ Task<std::exception_ptr> Repository::load_all() {
   for (const std::string& name : co_await names()) {
     Entry& entry = entries_[name];
     if (is_stopping_ || entry.is_unloaded) continue;
-    if (entry.change != nullptr) {
+    if (!entry.change.empty()) {
       log_.write(fmt::format("left out {}, which is already being loaded or unloaded", name));
       continue;
     }
@@ -250,6 +268,9 @@ Task<> Repository::load_version(Entry& entry, const ModelFiles& files, std::int6
   if (keeps_batcher) co_await swap_within_deadline(entry, old->batcher, predictor, options);
   BatcherOptions batching = config.batching;
   batching.name = named("batcher");
+  const auto at_its_end = [release = entry.release, weak = std::weak_ptr(trimmer_)](void*) {
+    if (const auto trimmer = weak.lock()) trimmer->trim_soon();
+  };
   const Model model = std::make_shared<ServedModel>(ServedModel{
       .config = config,
       .config_text = files.config_text,
@@ -260,7 +281,8 @@ Task<> Repository::load_version(Entry& entry, const ModelFiles& files, std::int6
       .batcher = keeps_batcher ? old->batcher : Batcher(supervisor, predictor, batching),
       .decoder = std::move(decoder),
       .history = keeps_batcher ? old->history : std::make_shared<ServedModel::History>(),
-      .unload_waits_for = entry.release});
+      .log = log_,
+      .at_its_end = {nullptr, at_its_end}});
   if (!keeps_batcher && !entry.versions.empty()) {
     const Model predecessor = old ? old : entry.versions.rbegin()->second;
     model->batcher.copy_estimates_from(predecessor->batcher);
@@ -289,9 +311,12 @@ Task<> Repository::swap_within_deadline(Entry& entry, Batcher batcher, Predictor
 
 Task<> Repository::unload(std::string name) {
   Entry& entry = *co_await entry_to_change(name);
+  co_await run_change(entry, "UNLOADING", unload_logged(entry, name));
+}
+
+Task<> Repository::unload_logged(Entry& entry, std::string name) {
   entry.is_unloaded = true;
-  if (entry.versions.empty()) co_return;
-  co_await run_change(entry, "UNLOADING", stop_subtree(entry));
+  co_await stop_subtree(entry);
   log_.write("unloaded " + name);
 }
 
@@ -307,16 +332,15 @@ Task<> Repository::stop_subtree(Entry& entry) {
     co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, released));
   }
   co_await supervisor.async_stop();
-  const auto trim = [memory = memory_] { memory.trim(); };
-  co_await files_.async_run(trim);
+  if (trimmer_) trimmer_->trim_soon();
 }
 
 void Repository::stop() {
   is_stopping_ = true;
+  trimmer_.reset();
   for (auto& [name, entry] : entries_) {
     // An unload ends by itself, with the requests that it waits for.
-    if (entry.change != nullptr && !entry.is_unloaded)
-      entry.cancel_change.emit(asio::cancellation_type::terminal);
+    if (entry.change == "LOADING") entry.cancel_change.emit(asio::cancellation_type::terminal);
   }
 }
 

@@ -39,7 +39,8 @@ class Repository {
  public:
   using Model = std::shared_ptr<const ServedModel>;
 
-  Repository(const Runtime& runtime, RepositoryOptions options, Log& log);
+  Repository(const asio::any_io_executor& executor, const Runtime& runtime,
+             RepositoryOptions options, Log& log);
 
   /// The versions of a model that are served, lowest first, or else only `version`. Throws
   /// `Errc::not_found` if there is none.
@@ -70,23 +71,26 @@ class Repository {
     std::optional<MemoryScope> memory;
     // It never expires. Every `ServedModel` holds it, so a wait for it ends when the last has gone.
     std::shared_ptr<asio::steady_timer> release;
-    const char* change = nullptr;  // "LOADING" or "UNLOADING", while that is in progress.
+    std::string_view change;  // "LOADING" or "UNLOADING", while that is in progress.
     asio::cancellation_signal cancel_change;
     std::string failure;  // Of the last load.
     bool is_unloaded = false;
   };
 
+  struct Trimmer;
+
   const Entry& served_entry(std::string_view name) const;
   Task<std::set<std::string>> names() const;
   /// Throws unless the model exists and can be changed now.
   Task<Entry*> entry_to_change(std::string name);
-  static Task<> run_change(Entry& entry, const char* state, Task<> change);
+  static Task<> run_change(Entry& entry, std::string_view state, Task<> change);
   Task<> load_logged(Entry& entry, std::string name, SwapOptions options);
   Task<> load_versions(Entry& entry, std::string name, SwapOptions options);
   Task<> load_version(Entry& entry, const ModelFiles& files, std::int64_t number,
                       SwapOptions options);
   Task<> swap_within_deadline(Entry& entry, Batcher batcher, Predictor next,
                               SwapOptions options) const;
+  Task<> unload_logged(Entry& entry, std::string name);
   Task<> stop_subtree(Entry& entry);
 
   const Runtime& runtime_;
@@ -94,6 +98,7 @@ class Repository {
   Log& log_;
   MemoryScope memory_;
   BlockingPool files_;
+  std::shared_ptr<Trimmer> trimmer_;  // It is null once the repository has stopped.
   std::map<std::string, Entry, std::less<>> entries_;  // None is ever erased.
   bool is_stopping_ = false;
 };

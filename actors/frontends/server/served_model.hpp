@@ -9,6 +9,7 @@
 #include <troupe/memory_scope.hpp>
 
 #include "actors/frontends/server/generation.hpp"
+#include "actors/frontends/server/log.hpp"
 #include "actors/frontends/server/model_interface.hpp"
 #include "actors/frontends/server/protocol.hpp"
 
@@ -47,7 +48,8 @@ struct ServedModel {
   Batcher batcher;
   Decoder decoder;
   std::shared_ptr<History> history;
-  std::shared_ptr<void> unload_waits_for;
+  Log& log;                          ///< For the failures that no status reports.
+  std::shared_ptr<void> at_its_end;  ///< Its deleter tells the repository.
 };
 
 Task<Response> infer(std::shared_ptr<const ServedModel> model, Request request);

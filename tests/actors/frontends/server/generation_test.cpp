@@ -179,6 +179,23 @@ TEST_F(ServedDecoder, AStreamGoesOnWithItsOwnModelThroughASwapAndAStop) {
   EXPECT_EQ(server->finish().status, 0);
 }
 
+TEST_F(ServedDecoder, AFailureAfterTheFirstTokenIsTheLastEventAndIsLogged) {
+  const TinyDecoder sound;
+  const Tokens first = sound.greedy({7}, 1);
+  const double second_logit = sound.logits_after({7, first[0]})[0];
+  const TinyDecoder faulty([&](const Value& logits) {
+    return where(less(abs(logits - second_logit), 1e-4), NAN, logits);
+  });
+  create_directories(scratch / "models/lm/1");
+  write_onnx(scratch / "models/lm/1/model.onnx", faulty.signature, {});
+  start();
+  EventReader events(port, {{"input_ids", {7}}});
+  EXPECT_EQ(events.next_tokens(1), first);
+  EXPECT_THAT(events.next().at("error").get<std::string>(), HasSubstr("not numbers"));
+  EXPECT_TRUE(events.next().is_null());
+  EXPECT_TRUE(server->wait_for("a stream of lm failed after 1 tokens: "));
+}
+
 TEST(PromptQueue, AdmitsWhatTheMeasuredRateLeavesTimeFor) {
   using namespace std::chrono_literals;
   server::PromptQueue queue(100);

@@ -180,7 +180,7 @@ TEST(ServerRoutes, BeyondLoopbackLoadingNeedsItsFlag) {
   asio::io_context loop;
   const Runtime runtime({.threads = 1});
   server::Log log(STDERR_FILENO);
-  server::Repository repository(runtime, {.defaults = {.name = "net"}}, log);
+  server::Repository repository(loop.get_executor(), runtime, {.defaults = {.name = "net"}}, log);
   server::Routes routes(loop.get_executor(), runtime, repository, {.allows_loading = false});
   const auto ask = [&](server::http::verb method, const std::string& target) {
     return asio::co_spawn(loop, routes.answer({method, target}), asio::use_future);
