@@ -282,8 +282,9 @@ CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
             "For an answer, or for each token (default: 5000)");
   add_count(command, "--max-body-bytes", options.max_body_bytes, 1, most,
             "Of one request, also once it is decompressed (default: 16777216)");
-  add_count(command, "--max-upload-bytes", options.max_upload_bytes, 1, many * many,
-            "Of the bodies of all unanswered requests (default: 268435456)");
+  add_count(
+      command, "--max-upload-bytes", options.max_upload_bytes, 1, many * many,
+      "Of the bodies of all unanswered requests (default: 1/32 of the memory, up to 256 MiB)");
   add_count(command, "--max-connections", options.max_connections, 1, most,
             "Past this, the one that has been silent for longest is closed (default: 1000)");
   add_count(command, "--idle-ms", options.idle_ms, 1, most,

@@ -112,7 +112,7 @@ struct ServeOptions {
   std::int64_t max_waiting = 1024;
   std::int64_t deadline_ms = 5000;
   std::int64_t max_body_bytes = 16 << 20;
-  std::int64_t max_upload_bytes = 256 << 20;
+  std::optional<std::int64_t> max_upload_bytes;
   std::int64_t max_connections = 1000;
   std::int64_t idle_ms = 30'000;
   std::optional<std::int64_t> max_memory;

@@ -1,3 +1,5 @@
+#include <troupe/memory_budget.hpp>
+
 #include "actors/frontends/server/server.hpp"
 #include "setup.hpp"
 
@@ -23,6 +25,11 @@ server::ModelConfig model_defaults(const ServeOptions& options) {
   return model;
 }
 
+/// A body's tensors and its answer can take several times as much memory as the body does.
+std::int64_t default_upload_bytes() {
+  return std::min(server::HttpLimits().upload_bytes, memory_budget().bytes / 32);
+}
+
 }  // namespace
 
 int serve(const ServeOptions& options) {
@@ -30,17 +37,18 @@ int serve(const ServeOptions& options) {
   const auto host = boost::asio::ip::make_address(options.host, error);
   if (error) throw UsageError("--host must be an IP address");
   errors_as_usage([&] {
-    server::serve({.path = options.model,
-                   .defaults = model_defaults(options),
-                   .address = {host, options.port},
-                   .limits = {.body_bytes = options.max_body_bytes,
-                              .upload_bytes = options.max_upload_bytes,
-                              .connections = options.max_connections,
-                              .idle_time = std::chrono::milliseconds(options.idle_ms)},
-                   .threads = options.threads,
-                   .is_on_loop = options.is_on_loop,
-                   .max_memory = options.max_memory,
-                   .allows_loading = options.allows_loading});
+    server::serve(
+        {.path = options.model,
+         .defaults = model_defaults(options),
+         .address = {host, options.port},
+         .limits = {.body_bytes = options.max_body_bytes,
+                    .upload_bytes = options.max_upload_bytes.value_or(default_upload_bytes()),
+                    .connections = options.max_connections,
+                    .idle_time = std::chrono::milliseconds(options.idle_ms)},
+         .threads = options.threads,
+         .is_on_loop = options.is_on_loop,
+         .max_memory = options.max_memory,
+         .allows_loading = options.allows_loading});
   });
   return done;
 }

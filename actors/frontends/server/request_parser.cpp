@@ -10,6 +10,7 @@ namespace troupe::server {
 namespace {
 
 constexpr std::size_t max_fields = 256;
+constexpr std::string_view last_chunk = "0\r\n\r\n";
 
 [[noreturn]] void refuse_large_header() {
   throw Refusal(http::status::request_header_fields_too_large,
@@ -35,6 +36,9 @@ std::size_t RequestParser::parse(std::string_view bytes) {
       got_some() ? 0 : std::min(bytes.find_first_not_of("\r\n"), bytes.size());
   if (blank == bytes.size()) return blank;
   const bool was_in_header = !is_header_done();
+  // Beast asserts if it is twice given only a part of the shortest chunked body.
+  if (!was_in_header && chunked() && request_.body.empty() && bytes.size() < last_chunk.size())
+    return 0;
   eager(!was_in_header);
   ErrorCode error;
   const std::size_t used = put(asio::buffer(bytes.substr(blank)), error);
