@@ -42,10 +42,10 @@ void append_field(std::string& head, std::string_view name, std::string_view val
 
 }  // namespace
 
-Connection::Connection(ServerState& server, tcp::socket socket, const tcp::endpoint& client)
+Connection::Connection(ServerState& server, tcp::socket socket, tcp::endpoint client)
     : server_(server),
       socket_(std::move(socket)),
-      client_(client),
+      client_(std::move(client)),
       input_(first_input_bytes),
       timer_(socket_.get_executor(), Clock::time_point::max()) {}
 

@@ -41,7 +41,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Connection(ServerState& server, tcp::socket socket, const tcp::endpoint& client);
+  Connection(ServerState& server, tcp::socket socket, tcp::endpoint client);
 
   /// Adds this to the server's connections, which keep it alive until it closes.
   void start();

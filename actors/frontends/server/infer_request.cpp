@@ -236,7 +236,7 @@ Task<InferRequest> read_infer_request(Request request) {
           count_of(parameters_of(input, {"binary_data_size"}), "binary_data_size", -1);
       const Json* data = find_member(&input, "data");
       if ((size >= 0) == (data != nullptr))
-        refuse("it must have either \"data\" or the parameter \"binary_data_size\"");
+        refuse(R"(it must have either "data" or the parameter "binary_data_size")");
       if (data == nullptr) {
         tensor = co_await binary_tensor(type, take_bytes(binary, type, size), body);
       } else if (data->is_array()) {

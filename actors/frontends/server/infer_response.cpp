@@ -81,11 +81,11 @@ class ResponseWriter {
       for (std::int64_t i = row; i < row + width; ++i) {
         if (const Score score = score_at(scores, i); std::ssize(best) < count) {
           best.push_back(score);
-          std::push_heap(best.begin(), best.end());
+          std::ranges::push_heap(best, std::less());
         } else if (score < best.front()) {
-          std::pop_heap(best.begin(), best.end());
+          std::ranges::pop_heap(best, std::less());
           best.back() = score;
-          std::push_heap(best.begin(), best.end());
+          std::ranges::push_heap(best, std::less());
         }
         if (ends_turn(1)) co_await next_turn();
       }

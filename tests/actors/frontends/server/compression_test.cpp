@@ -39,7 +39,8 @@ TEST(HttpCompression, WorksInTurnsAndStopsAtTheLimit) {
   EXPECT_GT(turns, 100);
   std::size_t largest = 0;
   const auto check_size = [&](std::size_t size) {
-    if ((largest = size) > 1000) throw std::length_error("too large");
+    largest = size;
+    if (size > 1000) throw std::length_error("too large");
   };
   EXPECT_THROW(complete(server::decompress(packed, check_size)), std::length_error);
   EXPECT_LE(largest, 1 << 16);

@@ -357,7 +357,7 @@ TEST_F(HttpTransport, AnswersGetWhileEveryConnectionIsBusy) {
 }
 
 TEST_F(HttpTransport, LimitsAllUploadsTogetherByTheBytesThatHaveArrived) {
-  constexpr int size = 1 << 20;
+  constexpr std::int64_t size = 1 << 20;
   start({.body_bytes = size, .upload_bytes = 2 * size});
   const std::string upload = HttpClient::request("POST /wait", std::string(size, ' '));
   const std::string head = upload.substr(0, upload.size() - size);
