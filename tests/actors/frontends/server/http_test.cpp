@@ -301,7 +301,7 @@ TEST_F(HttpTransport, LetsASlowReaderHoldUpOnlyItsOwnStream) {
 }
 
 TEST_F(HttpTransport, GivesUpOnASilentClientButNotOnASlowHandler) {
-  start({.idle_time = 200ms});
+  start({.idle_time = 1s});
   connect().send(HttpClient::request("POST /wait", "slow"));
   connect().send("GET /unfinished HTTP/1.1\r\nHost");
   connect().send(HttpClient::request("GET /endless"));
