@@ -2,7 +2,9 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 troupe_add_layer(engine
   autodiff/gradients.cpp
-  decoding/decoder.cpp decoding/step_analysis.cpp decoding/step_builder.cpp decoding/step_ops.cpp
+  decoding/batched_decoder.cpp decoding/decoder.cpp decoding/language_model.cpp
+  decoding/mask_probe.cpp decoding/plain_decoder.cpp
+  decoding/step_analysis.cpp decoding/step_builder.cpp decoding/step_ops.cpp
   device/device_workspace.cpp device/pinned.cpp device/place.cpp device/transfer.cpp
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
   graph/symbolic.cpp graph/symbols.cpp

@@ -26,14 +26,13 @@ const Node& before_casts(const Node& node) {
 /// so any casts, reshapes and scales between the cache and the attention need no rules here.
 class StepBuilder {
  public:
-  StepBuilder(const LanguageModel& model, bool copies_caches)
+  explicit StepBuilder(const LanguageModel& model)
       : model_(model),
-        copies_caches_(copies_caches),
-        step_{.tokens = step_input(model.tokens, {i64, {any_dim}})},
+        step_{.tokens = model.new_input({i64, {any_dim}})},
         rows_(size_along(step_.tokens, 0)) {
-    step_.positions = step_input(model.tokens, {i64, {any_dim}});
-    step_.caches = step_input(model.tokens, {i64, {any_dim, RowCache::columns}});
-    step_.width = step_input(model.tokens, {u8, {any_dim}});
+    step_.positions = model.new_input({i64, {any_dim}});
+    step_.caches = model.new_input({i64, {any_dim, RowCache::columns}});
+    step_.width = model.new_input({u8, {any_dim}});
     // The reshapes tell the graph that the inputs have the same number of rows.
     positions_ = reshape_to(step_.positions, {rows_, 1});
     caches_ = reshape_to(step_.caches, {rows_, RowCache::columns});
@@ -46,13 +45,10 @@ class StepBuilder {
       if (!copies_.contains(node)) copies_.emplace(node, copy(*node));
     }
     const Value logits = copies_.at(&node_of(model_.logits)).padded;
-    step_.obstacle = reader_of_past(node_of(logits));
+    require_no_past_is_read(node_of(logits));
     for (const LanguageModel::CachePair& pair : model_.cache) require_appended(pair);
-    if (step_.obstacle.empty() && step_.token_bytes == 0)
-      fail(Errc::unsupported, "the logits do not depend on the cache");
-    if (logits.rank() < 2 || logits.shape()[-1] < 1 || logits.shape()[-1] > Index{1} << 31)
-      fail(Errc::unsupported, "the last axis of the logits, {}, is no vocabulary", logits.type());
-    step_.logits = reshape_to(cast(logits, f32), {rows_, logits.shape()[-1]});
+    if (!step_.last_attention) fail(Errc::unsupported, "the logits do not depend on the cache");
+    step_.logits = reshape_to(cast(logits, f32), {rows_, model_.vocabulary_size()});
     return std::move(step_);
   }
 
@@ -78,26 +74,19 @@ class StepBuilder {
     add(model_.mask, greater_equal(positions_below(width_, positions_), padding),
         filled(positions_, boolean, {rows_, 1}, 1));
     for (const LanguageModel::CachePair& pair : model_.cache) {
+      if (pair.time_axis < 0 || pair.past.shape()[0] != any_dim)
+        fail(Errc::unsupported, "\"{}\" has a fixed batch size or length", pair.name);
       const auto past_of = [&](const Size& length) {
         const Shape& shape = pair.past.shape();
         Sizes sizes(shape.dims().begin(), shape.dims().end());
         sizes[0] = rows_;
-        sizes[time_axis_of(pair)] = length;
+        sizes[pair.time_axis] = length;
         return filled(positions_, pair.past.dtype(), sizes, 0);
       };
       const Copy past{past_of(width_ - 1), past_of(0)};
       copies_[&node_of(pair.past)] = past;
       past_names_[&node_of(past.padded)] = pair.name;
     }
-  }
-
-  static int time_axis_of(const LanguageModel::CachePair& pair) {
-    const auto dims = pair.past.shape().dims();
-    if (dims.empty() || std::count(dims.begin() + 1, dims.end(), any_dim) != 1) {
-      fail(Errc::unsupported, "\"{}\" is {}, but must leave open only its batch and its length",
-           pair.name, pair.past.type());
-    }
-    return static_cast<int>(std::find(dims.begin() + 1, dims.end(), any_dim) - dims.begin());
   }
 
   const Node* form_of(const Node& node) const { return node.graph->step_form_of(node); }
@@ -120,8 +109,6 @@ class StepBuilder {
 
   Copy copy(const Node& node) {
     if (const Node* form = form_of(node)) return copies_.at(form);
-    if (node.kind == Node::Kind::input)
-      fail(Errc::unsupported, "a generator has nothing to give for the input \"{}\"", node.name());
     std::vector<Copy> in;
     in.reserve(node.inputs.size());
     for (const Node* input : node.inputs) in.push_back(copies_.at(input));
@@ -134,13 +121,12 @@ class StepBuilder {
 
     const Value padded = copy_on(node, in, &Copy::padded);
     if (const std::string* name = appended_past(node_of(padded))) {
-      const Value cache = copies_caches_ ? copy_cache(padded, in[1].padded) : padded;
-      cache_names_[&node_of(cache)] = *name;
-      return copies_caches_ ? Copy{cache} : Copy{cache, in[1].padded, true};
+      cache_names_[&node_of(padded)] = *name;
+      return {padded, in[1].padded, true};
     }
     if (counts_tokens(node, padded))
       return {reshape_to(cast(positions_ + 1, padded.dtype()), sizes_in_rows(padded))};
-    if (copies_caches_ || std::ranges::none_of(in, &Copy::depends_on_past)) return {padded};
+    if (std::ranges::none_of(in, &Copy::depends_on_past)) return {padded};
     const Value newest = copy_on(node, in, &Copy::newest);
     const std::optional<std::vector<Dim>> sizes = symbolic_of(padded).elements;
     if (sizes && sizes == symbolic_of(newest).elements) return {padded};
@@ -192,20 +178,6 @@ class StepBuilder {
       return nullptr;
     const auto found = past_names_.find(&before_casts(*node.inputs[0]));
     return found != past_names_.end() ? &found->second : nullptr;
-  }
-
-  Value copy_cache(const Value& appended, const Value& newest) {
-    const Symbolic type = symbolic_of(appended);
-    const int time = time_axis_in(type);
-    const Dim heads = type.size(1, time);
-    const Dim size = type.size(time + 1, type.rank());
-    if (!heads.is_number() || !size.is_number() || heads == 0 || size == 0)
-      fail(Errc::unsupported, "the graph does not show the size of the cache {}", type.type());
-    const CacheLayer layer{type.dtype, heads.number(), size.number(), 0, step_.token_bytes};
-    step_.token_bytes += layer.token_bytes();
-    const Value by_head =
-        reshape_to(cast(newest, type.dtype), {rows_, layer.heads, layer.key_size});
-    return reshape_to(copy_of_cache(by_head, caches_, step_.width, layer), sizes_of(appended));
   }
 
   bool keeps_cache(const Node& node, const std::vector<Copy>& in) const {
@@ -287,13 +259,12 @@ class StepBuilder {
     const Node& present = before_casts(node_of(copies_.at(&node_of(pair.present)).padded));
     if (const auto found = cache_names_.find(&present);
         found == cache_names_.end() || found->second != pair.name) {
-      fail(Errc::unsupported,
-           "the output for \"{}\" is not that input with the new tokens appended", pair.name);
+      fail(Errc::unsupported, "the graph does not show that one token is appended to \"{}\"",
+           pair.name);
     }
   }
 
-  /// Says which op needs the elements of a past, if any does.
-  std::string reader_of_past(const Node& logits) const {
+  void require_no_past_is_read(const Node& logits) const {
     // For each node whose elements are needed, the op that first does more with it than move it.
     std::unordered_map<const Node*, const Node*> readers{{&logits, &logits}};
     const std::vector<const Node*> nodes = ancestry(std::array{&logits});
@@ -302,9 +273,9 @@ class StepBuilder {
       if (needed == readers.end() || node->inputs.empty()) continue;
       const Node* const reader = needed->second;
       if (const auto past = past_names_.find(node); past != past_names_.end()) {
-        const std::string_view source = reader->graph->source_of(*reader);
-        return fmt::format("{} reads \"{}\", and is not attention in a form that troupe knows",
-                           source.empty() ? reader->name() : source, past->second);
+        throw reader->blame(std::make_exception_ptr(make_error(
+            Errc::unsupported, "it reads \"{}\", and is not attention in a form that troupe knows",
+            past->second)));
       }
       const auto* op = dynamic_cast<const Builtin*>(node->op.get());
       const bool moves =
@@ -314,11 +285,9 @@ class StepBuilder {
           readers[node->inputs[i]] = moves ? reader : node;
       }
     }
-    return {};
   }
 
   const LanguageModel& model_;
-  bool copies_caches_;
   StepGraph step_;
   Size rows_;
   Size width_;
@@ -331,18 +300,6 @@ class StepBuilder {
 
 }  // namespace
 
-StepGraph build_step(const LanguageModel& model) {
-  StepGraph in_place = StepBuilder(model, false).build();
-  if (in_place.obstacle.empty()) return in_place;
-  StepGraph copying = StepBuilder(model, true).build();
-  if (!copying.obstacle.empty()) fail(Errc::unsupported, "{}", copying.obstacle);
-  copying.obstacle = in_place.obstacle + ", so the cache is copied for it";
-  return copying;
-}
-
-Value step_input(const Value& beside, const TensorType& type) {
-  GraphData& graph = *node_of(beside).graph;
-  return graph.add({.kind = Node::Kind::input, .type = type, .prefix = graph.intern("")});
-}
+StepGraph build_step(const LanguageModel& model) { return StepBuilder(model).build(); }
 
 }  // namespace troupe::detail

@@ -30,12 +30,11 @@ struct StepOp : Builtin {
   int kept_axis(SymbolicOperands in, OperandAxis from) const override {
     return from.axis == 0 && in[from.operand].rank() > 1 ? 0 : -1;
   }
-  HalfSupport half_support() const override { return HalfSupport::stored; }
   DeviceSupport device_support() const override { return DeviceSupport::none; }
 };
 
-/// Its operands are the caches, the keys, and the values if the layer has any. Its result is the
-/// first of those again, so that what reads the caches runs after it.
+/// Its operands are the caches, the keys and the values. Its result is the first of those again, so
+/// that what reads the caches runs after it.
 class AppendToCache final : public StepOp {
  public:
   explicit AppendToCache(const CacheLayer& layer)
@@ -44,7 +43,7 @@ class AppendToCache final : public StepOp {
   TensorType infer(const Operands& in) const override {
     const Index rows = in[0].shape[0];
     if (!in[1].shape.is_compatible({rows, layer_.heads, layer_.key_size}) ||
-        (in.size() > 2 && !in[2].shape.is_compatible({rows, layer_.heads, layer_.value_size})))
+        !in[2].shape.is_compatible({rows, layer_.heads, layer_.value_size}))
       fail(Errc::shape_mismatch, "the keys {}, or their values, do not fit the cache", in[1]);
     return in[0];
   }
@@ -59,7 +58,6 @@ class AppendToCache final : public StepOp {
         for (Index head = 0, at = i * layer.heads; head < layer.heads; ++head, ++at) {
           std::memcpy(cached_keys(layer, row, head) + (row.position * key_bytes),
                       advance(call.input_data(1), at * key_bytes), key_bytes);
-          if (value_bytes == 0) continue;
           std::memcpy(cached_values(layer, row, head) + (row.position * value_bytes),
                       advance(call.input_data(2), at * value_bytes), value_bytes);
         }
@@ -186,32 +184,6 @@ class AttendToCache final : public StepOp {
   bool has_mask_;
 };
 
-/// Its operands are the caches and the width.
-class ReadCache final : public StepOp {
- public:
-  explicit ReadCache(const CacheLayer& layer)
-      : StepOp("read_cache", layer_attributes(layer), {.data = 1}), layer_(layer) {}
-
-  TensorType infer(const Operands& in) const override {
-    return {layer_.dtype, {in[0].shape[0], layer_.heads, in[1].shape[0], layer_.key_size}};
-  }
-
-  Kernel prepare(const KernelSetup& setup) const override {
-    if (setup.out.shape[0] != 1) fail(Errc::shape_mismatch, "it takes one row at a time");
-    const auto read = [layer = layer_, bytes = setup.out.bytes() / layer_.heads](
-                          const KernelCall& call, Range heads) {
-      const RowCache& row = *static_cast<const RowCache*>(call.input_data(0));
-      for (Index head = heads.begin; head < heads.end; ++head)
-        std::memcpy(advance(call.output_data(), head * bytes), cached_keys(layer, row, head),
-                    bytes);
-    };
-    return split(setup, layer_.heads, 2 * memory_cost(setup.out.bytes()), read);
-  }
-
- private:
-  CacheLayer layer_;
-};
-
 struct ChooseTokens final : StepOp {
   ChooseTokens() : StepOp("choose_tokens") {}
 
@@ -251,11 +223,6 @@ Value cached_attention(const CachedOperands& in, const CacheLayer& layer,
 
 bool is_cached_attention(const Op& op) {
   return dynamic_cast<const AttendToCache*>(&op) != nullptr;
-}
-
-Value copy_of_cache(const Value& newest, const Value& caches, const Value& width,
-                    const CacheLayer& layer) {
-  return make<ReadCache>({make<AppendToCache>({caches, newest}, layer), width}, layer);
 }
 
 Value choose_tokens(const Value& logits, const Value& choices) {

@@ -47,10 +47,7 @@ Value cached_attention(const CachedOperands& in, const CacheLayer& layer,
                        const AttentionSpec& spec);
 bool is_cached_attention(const Op& op);
 
-/// For a step of one row: adds `newest`, which is `[1, heads, key_size]`, to the cache, and gives a
-/// copy of the cache as `[1, heads, width, key_size]`. The layer has no values.
-Value copy_of_cache(const Value& newest, const Value& caches, const Value& width,
-                    const CacheLayer& layer);
+inline constexpr Index choice_columns = sizeof(kernels::TokenChoice) / sizeof(double);
 
 /// The i64 token that each row of the f32 matrix `logits` gives, or -1: see `choose_token`.
 /// `choices` has a `kernels::TokenChoice` in each row.

@@ -179,16 +179,19 @@ const Node* GraphData::step_form_of(const Node& node) const {
 void GraphData::take_constants(const std::function<bool(const Node&)>& is_taken) {
   for (const Node* node : nodes()) {
     if (node->id > last_given_up_ || !node->constant || !is_taken(*node)) continue;
-    taken_identities_.emplace(node, constant_identity(*node));
+    const auto [elements, identity] = constant_of(*node);  // They are freed outside the lock.
+    const std::lock_guard lock(mutex_);
+    taken_identities_.emplace(node, identity);
     const_cast<Node*>(node)->constant = {};
   }
 }
 
 // A newer constant may lie where a taken one did. The top bit, which no address has, parts them.
-std::uintptr_t GraphData::constant_identity(const Node& node) const {
-  if (!node.constant) return taken_identities_.at(&node);
-  return reinterpret_cast<std::uintptr_t>(node.constant.bytes().data()) |
-         (std::uintptr_t{node.id > last_given_up_ ? 1U : 0U} << 63U);
+std::pair<Tensor, std::uintptr_t> GraphData::constant_of(const Node& node) const {
+  const std::lock_guard lock(mutex_);
+  if (!node.constant) return {{}, taken_identities_.at(&node)};
+  return {node.constant, reinterpret_cast<std::uintptr_t>(node.constant.bytes().data()) |
+                             (std::uintptr_t{node.id > last_given_up_ ? 1U : 0U} << 63U)};
 }
 
 std::size_t GraphData::last_id() const {

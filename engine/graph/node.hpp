@@ -111,15 +111,16 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   /// Null if there is none.
   const Node* step_form_of(const Node& node) const;
 
-  /// Lets the first plan that is compiled take the large constants so far out of their nodes, so
+  /// Lets the first plan of a session take the large constants so far out of their nodes, so
   /// that each weight is freed as soon as it is packed. A later plan must be of the same session,
   /// and must need them in the same forms. This is for a graph that no user sees.
   void give_up_constants() { last_given_up_ = last_id(); }
   bool gives_up_constants() const { return last_given_up_ > 0; }
   /// Takes the elements out of each constant that was given up, and for which `is_taken` holds.
   void take_constants(const std::function<bool(const Node&)>& is_taken);
-  /// A number that only constants with the same elements share, even once those are taken.
-  std::uintptr_t constant_identity(const Node& node) const;
+  /// The elements of a constant, or null if they have been taken, and a number that only constants
+  /// with the same elements share. Unlike `Node::constant`, it may be read while a plan takes them.
+  std::pair<Tensor, std::uintptr_t> constant_of(const Node& node) const;
 
  private:
   GraphOptions options_;

@@ -53,7 +53,8 @@ ConstantFolder::ConstantFolder(Draft& draft)
 }
 
 bool ConstantFolder::gives_up_constants() const {
-  return !draft_.plan.graphs.empty() && draft_.plan.graphs[0]->gives_up_constants();
+  return cache_ != nullptr && !draft_.plan.graphs.empty() &&
+         draft_.plan.graphs[0]->gives_up_constants();
 }
 
 // What the plan holds anyway stays in the graph for later plans, and so does what the simplifier

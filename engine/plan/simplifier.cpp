@@ -67,11 +67,12 @@ int Simplifier::add_once(std::string key, Item item) {
   return is_new ? add(std::move(item)) : known->second;
 }
 
-int Simplifier::add_constant(const Node& node) { return add_constant(node, node.constant); }
+int Simplifier::add_constant(const Node& node) {
+  const auto [value, identity] = node.graph->constant_of(node);
+  return add_constant(node, value, identity);
+}
 
-// A small constant is identified by its elements, and a large one by its address. `value` is null
-// if an earlier plan has taken it.
-int Simplifier::add_constant(const Node& origin, const Tensor& value) {
+int Simplifier::add_constant(const Node& origin, const Tensor& value, std::uintptr_t identity) {
   constexpr Index compared_bytes = 64;
   const TensorType& type = value ? value.type() : origin.type;
   Item item{{.kind = Kind::constant, .origin = &origin, .constant = value},
@@ -79,10 +80,10 @@ int Simplifier::add_constant(const Node& origin, const Tensor& value) {
             -1};
   item.key = "constant";
   add_to_key(item.key, type.dtype, type.shape.dims());
-  if (type.bytes() <= compared_bytes || value.impl() != origin.constant.impl()) {
+  if (type.bytes() <= compared_bytes || identity == 0) {
     add_to_key(item.key, value.bytes());
   } else {
-    add_to_key(item.key, std::size_t{0}, origin.graph->constant_identity(origin));
+    add_to_key(item.key, std::size_t{0}, identity);
   }
   std::string key = item.key;
   return add_once(std::move(key), std::move(item));

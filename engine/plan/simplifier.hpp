@@ -23,7 +23,9 @@ class Simplifier {
   /// Adds `item` as it is.
   int add(Draft::Item item);
   int add_constant(const Node& node);
-  int add_constant(const Node& origin, const Tensor& value);
+  /// A large constant of the graph is known by its `identity`, and any other by its elements.
+  /// `value` is null if an earlier plan has taken it.
+  int add_constant(const Node& origin, const Tensor& value, std::uintptr_t identity = 0);
   /// `type` may be another shape of the variable's size.
   int add_variable(const Node& node, const TensorType& type);
   /// `item` has its op, its operands and its symbolic type.

@@ -35,6 +35,14 @@ MODELS = {
     "built-mistral": (transformers.MistralConfig(sliding_window=20, **LLAMA), "fp32"),
     "built-llama-q4": (transformers.LlamaConfig(**LLAMA), "int4"),
     "built-llama-f16": (transformers.LlamaConfig(**LLAMA), "fp16"),
+    "built-phi3-long": (
+        transformers.Phi3Config(
+            original_max_position_embeddings=48,
+            rope_scaling={"type": "longrope", "short_factor": [1] * 8, "long_factor": [4] * 8},
+            **LLAMA | {"num_hidden_layers": 1},
+        ),
+        "fp32",
+    ),
     "built-gemma2": (
         transformers.Gemma2Config(sliding_window=20, attn_logit_softcapping=2.0, **LLAMA),
         "fp32",

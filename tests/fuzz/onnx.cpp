@@ -80,7 +80,7 @@ void run_briefly(const detail::onnx::ImportedModel& model, std::vector<Tensor> i
   model.outputs_from(detail::interpret(*plan, inputs, none, charge));
 }
 
-/// Runs one step of a generator, on the first two tokens of a sequence if the model allows that.
+/// Runs one step of a generator, on a prompt of two tokens.
 void decode_briefly(const OnnxModel& model, const detail::onnx::ImportedModel& imported,
                     kernels::Isa isa, ImportBudget& allowance) {
   Signature signature;
@@ -88,15 +88,18 @@ void decode_briefly(const OnnxModel& model, const detail::onnx::ImportedModel& i
     signature.inputs.push_back({port.name, imported.inputs[i++]});
   for (std::size_t i = 0; const Port& port : model.outputs())
     signature.outputs.push_back({port.name, imported.fetches[i++]});
-  const detail::Decoder decoder(signature, {});
-  const std::vector<std::int64_t> tokens(decoder.obstacle().empty() ? 2 : 1, 1);
-  const TensorType cache{u8, {std::ssize(tokens), decoder.token_bytes()}};
-  allowance.spend_bytes(cache.bytes());
+  const auto decoder = detail::make_decoder(signature, {});
+  allowance.spend_bytes(decoder->facts.token_bytes);
+  for (const Value& input : imported.inputs)
+    allowance.spend_bytes(std::max<std::int64_t>(0, input.type().bytes()));
+  const std::vector<std::int64_t> tokens{1, 1};
+  const detail::Cache cache = decoder->new_cache(2, nullptr);
   const SamplingOptions sampling{.temperature = 1, .top_k = 5, .top_p = 0.9};
-  const detail::StepPart part{tokens, 0, Tensor::full(cache, 0), &sampling};
-  detail::onnx::ImportedModel step{imported.graph, {}, {decoder.next_tokens()}};
+  const detail::StepPart part{tokens, 0, cache, &sampling};
+  const std::span fetches = decoder->fetches();
+  detail::onnx::ImportedModel step{imported.graph, {}, {fetches.begin(), fetches.end()}};
   std::vector<Tensor> inputs;
-  for (const auto& [input, tensor] : decoder.feeds({&part, 1}, 8)) {
+  for (const auto& [input, tensor] : decoder->feeds({&part, 1}, 8)) {
     step.inputs.push_back(input);
     inputs.push_back(tensor);
   }

@@ -17,8 +17,10 @@ struct TinyDecoder {
   static constexpr std::int64_t positions = 48;
   static constexpr std::int64_t token_bytes = 64;
 
-  /// `edit` may change the logits, which are `[batch, time, vocabulary]`.
-  explicit TinyDecoder(const std::function<Value(const Value&)>& edit = {}) {
+  /// `edit` may change the logits, which are `[batch, time, vocabulary]`. `is_seen` may hide more
+  /// keys, given their places in the cache and those of the queries.
+  explicit TinyDecoder(const std::function<Value(const Value&)>& edit = {},
+                       const std::function<Value(const Value&, const Value&)>& is_seen = {}) {
     std::mt19937 random(3);  // NOLINT(cert-msc*)
     const auto table = [&](std::int64_t rows, std::int64_t columns) {
       return graph.constant(random_tensor(random, {f32, {rows, columns}}, -1.5, 1.5));
@@ -36,7 +38,8 @@ struct TinyDecoder {
     const Value v = cached("values");
     const Value all = detail::positions_below(detail::size_along(k, 2), k);
     const Value own = detail::slice_by(all, {{0, 0 - detail::size_along(ids, 1)}});
-    const Value mask = less_equal(all, unsqueeze(own, 1));
+    Value mask = less_equal(all, unsqueeze(own, 1));
+    if (is_seen) mask = minimum(mask, is_seen(all, unsqueeze(own, 1)));
     const Value seen = squeeze(attention(unsqueeze(x, 1) * 0.3, k, v, {.mask = mask}), 1);
     const Value logits = matmul(tanh(x + seen), table(8, vocabulary));
     signature.outputs.push_back({"logits", edit ? edit(logits) : logits});

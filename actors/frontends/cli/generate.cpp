@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <troupe/generator.hpp>
+#include <troupe/memory_budget.hpp>
 #include <troupe/npy.hpp>
 #include <troupe/supervisor.hpp>
 
@@ -33,43 +34,41 @@ std::vector<std::int64_t> prompt_in(const NamedTensors& inputs) {
 }
 
 /// Times the prompts until every sequence has its first token, and then the tokens that are left.
-Task<> read_streams(Worker self, const Generator& generator, std::vector<TokenStream> streams,
-                    std::chrono::steady_clock::time_point start, Generated& generated) {
-  const auto seconds_since_start = [&] {
-    const auto now = self.now();
-    return std::chrono::duration<double>(now - std::exchange(start, now)).count();
-  };
-  std::int64_t before = 0;
-  for (bool is_first = true, has_more = true; has_more; is_first = false) {
-    has_more = false;
-    for (std::size_t i = 0; i < streams.size(); ++i) {
-      const std::optional<std::int64_t> token = co_await streams[i].async_next();
-      if (token) generated.sequences[i].push_back(*token);
-      has_more = has_more || token;
-    }
-    if (!is_first) continue;
-    generated.prompt_rate = 1 / seconds_since_start();
-    before = generator.stats().generated_tokens;
-  }
-  generated.rate =
-      static_cast<double>(generator.stats().generated_tokens - before) / seconds_since_start();
-}
-
+/// Each sequence has a reader of its own, since some may have to wait for the others' memory.
 Generated generate_all(const Runtime& runtime, const Generator& generator,
                        const std::vector<std::int64_t>& prompt, const SamplingOptions& sampling,
                        std::int64_t count) {
   Generated generated;
   generated.sequences.resize(count);
+  std::atomic<std::int64_t> unstarted = count;
+  std::int64_t generated_before = 0;
   const auto start = runtime.now();
+  auto prompts_end = start;
+  const auto read = [&](Worker self, TokenStream stream,
+                        std::vector<std::int64_t>& tokens) -> Task<> {
+    while (const std::optional<std::int64_t> token = co_await stream.async_next()) {
+      tokens.push_back(*token);
+      if (tokens.size() > 1 || --unstarted > 0) continue;
+      prompts_end = self.now();
+      generated_before = generator.stats().generated_tokens;
+    }
+  };
   std::vector<TokenStream> streams;
   while (std::ssize(streams) < count) streams.push_back(generator.generate(prompt, sampling));
   const Supervisor team(runtime);
-  team.start(
-      "reader",
-      [&](const Worker& self) { return read_streams(self, generator, streams, start, generated); },
-      {.restart = Restart::temporary});
+  for (std::int64_t i = 0; i < count; ++i) {
+    team.start(
+        std::to_string(i),
+        [&, i](const Worker& self) { return read(self, streams[i], generated.sequences[i]); },
+        {.restart = Restart::temporary});
+  }
   team.join();
-  generated.prompt_rate *= static_cast<double>(count * std::ssize(prompt));
+  const auto rate = [](std::int64_t tokens, std::chrono::duration<double> time) {
+    return static_cast<double>(tokens) / time.count();
+  };
+  generated.prompt_rate = rate(count * std::ssize(prompt), prompts_end - start);
+  generated.rate =
+      rate(generator.stats().generated_tokens - generated_before, runtime.now() - prompts_end);
   return generated;
 }
 
@@ -81,16 +80,18 @@ int generate_tokens(const RunOptions& options, const Runtime& runtime, const Pre
   std::vector<double> prompt_rates;
   std::vector<double> rates;
   Generated last;
-  // All sequences run at once. Each stays close behind its reader, so that the first ones do not
-  // generate much while the others' prompts are being timed.
+  // A sequence stays close behind its reader, which is where it is timed.
   const Generator generator = errors_as_usage([&] {
     return Generator(runtime, model,
                      {.max_length = read_decoder_config(options.model).max_length,
-                      .max_cache_bytes = std::numeric_limits<std::int64_t>::max(),
+                      .max_cache_bytes = memory_budget().bytes / 2,
+                      .max_waiting = options.sequences,
                       .max_unread = 2});
   });
   if (!generator.obstacle().empty())
-    std::cerr << printable("each step computes one token: " + generator.obstacle()) << '\n';
+    std::cerr << printable("sequences take turns, and their caches are copied: " +
+                           generator.obstacle())
+              << '\n';
   errors_as_usage([&] {
     generator.generate({0}, {.max_tokens = 1}).next();  // The first step compiles the plan.
     while (std::ssize(rates) < options.repeat) {
@@ -126,9 +127,10 @@ int generate_tokens(const RunOptions& options, const Runtime& runtime, const Pre
                 {"device", to_string(options.device)},
                 {"outputs", {{"tokens", file}}}});
   } else {
-    print_result(fmt::format("tokens: {} in {}\n{:.0f} tokens/s for the prompt, and then {:.0f}",
-                             to_string(tokens.type()), printable(path.string()),
-                             median_of(prompt_rates), median_of(rates)));
+    print_result(
+        fmt::format("tokens: {} in {}\n{:.0f} tokens/s for the prompt, and then {:.0f} tokens/s",
+                    to_string(tokens.type()), printable(path.string()), median_of(prompt_rates),
+                    median_of(rates)));
   }
   return done;
 }

@@ -49,7 +49,7 @@ struct GeneratorStats {
   std::int64_t steps = 0;  ///< Runs of the model.
   /// How often a step lacked working memory, so that a sequence gave up its cache to wait again.
   std::int64_t preemptions = 0;
-  std::int64_t prompt_tokens = 0;
+  std::int64_t prompt_tokens = 0;  ///< A prompt counts again after a preemption.
   std::int64_t generated_tokens = 0;
   std::int64_t cache_bytes = 0;  ///< What the running sequences have reserved.
 };
@@ -73,8 +73,8 @@ class TokenStream {
   }
   std::optional<std::int64_t> next() const;
 
-  /// Ends the sequence with `Errc::cancelled`. Its memory is free by the end of the step that is
-  /// running. Safe to repeat.
+  /// Drops the unread tokens, and ends the sequence with `Errc::cancelled`. Its memory is free by
+  /// the end of the step that is running. Safe to repeat.
   void cancel() const noexcept;
 
  private:
@@ -92,7 +92,8 @@ class Generator {
  public:
   /// Uses the session and the weights of `model`, which can go on serving runs of its own. Throws
   /// `Errc::invalid_argument` if the model lacks an input or an output that `options.names` gives,
-  /// and `Errc::unsupported` if it does something with its cache that a generator cannot follow.
+  /// and `Errc::unsupported` if it has other inputs, or ports of shapes that a generator cannot
+  /// feed.
   Generator(const Parent& parent, const Predictor& model, const GeneratorOptions& options = {});
 
   /// Whether `model` has the inputs and outputs of a language model with a cache.
@@ -119,7 +120,7 @@ class Generator {
   std::int64_t max_length() const;
   std::int64_t vocabulary_size() const;
   /// Empty, unless the graph does not show that tokens can share a step without affecting each
-  /// other. It then says why not, and each step computes a single token.
+  /// other. It then says why not, and each step runs the model as it is, on a single sequence.
   const std::string& obstacle() const;
 
  private:

@@ -90,9 +90,11 @@ void Generator::stop() const {
 GeneratorStats Generator::stats() const { return generator_of(actor_).stats(); }
 std::int64_t Generator::max_length() const { return generator_of(actor_).max_length(); }
 std::int64_t Generator::vocabulary_size() const {
-  return generator_of(actor_).decoder().vocabulary_size();
+  return generator_of(actor_).decoder().facts.vocabulary_size;
 }
-const std::string& Generator::obstacle() const { return generator_of(actor_).decoder().obstacle(); }
+const std::string& Generator::obstacle() const {
+  return generator_of(actor_).decoder().facts.obstacle;
+}
 
 const std::shared_ptr<Endpoint>& TokenStream::endpoint() const {
   if (!sequence_) fail(Errc::invalid_argument, "the token stream is null");

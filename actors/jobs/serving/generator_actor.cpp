@@ -3,7 +3,6 @@
 #include "actors/jobs/serving/ask.hpp"
 #include "actors/services/arrays/scope_ledger.hpp"
 #include "engine/tensor/pages.hpp"
-#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
@@ -15,16 +14,15 @@ GeneratorOptions with_limits_of(const Decoder& decoder, GeneratorOptions options
          "a generator's max_step_tokens and max_unread must be at least 1, and its other limits at "
          "least 0");
   }
-  const Index cached = options.max_cache_bytes / decoder.token_bytes();
+  const Index cached = options.max_cache_bytes / decoder.facts.token_bytes;
   if (cached < 2) {
     fail(Errc::invalid_argument, "max_cache_bytes is {}, but the model needs {} for each token",
-         options.max_cache_bytes, decoder.token_bytes());
+         options.max_cache_bytes, decoder.facts.token_bytes);
   }
-  for (const Index limit : {cached, decoder.position_limit()}) {
+  for (const Index limit : {cached, decoder.facts.position_limit}) {
     if (limit > 0 && (options.max_length == 0 || limit < options.max_length))
       options.max_length = limit;
   }
-  if (!decoder.obstacle().empty()) options.max_step_tokens = 1;
   return options;
 }
 
@@ -76,7 +74,7 @@ void GeneratorActor::on(Submit& message) {
     update_stats([](GeneratorStats&) {});
     admit();
     if (std::ssize(waiting_) > options_.max_waiting) {
-      fail(Errc::overloaded, "the generator \"{}\" has {} sequences waiting for cache memory",
+      fail(Errc::overloaded, "the generator \"{}\" has no cache memory free, and max_waiting is {}",
            path(), options_.max_waiting);
     }
   } catch (...) {
@@ -101,8 +99,10 @@ void GeneratorActor::on(Withdraw& message) {
 }
 
 void GeneratorActor::on(Cancel& message) {
-  if (message.sequence->state == Sequence::State::ended) return;
-  message.sequence->read = std::ssize(message.sequence->tokens);
+  Sequence& sequence = *message.sequence;
+  if (sequence.read < std::ssize(sequence.tokens)) sequence.error = cancelled_error();
+  sequence.read = std::ssize(sequence.tokens);
+  if (sequence.state == Sequence::State::ended) return;
   finish(message.sequence, &GeneratorStats::cancelled, cancelled_error());
   abandon_step_if_unwanted();
   advance_soon();
@@ -145,10 +145,10 @@ void GeneratorActor::on(Advance& /*message*/) {
 void GeneratorActor::admit() {
   while (!waiting_.empty() && !is_memory_full_) {
     Sequence& next = *waiting_.front();
-    const Index bytes = (next.prompt_length + next.sampling.max_tokens) * decoder_->token_bytes();
+    const Index bytes = next.capacity() * decoder_->facts.token_bytes;
     if (bytes > options_.max_cache_bytes - stats_.cache_bytes) return;
     try {
-      next.cache = allocate_tensor({u8, {bytes}}, ledger_.get(), {"cache"});
+      next.cache = decoder_->new_cache(next.capacity(), ledger_.get());
     } catch (...) {
       is_memory_full_ = stats_.cache_bytes > 0;
       if (is_memory_full_) return;
@@ -172,6 +172,8 @@ std::vector<GeneratorActor::Member> GeneratorActor::next_members() const {
   std::vector<Member> members;
   for (const SequencePtr& sequence : running_) {
     if (!is_ready(*sequence)) continue;
+    if (!decoder_->facts.obstacle.empty())
+      return {{sequence, sequence->computed == 0 ? sequence->prompt_length : 1}};
     const Member member{sequence, std::min(sequence->uncomputed(), options_.max_step_tokens)};
     if (sequence->runs_alone) return {member};
     members.push_back(member);
@@ -219,7 +221,7 @@ void GeneratorActor::run_members(Step& step) {
   const Feeds feeds = decoder_->feeds(parts, is_retry ? 0 : options_.max_length);
   SessionActor& session = PredictorActor::of(model_).session();
   const auto start = [&](Reply<std::vector<Tensor>>& reply) {
-    session.start(feeds, {&decoder_->next_tokens(), 1}, {.all = std::move(reply)});
+    session.start(feeds, decoder_->fetches(), {.all = std::move(reply)});
   };
   step.run = ask<std::vector<Tensor>>(*this, session, true, start,
                                       [](std::exception_ptr error, std::vector<Tensor> results) {
@@ -245,14 +247,15 @@ void GeneratorActor::abandon_step_if_unwanted() {
 void GeneratorActor::on(StepEnded& message) {
   const std::vector<Member> members = std::exchange(step_, {})->members;
   advance_soon();
+  const bool preempts = running_.size() > 1 && is_lack_of_memory(message.error);
   if (members.empty()) {
     is_model_compiled_ = !message.error;
+    if (preempts) return preempt();
     while (message.error && !running_.empty())
       finish(running_.front(), &GeneratorStats::failed, message.error);
     return;
   }
   update_stats([](GeneratorStats& stats) { ++stats.steps; });
-  const bool preempts = running_.size() > 1 && is_lack_of_memory(message.error);
   for (std::size_t chosen = 0; const auto& [sequence, count] : members) {
     sequence->is_in_step = false;
     const bool is_done = !message.error && count == sequence->uncomputed();
@@ -263,22 +266,27 @@ void GeneratorActor::on(StepEnded& message) {
     } else if (message.error) {
       if (was_retry && !preempts) finish(sequence, &GeneratorStats::failed, message.error);
     } else {
-      const Index of_prompt = sequence->generated() == 0 ? count : 0;
+      const Index of_prompt =
+          std::clamp<Index>(sequence->prompt_length - sequence->computed, 0, count);
       update_stats([&](GeneratorStats& stats) { stats.prompt_tokens += of_prompt; });
       sequence->computed += count;
+      std::ranges::move(message.results | std::views::drop(1), sequence->cache.begin());
       if (is_done) take_token(sequence, token);
     }
   }
   if (preempts) preempt();
 }
 
-// Its tokens will be computed again as a prompt, which gives the same cache.
+// Its tokens will be computed again, which gives the same cache. One that waits for its reader goes
+// first, so that the others do not come to wait for that reader too.
 void GeneratorActor::preempt() {
-  const auto shortest = std::ranges::min_element(running_, {}, &Sequence::computed);
-  Sequence& sequence = **shortest;
+  const auto chosen = std::ranges::min_element(running_, {}, [this](const SequencePtr& one) {
+    return std::pair(is_ready(*one), one->computed);
+  });
+  Sequence& sequence = **chosen;
   sequence.state = Sequence::State::waiting;
   sequence.computed = 0;
-  waiting_.splice(waiting_.begin(), running_, shortest);
+  waiting_.splice(waiting_.begin(), running_, chosen);
   free_cache(sequence);
   is_memory_full_ = true;
   update_stats([](GeneratorStats& stats) { ++stats.preemptions; });
@@ -314,12 +322,11 @@ void GeneratorActor::finish(SequencePtr sequence, Counter outcome,
 }
 
 void GeneratorActor::free_cache(Sequence& sequence) {
-  if (!sequence.cache) return;
-  const Index bytes = sequence.cache.type().bytes();
-  release_pages(std::exchange(sequence.cache, {}));
+  if (sequence.cache.empty()) return;
+  for (Tensor& part : std::exchange(sequence.cache, {})) release_pages(std::move(part));
   is_memory_full_ = false;
   const std::lock_guard lock(mutex_);
-  stats_.cache_bytes -= bytes;
+  stats_.cache_bytes -= sequence.capacity() * decoder_->facts.token_bytes;
 }
 
 void GeneratorActor::answer_readers(Sequence& sequence) {

@@ -23,17 +23,18 @@ struct Sequence {
   State state = State::waiting;
   bool is_in_step = false;
   bool runs_alone = false;  ///< Whether it shared a step that failed, and has not been tried since.
-  Tensor cache{};
+  Cache cache{};            ///< It is empty unless memory is reserved for the sequence.
   std::exception_ptr error{};
   emergency::Deque<Read> readers{};
 
+  Index capacity() const { return prompt_length + sampling.max_tokens; }
   Index generated() const { return std::ssize(tokens) - prompt_length; }
   Index uncomputed() const { return std::ssize(tokens) - computed; }
 };
 
 /// Sequences wait for cache memory in order of arrival, and then run until they end. One step is in
 /// progress at a time, and it is a run of the predictor's session. If a step fails, each of its
-/// sequences is tried again alone, which is safe since a step only writes past the end of a cache.
+/// sequences is tried again alone, which is safe since it has left their caches valid.
 class GeneratorActor final : public Service {
  public:
   using SequencePtr = std::shared_ptr<Sequence>;

@@ -160,9 +160,10 @@ std::shared_ptr<const Decoder> PredictorActor::decoder(const DecoderNames& names
   if (signature.inputs.size() != inputs.size())
     fail(Errc::unsupported, "a language model must declare the rank of each input and output");
   const std::lock_guard lock(decoders_mutex_);
-  const auto found = std::ranges::find(decoders_, names, &Decoder::names);
-  if (found != decoders_.end()) return *found;
-  return decoders_.emplace_back(std::make_shared<const Decoder>(signature, names));
+  for (const auto& [its_names, decoder] : decoders_) {
+    if (its_names == names) return decoder;
+  }
+  return decoders_.emplace_back(names, make_decoder(signature, names)).second;
 }
 
 PredictorActor::Imported PredictorActor::import_for(const std::vector<Tensor>& tensors) {

@@ -120,7 +120,7 @@ class PredictorActor final : public Service {
   std::size_t most_imports_;
 
   std::mutex decoders_mutex_;
-  std::vector<std::shared_ptr<const Decoder>> decoders_;
+  std::vector<std::pair<DecoderNames, std::shared_ptr<const Decoder>>> decoders_;
 
   BriefMutex mutex_;
   std::shared_ptr<SessionActor> session_handle_;  // Null once this actor has stopped.

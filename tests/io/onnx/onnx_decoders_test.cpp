@@ -49,10 +49,10 @@ INSTANTIATE_TEST_SUITE_P(
     , ExportedDecoder,
     testing::Values(DecoderCase{"gpt2", 160}, DecoderCase{"mistral", 0},
                     DecoderCase{"gemma", 0, "the length of the longest sequence"},
-                    DecoderCase{"bloom", 0, "the cache is copied"},
-                    DecoderCase{"built-mistral", 160}, DecoderCase{"built-llama-q4", 160},
-                    DecoderCase{"built-llama-f16", 160},
-                    DecoderCase{"built-gemma2", 160, "the cache is copied"}),
+                    DecoderCase{"bloom", 0, "is not attention"}, DecoderCase{"built-mistral", 160},
+                    DecoderCase{"built-llama-q4", 160}, DecoderCase{"built-llama-f16", 160},
+                    DecoderCase{"built-gemma2", 0, "is not attention"},
+                    DecoderCase{"built-phi3-long", 0, "the longest sequence"}),
     [](const auto& test) {
       std::string name = test.param.name;
       std::ranges::replace(name, '-', '_');

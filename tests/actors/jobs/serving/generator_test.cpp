@@ -100,7 +100,7 @@ STAGE_TEST(Generating, CancellingOrDroppingAStreamFreesItsCacheWithinOneStep) {
   const GeneratorStats then = generator.stats();
   stage.run_until([&] { return generator.stats().cache_bytes <= 40 * TinyDecoder::token_bytes; });
   EXPECT_LE(generator.stats().steps, then.steps + 1);
-  if (!is_dropped && then.cancelled == 1) EXPECT_FAILS(Errc::cancelled, "", stream.next());
+  if (!is_dropped) EXPECT_FAILS(Errc::cancelled, "", stream.next());
   EXPECT_EQ(all_of(other).size(), 39);
   stage.run_until_idle();
   EXPECT_EQ(scope.live_bytes(), 0);
@@ -129,7 +129,7 @@ STAGE_TEST(Generating, PastTheMemoryLimitASequenceWaitsOrIsRefused) {
   const Generator generator = start(options);
   const auto streams =
       several(3, [&](int) { return generator.generate(prompt, {.max_tokens = 5}); });
-  EXPECT_FAILS(Errc::overloaded, "1 sequences waiting for cache memory", streams[2].next());
+  EXPECT_FAILS(Errc::overloaded, "no cache memory free, and max_waiting is 1", streams[2].next());
   EXPECT_EQ(generator.stats().waiting, 1);
   EXPECT_EQ(generator.stats().cache_bytes, 13 * TinyDecoder::token_bytes);
   EXPECT_EQ(all_of(streams[0]), model.greedy(prompt, 5));
@@ -180,25 +180,38 @@ LONG_STAGE_TEST(Generating, IsToldUnusualNames) {
   EXPECT_FALSE(Generator::is_decoder(predictor, names));
   EXPECT_FAILS(Errc::invalid_argument, "with its cache", Generator(runtime, predictor, {names}));
   names.cache = {{"my_past_keys", "my_present_keys"}};
-  EXPECT_FAILS(Errc::unsupported, "nothing to give for the input \"past_values\"",
+  EXPECT_FAILS(Errc::unsupported, "nothing to give for the input \"my_past_values\"",
                Generator(runtime, predictor, {names}));
-  names.cache = {{"my_past_keys", "my_present_values"}, {"my_past_values", "my_present_keys"}};
-  EXPECT_FAILS(Errc::unsupported, "is not that input with the new tokens appended",
-               Generator(runtime, predictor, {names}));
-  std::swap(names.cache["my_past_keys"], names.cache["my_past_values"]);
+  names.cache["my_past_values"] = "my_present_values";
   EXPECT_TRUE(Generator::is_decoder(predictor, names));
   EXPECT_EQ(all_of(Generator(runtime, predictor, {names}).generate(prompt, {.max_tokens = 4})),
             TinyDecoder().greedy(prompt, 4));
 }
 
-LONG_STAGE_TEST(Generating, AModelThatMixesRowsComputesOneTokenAtATime) {
-  const TinyDecoder mixing([](const Value& logits) { return logits + (9 * mean(logits, 0)); });
-  const Generator generator(runtime, mixing.predictor(runtime));
-  EXPECT_THAT(generator.obstacle(), testing::HasSubstr("does not keep the rows apart"));
-  const std::array streams{generator.generate(prompt, {.max_tokens = 5}),
-                           generator.generate({7}, {.max_tokens = 5})};
-  EXPECT_EQ(all_of(streams[0]), model.greedy(prompt, 5));
-  EXPECT_EQ(all_of(streams[1]), model.greedy({7}, 5));
+LONG_STAGE_TEST(Generating, AModelWhoseTokensCannotShareAStepIsRunAsItIs) {
+  const auto expect_obstacle = [&](const TinyDecoder& odd, const char* obstacle) {
+    const Generator generator(runtime, odd.predictor(runtime), {.max_step_tokens = 3});
+    EXPECT_THAT(generator.obstacle(), testing::HasSubstr(obstacle));
+    const std::array streams{generator.generate(prompt, {.max_tokens = 9}),
+                             generator.generate({7}, {.max_tokens = 9})};
+    EXPECT_EQ(all_of(streams[0]), odd.greedy(prompt, 9));
+    EXPECT_EQ(all_of(streams[1]), odd.greedy({7}, 9));
+    EXPECT_EQ(generator.stats().steps, 18);
+  };
+  expect_obstacle(TinyDecoder([](const Value& logits) { return logits + (9 * mean(logits, 0)); }),
+                  "does not keep the rows apart");
+  // These masks would be wrong for a padded sequence: by chunks, and with the first key always
+  // seen.
+  expect_obstacle(TinyDecoder({}, [](auto& key, auto& query) { return equal(key / 6, query / 6); }),
+                  "changes when the sequence is padded");
+  expect_obstacle(
+      TinyDecoder({}, [](auto& key,
+                         auto& query) { return maximum(equal(key, 0), greater(key, query - 3)); }),
+      "changes when the sequence is padded");
+  const TinyDecoder window({}, [](auto& key, auto& query) { return greater(key, query - 3); });
+  const Generator generator(runtime, window.predictor(runtime));
+  EXPECT_EQ(generator.obstacle(), "");
+  EXPECT_EQ(all_of(generator.generate(prompt, {.max_tokens = 9})), window.greedy(prompt, 9));
 }
 
 STAGE_TEST(Generating, ASequenceThatFailsTakesNoOtherWithIt) {
