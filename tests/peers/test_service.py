@@ -295,7 +295,9 @@ class MixedLoad:
             for name in ("model", "lm"):
                 if swaps % 4 == 0:
                     (folder / name / str(swaps // 4)).rename(folder / name / str(swaps // 4 + 1))
-                status, body, _ = await self.exchange(self.post(f"/v2/repository/models/{name}/load"))
+                status, body, _ = await self.exchange(
+                    self.post(f"/v2/repository/models/{name}/load")
+                )
                 assert status == 200, body
         return 2 * swaps
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <sstream>
@@ -14,6 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::uintmax_t most_config_bytes = 64 << 10;
 constexpr std::uintmax_t most_label_bytes = 16 << 20;
 
+/// Gives the file's text without a byte order mark, and with a line feed at the end of each line.
 std::string read_text(const fs::path& path, std::uintmax_t most) {
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
@@ -25,21 +27,19 @@ std::string read_text(const fs::path& path, std::uintmax_t most) {
   std::string text(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text)))
     throw Error(Errc::io, "cannot read " + path.string());
+  if (text.find('\0') != std::string::npos)
+    throw Error(Errc::bad_format, path.string() + " is not text in UTF-8");
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::erase(text, '\r');
   return text;
 }
 
 /// One label on each line.
 std::vector<std::string> read_labels(const fs::path& path) {
-  std::string text = read_text(path, most_label_bytes);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\0') != std::string::npos)
-    throw Error(Errc::bad_format, path.string() + " is not text in UTF-8");
   std::vector<std::string> labels;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    labels.push_back(line);
-  }
+  std::istringstream lines(read_text(path, most_label_bytes));
+  for (std::string line; std::getline(lines, line);) labels.push_back(line);
   return labels;
 }
 

@@ -15,8 +15,6 @@ namespace {
 class TextParser {
  public:
   explicit TextParser(std::string_view text) : rest_(text) {
-    if (constexpr std::string_view mark = "\xEF\xBB\xBF"; rest_.starts_with(mark))
-      rest_.remove_prefix(mark.size());
     if (rest_.find('\0') != std::string_view::npos) fail("it is not text in UTF-8");
   }
 

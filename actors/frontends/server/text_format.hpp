@@ -13,7 +13,7 @@ namespace troupe::server {
 struct TextField {
   enum class Kind : std::uint8_t { message, string, word };
 
-  /// Throws `Errc::bad_format`.
+  /// Lines must end with a line feed. Throws `Errc::bad_format`.
   static TextField parse(std::string_view text);
 
   /// Removes the fields called `wanted`. A list counts as one field for each of its items.

@@ -1,5 +1,6 @@
 #include "actors/frontends/server/model_config.hpp"
 
+#include "actors/frontends/server/model_folder.hpp"
 #include "tests/support/models.hpp"
 
 namespace troupe::test {
@@ -9,12 +10,19 @@ server::ModelConfig config_from(std::string_view text) {
   return server::parse_model_config(text, {.name = "net"});
 }
 
-TEST(ModelConfig, ReadsEverySettingAsWindowsSavesItToo) {
+TEST(ModelConfig, ReadsEverySettingWhateverEndsItsLines) {
   const std::string clean = read_file(data_file("fuzz/model_config/accepted.everything"));
   std::string from_windows = "\xEF\xBB\xBF";
   for (const char c : clean) from_windows += c == '\n' ? "\r\n" : std::string(1, c);
-  for (const std::string& text : {clean, from_windows}) {
-    const server::ModelConfig config = config_from(text);
+  std::string from_old_mac = clean;
+  std::ranges::replace(from_old_mac, '\n', '\r');
+  const Scratch scratch;
+  for (const char* name : {"1/net.onnx", "3/net.onnx", "labels.txt"}) scratch.write(name, "a\r\rb");
+  for (const std::string& text : {clean, from_windows, from_old_mac}) {
+    scratch.write("config.pbtxt", text);
+    const server::ModelFiles files = server::read_model_folder(scratch.path(), {.name = "net"});
+    EXPECT_THAT(files.labels.at("y"), testing::ElementsAre("a", "", "b"));
+    const server::ModelConfig& config = files.config;
     EXPECT_EQ(config.file, "net.onnx");
     EXPECT_EQ(config.batching.max_batch, 16);
     EXPECT_EQ(config.versions.choose({1, 2, 3, 4}), (std::set<std::int64_t>{1, 3}));
