@@ -262,18 +262,23 @@ class MixedLoad:
         except (OSError, EOFError, ValueError):
             outcome = "lost"
         self.outcomes[route][outcome] += 1
+        return outcome
 
     async def capacities(self, seconds):
         """Answers a second on each route, with both kept busy by clients who wait for each."""
 
         async def client(route, end):
             while time.monotonic() < end:
-                await self.ask(route)
+                if await self.ask(route) == "refused":
+                    await asyncio.sleep(self.deadline / 20)
 
         start = time.monotonic()
         await asyncio.gather(*(client(r, start + seconds) for r in 8 * list(self.outcomes)))
         took = time.monotonic() - start
-        return {route: counts.pop("answered") / took for route, counts in self.outcomes.items()}
+        rates = {route: counts["answered"] / took for route, counts in self.outcomes.items()}
+        print("while the server first measured itself:", *map(dict, self.outcomes.values()))
+        self.outcomes, self.longest_wait = {route: Counter() for route in rates}, 0
+        return rates
 
     async def arrive(self, route, rate, end):
         """Requests arrive at random, whatever becomes of earlier ones. One client in ten leaves."""
@@ -339,4 +344,5 @@ def test_twice_the_capacity_with_swaps_and_hangups(programs, data, tmp_path):
     for route, counts in load.outcomes.items():
         assert set(counts) == {"answered", "refused", "hung up"}
         assert counts["answered"] > 0.5 * capacities[route] * seconds
-    assert fifths[-1] < 1.1 * fifths[1]
+    # Swaps hold a model twice for a moment, so the fifths differ even when nothing grows.
+    assert fifths[-1] < 1.1 * max(fifths[1:3])
