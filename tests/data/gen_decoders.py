@@ -108,7 +108,40 @@ def greedy(path: Path, prompt: list[int]) -> list[int]:
     return tokens[len(prompt) :]
 
 
+# Exports are too long for the fuzzer, which starts from these instead.
+SMALL = """
+<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+small (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, 1, p, 2] past_k,
+       float[b, 1, p, 2] past_v)
+  => (float[b, n, 2] logits, float[b, 1, t, 2] present_k, float[b, 1, t, 2] present_v)
+<float[3, 2] table = {1, 2, -1, 0, 3, -2}, float[4, 1] angles = {0, 0.5, 1, -1},
+ int64[1] one = {1}, int64[2] axes = {1, 2}> {
+  x = Gather(table, input_ids)
+  %s
+}
+"""
+SMALL_LAYERS = {
+    "attention": """
+  seen = Cast<to = 9>(attention_mask)
+  mask = Unsqueeze(seen, axes)
+  logits, present_k, present_v = Attention<is_causal = 1, q_num_heads = 1, kv_num_heads = 1>(
+    x, x, x, mask, past_k, past_v)""",
+    "grouped": """
+  count = ReduceSum<keepdims = 0>(attention_mask, one)
+  last = Sub(count, one)
+  lasts = Cast<to = 6>(last)
+  width = Shape<start = 1>(attention_mask)
+  total = Cast<to = 6>(width)
+  logits, present_k, present_v = com.microsoft.GroupQueryAttention
+    <num_heads = 1, kv_num_heads = 1, do_rotary = 1, local_window_size = 2>(
+    x, x, x, past_k, past_v, lasts, total, angles, angles)""",
+}
+
+
 def main() -> None:
+    Path("decoders/small").mkdir(parents=True, exist_ok=True)
+    for name, layer in SMALL_LAYERS.items():
+        onnx.save(onnx.parser.parse_model(SMALL % layer), f"decoders/small/{name}.onnx")
     random = np.random.default_rng(0)
     prompts = [random.integers(3, VOCABULARY, n).tolist() for n in (1, 5, 30, 60, 140)]
     tools = ("transformers", "optimum", "onnxruntime-genai", "onnxruntime")

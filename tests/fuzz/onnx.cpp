@@ -141,7 +141,7 @@ void use_model(std::string_view bytes) {
 const Target onnx_target("onnx", use_model,
                          {"onnx_cases/*/*.onnx", "onnx_quantized/*/*.onnx", "onnx_control/*/*.onnx",
                           "onnx_ops/*.onnx", "onnx_microsoft/*/*.onnx", "onnx_ml/*/*.onnx",
-                          "decoders/*/model.onnx", "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
+                          "decoders/small/*.onnx", "onnx/mlp/model.onnx", "policy-v1/model.onnx"});
 
 }  // namespace
 }  // namespace troupe::fuzz
