@@ -280,10 +280,10 @@ CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
   add_count(command, "--max-waiting", options.max_waiting, 1, most, "Requests (default: 1024)");
   add_count(command, "--deadline-ms", options.deadline_ms, 1, most,
             "For an answer, or for each token (default: 5000)");
-  add_count(command, "--max-body-bytes", options.max_body_bytes, 1, most,
+  add_bytes("--max-body-bytes", options.max_body_bytes,
             "Of one request, also once it is decompressed (default: 16777216)");
-  add_count(
-      command, "--max-upload-bytes", options.max_upload_bytes, 1, many * many,
+  add_bytes(
+      "--max-upload-bytes", options.max_upload_bytes,
       "Of the bodies of all unanswered requests (default: 1/32 of the memory, up to 256 MiB)");
   add_count(command, "--max-connections", options.max_connections, 1, most,
             "Past this, the one that has been silent for longest is closed (default: 1000)");

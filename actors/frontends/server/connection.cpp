@@ -221,6 +221,13 @@ Task<Response> Connection::answer_with_codings(Request request) {
 }
 
 void Connection::respond(Response response) {
+  hold(0);
+  if (exchange_.method == "POST" && std::ssize(response.body) > small_body_bytes &&
+      server_.stats.response_bytes >= server_.limits.upload_bytes) {
+    response = error_response(http::status::service_unavailable,
+                              fmt::format("the unread responses are at their limit of {} bytes",
+                                          server_.limits.upload_bytes));
+  }
   const int status = static_cast<int>(response.status);
   const bool is_stream = static_cast<bool>(response.next_chunk);
   // HTTP/1.0 has no chunks, so there the end of the connection marks the end of a stream.
@@ -246,8 +253,6 @@ void Connection::respond(Response response) {
 
   if (status >= 400) count_request(status, response.error);
   if (exchange_.method == "HEAD") return write(Output::end_of_response);
-  // A response that its client is slow to read takes the room of an upload.
-  hold(std::min<std::int64_t>(std::ssize(response.body), server_.limits.body_bytes));
   if (is_stream) {
     next_chunk_ = std::move(response.next_chunk);
     return write_chunk(std::move(response.body));
@@ -298,6 +303,7 @@ void Connection::write_chunk(std::optional<std::string> chunk) {
 void Connection::write(Output output) {
   enter(Phase::writing);
   if (output != Output::go_ahead) expire_at(Clock::now() + server_.limits.idle_time);
+  server_.stats.response_bytes += std::ssize(body_);
   const std::array<asio::const_buffer, 2> buffers{asio::buffer(head_), asio::buffer(body_)};
   const auto in_turns = [](error_code error, std::size_t /*written*/) {
     return error ? 0 : turn_copy_bytes;
@@ -313,9 +319,9 @@ void Connection::write(Output output) {
 
 void Connection::after_write(Output output) {
   head_.clear();
+  server_.stats.response_bytes -= std::ssize(body_);
   std::string().swap(body_);
   if (output == Output::go_ahead) return enter(Phase::reading);
-  hold(0);
   if (output == Output::stream_part) return await_chunk();
   count_request(static_cast<int>(http::status::ok), {});
   // A stop that came during the write has not closed this connection, because it was busy.
@@ -372,6 +378,7 @@ void Connection::close(int status, std::string_view error) {
   phase_ = Phase::closed;
   next_chunk_ = nullptr;
   hold(0);
+  server_.stats.response_bytes -= std::ssize(body_);
   if (exchange_.is_open) note_request_line();
   count_request(status, error);
   error_code ignored;

@@ -13,8 +13,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A sequence reserves memory for all its tokens, so the whole context would be a wasteful default.
-constexpr std::int64_t default_max_tokens = 256;
 constexpr std::size_t most_id_bytes = 1024;
 
 std::vector<std::int64_t> ids_of(const Json& list, std::string_view name) {
@@ -33,10 +31,10 @@ double number_of(const Json& parameters, std::string_view name, double fallback)
 }
 
 /// One request's sequence, which counts itself in its model's statistics.
-class Sequence : public std::enable_shared_from_this<Sequence> {
+class GenerateCall : public std::enable_shared_from_this<GenerateCall> {
  public:
-  Sequence(std::shared_ptr<const ServedModel> model, GenerateRequest request,
-           const asio::any_io_executor& executor)
+  GenerateCall(std::shared_ptr<const ServedModel> model, GenerateRequest request,
+               const asio::any_io_executor& executor)
       : model_(std::move(model)),
         request_(std::move(request)),
         deadline_(
@@ -47,9 +45,9 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
     prompts().add(prompt_);
     ++stats().waiting;
   }
-  Sequence(const Sequence&) = delete;
-  Sequence& operator=(const Sequence&) = delete;
-  ~Sequence() { end(&GenerationStats::cancelled); }
+  GenerateCall(const GenerateCall&) = delete;
+  GenerateCall& operator=(const GenerateCall&) = delete;
+  ~GenerateCall() { end(&GenerationStats::cancelled); }
 
   bool has_ended() const {
     return state_ != &GenerationStats::waiting && state_ != &GenerationStats::running;
@@ -104,7 +102,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   using Counter = std::int64_t GenerationStats::*;
 
   const Generator& generator() const {
-    return *model_->decoder.generator;
+    return *model_->generation.generator;
   }  // NOLINT(*-optional-access)
   GenerationStats& stats() const { return model_->history->generation; }
   PromptQueue& prompts() const {
@@ -117,7 +115,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
     std::int64_t& max_tokens = request_.sampling.max_tokens;
     if (max_tokens == 0)
       max_tokens = std::clamp<std::int64_t>(generator().max_length() - prompt_.tokens, 1,
-                                            default_max_tokens);
+                                            SamplingOptions::default_max_tokens);
     // A prompt that is too long gets the generator's own error.
     if (!is_admitted_ && prompt_.tokens < generator().max_length())
       throw Error(Errc::overloaded, "the model has too many prompts to meet the deadline");
@@ -165,7 +163,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
 };
 
 /// The status has been sent, so a failure is the stream's last event.
-Task<std::optional<std::string>> next_event(std::shared_ptr<Sequence> sequence) {
+Task<std::optional<std::string>> next_event(std::shared_ptr<GenerateCall> sequence) {
   if (sequence->has_ended()) co_return std::nullopt;
   try {
     const std::int64_t token = co_await sequence->next();
@@ -178,8 +176,8 @@ Task<std::optional<std::string>> next_event(std::shared_ptr<Sequence> sequence) 
 
 }  // namespace
 
-Decoder Decoder::of(const Parent& parent, const Predictor& model, const std::filesystem::path& file,
-                    GeneratorOptions options) {
+Generation Generation::of(const Parent& parent, const Predictor& model,
+                          const std::filesystem::path& file, GeneratorOptions options) {
   if (!Generator::is_decoder(model)) return {};
   try {
     DecoderConfig config = read_decoder_config(file);
@@ -231,18 +229,18 @@ GenerateRequest read_generate_request(std::string_view body, bool is_streamed,
 
 Task<Response> generate(std::shared_ptr<const ServedModel> model, Request request,
                         bool is_streamed) {
-  const Decoder& decoder = model->decoder;
-  if (!decoder.generator) {
-    throw Error(
-        Errc::unsupported,
-        "the model cannot generate: " +
-            (decoder.obstacle.empty() ? "it is not a language model with a cache of keys and values"
-                                      : decoder.obstacle));
+  const Generation& generation = model->generation;
+  if (!generation.generator) {
+    throw Error(Errc::unsupported,
+                "the model cannot generate: " +
+                    (generation.obstacle.empty()
+                         ? "it is not a language model with a cache of keys and values"
+                         : generation.obstacle));
   }
-  GenerateRequest parsed = read_generate_request(request.body, is_streamed, decoder.stop);
+  GenerateRequest parsed = read_generate_request(request.body, is_streamed, generation.stop);
   request = {};
-  const auto sequence = std::make_shared<Sequence>(std::move(model), std::move(parsed),
-                                                   co_await asio::this_coro::executor);
+  const auto sequence = std::make_shared<GenerateCall>(std::move(model), std::move(parsed),
+                                                       co_await asio::this_coro::executor);
   std::vector<std::int64_t> tokens;
   do {
     tokens.push_back(co_await sequence->next());

@@ -18,10 +18,10 @@ namespace troupe::server {
 struct ServedModel;
 
 /// What a model needs to generate, or else why it cannot.
-struct Decoder {
+struct Generation {
   /// Reads the files beside the model's `file`, and blocks. A failure becomes the `obstacle`.
-  static Decoder of(const Parent& parent, const Predictor& model, const std::filesystem::path& file,
-                    GeneratorOptions options);
+  static Generation of(const Parent& parent, const Predictor& model,
+                       const std::filesystem::path& file, GeneratorOptions options);
 
   std::optional<Generator> generator{};
   std::vector<std::int64_t> stop{};  ///< For requests that give none.

@@ -72,10 +72,20 @@ class HttpServer::Listener {
         co_await pause_.async_wait(into(ignored));
       }
     }
+    // Health is still answered for as long as the earlier connections last.
+    std::vector<std::weak_ptr<Connection>> earlier(state_.busy.begin(), state_.busy.end());
+    earlier.insert(earlier.end(), state_.waiting.begin(), state_.waiting.end());
     pause_.expires_after(grace_time);
     if (state_.connections() > 0) co_await pause_.async_wait(into(ignored));
-    const ServerState::Connections waiting = state_.waiting;
-    for (const std::shared_ptr<Connection>& connection : waiting) connection->close_if_idle();
+    close_idle();
+    while (state_.connections() > 0 &&
+           !std::ranges::all_of(earlier, &std::weak_ptr<Connection>::expired)) {
+      accept_some(accepts_in_a_turn);
+      pause_.expires_after(accept_pause);
+      co_await pause_.async_wait(into(ignored));
+    }
+    acceptor_.close();
+    close_idle();
     pause_.expires_at(asio::steady_timer::time_point::max());
     while (state_.connections() > 0) co_await pause_.async_wait(into(ignored));
   }
@@ -83,11 +93,16 @@ class HttpServer::Listener {
   void stop() {
     if (std::exchange(state_.is_stopping, true)) return;
     accept_some(tcp::acceptor::max_listen_connections);  // Those clients get an answer too.
-    acceptor_.close();
+    acceptor_.cancel();
     next_eviction_.cancel();
   }
 
  private:
+  void close_idle() const {
+    const ServerState::Connections waiting = state_.waiting;
+    for (const std::shared_ptr<Connection>& connection : waiting) connection->close_if_idle();
+  }
+
   /// Accepts up to `most` connections that are waiting in the kernel. Returns false on an error
   /// that may last for a while.
   bool accept_some(int most) {

@@ -16,6 +16,7 @@ struct HttpLimits {
   /// Of one request's body, both as it is sent and once it is decompressed.
   std::int64_t body_bytes = 16 << 20;
   /// Of the bodies of all unanswered requests together. It is never taken as less than one body.
+  /// While unread responses hold as much, a large response is replaced by a refusal.
   std::int64_t upload_bytes = 256 << 20;
   /// Past this many, those that have been silent for longest are closed. While this many are being
   /// answered, only GET and HEAD are served on any other.
@@ -42,13 +43,14 @@ struct FailedRequest {
 };
 
 struct HttpStats {
-  std::int64_t connections = 0;   ///< That are open now.
-  std::int64_t upload_bytes = 0;  ///< That count towards `HttpLimits::upload_bytes` now.
-  std::int64_t accepted = 0;      ///< Connections, since the start.
-  std::int64_t evicted = 0;       ///< Connections that were closed to make room for others.
-  std::int64_t requests = 0;      ///< That have ended, in any way.
-  std::int64_t failed = 0;        ///< Of those, the ones that `FailedRequest` describes.
-  std::int64_t abandoned = 0;     ///< Of those, the ones whose client left.
+  std::int64_t connections = 0;     ///< That are open now.
+  std::int64_t upload_bytes = 0;    ///< That count towards `HttpLimits::upload_bytes` now.
+  std::int64_t response_bytes = 0;  ///< Of the responses that are being written.
+  std::int64_t accepted = 0;        ///< Connections, since the start.
+  std::int64_t evicted = 0;         ///< Connections that were closed to make room for others.
+  std::int64_t requests = 0;        ///< That have ended, in any way.
+  std::int64_t failed = 0;          ///< Of those, the ones that `FailedRequest` describes.
+  std::int64_t abandoned = 0;       ///< Of those, the ones whose client left.
 };
 
 /// An HTTP/1.1 server. Its event loop must run on one thread, on which all calls must be made.

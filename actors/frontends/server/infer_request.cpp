@@ -175,12 +175,15 @@ std::string_view take_bytes(std::string_view& binary, const TensorType& type, st
 
 /// All but the inputs.
 InferRequest read_settings(const Json& header) {
+  // A client may repeat the name and the version, which the path decides.
+  require_only(header, {"id", "inputs", "model_name", "model_version", "outputs", "parameters"});
   const Json* parameters = parameters_of(header, {"binary_data_output", "timeout"});
   InferRequest request{.wants_binary = flag_of(parameters, "binary_data_output", false)};
   if (find_member(&header, "id") != nullptr) request.id = string_of(&header, "id");
   if (const std::int64_t timeout = count_of(parameters, "timeout", 0); timeout > 0)
     request.timeout.emplace(timeout);
   for (const Json& output : objects_of(header, "outputs")) {
+    require_only(output, {"name", "parameters"});
     const Json* wishes = parameters_of(output, {"binary_data", "classification"});
     request.outputs.push_back({string_of(&output, "name"),
                                flag_of(wishes, "binary_data", request.wants_binary),
@@ -231,6 +234,7 @@ Task<InferRequest> read_infer_request(Request request) {
     try {
       Tensor& tensor = parsed.inputs[name];
       if (tensor) refuse("it is given twice");
+      require_only(input, {"data", "datatype", "name", "parameters", "shape"});
       const TensorType type = type_of(input, outline);
       const std::int64_t size =
           count_of(parameters_of(input, {"binary_data_size"}), "binary_data_size", -1);

@@ -68,6 +68,8 @@ std::string to_text(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string as_utf8(std::string_view text) { return Json::parse(to_text(text)); }
+
 void append_quoted(std::string& text, std::string_view value) {
   const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   if (std::ranges::all_of(value, is_plain)) {

@@ -19,6 +19,8 @@ inline constexpr int max_json_depth = 32;
 Json parse_object(std::string_view text);
 /// Writes `value`, with a replacement character for any byte that is not UTF-8.
 std::string to_text(const Json& value);
+/// `text`, with a replacement character for any byte that is not UTF-8.
+std::string as_utf8(std::string_view text);
 /// Appends `value` as a JSON string.
 void append_quoted(std::string& text, std::string_view value);
 /// A client's text in quotation marks, for a message. Long text is cut short.

@@ -5,6 +5,8 @@
 
 #include <fstream>
 
+#include "actors/frontends/server/json.hpp"
+
 namespace troupe::server {
 namespace {
 
@@ -89,7 +91,8 @@ void add_inference(MetricsPage& page, const std::string& labels, const BatcherSt
   page.gauge("requests_running", "Requests whose batch is running.", labels, stats.running);
   page.counter("batches_total", "Batches that were started.", labels, stats.batches);
   page.counter("batched_rows_total", "Rows in those batches.", labels, stats.batched_rows);
-  page.gauge("model_version", "One more with each swap.", labels, stats.version);
+  page.gauge("model_version", "How often this version has been loaded in place.", labels,
+             stats.version);
   page.histogram("request_seconds", "From a request's arrival to its success.", labels,
                  stats.latency);
   page.histogram("wait_seconds", "From a request's arrival to the start of its batch.", labels,
@@ -120,19 +123,21 @@ std::string metrics_of(const Repository& repository, const HttpStats& http) {
   MetricsPage page;
   std::string last_name;
   for (const Repository::Model& model : repository.served()) {
-    const std::string name = label("model", model->info.name);
+    const std::string name = label("model", as_utf8(model->info.name));
     if (std::exchange(last_name, name) != name)
       page.gauge("model_memory_bytes", "The tensors of a model's versions.", name,
                  model->memory.live_bytes());
     const std::string labels = name + ',' + label("version", model->info.version);
     add_inference(page, labels, model->batcher.stats());
-    if (const auto& generator = model->decoder.generator)
+    if (const auto& generator = model->generation.generator)
       add_generation(page, labels, model->history->generation, generator->stats());
   }
   page.gauge("memory_bytes", "The tensors of all models.", "", repository.memory().live_bytes());
   page.gauge("memory_limit_bytes", "The limit on those.", "", repository.max_memory());
   page.gauge("resident_bytes", "All the memory of the process.", "", resident_bytes());
   page.gauge("upload_bytes", "The bodies of unanswered requests.", "", http.upload_bytes);
+  page.gauge("response_bytes", "The responses that clients have yet to read.", "",
+             http.response_bytes);
   page.gauge("connections", "Open connections.", "", http.connections);
   page.counter("connections_evicted_total", "Connections that were closed to make room.", "",
                http.evicted);

@@ -23,6 +23,16 @@ constexpr auto tuning_parameters = std::to_array<std::string_view>(
      "enable_mem_arena", "enable_mem_pattern", "execution_mode", "gpu_mem_limit",
      "inter_op_thread_count", "intra_op_thread_count", "memory.enable_memory_arena_shrinkage"});
 
+constexpr auto image_formats =
+    std::to_array<std::string_view>({"FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW"});
+
+/// Takes a field that Triton lets repeat, and troupe does not.
+std::optional<TextField> take_single(TextField& message, std::string_view name) {
+  std::vector<TextField> all = message.take_all(name);
+  if (all.size() > 1) all[1].refuse("is not supported with more than one entry");
+  return all.empty() ? std::nullopt : std::optional(std::move(all[0]));
+}
+
 /// Sets `value` if the field is there and is not 0, which in protobuf is the same as absent.
 template <class T>
 void take_count(TextField& message, std::string_view name, T& value) {
@@ -99,7 +109,11 @@ TensorConfig read_tensor(TextField& message, bool is_batched) {
   }
   if (message.name == "input") {
     if (const auto optional = message.take("optional")) tensor.is_optional = optional->as_flag();
-    if (const auto format = message.take("format")) tensor.format = format->as_word();
+    if (const auto format = message.take("format")) {
+      tensor.format = format->as_word();
+      if (std::ranges::count(image_formats, tensor.format) == 0)
+        format->refuse("must be FORMAT_NONE, FORMAT_NHWC or FORMAT_NCHW");
+    }
     take_false(message, "allow_ragged_batch");
   } else {
     take_file_name(message, "label_filename", tensor.label_file);
@@ -160,7 +174,7 @@ void read_dynamic_batching(TextField& message, ModelConfig& config) {
 void read_instance_group(TextField& message, ModelConfig& config) {
   message.take("name");
   take_count(message, "count", config.batching.max_in_flight);
-  const auto gpu = message.take("gpus");
+  const auto gpu = take_single(message, "gpus");
   const auto kind = message.take("kind");
   const std::string word = kind ? kind->as_word() : "KIND_AUTO";
   if (word == "KIND_GPU" || (word == "KIND_AUTO" && gpu)) {
@@ -242,7 +256,7 @@ ModelConfig parse_model_config(std::string_view text, ModelConfig defaults) {
   config.inputs = take_tensors(message, "input", config.max_batch_size > 0);
   config.outputs = take_tensors(message, "output", config.max_batch_size > 0);
   if (auto batching = message.take("dynamic_batching")) read_dynamic_batching(*batching, config);
-  if (auto group = message.take("instance_group")) read_instance_group(*group, config);
+  if (auto group = take_single(message, "instance_group")) read_instance_group(*group, config);
   for (TextField& parameter : message.take_all("parameters")) read_parameter(parameter, config);
   take_unused(message, "model_warmup", config);
   if (auto optimization = message.take("optimization")) {

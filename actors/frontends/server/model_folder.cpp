@@ -7,6 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "actors/frontends/server/json.hpp"
+
 namespace troupe::server {
 namespace {
 
@@ -38,7 +40,9 @@ std::string read_text(const fs::path& path, std::uintmax_t most) {
 /// One label on each line.
 std::vector<std::string> read_labels(const fs::path& path) {
   std::vector<std::string> labels;
-  std::istringstream lines(read_text(path, most_label_bytes));
+  const std::string text = read_text(path, most_label_bytes);
+  if (as_utf8(text) != text) throw Error(Errc::bad_format, path.string() + " is not text in UTF-8");
+  std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) labels.push_back(line);
   return labels;
 }

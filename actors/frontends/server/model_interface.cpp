@@ -47,6 +47,10 @@ TensorConfig completed(TensorConfig declared, const std::vector<Port>& ports) {
 
 }  // namespace
 
+bool may_have_rows(const Port& port) {
+  return !port.shape || (port.shape->rank() > 0 && (*port.shape)[0] == any_dim);
+}
+
 ModelInterface::ModelInterface(const ModelConfig& config, const Predictor& model)
     : max_batch_size_(config.max_batch_size),
       has_declared_inputs_(!config.inputs.empty()),
@@ -65,14 +69,17 @@ ModelInterface::ModelInterface(const ModelConfig& config, const Predictor& model
   for (const Port& port : model.inputs()) {
     if (std::ranges::count(config.inputs, port.name, &TensorConfig::name) == 0)
       inputs_.push_back(completed({port.name}, {port}));
-    if (max_batch_size_ > 0 && port.shape &&
-        (port.shape->rank() == 0 || (*port.shape)[0] != any_dim)) {
-      throw Error(Errc::invalid_argument,
-                  "max_batch_size needs an open first axis, but the model has " + to_string(port));
-    }
   }
-  for (const TensorConfig& output : config.outputs)
+  for (const std::vector<Port>* ports : {&model.inputs(), &model.outputs()}) {
+    const auto fixed = std::ranges::find_if_not(*ports, may_have_rows);
+    if (max_batch_size_ == 0 || fixed == ports->end()) continue;
+    throw Error(Errc::invalid_argument,
+                "max_batch_size needs an open first axis, but the model has " + to_string(*fixed));
+  }
+  for (const TensorConfig& output : config.outputs) {
     outputs_.push_back(completed(output, model.outputs()));
+    if (output.shape) shaped_outputs_.insert(output.name);
+  }
   if (has_declared_outputs_) return;
   for (const Port& port : model.outputs()) outputs_.push_back(completed({port.name}, {port}));
 }
@@ -108,13 +115,13 @@ void ModelInterface::to_client(NamedTensors& outputs) const {
   const NamedTensors all = std::exchange(outputs, {});
   for (const TensorConfig& output : outputs_) {
     Tensor& tensor = outputs[output.name] = all.at(output.name);
-    if (!output.shape || !output.reshape) continue;
-    if (!agree(tensor.shape(), *output.reshape)) {
+    const std::optional<Shape>& declared = output.reshape ? output.reshape : output.shape;
+    if (declared && shaped_outputs_.contains(output.name) && !agree(tensor.shape(), *declared)) {
       throw Error(Errc::failed,
-                  fmt::format("config.pbtxt reshapes the output \"{}\" from {}, but it is {}",
-                              output.name, to_string(*output.reshape), to_string(tensor.shape())));
+                  fmt::format("config.pbtxt gives the output \"{}\" the shape {}, but it is {}",
+                              output.name, to_string(*declared), to_string(tensor.shape())));
     }
-    tensor = reshaped(tensor, *output.reshape, *output.shape);
+    if (output.shape && output.reshape) tensor = reshaped(tensor, *output.reshape, *output.shape);
   }
 }
 

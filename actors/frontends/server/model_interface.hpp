@@ -7,6 +7,9 @@
 
 namespace troupe::server {
 
+/// Whether its first axis is open, or its rank is unknown.
+bool may_have_rows(const Port& port);
+
 /// A model's inputs and outputs as its clients see them: those of its file, as its configuration
 /// narrows and reshapes them.
 class ModelInterface {
@@ -30,6 +33,8 @@ class ModelInterface {
   bool has_declared_outputs_;
   std::vector<TensorConfig> inputs_;
   std::vector<TensorConfig> outputs_;
+  // Those whose dims the configuration gives. Runs are not held to the shapes in a model's file.
+  std::set<std::string> shaped_outputs_;
 };
 
 }  // namespace troupe::server

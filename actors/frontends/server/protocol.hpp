@@ -37,8 +37,8 @@ struct InferRequest {
 struct ModelInfo {
   std::string name;
   std::string version = "1";
-  /// Whether the model's configuration has a `max_batch_size` above 0. As in Triton, each row of an
-  /// output is then classified by itself. Otherwise the whole output is one list of scores.
+  /// Whether the first axis of each output is a batch. As in Triton, each row of an output is then
+  /// classified by itself. Otherwise the whole output is one list of scores.
   bool is_batched = true;
   /// For `classification`: the names of the classes, for those outputs that have them.
   std::map<std::string, std::vector<std::string>> labels{};

@@ -18,12 +18,12 @@ constexpr std::chrono::milliseconds time_for_actors_to_stop{500};
 /// How the model's requests are joined, or why they are not, and whether it generates.
 std::string describe(const ServedModel& model) {
   std::string text;
-  if (const auto& generator = model.decoder.generator) {
+  if (const auto& generator = model.generation.generator) {
     text = fmt::format("it generates sequences of up to {} tokens", generator->max_length());
     if (!generator->obstacle().empty())
       text += ", one token in each step: " + generator->obstacle();
-  } else if (!model.decoder.obstacle.empty()) {
-    text = "it cannot generate: " + model.decoder.obstacle;
+  } else if (!model.generation.obstacle.empty()) {
+    text = "it cannot generate: " + model.generation.obstacle;
   }
   if (!text.empty()) text += ". For infer, ";
   const BatchAxes axes = model.batcher.batch_axes();
@@ -34,6 +34,13 @@ std::string describe(const ServedModel& model) {
   }
   if (axes.inputs.size() > parts.size()) parts.emplace_back("and so on");
   return fmt::format("{}requests are joined along {}", text, fmt::join(parts, ", "));
+}
+
+/// As Triton does, it takes open first axes for a batch, unless the configuration says otherwise.
+bool has_rows(const ModelConfig& config, const Predictor& model) {
+  const auto has_dims = [](const TensorConfig& output) { return output.shape.has_value(); };
+  return config.max_batch_size > 0 || (std::ranges::none_of(config.outputs, has_dims) &&
+                                       std::ranges::all_of(model.outputs(), may_have_rows));
 }
 
 [[noreturn]] void refuse_name(std::string_view name) {
@@ -91,6 +98,11 @@ std::vector<Repository::Model> Repository::versions_of(std::string_view name,
   std::vector<Model> models;
   for (const auto& [number, model] : served_entry(name).versions) models.push_back(model);
   return models;
+}
+
+bool Repository::serves(std::string_view name) const {
+  const auto found = entries_.find(name);
+  return found != entries_.end() && !found->second.versions.empty();
 }
 
 std::vector<Repository::Model> Repository::served() const {
@@ -252,19 +264,19 @@ Task<> Repository::load_version(Entry& entry, const ModelFiles& files, std::int6
       .device = config.device, .memory = entry.memory, .name = named("session")};
   const Predictor predictor = co_await Predictor::async_load(supervisor, file, session);
   ModelInterface interface(config, predictor);
-  const GeneratorOptions generation{.max_cache_bytes = config.max_cache_bytes,
-                                    .memory = entry.memory,
-                                    .max_waiting = config.batching.max_waiting,
-                                    .name = named("generator")};
-  const auto make_decoder = [=] { return Decoder::of(supervisor, predictor, file, generation); };
-  Decoder decoder = co_await files_.async_run(make_decoder);
+  const GeneratorOptions limits{.max_cache_bytes = config.max_cache_bytes,
+                                .memory = entry.memory,
+                                .max_waiting = config.batching.max_waiting,
+                                .name = named("generator")};
+  const auto make_generation = [=] { return Generation::of(supervisor, predictor, file, limits); };
+  Generation generation = co_await files_.async_run(make_generation);
 
   // A new version or a new configuration may change the interface on purpose, so it gets a new
   // batcher. Otherwise the old batcher checks that the new model can serve the same clients.
   const Model old = entry.versions.contains(number) ? entry.versions.at(number) : nullptr;
   const bool keeps_batcher = old && old->config_text == files.config_text;
-  if (keeps_batcher && old->decoder.generator && !decoder.generator && !options.force)
-    throw Error(Errc::invalid_argument, "the new model cannot generate. " + decoder.obstacle);
+  if (keeps_batcher && old->generation.generator && !generation.generator && !options.force)
+    throw Error(Errc::invalid_argument, "the new model cannot generate. " + generation.obstacle);
   if (keeps_batcher) co_await swap_within_deadline(entry, old->batcher, predictor, options);
   BatcherOptions batching = config.batching;
   batching.name = named("batcher");
@@ -274,12 +286,11 @@ Task<> Repository::load_version(Entry& entry, const ModelFiles& files, std::int6
   const Model model = std::make_shared<ServedModel>(ServedModel{
       .config = config,
       .config_text = files.config_text,
-      .info = {config.name, std::to_string(number),
-               config.max_batch_size > 0 || files.config_text.empty(), files.labels},
+      .info = {config.name, std::to_string(number), has_rows(config, predictor), files.labels},
       .interface = std::move(interface),
       .memory = *entry.memory,
       .batcher = keeps_batcher ? old->batcher : Batcher(supervisor, predictor, batching),
-      .decoder = std::move(decoder),
+      .generation = std::move(generation),
       .history = keeps_batcher ? old->history : std::make_shared<ServedModel::History>(),
       .log = log_,
       .at_its_end = {nullptr, at_its_end}});

@@ -47,14 +47,15 @@ class Repository {
   std::vector<Model> versions_of(std::string_view name, std::string_view version) const;
   /// That version, or the highest if `version` is empty.
   Model find(std::string_view name, std::string_view version) const;
+  bool serves(std::string_view name) const;
   /// Every version of every model.
   std::vector<Model> served() const;
   const MemoryScope& memory() const { return memory_; }
   std::int64_t max_memory() const { return options_.max_memory; }
   Task<std::vector<ModelState>> index() const;
 
-  /// Reads a model's files, and serves the versions that they call for, one after another. If that
-  /// throws, what was served goes on. It goes on even if the caller is cancelled.
+  /// Reads a model's files, and serves the versions that they call for, one after another. If one
+  /// fails, it and the later ones stay as they were. It goes on even if the caller is cancelled.
   Task<> load(std::string name, SwapOptions options);
   /// Loads every model that has not been unloaded. Gives the first failure, if there was one.
   Task<std::exception_ptr> load_all();

@@ -1,7 +1,5 @@
 #include "actors/frontends/server/routes.hpp"
 
-#include <boost/asio/redirect_error.hpp>
-
 #include "actors/frontends/server/json.hpp"
 #include "actors/frontends/server/metadata.hpp"
 #include "actors/frontends/server/metrics.hpp"
@@ -80,26 +78,10 @@ Json optional_body(const Request& request, std::string_view member) {
 
 }  // namespace
 
-Routes::Routes(const asio::any_io_executor& executor, const Runtime& runtime,
-               Repository& repository, Options options)
-    : runtime_(runtime),
-      repository_(repository),
-      options_(std::move(options)),
-      opening_(executor, asio::steady_timer::time_point::max()) {}
-
-void Routes::open() {
-  is_open_ = true;
-  opening_.cancel();
-}
-
-void Routes::close() {
-  is_closed_ = true;
-  open();
-}
-
-void Routes::require_ready() const {
+void Routes::require_ready(std::string_view name) const {
   if (is_closed_) throw Error(Errc::closed, "the server is stopping");
-  if (!is_open_) throw Error(Errc::overloaded, "the server is loading its models");
+  if (!is_open_ && !repository_.serves(name))
+    throw Error(Errc::overloaded, "the server is loading its models");
 }
 
 Task<Response> Routes::answer(Request request) {
@@ -114,12 +96,11 @@ Task<Response> Routes::answer(Request request) {
   }
   bool has_model = false;  // Once it has, `Errc::not_found` is about an input or an output.
   try {
-    if (!is_open_ && !route.name.empty() && route.action != "ready") {
-      boost::system::error_code opened;
-      co_await opening_.async_wait(asio::redirect_error(asio::use_awaitable, opened));
-    }
+    if (!is_open_ && !route.name.empty() && !route.changes_model()) require_ready(route.name);
     if (route.runs_model()) {
-      require_ready();
+      require_ready(route.name);
+      if (const std::size_t at = request.target.find('?'); at < request.target.size() - 1)
+        refuse("the query " + excerpt(request.target.substr(at + 1)) + " is not supported");
       Repository::Model model = repository_.find(route.name, route.version);
       has_model = true;
       if (route.action == "infer") co_return co_await infer(std::move(model), std::move(request));
@@ -150,6 +131,7 @@ Task<Response> Routes::change_model(Request request, std::string name, bool load
   // A browser sends Origin with any POST, and would let a page from elsewhere reach loopback.
   if (request.field("Origin"))
     co_return error_response(http::status::forbidden, "a web page may not load or unload a model");
+  require_ready();
   const Json body = optional_body(request, "parameters");
   if (loads) {
     const SwapOptions options{.force = flag_of(parameters_of(body, {"force"}), "force", false)};
@@ -180,7 +162,7 @@ Response Routes::describe_server(std::string_view path) const {
 
 Response Routes::describe_model(std::string_view name, std::string_view version,
                                 std::string_view action) const {
-  if (action == "ready") require_ready();
+  if (action == "ready") require_ready(name);
   if (action == "stats") return ok(model_statistics(repository_.versions_of(name, version)));
   const Repository::Model model = repository_.find(name, version);
   if (action == "ready") return ok(to_text({{"name", name}, {"ready", true}}));

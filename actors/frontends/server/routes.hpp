@@ -1,6 +1,5 @@
 #pragma once
 
-#include <boost/asio/steady_timer.hpp>
 #include <functional>
 
 #include "actors/frontends/server/http.hpp"
@@ -16,26 +15,27 @@ class Routes {
     std::function<HttpStats()> http_stats{};
   };
 
-  Routes(const asio::any_io_executor& executor, const Runtime& runtime, Repository& repository,
-         Options options);
+  Routes(const Runtime& runtime, Repository& repository, Options options)
+      : runtime_(runtime), repository_(repository), options_(std::move(options)) {}
 
   Task<Response> answer(Request request);
-  /// Until this is called, the server is not ready, and requests for its models wait.
-  void open();
+  /// Until this is called, the server is not ready, and serves only the models that have
+  /// loaded so far.
+  void open() { is_open_ = true; }
   /// Refuses later requests that would start work.
-  void close();
+  void close() { is_closed_ = true; }
 
  private:
   Task<Response> change_model(Request request, std::string name, bool loads);
   Response describe_server(std::string_view path) const;
   Response describe_model(std::string_view name, std::string_view version,
                           std::string_view action) const;
-  void require_ready() const;
+  /// Of the model `name`, or of the whole server if that is empty.
+  void require_ready(std::string_view name = {}) const;
 
   const Runtime& runtime_;
   Repository& repository_;
   Options options_;
-  asio::steady_timer opening_;  // It never expires, and is cancelled.
   bool is_open_ = false;
   bool is_closed_ = false;
 };

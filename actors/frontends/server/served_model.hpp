@@ -46,7 +46,7 @@ struct ServedModel {
   ModelInterface interface;
   MemoryScope memory;  ///< It counts all the versions of the model.
   Batcher batcher;
-  Decoder decoder;
+  Generation generation;
   std::shared_ptr<History> history;
   Log& log;                          ///< For the failures that no status reports.
   std::shared_ptr<void> at_its_end;  ///< Its deleter tells the repository.

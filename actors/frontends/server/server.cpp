@@ -59,7 +59,7 @@ class Server {
         runtime_(runtime_options(options, loop_, log_)),
         repository_(loop_.get_executor(), runtime_,
                     {options.path, is_folder_, options.defaults, memory_limit_.bytes}, log_),
-        routes_(loop_.get_executor(), runtime_, repository_,
+        routes_(runtime_, repository_,
                 {options.clients_may_load(), [this] { return http_.stats(); }}),
         http_(loop_.get_executor(), options.address, options.limits,
               std::bind_front(&Routes::answer, &routes_),

@@ -15,8 +15,6 @@ struct SequenceHandle {
 
 namespace {
 
-constexpr Index default_new_tokens = 256;
-
 GeneratorActor& generator_of(const std::shared_ptr<Endpoint>& actor) {
   return static_cast<GeneratorActor&>(*actor);
 }
@@ -62,7 +60,8 @@ TokenStream Generator::generate(std::vector<std::int64_t> prompt, SamplingOption
   require_valid(options);
   if (prompt.empty()) fail(Errc::invalid_argument, "the prompt has no token");
   const Index room = max_length() - std::ssize(prompt);
-  if (options.max_tokens == 0) options.max_tokens = std::clamp<Index>(room, 1, default_new_tokens);
+  if (options.max_tokens == 0)
+    options.max_tokens = std::clamp<Index>(room, 1, SamplingOptions::default_max_tokens);
   if (options.max_tokens > room) {
     fail(Errc::invalid_argument,
          "the prompt is too long: its {} tokens and {} new ones exceed the limit of {}",

@@ -23,8 +23,10 @@ struct DecoderNames {
 
 /// How one sequence chooses its tokens, and when it ends.
 struct SamplingOptions {
-  /// The most new tokens. 0 means 256, or fewer if the generator's `max_length()` leaves room for
-  /// no more.
+  static constexpr std::int64_t default_max_tokens = 256;
+
+  /// The most new tokens. 0 means the default, or fewer if the generator's `max_length()` leaves
+  /// room for no more.
   std::int64_t max_tokens = 0;
   /// 0 takes the likeliest token. Otherwise the logits are divided by this, and a token is drawn.
   double temperature = 0;

@@ -46,6 +46,7 @@ class HttpTransport : public testing::Test {
     if (thread_.joinable()) stop_and_wait();
     EXPECT_EQ(server_->stats().connections, 0);
     EXPECT_EQ(server_->stats().upload_bytes, 0);
+    EXPECT_EQ(server_->stats().response_bytes, 0);
     EXPECT_EQ(waiting, 0);
     EXPECT_EQ(stream_owner.use_count(), 1);
   }
@@ -384,6 +385,13 @@ TEST_F(HttpTransport, KeepsRoomForSmallBodies) {
       .send(HttpClient::request("POST /wait", std::string(15 << 16, ' ')));
   wait_for_handlers(1);
   EXPECT_EQ(connect().ask("POST /echo", std::string(1 << 16, ' ')).status, 200);
+}
+
+TEST_F(HttpTransport, LimitsUnreadResponsesAndStillServesSmallOnes) {
+  start({.body_bytes = 1 << 20, .upload_bytes = 1 << 20}).send(HttpClient::request("POST /large"));
+  wait_until([](auto& stats) { return stats.response_bytes == 32 << 20; });
+  EXPECT_THAT(connect().ask("POST /large").body, HasSubstr("unread responses"));
+  EXPECT_EQ(connect().ask("POST /echo", "small").body, "small");
 }
 
 TEST_F(HttpTransport, FinishesWhatHasBegunWhenItStops) {

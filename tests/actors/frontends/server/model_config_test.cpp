@@ -58,6 +58,8 @@ TEST(ModelConfig, RefusesByNameWhatItWouldNotHonour) {
         {"dynamic_batching { preserve_ordering: true }", "preserve_ordering"},
         {"response_cache { enable: true }", "response_cache"},
         {"optimization { execution_accelerators {} }", "execution_accelerators"},
+        {"instance_group [{}, {}]", "more than one entry"},
+        {R"(input { name: "x" format: BANANA })", "FORMAT_NHWC"},
         {"instance_group { kind: KIND_MODEL }", "KIND_MODEL"},
         {R"(input { name: "x" data_type: TYPE_STRING })", "TYPE_STRING"},
         {R"(input { name: "x" dims: [2, -1] reshape { shape: [-1, 2] } })", "same sizes"},

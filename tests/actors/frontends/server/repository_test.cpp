@@ -181,7 +181,7 @@ TEST(ServerRoutes, BeyondLoopbackLoadingNeedsItsFlag) {
   const Runtime runtime({.threads = 1});
   server::Log log(STDERR_FILENO);
   server::Repository repository(loop.get_executor(), runtime, {.defaults = {.name = "net"}}, log);
-  server::Routes routes(loop.get_executor(), runtime, repository, {.allows_loading = false});
+  server::Routes routes(runtime, repository, {.allows_loading = false});
   const auto ask = [&](server::http::verb method, const std::string& target) {
     return asio::co_spawn(loop, routes.answer({method, target}), asio::use_future);
   };
@@ -198,6 +198,51 @@ TEST(ServerRoutes, BeyondLoopbackLoadingNeedsItsFlag) {
   EXPECT_EQ(unload.get().status, server::http::status::forbidden);
 }
 
+TEST_F(ModelRepository, AModelIsServedWhileOthersAreStillLoading) {
+  write_model("net/1", 2);
+  asio::io_context loop;
+  const Runtime runtime({.threads = 1});
+  server::Log log(STDERR_FILENO);
+  server::Repository repository(loop.get_executor(), runtime,
+                                {scratch / "models", true, {}, 1 << 20}, log);
+  server::Routes routes(runtime, repository, {});
+  const auto status_of = [&](const char* name) -> Task<int> {
+    const server::Request request{
+        server::http::verb::post, std::string("/v2/models/") + name + "/infer", {}, input()};
+    const server::Response response = co_await routes.answer(request);
+    co_return static_cast<int>(response.status);
+  };
+  const auto ask = [&]() -> Task<> {
+    co_await repository.load("net", {});
+    EXPECT_EQ(co_await status_of("net"), 200);
+    EXPECT_EQ(co_await status_of("later"), 503);
+    repository.stop();
+  };
+  auto done = asio::co_spawn(loop, ask(), asio::use_future);
+  loop.run();
+  done.get();
+  log.discard();
+}
+
+TEST_F(ModelRepository, ClassifiesEachRowUnlessTheConfigurationDescribesNoBatch) {
+  write_model("net/1", 2);
+  write("net/labels.txt", "ant\rbee\rcat");
+  start();
+  const auto classes = [&](const char* config) {
+    write("net/config.pbtxt", config);
+    EXPECT_EQ(load("net").status, 200);
+    const std::string wish = R"(, "outputs": [{"name": "y", "parameters": {"classification": 1}}])";
+    const HttpAnswer answer =
+        post("/v2/models/net/infer", input("[2, 3]", "[1, 2, 3, 6, 5, 4]", wish));
+    return Json::parse(answer.body).at("outputs").at(0).at("data");
+  };
+  EXPECT_EQ(classes(""), R"(["6:2", "12:0"])"_json);
+  EXPECT_EQ(classes(R"(output { name: "y" label_filename: "labels.txt" })"),
+            R"(["6:2:cat", "12:0:ant"])"_json);
+  EXPECT_EQ(classes(R"(output { name: "y" dims: [2, 3] })"), R"(["12:3"])"_json);
+  EXPECT_THAT(post("/v2/models/net/infer", input()), IsRefusal(500, "the shape [2, 3], but it is"));
+}
+
 TEST_F(ModelRepository, RefusesParametersThatItWouldNotHonour) {
   write_model("net/1", 1);
   start();
@@ -205,6 +250,13 @@ TEST_F(ModelRepository, RefusesParametersThatItWouldNotHonour) {
   EXPECT_THAT(load("net", R"({"force": true})"), IsRefusal(400, "force"));
   EXPECT_THAT(unload("net", R"({"parameters": {"now": true}})"), IsRefusal(400, "now"));
   EXPECT_THAT(post("/v2/repository/index", R"({"all": true})"), IsRefusal(400, "all"));
+  const std::string infer = "/v2/models/net/infer";
+  EXPECT_THAT(post(infer + "?timeout=1", input()), IsRefusal(400, "timeout=1"));
+  EXPECT_THAT(post(infer, input("[1, 3]", "[1, 3, 2]", R"(, "timeout": 1)")),
+              IsRefusal(400, "timeout"));
+  EXPECT_THAT(post(infer, input("[1, 3]", "[1, 3, 2]",
+                                R"(, "outputs": [{"name": "y", "classification": 1}])")),
+              IsRefusal(400, "classification"));
   EXPECT_THAT(post("/v2/models/net/generate", R"({"input_ids": [1]})"),
               IsRefusal(400, "not a language model"));
   EXPECT_THAT(client->ask("POST /v2/repository/models/net/unload", "", "Origin: null\r\n"),
@@ -253,6 +305,7 @@ TEST_F(ModelRepository, TheConfigurationShapesRequestsAndAnswers) {
 }
 
 TEST_F(ModelRepository, RefusesAConfigurationThatDoesNotDescribeTheModel) {
+  write("net/latin.txt", "caf\xE9");
   write_model("net/1", 1);
   start();
   for (const auto& [text, cause] :
@@ -261,6 +314,7 @@ TEST_F(ModelRepository, RefusesAConfigurationThatDoesNotDescribeTheModel) {
         {R"(output { name: "y" dims: [-1, 4] })", "but the model has y"},
         {R"(input { name: "x" optional: true })", "the model needs it"},
         {R"(output { name: "y" label_filename: "none.txt" })", "none.txt"},
+        {R"(output { name: "y" label_filename: "latin.txt" })", "not text in UTF-8"},
         {"\nsequence_batching {}", "config.pbtxt: line 2: sequence_batching is not supported"}}) {
     write("net/config.pbtxt", text);
     EXPECT_THAT(load("net"), IsRefusal(400, cause));
@@ -287,6 +341,8 @@ TEST_F(ModelRepository, ASecondSignalEndsASlowStop) {
   start_endless_request();
   server->signal(SIGTERM);
   ASSERT_TRUE(server->wait_for("stopping"));
+  EXPECT_EQ(HttpClient(port).ask("GET /v2/health/live").status, 200);
+  EXPECT_EQ(HttpClient(port).ask("GET /v2/health/ready").status, 503);
   server->signal(SIGINT);
   EXPECT_EQ(server->finish().status, 128 + SIGINT);
 }
