@@ -27,7 +27,8 @@ std::vector<std::int64_t> prompt_in(const NamedTensors& inputs) {
     throw UsageError(fmt::format("--generate takes one array, as --input {}=PROMPT.npy", name));
   const Tensor& ids = found->second;
   const Shape& shape = ids.shape();
-  if (is_floating(ids.dtype()) || !(shape.rank() == 1 || (shape.rank() == 2 && shape[0] == 1)))
+  const bool is_one_row = shape.rank() == 1 || (shape.rank() == 2 && shape[0] == 1);
+  if (is_floating(ids.dtype()) || !is_one_row)
     throw UsageError(fmt::format("the prompt is {}, and not i64[1, n]", to_string(ids.type())));
   const Tensor wide = ids.cast(i64);
   return {wide.values<std::int64_t>().begin(), wide.values<std::int64_t>().end()};

@@ -114,7 +114,7 @@ TEST_F(ServedDecoder, TakesItsDefaultsFromTheFilesBesideTheModel) {
   EXPECT_EQ(
       Json::parse(post(route, request({{"stop", Json::array()}}).dump()).body).at("output_ids"),
       greedy);
-  EXPECT_THAT(post(route, request({{"max_tokens", 7}}).dump()), IsRefusal(400, "10"));
+  EXPECT_THAT(post(route, request({{"max_tokens", 7}}).dump()), is_refusal(400, "10"));
 }
 
 TEST_F(ServedDecoder, RefusesWhatItWouldNotHonourBeforeAStreamBegins) {
@@ -134,7 +134,7 @@ TEST_F(ServedDecoder, RefusesWhatItWouldNotHonourBeforeAStreamBegins) {
            {request({{"max_tokens", 0}}), "at least 1"},
            {request({{"top_p", 2}}), "top_p"},
            {request({{"temperature", "hot"}}), "temperature"}})
-    EXPECT_THAT(post("/v2/models/lm/generate_stream", body.dump()), IsRefusal(400, cause));
+    EXPECT_THAT(post("/v2/models/lm/generate_stream", body.dump()), is_refusal(400, cause));
   EXPECT_EQ(metric(of_model("generations_waiting")), 0);
 }
 
@@ -145,11 +145,11 @@ TEST_F(ServedDecoder, ASequenceWaitsForMemoryUntilItsDeadlineAndAClientWhoLeaves
   const std::int64_t most = std::stoll(log.substr(log.find("up to ") + 6));
   std::optional<EventReader> holder(std::in_place, port, long_request(most - std::ssize(prompt)));
   holder->next_tokens(1);
-  EXPECT_THAT(post(route, request({{"timeout", 1000}}).dump()), IsRefusal(504, "deadline"));
+  EXPECT_THAT(post(route, request({{"timeout", 1000}}).dump()), is_refusal(504, "deadline"));
 
   EventReader waiting(port, request({{"max_tokens", 3}}));
   wait_for_metric(of_model("generations_waiting"), 1);
-  EXPECT_THAT(post("/v2/models/lm/generate_stream", request({}).dump()), IsRefusal(503, ""));
+  EXPECT_THAT(post("/v2/models/lm/generate_stream", request({}).dump()), is_refusal(503, ""));
   holder.reset();
   EXPECT_EQ(waiting.next_tokens(3), expected("mistral", {.max_tokens = 3}));
   wait_for_metric(of_model("cache_bytes"), 0);
@@ -163,7 +163,7 @@ TEST_F(ServedDecoder, AStreamGoesOnWithItsOwnModelThroughASwapAndAStop) {
   std::optional<EventReader> events(std::in_place, port, long_request());
   events->next_tokens(1);
   write_model("lm/1", 2);
-  EXPECT_THAT(load("lm"), IsRefusal(400, "cannot generate"));
+  EXPECT_THAT(load("lm"), is_refusal(400, "cannot generate"));
   install("gemma");
   ASSERT_EQ(load("lm", R"({"parameters": {"force": true}})").status, 200);
   EXPECT_EQ(Json::parse(post(route, request({{"max_tokens", 8}}).dump()).body).at("output_ids"),

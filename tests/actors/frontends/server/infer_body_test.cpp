@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 #include <random>
 
 #include "actors/frontends/server/json.hpp"

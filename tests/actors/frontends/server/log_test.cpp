@@ -1,6 +1,7 @@
 #include "actors/frontends/server/log.hpp"
 
 #include <fcntl.h>
+#include <gmock/gmock.h>
 #include <unistd.h>
 
 #include "tests/support/files.hpp"

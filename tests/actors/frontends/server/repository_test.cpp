@@ -49,7 +49,8 @@ class ModelRepository : public ServedFolder {
 };
 
 TEST_F(ModelRepository, ServesTheLatestVersionUnlessThePolicySaysOtherwise) {
-  for (const int version : {1, 2, 10}) write_model("net/" + std::to_string(version), version);
+  for (const int version : {1, 2, 10})
+    write_model("net/" + std::to_string(version), static_cast<float>(version));
   for (const char* other : {"net/011", "net/12x", ".hidden/1"}) write_model(other, 99);
   start();
   EXPECT_EQ(factor_of("net"), 10);
@@ -67,7 +68,7 @@ TEST_F(ModelRepository, ServesTheLatestVersionUnlessThePolicySaysOtherwise) {
   }
   EXPECT_EQ(factor_of("net"), 2);
   write("net/config.pbtxt", "version_policy { specific { versions: 3 } }");
-  EXPECT_THAT(load("net"), IsRefusal(400, "no folder for version 3"));
+  EXPECT_THAT(load("net"), is_refusal(400, "no folder for version 3"));
   EXPECT_EQ(factor_of("net/versions/1"), 1);
 }
 
@@ -75,7 +76,7 @@ TEST_F(ModelRepository, ANewVersionTakesOverOnlyIfItLoads) {
   write_model("net/1", 1);
   start();
   write("net/2/model.onnx", "damaged");
-  EXPECT_THAT(load("net"), IsRefusal(400, "2/model.onnx"));
+  EXPECT_THAT(load("net"), is_refusal(400, "2/model.onnx"));
   EXPECT_TRUE(server->wait_for("keeping the old model net: "));
   EXPECT_EQ(factor_of("net"), 1);
   write_model("net/2", 2);
@@ -136,7 +137,7 @@ TEST_F(ModelRepository, AnUnloadWaitsForAcceptedRequests) {
   unloading.send(HttpClient::request("POST /v2/repository/models/endless/unload"));
   while (index().at(0).at("state") != "UNLOADING") {
   }
-  EXPECT_THAT(load("endless"), IsRefusal(503, "already being"));
+  EXPECT_THAT(load("endless"), is_refusal(503, "already being"));
   EXPECT_THAT(get("/v2/actors").dump(), HasSubstr("its model"));
   stuck.reset();
   EXPECT_EQ(unloading.receive().status, 200);
@@ -148,7 +149,7 @@ TEST_F(ModelRepository, ALoadThatDoesNotFitIsRefusedAndTheOldVersionGoesOn) {
   start({"--max-memory", "5M"});
   EXPECT_EQ(metric("memory_limit_bytes"), 5 << 20);
   write_model("a/2", 5, 2 << 20);
-  EXPECT_THAT(load("a"), IsRefusal(503, "is limited to 5242880"));
+  EXPECT_THAT(load("a"), is_refusal(503, "is limited to 5242880"));
   EXPECT_EQ(factor_of("a"), 1);
   ASSERT_EQ(unload("b").status, 200);
   EXPECT_EQ(load("a").status, 200);
@@ -162,9 +163,9 @@ TEST_F(ModelRepository, ANameNeverReachesOutsideTheFolder) {
   for (const std::string& name :
        std::vector<std::string>{"../outside", "..%2Foutside", "net/../../outside", ".", "..",
                                 "net%00", (scratch / "outside").string()})
-    EXPECT_THAT(load(name), IsRefusal(404, "there is no model")) << name;
+    EXPECT_THAT(load(name), is_refusal(404, "there is no model")) << name;
   write("net/config.pbtxt", R"(default_model_filename: "../../../outside/1/model.onnx")");
-  EXPECT_THAT(load("net"), IsRefusal(400, "must stay inside"));
+  EXPECT_THAT(load("net"), is_refusal(400, "must stay inside"));
 }
 
 // Nothing listens here, since tests use only loopback.
@@ -240,27 +241,28 @@ TEST_F(ModelRepository, ClassifiesEachRowUnlessTheConfigurationDescribesNoBatch)
   EXPECT_EQ(classes(R"(output { name: "y" label_filename: "labels.txt" })"),
             R"(["6:2:cat", "12:0:ant"])"_json);
   EXPECT_EQ(classes(R"(output { name: "y" dims: [2, 3] })"), R"(["12:3"])"_json);
-  EXPECT_THAT(post("/v2/models/net/infer", input()), IsRefusal(500, "the shape [2, 3], but it is"));
+  EXPECT_THAT(post("/v2/models/net/infer", input()),
+              is_refusal(500, "the shape [2, 3], but it is"));
 }
 
 TEST_F(ModelRepository, RefusesParametersThatItWouldNotHonour) {
   write_model("net/1", 1);
   start();
-  EXPECT_THAT(load("net", R"({"parameters": {"config": "{}"}})"), IsRefusal(400, "config"));
-  EXPECT_THAT(load("net", R"({"force": true})"), IsRefusal(400, "force"));
-  EXPECT_THAT(unload("net", R"({"parameters": {"now": true}})"), IsRefusal(400, "now"));
-  EXPECT_THAT(post("/v2/repository/index", R"({"all": true})"), IsRefusal(400, "all"));
+  EXPECT_THAT(load("net", R"({"parameters": {"config": "{}"}})"), is_refusal(400, "config"));
+  EXPECT_THAT(load("net", R"({"force": true})"), is_refusal(400, "force"));
+  EXPECT_THAT(unload("net", R"({"parameters": {"now": true}})"), is_refusal(400, "now"));
+  EXPECT_THAT(post("/v2/repository/index", R"({"all": true})"), is_refusal(400, "all"));
   const std::string infer = "/v2/models/net/infer";
-  EXPECT_THAT(post(infer + "?timeout=1", input()), IsRefusal(400, "timeout=1"));
+  EXPECT_THAT(post(infer + "?timeout=1", input()), is_refusal(400, "timeout=1"));
   EXPECT_THAT(post(infer, input("[1, 3]", "[1, 3, 2]", R"(, "timeout": 1)")),
-              IsRefusal(400, "timeout"));
+              is_refusal(400, "timeout"));
   EXPECT_THAT(post(infer, input("[1, 3]", "[1, 3, 2]",
                                 R"(, "outputs": [{"name": "y", "classification": 1}])")),
-              IsRefusal(400, "classification"));
+              is_refusal(400, "classification"));
   EXPECT_THAT(post("/v2/models/net/generate", R"({"input_ids": [1]})"),
-              IsRefusal(400, "not a language model"));
+              is_refusal(400, "not a language model"));
   EXPECT_THAT(client->ask("POST /v2/repository/models/net/unload", "", "Origin: null\r\n"),
-              IsRefusal(403, "web page"));
+              is_refusal(403, "web page"));
   EXPECT_EQ(factor_of("net"), 1);
 }
 
@@ -291,9 +293,9 @@ TEST_F(ModelRepository, TheConfigurationShapesRequestsAndAnswers) {
                         R"(, "outputs": [{"name": "y", "parameters": {"classification": 1}}])"))
           .body,
       HasSubstr(":1:bee\""));
-  EXPECT_THAT(post(route, input()), IsRefusal(400, "must have the shape"));
+  EXPECT_THAT(post(route, input()), is_refusal(400, "must have the shape"));
   EXPECT_THAT(post(route, input("[3, 1, 3]", "[1, 1, 1, 1, 1, 1, 1, 1, 1]")),
-              IsRefusal(400, "max_batch_size is 2"));
+              is_refusal(400, "max_batch_size is 2"));
 
   const Json stats = get("/v2/models/net/stats").at("model_stats").at(0);
   EXPECT_EQ(stats.at("inference_count"), 3);
@@ -317,7 +319,7 @@ TEST_F(ModelRepository, RefusesAConfigurationThatDoesNotDescribeTheModel) {
         {R"(output { name: "y" label_filename: "latin.txt" })", "not text in UTF-8"},
         {"\nsequence_batching {}", "config.pbtxt: line 2: sequence_batching is not supported"}}) {
     write("net/config.pbtxt", text);
-    EXPECT_THAT(load("net"), IsRefusal(400, cause));
+    EXPECT_THAT(load("net"), is_refusal(400, cause));
   }
 }
 

@@ -174,7 +174,7 @@ TEST_F(Serve, AnswersOverloadWith503AndAMissedDeadlineWith504) {
     stuck.emplace_back(port).send(HttpClient::request(infer, endless(0)));
     while (client->ask("GET /metrics")
                .body.find(std::string("\ntroupe_requests_") + gauge +
-                          "{model=\"net\",version=\"1\"} 1") == std::string::npos) {
+                          R"({model="net",version="1"} 1)") == std::string::npos) {
     }
   }
   EXPECT_EQ(client->ask(infer, endless(0)).status, 503);

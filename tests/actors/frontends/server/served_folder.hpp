@@ -67,7 +67,7 @@ class ServedFolder : public testing::Test {
   std::optional<HttpClient> client;
 };
 
-MATCHER_P2(IsRefusal, status, cause, "") {
+MATCHER_P2(is_refusal, status, cause, "") {
   *result_listener << arg.status << ' ' << arg.body;
   return arg.status == status &&
          nlohmann::json::parse(arg.body).value("error", "").find(cause) != std::string::npos;
