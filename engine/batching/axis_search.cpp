@@ -137,9 +137,8 @@ AxisSearch find_row_axes(const Signature& signature, std::span<const Port> input
       return {{candidate, output_axes(signature, nodes, candidate)}};
     } catch (const Error& error) {
       if (!obstacle.empty()) continue;
-      obstacle =
-          fmt::format("with the rows along axis {} of \"{}\": {}{}{}", candidate[0], inputs[0].name,
-                      error.subject(), error.subject().empty() ? "" : ": ", error.message());
+      obstacle = fmt::format("with the rows along axis {} of \"{}\": {}", candidate[0],
+                             inputs[0].name, error.description());
     }
   }
   return {.obstacle = obstacle};

@@ -1,7 +1,6 @@
 #include "engine/decoding/decoder.hpp"
 
 #include "engine/decoding/step_analysis.hpp"
-#include "engine/tensor/fail.hpp"
 #include "kernels/core/philox.hpp"
 
 namespace troupe::detail {
@@ -23,8 +22,7 @@ std::shared_ptr<const Decoder> make_decoder(const Signature& signature, const De
     return decoder;
   } catch (const Error& error) {
     if (error.code() == Errc::out_of_memory) throw;
-    const std::string subject = error.subject().empty() ? "" : error.subject() + ": ";
-    return plain_decoder(model, limit, subject + error.message());
+    return plain_decoder(model, limit, error.description());
   }
 }
 

@@ -89,6 +89,9 @@ const char* Error::what() const noexcept { return data_->text.c_str(); }
 Errc Error::code() const noexcept { return data_->code; }
 const std::string& Error::message() const noexcept { return data_->message; }
 const std::string& Error::subject() const noexcept { return data_->subject; }
+std::string Error::description() const {
+  return subject().empty() ? message() : subject() + ": " + message();
+}
 std::source_location Error::where() const noexcept { return data_->where; }
 std::exception_ptr Error::cause() const noexcept { return data_->cause; }
 

@@ -93,8 +93,8 @@ auto naming_file(const Path& path, Parse parse) {
   } catch (const Error& error) {
     if (error.message().find(path.string() + ':') != std::string::npos) throw;
     const bool is_content = error.code() <= Errc::type_mismatch;
-    fail(is_content ? Errc::bad_format : error.code(), "{}: {}{}{}", path.string(), error.subject(),
-         error.subject().empty() ? "" : ": ", error.message());
+    fail(is_content ? Errc::bad_format : error.code(), "{}: {}", path.string(),
+         error.description());
   }
 }
 

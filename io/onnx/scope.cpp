@@ -99,7 +99,7 @@ void Scope::on_each_side(const SideAction& action) {
       constexpr Index exception_ops = 20;
       budget_.spend_ops(exception_ops);
       failed = holds;
-      failure = error.subject() + (error.subject().empty() ? "" : ": ") + error.message();
+      failure = error.description();
     }
   }
   if (failed) keep_side(!*failed, failure);

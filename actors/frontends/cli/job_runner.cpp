@@ -50,7 +50,7 @@ void JobRunner::run(const std::function<void()>& job) const {
     if (has_started_ || error.code() == Errc::out_of_memory || error.code() == Errc::unavailable)
       throw;
     // Keep a prefix such as "rank 1". Drop the path of a worker, which means nothing to the user.
-    throw UsageError(error.subject().starts_with("rank ") ? cause_of(error) : error.message());
+    throw UsageError(error.subject().starts_with("rank ") ? error.description() : error.message());
   }
 }
 

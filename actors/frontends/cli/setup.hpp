@@ -11,10 +11,6 @@
 // What every command needs as it starts: a runtime, a device, and errors that blame the input.
 namespace troupe::cli {
 
-inline std::string cause_of(const Error& error) {
-  return error.subject().empty() ? error.message() : error.subject() + ": " + error.message();
-}
-
 /// Returns `prepare()`. An `Error` from it, other than a lack of memory, is taken to be a mistake
 /// in the user's input, and becomes a `UsageError`.
 template <class Prepare>
@@ -23,7 +19,7 @@ auto errors_as_usage(Prepare prepare) {
     return prepare();
   } catch (const Error& error) {
     if (error.code() == Errc::out_of_memory) throw;
-    throw UsageError(cause_of(error));
+    throw UsageError(error.description());
   }
 }
 

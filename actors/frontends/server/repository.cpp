@@ -203,8 +203,7 @@ Task<> Repository::load_logged(Entry& entry, std::string name, SwapOptions optio
   if (!failure) co_return;
 
   const Error error = Error::blame({}, failure);
-  entry.failure =
-      error.subject().empty() ? error.message() : error.subject() + ": " + error.message();
+  entry.failure = error.description();
   const bool is_served = !entry.versions.empty();
   log_.write(fmt::format("{} {}: {}", is_served ? "keeping the old model" : "cannot load", name,
                          entry.failure));

@@ -55,6 +55,8 @@ class Error : public std::exception {
   const std::string& message() const noexcept;
   /// The op or the actor that failed, or empty.
   const std::string& subject() const noexcept;
+  /// The subject, if there is one, and then the message.
+  std::string description() const;
   /// The line of your program that built the failing op. Its `line()` is 0 when there is none.
   std::source_location where() const noexcept;
   /// What the subject threw, or null.
