@@ -15,6 +15,7 @@ troupe_add_layer(actors
   jobs/rl/action_parts.cpp jobs/rl/agent.cpp jobs/rl/agent_config.cpp jobs/rl/agent_format.cpp
   jobs/rl/base_algorithm.cpp jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp
   jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
+  jobs/rl/observation_parts.cpp
   jobs/rl/replay_buffer.cpp jobs/rl/rollout_workers.cpp jobs/rl/spaces.cpp jobs/rl/status_payload.cpp
   jobs/rl/sync_vector_environment.cpp jobs/rl/weight_publisher.cpp
   jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp

@@ -27,6 +27,14 @@ class BitwiseOp final : public Elementwise {
   kernels::Bitwise kind_;
 };
 
+Kernel copy_of_bytes(const KernelSetup& setup) {
+  const auto copy = [](const KernelCall& call, Range bytes) {
+    std::memcpy(advance(call.output_data(), bytes.begin), advance(call.input_data(0), bytes.begin),
+                bytes.size());
+  };
+  return split(setup, setup.out.bytes(), memory_cost(2 * setup.out.bytes()), copy, element_grain);
+}
+
 class BitCast final : public Elementwise {
  public:
   explicit BitCast(DType dtype) : Elementwise("bit_cast", {{"dtype", dtype}}), dtype_(dtype) {}
@@ -39,16 +47,38 @@ class BitCast final : public Elementwise {
   HalfSupport half_support() const override { return HalfSupport::stored; }
   DeviceSupport device_support() const override { return DeviceSupport::none; }
 
-  Kernel prepare(const KernelSetup& setup) const override {
-    const auto copy = [](const KernelCall& call, Range bytes) {
-      std::memcpy(advance(call.output_data(), bytes.begin),
-                  advance(call.input_data(0), bytes.begin), bytes.size());
-    };
-    return split(setup, setup.out.bytes(), memory_cost(2 * setup.out.bytes()), copy, element_grain);
-  }
+  Kernel prepare(const KernelSetup& setup) const override { return copy_of_bytes(setup); }
 
   Value gradient(const Backward& /*backward*/, std::size_t /*operand*/) const override {
     return {};
+  }
+
+ private:
+  DType dtype_;
+};
+
+/// A matrix of bytes as a matrix of wider elements.
+class FromBytes final : public Builtin {
+ public:
+  explicit FromBytes(DType dtype) : Builtin("from_bytes", {{"dtype", dtype}}), dtype_(dtype) {}
+
+  TensorType infer(const Operands& in) const override {
+    in.require_rank(0, 2);
+    const Index bytes = in[0].shape[1];
+    const auto each = static_cast<Index>(size_of(dtype_));
+    if (in[0].dtype != u8 || bytes == any_dim || bytes % each != 0)
+      fail(Errc::type_mismatch, "the rows of {} are not the bytes of some {}", in[0], dtype_);
+    return {dtype_, with_dim(in[0].shape, 1, bytes / each)};
+  }
+  HalfSupport half_support() const override { return HalfSupport::stored; }
+  int kept_axis(SymbolicOperands /*in*/, OperandAxis from) const override {
+    return from.axis == 0 ? 0 : -1;
+  }
+
+  Kernel prepare(const KernelSetup& setup) const override { return copy_of_bytes(setup); }
+  void lower(const KernelSetup& setup, Lowering& lowering) const override {
+    lowering.add_copy(setup.out.shape, strides(setup.out.shape), Lowering::operand(0),
+                      Lowering::result());
   }
 
  private:
@@ -116,6 +146,11 @@ Value bit_cast(const Arg& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   // Kernels rely on a boolean's byte being 0 or 1.
   return dtype == boolean ? not_equal(bit_cast(x, u8), 0) : make<BitCast>({x}, dtype);
+}
+
+Value from_bytes(const Arg& bytes, DType dtype) {
+  if (dtype == u8 || dtype == boolean) return bit_cast(bytes, dtype);
+  return make<FromBytes>({bytes}, dtype);
 }
 
 Value pack_codes(const Arg& codes, const kernels::CodePacking& packing, DType words) {

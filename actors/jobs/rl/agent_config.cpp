@@ -39,7 +39,7 @@ rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& root) {
   return options;
 }
 
-void require_type(const char* what, const Value& value, const TensorType& type) {
+void require_model(const char* what, const Value& value, const TensorType& type) {
   if (value && value.type() == type) return;
   fail(Errc::shape_mismatch, "the environment needs the model's {} to be {}, not {}", what, type,
        value ? to_string(value.type()) : "null");
@@ -60,11 +60,11 @@ AgentConfig::AgentConfig(const Supervisor& root, Graph given_graph, rl::Model gi
                                                          .name = "workers-session"})) {
   require_valid(environment);
   const auto& [dtype, shape] = environment.observation;
-  require_type("observations", model.observations, {dtype, with_rows(any_dim, shape)});
-  require_type("actions", model.policy.mode(), actions_type(environment.actions, any_dim));
+  require_model("observations", model.observations, {dtype, with_rows(any_dim, shape)});
+  require_model("actions", model.policy.mode(), actions_type(environment.actions, any_dim));
   if (model.value && model.value.shape() == Shape{any_dim, 1})
     model.value = squeeze(model.value, 1);
-  require_type("value", model.value, {f32, {any_dim}});
+  require_model("value", model.value, {f32, {any_dim}});
 }
 
 JobSettings AgentConfig::job_settings() const {

@@ -25,7 +25,11 @@ class DescriptionReader {
     auto parts = std::make_shared<ActionParts>();
     while (!rest_.empty()) {
       const ActionPart& added = parts->all.emplace_back(part());
-      std::visit([&](auto& space) { extend(space, added); }, spec.actions);
+      if (is_discrete) {
+        extend(std::get<rl::Discrete>(spec.actions), added);
+      } else {
+        extend(std::get<rl::Box>(spec.actions), added);
+      }
     }
     require(!parts->all.empty());
     spec.action_parts = std::move(parts);

@@ -4,6 +4,9 @@
 
 namespace troupe::detail {
 
+/// Any action space, as its discrete choices and its continuous numbers. Either may be empty.
+rl::Mixed as_mixed(const rl::ActionSpace& space);
+
 /// Whether each element has a low and a high bound, with some finite number between them.
 bool has_actions(const rl::Box& box);
 
@@ -13,9 +16,13 @@ void require_valid(const rl::EnvironmentSpec& spec);
 /// The type of a tensor with `rows` actions.
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows);
 
-/// Throws unless `value`, which comes from the user's code, is finite and has `type`. `what` names
-/// it in the message.
+/// Throws unless `value`, which comes from the user's code, has `type`. `what` names it in the
+/// message.
+void require_type(std::string_view what, const Tensor& value, const TensorType& type);
+/// As `require_type`, and the numbers must also be finite.
 void require_usable(std::string_view what, const Tensor& value, const TensorType& type);
+/// Throws unless each part of the packed observations `rows` is finite and within its categories.
+void require_usable(const rl::ObservationParts& parts, const Tensor& rows);
 
 /// `actions` as the environments take them: checked, and clipped to a box.
 Tensor fit_actions(const rl::ActionSpace& space, const Tensor& actions, std::int64_t rows);

@@ -40,6 +40,10 @@ class SyncVectorEnvironment final : public rl::VectorEnvironment {
     rl::VectorStep all{observations(), column<float>(&rl::Step::reward),
                        column<bool>(&rl::Step::terminated), column<bool>(&rl::Step::truncated)};
     for (SubEnvironment& sub : subs_) {
+      for (const auto& [name, number] : sub.last.info) {
+        rl::InfoTotal& total = all.infos[name];
+        total = {total.sum + number, total.count + 1};
+      }
       if (!sub.last.terminated && !sub.last.truncated) continue;
       all.next_observations = all.observations;
       sub.steps = 0;
@@ -48,6 +52,8 @@ class SyncVectorEnvironment final : public rl::VectorEnvironment {
     if (all.next_observations) all.observations = observations();
     co_return all;
   }
+
+  Task<Tensor> render() override { return subs_[0].environment->render(); }
 
  private:
   struct SubEnvironment {
@@ -88,3 +94,15 @@ std::unique_ptr<rl::VectorEnvironment> make_sync_vector_environment(const Worker
 }
 
 }  // namespace troupe::detail
+
+namespace troupe::rl {
+
+Task<Tensor> Environment::render() {
+  detail::fail(Errc::unsupported, "the environment cannot render");
+}
+
+Task<Tensor> VectorEnvironment::render() {
+  detail::fail(Errc::unsupported, "the environments cannot render");
+}
+
+}  // namespace troupe::rl

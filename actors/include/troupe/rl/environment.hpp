@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
-#include <vector>
 
+#include <troupe/rl/spaces.hpp>
 #include <troupe/tensor.hpp>
 #include <troupe/worker.hpp>
 
@@ -19,28 +19,21 @@ struct ActionParts;
 /// call it. A call may await anything, but must not block: see `BlockingPool`.
 namespace troupe::rl {
 
-/// An action is an i64 scalar, from 0 to below `count`.
-struct Discrete {
-  std::int64_t count = 0;
-};
-
-/// An action is an f32 vector within these bounds, which may be infinite. The policy's actions are
-/// clipped to the bounds.
-struct Box {
-  std::vector<float> low{};
-  std::vector<float> high{};
-};
-
-/// Later releases may add alternatives.
-using ActionSpace = std::variant<Discrete, Box>;
-
 /// The result of one action.
 struct Step {
   Tensor observation{};
   double reward = 0;
-  bool terminated = false;  ///< The task has ended, and nothing more can be earned.
-  bool truncated = false;   ///< The episode is cut short, as by a time limit.
+  bool terminated = false;               ///< The task has ended, and nothing more can be earned.
+  bool truncated = false;                ///< The episode is cut short, as by a time limit.
+  std::map<std::string, double> info{};  ///< Numbers whose means the agent logs, as "info/NAME".
 };
+
+/// The sum of some steps' values of one `Step::info`, and the number of those steps.
+struct InfoTotal {
+  double sum = 0;
+  std::int64_t count = 0;
+};
+using InfoTotals = std::map<std::string, InfoTotal>;
 
 /// The base of your own environment. Derive from it, and set `EnvironmentSpec::make`.
 class Environment {
@@ -52,6 +45,9 @@ class Environment {
   virtual Task<Tensor> reset(std::optional<std::uint64_t> seed) = 0;
   /// Takes one action. After an episode has ended, the next call is `reset`.
   virtual Task<Step> step(Tensor action) = 0;
+  /// A picture of the present state, as `u8[height, width, 3]`. Only a video needs it. By default
+  /// it throws `Errc::unsupported`.
+  virtual Task<Tensor> render();
 };
 
 /// The result of one step of several environments. Each tensor has a row for each environment.
@@ -68,6 +64,8 @@ struct VectorStep {
   /// is reported whenever one ends, with the sum of its rewards as its return.
   Tensor episode_returns{};
   Tensor episode_lengths{};
+  /// Over all the environments. It may be kept back, and then cover several steps at once.
+  InfoTotals infos{};
 };
 
 /// Several environments that step together. An environment whose episode ends is reset
@@ -80,6 +78,8 @@ class VectorEnvironment {
   virtual Task<Tensor> reset(std::uint64_t seed) = 0;
   /// Takes a row of `actions` in each environment.
   virtual Task<VectorStep> step(Tensor actions) = 0;
+  /// As `Environment::render`, for the first environment.
+  virtual Task<Tensor> render();
 };
 
 /// A kind of environment, and how to make it. Set `make` or `make_vector`. Each worker calls that
@@ -87,9 +87,12 @@ class VectorEnvironment {
 struct EnvironmentSpec {
   std::string name{};
   TensorType observation{};  ///< The type of one environment's observation.
+  /// For named observations and action masks. `observation` is then `observation_parts.type()`.
+  ObservationParts observation_parts{};
   ActionSpace actions{};
   std::optional<std::int64_t> max_episode_steps{};  ///< Truncates the episodes of `make`.
   std::optional<double> reward_threshold{};         ///< The mean return that counts as solving it.
+  double frames_per_second = 30;  ///< For a video that shows one `render` for each step.
   /// Makes one environment. A worker that has several steps them one after another.
   std::function<std::unique_ptr<Environment>(const Worker&)> make{};
   /// Makes all `count` of a worker's environments, as one object that steps them together.
