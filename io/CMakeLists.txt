@@ -18,7 +18,7 @@ troupe_add_layer(io
   datasets/catalog.cpp datasets/classes.cpp datasets/collector.cpp datasets/columns.cpp
   datasets/dataset.cpp datasets/from_arrays.cpp datasets/from_examples.cpp datasets/from_table.cpp
   events/event.cpp events/event_directories.cpp events/event_file.cpp events/event_reader.cpp
-  events/graph.cpp events/histogram.cpp events/image.cpp events/summary_reader.cpp
+  events/graph.cpp events/histogram.cpp events/hyperparameters.cpp events/image.cpp events/summary_reader.cpp
   datasets/column_plan.cpp datasets/row_view.cpp datasets/shards.cpp datasets/sources.cpp
   datasets/table_file.cpp
   files/checks.cpp files/file.cpp files/file_system.cpp files/spool.cpp files/stream.cpp

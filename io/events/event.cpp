@@ -59,6 +59,18 @@ void encode(pbf_writer& summary, const TextEvent& text) {
   pbf_writer(metadata, plugin_data).add_string(plugin_name, "text");
 }
 
+void encode(pbf_writer& summary, const HyperparametersEvent& event) {
+  const auto add = [&](const std::string& tag, const std::string& content) {
+    pbf_writer writer = add_value(summary, tag);
+    pbf_writer metadata(writer, value::metadata);
+    pbf_writer plugin(metadata, plugin_data);
+    plugin.add_string(plugin_name, "hparams");
+    plugin.add_bytes(plugin_content, content);
+  };
+  if (!event.metric_tags.empty()) add("_hparams_/experiment", encode_experiment(event));
+  add("_hparams_/session_start_info", encode_session_start(event));
+}
+
 struct Encoder {
   pbf_writer& writer;
 

@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include <troupe/graph.hpp>
 
@@ -29,13 +31,17 @@ struct ImageEvent {
 struct GraphEvent {
   Graph graph;
 };
+struct HyperparametersEvent {
+  std::map<std::string, std::variant<bool, double, std::string>> values;
+  std::vector<std::string> metric_tags;
+};
 /// Makes TensorBoard forget the run's events from this step on.
 struct StartEvent {};
 /// The first event of every file.
 struct VersionEvent {};
 
 using Event = std::variant<ScalarEvent, HistogramEvent, TextEvent, ImageEvent, GraphEvent,
-                           StartEvent, VersionEvent>;
+                           HyperparametersEvent, StartEvent, VersionEvent>;
 using WallTime = std::chrono::system_clock::time_point;
 
 /// Adds one record to `records`. For an event that cannot be logged it throws, and adds nothing.
@@ -45,5 +51,8 @@ void append_record(std::string& records, const Event& event, std::int64_t step, 
 std::string encode_histogram(const Tensor& values, std::int64_t& non_finite);
 std::string encode_image(const Tensor& pixels);
 std::string encode_graph(const Graph& graph);
+/// The two kinds of `HParamsPluginData`: the table's columns, and this run's row.
+std::string encode_experiment(const HyperparametersEvent& event);
+std::string encode_session_start(const HyperparametersEvent& event);
 
 }  // namespace troupe::detail

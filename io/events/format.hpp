@@ -24,7 +24,7 @@ namespace tensor_field {
 inline constexpr int dtype = 1, content = 4, floats = 5, doubles = 6, strings = 8;
 }
 inline constexpr int summary_value = 1, image_bytes = 4, session_status = 1, plugin_data = 1,
-                     plugin_name = 1, graph_node = 1, node_name = 1;
+                     plugin_name = 1, plugin_content = 2, graph_node = 1, node_name = 1;
 // Values of the enums in those files.
 inline constexpr int session_started = 1, float_dtype = 1, double_dtype = 2, string_dtype = 7;
 

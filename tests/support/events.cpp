@@ -73,6 +73,13 @@ Logged read_value(pbf_reader value) {
       logged.kind = Kind::text;
       for (pbf_reader tensor = value.get_message(); tensor.next(8);)
         logged.bytes = tensor.get_bytes();
+    } else if (value.tag() == 9) {
+      pbf_reader metadata = value.get_message();
+      pbf_reader plugin = metadata.next(1) ? metadata.get_message() : pbf_reader();
+      if (plugin.next(1) && plugin.get_string() == "hparams" && plugin.next(2)) {
+        logged.kind = Kind::plugin;
+        logged.bytes = plugin.get_bytes();
+      }
     } else {
       value.skip();
     }

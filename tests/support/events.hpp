@@ -17,7 +17,7 @@ struct GraphNode {
 
 /// An event, or one value of an event's summary.
 struct Logged {
-  enum class Kind : std::uint8_t { version, graph, start, scalar, histogram, text, image };
+  enum class Kind : std::uint8_t { version, graph, start, scalar, histogram, text, image, plugin };
 
   Kind kind = Kind::version;
   std::int64_t step = 0;
@@ -26,7 +26,7 @@ struct Logged {
   /// and channels.
   std::vector<double> numbers;
   std::vector<double> bucket_counts;
-  std::string bytes;  ///< The version, the text or the PNG.
+  std::string bytes;  ///< The version, the text, the PNG or the HParams plugin's data.
   std::vector<GraphNode> nodes;
 };
 

@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include <troupe/graph.hpp>
 #include <troupe/parent.hpp>
@@ -19,6 +22,9 @@ struct SummaryWriterOptions {
   /// writes its runs under `rank-N/`.
   std::optional<int> rank{};
 };
+
+/// A job's settings, by name.
+using Hyperparameters = std::map<std::string, std::variant<bool, double, std::string>>;
 
 /// Writes event files for TensorBoard. A writer owns no thread and keeps no file descriptor open.
 /// Copies refer to the same writer, and any thread or worker may log to it.
@@ -96,6 +102,18 @@ class SummaryWriter {
   }
   void graph(const Graph& graph) const;
 
+  /// Logs this run's settings, as a row of TensorBoard's HParams table. `metric_tags` chooses the
+  /// run's scalars that the table shows. If no run chooses any, it shows them all.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_hyperparameters(Hyperparameters values, std::vector<std::string> metric_tags = {},
+                             Token&& token = {}) const {
+    return async_log({.kind = Kind::hyperparameters,
+                      .hyperparameters = std::move(values),
+                      .metric_tags = std::move(metric_tags)},
+                     std::forward<Token>(token));
+  }
+  void hyperparameters(Hyperparameters values, std::vector<std::string> metric_tags = {}) const;
+
   /// Makes TensorBoard discard what earlier jobs logged to this run from `step` on. TensorBoard
   /// ignores the first such mark in a run, so a job that can resume must call this at every start,
   /// including its first.
@@ -125,7 +143,7 @@ class SummaryWriter {
   void sync() const;
 
  private:
-  enum class Kind : std::uint8_t { fetched, histogram, text, image, graph, start };
+  enum class Kind : std::uint8_t { fetched, histogram, text, image, graph, hyperparameters, start };
 
   struct Scalar {
     std::string run;
@@ -141,6 +159,8 @@ class SummaryWriter {
     Tensor tensor{};
     std::string text{};
     std::optional<Graph> graph{};
+    Hyperparameters hyperparameters{};
+    std::vector<std::string> metric_tags{};
   };
 
   template <class Token>

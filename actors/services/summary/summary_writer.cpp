@@ -63,6 +63,10 @@ void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
       events.emplace_back(ImageEvent{std::move(entry.tag), std::move(entry.tensor)});
       break;
     case Kind::graph: events.emplace_back(GraphEvent{*entry.graph}); break;
+    case Kind::hyperparameters:
+      events.emplace_back(
+          HyperparametersEvent{std::move(entry.hyperparameters), std::move(entry.metric_tags)});
+      break;
     case Kind::start: events.emplace_back(StartEvent{});
   }
   send(static_cast<Sink&>(*actor_),
@@ -117,6 +121,14 @@ void SummaryWriter::image(std::string_view tag, const Tensor& pixels, std::int64
 }
 
 void SummaryWriter::graph(const Graph& graph) const { log({.kind = Kind::graph, .graph = graph}); }
+
+void SummaryWriter::hyperparameters(Hyperparameters values,
+                                    std::vector<std::string> metric_tags) const {
+  log({.kind = Kind::hyperparameters,
+       .hyperparameters = std::move(values),
+       .metric_tags = std::move(metric_tags)});
+}
+
 void SummaryWriter::mark_start(std::int64_t step) const {
   log({.kind = Kind::start, .step = step});
 }

@@ -39,6 +39,30 @@ STAGE_TEST(EventFiles, NumbersThatAreNotFiniteAreCountedAndTheRunGoesOn) {
   EXPECT_TRUE(std::isnan(read_series(scratch.path(), "s").at(0).second));
 }
 
+STAGE_TEST(EventFiles, HyperparametersAreWrittenAsTensorBoardsOwnClassesWriteThem) {
+  logs.hyperparameters({{"a", false}, {"b", 0.5}, {"c", "ppo"}, {"d", HUGE_VAL}}, {"loss"});
+  logs.hyperparameters({});
+  EXPECT_FAILS(Errc::invalid_argument, "must be UTF-8", logs.hyperparameters({{"", 1.0}}));
+  EXPECT_FAILS(Errc::invalid_argument, "is not UTF-8", logs.hyperparameters({{"a", "\xff"}}));
+  logs.flush();
+
+  std::vector<std::string> written;
+  for (const Logged& value : of_kind(read_run(scratch.path()), Kind::plugin)) {
+    written.push_back(value.tag + " ");
+    for (const char byte : value.bytes) written.back() += fmt::format("{:02x}", byte & 0xFF);
+  }
+  // From `HParamsPluginData.SerializeToString`, in TensorBoard 2.20.
+  EXPECT_THAT(
+      written,
+      ElementsAre(
+          "_hparams_/experiment "
+          "122622050a0161200222050a0162200322050a0163200122050a016420012a080a0612046c6f7373",
+          "_hparams_/session_start_info "
+          "1a310a070a0161120220000a0e0a0162120911000000000000e03f0a0a0a016312051a0370706f0a0a0a0164"
+          "12051a03696e66",
+          "_hparams_/session_start_info 1a00"));
+}
+
 LONG_STAGE_TEST(EventFiles, WritersAtOneInstantWithOneProcessIdNeverCollide) {
   for (const int first : {0, 12}) {
     const auto write_twelve = [&] {
