@@ -20,6 +20,7 @@ troupe_add_layer(actors
   jobs/rl/sync_vector_environment.cpp jobs/rl/weight_publisher.cpp
   jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp
   jobs/rl/algorithms/ppo.cpp
+  jobs/rl/drawings.cpp jobs/rl/gym_process.cpp jobs/rl/memory_file.cpp jobs/rl/video.cpp
   jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/joining.cpp
   jobs/serving/generator.cpp jobs/serving/generator_actor.cpp
   jobs/serving/latency.cpp jobs/serving/model_loader.cpp jobs/serving/model_version.cpp
@@ -52,6 +53,11 @@ troupe_add_layer(actors
 troupe_compile_by_folder(troupe_actors)
 file(READ jobs/rl/gym_adapter.py gym_adapter)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS jobs/rl/gym_adapter.py)
+foreach(module spaces actions observations infos exchange single vector make serve)  # Imports first.
+  file(READ jobs/rl/troupe_gym/${module}.py text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS jobs/rl/troupe_gym/${module}.py)
+  string(APPEND gym_modules "{\"${module}\", R\"python(${text})python\"},\n")
+endforeach()
 configure_file(jobs/rl/gym_adapter.hpp.in generated/actors/jobs/rl/gym_adapter.hpp @ONLY)
 target_include_directories(troupe_actors PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(troupe_actors SYSTEM PRIVATE ${CAF_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})

@@ -112,10 +112,87 @@ class Lives(gym.Wrapper):
         return observation, reward, self.unwrapped.steps % 2 == 0, is_cut, info
 
 
+class Wander(gym.Env):
+    """Its observations, masks and ends are random. `masks` says where the masks are given."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 12}
+
+    def __init__(self, masks=None, render_mode=None):
+        self.masks, self.render_mode = masks, render_mode
+        self.action_space = spaces.MultiDiscrete([2, 3])
+        self.observation_space = place = spaces.Box(0, 1, (2,))
+        if masks == "observation":
+            self.observation_space = spaces.Dict(action_mask=spaces.MultiBinary(5), place=place)
+        if masks == "method":
+            self.action_masks = lambda: self.mask.tolist()
+
+    def observe(self):
+        self.place = self.np_random.random(2, np.float32)
+        self.mask = np.array([1, self.place[0] > 0.5, 0, 1, self.place[1] > 0.5], np.int8)
+        if self.masks == "observation":
+            return {"action_mask": self.mask, "place": self.place}, {}
+        info = {"action_mask": (self.mask[:2], self.mask[2:])} if self.masks == "info" else {}
+        return self.place, info
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe()
+
+    def step(self, action):
+        observation, info = self.observe()
+        luck = self.np_random.random()
+        info |= {
+            "speed": 2.5,
+            "leg": {"down": True, "name": "left"},
+            "odd": np.nan,
+            "all": self.place,
+        }
+        return observation, action.sum() + luck, bool(luck < 0.15), bool(luck > 0.85), info
+
+    def render(self):
+        return np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+
+
+class Wanderers(gym.vector.SyncVectorEnv):
+    """Resets all its environments, whatever the options say."""
+
+    def __init__(self, num_envs, **arguments):
+        super().__init__([lambda: Wander(**arguments)] * num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+
+class Shows(Walk):
+    """Observes `first` after a reset and `later` after a step. Each is a Python expression."""
+
+    def __init__(self, space, first, later=None, actions="Discrete(2)", infos="{}, {}"):
+        def read(text):
+            return eval(str(text), vars(spaces) | {"np": np, "dict": dict})
+
+        super().__init__(actions=read(actions))
+        self.observation_space, self.infos = read(space), read(infos)
+        self.first, self.later = read(first), read(first if later is None else later)
+
+    def reset(self, *, seed=None, options=None):
+        return self.first, self.infos[0]
+
+    def step(self, action):
+        return self.later, 0, False, False, self.infos[1]
+
+
+def tell_arguments(*values, **named):
+    sys.exit(repr((values[1:], named)))
+
+
 def scaled():
     return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Walk()), lambda r: r / 4)
 
 
+gym.register("Wander", Wander)
+gym.register("Wanderers", vector_entry_point=Wanderers)
+gym.register("Shows", Shows, disable_env_checker=True)
+gym.register("Arguments", tell_arguments)
 gym.register("Scaled", scaled)
 gym.register("ScaledAndCut", scaled, max_episode_steps=4)
 gym.register("Lives", lambda: Lives(scaled()))
@@ -131,6 +208,12 @@ for name, actions in {
     "Grid": spaces.MultiDiscrete([[2, 3], [1, 2]], np.int32, start=[[0, -1], [5, 7]]),
     "Nested": spaces.Dict(
         fire=spaces.MultiBinary(2), move=spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)])
+    ),
+    "Mixed": spaces.Dict(
+        aim=spaces.Box(-1, 1, (2,)),
+        gear=spaces.Discrete(3, start=-1),
+        heat=spaces.Box(18, 26, (1,)),
+        keys=spaces.MultiBinary(2),
     ),
     "Double": spaces.Box(-0.3, 0.3, (1, 1), np.float64),
     "FarDouble": spaces.Box(1e12, 1e12 + 1, (), np.float64),
@@ -149,7 +232,6 @@ for name, actions in {
     "Square": spaces.Box(-1, 1, (2, 2)),
     "Pixels": spaces.Box(0, 255, (1, 2), np.uint8),
     "Words": spaces.Text(3),
-    "Mixed": spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1)]),
 }.items():
     gym.register(name, Echo, kwargs={"actions": actions})
 

@@ -64,7 +64,9 @@ void read_message(std::string_view bytes) {
   switch (const std::string_view rest = bytes.substr(1); bytes[0]) {
     case 'b': read_machine(rest); break;
     case 'c': read_head(rest); break;
+    case 'f': detail::frame_described_by(rest); break;
     case 'g': detail::spaces_described_by(rest); break;
+    case 'i': detail::infos_described_by(rest); break;
     case 'r': read_schedule(rest); break;
     default: break;
   }

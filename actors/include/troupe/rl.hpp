@@ -7,5 +7,6 @@
 #include <troupe/rl/ppo_loss.hpp>
 #include <troupe/rl/replay_buffer.hpp>
 #include <troupe/rl/tasks.hpp>
+#include <troupe/rl/video.hpp>
 #include <troupe/rl/weight_publisher.hpp>
 #include <troupe/troupe.hpp>

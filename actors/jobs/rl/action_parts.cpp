@@ -2,6 +2,7 @@
 
 #include <troupe/ops.hpp>
 
+#include "actors/jobs/rl/spaces.hpp"
 #include "engine/tensor/shapes.hpp"
 
 namespace troupe::detail {
@@ -31,31 +32,51 @@ Value decode_digits(const ActionPart& part, const Value& chosen, Index& remainin
   }
   const Graph graph = chosen.graph();
   const Value count = graph.constant(tensor(counts, part.low.shape()));
-  const Value above = unsqueeze(chosen, 1) / graph.constant(tensor(strides, part.low.shape()));
+  const Value above = chosen / graph.constant(tensor(strides, part.low.shape()));
   return above - (above / count * count) + graph.constant(part.low);
+}
+
+/// Clips the continuous numbers of rows of actions, and leaves the choices before them alone.
+Value clip_to_box(const Value& chosen, const rl::Mixed& space) {
+  const auto& [discrete, box] = space;
+  if (box.low.empty()) return chosen;
+  std::vector<float> low(discrete.counts.size(), 0);
+  std::vector<float> high(discrete.counts.begin(), discrete.counts.end());
+  low.insert(low.end(), box.low.begin(), box.low.end());
+  high.insert(high.end(), box.high.begin(), box.high.end());
+  const Shape shape{std::ssize(low)};
+  return clip_to(chosen, tensor(low, shape), tensor(high, shape));
 }
 
 }  // namespace
 
 std::vector<NamedValue> environment_actions(const rl::EnvironmentSpec& spec, const Value& chosen) {
-  const auto* box = std::get_if<rl::Box>(&spec.actions);
-  Value fitted = chosen;
-  if (box != nullptr) {
-    const Shape shape{std::ssize(box->low)};
-    fitted = clip_to(chosen, tensor(box->low, shape), tensor(box->high, shape));
-  }
+  const rl::Mixed space = as_mixed(spec.actions);
+  const Value fitted = clip_to_box(chosen, space);
   if (!spec.action_parts) return {{"action", fitted}};
 
+  const Value rows = fitted.rank() == 1 ? unsqueeze(fitted, 1) : fitted;
+  const auto take = [&](Index& column, Index size) {
+    column += size;
+    return slice(rows, {{.axis = 1, .begin = column - size, .end = column}});
+  };
+  const std::vector<Index>& counts = space.discrete.counts;
+  Index next_choice = 0;
+  Index next_number = std::ssize(counts);
+  const bool is_joint = counts.size() == 1;
+  Index remaining = is_joint ? counts[0] : 0;
+  const auto decode = [&](const ActionPart& part) {
+    if (!part.is_discrete) return decode_box(part, take(next_number, part.low.size()));
+    if (is_joint)
+      return decode_digits(part, cast(slice(rows, {{.axis = 1, .begin = 0, .end = 1}}), i64),
+                           remaining);
+    return cast(take(next_choice, part.low.size()), i64) + rows.graph().constant(part.low);
+  };
+
   std::vector<NamedValue> actions;
-  Index remaining = box != nullptr ? 0 : std::get<rl::Discrete>(spec.actions).count;
-  Index end = 0;
   for (const ActionPart& part : spec.action_parts->all) {
-    const Index begin = std::exchange(end, end + part.low.size());
-    const Value numbers =
-        box != nullptr ? decode_box(part, slice(fitted, {{.axis = 1, .begin = begin, .end = end}}))
-                       : decode_digits(part, fitted, remaining);
-    actions.push_back(
-        {part.name, reshape(cast(numbers, part.type.dtype), with_rows(any_dim, part.type.shape))});
+    actions.push_back({part.name, reshape(cast(decode(part), part.type.dtype),
+                                          with_rows(any_dim, part.type.shape))});
   }
   return actions;
 }

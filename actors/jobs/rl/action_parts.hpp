@@ -9,6 +9,7 @@ namespace troupe::detail {
 struct ActionPart {
   std::string name;
   TensorType type;
+  bool is_discrete = false;  ///< Whether each element is a choice, and not a number of a `Box`.
   // Each of these vectors has a number for each element: f64 if `type` is floating point, else i64.
   Tensor low;
   Tensor high;
@@ -16,15 +17,15 @@ struct ActionPart {
   Tensor origin;
 };
 
-/// How the agent's one action holds all the parts. In a `Box`, the parts' numbers lie side by side.
-/// A `Discrete` action is a mixed-radix number with a digit for each element of each part, the most
-/// significant first.
+/// How the agent's one action holds all the parts. The boxes' numbers lie side by side, and so do
+/// the choices. If the agent makes only one choice, that is a mixed-radix number with a digit for
+/// each element of each discrete part, the most significant first.
 struct ActionParts {
   std::vector<ActionPart> all;
 };
 
 /// Converts rows of the agent's actions to the named parts that the environment takes. It does with
-/// ops, for an exported policy, what `fit_actions` and gym_adapter.py's `Actions.unpack` do during
+/// ops, for an exported policy, what `fit_actions` and troupe_gym/actions.py do during
 /// training.
 std::vector<NamedValue> environment_actions(const rl::EnvironmentSpec& spec, const Value& chosen);
 

@@ -1,5 +1,6 @@
 #include <troupe/rl/tasks.hpp>
 
+#include "actors/jobs/rl/drawings.hpp"
 #include "engine/rl/classic_control.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
@@ -14,12 +15,13 @@ template <class Dynamics, class Action>
 class ClassicControl final : public Environment {
  public:
   static EnvironmentSpec spec(std::string_view name, ActionSpace actions, std::int64_t steps,
-                              double threshold) {
+                              double threshold, double frames_per_second) {
     return {.name = std::string(name),
             .observation = {f32, {std::ssize(Dynamics().observe())}},
             .actions = std::move(actions),
             .max_episode_steps = steps,
             .reward_threshold = threshold,
+            .frames_per_second = frames_per_second,
             .make = [](const Worker&) { return std::make_unique<ClassicControl>(); }};
   }
 
@@ -39,6 +41,8 @@ class ClassicControl final : public Environment {
     co_return rl::Step{observe(), payoff.reward, payoff.terminated};
   }
 
+  Task<Tensor> render() override { co_return draw(dynamics_); }
+
  private:
   Tensor observe() const {
     const auto numbers = dynamics_.observe();
@@ -53,13 +57,13 @@ class ClassicControl final : public Environment {
 
 EnvironmentSpec builtin(std::string_view name) {
   if (name == "CartPole-v1")
-    return ClassicControl<CartPole, std::int64_t>::spec(name, Discrete{2}, 500, 475);
+    return ClassicControl<CartPole, std::int64_t>::spec(name, Discrete{2}, 500, 475, 50);
   if (name == "Acrobot-v1")
-    return ClassicControl<Acrobot, std::int64_t>::spec(name, Discrete{3}, 500, -100);
+    return ClassicControl<Acrobot, std::int64_t>::spec(name, Discrete{3}, 500, -100, 15);
   if (name == "Pendulum-v1") {
     // Gymnasium gives it no threshold. A perfect policy gets about -150.
     return ClassicControl<Pendulum, float>::spec(
-        name, Box{{-Pendulum::max_torque}, {Pendulum::max_torque}}, 200, -200);
+        name, Box{{-Pendulum::max_torque}, {Pendulum::max_torque}}, 200, -200, 30);
   }
   fail(Errc::not_found,
        "\"{}\" is not built in. CartPole-v1, Pendulum-v1 and Acrobot-v1 are, and Gymnasium has "

@@ -19,7 +19,7 @@ using RealClock = std::chrono::steady_clock;
 constexpr std::chrono::seconds exit_timeout{1};
 
 /// Returns 0, or an error number.
-int spawn(pid_t& id, std::vector<std::string>& command, int socket) {
+int spawn(pid_t& id, std::vector<std::string>& command, int socket, ChildFiles given) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
@@ -27,8 +27,15 @@ int spawn(pid_t& id, std::vector<std::string>& command, int socket) {
 
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
-  ::posix_spawn_file_actions_adddup2(&files, socket, 3);
-  ::posix_spawn_file_actions_addclosefrom_np(&files, 4);
+  // Any of the descriptors may have the number that another is to get, so all move above first.
+  const int above = std::max({socket, given.shared, given.output, 4}) + 1;
+  const bool shares = given.shared >= 0;
+  ::posix_spawn_file_actions_adddup2(&files, socket, above);
+  if (shares) ::posix_spawn_file_actions_adddup2(&files, given.shared, above + 1);
+  if (given.output >= 0) ::posix_spawn_file_actions_adddup2(&files, given.output, STDERR_FILENO);
+  ::posix_spawn_file_actions_adddup2(&files, above, 3);
+  if (shares) ::posix_spawn_file_actions_adddup2(&files, above + 1, 4);
+  ::posix_spawn_file_actions_addclosefrom_np(&files, shares ? 5 : 4);
   ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   posix_spawnattr_t attributes;
@@ -65,14 +72,14 @@ void reap(pid_t id, RealClock::time_point deadline) {
 }  // namespace
 
 ChildProcess::ChildProcess(const std::shared_ptr<Scheduler>& scheduler,
-                           std::vector<std::string> command)
+                           std::vector<std::string> command, ChildFiles files)
     : scheduler_(scheduler), socket_(scheduler->socket_executor()) {
   std::array<int, 2> ends{};
   int error = ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
   if (error == 0) {
     const Socket theirs(socket_.get_executor(), {}, ends[1]);
     socket_.assign({}, ends[0]);
-    error = spawn(id_, command, ends[1]);
+    error = spawn(id_, command, ends[1], files);
   }
   if (error != 0) {
     fail(error == ENOENT ? Errc::not_found : Errc::io, "cannot start {}: {}", command[0],
@@ -92,12 +99,11 @@ ChildProcess::~ChildProcess() {
   }
 }
 
-std::string ChildProcess::describe_exit() const {
+ChildProcess::Exit ChildProcess::wait() const {
   const std::optional<siginfo_t> exit = await_exit(id_, RealClock::now() + exit_timeout);
-  if (!exit || exit->si_pid == 0) return "has closed its socket";
-  return fmt::format("{} {}",
-                     exit->si_code == CLD_EXITED ? "exited with status" : "was killed by signal",
-                     exit->si_status);
+  if (!exit || exit->si_pid == 0) return {exit.has_value(), "has closed its socket"};
+  const char* how = exit->si_code == CLD_EXITED ? "exited with status" : "was killed by signal";
+  return {exit->si_status != 0, fmt::format("{} {}", how, exit->si_status)};
 }
 
 }  // namespace troupe::detail

@@ -10,17 +10,25 @@
 
 namespace troupe::detail {
 
+/// Descriptors of this process that a child gets, unless they are negative.
+struct ChildFiles {
+  int shared = -1;  ///< It becomes the child's descriptor 4.
+  int output = -1;  ///< It takes the child's standard output and error.
+};
+
 /// A child process whose descriptor 3 is a socket to this process. The child must exit when that
 /// socket is closed.
 ///
-/// It has no standard input, and its standard output goes to our standard error. It is in a process
-/// group of its own, so a terminal's Ctrl-C does not reach it, and the job can stop it in order.
+/// It has no standard input, and by default its output goes to our standard error. It is in a
+/// process group of its own, so a terminal's Ctrl-C does not reach it, and the job can stop it in
+/// order.
 class ChildProcess {
  public:
   using Socket = boost::asio::local::stream_protocol::socket;
 
   /// `command[0]` is looked for on the `PATH`. No shell is involved.
-  ChildProcess(const std::shared_ptr<Scheduler>& scheduler, std::vector<std::string> command);
+  ChildProcess(const std::shared_ptr<Scheduler>& scheduler, std::vector<std::string> command,
+               ChildFiles files = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   /// Closes the socket. The file thread then gives the child a second to exit, kills its group, and
@@ -28,9 +36,15 @@ class ChildProcess {
   ~ChildProcess();
 
   Socket& socket() { return socket_; }
-  /// How the child ended, such as "was killed by signal 9". Call it once the child has closed its
-  /// socket. It blocks for up to a second.
-  std::string describe_exit() const;
+
+  struct Exit {
+    /// False also if the program that embeds troupe has reaped the child, and its status is lost.
+    bool has_failed = false;
+    std::string description;  ///< Such as "was killed by signal 9".
+  };
+  /// How the child ended. Call it once the child has closed its socket. It blocks for up to a
+  /// second.
+  Exit wait() const;
 
  private:
   std::shared_ptr<Scheduler> scheduler_;

@@ -5,6 +5,7 @@
 #include <troupe/onnx.hpp>
 #include <troupe/predictor.hpp>
 
+#include "actors/jobs/rl/action_parts.hpp"
 #include "tests/actors/frontends/cli/program.hpp"
 #include "tests/support/environments.hpp"
 
@@ -26,8 +27,64 @@ class Gymnasium : public testing::Test {
     EXPECT_EQ(::waitpid(-1, nullptr, WNOHANG), -1) << "a child is left";
   }
 
-  rl::EnvironmentSpec sample(const std::string& name) const {
-    return rl::gymnasium(*runtime, "gym_samples:" + name);
+  rl::EnvironmentSpec sample(const std::string& name, const rl::GymnasiumOptions& how = {}) const {
+    return rl::gymnasium(*runtime, "gym_samples:" + name, how);
+  }
+
+  /// Runs `body` in a worker, with `count` environments that have been reset.
+  void with_environments(const rl::EnvironmentSpec& spec, std::int64_t count,
+                         const std::function<Task<>(rl::VectorEnvironment&, Tensor)>& body) const {
+    const Supervisor team(*runtime, {.max_restarts = 0});
+    team.start("player", [&](Worker self) -> Task<> {
+      const auto environments = spec.make_vector(self, count);
+      Tensor first = co_await environments->reset(7);
+      co_await body(*environments, std::move(first));
+    });
+    team.join();
+  }
+
+  /// The first observations as a step of their own, and then `count` steps of three environments.
+  std::vector<rl::VectorStep> steps_of(const rl::EnvironmentSpec& spec, const Tensor& action,
+                                       int count) const {
+    std::vector<rl::VectorStep> steps;
+    with_environments(spec, 3, [&](rl::VectorEnvironment& all, Tensor first) -> Task<> {
+      steps.push_back({.observations = std::move(first)});
+      const Tensor actions = stack_records(std::vector<Record>(3, {action}))[0];
+      for (int i = 0; i < count; ++i) steps.push_back(co_await all.step(actions));
+    });
+    return steps;
+  }
+
+  NamedTensors unpacked(const rl::EnvironmentSpec& spec, const Tensor& rows) const {
+    const Graph graph;
+    const Session session(*runtime, graph);
+    NamedTensors parts;
+    for (const auto& [name, value] : spec.observation_parts.unpack(graph.constant(rows)))
+      parts[name] = session.run({}, value);
+    return parts;
+  }
+
+  /// Expects `id` to give the very steps that ordinary environments give.
+  void expect_wanders(const std::string& id, const rl::GymnasiumOptions& how,
+                      const std::vector<rl::VectorStep>& wanted) const {
+    SCOPED_TRACE(id + testing::PrintToString(how.arguments));
+    const auto steps = steps_of(rl::gymnasium(*runtime, id, how), numbers({1, 2}), 90);
+    using rl::VectorStep;
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      for (const auto field :
+           {&VectorStep::observations, &VectorStep::rewards, &VectorStep::terminated,
+            &VectorStep::truncated, &VectorStep::next_observations, &VectorStep::episode_returns,
+            &VectorStep::episode_lengths}) {
+        ASSERT_EQ(!(steps[i].*field), !(wanted[i].*field)) << "step " << i;
+        ASSERT_TRUE(!(wanted[i].*field) || is_same(steps[i].*field, wanted[i].*field)) << i;
+      }
+      ASSERT_EQ(totals(steps[i]), totals(wanted[i])) << "step " << i;
+    }
+  }
+  static std::map<std::string, std::pair<double, std::int64_t>> totals(const rl::VectorStep& step) {
+    std::map<std::string, std::pair<double, std::int64_t>> all;
+    for (const auto& [name, total] : step.infos) all[name] = {total.sum, total.count};
+    return all;
   }
 
   /// Takes each of `choices` as an action, and returns the actions that Python received, as JSON.
@@ -44,16 +101,12 @@ class Gymnasium : public testing::Test {
     collected(*runtime, spec, 1, choices.shape()[0], in_turn);
 
     const Graph graph;
-    const auto* discrete = std::get_if<rl::Discrete>(&spec.actions);
-    const Value x = graph.input("x", choices.dtype(),
-                                discrete ? Shape{any_dim} : Shape{any_dim, choices.shape()[1]});
-    const rl::Distribution policy = discrete
-                                        ? rl::Distribution::categorical(one_hot(x, discrete->count))
-                                        : rl::Distribution::gaussian(x, x);
-    write_onnx(scratch / "model.onnx", rl::policy_signature({x, policy, x + x}, spec), {});
-    NamedTensors exported =
-        Predictor(*runtime, read_onnx(scratch / "model.onnx")).run({{"observations", choices}});
-    exported.erase("value");
+    const Value x = graph.input(
+        "x", choices.dtype(),
+        choices.shape().rank() == 1 ? Shape{any_dim} : Shape{any_dim, choices.shape()[1]});
+    write_onnx(scratch / "model.onnx", {{{"x", x}}, detail::environment_actions(spec, x)}, {});
+    const NamedTensors exported =
+        Predictor(*runtime, read_onnx(scratch / "model.onnx")).run({{"x", choices}});
 
     types.clear();
     for (const auto& [name, rows] : exported) types[name] = to_string(rows.rows(0, 1).type());
@@ -100,7 +153,8 @@ class Gymnasium : public testing::Test {
 
   std::map<std::string, std::string> types;
   ScopedEnvironment python{"TROUPE_PYTHON", TROUPE_TEST_PYTHON};
-  ScopedEnvironment path{"PYTHONPATH", data_file("")};
+  ScopedEnvironment path{"PYTHONPATH",
+                         fmt::format("{0}:{0}/gym_mocks", std::string(data_file("")))};
   ScopedEnvironment no_cache{"PYTHONDONTWRITEBYTECODE", "1"};
   std::optional<Runtime> runtime{std::in_place, RuntimeOptions{.threads = 1}};
   rl::AgentOptions options{
@@ -119,9 +173,11 @@ TEST_F(Gymnasium, ItsPendulumHasItsSpacesAndItsTimeLimit) {
   EXPECT_FALSE(is_same(steps.next_observations.rows(199, 200), steps.observations.rows(200, 201)));
 }
 
-TEST_F(Gymnasium, OtherSpacesAreNumberedOrFlattened) {
+TEST_F(Gymnasium, OtherSpacesCanBeNumberedAndFlattened) {
   const auto echo = [&](const char* name, const Tensor& action) {
-    const rl::Trajectory steps = collected(*runtime, sample(name), 1, 2, always(action));
+    const rl::EnvironmentSpec spec =
+        sample(name, {.flatten_observations = true, .joint_actions = true});
+    const rl::Trajectory steps = collected(*runtime, spec, 1, 2, always(action));
     EXPECT_THAT(as_doubles(steps.terminated), ElementsAre(0, 1));
     return steps.next_observations.rows(1, 2);
   };
@@ -137,12 +193,192 @@ TEST_F(Gymnasium, DiscreteActionsAreFreshEachTimeAndAreExportedAsTheyAreTaken) {
   EXPECT_EQ(taken(sample("TellsStart"), numbers({0, 2})),
             R"([{"action": [-1]}, {"action": [1]}])"_json);
   EXPECT_THAT(types, ElementsAre(Pair("action", "i64[1]")));
-  EXPECT_EQ(taken(sample("TellsGrid"), numbers({7, 7, 0, 11})),
+  EXPECT_EQ(taken(sample("TellsGrid", {.joint_actions = true}), numbers({7, 7, 0, 11})),
             R"([{"action": [1, -1, 5, 8]}, {"action": [1, -1, 5, 8]},
                 {"action": [0, -1, 5, 7]}, {"action": [1, 1, 5, 8]}])"_json);
   EXPECT_THAT(types, ElementsAre(Pair("action", "i32[1, 2, 2]")));
-  EXPECT_EQ(taken(sample("TellsNested"), numbers({17, 17, 0, 23, 8}))[1],
+  EXPECT_EQ(taken(sample("TellsNested", {.joint_actions = true}), numbers({17, 17, 0, 23, 8}))[1],
             R"({"action.fire": [1, 0], "action.move.0": [1], "action.move.1": [2]})"_json);
+}
+
+TEST_F(Gymnasium, SeveralChoicesAreFactoredAndMayBeMixedWithBoxes) {
+  const rl::EnvironmentSpec grid = sample("TellsGrid");
+  EXPECT_THAT(std::get<rl::MultiDiscrete>(grid.actions).counts, ElementsAre(2, 3, 1, 2));
+  EXPECT_EQ(taken(grid, tensor<std::int64_t>({1, 0, 0, 1, 0, 2, 0, 0}, {2, 4})),
+            R"([{"action": [1, -1, 5, 8]}, {"action": [0, 1, 5, 7]}])"_json);
+
+  const auto wanted = R"([{"action.aim": [0.5, -1], "action.gear": [1], "action.heat": [26],
+                           "action.keys": [0, 1]}])"_json;
+  const rl::EnvironmentSpec mixed = sample("TellsMixed");
+  EXPECT_THAT(std::get<rl::Mixed>(mixed.actions).discrete.counts, ElementsAre(3, 2, 2));
+  EXPECT_THAT(std::get<rl::Mixed>(mixed.actions).continuous.low, ElementsAre(-1, -1, 18));
+  EXPECT_EQ(taken(mixed, tensor<float>({2, 0, 1, 0.5, -3, 30}, {1, 6})), wanted);
+  const rl::EnvironmentSpec joint = sample("TellsMixed", {.joint_actions = true});
+  EXPECT_EQ(taken(joint, tensor<float>({9, 0.5, -3, 30}, {1, 4})), wanted);
+}
+
+TEST_F(Gymnasium, ADictIsObservedAsNamedPartsInTheOrderOfFlatten) {
+  const rl::EnvironmentSpec spec = sample(
+      "Shows",
+      {.arguments = {
+           {"space",
+            "Dict([('z', Box(0, 255, (1, 3), np.uint8)), ('a', Tuple([Discrete(3, "
+            "start=-1), Box(-9, 9, (2,), float), MultiBinary(2), MultiDiscrete([2, 5])]))])"},
+           {"first", "dict(z=[[1, 2, 255]], a=(-1, np.array([0.5, -2]), [0, 1], [1, 4]))"}}});
+  std::vector<std::string> names;
+  for (const rl::ObservationPart& part : spec.observation_parts.all()) names.push_back(part.name);
+  EXPECT_THAT(names, ElementsAre("z", "a.0", "a.1", "a.2", "a.3"));
+  using testing::FieldsAre;
+  EXPECT_THAT(spec.observation_parts.all()[1].categories, ElementsAre(FieldsAre(3, -1)));
+  EXPECT_THAT(spec.observation_parts.all()[4].categories,
+              ElementsAre(FieldsAre(2, 0), FieldsAre(5, 0)));
+  const Tensor wanted =
+      spec.observation_parts.pack({{"z", tensor<std::uint8_t>({1, 2, 255}, {1, 3})},
+                                   {"a.0", scalar(std::int64_t{-1})},
+                                   {"a.1", tensor({0.5F, -2.F})},
+                                   {"a.2", tensor({false, true})},
+                                   {"a.3", numbers({1, 4})}});
+  EXPECT_TRUE(is_same(steps_of(spec, scalar(std::int64_t{0}), 1)[1].observations,
+                      stack_records(std::vector<Record>(3, {wanted}))[0]));
+}
+
+TEST_F(Gymnasium, AMaskComesFromTheObservationTheInfoOrAMethod) {
+  for (const std::string source : {"observation", "info", "method"}) {
+    const rl::EnvironmentSpec spec = sample("Wander", {.arguments = {{"masks", source}}});
+    for (const rl::VectorStep& step : steps_of(spec, numbers({0, 1}), 12)) {
+      const NamedTensors parts = unpacked(spec, step.observations.rows(2, 3));
+      const auto place = as_doubles(parts.at(source == "observation" ? "place" : "observations"));
+      EXPECT_THAT(parts.at("action_mask").values<bool>(),
+                  ElementsAre(true, place[0] > 0.5, false, true, place[1] > 0.5));
+    }
+  }
+  EXPECT_EQ(sample("Wander", {.arguments = {{"masks", "info"}}, .flatten_observations = true})
+                .observation,
+            TensorType(f32, {2}));
+}
+
+TEST_F(Gymnasium, AFactoredMaskIsExpandedForJointActions) {
+  const rl::EnvironmentSpec spec =
+      sample("Shows", {.arguments = {{"space", "Discrete(2)"},
+                                     {"first", "1"},
+                                     {"actions", "Dict(a=Discrete(2), b=Discrete(3))"},
+                                     {"infos",
+                                      "dict(action_mask=dict(b=[1, 0, 1], a=[0, 1])), "
+                                      "dict(action_mask=[0, 0, 0, 1, 0])"}},
+                       .joint_actions = true});
+  const auto steps = steps_of(spec, scalar(std::int64_t{3}), 1);
+  const auto mask = [&](int i) {
+    return as_doubles(unpacked(spec, steps[i].observations.rows(0, 1)).at("action_mask"));
+  };
+  EXPECT_THAT(mask(0), ElementsAre(0, 0, 0, 1, 0, 1));
+  EXPECT_THAT(mask(1), ElementsAre(0, 1, 0, 0, 1, 0));
+}
+
+TEST_F(Gymnasium, WhatDoesNotFitIsNamedByItsKey) {
+  using Arguments = std::map<std::string, std::string>;
+  const auto play = [&](Arguments arguments, const std::vector<std::string>& wrappers = {}) {
+    arguments.insert(
+        {{"space", "Dict(a=Dict(b=Box(0, 1, (2,))))"}, {"first", "{'a': {'b': [0, 1]}}"}});
+    const auto spec = sample("Shows", {.arguments = arguments, .wrappers = wrappers});
+    return steps_of(spec, scalar(std::int64_t{0}), 1)[1].observations;
+  };
+  const Arguments words{{"space", "Dict(a=Discrete(2), job=Tuple([Text(5)]))"},
+                        {"first", "dict(a=1, job=('go',))"}};
+  EXPECT_FAILS(
+      Errc::failed,
+      "\"job.0\" is a Text, which is not supported. The wrapper \"FilterObservation(['a'])",
+      play(words));
+  EXPECT_EQ(play(words, {"FilterObservation(['a'])"}).type(), TensorType(u8, {3, 8}));
+  EXPECT_FAILS(Errc::failed, "\"action.say\" is a Text", play({{"actions", "Dict(say=Text(5))"}}));
+  EXPECT_FAILS(Errc::failed, "\"a.b\" does not fit its space: it has the shape (), not (2,)",
+               play({{"later", "{'a': {'b': 0}}"}}));
+  EXPECT_FAILS(Errc::failed, "\"a.b\" does not fit its space: it lacks the key 'b'",
+               play({{"later", "{'a': {}}"}}));
+  EXPECT_FAILS(Errc::failed, "\"action_mask\" does not fit its space: it has 1 values, not 2",
+               play({{"infos", "dict(action_mask=[1]), {}"}}));
+  EXPECT_FAILS(Errc::failed, "the info does not give it",
+               play({{"infos", "dict(action_mask=[1, 1]), {}"}}));
+  EXPECT_FAILS(Errc::failed, "the first reset's has none",
+               play({{"infos", "{}, dict(action_mask=[1, 1])"}}));
+}
+
+TEST_F(Gymnasium, ArgumentsAreLiteralsOrText) {
+  EXPECT_FAILS(Errc::failed,
+               "{'a': 0.001, 'b': [True, None, {'c': False}], 'd': '1+x=2', 'e': '7', 'f': ''}",
+               sample("Arguments", {.arguments = {{"a", "1e-3"},
+                                                  {"b", "[true, None, {\"c\": false}]"},
+                                                  {"d", "1+x=2"},
+                                                  {"e", "'7'"},
+                                                  {"f", ""}}}));
+  EXPECT_FAILS(Errc::failed, "((4, 'x'), {'on': True})",
+               sample("Wander", {.wrappers = {"gym_samples.tell_arguments(4, 'x', on=true)"}}));
+  EXPECT_FAILS(Errc::failed, "is not a name with literal arguments",
+               sample("Wander", {.wrappers = {"TimeLimit(len('ab'))"}}));
+  EXPECT_FAILS(Errc::failed, "\"Nothing\" is not found",
+               sample("Wander", {.wrappers = {"Nothing"}}));
+}
+
+TEST_F(Gymnasium, WrappersApplyInOrder) {
+  const rl::GymnasiumOptions how{
+      .wrappers = {"gymnasium.wrappers:ReshapeObservation((2, 1))", "FrameStackObservation(4)"}};
+  EXPECT_EQ(sample("Wander", how).observation, TensorType(f32, {4, 2, 1}));
+}
+
+TEST_F(Gymnasium, FiniteNumbersOfInfosAreSummedUnderABoundedNumberOfKeys) {
+  const auto steps = steps_of(sample("Wander"), numbers({0, 0}), 172);
+  for (const int i : {86, 172}) {
+    EXPECT_THAT(totals(steps[i]),
+                ElementsAre(Pair("leg.down", Pair(258, 258)), Pair("speed", Pair(645, 258))));
+  }
+  const rl::GymnasiumOptions many{.arguments = {{"space", "Discrete(2)"},
+                                                {"first", "0"},
+                                                {"infos", "{}, dict.fromkeys(range(999), 1)"}}};
+  EXPECT_EQ(steps_of(sample("Shows", many), scalar(std::int64_t{0}), 86)[86].infos.size(), 100);
+}
+
+TEST_F(Gymnasium, VectorEnvironmentsGiveTheSameStepsHoweverTheyReset) {
+  for (const std::string masks : {"None", "observation", "info"}) {
+    rl::GymnasiumOptions how{.arguments = {{"masks", masks}}};
+    const auto wanted = steps_of(sample("Wander", how), numbers({1, 2}), 90);
+    EXPECT_GT(std::ranges::count_if(wanted, [](auto& step) { return !!step.next_observations; }),
+              30);
+    expect_wanders("vector:gym_samples:Wanderers", how, wanted);
+    expect_wanders("envpool:Wander", how, wanted);
+    for (const std::string mode : {"NextStep", "SameStep", "Disabled"}) {
+      how.arguments["vector_kwargs"] = "{'autoreset_mode': '" + mode + "'}";
+      expect_wanders("vector:gym_samples:Wander", how, wanted);
+    }
+  }
+}
+
+TEST_F(Gymnasium, AVectorEnvironmentGivesMasksByMethodAndRecordedReturns) {
+  const rl::GymnasiumOptions how{.arguments = {{"masks", "method"}},
+                                 .wrappers = {"RecordEpisodeStatistics", "ClipReward(0.0, 0.5)"}};
+  const auto wanted = steps_of(sample("Wander", how), numbers({1, 2}), 30);
+  const auto steps =
+      steps_of(rl::gymnasium(*runtime, "vector:gym_samples:Wander", how), numbers({1, 2}), 30);
+  for (std::size_t i = 1; i < steps.size(); ++i) {
+    EXPECT_TRUE(is_same(steps[i].observations, wanted[i].observations));
+    EXPECT_THAT(as_doubles(steps[i].rewards), testing::Each(0.5));
+    if (!wanted[i].episode_returns) continue;
+    EXPECT_TRUE(is_same(steps[i].episode_returns, wanted[i].episode_returns));
+    EXPECT_TRUE(is_same(steps[i].episode_lengths, wanted[i].episode_lengths));
+  }
+}
+
+TEST_F(Gymnasium, ItRendersItsFirstEnvironmentIfAskedTo) {
+  Tensor frame;
+  const auto render = [&](rl::VectorEnvironment& all, Tensor) -> Task<> {
+    frame = co_await all.render();
+  };
+  for (const std::string kind : {"", "vector:"}) {
+    const auto spec = rl::gymnasium(*runtime, kind + "gym_samples:Wander", {.renders = true});
+    EXPECT_EQ(spec.frames_per_second, 12);
+    with_environments(spec, 2, render);
+    EXPECT_EQ(frame.type(), TensorType(u8, {2, 3, 3}));
+    EXPECT_EQ(as_doubles(frame).back(), 17);
+  }
+  EXPECT_FAILS(Errc::unsupported, "\"renders\"", with_environments(sample("Wander"), 1, render));
 }
 
 TEST_F(Gymnasium, BoxesAreReachedToTheirExactBoundsAndAreExportedAsTheyAreTaken) {
@@ -227,7 +463,6 @@ TEST_F(Gymnasium, WhatCannotStartSaysWhy) {
   EXPECT_FAILS(Errc::failed, "are not supported", sample("Words"));
   EXPECT_FAILS(Errc::deadline_exceeded, "has not started in 0.01 s",
                rl::gymnasium(*runtime, "gym_samples:NeverStarts", {.start_deadline = 10ms}));
-  EXPECT_FAILS(Errc::failed, "mix discrete and continuous", sample("Mixed"));
   EXPECT_FAILS(Errc::failed, "NameNotFound", rl::gymnasium(*runtime, "Nowhere-v0"));
   EXPECT_FAILS(Errc::not_found, "cannot start no such python",
                rl::gymnasium(*runtime, "X", {"no such python"}));

@@ -1,0 +1,120 @@
+"""Makes environments from text: an id, keyword arguments and wrappers. No text is run as code."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial, reduce
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from .single import SingleEnvironments
+from .vector import VectorEnvironments
+
+NO_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+
+
+class JsonNames(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        constants = {"true": True, "false": False, "null": None}
+        return ast.Constant(constants[node.id]) if node.id in constants else node
+
+
+def parse(text: str) -> Any:
+    return JsonNames().visit(ast.parse(text.strip(), mode="eval").body)
+
+
+def read_argument(text: str) -> Any:
+    try:
+        return ast.literal_eval(parse(text))
+    except NO_LITERAL:
+        return text
+
+
+def read_wrapper(text: str, package: str) -> Callable[[Any], Any]:
+    """A name with no module is looked for in `package`."""
+    name, bracket, rest = (piece.strip() for piece in text.partition("("))
+    try:
+        call = parse(f"f({rest}" if bracket else "f()")
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ValueError
+        values = [ast.literal_eval(node) for node in call.args]
+        named = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
+    except NO_LITERAL:
+        raise ValueError(
+            f'the wrapper "{text}" is not a name with literal arguments, such as '
+            "FrameStackObservation(4, padding_type='zero')"
+        ) from None
+    try:
+        wrapper = pkgutil.resolve_name(name if {".", ":"} & set(name) else f"{package}:{name}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f'the wrapper "{name}" is not found: {error}') from None
+    return lambda environment: wrapper(environment, *values, **named)
+
+
+class EnvPool(VectorEnv[Any, Any, Any]):
+    """A pool that `reset` can seed. EnvPool takes a seed only when a pool is made."""
+
+    def __init__(self, name: str, count: int, arguments: Mapping[str, Any]) -> None:
+        envpool = importlib.import_module("envpool")
+        self.make = partial(envpool.make, name, "gymnasium", num_envs=count, **arguments)
+        self.pool = pool = self.make()
+        self.num_envs, self.metadata = count, dict(pool.metadata)
+        self.render_mode = arguments.get("render_mode")
+        self.reward_threshold = pool.spec.reward_threshold
+        self.single_observation_space = pool.observation_space
+        self.single_action_space = pool.action_space
+        self.observation_space = batch_space(pool.observation_space, count)
+        self.action_space = batch_space(pool.action_space, count)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self.pool.close()
+            self.pool = self.make(seed=seed)
+        if options is None:
+            return self.pool.reset()
+        return self.pool.reset(np.flatnonzero(options["reset_mask"]).astype(np.int32))
+
+    def step(self, actions: Any) -> Any:
+        return self.pool.step(actions)
+
+    def render(self) -> Any:
+        return self.pool.render()
+
+    def close_extras(self, **_: Any) -> None:
+        self.pool.close()
+
+
+def make(
+    name: str, count: int, texts: Mapping[str, str], wrappers: Iterable[str], closing: ExitStack
+) -> SingleEnvironments | VectorEnvironments:
+    """`texts` holds the keyword arguments. `closing` closes the environments."""
+    kind, _, rest = name.partition(":")
+    is_vector = kind in ("vector", "envpool") and bool(rest)
+    package = "gymnasium.wrappers.vector" if is_vector else "gymnasium.wrappers"
+    layers = [read_wrapper(text, package) for text in wrappers]
+
+    def make_one(size: int = 1) -> Any:
+        # Each environment gets lists and dicts of its own.
+        arguments = {key: read_argument(text) for key, text in texts.items()}
+        if is_vector and (kind == "envpool" or "ALE/" in rest):
+            arguments.setdefault("num_threads", 1)  # Each worker has a process.
+        made: Any
+        if not is_vector:
+            made = gymnasium.make(name, **arguments)
+        elif kind == "vector":
+            made = gymnasium.make_vec(rest, size, **arguments)
+        else:
+            made = EnvPool(rest, size, arguments)
+        return reduce(lambda inner, wrap: wrap(inner), layers, made)
+
+    if is_vector:
+        return VectorEnvironments(make_one, count, closing)
+    return SingleEnvironments([closing.enter_context(make_one()) for _ in range(count)])
