@@ -13,6 +13,11 @@ Range landing(Index inputs, Index input_dilation, Index shift, Index length) {
           std::min(inputs, ceil_div(length - shift, input_dilation))};
 }
 
+/// How far into its window tap number `tap` reads.
+Index tap_offset(const ConvolutionShape& shape, const Slide& slide, Index tap) {
+  return (shape.mirrored ? slide.size - 1 - tap : tap) * slide.dilation;
+}
+
 }  // namespace
 
 Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
@@ -34,13 +39,12 @@ Convolution::Convolution(const Arithmetic& arithmetic, Index element_bytes,
       pixels_.push_back(offset(y * shape.height.stride, x * shape.width.stride));
     }
   }
-  const auto tap = [&](const Slide& slide, Index i) {
-    return (shape.mirrored ? slide.size - 1 - i : i) * slide.dilation;
-  };
   for (Index y = 0; y < shape.height.size; ++y) {
     for (Index x = 0; x < shape.width.size; ++x) {
       for (Index channel = 0; channel < shape.channels / shape.groups; ++channel) {
-        taps_.push_back(offset(tap(shape.height, y), tap(shape.width, x)) + channel);
+        taps_.push_back(
+            offset(tap_offset(shape, shape.height, y), tap_offset(shape, shape.width, x)) +
+            channel);
       }
     }
   }
@@ -88,6 +92,60 @@ const void* Convolution::padded(const void* input, Index image, Range rows, void
   return scratch;
 }
 
+// With few channels or narrow images, the products would be too small to pay.
+bool Convolution::skips_zeros() const {
+  return (shape_.input_dilation_height > 1 || shape_.input_dilation_width > 1) &&
+         !shape_.filter_is_packed && shape_.channels / shape_.groups >= 16 &&
+         shape_.width.output >= 3 * shape_.input_dilation_width;
+}
+
+// Most of a dilated input is zeros. In one row of the output, the pixels that are a dilation apart
+// find those zeros at the same taps, so they get one product for each of the other taps. The order
+// of the sums is that of `whole`.
+void Convolution::multiply_without_zeros(const Product& whole, Range rows) const {
+  const Slide& height = shape_.height;
+  const Slide& width = shape_.width;
+  const Index spacing = shape_.input_dilation_width;
+  const Index channels = whole.a_depth.run;
+  const auto meets_input = [&](const Slide& slide, Index dilation, Index position, Index tap) {
+    return ((position * slide.stride) + tap_offset(shape_, slide, tap) - slide.padding) %
+               dilation ==
+           0;
+  };
+  for (Index y = rows.begin; y < rows.end; ++y) {
+    for (Index x = 0; x < spacing; ++x) {
+      const Index pixel = ((y - rows.begin) * width.output) + x;
+      const Index first = pixel * whole.c_row_stride * element_bytes_;
+      Product part{.rows = ceil_div(width.output - x, spacing),
+                   .columns = whole.columns,
+                   .a = advance(whole.a, pixels_[pixel] * element_bytes_),
+                   .a_rows = {.stride = spacing * width.stride * shape_.channels},
+                   .a_depth = whole.a_depth,
+                   .b = whole.b,
+                   .b_depth_stride = whole.b_depth_stride,
+                   .c = advance(whole.c, first),
+                   .c_row_stride = spacing * whole.c_row_stride};
+      // A tap is multiplied when the next is found, since the last one applies the epilogue.
+      for (Index i = 0; i < height.size; ++i) {
+        if (!meets_input(height, shape_.input_dilation_height, y, i)) continue;
+        for (Index j = 0; j < width.size; ++j) {
+          if (!meets_input(width, spacing, x, j)) continue;
+          if (part.depth > 0) {
+            arithmetic_->multiply(part);
+            part.accumulate = true;
+          }
+          const Index tap = ((i * width.size) + j) * channels;
+          part.depth = channels;
+          part.a_depth.table = taps_.data() + tap;
+          part.b = advance(whole.b, tap * whole.b_depth_stride * element_bytes_);
+        }
+      }
+      part.epilogue = whole.epilogue.from(0, first);
+      arithmetic_->multiply(part);
+    }
+  }
+}
+
 void Convolution::convolve(const void* input, const void* filter, void* output,
                            const Epilogue& epilogue, Index image, Index band, Range filters,
                            void* scratch) const {
@@ -102,18 +160,20 @@ void Convolution::convolve(const void* input, const void* filter, void* output,
   const Index columns = filters.size() / products;
   for (Index group = 0; group < products; ++group) {
     const Index column = (filters.begin + (group * columns)) * element_bytes_;
-    multiply({.rows = rows.size() * shape_.width.output,
-              .columns = columns,
-              .depth = patch_size(),
-              .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
-              .a_rows = {.table = pixels_.data()},
-              .a_depth = {.table = taps_.data(), .run = shape_.channels / shape_.groups},
-              .b = advance(filter, shape_.filter_is_packed ? column * patch_size() : column),
-              .b_depth_stride = shape_.filters,
-              .c = advance(output, first_output + column),
-              .c_row_stride = shape_.filters,
-              .b_is_packed = shape_.filter_is_packed,
-              .epilogue = epilogue.from(column, first_output + column)});
+    const Product product{
+        .rows = rows.size() * shape_.width.output,
+        .columns = columns,
+        .depth = patch_size(),
+        .a = advance(patches, group * (shape_.channels / shape_.groups) * element_bytes_),
+        .a_rows = {.table = pixels_.data()},
+        .a_depth = {.table = taps_.data(), .run = shape_.channels / shape_.groups},
+        .b = advance(filter, shape_.filter_is_packed ? column * patch_size() : column),
+        .b_depth_stride = shape_.filters,
+        .c = advance(output, first_output + column),
+        .c_row_stride = shape_.filters,
+        .b_is_packed = shape_.filter_is_packed,
+        .epilogue = epilogue.from(column, first_output + column)};
+    skips_zeros() ? multiply_without_zeros(product, rows) : multiply(product);
   }
 }
 

@@ -66,6 +66,8 @@ class Convolution {
   Range rows_of(Index band) const;
   Index output_offset_bytes(Index image, Range rows) const;
   const void* padded(const void* input, Index image, Range rows, void* scratch) const;
+  bool skips_zeros() const;
+  void multiply_without_zeros(const Product& whole, Range rows) const;
 
   const Arithmetic* arithmetic_;
   Index element_bytes_;

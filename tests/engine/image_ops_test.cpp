@@ -74,6 +74,36 @@ TEST(Conv2d, RandomShapesMatchASumOfProducts) {
   }
 }
 
+// With this many filters, the kernel leaves out the zeros between the pixels of the gradient.
+TEST(Conv2d, TheInputGradientOfAStrideMatchesASumOfProducts) {
+  std::mt19937 random(3);
+  const auto between = [&](Index low, Index high) {
+    return std::uniform_int_distribution(low, high)(random);
+  };
+  for (int trial = 0; trial < 40; ++trial) {
+    const ConvOptions options{.stride = {between(1, 4), between(1, 4)},
+                              .padding = {between(0, 3), between(0, 3)},
+                              .dilation = {between(1, 2), between(1, 2)},
+                              .groups = between(1, 2)};
+    const Index channels = between(1, 20);
+    const Index side = trial % 10 == 0 ? 50 : 12;
+    const Graph graph;
+    const auto variable = [&](const char* name, const Shape& shape) {
+      return graph.variable(name, random_tensor(random, {f32, shape}));
+    };
+    const Value x =
+        variable("x", {2, side + between(0, 3), side + between(0, 3), channels * options.groups});
+    const Value filter = variable(
+        "filter", {between(1, 4), between(1, 4), channels, between(16, 21) * options.groups});
+    const Value fast = conv2d(relu(x), filter, options);
+    const Value plain = convolve_by_slices(relu(x), filter, options, fast.shape());
+    const Value weights = variable("weights", fast.shape());
+    ASSERT_TRUE(is_near(evaluate(gradients(fast, {x}, weights)[0]),
+                        evaluate(gradients(plain, {x}, weights)[0]), {1e-4, 5e-4}))
+        << "trial " << trial;
+  }
+}
+
 TEST(Conv2d, RefusesWhatDoesNotFit) {
   const Graph graph;
   const Value x = graph.input("x", f32, {any_dim, 4, 4, 3});
