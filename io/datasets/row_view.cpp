@@ -86,8 +86,15 @@ std::vector<Tensor> RowView::gather(std::span<const Index> rows, Ledger* ledger)
   }
 
   std::vector<std::byte> stored(row_bytes);  // One read gets both parts.
+  std::vector<Index> offsets(rows.size());
+  std::ranges::transform(rows, offsets.begin(),
+                         [&](Index row) { return stored_row(row) * row_bytes; });
+  // Shuffled rows are in no cache, and without a prefetch each would be waited for in turn.
+  constexpr Index rows_ahead = 4;
   for (Index i = 0; i < std::ssize(rows); ++i) {
-    store_->bytes.read(stored_row(rows[i]) * row_bytes, stored);
+    if (i + rows_ahead < std::ssize(rows))
+      store_->bytes.prefetch(offsets[i + rows_ahead], row_bytes);
+    store_->bytes.read(offsets[i], stored);
     Bytes rest = stored;
     for (std::size_t part = 0; part < types.size(); ++part) {
       const Index size = types[part].bytes();

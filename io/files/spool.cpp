@@ -67,6 +67,15 @@ void Spool::flush_tail() {
   tail_start_ += spool_block;
 }
 
+void Spool::prefetch(std::int64_t offset, std::int64_t count) const {
+  constexpr std::int64_t line_bytes = 64;
+  constexpr std::int64_t most_bytes =
+      1024;  // From there on, the hardware follows a read by itself.
+  const std::int64_t end = std::min(offset + std::min(count, most_bytes), file_start());
+  for (std::int64_t at = offset - (offset % line_bytes); at < end; at += line_bytes)
+    __builtin_prefetch(&blocks_[at / spool_block][at % spool_block]);
+}
+
 void Spool::read(std::int64_t offset, std::span<std::byte> buffer) const {
   while (!buffer.empty()) {
     std::int64_t count = 0;

@@ -25,6 +25,8 @@ class Spool {
   bool is_in_memory() const { return descriptor_ < 0; }
   /// Fills `buffer`. The range must lie within `size()`.
   void read(std::int64_t offset, std::span<std::byte> buffer) const;
+  /// Starts to bring the first of these bytes into the cache, if they are in memory.
+  void prefetch(std::int64_t offset, std::int64_t count) const;
 
  private:
   std::int64_t file_start() const;
