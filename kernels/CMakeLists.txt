@@ -71,7 +71,7 @@ function(troupe_add_real_kernels name real)
   set(sources
     attention.cpp attention_blocks.cpp attention_gradient.cpp depthwise.cpp elementwise.cpp narrow.cpp
     normalize.cpp optimizer.cpp pack.cpp pool.cpp product.cpp recurrent.cpp reduce.cpp rotate.cpp
-    table.cpp)
+    shallow.cpp table.cpp)
   if(real STREQUAL float)
     list(APPEND sources weight_product.cpp)
   endif()

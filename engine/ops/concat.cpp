@@ -4,6 +4,7 @@
 #include "engine/ops/size.hpp"
 #include "engine/ops/strided.hpp"
 #include "engine/ops/view.hpp"
+#include "kernels/cpu/indexing.hpp"
 
 namespace troupe {
 namespace detail {
@@ -61,7 +62,13 @@ class Concat final : public Builtin {
       if (setup.in[i].bytes() > 0)
         parts[count++] = {i, begin, begin + (setup.in[i].bytes() / rows)};
     }
-    const auto copy = [parts = parts.first(count), row_bytes](const KernelCall& call, Range range) {
+    parts = parts.first(count);
+    const auto is_narrow = [&](const RowPart& part) {
+      return part.end - part.begin <= narrow_part * size_of(setup.out.dtype);
+    };
+    if (rows > narrow_part && std::ranges::all_of(parts, is_narrow))
+      return copy_by_columns(setup, parts, rows);
+    const auto copy = [parts, row_bytes](const KernelCall& call, Range range) {
       Index row = range.begin / row_bytes;
       auto part = std::ranges::upper_bound(parts, range.begin % row_bytes, {}, &RowPart::end);
       Index skipped = (range.begin % row_bytes) - part->begin;
@@ -104,6 +111,26 @@ class Concat final : public Builtin {
     Index begin = 0;
     Index end = 0;
   };
+
+  // For so few elements, a call of memcpy costs more than the copy.
+  static constexpr Index narrow_part = 6;
+
+  static Kernel copy_by_columns(const KernelSetup& setup, std::span<const RowPart> parts,
+                                Index rows) {
+    const DType dtype = setup.out.dtype;
+    const auto copy = [=, length = setup.out.shape.size() / rows](const KernelCall& call,
+                                                                  Range range) {
+      for (const auto& [operand, begin, end] : parts) {
+        const Index width = (end - begin) / size_of(dtype);
+        const kernels::Walk<2> walk(std::array{rows, width},
+                                    {kernels::Strides{width, 1}, kernels::Strides{length, 1}});
+        kernels::copy_strided(dtype, walk, call.input_data(operand),
+                              advance(call.output_data(), begin),
+                              {range.begin * width, range.end * width});
+      }
+    };
+    return split(setup, rows, 6 * memory_cost(setup.out.bytes()), copy, element_grain);
+  }
 
   int axis_;
 };

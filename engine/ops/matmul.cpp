@@ -138,18 +138,32 @@ class Matmul final : public Builtin {
     const Index n = b.columns;
     const bool is_packed = setup.context->packer != nullptr;
     const kernels::Arithmetic& table = arithmetic(setup);
-    const kernels::Product whole{.depth = k,
-                                 .a_rows = {.stride = options_.transpose_a ? 1 : k},
-                                 .a_depth = {.stride = options_.transpose_a ? m : 1},
-                                 .b_depth_stride = options_.transpose_b ? 1 : n,
-                                 .b_column_stride = options_.transpose_b || is_packed ? k : 1,
-                                 .c_row_stride = n,
-                                 .b_is_packed = is_packed};
+    kernels::Product whole{.depth = k,
+                           .a_rows = {.stride = options_.transpose_a ? 1 : k},
+                           .a_depth = {.stride = options_.transpose_a ? m : 1},
+                           .b_depth_stride = options_.transpose_b ? 1 : n,
+                           .b_column_stride = options_.transpose_b || is_packed ? k : 1,
+                           .c_row_stride = n,
+                           .b_is_packed = is_packed};
     const double cost =
         product_cost(setup, static_cast<double>(batch.size() * m) * static_cast<double>(k + 4) *
                                 static_cast<double>(kernels::round_up(n, 16))) +
         (streams_b(setup) ? memory_cost(setup.in[1].bytes()) : 0);
     const Index wanted = piece_count(setup, cost, setup.out.shape.size());
+    if (wanted == 1 && batch.size() == 1) {  // Finding a piece's place would slow a small one down.
+      whole.rows = m;
+      whole.columns = n;
+      const auto compute = [whole, multiply = table.multiply,
+                            epilogue_of = EpilogueMaker(setup)](const KernelCall& call) {
+        kernels::Product product = whole;
+        product.a = call.input_data(0);
+        product.b = call.input_data(1);
+        product.c = call.output_data();
+        product.epilogue = epilogue_of(call);
+        multiply(product);
+      };
+      return {.compute = keep(setup, compute), .cost = cost};
+    }
     const Index batch_parts = std::min(wanted, batch.size());
     const Tiling tiling(m, n, wanted / batch_parts, setup.threads, is_packed);
 

@@ -103,7 +103,13 @@ void gather(const Lookup& lookup, const void* source, const Index* indices, void
             Range rows) {
   visit_element_size(lookup.dtype, [&]<class T>(T) {
     for_each_picked(lookup, indices, rows, [=](Index from, Index to, Index count) {
-      std::copy_n(static_cast<const T*>(source) + from, count, static_cast<T*>(result) + to);
+      const T* first = static_cast<const T*>(source) + from;
+      T* target = static_cast<T*>(result) + to;
+      if (count == 1) {  // A call of memmove would take longer.
+        *target = *first;
+      } else {
+        std::copy_n(first, count, target);
+      }
     });
   });
 }

@@ -2,10 +2,12 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <random>
 
 #include <troupe/init.hpp>
 #include <troupe/ops.hpp>
 
+#include "engine/plan/interpreter.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -158,6 +160,21 @@ TEST_F(Ops, OpenDimensionsAreCheckedInEachRun) {
   EXPECT_TRUE(is_same(evaluate(a * b, {{a, two}, {b, tensor({3.F})}}), tensor({3.F, 6.F})));
   EXPECT_FAILS(Errc::shape_mismatch, "mul",
                evaluate(a * b, {{a, two}, {b, tensor({1.F, 2.F, 3.F})}}));
+}
+
+TEST(Concat, JoinsNarrowPartsOfManyRows) {
+  std::mt19937 random(4);
+  for (const std::int64_t rows : {7, 100, 30'000}) {
+    const Value whole = Graph().variable("whole", random_tensor(random, {f32, {rows, 10}}));
+    const auto part = [&](std::int64_t begin, std::int64_t end) {
+      return slice(whole, {{1, begin, end}});
+    };
+    const Value joined = concat({part(0, 3), part(3, 3), part(3, 4), part(4, 10)}, 1);
+    detail::VariableTable variables;
+    const std::vector<Tensor> both =
+        detail::interpret(Feeds(), {joined, whole}, variables, {.threads_per_op = 3});
+    EXPECT_TRUE(is_near(both[0], both[1], {0, 0})) << rows;
+  }
 }
 
 }  // namespace

@@ -122,10 +122,10 @@ TEST_P(Arithmetic, AnElementsBitsDoNotDependOnItsPlaceInTheCall) {
 }
 
 TEST_P(Arithmetic, ARowsBitsDoNotDependOnHowManyRowsAreInTheCall) {
-  constexpr Index rows = 37;
+  constexpr Index rows = 137;
   constexpr Index depth = 21;
   const std::vector<float> x = random_floats(rows * depth);
-  for (Index length = 1; length < 10; ++length) {
+  for (Index length = 1; length < 15; ++length) {
     const auto by = [&](Index count) {
       std::vector<float> y(2 * rows * length);
       for (Index row = 0; row < rows; row += count) {
@@ -184,6 +184,54 @@ TEST_P(Arithmetic, AFewRowsOfAWideProductHaveTheBitsThatTheyHaveAmongMany) {
             << count << " by " << columns << (is_packed ? ", packed" : "");
       }
     }
+  }
+}
+
+// Many rows have a kernel of their own, and a single row has not.
+TEST_P(Arithmetic, AShallowProductHasTheBitsOfItsRowsTakenSingly) {
+  using Kinds = std::vector<PostOpKind>;
+  const std::array endings{Kinds{},
+                           Kinds{PostOpKind::add_columns},
+                           Kinds{PostOpKind::add_columns, PostOpKind::relu},
+                           Kinds{PostOpKind::relu_gate},
+                           Kinds{PostOpKind::tanh_gate},
+                           Kinds{PostOpKind::add_columns, PostOpKind::tanh_gate}};
+  for (int trial = 0; trial < 120; ++trial) {
+    const Index m = between(12, 40);
+    const Index n = between(5, 600);
+    const Index k = 1 + (trial % 5);
+    const Index stride = n + between(0, 3);
+    const bool transpose_a = between(0, 1) == 1;
+    const bool transpose_b = between(0, 1) == 1;
+    const std::vector<float> a = random_floats(m * k);
+    const std::vector<float> b = random_floats(k * n);
+    const std::vector<float> operand = random_floats(m * stride);
+    std::vector<float> together = random_floats(m * stride);
+    std::vector<float> singly = together;
+    kernels::Product product{.rows = m,
+                             .columns = n,
+                             .depth = k,
+                             .a = a.data(),
+                             .a_rows = {.stride = transpose_a ? 1 : k},
+                             .a_depth = {.stride = transpose_a ? m : 1},
+                             .b = b.data(),
+                             .b_depth_stride = transpose_b ? 1 : n,
+                             .b_column_stride = transpose_b ? k : 1,
+                             .c = together.data(),
+                             .c_row_stride = stride};
+    for (const PostOpKind kind : endings[trial % endings.size()])
+      product.epilogue.post_ops[product.epilogue.count++] = {kind, operand.data()};
+    if (between(0, 1) == 1) product.epilogue.map = table.unary(kernels::Unary::tanh);
+    table.multiply(product);
+    for (Index i = 0; i < m; ++i) {
+      kernels::Product row = product;
+      row.rows = 1;
+      row.a = &a[i * product.a_rows.stride];
+      row.c = &singly[i * stride];
+      row.epilogue = product.epilogue.from(0, i * stride * Index{sizeof(float)});
+      table.multiply(row);
+    }
+    ASSERT_EQ(together, singly) << "trial " << trial;
   }
 }
 

@@ -83,9 +83,11 @@ void add_by_dot_products(const Product& product, const Real* a, Index rows, Colu
     for (Index j = 0; j < product.columns; ++j) {
       const Real* b =
           reals(product.b) + (first * product.b_depth_stride) + (j * product.b_column_stride);
-      for (Index k = 0; k < depth; ++k) weights[k] = b[k * product.b_depth_stride];
-      add_dot_products(a + first, product.a_rows.stride, rows, weights.data(), depth,
-                       columns[j].data());
+      if (product.b_depth_stride != 1) {
+        for (Index k = 0; k < depth; ++k) weights[k] = b[k * product.b_depth_stride];
+        b = weights.data();
+      }
+      add_dot_products(a + first, product.a_rows.stride, rows, b, depth, columns[j].data());
     }
   }
 }

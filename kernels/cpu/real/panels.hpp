@@ -35,9 +35,12 @@ template <class Visit>
 /// Packs some rows of one panel of `product.b`.
 void pack_block(const Product& product, Range depth, Range columns, Real* to);
 
-// `multiply` calls `multiply_narrow` if the product `is_narrow`, and otherwise `multiply_panels`.
+// `multiply` calls `multiply_narrow` if the product `is_narrow`, `multiply_shallow` if it
+// `is_shallow`, and otherwise `multiply_panels`.
 void multiply_panels(const Product& product);
 bool is_narrow(const Product& product);
 void multiply_narrow(const Product& product);
+bool is_shallow(const Product& product);
+void multiply_shallow(const Product& product);
 
 }  // namespace troupe::kernels::real

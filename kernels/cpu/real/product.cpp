@@ -329,7 +329,8 @@ void multiply_panels(const Product& product) {
 void multiply(const Product& product) {
   if (product.rows <= 0) return;
   if (product.depth > 0) {
-    is_narrow(product) ? multiply_narrow(product) : multiply_panels(product);
+    if (is_narrow(product)) return multiply_narrow(product);
+    is_shallow(product) ? multiply_shallow(product) : multiply_panels(product);
     return;
   }
   // With a depth of 0, only the epilogue is left to do. The operands are empty and may be null, so

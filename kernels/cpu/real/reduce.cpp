@@ -110,32 +110,46 @@ void reduce_axis(const void* x, void* y, Around shape, Index columns) {
 Vec below_maximum(Vec shifted, Vec weight) { return shifted == 0 ? Vec{} : weight; }
 Vec log_of_total(Vec others, Vec maxima) { return log1p(others + (maxima - 1)); }
 
-/// Softmax of rows so short that they would leave most of a vector empty. Each lane takes one row.
+constexpr Index short_row = std::min<Index>(12, 2 * lanes);
+constexpr Index short_rows_block = 64;
+using ShortRows = std::array<std::array<Real, short_rows_block>, short_row>;
+
+/// Softmax of the rows from `first` of a transposed block, in place. Each lane takes one row.
+void softmax_in_lanes(ShortRows& columns, Index first, Index length, bool logarithm) {
+  Vec top = splat(-infinity);
+  for (Index j = 0; j < length; ++j) top = maximum(top, load(&columns[j][first]));
+  Vec total{};
+  Vec maxima{};
+  for (Index j = 0; j < length; ++j) {
+    const Vec shifted = load(&columns[j][first]) - top;
+    const Vec weight = exp(shifted);
+    total += logarithm ? below_maximum(shifted, weight) : weight;
+    maxima += shifted == 0 ? splat(1) : Vec{};
+    store(&columns[j][first], logarithm ? shifted : weight);
+  }
+  const Vec normaliser = logarithm ? log_of_total(total, maxima) : 1 / total;
+  for (Index j = 0; j < length; ++j) {
+    const Vec column = load(&columns[j][first]);
+    store(&columns[j][first], logarithm ? column - normaliser : column * normaliser);
+  }
+}
+
+/// Softmax of rows so short that each would spend its time waiting for sums across the lanes. Many
+/// rows are transposed at once, since a vector that is loaded just after its elements were stored
+/// must wait for them.
 void short_softmax(const Real* x, Real* y, Index rows, Index length, bool logarithm) {
-  for_each_vector(rows, [=](Index first, Index count) {
-    alignas(vector_bytes) std::array<std::array<Real, lanes>, lanes> columns;
-    Vec top = splat(-infinity);
+  alignas(vector_bytes) ShortRows columns;
+  for (Index first = 0; first < rows; first += short_rows_block) {
+    const Index count = std::min(short_rows_block, rows - first);
     for (Index j = 0; j < length; ++j) {
-      const Vec column = column_of(x + (first * length), length, j, count);
-      store(columns[j].data(), column);
-      top = maximum(top, column);
+      store(&columns[j][round_up(count, lanes) - lanes], Vec{});
+      for (Index i = 0; i < count; ++i) columns[j][i] = x[((first + i) * length) + j];
     }
-    Vec total{};
-    Vec maxima{};
+    for (Index i = 0; i < count; i += lanes) softmax_in_lanes(columns, i, length, logarithm);
     for (Index j = 0; j < length; ++j) {
-      const Vec shifted = load(columns[j].data()) - top;
-      const Vec weight = exp(shifted);
-      total += logarithm ? below_maximum(shifted, weight) : weight;
-      maxima += shifted == 0 ? splat(1) : Vec{};
-      store(columns[j].data(), logarithm ? shifted : weight);
+      for (Index i = 0; i < count; ++i) y[((first + i) * length) + j] = columns[j][i];
     }
-    const Vec normaliser = logarithm ? log_of_total(total, maxima) : 1 / total;
-    for (Index j = 0; j < length; ++j) {
-      const Vec column = load(columns[j].data());
-      const Vec result = logarithm ? column - normaliser : column * normaliser;
-      for (Index i = 0; i < count; ++i) y[((first + i) * length) + j] = result[i];
-    }
-  });
+  }
 }
 
 }  // namespace
@@ -147,7 +161,7 @@ ReduceKernel reduce(Reducer kind) {
 }
 
 void softmax(const void* x, void* y, Index rows, Index length, bool logarithm) {
-  if (length <= lanes / 2) {
+  if (length <= short_row) {
     short_softmax(reals(x), reals(y), rows, length, logarithm);
     return;
   }

@@ -92,6 +92,7 @@ inline Vec load(const Real* from, Index count) {
 #elif defined(TROUPE_NEON)
   return Vec{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 #else
+  if constexpr (lanes == 2) return Vec{count > 0 ? from[0] : 0};
   return load_singly(from, count);
 #endif
 }
@@ -110,7 +111,8 @@ inline void store(Real* to, Vec value, Index count) {
   if (count > 1) to[1] = value[1];
   if (count > 2) to[2] = value[2];
 #else
-  store_singly(to, value, count);
+  if constexpr (lanes > 2) return store_singly(to, value, count);
+  if (count > 0) to[0] = value[0];
 #endif
 }
 
