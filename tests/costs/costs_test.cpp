@@ -184,6 +184,10 @@ TEST(Costs, AWorkerThatIsAnsweredAtOnceWakesNobody) {
       awaited_costs_of(runtime, [&] { return session.async_run(model.feeds, model.dot); });
   EXPECT_LT(run.allocations, 2.5);  // And the copy of the feeds.
   EXPECT_LT(run.sleeps, 0.02);
+  const std::vector fetches{model.dot};
+  const Costs borrowing = awaited_costs_of(
+      runtime, [&] { return session.async_run(std::cref(model.feeds), std::cref(fetches)); });
+  EXPECT_LT(borrowing.allocations, 2.5);  // And the vector of results.
 
   const Queue queue(runtime, {.capacity = std::int64_t{2} * calls});
   const Costs push = awaited_costs_of(runtime, [&] { return queue.async_push({}); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -84,6 +85,19 @@ class Session {
         actor_, "run",
         [session = actor_.get(), feeds = std::move(feeds),
          fetches = std::move(fetches)](auto& reply) { start_run(*session, feeds, fetches, reply); },
+        std::forward<Token>(token));
+  }
+  /// The same, for `std::cref(feeds)` and `std::cref(fetches)`. It copies neither, which matters
+  /// for a run of a few microseconds. Both must stay alive and unchanged until the call completes.
+  template <CompletionFor<std::vector<Tensor>> Token = DefaultToken>
+  auto async_run(std::reference_wrapper<const Feeds> feeds,
+                 std::reference_wrapper<const std::vector<Value>> fetches,
+                 Token&& token = {}) const {
+    return detail::initiate<std::vector<Tensor>>(
+        actor_, "run",
+        [session = actor_.get(), feeds, fetches](auto& reply) {
+          start_run(*session, feeds.get(), fetches.get(), reply);
+        },
         std::forward<Token>(token));
   }
   std::vector<Tensor> run(const Feeds& feeds, const std::vector<Value>& fetches) const;
