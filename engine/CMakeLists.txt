@@ -60,7 +60,7 @@ troupe_add_layer(engine
   ops/unary.cpp
   ops/update.cpp
   ops/view.cpp
-  optim/optimizer.cpp optim/schedule.cpp
+  optim/global_norm.cpp optim/optimizer.cpp optim/schedule.cpp
   plan/bind.cpp plan/compiler.cpp plan/constant_folder.cpp plan/control_run.cpp plan/drafter.cpp
   plan/execution.cpp plan/fold_cache.cpp plan/fuse.cpp plan/interpreter.cpp plan/memory.cpp
   plan/needs.cpp plan/op_plan.cpp

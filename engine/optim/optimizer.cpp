@@ -204,21 +204,4 @@ Value Optimizer::minimize(const Arg& loss) const {
   return apply(troupe::gradients(loss, parameters_), loss.where());
 }
 
-Value global_norm(const std::vector<Value>& values) {
-  if (values.empty()) fail(Errc::invalid_argument, "global_norm needs at least one value");
-  Value total = sum(square(values[0]));
-  for (const Value& value : std::span(values).subspan(1)) {
-    total = total + cast(sum(square(value)), total.dtype());
-  }
-  return sqrt(total);
-}
-
-std::vector<Value> clip_by_global_norm(const std::vector<Value>& gradients, double max_norm) {
-  if (!(max_norm > 0)) fail(Errc::invalid_argument, "max_norm is {}, not positive", max_norm);
-  const Value scale = minimum(max_norm / (global_norm(gradients) + 1e-6), 1);
-  std::vector<Value> clipped = gradients;
-  for (Value& gradient : clipped) gradient = gradient * cast(scale, gradient.dtype());
-  return clipped;
-}
-
 }  // namespace troupe::optim

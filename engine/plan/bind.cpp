@@ -45,6 +45,23 @@ void link_steps(const Program& program, BoundBlock& bound) {
     bound.steps[from].successors[--counts[from]] = to;
 }
 
+/// Whether nothing is lost if the steps run in their order. While an asynchronous step waits for
+/// its answer, other steps should go on.
+bool may_be_serial(const Program& program, const BoundBlock& bound) {
+  return program.options.has_one_thread && program.options.optimize &&
+         std::ranges::all_of(bound.steps,
+                             [](const Step& step) { return step.kernel.compute != nullptr; });
+}
+
+void link_in_order(const Program& program, BoundBlock& bound) {
+  const std::span next = program.memory.array<int>(bound.steps.size() - 1);
+  for (std::size_t i = 0; i < next.size(); ++i) {
+    next[i] = static_cast<int>(i) + 1;
+    bound.steps[i].successors = next.subspan(i, 1);
+    bound.steps[i + 1].dependencies = 1;
+  }
+}
+
 Index constant_bytes(const Program& program) {
   Index bytes = 0;
   for (const Definition& one : program.definitions) {
@@ -115,7 +132,8 @@ const BoundBlock& bind(const Plan& plan, const Block& block, std::span<const Reg
   program.streams_constants = constant_bytes(program) > 2 * cached_weight_bytes;
   if (plan.options.optimize) fuse(program);
   plan.options.device_ledger != nullptr ? place(program, bound) : schedule(program, bound);
-  if (bound.steps.size() > 1) link_steps(program, bound);
+  bound.is_serial = may_be_serial(program, bound);
+  if (bound.steps.size() > 1) (bound.is_serial ? link_in_order : link_steps)(program, bound);
   add_lanes(program, bound);
   bound.is_trivial = is_trivial(program, bound);
   lay_out_memory(program, bound);

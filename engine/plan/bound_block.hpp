@@ -92,6 +92,9 @@ struct BoundBlock {
   /// Whether the block is cheap and safe enough to run on any thread: it takes a few microseconds
   /// at most, and runs no code of a user's.
   bool is_trivial = false;
+  /// Whether each step waits for just the one before it. The steps then need no counters, and each
+  /// can reuse the memory of any earlier step, which is likely to be in the cache.
+  bool is_serial = false;
 
   /// Whether it serves a run whose registers are these.
   bool suits(std::span<const Register> registers) const;

@@ -5,7 +5,8 @@
 
 // Lets steps share buffers in the arena. Steps may run in any order that their dependencies allow,
 // so a step can reuse a buffer only if every earlier user of the buffer is an ancestor of that
-// step. For example, two branches that could run at the same time never share one.
+// step. For example, two branches that could run at the same time never share one. In a serial
+// block, every earlier step is an ancestor.
 //
 // To keep planning linear, ancestry is tracked only over a sliding window of recent steps. A buffer
 // whose users have left the window is not reused.
@@ -121,7 +122,7 @@ void lay_out_memory(const Program& program, BoundBlock& bound) {
       program.memory.array<Earlier>(std::min<std::size_t>(window, bound.steps.size()));
   for (int index = 0; index < std::ssize(bound.steps); ++index) {
     const Step& step = bound.steps[index];
-    Earlier mine;
+    Earlier mine = bound.is_serial ? Earlier().set().reset(0) : Earlier();
     for (const int slot : step.reads) {
       const int writer = slots[slot].writer;
       if (writer < 0 || index - writer >= window) continue;

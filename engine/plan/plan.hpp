@@ -26,6 +26,8 @@ struct PlanRequest {
 struct PlanOptions {
   kernels::Isa isa = kernels::Isa::baseline;
   int threads_per_op = 1;
+  /// Whether there is only one thread, so that no two steps could compute at once anyway.
+  bool has_one_thread = false;
   /// As `SessionOptions::optimize`.
   bool optimize = true;
   /// Is charged for the memory of the plan and its runs, and must outlive them.

@@ -22,6 +22,8 @@ namespace {
 
 // Smaller tensors stay in the L1 cache whether or not their ops are grouped.
 constexpr Index bytes_worth_grouping = 32 * Index{1024};
+// An op on smaller tensors takes little longer than a call of its kernel does.
+constexpr Index small_tensor_bytes = 4 * Index{1024};
 // The longest that one chunk may take, in the nanoseconds of `Kernel::cost`. A thread cannot turn
 // to other work in the middle of a chunk.
 constexpr double longest_chunk = 600'000;
@@ -63,6 +65,7 @@ class Grouper {
 
   /// Adds the steps of `ops`, which are all the slots that were placed, in increasing order.
   void add_steps(std::span<int> ops, BoundBlock& bound) {
+    for (RowGroup& group : groups_) drop_small_ends(group);
     mark_read_outside();
     // Each group runs at the place of its first member, which stays ahead of the ungrouped ops that
     // depend on the group.
@@ -91,6 +94,26 @@ class Grouper {
   static bool is_large(const Definition& definition) {
     return definition.type->bytes() >= bytes_worth_grouping ||
            definition.reads[0].type->bytes() >= bytes_worth_grouping;
+  }
+
+  /// Takes out the members on small tensors that lead to no larger member, such as the terms of a
+  /// loss. They then run once, after the group, and not once for each chunk.
+  void drop_small_ends(RowGroup& group) {
+    for (const RowGroup::Member& member : std::views::reverse(group.members)) {
+      const Definition& definition = definitions_[member.slot];
+      const auto is_small = [](const Use& use) { return use.type->bytes() < small_tensor_bytes; };
+      const auto reads_it = [&](const RowGroup::Member& other) {
+        return slots_[other.slot].is_member &&
+               std::ranges::count(definitions_[other.slot].reads, member.slot, &Use::slot) > 0;
+      };
+      slots_[member.slot].is_member = !is_small({member.slot, definition.type}) ||
+                                      !std::ranges::all_of(definition.reads, is_small) ||
+                                      std::ranges::any_of(group.members, reads_it);
+    }
+    const auto dropped = std::ranges::remove_if(group.members, [&](const RowGroup::Member& member) {
+      return !slots_[member.slot].is_member;
+    });
+    group.members = group.members.first(group.members.size() - dropped.size());
   }
 
   void mark_read_outside() {

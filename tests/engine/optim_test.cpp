@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
+
+#include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>
 #include <troupe/optim.hpp>
 
@@ -38,6 +41,23 @@ TEST(Optimizer, TakesEachRateFromItsScheduleAndStopsAtABadOne) {
   const auto after = interpret({}, {w, sgd.steps()}, variables, {});
   EXPECT_EQ(after[0].item<double>(), -4.5);
   EXPECT_EQ(after[1].item<std::int64_t>(), 3);
+}
+
+TEST(GlobalNorm, CoversValuesOfEverySizeAndTypeAndHasAGradient) {
+  const Graph graph;
+  const auto filled = [&](DType dtype, const Shape& shape, double value) {
+    return graph.variable(to_string(shape), Tensor::full({dtype, shape}, value));
+  };
+  const std::vector<Value> values{filled(f32, {}, 3), filled(f32, {0}, 7), filled(f64, {2, 2}, -5),
+                                  filled(f32, {2048}, 0.5), filled(f16, {4, 1301}, 0.5)};
+  const double norm = std::sqrt(9 + 100 + 512 + 1301);
+  std::vector<Value> fetches = gradients(optim::global_norm(values), {values[0], values[2]});
+  fetches.push_back(optim::global_norm(values));
+  detail::VariableTable variables;
+  const std::vector<Tensor> results = detail::interpret(Feeds(), fetches, variables, {});
+  EXPECT_NEAR(results[0].item<float>(), 3 / norm, 1e-7);
+  EXPECT_NEAR(results[1].values<double>()[3], -5 / norm, 1e-7);
+  EXPECT_FLOAT_EQ(results[2].item<float>(), static_cast<float>(norm));
 }
 
 TEST(Optimizer, RefusesWhatCannotWork) {

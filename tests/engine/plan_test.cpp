@@ -3,6 +3,7 @@
 #include <troupe/autodiff.hpp>
 #include <troupe/nn.hpp>
 #include <troupe/ops.hpp>
+#include <troupe/optim.hpp>
 
 #include "engine/plan/bound_block.hpp"
 #include "engine/plan/compiler.hpp"
@@ -141,6 +142,25 @@ TEST_F(Plan, BranchesThatCanRunTogetherShareNoBuffer) {
   const Value left = cumsum(cumsum(x, 0), 0);
   const Value right = cumsum(cumsum(x, 1), 1);
   EXPECT_EQ(bound_for(left + right).arena_bytes, 4 * x.type().bytes());
+}
+
+TEST_F(Plan, BranchesShareBuffersOnOneThread) {
+  const Value left = cumsum(cumsum(x, 0), 0);
+  const Value right = cumsum(cumsum(x, 1), 1);
+  EXPECT_EQ(bound_for(left + right, {.has_one_thread = true}).arena_bytes, 3 * x.type().bytes());
+}
+
+TEST_F(Plan, SmallOpsStayInAGroupOnlyIfTheyLeadToLargeOnes) {
+  const Value total = log(sum(exp(x), 1, {.keep_dims = true}));
+  EXPECT_THAT(steps_for(square(total)), ElementsAre("exp sum", "log", "square"));
+  EXPECT_THAT(steps_for(x - total), ElementsAre("exp sum log sub"));
+}
+
+TEST_F(Plan, AGlobalNormTakesThreeStepsForAnyNumberOfValues) {
+  std::vector<Value> values(20);
+  for (int i = 0; Value & value : values)
+    value = graph.variable(std::to_string(i++), Tensor::full({f32, {3}}, 1));
+  EXPECT_EQ(steps_for(optim::global_norm(values)).size(), 3);
 }
 
 TEST_F(Plan, SplitsOnlyHeavyOpsAndOnlyAsFarAsAllowed) {

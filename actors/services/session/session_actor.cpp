@@ -26,6 +26,7 @@ PlanOptions plan_options(const Host& host, const SessionOptions& options, Ledger
   return {
       .isa = host.isa,
       .threads_per_op = options.threads_per_op == 0 ? all : std::min(all, options.threads_per_op),
+      .has_one_thread = all == 1 && !host.scheduler->is_stepped(),
       .optimize = options.optimize,
       .ledger = ledger,
       .device_ledger = device_ledger,
