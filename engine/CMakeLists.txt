@@ -7,7 +7,7 @@ troupe_add_layer(engine
   decoding/step_analysis.cpp decoding/step_builder.cpp decoding/step_ops.cpp
   device/device_workspace.cpp device/pinned.cpp device/place.cpp device/transfer.cpp
   graph/graph.cpp graph/node.cpp graph/op.cpp graph/signature.cpp graph/subgraph.cpp
-  graph/symbolic.cpp graph/symbols.cpp
+  graph/substitute.cpp graph/symbolic.cpp graph/symbols.cpp
   batching/axis_search.cpp batching/length_formula.cpp batching/row_analysis.cpp
   batching/row_control.cpp
   memory/bind_memory.cpp memory/ledger.cpp memory/process.cpp

@@ -140,6 +140,13 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
 /// The node that `value` refers to. Throws if `value` is null.
 const Node& node_of(const Value& value);
 
+inline std::vector<const Node*> nodes_of(std::span<const Value> values) {
+  std::vector<const Node*> nodes;
+  nodes.reserve(values.size());
+  for (const Value& value : values) nodes.push_back(&node_of(value));
+  return nodes;
+}
+
 /// A `Value`, or a `Variable`, that refers to `node` and keeps it alive.
 template <class Handle = Value>
 Handle handle_of(const Node& node) {

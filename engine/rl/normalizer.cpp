@@ -35,11 +35,18 @@ Normalizer::Normalizer(const Graph& scope, const Shape& shape, double limit)
 }
 
 Value Normalizer::operator()(const Arg& observations) const {
+  return standardize(observations, true);
+}
+
+Value Normalizer::scale(const Arg& observations) const { return standardize(observations, false); }
+
+Value Normalizer::standardize(const Arg& observations, bool centers) const {
   const auto row = [](const Value& of, int i) { return slice(of, {{.begin = i, .end = i + 1}}); };
   const Value count = row(sums, 0);
   const Value means = sums / maximum(count, 1);
   const Value spread = where(greater(count, 0), relu(row(means, 2) - square(row(means, 1))), 1);
-  const Value scaled = (rows_for(sums, observations) - row(means, 1)) * rsqrt(spread + 1e-8);
+  const Value rows = rows_for(sums, observations);
+  const Value scaled = (centers ? rows - row(means, 1) : rows) * rsqrt(spread + 1e-8);
   return clip(cast(scaled, f32), -limit_, limit_);
 }
 

@@ -14,6 +14,8 @@ class Normalizer {
   /// Standardises rows of observations of any numeric type. The result is f32, clipped to `[-limit,
   /// limit]`.
   Value operator()(const Arg& observations) const;
+  /// As that, but it only divides by the deviation, so that signs are kept, as rewards need.
+  Value scale(const Arg& observations) const;
   /// An update (see `assign`) that adds these rows to the statistics. Runs that overlap lose no
   /// rows.
   Value update(const Arg& observations) const;
@@ -21,6 +23,8 @@ class Normalizer {
   Variable sums;  ///< For each feature, in f64: the count, the sum and the sum of squares.
 
  private:
+  Value standardize(const Arg& observations, bool centers) const;
+
   double limit_;
 };
 
