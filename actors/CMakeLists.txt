@@ -12,15 +12,20 @@ troupe_add_layer(actors
   core/supervision/sleep_service.cpp core/supervision/snapshot.cpp core/supervision/supervisor.cpp
   core/supervision/supervisor_actor.cpp core/supervision/supervisor_reports.cpp
   core/supervision/worker.cpp
-  jobs/rl/action_parts.cpp jobs/rl/agent.cpp jobs/rl/agent_config.cpp jobs/rl/agent_format.cpp
-  jobs/rl/base_algorithm.cpp jobs/rl/builtin.cpp jobs/rl/child_process.cpp jobs/rl/collector.cpp
-  jobs/rl/gym_description.cpp jobs/rl/gymnasium.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
-  jobs/rl/observation_parts.cpp
-  jobs/rl/replay_buffer.cpp jobs/rl/rollout_workers.cpp jobs/rl/spaces.cpp jobs/rl/status_payload.cpp
-  jobs/rl/sync_vector_environment.cpp jobs/rl/weight_publisher.cpp
-  jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/impala.cpp
-  jobs/rl/algorithms/ppo.cpp
-  jobs/rl/drawings.cpp jobs/rl/gym_process.cpp jobs/rl/memory_file.cpp jobs/rl/video.cpp
+  jobs/rl/action_parts.cpp jobs/rl/builtin.cpp jobs/rl/child_process.cpp
+  jobs/rl/drawings.cpp jobs/rl/gym_description.cpp jobs/rl/gym_process.cpp jobs/rl/gymnasium.cpp
+  jobs/rl/memory_file.cpp jobs/rl/video.cpp
+  jobs/rl/agent.cpp jobs/rl/agent_config.cpp jobs/rl/agent_format.cpp jobs/rl/base_algorithm.cpp
+  jobs/rl/best_checkpoint.cpp jobs/rl/box_units.cpp jobs/rl/carried_state.cpp jobs/rl/collector.cpp
+  jobs/rl/discounted_returns.cpp jobs/rl/evaluation.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
+  jobs/rl/networks.cpp jobs/rl/observation_parts.cpp jobs/rl/off_policy.cpp jobs/rl/replay_buffer.cpp
+  jobs/rl/rollout.cpp jobs/rl/rollout_batch.cpp jobs/rl/rollout_workers.cpp jobs/rl/row_ring.cpp
+  jobs/rl/spaces.cpp jobs/rl/status_payload.cpp jobs/rl/sync_vector_environment.cpp
+  jobs/rl/transition_buffer.cpp jobs/rl/unroll.cpp jobs/rl/weight_publisher.cpp
+  jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/algorithms.cpp
+  jobs/rl/algorithms/box_critics.cpp jobs/rl/algorithms/dqn.cpp jobs/rl/algorithms/impala.cpp
+  jobs/rl/algorithms/on_policy.cpp jobs/rl/algorithms/ppo.cpp jobs/rl/algorithms/sac.cpp
+  jobs/rl/algorithms/td3.cpp
   jobs/serving/batcher.cpp jobs/serving/batcher_actor.cpp jobs/serving/joining.cpp
   jobs/serving/generator.cpp jobs/serving/generator_actor.cpp
   jobs/serving/latency.cpp jobs/serving/model_loader.cpp jobs/serving/model_version.cpp

@@ -1,27 +1,38 @@
 // example-dqn [SEED]
 //
-// Solves CartPole with Double DQN, built from troupe's public classes. A rollout worker fills a
-// replay buffer, and a learner samples from the buffer and publishes its weights.
+// Adds an algorithm to rl::Agent: Double DQN with a target network that follows slowly. The class
+// only builds ops. The agent supplies the workers, the replay buffer, logs and checkpoints.
 #include <charconv>
-#include <deque>
 #include <iostream>
-#include <numeric>
 
 #include <troupe/rl.hpp>
 
 using namespace troupe;
 
-/// Estimates the value (Q) of each action.
-struct QNetwork {
-  explicit QNetwork(const Graph& scope)
-      : first(scope.scope("first"), 4, 64),
-        second(scope.scope("second"), 64, 64),
-        output(scope.scope("output"), 64, 2),
-        variables(scope.variables()) {}
-  Value operator()(const Value& x) const { return output(relu(second(relu(first(x))))); }
+class DoubleDqn : public rl::OffPolicyAlgorithm {
+ public:
+  explicit DoubleDqn(const rl::AlgorithmContext& agent)
+      : OffPolicyAlgorithm(agent, {.minibatch = 128, .updates_per_step = 0.25, .n_steps = 3},
+                           "my DQN") {
+    const Value q = model.action_values;
+    const std::vector<Variable> parameters = parameters_of({q});
+    const rl::TargetNetwork target = target_of(parameters);
+    const auto pick = [](const Value& values, const Value& actions) {
+      return sum(values * one_hot(actions, values.shape()[1]), 1);
+    };
 
-  nn::Dense first, second, output;
-  std::vector<Variable> variables;
+    // The online network chooses the next action, and the target network says what it is worth.
+    const Value future = at_next(pick(target(q), model.policy.mode()));
+    const Value wanted = scaled(transitions.rewards) + transitions.discounts * future;
+    const Value loss = mse_loss(pick(q, transitions.actions), stop_gradient(wanted));
+    add_update({minimize("q", loss, parameters), target.follow(0.02)}, {{"value", loss}});
+  }
+
+  // Workers explore by a softmax over the values, which grows sharper with the steps.
+  std::vector<Value> act(const RandomKey& key, const Value& steps) const override {
+    const Value sharpness = cast(steps, f32) / 1000;
+    return {rl::Distribution::categorical(model.action_values * sharpness).sample(key)};
+  }
 };
 
 int main(int argc, char** argv) {
@@ -32,92 +43,22 @@ int main(int argc, char** argv) {
     std::cerr << "usage: example-dqn [SEED], where SEED is a whole number from 0\n";
     return 2;
   }
-  constexpr std::int64_t environments = 4;
-  constexpr std::int64_t rollout = 32;
-  constexpr std::int64_t max_rounds = 4000;
-
-  const Graph graph({.seed = seed});
-  const QNetwork online(graph.scope("online"));
-  const QNetwork target(graph.scope("target"));
-  const Value before = graph.input("before", f32, {any_dim, 4});
-  const Value action = graph.input("action", i64, {any_dim});
-  const Value reward = graph.input("reward", f32, {any_dim});
-  const Value after = graph.input("after", f32, {any_dim, 4});
-  const Value terminated = graph.input("terminated", boolean, {any_dim});
-  const Value draw = graph.input("draw", i64, {});
-
-  // Epsilon-greedy exploration. `draw` counts the actions chosen so far, and epsilon falls with it.
-  const Value epsilon = maximum(1 - cast(draw, f32) / 2000, 0.02);
-  const Value noise = random_uniform_like(online(before), {seed, draw});
-  const Value explores = less(random_uniform({f32, {environments, 1}}, {~seed, draw}), epsilon);
-  const std::vector<Value> choice{argmax(where(explores, noise, online(before)), 1)};
-  const auto q_of = [](const Value& q, const Value& chosen) {
-    return sum(q * one_hot(chosen, 2), 1);
-  };
-  const Value future = where(terminated, 0, q_of(target(after), argmax(online(after), 1)));
-  const Value loss = mse_loss(q_of(online(before), action), stop_gradient(reward + 0.99 * future));
-  const optim::Adam rule{.rate = optim::linear_decay(3e-3, 1e-4, 30'000)};
-  const Value update = optim::Optimizer(graph.scope("adam"), online.variables, rule).minimize(loss);
-  std::vector<Assignment> copies;
-  copies.reserve(online.variables.size());
-  for (std::size_t i = 0; i < online.variables.size(); ++i)
-    copies.push_back({target.variables[i], online.variables[i]});
-  const Value refresh_target = assign(copies);
-
   Runtime runtime;
-  const Session session(runtime, graph);
-  const rl::ReplayBuffer replay(runtime, {.capacity = 100'000, .seed = seed});
-  const rl::WeightPublisher publisher(runtime);
-  // The worker pushes an empty record after each rollout, and the learner waits for it.
-  const Queue rollout_done(runtime, {.name = "rollout-done"});
-  std::deque<double> returns(100, 0.0);
-  std::int64_t round = 0;
-  const auto mean_return = [&] { return std::reduce(returns.begin(), returns.end()) / 100; };
-
-  const Supervisor team(runtime, {.max_restarts = 0});
-  team.start("rollout", [&](Worker self) -> Task<> {
-    rl::Collector collector(self, rl::builtin("CartPole-v1"), environments, seed * environments);
-    for (std::int64_t draws = 0; mean_return() < 475 && round < max_rounds; ++round) {
-      const rl::Weights weights = co_await publisher.async_latest(round - 1);
-      const rl::Policy policy = [&](const Tensor& observations) {
-        Feeds feeds = weights.feeds(online.variables);
-        feeds.insert(feeds.end(), {{before, observations}, {draw, scalar(draws++)}});
-        return session.async_run(std::move(feeds), choice);
-      };
-      const rl::Trajectory steps = co_await collector.async_collect(rollout, policy);
-      constexpr std::int64_t rows = rollout * environments;
-      const Record columns{steps.observations.reshape({rows, 4}), steps.actions.reshape({rows}),
-                           steps.rewards.reshape({rows}),
-                           steps.next_observations.reshape({rows, 4}),
-                           steps.terminated.reshape({rows})};
-      co_await replay.async_add(columns);
-      for (const rl::Episode& episode : steps.episodes) {
-        returns.pop_front();
-        returns.push_back(episode.total_reward);
-      }
-      co_await rollout_done.async_push(Record());
-    }
-    team.request_stop();
-  });
-  team.start("learner", [&](Worker /*self*/) -> Task<> {
-    for (rl::Weights weights;; ++weights.version) {
-      weights.tensors = co_await session.variables().async_snapshot(online.variables);
-      co_await publisher.async_publish(weights);
-      co_await rollout_done.async_pop();
-      co_await session.async_run(Feeds(), refresh_target);
-      for (int i = 0; i < 32; ++i) {
-        const Record rows = co_await replay.async_sample(128);
-        const Feeds feeds{{before, rows[0]},
-                          {action, rows[1]},
-                          {reward, rows[2]},
-                          {after, rows[3]},
-                          {terminated, rows[4]}};
-        co_await session.async_run(feeds, update);
-      }
-    }
-  });
-  team.join();
-  std::cout << "mean return " << mean_return() << " after " << round * rollout * environments
+  const Graph graph({.seed = seed});
+  const rl::EnvironmentSpec task = rl::builtin("CartPole-v1");
+  const rl::Agent agent(
+      runtime, graph, rl::mlp(graph, task, {.heads = rl::Heads::action_values}), task,
+      {.algorithm =
+           [](const rl::AlgorithmContext& own) { return std::make_unique<DoubleDqn>(own); },
+       .optimizer = optim::Adam{},
+       .rate_schedule = optim::linear_decay(3e-3, 1e-4, 100'000),
+       .workers = 1,
+       .environments = 4,
+       .rollout_steps = 16,
+       .seed = seed,
+       .target_return = 475});
+  const rl::AgentStatus status = agent.run();
+  std::cout << "mean return " << status.mean_return.value_or(0) << " after " << status.steps
             << " steps\n";
-  return mean_return() >= 475 ? 0 : 1;
+  return status.solved ? 0 : 1;
 }

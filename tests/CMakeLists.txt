@@ -196,7 +196,7 @@ endif()
 # Each benchmark runs just long enough to check its result.
 if(TARGET troupe-bench)
   foreach(workload IN ITEMS all-reduce call chain cnn cnn-accuracy cnn-odd fairness growth-ops
-      growth-workers lstm mixed-lengths mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue schedules
+      growth-workers lstm mixed-lengths mlp mlp-accuracy mlp-odd peak ppo ppo-solve queue sac schedules
       serve serve-batch serve-batch-odd startup summaries writers writers-open)
     add_test(NAME Workload.${workload} COMMAND troupe-bench ${workload} --threads 2 --brief)
     set_tests_properties(Workload.${workload} PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})

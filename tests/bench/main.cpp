@@ -34,6 +34,7 @@ const std::map<std::string, Result (*)(const Job&)> workloads{
     {"peak", measure_peak},
     {"ppo", train_ppo},
     {"ppo-solve", train_ppo},
+    {"sac", train_sac},
     {"queue", move_through_queue},
     {"schedules", explore_schedules},
     {"serve", serve_classifier},

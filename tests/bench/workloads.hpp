@@ -93,6 +93,7 @@ Result serve_classifier(const Job& job);
 Result serve_mixed_lengths(const Job& job);
 Result serve_lstm(const Job& job);
 Result train_ppo(const Job& job);
+Result train_sac(const Job& job);
 Result reduce_over_ranks(const Job& job);
 Result grow_graph(const Job& job);
 Result grow_team(const Job& job);

@@ -2,6 +2,7 @@
 
 #include "classifier.hpp"
 #include "tests/support/devices.hpp"
+#include "tests/support/environments.hpp"
 #include "tests/support/models.hpp"
 
 namespace troupe::test {
@@ -90,28 +91,32 @@ TEST_P(GpuLearning, AnObjectiveMayUpdateAParameterToo) {
 }
 
 TEST_P(GpuLearning, AgentsLearnThereWithNoFallback) {
-  const auto learn = [&](const char* task, const rl::Algorithm& algorithm, Device place) {
-    const Graph graph;
-    const rl::EnvironmentSpec spec = rl::builtin(task);
-    const rl::Agent agent(runtime, graph, rl::mlp(graph, spec, {.hidden = {16}, .normalize = true}),
-                          spec,
-                          {.algorithm = algorithm,
-                           .optimizer = steady_rule,
-                           .device = place,
-                           .workers = 1,
-                           .environments = 2,
-                           .rollout_steps = 16,
-                           .max_steps = 32});
-    EXPECT_EQ(agent.run().version, 1);
-    EXPECT_THAT(agent.session().plans(), testing::Not(testing::IsEmpty()));
-    EXPECT_THAT(ops_elsewhere(agent.session().plans(), place), testing::IsEmpty());
-    return agent.session().variables().snapshot(graph.variables());
+  const auto learn = [&](const rl::EnvironmentSpec& spec, const SmallLearner& learner,
+                         Device place) {
+    rl::AgentOptions options{.algorithm = learner.algorithm,
+                             .optimizer = steady_rule,
+                             .normalize_rewards = true,
+                             .device = place,
+                             .workers = 1,
+                             .environments = 2,
+                             .rollout_steps = 10,
+                             .max_steps = 20};
+    if (auto* a3c = std::get_if<rl::A3c>(&options.algorithm)) a3c->batch = 1;
+    const SmallAgent small(runtime, spec, options, learner.is_recurrent);
+    EXPECT_EQ(small.agent.run().version, 1);
+    EXPECT_THAT(small.agent.session().plans(), testing::Not(testing::IsEmpty()));
+    EXPECT_THAT(ops_elsewhere(small.agent.session().plans(), place), testing::IsEmpty());
+    return small.variables();
   };
-  for (const char* task : {"CartPole-v1", "Pendulum-v1"}) {
-    for (const rl::Algorithm& algorithm : std::vector<rl::Algorithm>{
-             rl::Ppo{.epochs = 2, .minibatch = 8}, rl::Impala{}, rl::A3c{}}) {
-      EXPECT_TRUE(are_near(learn(task, algorithm, device), learn(task, algorithm, Device::cpu())))
-          << task << ", algorithm " << algorithm.index();
+  for (const SmallLearner& learner : every_algorithm()) {
+    const rl::Heads heads = heads_for(learner.algorithm);
+    std::vector<rl::EnvironmentSpec> tasks;
+    if (heads != rl::Heads::policy_and_critics) tasks.push_back(rl::builtin("CartPole-v1"));
+    if (heads != rl::Heads::action_values) tasks.push_back(rl::builtin("Pendulum-v1"));
+    if (learner.is_recurrent) tasks.push_back(Recall::spec());
+    for (const rl::EnvironmentSpec& spec : tasks) {
+      SCOPED_TRACE(learner.name + (" on " + spec.name));
+      EXPECT_TRUE(are_near(learn(spec, learner, device), learn(spec, learner, Device::cpu())));
     }
   }
 }

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -174,12 +176,14 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
 CLI::App& add_rl(CLI::App& app, RlOptions& options) {
   CLI::App& command = *app.add_subcommand("rl", "Train an agent by reinforcement learning");
   for (const SettingFlag& flag : rl_setting_flags()) {
-    constexpr std::array types{"TEXT", "N", "X"};
-    const auto keep = [&options, name = flag.name](const std::string& text) {
-      options.settings[name] = text;
+    constexpr std::array types{"TEXT", "TEXT", "TEXT", "N", "X"};
+    const auto keep = [&options, name = flag.name](const CLI::results_t& items) {
+      options.settings[name] = fmt::to_string(fmt::join(items, "\n"));
+      return true;
     };
-    command.add_option_function<std::string>(std::string("--") + flag.name, keep, flag.help)
-        ->type_name(types.at(static_cast<std::size_t>(flag.kind)));
+    CLI::Option* option = command.add_option(std::string("--") + flag.name, keep, flag.help);
+    option->type_name(types.at(static_cast<std::size_t>(flag.kind)));
+    if (flag.kind == SettingFlag::Kind::list) option->take_all();
   }
   add_count(command, "--steps", options.steps, 1, many * many,
             "Environment steps, over all resumes (default: 2000000)");
@@ -200,13 +204,17 @@ CLI::App& add_rl(CLI::App& app, RlOptions& options) {
               "--eval", [&](const std::string& path) { options.eval = path; },
               "Play a checkpoint, or the newest in a log directory, and do not train")
           ->type_name("CHECKPOINT");
-  add_count(command, "--episodes", options.episodes, 1, many, "For --eval (default: 100)");
+  add_count(command, "--eval-every", options.eval_every, 1, many * many,
+            "Steps between evaluations, the best of which is kept as best.safetensors");
+  add_count(command, "--episodes", options.episodes, 1, many,
+            "In an evaluation (default: 100 for --eval, and 10 for --eval-every)");
+  add_path(command, "--video", options.video,
+           "Record an episode of the trained policy, as .mp4, .webm or .gif, with ffmpeg");
   add_count(command, "--max-episode-steps", options.max_episode_steps, 1, many * many,
-            "For --eval: truncate episodes here, instead of at the task's own time limit");
-  for (const char* name : {"--episodes", "--max-episode-steps"})
-    command.get_option(name)->needs(eval);
+            "Truncate the episodes of --eval and --video here, and not at the task's own limit");
   add_learning(command, options);
-  for (const char* name : {"--steps", "--logdir", "--checkpoint-every"}) eval->excludes(name);
+  for (const char* name : {"--steps", "--logdir", "--checkpoint-every", "--eval-every"})
+    eval->excludes(name);
   command.footer("Other defaults depend on the task and the algorithm: see docs/commands.md.");
   return command;
 }

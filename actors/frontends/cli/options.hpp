@@ -55,7 +55,9 @@ struct TrainOptions : LearnOptions {
 /// A flag of `troupe rl` that its checkpoints keep. A resumed run may change a count or a number,
 /// but not a flag of the kind `text`.
 struct SettingFlag {
-  enum class Kind : std::uint8_t { text, count, number };
+  /// A resumed run must keep a `text` and a `list`, whose flag may be repeated and whose items are
+  /// lines. It may change the others.
+  enum class Kind : std::uint8_t { text, list, word, count, number };
 
   const char* name;
   Kind kind;
@@ -75,7 +77,9 @@ struct RlOptions : LearnOptions {
   std::int64_t checkpoint_every = 100'000;
   std::int64_t step_deadline = 300;  ///< In seconds.
   std::optional<std::filesystem::path> eval;
-  std::int64_t episodes = 100;
+  std::int64_t eval_every = 0;
+  std::optional<std::int64_t> episodes;
+  std::filesystem::path video;
   std::optional<std::int64_t> max_episode_steps;
   std::string python;
 };

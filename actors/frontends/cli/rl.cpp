@@ -8,7 +8,6 @@
 #include "job_runner.hpp"
 #include "rl_eval.hpp"
 #include "rl_settings.hpp"
-#include "rl_tasks.hpp"
 #include "setup.hpp"
 
 namespace troupe::cli {
@@ -22,10 +21,10 @@ nlohmann::ordered_json or_null(const std::optional<T>& value) {
 }
 
 /// Runs the agent to its end or, after a stop signal, to the end of the current update. Then
-/// exports its policy.
-rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
-                          const RlSettings& settings, const rl::EnvironmentSpec& spec,
-                          rl::AgentOptions options, JobRunner& runner, CrashLog& crashes) {
+/// exports its policy, and records it if that was asked for.
+rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const RlOptions& command,
+                          const RlSettings& settings, rl::AgentOptions options, JobRunner& runner,
+                          CrashLog& crashes) {
   Progress& progress = runner.progress();
   std::mutex progress_mutex;  // The learner's hooks and the supervisor's events both write to it.
   const std::string description =
@@ -39,10 +38,13 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
   options.after_update =
       [&, last = static_cast<double>(options.max_steps)](const rl::AgentStatus& status) {
         const std::lock_guard lock(progress_mutex);
-        progress.show(fmt::format("step {}", status.steps),
-                      std::min(1.0, static_cast<double>(status.steps) / last),
-                      fmt::format("{}  {:.0f} steps/s", return_text(status.mean_return),
-                                  status.steps_per_second));
+        progress.show(
+            fmt::format("step {}", status.steps),
+            std::min(1.0, static_cast<double>(status.steps) / last),
+            fmt::format(
+                "{}{}  {:.0f} steps/s", return_text(status.mean_return),
+                status.eval_return ? fmt::format("  evaluated {:.1f}", *status.eval_return) : "",
+                status.steps_per_second));
       };
   options.supervisor.on_event = [&](const TreeEvent& event) {
     const std::lock_guard lock(progress_mutex);
@@ -57,7 +59,11 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
   rl::AgentStatus status;
   runner.run([&] {
     const Graph graph({.seed = options.seed});
-    const rl::Model model = rl::mlp(graph, spec, settings.network());
+    const rl::EnvironmentSpec& spec = settings.environment();
+    const rl::Model model = settings.model(graph);
+    const bool records = !command.video.empty() && cluster.rank() == 0;
+    const rl::EnvironmentSpec watched = records ? settings.environment_to_watch() : spec;
+    if (records) try_video(runtime, command, watched);
     const rl::Agent agent(runtime, graph, model, spec, std::move(options));
     std::future<rl::AgentStatus> result = agent.async_run(boost::asio::use_future);
     // A hook cannot watch for the signal, since a slow environment may keep every update waiting.
@@ -66,35 +72,39 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster,
     }
     status = result.get();
     runner.directory().export_model(graph, agent.session(), rl::policy_signature(model, spec));
+    if (records) record_video(runtime, command, settings, agent.session(), model, watched);
   });
   return status;
 }
 
 int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster& cluster,
                 CrashLog& crashes) {
+  if (options.episodes && options.eval_every == 0)
+    throw UsageError("--episodes requires --eval or --eval-every");
+  if (options.max_episode_steps && options.video.empty())
+    throw UsageError("--max-episode-steps requires --eval or --video");
   std::optional<RlSettings> settings;
-  rl::EnvironmentSpec spec;
   JobRunner runner(runtime, cluster, options.logdir, "rl",
                    [&](const std::optional<Metadata>& saved) {
-                     settings.emplace(options.settings, saved, cluster.size());
-                     spec = find_environment(runtime, settings->text("env"), options);
+                     settings.emplace(runtime, options, saved, cluster.size());
                    });
   const std::filesystem::path& logdir = runner.directory().path();
-  const std::optional<double> target = target_return(options, spec);
+  const std::optional<double> target = target_return(options, settings->environment());
 
-  rl::AgentOptions agent = settings->agent();
-  agent.max_steps = options.steps.value_or(default_steps);
+  rl::AgentOptions agent = settings->agent(options.steps.value_or(default_steps));
   // --steps alone runs every step, whatever the task's own target.
   if (options.target_return || !options.steps) agent.target_return = target;
   agent.device = options.device;
   agent.logdir = logdir;
   agent.resume_from = runner.directory().take_checkpoint();
   agent.checkpoint_every = options.checkpoint_every;
+  agent.eval_every = options.eval_every;
+  agent.eval_episodes = options.episodes.value_or(agent.eval_episodes);
   agent.step_deadline = std::chrono::seconds(options.step_deadline);
 
   const auto start = runtime.now();
   const rl::AgentStatus result =
-      run_agent(runtime, cluster, *settings, spec, std::move(agent), runner, crashes);
+      run_agent(runtime, cluster, options, *settings, std::move(agent), runner, crashes);
   const std::chrono::duration<double> elapsed = runtime.now() - start;
   // `result.solved` would be false in that case, since the agent was given no target.
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
@@ -106,6 +116,8 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   if (options.json) {
     print_json({{"env_steps", result.steps},
                 {"mean_return", or_null(result.mean_return)},
+                {"eval_return", or_null(result.eval_return)},
+                {"best_eval_return", or_null(result.best_eval_return)},
                 {"solved", is_solved},
                 {"seconds", elapsed.count()},
                 {"steps_per_second", result.steps_per_second},

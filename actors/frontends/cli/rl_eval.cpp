@@ -2,66 +2,24 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include <troupe/checkpoint_directory.hpp>
-#include <troupe/rl/collector.hpp>
+#include <troupe/rl/video.hpp>
 
-#include "rl_settings.hpp"
-#include "rl_tasks.hpp"
 #include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
 
-/// An episode that takes more steps than this is taken to be endless.
-constexpr std::int64_t longest_episode = 100'000;
-
-struct Evaluation {
-  std::vector<double> returns;
-  std::int64_t steps = 0;
-};
-
-/// Runs `options.episodes` episodes. Throws if one of them, or one step, does not end.
-Evaluation run_episodes(const Runtime& runtime, const rl::EnvironmentSpec& spec,
-                        const rl::Policy& policy, std::uint64_t seed, const RlOptions& options,
-                        Progress& progress) {
-  Evaluation result;
-  std::atomic last_step = runtime.now();
-  const std::int64_t limit = std::max(longest_episode, options.max_episode_steps.value_or(0));
-  const Supervisor supervisor(runtime, {.max_restarts = 0, .name = "evaluation"});
-  supervisor.start("watchdog", [&](Worker self) -> Task<> {
-    const std::chrono::seconds deadline(options.step_deadline);
-    while (self.now() - last_step.load() < deadline)
-      co_await self.async_sleep(deadline - (self.now() - last_step.load()));
-    throw Error(Errc::deadline_exceeded,
-                fmt::format("the environment has not answered for {} s", deadline.count()));
-  });
-  supervisor.start("player", [&](Worker self) -> Task<> {
-    rl::Collector collector(self, spec, 1, seed);
-    for (std::int64_t length = 0; std::ssize(result.returns) < options.episodes; ++result.steps) {
-      if (length++ == limit) {
-        throw Error(Errc::failed,
-                    fmt::format("an episode has not ended after {} steps. Give the task a time "
-                                "limit with --max-episode-steps N",
-                                limit));
-      }
-      const rl::Trajectory one = co_await collector.async_collect(1, policy);
-      last_step = self.now();
-      if (one.episodes.empty()) continue;
-      length = 0;
-      result.returns.push_back(one.episodes[0].total_reward);
-      progress.show(
-          "evaluating",
-          static_cast<double>(result.returns.size()) / static_cast<double>(options.episodes),
-          fmt::format("return {:.1f}", result.returns.back()));
-    }
-    supervisor.request_stop();
-  });
-  supervisor.join();
-  return result;
+rl::EvaluationOptions evaluation_options(const RlOptions& options, const RlSettings& settings,
+                                         std::int64_t episodes) {
+  rl::EvaluationOptions plan{.episodes = episodes,
+                             .seed = settings.seed(),
+                             .step_deadline = std::chrono::seconds(options.step_deadline),
+                             .video = options.video};
+  plan.longest_episode = std::max(plan.longest_episode, options.max_episode_steps.value_or(0));
+  return plan;
 }
 
 /// `path` is a checkpoint, a folder of checkpoints or a log directory.
@@ -83,35 +41,35 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
   // Unlike a resumed run, an evaluation may use another seed, or another environment that has the
   // same spaces.
   for (const auto& [name, value] : options.settings) {
-    if (name != "env" && name != "seed")
+    if (name != "env" && name != "seed" && name != "env-arg" && name != "wrapper")
       throw UsageError("--" + name + " does not apply to --eval");
     checkpoint.metadata[name] = value;
   }
-  const RlSettings settings(options.settings, checkpoint.metadata);
-  const rl::EnvironmentSpec spec = find_environment(runtime, settings.text("env"), options);
+  const RlSettings settings(runtime, options, checkpoint.metadata);
+  const rl::EnvironmentSpec& spec = settings.environment();
   const Graph graph;
-  const rl::Model model = rl::mlp(graph, spec, settings.network());
-  const std::vector<Value> best{model.policy.mode()};
+  const rl::Model model = settings.model(graph);
   const Session session(runtime, graph, {.device = options.device});
   errors_as_usage([&] {
     session.variables().restore(graph.variables(), rl::migrate(checkpoint, spec).tensors);
   });
 
-  const rl::Policy policy = [&](const Tensor& observations) -> Task<Record> {
-    return session.async_run({{model.observations, observations}}, best);
-  };
   Progress progress;
-  const auto [returns, steps] =
-      run_episodes(runtime, spec, policy, settings.seed(), options, progress);
-
-  const double mean =
-      std::reduce(returns.begin(), returns.end()) / static_cast<double>(returns.size());
+  rl::EvaluationOptions plan =
+      evaluation_options(options, settings, options.episodes.value_or(100));
+  plan.on_episode = [&, finished = 0.0](double total) mutable {
+    progress.show("evaluating", ++finished / static_cast<double>(plan.episodes),
+                  fmt::format("return {:.1f}", total));
+  };
+  const rl::Evaluation result = rl::evaluate(runtime, session, model, spec, plan);
+  const std::vector<double>& returns = result.returns;
+  const double mean = result.mean_return();
   const auto [least, most] = std::ranges::minmax(returns);
   const std::optional<double> target = target_return(options, spec);
   progress.say(fmt::format("evaluated step {} on {}", checkpoint.step, settings.text("env")));
   if (options.json) {
     print_json({{"episodes", returns.size()},
-                {"env_steps", steps},
+                {"env_steps", result.steps},
                 {"mean_return", mean},
                 {"min_return", least},
                 {"max_return", most},
@@ -121,6 +79,39 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
                              most, returns.size()));
   }
   return done;
+}
+
+void try_video(const Runtime& runtime, const RlOptions& options, const rl::EnvironmentSpec& spec) {
+  const Supervisor team(runtime, {.max_restarts = 0, .name = "video"});
+  team.start("recorder", [&](Worker self) -> Task<> {
+    rl::VideoWriter video(self, options.video, spec.frames_per_second);
+    Tensor frame;
+    if (spec.make) {
+      const auto environment = spec.make(self);
+      co_await environment->reset(0);
+      frame = co_await environment->render();
+    } else {
+      const auto environments = spec.make_vector(self, 1);
+      co_await environments->reset(0);
+      frame = co_await environments->render();
+    }
+    co_await video.async_add(frame);
+    co_await video.async_finish();
+  });
+  team.join();
+}
+
+void record_video(const Runtime& runtime, const RlOptions& options, const RlSettings& settings,
+                  const Session& session, const rl::Model& model, const rl::EnvironmentSpec& spec) {
+  rl::evaluate(runtime, session, model, spec, evaluation_options(options, settings, 1));
+}
+
+std::optional<double> target_return(const RlOptions& options, const rl::EnvironmentSpec& spec) {
+  return options.target_return ? options.target_return : spec.reward_threshold;
+}
+
+std::string return_text(const std::optional<double>& mean) {
+  return mean ? fmt::format("mean return {:.1f}", *mean) : "no finished episode";
 }
 
 }  // namespace troupe::cli

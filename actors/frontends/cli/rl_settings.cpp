@@ -1,82 +1,23 @@
 #include "rl_settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <bit>
 #include <charconv>
 #include <cmath>
+#include <set>
 #include <sstream>
+
+#include <troupe/rl/tasks.hpp>
+
+#include "rl_flags.hpp"
+#include "setup.hpp"
 
 namespace troupe::cli {
 namespace {
 
 using Kind = SettingFlag::Kind;
-constexpr double huge = 1e9;
-
-// clang-format off
-constexpr std::array flags{
-    SettingFlag{"env", Kind::text, "CartPole-v1 (default), Pendulum-v1, Acrobot-v1, or gym:ID"},
-    SettingFlag{"algo", Kind::text, "ppo (default), impala or a3c"},
-    SettingFlag{"seed", Kind::text, "For the first weights, the episodes and the actions (default: 0)"},
-    SettingFlag{"hidden", Kind::text, "Widths of the hidden layers (default: 64,64)"},
-    SettingFlag{"normalize", Kind::text, "yes or no: scale observations by their running statistics"},
-    SettingFlag{"workers", Kind::count, "Rollout workers, over all ranks (default: 4)", 1, 4096},
-    SettingFlag{"envs", Kind::count, "Environments for each worker", 1, 65536},
-    SettingFlag{"rollout", Kind::count, "Steps of each environment in a rollout", 1, 1e6},
-    SettingFlag{"rate", Kind::number, "Adam's learning rate", 0, huge},
-    SettingFlag{"gamma", Kind::number, "The discount", 0, 1},
-    SettingFlag{"lambda", Kind::number, "Of GAE or V-trace", 0, 1},
-    SettingFlag{"entropy-weight", Kind::number, "Of the entropy bonus in the loss", 0, huge},
-    SettingFlag{"value-weight", Kind::number, "Of the value error in the loss", 0, huge},
-    SettingFlag{"max-gradient-norm", Kind::number, "0 is no limit", 0, huge},
-    SettingFlag{"reward-scale", Kind::number, "Multiplies the rewards that are learnt from", 0, huge},
-    SettingFlag{"epochs", Kind::count, "PPO: passes over each batch", 1, 1e6},
-    SettingFlag{"minibatch", Kind::count, "PPO: rows in a gradient step", 2, huge},
-    SettingFlag{"clip", Kind::number, "PPO: how far a probability ratio may move", 1e-9, huge},
-    SettingFlag{"batch", Kind::count, "IMPALA and A3C: rollouts in an update", 1, 4096},
-    SettingFlag{"max-lag", Kind::count, "Rollouts that are more versions behind are dropped", 0, huge}};
-
-/// A value of --algo. A new one also needs its name in the help above, and a row of `defaults`.
-struct AlgorithmChoice {
-  std::string_view name;
-  int all_environments;  // Divided by the number of workers, this is the default of --envs.
-  bool takes_batch;
-  rl::Algorithm (*make)(const RlSettings&);
-};
-
-constexpr std::array algorithms{
-    AlgorithmChoice{"ppo", 8, false, [](const RlSettings& settings) -> rl::Algorithm {
-      return rl::Ppo{.epochs = static_cast<int>(settings.count("epochs")),
-                     .minibatch = settings.count("minibatch"),
-                     .clip = settings.number("clip")};
-    }},
-    AlgorithmChoice{"impala", 8, true, [](const RlSettings& settings) -> rl::Algorithm {
-      return rl::Impala{.batch = settings.count_if_set("batch")};
-    }},
-    AlgorithmChoice{"a3c", 32, true, [](const RlSettings& settings) -> rl::Algorithm {
-      return rl::A3c{.batch = settings.count_if_set("batch")};
-    }}};
-
-struct Defaults {
-  std::string_view task;  // Empty for any.
-  std::string_view algorithm;
-  std::string_view settings;
-};
-
-// Every row that matches the task and the algorithm applies, and later rows override earlier ones. A
-// flag that has no default for an algorithm is refused for it. Each algorithm must have defaults for
-// --rollout and --rate. docs/performance.md gives the results.
-constexpr std::array defaults{
-    Defaults{"", "", "seed=0 hidden=64,64 normalize=yes workers=4 gamma=0.99 lambda=0.95 "
-                     "entropy-weight=0 value-weight=0.5 max-gradient-norm=0.5 reward-scale=1"},
-    Defaults{"", "ppo", "rollout=256 rate=3e-4 epochs=10 minibatch=64 clip=0.2"},
-    Defaults{"", "impala", "rollout=16 rate=1e-3 entropy-weight=0.001 reward-scale=0.1"},
-    Defaults{"", "a3c", "rollout=16 rate=5e-4 entropy-weight=0.001 reward-scale=0.1"},
-    Defaults{"CartPole-v1", "", "normalize=no"},
-    Defaults{"CartPole-v1", "ppo", "rollout=32 rate=1e-3 gamma=0.98 lambda=0.8 epochs=20 minibatch=256"},
-    Defaults{"Pendulum-v1", "", "gamma=0.95 reward-scale=0.1"},
-    Defaults{"Pendulum-v1", "ppo", "rate=1e-3 minibatch=128"},
-    Defaults{"Acrobot-v1", "ppo", "rate=1e-3 epochs=4 minibatch=128 reward-scale=0.1"}};
-// clang-format on
+constexpr std::int64_t widest_layer = 4096;
 
 template <class T>
 std::optional<T> parse(std::string_view text) {
@@ -91,7 +32,7 @@ std::optional<T> parse(std::string_view text) {
 }
 
 void check(const SettingFlag& flag, const std::string& text) {
-  if (flag.kind == Kind::text) return;
+  if (flag.kind != Kind::count && flag.kind != Kind::number) return;
   const double value = parse<double>(text).value_or(std::nan(""));
   const bool is_count = flag.kind == Kind::count;
   if (value >= flag.least && value <= flag.most && (!is_count || value == std::floor(value)))
@@ -100,65 +41,103 @@ void check(const SettingFlag& flag, const std::string& text) {
          fmt::format("a {}number from {} to {}", is_count ? "whole " : "", flag.least, flag.most));
 }
 
-const AlgorithmChoice& find_algorithm(const std::string& name) {
-  std::string names;
-  for (const AlgorithmChoice& choice : algorithms) {
-    if (choice.name == name) return choice;
-    if (!names.empty()) names += &choice == &algorithms.back() ? " or " : ", ";
-    names += choice.name;
-  }
-  refuse("algo", name, names);
+std::string alternatives(const std::vector<std::string_view>& words) {
+  return fmt::format("{} or {}", fmt::join(std::span(words).first(words.size() - 1), ", "),
+                     words.back());
 }
 
-Settings defaults_for(std::string_view task, std::string_view algorithm) {
-  if (task.starts_with(gym_prefix)) task.remove_prefix(gym_prefix.size());
-  Settings settings;
-  for (const Defaults& row : defaults) {
-    if ((!row.task.empty() && row.task != task) ||
-        (!row.algorithm.empty() && row.algorithm != algorithm))
-      continue;
-    std::istringstream words{std::string(row.settings)};
-    for (std::string word; words >> word;)
-      settings[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+const AlgorithmChoice& find_algorithm(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const AlgorithmChoice& choice : rl_algorithms()) {
+    if (choice.name == name) return choice;
+    names.push_back(choice.name);
   }
-  return settings;
+  refuse("algo", name, alternatives(names));
+}
+
+std::vector<std::string> items_of(const Settings& settings, const char* name) {
+  std::vector<std::string> items;
+  std::istringstream lines(settings.contains(name) ? settings.at(name) : "");
+  for (std::string line; std::getline(lines, line);) items.push_back(line);
+  return items;
 }
 
 }  // namespace
 
-std::span<const SettingFlag> rl_setting_flags() { return flags; }
-
-RlSettings::RlSettings(const Settings& given, const std::optional<Metadata>& saved, int ranks)
-    : all_(given) {
-  if (saved) {
-    if (!saved->contains("algo")) throw UsageError("the checkpoint is not one of troupe rl");
-    for (const SettingFlag& flag : flags) {
-      const auto kept = saved->find(flag.name);
-      if (kept == saved->end()) continue;
-      const std::string& value = all_.insert(*kept).first->second;
-      if (flag.kind == Kind::text) require_same(flag.name, kept->second, value);
-    }
-  }
+RlSettings::RlSettings(const Runtime& runtime, const RlOptions& options,
+                       const std::optional<Metadata>& saved, int ranks)
+    : runtime_(runtime), options_(options), all_(options.settings) {
+  if (saved) inherit(*saved);
   all_.insert({{"env", "CartPole-v1"}, {"algo", "ppo"}});
+  // First whatever can be checked without the environment, which may be slow to start.
+  const Settings chosen = all_;
+  add_defaults({});
+  environment_ = find_environment(false);
+  all_ = chosen;
+  all_.emplace("model", rl::has_images(environment_) ? "cnn" : "mlp");
+  add_defaults(text("model"));
+  if (text("model") == "lstm" && find_algorithm(text("algo")).heads != rl::Heads::policy_and_value)
+    throw UsageError(fmt::format("--algo {} needs a model that is not recurrent", text("algo")));
+  // A network that does not suit the task is refused before a log directory is made for it.
+  errors_as_usage([&] { return model(Graph()); });
+
+  const int environments = find_algorithm(text("algo")).all_environments;
+  // Each worker of a Gymnasium task is a process, and more of those than threads only slow it down.
+  const auto threads = std::bit_floor(static_cast<unsigned>(runtime.threads()));
+  const int workers = text("env").starts_with(gym_prefix)
+                          ? std::min(static_cast<int>(threads) * ranks, environments)
+                          : 4;
+  all_.emplace("workers", std::to_string(workers));
+  if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
+  all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, environments / count("workers"))));
+}
+
+void RlSettings::inherit(const Metadata& saved) {
+  if (!saved.contains("algo")) throw UsageError("the checkpoint is not one of troupe rl");
+  Metadata all = saved;
+  // A checkpoint from before there was a choice of models was trained with these.
+  if (!all.contains("model"))
+    all.insert({{"model", "mlp"}, {"flatten-observations", "yes"}, {"joint-actions", "yes"}});
+  for (const SettingFlag& flag : rl_setting_flags()) {
+    if (flag.kind == Kind::list) all.emplace(flag.name, "");
+    const auto kept = all.find(flag.name);
+    if (kept == all.end()) continue;
+    const std::string& value = all_.insert(*kept).first->second;
+    if (flag.kind == Kind::text || flag.kind == Kind::list)
+      require_same(flag.name, kept->second, value);
+  }
+}
+
+void RlSettings::add_defaults(std::string_view model) {
   const std::string& algo = text("algo");
-  const AlgorithmChoice& algorithm = find_algorithm(algo);
-  Settings fallback = defaults_for(text("env"), algo);
-  for (const auto& [name, value] : given) {
-    const bool is_for_all = name == "env" || name == "algo" || name == "envs" || name == "max-lag";
-    if (is_for_all || fallback.contains(name) || (name == "batch" && algorithm.takes_batch))
+  const bool takes_batch = find_algorithm(algo).takes_batch;
+  Settings fallback = rl_defaults(text("env"), algo, model);
+  const std::set<std::string_view> for_all{"env",     "algo",    "model", "env-arg",
+                                           "wrapper", "workers", "envs",  "max-lag"};
+  for (const auto& [name, value] : options_.settings) {
+    if (for_all.contains(name) || fallback.contains(name) || (name == "batch" && takes_batch))
       continue;
-    throw UsageError(fmt::format("--{} does not apply to --algo {}", name, algo));
+    throw UsageError(fmt::format("--{} does not apply to --{} {}", name,
+                                 model.empty() ? "algo" : "model", model.empty() ? algo : model));
   }
   all_.merge(fallback);
-  for (const SettingFlag& flag : flags) {
+  for (const SettingFlag& flag : rl_setting_flags()) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
-  if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
-  all_.emplace("envs", std::to_string(std::max<std::int64_t>(
-                           1, algorithm.all_environments / count("workers"))));
-  // These two throw for a malformed setting, which is better reported before any work is done.
+  if (all_.contains("model")) choice("model", {"mlp", "cnn", "lstm"});
+  choice("rate-schedule", {"constant", "linear"});
+  for (const char* name :
+       {"normalize", "normalize-rewards", "flatten-observations", "joint-actions"})
+    is_on(name);
   seed();
-  network();
+  hidden();
+}
+
+std::size_t RlSettings::choice(const char* name,
+                               std::initializer_list<std::string_view> words) const {
+  const auto* const found = std::ranges::find(words, text(name));
+  if (found == words.end()) refuse(name, text(name), alternatives(words));
+  return found - words.begin();
 }
 
 double RlSettings::number(const char* name) const { return *parse<double>(text(name)); }
@@ -173,34 +152,82 @@ std::uint64_t RlSettings::seed() const {
   return *seed;
 }
 
-rl::MlpOptions RlSettings::network() const {
-  if (text("normalize") != "yes" && text("normalize") != "no")
-    refuse("normalize", text("normalize"), "yes or no");
-  rl::MlpOptions options{.hidden = {}, .normalize = text("normalize") == "yes"};
+std::vector<std::int64_t> RlSettings::hidden() const {
+  std::vector<std::int64_t> layers;
+  if (text("hidden") == "none") return layers;
   std::istringstream widths(text("hidden") + ',');
   for (std::string width; std::getline(widths, width, ',');) {
     const std::int64_t units = parse<std::int64_t>(width).value_or(0);
-    if (units < 1 || units > 4096 || options.hidden.size() == 16)
-      refuse("hidden", text("hidden"), "up to 16 widths from 1 to 4096, such as 64,64");
-    options.hidden.push_back(units);
+    if (units < 1 || units > widest_layer || layers.size() == 16)
+      refuse("hidden", text("hidden"), "up to 16 widths from 1 to 4096, such as 64,64, or none");
+    layers.push_back(units);
   }
-  return options;
+  return layers;
 }
 
-rl::AgentOptions RlSettings::agent() const {
+rl::EnvironmentSpec RlSettings::find_environment(bool is_watched) const {
+  const std::string& name = text("env");
+  const auto limit = is_watched || options_.eval ? options_.max_episode_steps : std::nullopt;
+  if (!name.starts_with(gym_prefix)) {
+    for (const char* flag : {"env-arg", "wrapper"}) {
+      if (!items_of(all_, flag).empty())
+        throw UsageError(fmt::format("--{} needs a Gymnasium task, such as gym:{}", flag, name));
+    }
+    rl::EnvironmentSpec spec = errors_as_usage([&] { return rl::builtin(name); });
+    if (limit) spec.max_episode_steps = limit;
+    return spec;
+  }
+  rl::GymnasiumOptions gym{.python = options_.python,
+                           .max_episode_steps = limit,
+                           .start_deadline = std::chrono::seconds(options_.step_deadline),
+                           .wrappers = items_of(all_, "wrapper"),
+                           .renders = (is_watched || options_.eval) && !options_.video.empty(),
+                           .flatten_observations = is_on("flatten-observations"),
+                           .joint_actions = is_on("joint-actions")};
+  for (const std::string& item : items_of(all_, "env-arg")) {
+    const std::size_t sign = item.find('=');
+    if (sign == 0 || sign == std::string::npos) refuse("env-arg", item, "KEY=VALUE");
+    if (!gym.arguments.emplace(item.substr(0, sign), item.substr(sign + 1)).second)
+      throw UsageError(fmt::format("--env-arg gives {} twice", item.substr(0, sign)));
+  }
+  return errors_as_usage(
+      [&] { return rl::gymnasium(runtime_, name.substr(gym_prefix.size()), gym); });
+}
+
+rl::EnvironmentSpec RlSettings::environment_to_watch() const { return find_environment(true); }
+
+rl::Model RlSettings::model(const Graph& graph) const {
+  const rl::MlpOptions layers{.hidden = hidden(),
+                              .normalize = is_on("normalize"),
+                              .heads = find_algorithm(text("algo")).heads};
+  if (text("model") == "mlp") return rl::mlp(graph, environment_, layers);
+  if (text("model") == "cnn") return rl::cnn(graph, environment_, layers);
+  const std::int64_t units = parse<std::int64_t>(text("lstm-units")).value_or(0);
+  if (units < 1 || units > widest_layer)
+    refuse("lstm-units", text("lstm-units"), "a whole number from 1 to 4096");
+  return rl::lstm(graph, environment_, layers, units);
+}
+
+rl::AgentOptions RlSettings::agent(std::int64_t max_steps) const {
   rl::AgentOptions options{.algorithm = find_algorithm(text("algo")).make(*this),
                            .optimizer = optim::Adam{.rate = number("rate"), .epsilon = 1e-5},
                            .gamma = number("gamma"),
-                           .lambda = number("lambda"),
-                           .value_weight = number("value-weight"),
-                           .entropy_weight = number("entropy-weight"),
                            .max_gradient_norm = number("max-gradient-norm"),
                            .reward_scale = number("reward-scale"),
+                           .normalize_rewards = is_on("normalize-rewards"),
                            .workers = static_cast<int>(count("workers")),
                            .environments = count("envs"),
                            .rollout_steps = count("rollout"),
                            .seed = seed(),
+                           .max_steps = max_steps,
                            .metadata = all_};
+  if (all_.contains("lambda")) {
+    options.lambda = number("lambda");
+    options.value_weight = number("value-weight");
+    options.entropy_weight = number("entropy-weight");
+  }
+  if (text("rate-schedule") == "linear")
+    options.rate_schedule = optim::linear_decay(number("rate"), 0, max_steps);
   if (options.max_gradient_norm == 0) options.max_gradient_norm.reset();
   options.max_lag = count_if_set("max-lag");
   return options;

@@ -4,6 +4,7 @@
 #include <troupe/rl/agent.hpp>
 #include <troupe/rl/collector.hpp>
 #include <troupe/rl/normalizer.hpp>
+#include <troupe/rl/off_policy.hpp>
 #include <troupe/rl/ppo_loss.hpp>
 #include <troupe/rl/replay_buffer.hpp>
 #include <troupe/rl/tasks.hpp>

@@ -28,6 +28,7 @@
 #include <troupe/runtime.hpp>
 #include <troupe/safetensors.hpp>
 #include <troupe/session.hpp>
+#include <troupe/substitute.hpp>
 #include <troupe/summary_writer.hpp>
 #include <troupe/supervisor.hpp>
 #include <troupe/tfrecord.hpp>

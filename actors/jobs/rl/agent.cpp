@@ -27,7 +27,19 @@ AgentStatus Agent::run() const {
 }
 
 void Agent::request_stop() const noexcept { learner_->stop_collecting(); }
-const Session& Agent::session() const noexcept { return learner_->session(); }
+
+Task<Evaluation> Agent::async_evaluate(EvaluationOptions options) const {
+  const AgentConfig& config = learner_->config();
+  return rl::async_evaluate(root_, config.workers_session, config.model, config.environment,
+                            std::move(options));
+}
+
+Evaluation Agent::evaluate(const EvaluationOptions& options) const {
+  const AgentConfig& config = learner_->config();
+  return rl::evaluate(root_, config.workers_session, config.model, config.environment, options);
+}
+
+const Session& Agent::session() const noexcept { return learner_->config().session; }
 const SummaryWriter& Agent::logs() const { return learner_->logs(); }
 
 }  // namespace troupe::rl

@@ -41,6 +41,20 @@ void add_unit_scales(NamedTensors& tensors, const Tensor& zero) {
   tensors.merge(added);
 }
 
+/// Before format 3, Gymnasium's discrete choices had one softmax over all their combinations, and
+/// named observations were flattened to f32. Weights for those may happen to have the right shapes.
+void require_flat_spaces(const EnvironmentSpec& spec) {
+  if (!spec.action_parts) return;
+  const bool scales_bytes = std::ranges::any_of(spec.observation_parts.all(), [](const auto& part) {
+    return part.type.dtype == u8 && part.name != "observations";
+  });
+  if (!scales_bytes && !std::holds_alternative<MultiDiscrete>(spec.actions)) return;
+  fail(Errc::unsupported,
+       "the checkpoint was trained on flat observations and joint actions. Make \"{}\" with "
+       "flatten_observations and joint_actions",
+       spec.name);
+}
+
 }  // namespace
 
 Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec) {
@@ -49,6 +63,7 @@ Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec) {
     fail(Errc::unsupported, "the agent's checkpoint is of format {}, and this troupe reads 1 to {}",
          format, agent_format);
   }
+  if (format < 3) require_flat_spaces(spec);
   if (const auto* box = std::get_if<Box>(&spec.actions); box != nullptr && format == 1)
     add_unit_scales(checkpoint.tensors, zero_action(spec, *box));
   checkpoint.metadata[agent_format_key] = std::to_string(agent_format);

@@ -5,11 +5,13 @@
 // What an agent's checkpoint holds besides the user's variables. docs/files.md describes it.
 namespace troupe::detail {
 
-inline constexpr std::int64_t agent_format = 2;
+inline constexpr std::int64_t agent_format = 3;
 inline constexpr const char* agent_format_key = "agent.format";
 inline constexpr const char* agent_version_key = "agent.version";
 inline constexpr const char* agent_episodes_key = "agent.episodes";
-inline constexpr const char* returns_name = "agent/returns";  // Of the last 100 episodes.
+inline constexpr const char* returns_name = "agent/returns";          // Of the last 100 episodes.
+inline constexpr const char* algorithm_prefix = "agent/algorithm/";   // Of `BaseAlgorithm::save`.
+inline constexpr const char* eval_return_name = "agent/eval_return";  // Only in the best one.
 
 // The variables of `rl::box_policy`. Format 1 has only the first.
 inline constexpr const char* log_deviation_name = "log_deviation";

@@ -1,6 +1,7 @@
 #include <troupe/rl/tasks.hpp>
 
 #include "actors/jobs/rl/drawings.hpp"
+#include "actors/jobs/rl/reused_tensor.hpp"
 #include "engine/rl/classic_control.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
@@ -44,12 +45,13 @@ class ClassicControl final : public Environment {
   Task<Tensor> render() override { co_return draw(dynamics_); }
 
  private:
-  Tensor observe() const {
-    const auto numbers = dynamics_.observe();
-    return tensor(numbers, {std::ssize(numbers)});
+  Tensor observe() {
+    std::ranges::copy(dynamics_.observe(), observation_.rewrite<float>().begin());
+    return observation_.get();
   }
 
   Dynamics dynamics_;
+  ReusedTensor observation_{{f32, {std::ssize(dynamics_.observe())}}};
   kernels::RandomStream stream_;
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "actors/jobs/rl/action_parts.hpp"
+#include "engine/memory/ledger.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
 #include "engine/tensor/storage.hpp"

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include <troupe/rl/tasks.hpp>
+#include <troupe/supervisor.hpp>
 
 #include "actors/core/supervision/worker.hpp"
 #include "actors/jobs/rl/gym_description.hpp"

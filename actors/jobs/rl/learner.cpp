@@ -1,6 +1,7 @@
 #include "actors/jobs/rl/learner.hpp"
 
 #include <boost/asio/as_tuple.hpp>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 
@@ -18,8 +19,27 @@ constexpr std::size_t return_window = 100;
 /// Twice the lag that equally fast workers can have. Before the learner takes a rollout, it may
 /// learn from one of every other worker (`workers / batch` updates) and from a full queue (one
 /// update), and finish the update that it was in.
-std::int64_t default_max_lag(int workers, int batch) {
-  return 2 * (kernels::ceil_div(workers, batch) + 2);
+std::int64_t default_max_lag(int workers, const rl::BaseAlgorithm::Traits& traits) {
+  if (traits.is_off_policy) return std::numeric_limits<std::int64_t>::max();
+  return 2 * (kernels::ceil_div(workers, traits.batch) + 2);
+}
+
+void add_to_window(std::deque<double>& window, double number) {
+  window.push_back(number);
+  if (window.size() > return_window) window.pop_front();
+}
+
+/// A number if `text` is one, so that TensorBoard can sort and plot by it.
+Hyperparameters::mapped_type as_hyperparameter(const std::string& text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && std::isfinite(number))
+    return number;
+  return text;
+}
+
+double mean_of(const std::deque<double>& window) {
+  return std::accumulate(window.begin(), window.end(), 0.0) / static_cast<double>(window.size());
 }
 
 }  // namespace
@@ -30,42 +50,48 @@ Learner::Learner(const Supervisor& root, AgentConfig config)
                     std::exchange(config.options.resume_from, std::nullopt)),
       config_(std::move(config)),
       workers_(root, config_, *algorithm_, logs_, ranks_),
-      max_lag_(options_.max_lag.value_or(
-          default_max_lag(options_.workers, algorithm_->traits().batch))) {}
+      max_lag_(options_.max_lag.value_or(default_max_lag(options_.workers, algorithm_->traits()))) {
+}
 
 void Learner::stop_collecting() noexcept {
   request_stop();
   workers_.rollouts().close();
 }
 
-JobSettings Learner::job_settings() const {
-  JobSettings all = config_.job_settings();
-  all["the algorithm"] = algorithm_->describe();
-  return all;
-}
-
 bool Learner::should_stop() const {
   return status_.solved || status_.steps >= options_.max_steps || is_stop_requested();
 }
 
-Task<> Learner::coordinate() {
-  if (ranks_) co_await agree(*ranks_, job_settings());
+Task<> Learner::coordinate(Worker self) {
+  if (ranks_) co_await agree(*ranks_, config_.job_settings(algorithm_->traits()));
   co_await restore();
   if (logs_ && is_chief()) {
-    co_await logs_->async_mark_start(status_.steps + 1);
-    co_await logs_->async_graph(config_.graph);
-    // A directory that cannot be written then fails the run before it has done any work.
-    co_await logs_->async_flush();
+    if (options_.eval_every > 0) status_.best_eval_return = co_await best_.read(self);
+    if (!saved_step_) status_.best_eval_return.reset();  // It is of a job that was given up.
+    co_await start_logs();
   }
   co_await call_hook(options_.on_start);
   started_at_ = clock_->now();
   const std::int64_t resumed_episodes = status_.episodes;
   if (!should_stop())
     co_await workers_.start(run_supervisor_, worker_supervisor_, shared_from_this(), status_.steps);
-  if (is_chief()) co_await learn();
+  if (is_chief()) co_await learn(self);
   if (ranks_) co_await share_result();
   status_.restarts = co_await flush_and_count_restarts();
   if (status_.episodes == resumed_episodes) co_await fail_if_crashing();
+}
+
+Task<> Learner::start_logs() {
+  co_await logs_->async_mark_start(status_.steps + 1);
+  co_await logs_->async_graph(config_.graph);
+  Hyperparameters settings;
+  for (const auto& [name, text] : config_.hyperparameters(algorithm_->traits()))
+    settings[name] = as_hyperparameter(text);
+  for (const auto& [name, text] : options_.metadata)
+    settings.try_emplace(name, as_hyperparameter(text));
+  co_await logs_->async_hyperparameters(std::move(settings));
+  // A directory that cannot be written then fails the run before it has done any work.
+  co_await logs_->async_flush();
 }
 
 Task<> Learner::fail_if_crashing() {
@@ -79,30 +105,73 @@ Task<> Learner::fail_if_crashing() {
        own.last ? ". The last: " + Error::blame({}, own.last).message() : ", on other ranks");
 }
 
-Task<> Learner::learn() {
+Task<> Learner::learn(Worker self) {
   while (!should_stop()) {
-    co_await publish_weights();
-    const std::int64_t before = status_.steps;
-    std::vector<Record> batch = co_await next_rollouts();
-    if (batch.empty()) break;
-    status_.losses = co_await algorithm_->learn(std::move(batch), status_.version);
-    ++status_.version;
-    for (const auto& [tag, loss] : status_.losses) {
-      if (std::isfinite(loss)) continue;
-      fail(Errc::failed,
-           "{} is {} at step {}. Scale the rewards or the observations down, or lower the rate",
-           tag, loss, status_.steps);
-    }
+    co_await workers_.publish(status_.version, status_.steps);
+    const std::int64_t before = config_.rate->steps = status_.steps;
+    std::vector<Rollout> rollouts = co_await next_rollouts();
+    if (rollouts.empty()) break;
+    co_await update(std::move(rollouts));
     const auto is_due = [&](std::int64_t every) {
-      return every > 0 && status_.steps / every > before / every;
+      return passes_multiple(before, status_.steps, every);
     };
+    if (is_due(options_.eval_every)) co_await evaluate(self);
     if (is_due(options_.log_every)) co_await log();
     co_await call_hook(options_.after_update);
     if (is_due(options_.checkpoint_every)) co_await save();
   }
   workers_.rollouts().close();
+  if (options_.eval_every > 0 && !is_stop_requested()) co_await evaluate(self);
   co_await save();
   co_await checkpointer_.finish_save();
+}
+
+Task<> Learner::update(std::vector<Rollout> rollouts) {
+  if (options_.normalize_rewards) co_await discounted_returns_.add(rollouts);
+  std::vector<rl::Trajectory> trajectories;
+  trajectories.reserve(rollouts.size());
+  for (Rollout& rollout : rollouts) trajectories.push_back(std::move(rollout.trajectory));
+  const rl::RolloutBatch batch(std::move(trajectories));
+  status_.losses = co_await algorithm_->learn(batch, status_);
+  ++status_.version;
+  for (const auto& [tag, loss] : status_.losses) {
+    if (std::isfinite(loss)) continue;
+    fail(Errc::failed,
+         "{} is {} at step {}. Scale the rewards or the observations down, or lower the rate", tag,
+         loss, status_.steps);
+  }
+  const rl::Model& model = config_.model;
+  if (model.updates.empty()) co_return;
+  for (Index begin = 0; begin < batch.steps(); begin += batch.chunk_rows()) {
+    const Index end = std::min(begin + batch.chunk_rows(), batch.steps());
+    const Feeds feeds{{model.observations, batch.observations(begin, end)}};
+    co_await config_.session.async_run(feeds, model.updates);
+  }
+}
+
+Task<> Learner::evaluate(Worker self) {
+  if (std::exchange(evaluated_step_, status_.steps) == status_.steps) co_return;
+  // Each evaluation has the same seed, so that their results differ only by the weights.
+  const rl::EvaluationOptions plan{.episodes = options_.eval_episodes,
+                                   .seed = (options_.seed & 0xFFFFFFFU) | (1U << 30U),
+                                   .step_deadline = options_.step_deadline,
+                                   .max_restarts = options_.max_failed_rollouts};
+  const rl::Evaluation result = co_await rl::async_evaluate(
+      run_supervisor_, config_.workers_session, config_.model, config_.environment, plan);
+  const double mean = result.mean_return();
+  const bool is_best = mean >= status_.best_eval_return.value_or(mean);
+  status_.eval_return = mean;
+  if (is_best) status_.best_eval_return = mean;
+  if (!logs_) co_return;
+  co_await logs_->async_scalar("eval/return", mean, status_.steps);
+  co_await logs_->async_scalar(
+      "eval/length", static_cast<double>(result.steps) / static_cast<double>(plan.episodes),
+      status_.steps);
+  if (!is_best) co_return;
+  Checkpoint checkpoint = progress();
+  NamedTensors variables = co_await config_.session.variables().async_snapshot(all_variables_);
+  checkpoint.tensors.merge(variables);
+  co_await best_.write(self, std::move(checkpoint), mean);
 }
 
 Task<> Learner::share_result() {
@@ -111,32 +180,29 @@ Task<> Learner::share_result() {
   // The workers must have stopped before their logs are flushed. The learning is done, so an error
   // from a worker that crashes while it stops is ignored.
   co_await worker_supervisor_.async_stop(asio::as_tuple(DefaultToken()));
-  co_await share_variables(*ranks_, session().variables(), all_variables_);
+  co_await share_variables(*ranks_, config_.session.variables(), all_variables_);
 }
 
 Task<> Learner::restore() {
-  LatestCheckpoint latest = co_await checkpointer_.load_latest();
+  LatestCheckpoint latest = co_await checkpointer_.load_latest(algorithm_prefix);
   status_.skipped_checkpoints = std::move(latest.skipped);
   if (!latest.checkpoint) co_return;
   Checkpoint checkpoint = rl::migrate(std::move(*latest.checkpoint), config_.environment);
   const auto returns = checkpoint.tensors.find(returns_name);
   if (returns == checkpoint.tensors.end())
     fail(Errc::bad_format, "the agent's checkpoint has no \"{}\"", returns_name);
-  record_returns(returns->second.values<double>());
+  for (const double total : returns->second.values<double>()) add_to_window(returns_, total);
+  record({});
   status_.episodes = metadata_count(checkpoint, agent_episodes_key, "an agent");
   status_.version = metadata_count(checkpoint, agent_version_key, "an agent");
-  saved_step_ = logged_step_ = status_.steps = status_.resumed_from_step = checkpoint.step;
-  co_await session().variables().async_restore(all_variables_, std::move(checkpoint.tensors));
+  status_.steps = status_.resumed_from_step = checkpoint.step;
+  saved_step_ = logged_step_ = evaluated_step_ = checkpoint.step;
+  algorithm_->restore(extract_prefixed(checkpoint.tensors, algorithm_prefix));
+  co_await config_.session.variables().async_restore(all_variables_, std::move(checkpoint.tensors));
 }
 
-Task<> Learner::publish_weights() {
-  rl::Weights weights{.version = status_.version};
-  weights.tensors = co_await session().variables().async_snapshot(model_variables_);
-  co_await workers_.publisher().async_publish(std::move(weights));
-}
-
-Task<std::vector<Record>> Learner::next_rollouts() {
-  std::vector<Record> batch;
+Task<std::vector<Rollout>> Learner::next_rollouts() {
+  std::vector<Rollout> batch;
   try {
     while (const std::int64_t missing = algorithm_->traits().batch - std::ssize(batch)) {
       std::vector<Record> records = co_await workers_.rollouts().async_pop_many(missing);
@@ -145,7 +211,7 @@ Task<std::vector<Record>> Learner::next_rollouts() {
       for (Record& record : records) arrived.push_back(Rollout::unpack(std::move(record)));
       std::ranges::stable_sort(arrived, {}, &Rollout::worker);
       for (Rollout& rollout : arrived) {
-        if (admit(rollout)) batch.push_back(std::move(rollout.prepared));
+        if (admit(rollout)) batch.push_back(std::move(rollout));
       }
     }
   } catch (const Error& error) {
@@ -163,7 +229,7 @@ bool Learner::admit(const Rollout& rollout) {
     status_.steps_per_second =
         static_cast<double>(status_.steps - status_.resumed_from_step) / elapsed.count();
   }
-  record_returns(rollout.returns);
+  if (!rollout.trajectory.episodes.empty()) record(rollout.trajectory.episodes);
   const std::int64_t lag = status_.version - rollout.version;
   if (lag > max_lag_) {
     ++status_.dropped;
@@ -175,13 +241,14 @@ bool Learner::admit(const Rollout& rollout) {
   return true;
 }
 
-void Learner::record_returns(std::span<const double> returns) {
-  if (returns.empty()) return;
-  status_.episodes += std::ssize(returns);
-  returns_.insert(returns_.end(), returns.begin(), returns.end());
-  while (returns_.size() > return_window) returns_.pop_front();
-  status_.mean_return =
-      std::accumulate(returns_.begin(), returns_.end(), 0.0) / static_cast<double>(returns_.size());
+void Learner::record(std::span<const rl::Episode> episodes) {
+  status_.episodes += std::ssize(episodes);
+  for (const rl::Episode& episode : episodes) {
+    add_to_window(returns_, episode.total_reward);
+    add_to_window(lengths_, static_cast<double>(episode.length));
+  }
+  if (returns_.empty()) return;
+  status_.mean_return = mean_of(returns_);
   status_.solved = options_.target_return && returns_.size() == return_window &&
                    status_.mean_return >= options_.target_return;
 }
@@ -190,6 +257,8 @@ Task<> Learner::log() {
   if (!logs_ || std::exchange(logged_step_, status_.steps) == status_.steps) co_return;
   std::map<std::string, double> scalars = status_.losses;
   if (status_.mean_return) scalars["return/mean"] = *status_.mean_return;
+  if (!lengths_.empty()) scalars["length/mean"] = mean_of(lengths_);
+  if (!status_.losses.empty()) scalars["learning_rate"] = config_.rate->last_used;
   if (lag_count_ > 0)
     scalars["lag/mean"] =
         std::exchange(lag_sum_, 0) / static_cast<double>(std::exchange(lag_count_, 0));
@@ -201,16 +270,23 @@ Task<> Learner::log() {
     co_await logs_->async_scalar(scalar.first, scalar.second, status_.steps);
 }
 
-Task<> Learner::save() {
-  if (!checkpointer_.can_save() || std::exchange(saved_step_, status_.steps) == status_.steps)
-    co_return;
-  co_await log();
+Checkpoint Learner::progress() const {
   Checkpoint checkpoint{.step = status_.steps, .metadata = options_.metadata};
   checkpoint.tensors[returns_name] = tensor(returns_, {std::ssize(returns_)});
   checkpoint.metadata[agent_format_key] = std::to_string(agent_format);
   checkpoint.metadata[agent_version_key] = std::to_string(status_.version);
   checkpoint.metadata[agent_episodes_key] = std::to_string(status_.episodes);
-  co_await checkpointer_.begin_save(std::move(checkpoint), *logs_, session().variables(),
+  return checkpoint;
+}
+
+Task<> Learner::save() {
+  if (!checkpointer_.can_save() || std::exchange(saved_step_, status_.steps) == status_.steps)
+    co_return;
+  co_await log();
+  Checkpoint checkpoint = progress();
+  for (auto& [name, value] : algorithm_->save())
+    checkpoint.tensors[algorithm_prefix + name] = std::move(value);
+  co_await checkpointer_.begin_save(std::move(checkpoint), *logs_, config_.session.variables(),
                                     all_variables_);
 }
 

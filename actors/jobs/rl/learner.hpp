@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "actors/jobs/rl/best_checkpoint.hpp"
+#include "actors/jobs/rl/discounted_returns.hpp"
 #include "actors/jobs/rl/rollout_workers.hpp"
 #include "actors/jobs/training/supervised_job.hpp"
 
@@ -16,45 +18,50 @@ class Learner final : public SupervisedJob {
 
   /// Requests a stop, and ends any wait for rollouts. It may be called from any thread.
   void stop_collecting() noexcept;
-  const Session& session() const { return config_.session; }
+  const AgentConfig& config() const { return config_; }
   /// Read it only after the run has ended.
   const rl::AgentStatus& status() const { return status_; }
 
  private:
-  Task<> coordinate() override;
-  JobSettings job_settings() const;
+  Task<> coordinate(Worker self) override;
+  Task<> start_logs();
   bool should_stop() const;
-  Task<> learn();
+  Task<> learn(Worker self);
+  /// Has the algorithm learn from `rollouts`, and then runs `Model::updates`.
+  Task<> update(std::vector<Rollout> rollouts);
   /// A collective that stops the workers, and gives all ranks the chief's status and variables.
   Task<> share_result();
   /// A collective for a run in which no episode has finished. It fails if crashes seem to be why.
   Task<> fail_if_crashing();
   Task<> restore();
-  Task<> publish_weights();
-  /// The prepared rollouts for the next update, or none after a stop. Rollouts that arrive together
+  /// The rollouts for the next update, or none after a stop. Rollouts that arrive together
   /// are sorted by worker, so a synchronous algorithm's batch does not depend on timing.
-  Task<std::vector<Record>> next_rollouts();
+  Task<std::vector<Rollout>> next_rollouts();
   /// Adds a rollout to the status. Returns false if its lag is too large to learn from it.
   bool admit(const Rollout& rollout);
-  void record_returns(std::span<const double> returns);
+  void record(std::span<const rl::Episode> episodes);
+  Task<> evaluate(Worker self);
   Task<> log();
+  /// A checkpoint of the status alone.
+  Checkpoint progress() const;
   Task<> save();
   Task<> call_hook(const rl::AgentHook& hook);
 
   AgentConfig config_;
   const rl::AgentOptions& options_ = config_.options;
-  // The order of these three matters, since the algorithm adds the optimizer's variables. Workers
-  // get the model's variables alone, and a checkpoint has all of them.
-  std::vector<Variable> model_variables_ = config_.graph.variables();
-  std::unique_ptr<BaseAlgorithm> algorithm_ = BaseAlgorithm::make(config_);
-  std::vector<Variable> all_variables_ = config_.graph.variables();
+  std::unique_ptr<rl::BaseAlgorithm> algorithm_ = rl::make_algorithm(config_, options_.algorithm);
   RolloutWorkers workers_;
+  std::vector<Variable> all_variables_ = config_.graph.variables();  // With the algorithm's own.
   std::int64_t max_lag_;
+  DiscountedReturns discounted_returns_{config_};
+  BestCheckpoint best_{options_.logdir, lock_};
 
   rl::AgentStatus status_;
   std::deque<double> returns_;  // Of the last 100 episodes.
+  std::deque<double> lengths_;  // The same, as far as they are of this run.
   Clock::Time started_at_;
   std::int64_t logged_step_ = 0;
+  std::int64_t evaluated_step_ = 0;
   std::optional<std::int64_t> saved_step_;
   // Of the rollouts that were admitted since the last log.
   double lag_sum_ = 0;

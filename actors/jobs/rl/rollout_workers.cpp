@@ -3,6 +3,8 @@
 #include <troupe/ops.hpp>
 
 #include "actors/core/supervision/worker.hpp"
+#include "actors/jobs/rl/reused_tensor.hpp"
+#include "actors/jobs/rl/spaces.hpp"
 #include "engine/tensor/fail.hpp"
 #include "kernels/cpu/random.hpp"
 
@@ -22,26 +24,8 @@ Options shared_from_chief(Options options, const std::optional<Channel>& ranks) 
 
 }  // namespace
 
-Record Rollout::pack() && {
-  prepared.push_back(tensor(returns, {std::ssize(returns)}));
-  prepared.push_back(tensor({worker, version}));
-  return std::move(prepared);
-}
-
-Rollout Rollout::unpack(Record record) {
-  const Tensor worker_and_version = std::move(record.back());
-  record.pop_back();
-  const Tensor episode_returns = std::move(record.back());
-  record.pop_back();
-  const std::span<const double> values = episode_returns.values<double>();
-  return {.worker = worker_and_version.values<std::int64_t>().front(),
-          .version = worker_and_version.values<std::int64_t>().back(),
-          .returns = {values.begin(), values.end()},
-          .prepared = std::move(record)};
-}
-
 RolloutWorkers::RolloutWorkers(const Supervisor& root, const AgentConfig& config,
-                               const BaseAlgorithm& algorithm,
+                               const rl::BaseAlgorithm& algorithm,
                                const std::optional<SummaryWriter>& logs,
                                const std::optional<Channel>& ranks)
     : config_(config),
@@ -51,10 +35,17 @@ RolloutWorkers::RolloutWorkers(const Supervisor& root, const AgentConfig& config
                                                      .name = "trajectories"},
                                         ranks)),
       draw_(config.scope.input("draw", i64, {})),
-      policy_fetches_{config.model.policy.sample({config.options.seed, draw_})} {
-  if (algorithm.traits().needs_log_prob)
-    policy_fetches_.push_back(config.model.policy.log_prob(policy_fetches_[0]));
-  policy_variables_ = config.variables_read_by(policy_fetches_);
+      steps_(config.scope.input("steps", i64, {})),
+      policy_fetches_(algorithm.act({config.options.seed, draw_}, steps_)) {
+  const TensorType actions = actions_type(config.environment.actions, any_dim);
+  if (policy_fetches_.empty() || policy_fetches_[0].dtype() != actions.dtype ||
+      !policy_fetches_[0].shape().is_compatible(actions.shape))
+    fail(Errc::shape_mismatch, "{} must act with {}", algorithm.traits().name, actions);
+  if (config.model.state) policy_fetches_.push_back(config.model.next_state);
+  policy_variables_ = variables_read_by(policy_fetches_);
+  std::vector<Value> needed = policy_fetches_;
+  std::ranges::copy(algorithm.published(), std::back_inserter(needed));
+  published_ = variables_read_by(needed);
   // Rounding down gives the fewest workers to rank 0, which also runs the learner.
   const auto first_worker_of = [&](int rank) {
     return config.options.workers * rank / (ranks ? ranks->size() : 1);
@@ -82,6 +73,13 @@ Task<> RolloutWorkers::start(Supervisor run_supervisor, Supervisor worker_superv
   });
 }
 
+Task<> RolloutWorkers::publish(std::int64_t version, std::int64_t steps) const {
+  rl::Weights weights{.version = version};
+  weights.tensors = co_await config_.session.variables().async_snapshot(published_);
+  weights.tensors[steps_.name()] = scalar(steps);
+  co_await publisher_.async_publish(std::move(weights));
+}
+
 // The supervisor limits restarts per period, so it would restart for ever an environment that fails
 // every time, but slowly. `max_failed_rollouts` ends such a run.
 Task<> RolloutWorkers::run_worker(Worker self, WorkerState& state) {
@@ -100,16 +98,18 @@ Task<> RolloutWorkers::send_rollouts(Worker self, WorkerState& state) {
       {options.seed + 0x9E3779B97F4A7C15U, static_cast<std::uint64_t>(steps_before_run_)},
       (self.restarts() * options.workers) + state.index, std::uint64_t{1} << 31U);
   rl::Collector collector(self, config_.environment, options.environments, seed);
+  CarriedState carried(config_.model, options.environments);
   while (true) {
-    const rl::Weights weights = co_await publisher_.async_latest(state.used_version);
+    rl::Weights weights = co_await publisher_.async_latest(state.used_version);
     Feeds feeds = weights.feeds(policy_variables_);
-    const rl::Trajectory trajectory = co_await collect(self, state, collector, std::move(feeds));
+    feeds.push_back({steps_, weights.tensors.at(steps_.name())});
     Rollout rollout{.worker = state.index, .version = weights.version};
-    for (const rl::Episode& episode : trajectory.episodes)
-      rollout.returns.push_back(episode.total_reward);
-    rollout.prepared = co_await algorithm_.prepare(trajectory, weights);
+    rollout.trajectory = co_await collect(self, state, collector, carried, std::move(feeds));
+    co_await algorithm_.prepare(rollout.trajectory, weights);
+    weights.tensors.clear();  // The learner can update in place what nobody else holds.
     // The worker logs before it hands in the rollout, so a checkpoint is never ahead of its logs.
-    co_await log_episodes(state, trajectory);
+    co_await log_rollout(state, rollout.trajectory);
+    const bool has_episodes = !rollout.trajectory.episodes.empty();
     Record packed = std::move(rollout).pack();
     try {
       co_await rollouts_.async_push(std::move(packed));
@@ -117,27 +117,40 @@ Task<> RolloutWorkers::send_rollouts(Worker self, WorkerState& state) {
       if (error.code() != Errc::closed) throw;
       co_return;
     }
-    if (!trajectory.episodes.empty()) state.failures = 0;
+    if (has_episodes) state.failures = 0;
     if (algorithm_.traits().is_synchronous) state.used_version = weights.version;
   }
 }
 
 Task<rl::Trajectory> RolloutWorkers::collect(Worker self, WorkerState& state,
-                                             rl::Collector& collector, Feeds weights) {
+                                             rl::Collector& collector, CarriedState& carried,
+                                             Feeds feeds) {
   // The environments are stepping for the whole rollout, except while the policy runs.
   const std::shared_ptr<void> on_exit(nullptr, [&](void*) { state.stepping_since = not_stepping; });
   state.stepping_since = self.now();
+  const std::size_t own = feeds.size();
+  feeds.insert(feeds.end(), {{config_.model.observations}, {draw_}});
+  ReusedTensor draw({i64, {}});
   const rl::Policy choose = [&](const Tensor& observations) -> Task<Record> {
     state.stepping_since.store(not_stepping, std::memory_order_relaxed);
-    Feeds all{{config_.model.observations, observations},
-              {draw_, scalar((state.draws++ * config_.options.workers) + state.index)}};
-    all.insert(all.end(), weights.begin(), weights.end());
-    Record chosen = co_await config_.workers_session.async_run(std::move(all), policy_fetches_);
+    feeds.resize(own + 2);
+    feeds[own].tensor = observations;
+    feeds[own + 1].tensor = {};
+    draw.rewrite<std::int64_t>()[0] = (state.draws++ * config_.options.workers) + state.index;
+    feeds[own + 1].tensor = draw.get();
+    carried.feed(collector, feeds);
+    Record chosen =
+        co_await config_.workers_session.async_run(std::cref(feeds), std::cref(policy_fetches_));
+    carried.take(chosen);
     state.stepping_since.store(self.now(), std::memory_order_relaxed);
     co_return chosen;
   };
   try {
-    co_return co_await collector.async_collect(config_.options.rollout_steps, choose);
+    const rl::CollectOptions compact{.next_observations = false};
+    rl::Trajectory trajectory =
+        co_await collector.async_collect(config_.options.rollout_steps, choose, compact);
+    carried.set_states(trajectory);
+    co_return trajectory;
   } catch (...) {
     if (state.stepping_since.load() != not_stepping && !self.stop_requested()) {
       const std::lock_guard lock(crashes_mutex_);
@@ -154,14 +167,26 @@ RolloutWorkers::Crashes RolloutWorkers::crashes() const {
 
 // The logged step is the worker's own count times the number of workers. That estimates the job's
 // count, so the worker's curve lines up with the learner's.
-Task<> RolloutWorkers::log_episodes(WorkerState& state, const rl::Trajectory& trajectory) const {
+Task<> RolloutWorkers::log_rollout(WorkerState& state, const rl::Trajectory& trajectory) const {
   const std::int64_t before = std::exchange(state.steps, state.steps + trajectory.rewards.size());
   if (!state.log) co_return;
+  const auto job_step = [&](std::int64_t own) {
+    return steps_before_run_ + (own * config_.options.workers);
+  };
   for (const rl::Episode& episode : trajectory.episodes) {
-    const std::int64_t step =
-        steps_before_run_ + ((before + episode.end + 1) * config_.options.workers);
+    const std::int64_t step = job_step(before + episode.end + 1);
     co_await state.log->async_scalar("episode/return", episode.total_reward, step);
     co_await state.log->async_scalar("episode/length", static_cast<double>(episode.length), step);
+  }
+  for (const auto& [name, total] : trajectory.infos) state.infos[name] += total;
+  if (!passes_multiple(job_step(before), job_step(state.steps), config_.options.log_every))
+    co_return;
+  const rl::InfoTotals infos = std::exchange(state.infos, {});
+  for (const auto& info : infos) {
+    if (info.second.count <= 0) continue;
+    co_await state.log->async_scalar("info/" + info.first,
+                                     info.second.sum / static_cast<double>(info.second.count),
+                                     job_step(state.steps));
   }
 }
 

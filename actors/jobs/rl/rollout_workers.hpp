@@ -5,24 +5,14 @@
 #include <mutex>
 
 #include "actors/core/scheduler/scheduler.hpp"
-#include "actors/jobs/rl/base_algorithm.hpp"
+#include "actors/jobs/rl/agent_config.hpp"
+#include "actors/jobs/rl/carried_state.hpp"
+#include "actors/jobs/rl/rollout.hpp"
 #include "actors/net/channel.hpp"
 
 namespace troupe::detail {
 
-/// What a worker sends to the learner for one rollout.
-struct Rollout {
-  /// To and from the `Record` that a queue carries.
-  Record pack() &&;
-  static Rollout unpack(Record record);
-
-  std::int64_t worker = 0;
-  std::int64_t version = 0;       ///< Of the weights that chose all its actions.
-  std::vector<double> returns{};  ///< Of the episodes that ended in it.
-  Record prepared{};              ///< The result of `BaseAlgorithm::prepare`.
-};
-
-/// The rollout workers of one rank. Each one repeatedly takes the newest weights from `publisher`,
+/// The rollout workers of one rank. Each one repeatedly takes the newest weights from `publish`,
 /// collects a rollout, and pushes it to `rollouts`. If a worker cannot go on, that queue is closed
 /// with the reason. In a cluster the ranks divide the workers, and the publisher and the queue are
 /// on rank 0.
@@ -35,8 +25,9 @@ class RolloutWorkers {
   };
 
   /// `config` and `algorithm` must outlive this object.
-  RolloutWorkers(const Supervisor& root, const AgentConfig& config, const BaseAlgorithm& algorithm,
-                 const std::optional<SummaryWriter>& logs, const std::optional<Channel>& ranks);
+  RolloutWorkers(const Supervisor& root, const AgentConfig& config,
+                 const rl::BaseAlgorithm& algorithm, const std::optional<SummaryWriter>& logs,
+                 const std::optional<Channel>& ranks);
 
   /// Starts the workers under `worker_supervisor`, and the watchdog for `step_deadline` under
   /// `run_supervisor`. All of them keep `owner` alive, which must own this object. `steps` is the
@@ -44,7 +35,8 @@ class RolloutWorkers {
   Task<> start(Supervisor run_supervisor, Supervisor worker_supervisor, std::shared_ptr<void> owner,
                std::int64_t steps);
 
-  const rl::WeightPublisher& publisher() const { return publisher_; }
+  /// Gives the workers the present weights. `steps` is the number of environment steps so far.
+  Task<> publish(std::int64_t version, std::int64_t steps) const;
   const Queue& rollouts() const { return rollouts_; }
   Crashes crashes() const;
 
@@ -59,6 +51,7 @@ class RolloutWorkers {
     std::int64_t draws = 0;                    // Gives each choice of actions new random numbers.
     std::int64_t steps = 0;                    // In the rollouts that it has finished in this run.
     int failures = 0;                          // Since its last rollout in which an episode ended.
+    rl::InfoTotals infos;                      // Since it last logged them.
     // When its environments began their current reset or step. The watchdog reads it.
     std::atomic<Clock::Time> stepping_since = not_stepping;
   };
@@ -66,18 +59,20 @@ class RolloutWorkers {
   Task<> run_worker(Worker self, WorkerState& state);
   Task<> send_rollouts(Worker self, WorkerState& state);
   Task<rl::Trajectory> collect(Worker self, WorkerState& state, rl::Collector& collector,
-                               Feeds weights);
-  Task<> log_episodes(WorkerState& state, const rl::Trajectory& trajectory) const;
+                               CarriedState& carried, Feeds feeds);
+  Task<> log_rollout(WorkerState& state, const rl::Trajectory& trajectory) const;
   Task<> run_watchdog(Worker self, std::string workers_path);
 
   const AgentConfig& config_;
-  const BaseAlgorithm& algorithm_;
+  const rl::BaseAlgorithm& algorithm_;
   rl::WeightPublisher publisher_;
   Queue rollouts_;
   Value draw_;
-  // The sampled actions, and then their log-probabilities if the algorithm needs those.
+  Value steps_;
+  // The results of `BaseAlgorithm::act`, and then the next state of a recurrent model.
   std::vector<Value> policy_fetches_;
   std::vector<Variable> policy_variables_;
+  std::vector<Variable> published_;
   std::deque<WorkerState> workers_;
   std::int64_t steps_before_run_ = 0;
   mutable std::mutex crashes_mutex_;

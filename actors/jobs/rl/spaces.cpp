@@ -110,6 +110,11 @@ TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows) {
   return {i64, {rows}};
 }
 
+TensorType action_type(const rl::ActionSpace& space) {
+  const auto [dtype, shape] = actions_type(space, 1);
+  return {dtype, sub_shape(shape, 1, shape.rank())};
+}
+
 void require_type(std::string_view what, const Tensor& value, const TensorType& type) {
   if (!value) fail(Errc::invalid_argument, "{} is null, not {}", what, type);
   if (value.type() == type) return;

@@ -15,6 +15,7 @@ void require_valid(const rl::EnvironmentSpec& spec);
 
 /// The type of a tensor with `rows` actions.
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows);
+TensorType action_type(const rl::ActionSpace& space);
 
 /// Throws unless `value`, which comes from the user's code, has `type`. `what` names it in the
 /// message.

@@ -1,19 +1,30 @@
 #include "actors/jobs/rl/sync_vector_environment.hpp"
 
+#include "actors/jobs/rl/reused_tensor.hpp"
 #include "actors/jobs/rl/spaces.hpp"
-#include "engine/memory/ledger.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
-#include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
 
 namespace troupe::detail {
 namespace {
 
+TensorType rows_of(Index count, const TensorType& one) {
+  return {one.dtype, with_rows(count, one.shape)};
+}
+
 class SyncVectorEnvironment final : public rl::VectorEnvironment {
  public:
   SyncVectorEnvironment(const Worker& self, const rl::EnvironmentSpec& spec, std::int64_t count)
-      : observation_(spec.observation), max_steps_(spec.max_episode_steps), subs_(count) {
+      : observation_(spec.observation),
+        max_steps_(spec.max_episode_steps),
+        subs_(count),
+        action_(action_type(spec.actions)),
+        observations_(rows_of(count, observation_)),
+        earlier_observations_(rows_of(count, observation_)),
+        rewards_({f32, {count}}),
+        terminated_({boolean, {count}}),
+        truncated_({boolean, {count}}) {
     for (SubEnvironment& sub : subs_) {
       sub.environment = spec.make(self);
       if (!sub.environment) fail(Errc::invalid_argument, "\"{}\" was made null", spec.name);
@@ -21,35 +32,48 @@ class SyncVectorEnvironment final : public rl::VectorEnvironment {
   }
 
   Task<Tensor> reset(std::uint64_t seed) override {
-    for (SubEnvironment& sub : subs_) {
-      sub.steps = 0;
-      sub.last.observation = co_await sub.environment->reset(seed++);
+    const std::span<std::byte> rows = observations_.rewrite<std::byte>();
+    for (std::size_t i = 0; i < subs_.size(); ++i) {
+      subs_[i].steps = 0;
+      put_row(co_await subs_[i].environment->reset(seed + i), i, rows);
     }
-    co_return observations();
+    co_return observations_.get();
   }
 
   Task<rl::VectorStep> step(Tensor actions) override {
-    const TensorType action{actions.dtype(), sub_shape(actions.shape(), 1, actions.shape().rank())};
-    const std::byte* next_action = actions.bytes().data();
-    for (SubEnvironment& sub : subs_) {
-      Tensor own = copy_to_tensor(action, next_action, nullptr, {});
-      next_action += action.bytes();
-      sub.last = co_await sub.environment->step(std::move(own));
-      sub.last.truncated |= ++sub.steps == max_steps_;
+    std::swap(observations_, earlier_observations_);  // The caller still holds those.
+    const std::span<std::byte> rows = observations_.rewrite<std::byte>();
+    const std::span<float> rewards = rewards_.rewrite<float>();
+    const std::span<bool> terminated = terminated_.rewrite<bool>();
+    const std::span<bool> truncated = truncated_.rewrite<bool>();
+    const std::span<const std::byte> chosen = actions.bytes();
+    rl::VectorStep all;
+    bool has_ends = false;
+    for (std::size_t i = 0; i < subs_.size(); ++i) {
+      const std::span<std::byte> action = action_.rewrite<std::byte>();
+      kernels::copy_bytes(chosen.subspan(i * action.size(), action.size()), action.data());
+      const rl::Step step = co_await subs_[i].environment->step(action_.get());
+      put_row(step.observation, i, rows);
+      rewards[i] = static_cast<float>(step.reward);
+      terminated[i] = step.terminated;
+      truncated[i] = ++subs_[i].steps == max_steps_ || step.truncated;
+      has_ends |= terminated[i] || truncated[i];
+      for (const auto& [name, number] : step.info) all.infos[name] += {number, 1};
     }
-    rl::VectorStep all{observations(), column<float>(&rl::Step::reward),
-                       column<bool>(&rl::Step::terminated), column<bool>(&rl::Step::truncated)};
-    for (SubEnvironment& sub : subs_) {
-      for (const auto& [name, number] : sub.last.info) {
-        rl::InfoTotal& total = all.infos[name];
-        total = {total.sum + number, total.count + 1};
+    if (has_ends) {
+      all.next_observations = observations_.get();
+      const std::span<std::byte> firsts = observations_.rewrite<std::byte>();
+      kernels::copy_bytes(rows, firsts.data());
+      for (std::size_t i = 0; i < subs_.size(); ++i) {
+        if (!terminated[i] && !truncated[i]) continue;
+        subs_[i].steps = 0;
+        put_row(co_await subs_[i].environment->reset(std::nullopt), i, firsts);
       }
-      if (!sub.last.terminated && !sub.last.truncated) continue;
-      all.next_observations = all.observations;
-      sub.steps = 0;
-      sub.last.observation = co_await sub.environment->reset(std::nullopt);
     }
-    if (all.next_observations) all.observations = observations();
+    all.observations = observations_.get();
+    all.rewards = rewards_.get();
+    all.terminated = terminated_.get();
+    all.truncated = truncated_.get();
     co_return all;
   }
 
@@ -58,31 +82,25 @@ class SyncVectorEnvironment final : public rl::VectorEnvironment {
  private:
   struct SubEnvironment {
     std::unique_ptr<rl::Environment> environment;
-    rl::Step last;
     std::int64_t steps = 0;
   };
 
-  template <class T, class Field>
-  Tensor column(Field field) const {
-    return Tensor::generate<T>({std::ssize(subs_)}, [&](std::span<T> out) {
-      for (std::size_t i = 0; i < out.size(); ++i) out[i] = static_cast<T>(subs_[i].last.*field);
-    });
-  }
-
-  Tensor observations() const {
-    Tensor all =
-        allocate_tensor({observation_.dtype, with_rows(std::ssize(subs_), observation_.shape)});
-    auto* out = static_cast<std::byte*>(mutable_data(all));
-    for (const SubEnvironment& sub : subs_) {
-      require_usable("the environment's observation", sub.last.observation, observation_);
-      out = kernels::copy_bytes(sub.last.observation.bytes(), out);
-    }
-    return all;
+  /// The collector checks the numbers, for all rows at once.
+  void put_row(const Tensor& observation, std::size_t row, std::span<std::byte> rows) const {
+    require_type("the environment's observation", observation, observation_);
+    const std::span<const std::byte> bytes = observation.bytes();
+    kernels::copy_bytes(bytes, rows.data() + (row * bytes.size()));
   }
 
   TensorType observation_;
   std::optional<std::int64_t> max_steps_;
   std::vector<SubEnvironment> subs_;
+  ReusedTensor action_;
+  ReusedTensor observations_;
+  ReusedTensor earlier_observations_;
+  ReusedTensor rewards_;
+  ReusedTensor terminated_;
+  ReusedTensor truncated_;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ Checkpointer::Checkpointer(Supervisor run_supervisor, std::optional<CheckpointDi
       lock_(lock),
       ranks_(std::move(ranks)) {}
 
-Task<LatestCheckpoint> Checkpointer::load_latest() {
+Task<LatestCheckpoint> Checkpointer::load_latest(std::string chief_only) {
   LatestCheckpoint latest;
   if (resume_from_) {
     latest = *std::exchange(resume_from_, std::nullopt);
@@ -24,8 +24,13 @@ Task<LatestCheckpoint> Checkpointer::load_latest() {
     latest = co_await directory_->async_load_latest();
   }
   if (!ranks_) co_return latest;
+  NamedTensors kept;
+  if (latest.checkpoint && !chief_only.empty())
+    kept = extract_prefixed(latest.checkpoint->tensors, chief_only);
   const Payload given = co_await ranks_->broadcast(payload_of(latest));
-  co_return latest_checkpoint_in(given);
+  latest = latest_checkpoint_in(given);
+  for (auto& [name, value] : kept) latest.checkpoint->tensors[chief_only + name] = std::move(value);
+  co_return latest;
 }
 
 Task<> Checkpointer::begin_save(Checkpoint checkpoint, SummaryWriter logs, VariableStore store,
@@ -53,6 +58,14 @@ Task<> Checkpointer::finish_save() {
     if (error.code() != Errc::closed) throw;
   }
   saving_.reset();
+}
+
+NamedTensors extract_prefixed(NamedTensors& tensors, std::string_view prefix) {
+  NamedTensors taken;
+  auto next = tensors.lower_bound(prefix);
+  for (; next != tensors.end() && next->first.starts_with(prefix); next = tensors.erase(next))
+    taken[next->first.substr(prefix.size())] = std::move(next->second);
+  return taken;
 }
 
 std::int64_t metadata_count(const Checkpoint& checkpoint, const char* key, const char* job) {

@@ -26,8 +26,9 @@ class Checkpointer {
   bool can_save() const { return directory_.has_value(); }
 
   /// Gives `resume_from`, or else reads the newest checkpoint. Call it once. It is a collective, in
-  /// which every rank gets the result of rank 0.
-  Task<LatestCheckpoint> load_latest();
+  /// which every rank gets the result of rank 0, but for any tensors whose names start with
+  /// `chief_only`.
+  Task<LatestCheckpoint> load_latest(std::string chief_only = {});
   /// Waits for the previous save, syncs `logs` to the disk, and starts to write `checkpoint` with a
   /// snapshot of `variables` added. The snapshot is immutable, so training can go on meanwhile.
   Task<> begin_save(Checkpoint checkpoint, SummaryWriter logs, VariableStore store,
@@ -44,6 +45,9 @@ class Checkpointer {
   // An empty queue that serves as a future: the save closes it, with its error if it failed.
   std::optional<Queue> saving_;
 };
+
+/// Takes out the tensors whose names start with `prefix`, and gives them without that prefix.
+NamedTensors extract_prefixed(NamedTensors& tensors, std::string_view prefix);
 
 /// The count that `checkpoint` has under the metadata `key`. Throws `Errc::bad_format` if that is
 /// missing or negative. `job` is for the message, such as "an agent".

@@ -46,7 +46,7 @@ JobSettings TrainingLoop::job_settings() const {
   return all;
 }
 
-Task<> TrainingLoop::coordinate() {
+Task<> TrainingLoop::coordinate(Worker /*self*/) {
   if (ranks_) co_await agree(*ranks_, job_settings());
   co_await checkpoints_.restore(status_);
   co_await workers_.start(worker_supervisor_, shared_from_this(), status_.step + 1);

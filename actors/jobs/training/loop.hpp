@@ -25,7 +25,7 @@ class TrainingLoop final : public SupervisedJob {
   const TrainingStatus& status() const { return status_; }
 
  private:
-  Task<> coordinate() override;
+  Task<> coordinate(Worker self) override;
   JobSettings job_settings() const;
   bool should_stop() const;
   /// Returns true at the end of the epoch, and false if it had to stop before that.

@@ -104,7 +104,7 @@ Task<> SupervisedJob::run_coordinator(Worker self) {
   };
   const StopOnExit stop_on_exit{run_supervisor_};
   if (!logdir_.empty()) co_await lock_.acquire(self, logdir_);
-  co_await coordinate();
+  co_await coordinate(self);
   has_succeeded_ = true;
 }
 

@@ -58,7 +58,7 @@ class SupervisedJob : public std::enable_shared_from_this<SupervisedJob> {
 
  private:
   /// The whole job, from restoring a checkpoint to flushing the logs.
-  virtual Task<> coordinate() = 0;
+  virtual Task<> coordinate(Worker self) = 0;
   Task<> run_coordinator(Worker self);
   std::optional<SummaryWriter> open_hook_logs() const;
 

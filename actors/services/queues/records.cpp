@@ -44,6 +44,16 @@ Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* l
   return batch;
 }
 
+Tensor concat_rows(std::span<const Tensor> parts) {
+  if (parts.size() == 1) return parts[0];
+  Index rows = 0;
+  for (const Tensor& part : parts) rows += part.shape()[0];
+  Tensor all = allocate_tensor({parts[0].dtype(), with_dim(parts[0].shape(), 0, rows)});
+  auto* out = static_cast<std::byte*>(mutable_data(all));
+  for (const Tensor& part : parts) out = kernels::copy_bytes(part.bytes(), out);
+  return all;
+}
+
 Record stack_rows(std::span<const Record> records, Ledger* ledger) {
   if (records.empty()) fail(Errc::invalid_argument, "there are no records to stack");
   for (const Record& record : records) {

@@ -19,6 +19,8 @@ Record slice_rows(const Record& columns, Index begin, Index end);
 /// One row of each column, without the first axis and without a copy.
 Record row_of(const Record& columns, Index row);
 Record gather_rows(const Record& columns, std::span<const Index> rows, Ledger* ledger);
+/// The rows of all `parts`, which differ only in their first axis, one after another.
+Tensor concat_rows(std::span<const Tensor> parts);
 Record stack_rows(std::span<const Record> records, Ledger* ledger);
 
 /// The rows of a batch that go to number `part` of `parts` ranks or workers.

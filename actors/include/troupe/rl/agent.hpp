@@ -7,13 +7,14 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include <troupe/callback.hpp>
 #include <troupe/checkpoint.hpp>
 #include <troupe/checkpoint_directory.hpp>
 #include <troupe/optim.hpp>
+#include <troupe/rl/algorithm_options.hpp>
+#include <troupe/rl/evaluation.hpp>
 #include <troupe/rl/model.hpp>
 #include <troupe/runtime.hpp>
 #include <troupe/session.hpp>
@@ -27,45 +28,18 @@ class Learner;
 
 namespace rl {
 
-/// Proximal policy optimisation. Each update takes one rollout from every worker, all collected
-/// with the newest weights. So the weights do not depend on timing or on the number of threads.
-struct Ppo {
-  int epochs = 10;                     ///< Passes over the rollouts in each update.
-  std::int64_t minibatch = 64;         ///< In rows. Leftover rows are spread over the minibatches.
-  double clip = 0.2;                   ///< As in `PpoLossOptions`.
-  std::optional<double> value_clip{};  ///< As in `PpoLossOptions`.
-  bool normalize_advantages = true;    ///< As in `PpoLossOptions`.
-};
-
-/// Workers collect rollouts without waiting for new weights, so a rollout lags some versions behind
-/// the learner. The learner corrects for that lag with V-trace.
-struct Impala {
-  /// The rollouts in an update. The default is `workers` for up to 4 workers, and after that the
-  /// larger of 4 and `workers / 4`. The lag is about `workers / batch` versions.
-  std::optional<int> batch{};
-  double rho_bar = 1;  ///< As in `VtraceOptions`.
-  double c_bar = 1;    ///< As in `VtraceOptions`.
-};
-
-/// Each worker computes its own rollout's gradient, and the learner applies them as they come.
-struct A3c {
-  /// The gradients that are averaged in an update. The default is `workers / 16`, rounded up.
-  std::optional<int> batch{};
-};
-
-/// How an `Agent` learns. Later releases may add alternatives.
-using Algorithm = std::variant<Ppo, Impala, A3c>;
-
 /// How far an `Agent` has got.
 struct AgentStatus {
   // These include what was done before a resume.
   std::int64_t steps = 0;    ///< Environment steps in the rollouts that have reached the learner.
-  std::int64_t version = 0;  ///< The version of the weights, which is the number of updates.
+  std::int64_t version = 0;  ///< The version of the weights: the batches of rollouts learnt from.
   std::int64_t episodes = 0;
   std::optional<double> mean_return{};  ///< Of the last 100 episodes, or of all if there are fewer.
   bool solved = false;  ///< 100 episodes have finished, and `mean_return` reaches `target_return`.
+  std::optional<double> best_eval_return{};  ///< The highest `eval_return` so far.
 
   // These are of the present run alone.
+  std::optional<double> eval_return{};  ///< The mean return of the latest evaluation.
   /// The latest update's losses, by the tags that they are logged under.
   std::map<std::string, double> losses{};
   std::int64_t max_lag = 0;   ///< The largest lag, in versions, of a rollout that was learnt from.
@@ -85,6 +59,9 @@ using AgentHook = Callback<void(const AgentStatus&)>;
 struct AgentOptions {
   Algorithm algorithm{};  ///< `Ppo` by default.
   optim::Rule optimizer = optim::Adam{.rate = 3e-4, .epsilon = 1e-5};
+  /// The learning rate as a function of the environment steps so far, in place of the optimizer's
+  /// own rate, which is a function of its updates.
+  std::optional<optim::Schedule> rate_schedule{};
   double gamma = 0.99;                            ///< The discount.
   double lambda = 0.95;                           ///< The lambda of GAE or of V-trace.
   double value_weight = 0.5;                      ///< The weight of the value error in the loss.
@@ -92,6 +69,9 @@ struct AgentOptions {
   std::optional<double> max_gradient_norm = 0.5;  ///< See `optim::clip_by_global_norm`.
   /// Multiplies the rewards that the agent learns from. Reported returns are not scaled.
   double reward_scale = 1;
+  /// Before that, divides them by the running deviation of the discounted return, and clips them
+  /// to 10 either way.
+  bool normalize_rewards = false;
 
   /// Where the learner computes. Workers always act on the CPU, where a few rows take less time
   /// than launching a GPU kernel does.
@@ -101,7 +81,8 @@ struct AgentOptions {
   std::int64_t environments = 1;     ///< The environments of each worker.
   std::int64_t rollout_steps = 128;  ///< The steps of each environment in a rollout.
   /// A rollout is dropped if its weights are more than this many versions behind the learner's. The
-  /// default is twice the lag that can arise when all workers are equally fast.
+  /// default is twice the lag that can arise when all workers are equally fast, or no limit for an
+  /// off-policy algorithm.
   std::optional<std::int64_t> max_lag{};
   /// Seeds the environments, the actions and the minibatches. The graph's seed gives the weights.
   std::uint64_t seed = 0;
@@ -120,6 +101,11 @@ struct AgentOptions {
   /// The result of `load_latest` on `logdir/checkpoints`, if you have already read it. See
   /// `TrainingOptions::resume_from`.
   std::optional<LatestCheckpoint> resume_from{};
+
+  /// In steps, or 0 for never. The learner then evaluates the policy, also at the end, and keeps
+  /// the checkpoint with the best result as `logdir/best.safetensors`.
+  std::int64_t eval_every = 0;
+  std::int64_t eval_episodes = 10;
 
   AgentHook on_start{};  ///< Called before the first rollout, once any checkpoint is restored.
   AgentHook after_update{};
@@ -165,6 +151,10 @@ class Agent {
   /// Makes `run` end normally after the current update, without waiting for more rollouts.
   void request_stop() const noexcept;
 
+  /// `rl::evaluate` on the agent's present weights and environment, in a hook or at any other time.
+  Task<Evaluation> async_evaluate(EvaluationOptions options = {}) const;
+  Evaluation evaluate(const EvaluationOptions& options = {}) const;
+
   /// The session that has the weights, for use in hooks and after the run.
   const Session& session() const noexcept;
   /// The job's writer, for hooks to log to. On rank N of a `Cluster`, other than 0, it writes the
@@ -181,7 +171,8 @@ class Agent {
 
 /// Converts an agent's checkpoint to the present format, so that its policy acts as it did when it
 /// was saved. An `Agent` does this as it resumes. Call it before you restore such a checkpoint
-/// yourself. Throws `Errc::unsupported` for a format that is newer than this release.
+/// yourself. Throws `Errc::unsupported` for a format that is newer than this release, or that
+/// needs other `GymnasiumOptions` than `spec` was made with.
 Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec);
 
 }  // namespace rl

@@ -30,6 +30,8 @@ struct Step {
 
 /// The sum of some steps' values of one `Step::info`, and the number of those steps.
 struct InfoTotal {
+  void operator+=(const InfoTotal& more) { *this = {sum + more.sum, count + more.count}; }
+
   double sum = 0;
   std::int64_t count = 0;
 };

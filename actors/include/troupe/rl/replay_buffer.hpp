@@ -15,7 +15,7 @@ struct ReplayBufferOptions {
   std::string name = "replay";
 };
 
-/// Keeps the newest rows of some columns, in one allocation for each, and samples them uniformly.
+/// Keeps the newest rows of some columns, and samples them uniformly. It takes memory as it fills.
 /// Copies refer to the same buffer and may be used from any thread.
 class ReplayBuffer {
  public:

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <troupe/ops.hpp>
 
 #include "actors/jobs/rl/algorithms/actor_critic.hpp"
@@ -5,16 +7,16 @@
 namespace troupe::detail {
 namespace {
 
+/// Espeholt et al., "IMPALA: Scalable Distributed Deep-RL with Importance Weighted Actor-Learner
+/// Architectures" (2018).
 class ImpalaAlgorithm final : public ActorCritic {
  public:
-  ImpalaAlgorithm(const AgentConfig& config, const rl::Impala& impala)
-      : ActorCritic(config, {.batch = impala.batch.value_or(default_batch(config.options.workers)),
-                             .needs_log_prob = true}),
-        impala_(impala),
-        behavior_log_prob_(config.scope.input("behavior_log_prob", f32, {any_dim})) {
+  ImpalaAlgorithm(const rl::AlgorithmContext& given, const rl::Impala& impala)
+      : ActorCritic(given, traits_of(impala, given.options.workers)),
+        behavior_log_prob_(given.scope.input("behavior_log_prob", f32, {any_dim})) {
     const rl::Targets targets = rl::vtrace(outcomes_, log_prob_ - by_time(behavior_log_prob_),
-                                           {.gamma = config.options.gamma,
-                                            .lambda = config.options.lambda,
+                                           {.gamma = given.options.gamma,
+                                            .lambda = given.options.lambda,
                                             .rho_bar = impala.rho_bar,
                                             .c_bar = impala.c_bar,
                                             .pg_rho_bar = impala.rho_bar});
@@ -22,32 +24,39 @@ class ImpalaAlgorithm final : public ActorCritic {
     losses_and_update_ = losses_.followed_by({update});
   }
 
-  std::string describe() const override {
-    return fmt::format("IMPALA({}, {}, {})", text_of(impala_.batch), impala_.rho_bar,
-                       impala_.c_bar);
+  std::vector<Value> act(const RandomKey& key, const Value& /*steps*/) const override {
+    const Value actions = model.policy.sample(key);
+    return {actions, model.policy.log_prob(actions)};
   }
 
-  Task<Losses> learn(std::vector<Record> batch, std::int64_t /*version*/) const override {
-    const Record rows = as_rows(batch);
-    Feeds feeds = co_await feed_rows(config_.session, rows, Feeds());
-    feeds.push_back({behavior_log_prob_, rows[log_prob]});
-    const Record results = co_await config_.session.async_run(std::move(feeds), losses_and_update_);
-    co_await run_model_updates(rows[observations]);
-    co_return losses_.read(results);
+  Task<rl::Losses> learn(const rl::RolloutBatch& batch,
+                         const rl::AgentStatus& /*status*/) override {
+    Feeds feeds = co_await feed_batch(context.session, batch, Feeds());
+    feeds.push_back({behavior_log_prob_, batch.extra(0)});
+    const Record results = co_await context.session.async_run(std::move(feeds), losses_and_update_);
+    rl::Losses losses;
+    losses_.read(results, losses);
+    co_return losses;
   }
 
  private:
-  static int default_batch(int workers) { return std::max(std::min(workers, 4), workers / 4); }
+  static Traits traits_of(const rl::Impala& impala, int workers) {
+    const int batch = impala.batch.value_or(std::max(std::min(workers, 4), workers / 4));
+    return {.name = "IMPALA",
+            .settings = {{"batch", fmt::to_string(batch)},
+                         {"rho_bar", fmt::to_string(impala.rho_bar)},
+                         {"c_bar", fmt::to_string(impala.c_bar)}},
+            .batch = batch};
+  }
 
-  rl::Impala impala_;
   Value behavior_log_prob_;  // Of each action, under the older policy that chose it.
   std::vector<Value> losses_and_update_;
 };
 
 }  // namespace
 
-std::unique_ptr<BaseAlgorithm> make_algorithm(const AgentConfig& config, const rl::Impala& impala) {
-  return std::make_unique<ImpalaAlgorithm>(config, impala);
+AlgorithmPtr algorithm_of(const rl::AlgorithmContext& context, const rl::Impala& impala) {
+  return std::make_unique<ImpalaAlgorithm>(context, impala);
 }
 
 }  // namespace troupe::detail

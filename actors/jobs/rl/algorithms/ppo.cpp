@@ -1,117 +1,179 @@
-#include <numeric>
+#include <fmt/format.h>
 
 #include <troupe/ops.hpp>
 #include <troupe/rl/ppo_loss.hpp>
 
-#include "actors/jobs/rl/base_algorithm.hpp"
+#include "actors/jobs/rl/algorithms/on_policy.hpp"
+#include "actors/runtime/agreement.hpp"
 #include "actors/services/queues/records.hpp"
 #include "actors/services/queues/shuffler.hpp"
-#include "engine/tensor/fail.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace troupe::detail {
 namespace {
 
-class PpoAlgorithm final : public BaseAlgorithm {
+/// Schulman et al., "Proximal Policy Optimization Algorithms" (2017). Minibatches are made of
+/// sequences of steps, which are single steps unless the model is recurrent.
+class PpoAlgorithm final : public OnPolicy {
  public:
-  PpoAlgorithm(const AgentConfig& config, const rl::Ppo& ppo)
-      : BaseAlgorithm(config, {.batch = config.options.workers, .is_synchronous = true}),
-        ppo_(ppo) {
-    const rl::AgentOptions& options = config.options;
-    const Index rows = options.workers * options.environments * options.rollout_steps;
-    if (ppo.epochs < 1 || std::min(ppo.minibatch, rows) < 2)
-      fail(Errc::invalid_argument,
-           "PPO needs at least 1 epoch, and minibatches of at least 2 rows");
-    minibatches_ = std::max<Index>(1, rows / ppo.minibatch);
+  PpoAlgorithm(const rl::AlgorithmContext& given, const rl::Ppo& ppo)
+      : OnPolicy(given, traits_of(ppo, given.options.workers)), epochs_(ppo.epochs) {
+    const rl::AgentOptions& options = given.options;
+    const Index steps = options.rollout_steps;
+    environments_ = options.workers * options.environments;
+    require(ppo.epochs >= 1 && std::min(ppo.minibatch, steps * environments_) >= 2,
+            "at least 1 epoch, and minibatches of at least 2 rows");
+    require(ppo.sequence_steps >= 1, "sequences of at least 1 step");
+    length_ = model.state ? std::min(ppo.sequence_steps, steps) : 1;
+    // If the length does not divide a rollout, its last sequence overlaps the one before.
+    for (Index time = 0; time < steps; time += length_) {
+      for (Index i = 0; i < environments_; ++i)
+        starts_.push_back((std::min(time, steps - length_) * environments_) + i);
+    }
+    minibatches_ =
+        std::clamp<Index>(std::ssize(starts_) * length_ / ppo.minibatch, 1, std::ssize(starts_));
 
     // When an update begins, the learner still has the weights that collected the rollouts. So it
     // computes the old log-probabilities and values itself, and the workers need not record them.
-    const rl::Model& model = config.model;
-    const rl::Targets targets = rl::gae(outcomes_, {options.gamma, options.lambda});
-    computed_columns_ = {model.policy.log_prob(actions_), model.value,
-                         reshape(targets.advantage, {any_dim}), reshape(targets.value, {any_dim})};
-
-    const auto input = [&](const char* name) { return config.scope.input(name, f32, {any_dim}); };
+    const auto input = [&](const char* name) { return given.scope.input(name, f32, {any_dim}); };
     const rl::PpoBatch batch{
         .actions = actions_,
         .old_log_prob = input("old_log_prob"),
-        .old_value = input("old_value"),
+        .old_value = old_values_ = input("old_value"),
         .targets = {.advantage = input("advantage"), .value = input("target")}};
-    buffer_inputs_ = {model.observations, batch.actions,           batch.old_log_prob,
-                      batch.old_value,    batch.targets.advantage, batch.targets.value};
+    final_values_ = input("final_values");
+    old_outputs_ = {model.policy.log_prob(actions_), model.value};
+    const rl::Outcomes old = outcomes(old_values_, final_values_);
+    const rl::Targets targets = rl::gae(old, {options.gamma, options.lambda});
+    targets_ = {reshape(targets.advantage, {any_dim}), reshape(targets.value, {any_dim}), ended(),
+                explained_variance(old.value, targets.value)};
 
+    const Value resets = given.scope.input("resets", boolean, {any_dim});
+    buffer_inputs_ = {batch.actions,           batch.old_log_prob,  batch.old_value,
+                      batch.targets.advantage, batch.targets.value, resets};
     const rl::PpoLoss loss = rl::ppo_loss(model.policy, model.value, batch,
                                           {.clip = ppo.clip,
                                            .value_clip = ppo.value_clip,
                                            .value_weight = options.value_weight,
                                            .entropy_weight = options.entropy_weight,
                                            .normalize_advantages = ppo.normalize_advantages});
-    losses_.add("policy", loss.policy);
-    losses_.add("value", loss.value);
-    losses_.add("entropy", loss.entropy);
-    losses_.add("approx_kl", loss.approx_kl);
-    losses_.add("clip_fraction", loss.clip_fraction);
-    update_ = optimizer_.apply(clipped_gradients(loss.total));
-    losses_and_update_ = losses_.followed_by({update_});
+    const std::array names{"policy", "value", "entropy", "approx_kl", "clip_fraction"};
+    const std::vector<Value> terms = rl::unroll(
+        {loss.policy, loss.value, loss.entropy, loss.approx_kl, loss.clip_fraction, loss.total},
+        model, reshape(resets, {length_, any_dim}));
+    for (std::size_t i = 0; i < names.size(); ++i) losses_.add(names.at(i), terms[i]);
+    update_ = {optimizer_.apply(gradients_of(terms.back()))};
   }
 
-  std::string describe() const override {
-    return fmt::format("PPO({}, {}, {}, {}, {})", ppo_.epochs, ppo_.minibatch, ppo_.clip,
-                       text_of(ppo_.value_clip), ppo_.normalize_advantages);
-  }
+  Task<rl::Losses> learn(const rl::RolloutBatch& batch, const rl::AgentStatus& status) override {
+    const Tensor states = batch.states();
+    Record buffer = co_await fill_buffer(batch, states);
+    rl::Losses losses{{"loss/explained_variance", as_number(buffer.back())}};
+    buffer.pop_back();
 
-  Task<Losses> learn(std::vector<Record> batch, std::int64_t version) const override {
-    const Record rows = as_rows(batch);
-    batch.clear();
-    Feeds feeds = co_await feed_rows(config_.session, rows, Feeds());
-    Record buffer = co_await config_.session.async_run(std::move(feeds), computed_columns_);
-    buffer.insert(buffer.begin(), {rows[observations], rows[actions]});
-
-    Shuffler shuffler({~config_.options.seed, static_cast<std::uint64_t>(version)});
-    const Index count = count_rows(buffer);
-    const bool is_split = minibatches_ > 1;  // A single minibatch needs no shuffle and no copy.
-    Record last_results;
-    for (int epoch = 1; epoch <= ppo_.epochs; ++epoch) {
-      std::vector<Index> unused(is_split ? count : 0);
-      std::iota(unused.begin(), unused.end(), 0);
+    Shuffler shuffler({~context.options.seed, static_cast<std::uint64_t>(status.version)});
+    Feeds feeds;
+    for (int epoch = 1; epoch <= epochs_; ++epoch) {
+      std::vector<Index> unused = starts_;
       for (Index minibatch = 0; minibatch < minibatches_; ++minibatch) {
-        std::vector<Index> drawn(is_split ? kernels::share(count, minibatches_, minibatch).size()
-                                          : 0);
-        for (Index& row : drawn) row = shuffler.take_from(unused);
-        feeds = feeds_of(is_split ? gather_rows(buffer, drawn, nullptr) : buffer);
-        // Only the last minibatch's losses are logged, so the others do not compute them.
-        if (epoch == ppo_.epochs && minibatch + 1 == minibatches_) {
-          last_results = co_await config_.session.async_run(std::move(feeds), losses_and_update_);
-        } else {
-          co_await config_.session.async_run(std::move(feeds), update_);
+        // A single minibatch needs no shuffle, and is the same in each epoch.
+        if (minibatches_ > 1) {
+          std::vector<Index> drawn(
+              kernels::share(std::ssize(starts_), minibatches_, minibatch).size());
+          for (Index& start : drawn) start = shuffler.take_from(unused);
+          feeds = feeds_of(batch, buffer, states, std::move(drawn));
+        } else if (epoch == 1) {
+          feeds = feeds_of(batch, buffer, states, starts_);
         }
+        // Only the last minibatch's losses are logged, so the others do not compute them.
+        if (epoch < epochs_ || minibatch + 1 < minibatches_) {
+          co_await context.session.async_run(std::cref(feeds), std::cref(update_));
+          continue;
+        }
+        const std::vector<Value> fetches = losses_.followed_by(update_);
+        const Record results = co_await context.session.async_run(feeds, fetches);
+        losses_.read(results, losses);
       }
     }
-    co_await run_model_updates(rows[observations]);
-    co_return losses_.read(last_results);
+    co_return losses;
   }
 
  private:
-  Feeds feeds_of(const Record& minibatch) const {
+  static Traits traits_of(const rl::Ppo& ppo, int workers) {
+    return {.name = "PPO",
+            .settings = {{"epochs", fmt::to_string(ppo.epochs)},
+                         {"minibatch", fmt::to_string(ppo.minibatch)},
+                         {"clip", fmt::to_string(ppo.clip)},
+                         {"value_clip", text_of(ppo.value_clip)},
+                         {"normalize_advantages", fmt::to_string(ppo.normalize_advantages)},
+                         {"sequence_steps", fmt::to_string(ppo.sequence_steps)}},
+            .batch = workers,
+            .is_synchronous = true};
+  }
+
+  /// A tensor for each of `buffer_inputs_`, with a row for each step, and then the explained
+  /// variance.
+  Task<Record> fill_buffer(const rl::RolloutBatch& batch, const Tensor& states) const {
+    const Session& session = context.session;
+    const Tensor actions = batch.column(&rl::Trajectory::actions);
+    Record log_probs;
+    Record values;
+    Record final_values;
+    for (Index begin = 0, end = 0; begin < batch.rows(); begin = end) {
+      const bool has_steps = begin < batch.steps();
+      end = std::min(begin + batch.chunk_rows(), has_steps ? batch.steps() : batch.rows());
+      Feeds feeds;
+      feed_model(batch.observations(begin, end), states ? states.rows(begin, end) : states, feeds);
+      if (!has_steps) {
+        final_values.push_back(co_await session.async_run(std::move(feeds), model.value));
+        continue;
+      }
+      feeds.push_back({actions_, actions.rows(begin, end)});
+      const Record outputs = co_await session.async_run(std::move(feeds), old_outputs_);
+      log_probs.push_back(outputs[0]);
+      values.push_back(outputs[1]);
+    }
+    const Tensor all_values = concat_rows(values);
+    Feeds feeds{{old_values_, all_values}, {final_values_, concat_rows(final_values)}};
+    feed_columns(batch, feeds);
+    Record buffer = co_await session.async_run(std::move(feeds), targets_);
+    buffer.insert(buffer.begin(), {actions, concat_rows(log_probs), all_values});
+    co_return buffer;
+  }
+
+  /// The minibatch of the sequences that start at `rows`.
+  Feeds feeds_of(const rl::RolloutBatch& batch, const Record& buffer, const Tensor& states,
+                 std::vector<Index> rows) const {
+    const Tensor first_states = states ? gather_rows({states}, rows, nullptr)[0] : states;
+    const std::size_t sequences = rows.size();
+    rows.resize(sequences * length_);
+    for (std::size_t i = sequences; i < rows.size(); ++i)
+      rows[i] = rows[i - sequences] + environments_;
     Feeds feeds;
-    for (std::size_t i = 0; i < minibatch.size(); ++i)
-      feeds.push_back({buffer_inputs_[i], minibatch[i]});
+    feed_model(batch.observations(rows), first_states, feeds);
+    Record columns = gather_rows(buffer, rows, nullptr);
+    for (std::size_t i = 0; i < columns.size(); ++i)
+      feeds.push_back({buffer_inputs_[i], std::move(columns[i])});
     return feeds;
   }
 
-  rl::Ppo ppo_;
+  int epochs_;
+  Index environments_;         // Of all workers.
+  Index length_;               // Of a sequence.
+  std::vector<Index> starts_;  // The first row of each sequence.
   Index minibatches_;
-  // Minibatches are drawn from a rollout buffer, whose columns are the observations, the actions
-  // and then `computed_columns_`. The loss has an input for each column.
-  std::vector<Value> computed_columns_;
+  std::vector<Value> old_outputs_;
+  Value old_values_;
+  Value final_values_;
+  std::vector<Value> targets_;
   std::vector<Value> buffer_inputs_;
-  Value update_;
-  std::vector<Value> losses_and_update_;
+  std::vector<Value> update_;
 };
 
 }  // namespace
 
-std::unique_ptr<BaseAlgorithm> make_algorithm(const AgentConfig& config, const rl::Ppo& ppo) {
-  return std::make_unique<PpoAlgorithm>(config, ppo);
+AlgorithmPtr algorithm_of(const rl::AlgorithmContext& context, const rl::Ppo& ppo) {
+  return std::make_unique<PpoAlgorithm>(context, ppo);
 }
 
 }  // namespace troupe::detail

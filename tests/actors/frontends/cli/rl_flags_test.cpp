@@ -36,6 +36,7 @@ TEST_F(RlFlags, EachSettingOfTheLearnerChangesTheWeights) {
                                               {"--value-weight", "2"},
                                               {"--max-gradient-norm", "0.01"},
                                               {"--reward-scale", "2"},
+                                              {"--normalize-rewards", "yes"},
                                               {"--epochs", "1"},
                                               {"--minibatch", "4"},
                                               {"--clip", "0.00001"}})
@@ -45,6 +46,22 @@ TEST_F(RlFlags, EachSettingOfTheLearnerChangesTheWeights) {
       is_same(weights_after({"--max-lag", "2", "--step-deadline", "60", "--liveness", "60",
                              "--checkpoint-every", "100", "--device", "cpu", "--allow-tf32"}),
               usual));
+}
+
+TEST_F(RlFlags, EachSettingOfAnOffPolicyLearnerChangesWhatItSaves) {
+  const auto expect_changes = [&](const Words& algorithm, const std::vector<Words>& flags) {
+    const Words usual = algorithm + Words{"--learning-starts", "0"};
+    const NamedTensors weights = weights_after(usual);
+    EXPECT_TRUE(is_same(weights_after(usual), weights));
+    for (const Words& flag : flags)
+      EXPECT_FALSE(is_same(weights_after(usual + flag), weights)) << flag[0];
+  };
+  expect_changes({"--algo", "td3", "--env", "Pendulum-v1"}, {{"--tau", "0.5"},
+                                                             {"--noise", "0.5"},
+                                                             {"--n-steps", "2"},
+                                                             {"--minibatch", "8"},
+                                                             {"--updates-per-step", "2"}});
+  expect_changes({"--algo", "dqn"}, {{"--target-every", "1"}});
 }
 
 TEST_F(RlFlags, TheResultSaysWhereAndHowItRan) {

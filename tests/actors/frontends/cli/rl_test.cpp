@@ -35,6 +35,17 @@ TEST_F(RlCommand, SolvingCartPoleWith32AsynchronousWorkers) {
   expect_solved({"--algo", "a3c", "--workers", "32"}, 475);
 }
 TEST_F(RlCommand, SolvingPendulum) { expect_solved({"--env", "Pendulum-v1"}, -200); }
+TEST_F(RlCommand, SolvingPendulumWithSac) {
+  expect_solved({"--env", "Pendulum-v1", "--algo", "sac", "--minibatch", "64"}, -200);
+}
+TEST_F(RlCommand, SolvingPendulumWithTd3) {
+  expect_solved({"--env", "Pendulum-v1", "--algo", "td3", "--minibatch", "64"}, -200);
+}
+TEST_F(RlCommand, SolvingCartPoleWithDqnKeepsItsBestCheckpoint) {
+  expect_solved({"--algo", "dqn", "--eval-every", "5000", "--episodes", "3"}, 300);
+  const Words evaluation{"rl", "--eval", scratch / "logs/best.safetensors", "--episodes", "3"};
+  EXPECT_GT(troupe_json(evaluation)["mean_return"], 200);
+}
 TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
 
 TEST_F(RlCommand, LogsEachWorkerAndTheLearner) {
@@ -90,6 +101,17 @@ TEST_F(RlCommand, ACheckpointOfFormat1IsPlayedAndResumed) {
   expect_refusal({"rl", "--eval", file, "--env", "Acrobot-v1"}, "but was given");
 }
 
+TEST_F(RlCommand, ACheckpointOfFormat3ResumesWithItsReplayBuffer) {
+  scratch.write("logs/checkpoints/step-2048.safetensors",
+                read_file(data_file("agent-dqn-v3.safetensors")));
+  EXPECT_EQ(troupe_json(rl({"--steps", "2049", "--replay", "1000"}))["resumed_from_step"], 2048);
+  const NamedTensors saved =
+      read_checkpoint(scratch / "logs/checkpoints/step-2112.safetensors").tensors;
+  // One more rollout has 64 steps, and at least one final observation for each environment.
+  EXPECT_GE(saved.at("agent/algorithm/replay/0/observations").shape()[0], 300 + 64 + 4);
+  EXPECT_EQ(saved.at("optimizer/q/steps").item<std::int64_t>(), (2112 - 1000) / 4);
+}
+
 TEST_F(RlCommand, APolicyOverABoxActsAsItDidWhateverItsFormat) {
   const Runtime runtime({.threads = 1});
   std::mt19937 random(1);
@@ -112,7 +134,7 @@ TEST_F(RlCommand, APolicyOverABoxActsAsItDidWhateverItsFormat) {
         troupe_json({"rl", "--logdir", logs, "--steps", std::to_string(step + 1)})["env_steps"];
     const Checkpoint saved =
         read_checkpoint(logs / "checkpoints" / ("step-" + std::to_string(later) + ".safetensors"));
-    EXPECT_EQ(saved.metadata.at("agent.format"), "2");
+    EXPECT_EQ(saved.metadata.at("agent.format"), "3");
     EXPECT_EQ(saved.tensors.at("policy/action_scale").item<float>(), scale);
   }
 }
@@ -121,14 +143,39 @@ TEST_F(RlCommand, AnEvaluationTakesATimeLimitAndRefusesALaterFormat) {
   const Words evaluation{"rl", "--episodes", "2", "--max-episode-steps", "30", "--eval"};
   EXPECT_EQ(troupe_json(evaluation + Words{data_file("agent-v1.safetensors")})["env_steps"], 60);
   Checkpoint later = read_checkpoint(data_file("agent-v1.safetensors"));
-  later.metadata["agent.format"] = "3";
+  later.metadata["agent.format"] = "4";
   write_checkpoint(scratch / "later", later);
-  expect_refusal(evaluation + Words{scratch / "later"}, "of format 3");
+  expect_refusal(evaluation + Words{scratch / "later"}, "of format 4");
+}
+
+TEST_F(RlCommand, AVideoIsRefusedBeforeTheTrainingOrShowsAWholeEpisode) {
+  if (!std::filesystem::exists("/usr/bin/ffmpeg")) GTEST_SKIP() << "tests/run installs ffmpeg";
+  expect_refusal(rl({"--video", scratch / "policy.txt"}), "must end in .mp4");
+  EXPECT_THAT(names_in(scratch / "logs/checkpoints"), testing::IsEmpty());
+  troupe_json(rl({"--steps", "1", "--video", scratch / "trained.gif"}));
+  const nlohmann::json played = troupe_json(
+      {"rl", "--eval", scratch / "logs", "--episodes", "1", "--video", scratch / "again.gif"});
+  const std::string video = read_file(scratch / "trained.gif");
+  EXPECT_EQ(video, read_file(scratch / "again.gif"));
+  // Each frame of a GIF has a graphic control extension.
+  std::int64_t frames = 0;
+  for (std::size_t at = 0; (at = video.find("\x21\xF9\x04", at + 1)) != std::string::npos;)
+    ++frames;
+  EXPECT_EQ(frames, played["env_steps"]);
 }
 
 TEST_F(RlCommand, BadFlagsAndFilesAreRefusedByName) {
   expect_refusal(rl({"--env", "Cartpole"}), "\"Cartpole\" is not built in");
-  expect_refusal(rl({"--algo", "dqn"}), "ppo, impala or a3c");
+  expect_refusal(rl({"--algo", "ddpg"}), "ppo, impala, a3c, sac, td3 or dqn");
+  expect_refusal(rl({"--algo", "sac"}), "needs continuous actions with bounds");
+  expect_refusal(rl({"--algo", "dqn", "--model", "lstm"}), "not recurrent");
+  expect_refusal(rl({"--model", "cnn"}), "needs an image");
+  expect_refusal(rl({"--model", "rnn"}), "mlp, cnn or lstm");
+  expect_refusal(rl({"--sequence", "8"}), "does not apply to --model mlp");
+  expect_refusal(rl({"--rate-schedule", "cosine"}), "constant or linear");
+  expect_refusal(rl({"--wrapper", "ClipAction"}), "needs a Gymnasium task");
+  expect_refusal(rl({"--env", "gym:X", "--env-arg", "g"}), "KEY=VALUE");
+  expect_refusal(rl({"--episodes", "3"}), "requires --eval");
   expect_refusal(rl({"--gamma", "nan"}), "--gamma: \"nan\" is not a number from 0 to 1");
   expect_refusal(rl({"--workers", "2.5"}), "whole number");
   expect_refusal(rl({"--hidden", "64,,"}), "such as 64,64");

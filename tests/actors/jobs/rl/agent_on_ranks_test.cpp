@@ -53,6 +53,30 @@ LONG_STAGE_TEST(AgentsOnRanks, LearnOnTheFirstRankWhatOneRankWouldAndAllGetTheRe
   EXPECT_THAT(read_series(scratch / "workers/w3", "episode/return"), testing::SizeIs(13));
 }
 
+LONG_STAGE_TEST(AgentsOnRanks, EveryAlgorithmLearnsEvaluatesAndResumes) {
+  options.eval_every = 48;
+  options.eval_episodes = 1;
+  for (const SmallLearner& learner : every_algorithm()) {
+    SCOPED_TRACE(learner.name);
+    options.algorithm = learner.algorithm;
+    options.logdir = scratch / learner.name;
+    for (const std::int64_t steps : {64, 128}) {
+      options.max_steps = steps;
+      agents.clear();
+      const auto runs = job.on_each([&](Rank& rank) {
+        return agents.emplace_back(rank.runtime, learner.counting(6), options, learner.is_recurrent)
+            .agent.async_run(stage.capture());
+      });
+      for (int rank = 0; rank < 3; ++rank) {
+        EXPECT_EQ(runs[rank].get().resumed_from_step >= 64, steps == 128);
+        EXPECT_EQ(runs[rank].get().best_eval_return, 6);
+        EXPECT_THAT(runs[rank].get().losses, testing::Not(testing::IsEmpty()));
+      }
+      EXPECT_TRUE(is_same(agents[2].variables(), agents[0].variables()));
+    }
+  }
+}
+
 LONG_STAGE_TEST(AgentsOnRanks, RestartAWorkerOnItsRank) {
   options.algorithm = rl::Impala{};
   options.max_steps = 1000;

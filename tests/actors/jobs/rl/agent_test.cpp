@@ -251,8 +251,8 @@ LONG_STAGE_TEST(Agents, ALossThatIsNotFiniteEndsTheRunWithNoCheckpoint) {
 
 LONG_STAGE_TEST(Agents, ACheckpointOfALaterFormatIsUnsupported) {
   CheckpointDirectory(runtime, scratch / "checkpoints")
-      .save({.step = 1, .metadata = {{"agent.format", "3"}}});
-  EXPECT_FAILS(Errc::unsupported, "of format 3",
+      .save({.step = 1, .metadata = {{"agent.format", "4"}}});
+  EXPECT_FAILS(Errc::unsupported, "of format 4",
                SmallAgent(runtime, Counting::spec(6), options).agent.run());
 }
 

@@ -82,7 +82,7 @@ LONG_STAGE_TEST(Collectors, NameWhatAnEnvironmentOrAPolicyGotWrong) {
   };
   EXPECT_FAILS(Errc::shape_mismatch, "observation is f32[2], not f32[1]",
                play({tensor({1.F, 2.F})}, first_action));
-  EXPECT_FAILS(Errc::invalid_argument, "observation holds nan",
+  EXPECT_FAILS(Errc::invalid_argument, "observations holds nan",
                play({tensor({std::nanf("")})}, first_action));
   EXPECT_FAILS(Errc::invalid_argument, "rewards holds inf",
                play({tensor({1.F}), 1e300}, first_action));

@@ -1,7 +1,10 @@
+#include <numeric>
+#include <random>
 #include <set>
 
 #include <troupe/rl.hpp>
 
+#include "actors/jobs/rl/row_ring.hpp"
 #include "tests/support/actors.hpp"
 
 namespace troupe::test {
@@ -33,6 +36,32 @@ STAGE_TEST(ReplayBuffers, KeepTheNewestRowsTogetherAndWaitForEnough) {
   EXPECT_FAILS(Errc::invalid_argument, "at least 1 row", buffer.sample(0));
   EXPECT_THAT(drawn(buffer.sample(100)), ElementsAre(6, 7, 8, 9));
   EXPECT_THAT(drawn(early.get()), ElementsAre(1, 2, 3));
+}
+
+TEST(RowRing, HoldsTheNewestRowsAcrossItsBlocks) {
+  constexpr std::int64_t width = 100'000;  // So that a block has 4 rows.
+  std::mt19937 random(1);
+  for (const std::int64_t capacity : {1, 4, 11}) {
+    detail::RowRing ring({{f64, {width}}, {i64, {}}}, capacity);
+    for (std::int64_t added = 0; added < 50;) {
+      const auto count = static_cast<std::int64_t>(random() % 14);
+      const auto number = [&](std::span<std::int64_t> out) {
+        std::iota(out.begin(), out.end(), added);
+      };
+      ring.add({Tensor::full({f64, {count, width}}, 0),
+                Tensor::generate<std::int64_t>({count}, number)});
+      added += count;
+      ASSERT_EQ(ring.size(), std::min(added, capacity));
+      std::int64_t row = 0;
+      for (const Record& piece : ring.snapshot()) {
+        for (const std::int64_t stored : piece[1].values<std::int64_t>()) {
+          EXPECT_EQ(stored, added - ring.size() + row);
+          EXPECT_EQ(ring.at<std::int64_t>(1, row++), stored);
+        }
+      }
+      EXPECT_EQ(row, ring.size());
+    }
+  }
 }
 
 }  // namespace
