@@ -202,6 +202,7 @@ gym.register("Endless", lambda: Walk(length=None))
 gym.register("Singular", lambda: Singular(length=100))
 gym.register("Exits", lambda: sys.exit("no licence"))
 gym.register("NeverStarts", lambda: signal.pause())
+gym.register("SaysItHangs", lambda: print("hanging", flush=True) or signal.pause())
 
 for name, actions in {
     "Start": spaces.Discrete(3, start=-1),

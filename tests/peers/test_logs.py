@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 
 def load(folder):
@@ -27,3 +28,10 @@ def test_a_resumed_training_has_each_epoch_once(programs, data, tmp_path):
     losses = load(tmp_path).Scalars("loss/test")
     assert [point.step for point in losses] == [1, 2, 3, 4]
     assert losses[-1].value == pytest.approx(result["loss"])
+
+
+def test_an_agents_settings_are_in_the_hparams_table(programs, tmp_path):
+    rl = [programs / "troupe", "rl", "--steps", "256", "--gamma", "0.75", "--logdir", tmp_path]
+    subprocess.run(rl, check=True)
+    content = load(tmp_path).PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    assert metadata.parse_session_start_info_plugin_data(content).hparams["gamma"].number_value == 0.75

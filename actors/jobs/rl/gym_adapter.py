@@ -9,10 +9,14 @@ the failure in UTF-8, or else the body that troupe_gym/serve.py describes.
 """
 
 import os
+import select
+import signal
 import socket
 import struct
 import sys
 import sysconfig
+import threading
+import time
 import traceback
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -54,12 +58,22 @@ def serve(channel: socket.socket, given: dict[str, dict[str, str]], closing: Exi
     Server(made, count, MEMORY_FILE, flattens, joins).run(channel, partial(answer, channel))
 
 
+def end_after_troupe() -> None:
+    """troupe kills a process that hangs, but cannot if it has been killed itself."""
+    watched = select.poll()
+    watched.register(SOCKET, select.POLLRDHUP)
+    watched.poll()
+    time.sleep(2)  # For the environments to close.
+    os.killpg(0, signal.SIGKILL)
+
+
 def main() -> None:
     channel = socket.socket(fileno=SOCKET)
     for descriptor in SOCKET, MEMORY_FILE:
         os.set_inheritable(descriptor, False)
     # A forked helper that kept the socket open would hide this process's death from troupe.
     os.register_at_fork(after_in_child=channel.close)
+    threading.Thread(target=end_after_troupe, daemon=True).start()
     given: dict[str, dict[str, str]] = defaultdict(dict)
     for word in sys.argv[1:]:
         kind, _, rest = word.partition(":")

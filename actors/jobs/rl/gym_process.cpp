@@ -1,8 +1,11 @@
 #include "actors/jobs/rl/gym_process.hpp"
 
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/read.hpp>
-#include <boost/asio/write.hpp>
 
 #include "actors/core/supervision/worker.hpp"
 #include "actors/jobs/rl/gym_adapter.hpp"
@@ -43,38 +46,52 @@ GymProcess::GymProcess(const Worker& self, const std::string& id,
       python_(options.python),
       child_(std::make_shared<ChildProcess>(WorkerActor::of(self).host()->scheduler,
                                             adapter_command(id, options, count),
-                                            ChildFiles{.shared = memory_.descriptor()})) {}
+                                            ChildFiles{.shared = memory_.descriptor()})),
+      socket_(child_->socket().native_handle()) {
+  if (is_on_one_cpu_) child_->socket().release();
+}
+
+GymProcess::~GymProcess() {
+  if (!child_->socket().is_open()) ::close(socket_);
+}
 
 Task<std::string> GymProcess::ask(Request request, std::uint64_t seed) {
   constexpr std::uint64_t longest_answer = std::uint64_t{256} << 20U;
-  constexpr auto with_code = asio::as_tuple(asio::use_awaitable);
-  ChildProcess::Socket& socket = child_->socket();
-  // One small request is outstanding at a time, so this cannot block, and it saves a turn on the
-  // socket thread. If the child has gone, the read finds its last answer or the socket's end.
+  constexpr std::chrono::milliseconds quick{1};
+  constexpr int longest_wait_ms = 5;
+  const auto start = std::chrono::steady_clock::now();
+  // One small request is outstanding at a time, so there is room for it. If the child has gone, the
+  // read finds its last answer or the socket's end.
   const std::array words{static_cast<std::uint64_t>(request), seed};
-  boost::system::error_code error;
-  asio::write(socket, asio::buffer(words), error);
-
+  ::send(socket_, words.data(), sizeof words, MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (is_on_one_cpu_ && answers_quickly_) {
+    pollfd readable{.fd = socket_, .events = POLLIN, .revents = 0};
+    ::poll(&readable, 1, longest_wait_ms);
+  }
   std::array<std::uint64_t, 2> header{};
-  std::tie(error, std::ignore) = co_await asio::async_read(socket, asio::buffer(header), with_code);
-  if (error) co_await report(error);
+  co_await receive(asio::buffer(header));
+  answers_quickly_ = std::chrono::steady_clock::now() - start < quick;
+
   const auto [has_failed, size] = header;
-  if (size > longest_answer)
+  if (size > longest_answer) {
     fail(Errc::bad_format, "Gymnasium's \"{}\" sent {} bytes, over the limit of 256 MiB", id_,
          size);
-  std::string answer(size, '\0');
-  if (size > 0 && socket.available(error) >= size) {
-    asio::read(socket, asio::buffer(answer), error);
-  } else if (size > 0) {
-    std::tie(error, std::ignore) =
-        co_await asio::async_read(socket, asio::buffer(answer), with_code);
   }
-  if (error) co_await report(error);
+  std::string answer(size, '\0');
+  if (size > 0) co_await receive(asio::buffer(answer));
   if (has_failed != 0) fail(Errc::failed, "Gymnasium's \"{}\", in {}: {}", id_, python_, answer);
   co_return answer;
 }
 
-Task<> GymProcess::report(boost::system::error_code error) {
+Task<> GymProcess::receive(asio::mutable_buffer rest) {
+  rest += std::max<ssize_t>(::recv(socket_, rest.data(), rest.size(), MSG_DONTWAIT), 0);
+  if (rest.size() == 0) co_return;
+  ChildProcess::Socket& watched = child_->socket();
+  if (!watched.is_open()) watched.assign({}, socket_);
+  const auto [error, received] =
+      co_await asio::async_read(watched, rest, asio::as_tuple(asio::use_awaitable));
+  if (is_on_one_cpu_) watched.release();
+  if (!error) co_return;
   if (error == asio::error::operation_aborted) std::rethrow_exception(cancelled_error());
   const auto wait = [child = child_] { return child->wait().description; };
   const std::string ending = co_await self_.async_run_blocking(wait);

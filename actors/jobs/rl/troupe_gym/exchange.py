@@ -39,6 +39,8 @@ class Exchange:
         ]
         self.actions, self.rewards, self.terminated, self.truncated = arrays[:4]
         self.returns, self.lengths = arrays[4:6]
+        # A memoryview takes one number faster than an array does.
+        self.outcomes: list[Any] = [array.data for array in arrays[1:4]]
         names = layout.dtype.names or ()
         self.observations, self.finals = ([array[name] for name in names] for array in arrays[6:])
 

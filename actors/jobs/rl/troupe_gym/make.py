@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import importlib
+import os
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from ctypes.util import find_library
 from functools import partial, reduce
 from typing import Any
 
@@ -92,6 +94,13 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         self.pool.close()
 
 
+def choose_headless_opengl() -> None:
+    """MuJoCo draws through a window unless told otherwise, and that fails with no display."""
+    if {"MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY"}.isdisjoint(os.environ):
+        if library := next(filter(find_library, ("OSMesa", "EGL")), None):
+            os.environ["MUJOCO_GL"] = library.lower()
+
+
 def make(
     name: str, count: int, texts: Mapping[str, str], wrappers: Iterable[str], closing: ExitStack
 ) -> SingleEnvironments | VectorEnvironments:
@@ -99,12 +108,16 @@ def make(
     kind, _, rest = name.partition(":")
     is_vector = kind in ("vector", "envpool") and bool(rest)
     package = "gymnasium.wrappers.vector" if is_vector else "gymnasium.wrappers"
+    if "render_mode" in texts:
+        choose_headless_opengl()
     layers = [read_wrapper(text, package) for text in wrappers]
 
     def make_one(size: int = 1) -> Any:
         # Each environment gets lists and dicts of its own.
         arguments = {key: read_argument(text) for key, text in texts.items()}
         if is_vector and (kind == "envpool" or "ALE/" in rest):
+            if arguments.get("batch_size"):  # ALE would wait for ever for too large a batch.
+                raise ValueError("the asynchronous mode is not supported: leave out batch_size")
             arguments.setdefault("num_threads", 1)  # Each worker has a process.
         made: Any
         if not is_vector:

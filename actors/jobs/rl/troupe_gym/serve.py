@@ -40,6 +40,7 @@ from .spaces import integers
 from .vector import VectorEnvironments
 
 REQUEST = struct.Struct("=QQ")
+STEP = REQUEST.pack(ord("S"), 0)
 
 
 @dataclass
@@ -82,9 +83,9 @@ class Server:
     def run(self, channel: socket.socket, answer: Callable[[bytes], None]) -> None:
         """Returns when troupe closes `channel`."""
         while request := channel.recv(REQUEST.size, socket.MSG_WAITALL):
-            kind, seed = REQUEST.unpack(request)
-            if kind == ord("S"):
+            if request == STEP:
                 self.environments.step(self.shared, self.actions, self.layout, self.infos)
                 answer(self.infos.report(self.count))
             else:
+                kind, seed = REQUEST.unpack(request)
                 answer(self.reset(seed) if kind == ord("R") else self.render())

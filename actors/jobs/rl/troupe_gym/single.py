@@ -85,13 +85,11 @@ class SingleEnvironments:
             layout.box_shape,
             shared.observations[0],
         )
-        # A memoryview takes a number faster than an array does.
-        rewards: Any = shared.rewards.data
-        terminated, truncated = shared.terminated.data, shared.truncated.data
+        rewards, terminated, truncated = shared.outcomes
         has_any_ended = False
         for i, one in enumerate(self.trackers):
             observation, reward, has_ended, is_cut, info = one.environment.step(chosen[i])
-            rewards[i] = reward = as_number(reward)
+            rewards[i] = reward = float(reward) if isinstance(reward, float) else as_number(reward)
             terminated[i], truncated[i] = has_ended, is_cut
             one.total += reward
             one.length += 1

@@ -1,5 +1,7 @@
+#include <sched.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <sstream>
 
 #include <troupe/onnx.hpp>
@@ -463,6 +465,8 @@ TEST_F(Gymnasium, WhatCannotStartSaysWhy) {
   EXPECT_FAILS(Errc::failed, "are not supported", sample("Words"));
   EXPECT_FAILS(Errc::deadline_exceeded, "has not started in 0.01 s",
                rl::gymnasium(*runtime, "gym_samples:NeverStarts", {.start_deadline = 10ms}));
+  EXPECT_FAILS(Errc::failed, "leave out batch_size",
+               rl::gymnasium(*runtime, "envpool:Wander", {.arguments = {{"batch_size", "2"}}}));
   EXPECT_FAILS(Errc::failed, "NameNotFound", rl::gymnasium(*runtime, "Nowhere-v0"));
   EXPECT_FAILS(Errc::not_found, "cannot start no such python",
                rl::gymnasium(*runtime, "X", {"no such python"}));
@@ -480,6 +484,36 @@ TEST_F(Gymnasium, AChildThatDiesOrRaisesIsRestartedWithItsCause) {
     EXPECT_EQ(status.restarts, 1);
     EXPECT_TRUE(is_error(events.errors.at(0), Errc::failed, cause));
   }
+}
+
+TEST_F(Gymnasium, OnOneCpuTheStepsAreTheSameAndAHungOrDeadChildIsNoticed) {
+  const auto wanted = steps_of(sample("Wander"), numbers({1, 2}), 90);
+  const std::size_t descriptors = open_descriptors();
+  std::thread([&] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(::sched_getcpu(), &one);
+    ASSERT_EQ(::sched_setaffinity(0, sizeof one, &one), 0);
+    runtime.emplace(RuntimeOptions{.threads = 1});
+    expect_wanders("gym_samples:Wander", {}, wanted);
+    EXPECT_FAILS(Errc::failed, "killed by signal 9",
+                 steps_of(sample("Dies"), scalar(std::int64_t{0}), 20));
+    const rl::EnvironmentSpec spec = sample("Hangs");
+    const Supervisor team(*runtime);
+    const Queue stepping(*runtime);
+    team.start("hangs", [&](Worker self) -> Task<> {
+      const auto environments = spec.make_vector(self, 1);
+      co_await environments->reset(0);
+      for (int step = 1;; ++step) {
+        if (step == 20) stepping.close();
+        co_await environments->step(numbers({0}));
+      }
+    });
+    EXPECT_FAILS(Errc::closed, "", stepping.pop());
+    team.stop();
+  }).join();
+  runtime.reset();
+  EXPECT_LE(open_descriptors(), descriptors);
 }
 
 TEST_F(Gymnasium, AChildIsClosedAtTheEndOrKilledIfItHangs) {
@@ -500,6 +534,16 @@ TEST_F(Gymnasium, AChildIsClosedAtTheEndOrKilledIfItHangs) {
   team.stop();
   runtime.reset();
   EXPECT_EQ(read_file(scratch / "closed"), "xxx");  // One was made to read the spaces.
+}
+
+TEST_F(Gymnasium, AHungChildDoesNotOutliveAKilledTroupe) {
+  const Scratch logs;
+  Child troupe(
+      {TROUPE_PROGRAM, "rl", "--env", "gym:gym_samples:SaysItHangs", "--logdir", logs.path()});
+  ASSERT_TRUE(troupe.wait_for("hanging"));
+  troupe.signal(SIGKILL);
+  // Python shares troupe's standard error, so this returns only when both have ended.
+  EXPECT_LT(troupe.finish().status, 0);
 }
 
 TEST_F(Gymnasium, SolvingItsCartPole) {
