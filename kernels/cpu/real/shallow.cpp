@@ -74,9 +74,11 @@ void multiply_rows(const Product& product, const Real* b, Range columns) {
   }
 }
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): it takes the substituted `End` for a cast.
 template <Ending End>
 constexpr std::array by_depth{multiply_rows<1, End>, multiply_rows<2, End>, multiply_rows<3, End>,
                               multiply_rows<most_depth, End>};
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 constexpr std::array row_kernels{by_depth<Ending::none>, by_depth<Ending::bias>,
                                  by_depth<Ending::bias_relu>, by_depth<Ending::relu_gate>,

@@ -1,3 +1,5 @@
+#include <troupe/optim.hpp>
+
 #include "engine/ops/internal.hpp"
 #include "engine/ops/selection.hpp"
 #include "engine/ops/sizes.hpp"
@@ -37,6 +39,7 @@ TEST_F(OnnxExport, EveryOpGivesWhatItGaveInItsGraph) {
       relu(x),
       exp(x),
       expm1(x),
+      optim::global_norm({x, positive, rows}),
       log(positive),
       log1p(positive),
       sqrt(positive),
