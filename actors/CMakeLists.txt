@@ -61,7 +61,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS jobs/rl/gym_adapt
 foreach(module spaces actions observations infos exchange single vector make serve)  # Imports first.
   file(READ jobs/rl/troupe_gym/${module}.py text)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS jobs/rl/troupe_gym/${module}.py)
-  string(APPEND gym_modules "{\"${module}\", R\"python(${text})python\"},\n")
+  string(APPEND gym_modules "PythonModule{\"${module}\", R\"python(${text})python\"},\n")
 endforeach()
 configure_file(jobs/rl/gym_adapter.hpp.in generated/actors/jobs/rl/gym_adapter.hpp @ONLY)
 target_include_directories(troupe_actors PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

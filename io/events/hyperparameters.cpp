@@ -12,7 +12,7 @@ namespace {
 using protozero::pbf_writer;
 using Hyperparameter = decltype(HyperparametersEvent::values)::mapped_type;
 
-const std::string& checked_name(const std::string& name) {
+std::string checked_name(const std::string& name) {
   if (name.empty() || !is_utf8(name))
     fail(Errc::invalid_argument,
          "a hyper-parameter's or metric's name must be UTF-8, and not empty");
