@@ -16,9 +16,9 @@ namespace {
 
 constexpr const char* model_name = "model.onnx";
 
-/// A job may replace a `model.onnx` only if troupe wrote it, and the directory has checkpoints.
-void require_own_model(const fs::path& logdir) {
-  const fs::path model = logdir / model_name;
+/// A job may replace a model only if troupe wrote it, and the directory has checkpoints.
+void require_own_model(const fs::path& logdir, const char* name = model_name) {
+  const fs::path model = logdir / name;
   std::error_code error;
   const fs::file_status status = fs::symlink_status(model, error);
   if (!fs::exists(status)) return;
@@ -84,6 +84,13 @@ void LogDirectory::export_model(const Graph& graph, const Session& session,
   require_own_model(path_);  // Another program may have written one while the job ran.
   write_onnx(path_ / model_name, signature, session.variables().snapshot(graph.variables()),
              metadata);
+}
+
+void LogDirectory::export_best(const Signature& signature) const {
+  if (!is_first_rank_) return;
+  constexpr const char* name = "best.onnx";
+  require_own_model(path_, name);
+  write_onnx(path_ / name, signature, read_checkpoint(path_ / "best.safetensors").tensors);
 }
 
 }  // namespace troupe::cli

@@ -71,7 +71,9 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const 
       if (JobRunner::has_stop_signal()) agent.request_stop();
     }
     status = result.get();
-    runner.directory().export_model(graph, agent.session(), rl::policy_signature(model, spec));
+    const Signature signature = rl::policy_signature(model, spec);
+    runner.directory().export_model(graph, agent.session(), signature);
+    if (status.best_eval_return) runner.directory().export_best(signature);
     if (records) record_video(runtime, command, settings, agent.session(), model, watched);
   });
   return status;

@@ -45,6 +45,8 @@ TEST_F(RlCommand, SolvingCartPoleWithDqnKeepsItsBestCheckpoint) {
   expect_solved({"--algo", "dqn", "--eval-every", "5000", "--episodes", "3"}, 300);
   const Words evaluation{"rl", "--eval", scratch / "logs/best.safetensors", "--episodes", "3"};
   EXPECT_GT(troupe_json(evaluation)["mean_return"], 200);
+  EXPECT_TRUE(is_same(read_onnx(scratch / "logs/best.onnx").weights().at("action_values/output/bias"),
+                      read_checkpoint(scratch / "logs/best.safetensors").tensors.at("action_values/output/bias")));
 }
 TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
 
