@@ -47,7 +47,8 @@ class Game : public rl::Environment {
 
   Task<rl::Step> step(Tensor action) override {
     if (play(action.item<std::int64_t>())) co_return rl::Step{observe(), 1, true};
-    const bool has_lost = !is_full() && play(co_await opponents_move());
+    if (is_full()) co_return rl::Step{observe(), 0, true};
+    const bool has_lost = play(co_await opponents_move());
     co_return rl::Step{observe(), has_lost ? -1.0 : 0.0, has_lost || is_full()};
   }
 

@@ -211,7 +211,7 @@ CLI::App& add_rl(CLI::App& app, RlOptions& options) {
   add_path(command, "--video", options.video,
            "Record an episode of the trained policy, as .mp4, .webm or .gif, with ffmpeg");
   add_count(command, "--max-episode-steps", options.max_episode_steps, 1, many * many,
-            "Truncate the episodes of --eval and --video here, and not at the task's own limit");
+            "Truncate the episodes of evaluations and videos here");
   add_learning(command, options);
   for (const char* name : {"--steps", "--logdir", "--checkpoint-every", "--eval-every"})
     eval->excludes(name);

@@ -83,13 +83,16 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
                 CrashLog& crashes) {
   if (options.episodes && options.eval_every == 0)
     throw UsageError("--episodes requires --eval or --eval-every");
-  if (options.max_episode_steps && options.video.empty())
-    throw UsageError("--max-episode-steps requires --eval or --video");
+  if (options.max_episode_steps && options.video.empty() && options.eval_every == 0)
+    throw UsageError("--max-episode-steps requires --eval, --eval-every or --video");
+  // The ranks' machines may differ, and their defaults must not.
+  const int threads =
+      errors_as_usage([&] { return cluster.broadcast(scalar(runtime.threads()), 0).item<int>(); });
   std::optional<RlSettings> settings;
-  JobRunner runner(runtime, cluster, options.logdir, "rl",
-                   [&](const std::optional<Metadata>& saved) {
-                     settings.emplace(runtime, options, saved, cluster.size());
-                   });
+  JobRunner runner(
+      runtime, cluster, options.logdir, "rl", [&](const std::optional<Metadata>& saved) {
+        settings.emplace(runtime, options, saved, RlSettings::Ranks{cluster.size(), threads});
+      });
   const std::filesystem::path& logdir = runner.directory().path();
   const std::optional<double> target = target_return(options, settings->environment());
 
@@ -102,6 +105,7 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   agent.checkpoint_every = options.checkpoint_every;
   agent.eval_every = options.eval_every;
   agent.eval_episodes = options.episodes.value_or(agent.eval_episodes);
+  agent.eval_episode_steps = options.max_episode_steps.value_or(agent.eval_episode_steps);
   agent.step_deadline = std::chrono::seconds(options.step_deadline);
 
   const auto start = runtime.now();

@@ -1,6 +1,7 @@
 #include "rl_eval.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -45,7 +46,7 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
       throw UsageError("--" + name + " does not apply to --eval");
     checkpoint.metadata[name] = value;
   }
-  const RlSettings settings(runtime, options, checkpoint.metadata);
+  const RlSettings settings(runtime, options, checkpoint.metadata, {1, 1});
   const rl::EnvironmentSpec& spec = settings.environment();
   const Graph graph;
   const rl::Model model = settings.model(graph);
@@ -82,9 +83,15 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
 }
 
 void try_video(const Runtime& runtime, const RlOptions& options, const rl::EnvironmentSpec& spec) {
+  std::filesystem::path trial = options.video;
+  trial.replace_filename(fmt::format(".{}-{}", ::getpid(), options.video.filename().string()));
+  const std::shared_ptr<void> remove_trial(nullptr, [&](void*) {
+    std::error_code ignored;
+    std::filesystem::remove(trial, ignored);
+  });
   const Supervisor team(runtime, {.max_restarts = 0, .name = "video"});
   team.start("recorder", [&](Worker self) -> Task<> {
-    rl::VideoWriter video(self, options.video, spec.frames_per_second);
+    rl::VideoWriter video(self, trial, spec.frames_per_second);
     Tensor frame;
     if (spec.make) {
       const auto environment = spec.make(self);

@@ -10,8 +10,8 @@ namespace troupe::cli {
 /// prints their returns. Returns the exit status.
 int evaluate_agent(const Runtime& runtime, const RlOptions& options);
 
-/// Writes a single frame to `--video`, so that whatever would prevent a video does so before the
-/// training.
+/// Writes a video of one frame beside `--video`, and removes it. Whatever would prevent a video
+/// then does so before the training.
 void try_video(const Runtime& runtime, const RlOptions& options, const rl::EnvironmentSpec& spec);
 /// Plays one episode with the weights of `session`, and writes `--video`.
 void record_video(const Runtime& runtime, const RlOptions& options, const RlSettings& settings,

@@ -65,7 +65,7 @@ std::vector<std::string> items_of(const Settings& settings, const char* name) {
 }  // namespace
 
 RlSettings::RlSettings(const Runtime& runtime, const RlOptions& options,
-                       const std::optional<Metadata>& saved, int ranks)
+                       const std::optional<Metadata>& saved, Ranks ranks)
     : runtime_(runtime), options_(options), all_(options.settings) {
   if (saved) inherit(*saved);
   all_.insert({{"env", "CartPole-v1"}, {"algo", "ppo"}});
@@ -83,12 +83,11 @@ RlSettings::RlSettings(const Runtime& runtime, const RlOptions& options,
 
   const int environments = find_algorithm(text("algo")).all_environments;
   // Each worker of a Gymnasium task is a process, and more of those than threads only slow it down.
-  const auto threads = std::bit_floor(static_cast<unsigned>(runtime.threads()));
-  const int workers = text("env").starts_with(gym_prefix)
-                          ? std::min(static_cast<int>(threads) * ranks, environments)
-                          : 4;
+  const auto threads = std::bit_floor(static_cast<unsigned>(ranks.count * ranks.threads));
+  const int workers =
+      text("env").starts_with(gym_prefix) ? std::min(static_cast<int>(threads), environments) : 4;
   all_.emplace("workers", std::to_string(workers));
-  if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
+  if (count("workers") < ranks.count) all_["workers"] = std::to_string(ranks.count);
   all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, environments / count("workers"))));
 }
 
@@ -97,7 +96,10 @@ void RlSettings::inherit(const Metadata& saved) {
   Metadata all = saved;
   // A checkpoint from before there was a choice of models was trained with these.
   if (!all.contains("model"))
-    all.insert({{"model", "mlp"}, {"flatten-observations", "yes"}, {"joint-actions", "yes"}});
+    all.insert({{"model", "mlp"},
+                {"normalize-rewards", "no"},
+                {"flatten-observations", "yes"},
+                {"joint-actions", "yes"}});
   for (const SettingFlag& flag : rl_setting_flags()) {
     if (flag.kind == Kind::list) all.emplace(flag.name, "");
     const auto kept = all.find(flag.name);

@@ -10,11 +10,16 @@ namespace troupe::cli {
 /// else from the defaults for that task and algorithm.
 class RlSettings {
  public:
+  struct Ranks {
+    int count;
+    int threads;  ///< Of each.
+  };
+
   /// `saved` is the metadata of the checkpoint, if the run resumes. Throws `UsageError` for a bad
-  /// setting, or for a change to one that a resumed run must keep. There are at least `ranks`
-  /// workers. It blocks while it finds the environment, on which some defaults depend.
+  /// setting, or for a change to one that a resumed run must keep. Each rank has at least one
+  /// worker. It blocks while it finds the environment, on which some defaults depend.
   RlSettings(const Runtime& runtime, const RlOptions& options, const std::optional<Metadata>& saved,
-             int ranks = 1);
+             Ranks ranks);
 
   const std::string& text(const char* name) const { return all_.at(name); }
   double number(const char* name) const;

@@ -29,7 +29,8 @@ rl::AgentOptions checked(rl::AgentOptions options, const Supervisor& root) {
   require(options.max_steps >= 0 && options.checkpoint_every >= 0 && options.eval_every >= 0 &&
               options.max_lag.value_or(0) >= 0 && options.max_failed_rollouts >= 0,
           "counts that are not negative");
-  require(options.eval_episodes >= 1, "eval_episodes of at least 1");
+  require(std::min(options.eval_episodes, options.eval_episode_steps) >= 1,
+          "eval_episodes and eval_episode_steps of at least 1");
   require(options.step_deadline.count() > 0, "a step_deadline above 0");
   require(!std::isnan(options.target_return.value_or(0)), "a target_return that is a number");
   for (const auto& [key, text] : options.metadata)

@@ -29,6 +29,8 @@ void LoggedLosses::read(std::span<const Tensor> results, Losses& losses) const {
 BaseAlgorithm::BaseAlgorithm(const AlgorithmContext& given, Traits traits)
     : context(given), traits_(std::move(traits)) {
   require(traits_.batch >= 1, "a batch of at least 1");
+  require(!traits_.is_synchronous || traits_.batch <= given.options.workers,
+          "a worker for each rollout of its batch, since they wait for new weights");
   require(traits_.allows_state || !model.state, "a model that is not recurrent");
 }
 

@@ -102,21 +102,30 @@ class Evaluator : public std::enable_shared_from_this<Evaluator> {
       co_return chosen;
     };
     const CollectOptions compact{.next_observations = false};
+    double total = 0;
     for (Index length = 1; std::ssize(result_.returns) < options_.episodes; ++length) {
-      if (length > options_.longest_episode) {
-        co_return finish(std::make_exception_ptr(make_error(
-            Errc::failed, "an episode has not ended after {} steps. Give the task a time limit",
-            options_.longest_episode)));
-      }
+      if (options_.should_stop && options_.should_stop()) break;
       const Trajectory step = co_await collector.async_collect(1, policy, compact);
       last_step_ = self.now();
-      if (step.episodes.empty()) continue;
+      total += step.rewards.item<float>();
+      if (!step.episodes.empty()) {
+        total = step.episodes[0].total_reward;
+      } else if (length < options_.longest_episode) {
+        continue;
+      } else if (options_.truncates) {
+        collector.restart();
+      } else {
+        co_return finish(std::make_exception_ptr(make_error(
+            Errc::failed,
+            "an episode has not ended after {} steps. Give the task a time limit, such as "
+            "--max-episode-steps N",
+            length)));
+      }
       if (video) co_await video->async_finish();
       video.reset();
-      const double total = step.episodes[0].total_reward;
       if (options_.on_episode) options_.on_episode(total);
       const std::lock_guard lock(mutex_);
-      result_.returns.push_back(total);
+      result_.returns.push_back(std::exchange(total, 0));
       result_.steps += std::exchange(length, 0);
     }
     finish();

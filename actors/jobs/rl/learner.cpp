@@ -152,12 +152,29 @@ Task<> Learner::update(std::vector<Rollout> rollouts) {
 Task<> Learner::evaluate(Worker self) {
   if (std::exchange(evaluated_step_, status_.steps) == status_.steps) co_return;
   // Each evaluation has the same seed, so that their results differ only by the weights.
-  const rl::EvaluationOptions plan{.episodes = options_.eval_episodes,
-                                   .seed = (options_.seed & 0xFFFFFFFU) | (1U << 30U),
-                                   .step_deadline = options_.step_deadline,
-                                   .max_restarts = options_.max_failed_rollouts};
-  const rl::Evaluation result = co_await rl::async_evaluate(
-      run_supervisor_, config_.workers_session, config_.model, config_.environment, plan);
+  const rl::EvaluationOptions plan{
+      .episodes = options_.eval_episodes,
+      .seed = (options_.seed & 0xFFFFFFFU) | (1U << 30U),
+      .longest_episode = options_.eval_episode_steps,
+      .truncates = true,
+      .step_deadline = options_.step_deadline,
+      .max_restarts = options_.max_failed_rollouts,
+      .should_stop = [job = shared_from_this(), this] { return is_stop_requested(); }};
+  rl::Evaluation result;
+  std::exception_ptr failure;
+  try {
+    result = co_await rl::async_evaluate(run_supervisor_, config_.workers_session, config_.model,
+                                         config_.environment, plan);
+  } catch (const Error&) {
+    if (self.stop_requested()) throw;
+    if (is_stop_requested()) co_return;
+    failure = std::current_exception();
+  }
+  if (failure) {  // The weights are sound, so what has been learnt is kept.
+    co_await save();
+    co_await checkpointer_.finish_save();
+    std::rethrow_exception(failure);
+  }
   const double mean = result.mean_return();
   const bool is_best = mean >= status_.best_eval_return.value_or(mean);
   status_.eval_return = mean;

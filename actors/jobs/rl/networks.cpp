@@ -65,7 +65,7 @@ Value convolve(const Graph& scope, const Value& images, const Shape& one) {
       nn::Dense(scope.scope("dense"), x.shape()[1], is_large ? 512 : 128, init::he_normal())(x));
 }
 
-/// A one-hot vector for each element of `rows`, side by side.
+/// A one-hot vector of booleans for each element of `rows`, side by side.
 Value one_hot_vectors(const Value& rows, const std::vector<Categories>& categories) {
   std::vector<Index> elements;
   std::vector<Index> values;
@@ -78,7 +78,7 @@ Value one_hot_vectors(const Value& rows, const std::vector<Categories>& categori
   const auto constant = [&](const std::vector<Index>& numbers) {
     return rows.graph().constant(tensor(numbers, {std::ssize(numbers)}));
   };
-  return cast(equal(gather(flatten(rows), constant(elements), 1), constant(values)), f32);
+  return equal(gather(flatten(rows), constant(elements), 1), constant(values));
 }
 
 /// The rows of `all`, flattened and side by side. A single value keeps its shape.
@@ -114,10 +114,9 @@ class NetworkBuilder {
         const Graph own = scope_.scope(fmt::format("image{}", features.size()));
         features.push_back(convolve(own, rows, part.type.shape));
       } else if (!part.categories.empty()) {
-        numbers.push_back(one_hot_vectors(rows, part.categories));
+        numbers.push_back(as_numbers(one_hot_vectors(rows, part.categories)));
       } else {
-        const bool is_scaled = rows.dtype() == u8 && !options_.normalize;
-        numbers.push_back(is_scaled ? from_pixels(rows) : cast(rows, f32));
+        numbers.push_back(as_numbers(rows));
       }
     }
     if (!numbers.empty()) features.push_back(flatten(normalized(join_columns(numbers))));
@@ -158,6 +157,12 @@ class NetworkBuilder {
   }
 
  private:
+  Value as_numbers(const Value& rows) const {
+    if (!options_.normalize) return rows.dtype() == u8 ? from_pixels(rows) : cast(rows, f32);
+    // A normalizer reads any type, and subtracts the mean before it rounds to f32.
+    return parts_.empty() ? rows : cast(rows, f64);
+  }
+
   Value normalized(const Value& rows) {
     if (!options_.normalize) return rows;
     const Normalizer normalizer(scope_.scope("normalizer"),

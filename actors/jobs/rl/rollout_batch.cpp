@@ -30,6 +30,13 @@ void RolloutBatch::for_each_run(std::int64_t end, Visit visit) const {
 template <class Select>
 Tensor RolloutBatch::join(std::int64_t end, int axes, Select select) const {
   const Tensor& first = select(trajectories_[0]);
+  for (const Trajectory& one : trajectories_) {
+    const TensorType& own = select(one).type();
+    if (axes == 1 || (own == first.type() && own.shape.rank() >= 2 &&
+                      sub_shape(own.shape, 0, 2) == one.rewards.shape()))
+      continue;
+    fail(Errc::shape_mismatch, "{} is not a column of a rollout of {}", own, one.rewards.shape());
+  }
   const TensorType type{first.dtype(),
                         with_rows(end, sub_shape(first.shape(), axes, first.shape().rank()))};
   if (trajectories_.size() == 1) return first.reshape(type.shape);

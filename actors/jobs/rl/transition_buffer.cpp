@@ -1,5 +1,7 @@
 #include "actors/jobs/rl/transition_buffer.hpp"
 
+#include <malloc.h>
+
 #include <numeric>
 
 #include "actors/jobs/rl/spaces.hpp"
@@ -104,7 +106,11 @@ void TransitionBuffer::restore(NamedTensors& saved) {
       if (!found) fail(Errc::bad_format, "the checkpoint lacks \"{}\"", piece_name(piece, column));
       rows.push_back(std::move(found.mapped()));
     }
-    ring_.add(rows);
+    ring_.add(std::exchange(rows, {}));
+#ifdef __GLIBC__
+    // The file thread allocated the piece, so malloc would not reuse its memory for the ring.
+    ::malloc_trim(0);
+#endif
   }
   for (Index row = 0; row < ring_.size(); ++row) {
     const auto ahead = ring_.at<Index>(ahead_column, row);

@@ -106,6 +106,8 @@ struct AgentOptions {
   /// the checkpoint with the best result as `logdir/best.safetensors`.
   std::int64_t eval_every = 0;
   std::int64_t eval_episodes = 10;
+  /// Those episodes are truncated at this length, since an early policy may never end one.
+  std::int64_t eval_episode_steps = 100'000;
 
   AgentHook on_start{};  ///< Called before the first rollout, once any checkpoint is restored.
   AgentHook after_update{};
@@ -151,7 +153,8 @@ class Agent {
   /// Makes `run` end normally after the current update, without waiting for more rollouts.
   void request_stop() const noexcept;
 
-  /// `rl::evaluate` on the agent's present weights and environment, in a hook or at any other time.
+  /// `rl::evaluate` on the agent's present weights and environment, at any time. A hook must await
+  /// `async_evaluate`, since `evaluate` blocks.
   Task<Evaluation> async_evaluate(EvaluationOptions options = {}) const;
   Evaluation evaluate(const EvaluationOptions& options = {}) const;
 

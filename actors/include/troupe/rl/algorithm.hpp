@@ -85,7 +85,7 @@ class BaseAlgorithm {
   /// What a checkpoint must hold besides variables, such as a replay buffer. The tensors must not
   /// change afterwards, since they are written while learning goes on.
   virtual NamedTensors save() const { return {}; }
-  /// Takes what `save` gave, which is nothing if the checkpoint is of another algorithm.
+  /// Takes what `save` gave. That is nothing for `best.safetensors`, which holds only variables.
   virtual void restore(NamedTensors&& /*saved*/) {}
 
  protected:

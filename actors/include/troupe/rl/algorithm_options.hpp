@@ -47,7 +47,7 @@ struct ReplayOptions {
   /// too. Memory is taken as the buffer fills.
   std::int64_t capacity = 1'000'000;
   std::int64_t minibatch = 256;         ///< The transitions in an update.
-  std::int64_t learning_starts = 1000;  ///< The steps before the first update, all taken at random.
+  std::int64_t learning_starts = 1000;  ///< The steps before the first update.
   double updates_per_step = 1;          ///< Workers wait if the learner cannot keep up.
   /// The rewards in a target. There are fewer near the end of an episode or a rollout.
   int n_steps = 1;

@@ -63,6 +63,9 @@ class Collector {
   /// call has thrown, the next call resets all the environments.
   Task<Trajectory> async_collect(std::int64_t steps, Policy policy, CollectOptions options = {});
 
+  /// Gives up the episodes in progress, so that the next call resets all the environments.
+  void restart() { observations_ = {}; }
+
   // A policy may call these two.
 
   /// Whether the observation that this environment shows now is the first of an episode.

@@ -14,9 +14,11 @@ namespace troupe::rl {
 struct EvaluationOptions {
   std::int64_t episodes = 10;
   std::uint64_t seed = 0;
-  /// The evaluation fails if an episode has not ended after this many steps.
+  /// If an episode has not ended after this many steps, the evaluation fails. With `truncates`, the
+  /// episode counts with the rewards that it has by then.
   std::int64_t longest_episode = 100'000;
-  /// It also fails if a reset or a step takes longer than this.
+  bool truncates = false;
+  /// The evaluation also fails if a reset or a step takes longer than this.
   std::chrono::nanoseconds step_deadline = std::chrono::minutes(5);
   /// How often the environment may crash, and its episode be played anew, before the evaluation
   /// fails.
@@ -25,6 +27,8 @@ struct EvaluationOptions {
   std::filesystem::path video{};
   /// Called with each episode's return. It must not block.
   std::function<void(double)> on_episode{};
+  /// Called before each step. If it returns true, the evaluation fails with `Errc::cancelled`.
+  std::function<bool()> should_stop{};
 };
 
 struct Evaluation {

@@ -18,7 +18,7 @@ struct Model {
   Distribution policy;  ///< In the environment's units. For a `Box`, see `box_policy`.
   Value value{};        ///< An f32 for each row: the return that is expected from that state.
   /// Updates such as `Normalizer::update`. They run on each batch of observations, after the agent
-  /// has learnt from it.
+  /// has learnt from it. A batch of over 2 MiB is divided among several runs.
   std::vector<Value> updates{};
 
   /// For named observations: the result of `ObservationParts::unpack(observations)`, through which
@@ -30,8 +30,9 @@ struct Model {
   Value state{};
   Value next_state{};
 
-  /// For DQN: `f32[any_dim, actions]`, the return that is expected after each action. `policy` must
-  /// be a categorical with these as its logits, after any mask.
+  /// For DQN: `f32[any_dim, actions]`, the return that is expected after each action, with no mask.
+  /// `policy` must be `categorical(action_values)`, or `categorical(mask_logits(action_values,
+  /// ...))`.
   Value action_values{};
 
   /// For SAC and TD3: an input with an action in each row, and estimates of the return that is

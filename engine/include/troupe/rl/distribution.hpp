@@ -61,7 +61,8 @@ class Distribution {
 };
 
 /// `logits`, with no chance left for the actions where the boolean `allowed` is false. A choice
-/// with no allowed value, as an episode's last observation often has, becomes uniform, and not NaN.
+/// with no allowed value, as an episode's last observation often has, is always 0, and has a finite
+/// log-probability.
 Value mask_logits(const Arg& logits, const Arg& allowed);
 
 }  // namespace rl

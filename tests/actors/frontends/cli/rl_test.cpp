@@ -45,8 +45,9 @@ TEST_F(RlCommand, SolvingCartPoleWithDqnKeepsItsBestCheckpoint) {
   expect_solved({"--algo", "dqn", "--eval-every", "5000", "--episodes", "3"}, 300);
   const Words evaluation{"rl", "--eval", scratch / "logs/best.safetensors", "--episodes", "3"};
   EXPECT_GT(troupe_json(evaluation)["mean_return"], 200);
-  EXPECT_TRUE(is_same(read_onnx(scratch / "logs/best.onnx").weights().at("action_values/output/bias"),
-                      read_checkpoint(scratch / "logs/best.safetensors").tensors.at("action_values/output/bias")));
+  EXPECT_TRUE(is_same(
+      read_onnx(scratch / "logs/best.onnx").weights().at("action_values/output/bias"),
+      read_checkpoint(scratch / "logs/best.safetensors").tensors.at("action_values/output/bias")));
 }
 TEST_F(RlCommand, SolvingAcrobot) { expect_solved({"--env", "Acrobot-v1"}, -100); }
 
@@ -159,6 +160,12 @@ TEST_F(RlCommand, AVideoIsRefusedBeforeTheTrainingOrShowsAWholeEpisode) {
       {"rl", "--eval", scratch / "logs", "--episodes", "1", "--video", scratch / "again.gif"});
   const std::string video = read_file(scratch / "trained.gif");
   EXPECT_EQ(video, read_file(scratch / "again.gif"));
+  expect_refusal({"rl", "--logdir", scratch / "other", "--algo", "dqn", "--rollout", "2", "--video",
+                  scratch / "again.gif"},
+                 "n_steps");
+  EXPECT_EQ(video, read_file(scratch / "again.gif"));
+  EXPECT_THAT(names_in(scratch.path()),
+              testing::ElementsAre("again.gif", "logs", "other", "trained.gif"));
   // Each frame of a GIF has a graphic control extension.
   std::int64_t frames = 0;
   for (std::size_t at = 0; (at = video.find("\x21\xF9\x04", at + 1)) != std::string::npos;)

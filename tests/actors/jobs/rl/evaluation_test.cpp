@@ -96,6 +96,30 @@ STAGE_TEST(Evaluations, ReplayACrashedEpisodeAndNeverHang) {
                evaluate(stall, {.step_deadline = 3s}));
 }
 
+LONG_STAGE_TEST(Evaluations, NoEvaluationCostsTheLearnerWhatItHasLearnt) {
+  std::optional<SmallAgent> small;
+  const auto run_to = [&](std::int64_t steps, const std::function<void()>& in_evaluation) {
+    const auto hook = [=](const Worker& self, std::int64_t /*step*/) -> Task<> {
+      if (self.name() == "player") in_evaluation();
+      co_return;
+    };
+    options.max_steps = steps;
+    small.emplace(runtime, with_hook(Counting::spec(1'000'000), hook), options);
+    return small->agent.run();
+  };
+  options.eval_every = 6;
+  options.eval_episode_steps = 7;
+  options.max_failed_rollouts = 1;
+  EXPECT_EQ(run_to(6, [] {}).eval_return, 7);
+  EXPECT_FAILS(Errc::failed, "no display",
+               run_to(100, [] { throw std::range_error("no display"); }));
+  options.eval_episode_steps = 1'000'000;
+  const rl::AgentStatus stopped = run_to(100, [&] { small->agent.request_stop(); });
+  EXPECT_EQ(stopped.resumed_from_step, 12);
+  EXPECT_EQ(stopped.eval_return, std::nullopt);
+  EXPECT_THAT(names_in(scratch / "checkpoints"), testing::Contains("step-18.safetensors"));
+}
+
 LONG_STAGE_TEST(Evaluations, TheLogsHaveTheRateTheLengthsAndTheInfos) {
   options.max_steps = 18;
   options.rate_schedule = optim::linear_decay(0.5, 0, 24);

@@ -48,6 +48,18 @@ LONG_STAGE_TEST(Networks, ACnnReadsEachLayoutOfTheSameImageAlike) {
   EXPECT_FAILS(Errc::invalid_argument, "needs an image", rl::cnn(Graph(), Counting::spec(1)));
 }
 
+LONG_STAGE_TEST(Networks, ANormalizerSeesWideObservationsBeforeTheyAreRounded) {
+  rl::EnvironmentSpec spec = Counting::spec(1);
+  spec.observation = {f64, {1}};
+  const Graph graph;
+  const rl::Model model = rl::mlp(graph, spec, {.hidden = {}, .normalize = true});
+  const Session session(runtime, graph);
+  const Feeds feeds{{model.observations, tensor({1000 - 1e-5, 1000 + 1e-5}, {2, 1})}};
+  session.run(feeds, model.updates);
+  const std::vector<double> values = as_doubles(session.run(feeds, model.value));
+  EXPECT_NE(values[0], values[1]);
+}
+
 LONG_STAGE_TEST(Networks, AnUnrolledModelEqualsItsStepsAndForgetsAtEachEnd) {
   const Graph graph;
   const rl::Model model = rl::lstm(graph, Counting::spec(1), {.hidden = {}}, 3);
@@ -87,6 +99,8 @@ LONG_STAGE_TEST(Networks, ABatchFindsEachStepsNextObservationAndState) {
       for (std::size_t row = 0; row < next.size(); ++row) EXPECT_EQ(next[row], all[row] + 1);
       // The model's state counts the steps of the episode, as the observation does.
       EXPECT_EQ(as_doubles(batch.states()), all);
+      EXPECT_FAILS(Errc::shape_mismatch, "not a column",
+                   batch.column(&rl::Trajectory::final_observations));
       co_return rl::Losses{{"rows", batch.steps()}};
     }
   };
