@@ -21,10 +21,11 @@ nlohmann::ordered_json or_null(const std::optional<T>& value) {
 }
 
 /// Runs the agent to its end or, after a stop signal, to the end of the current update. Then
-/// exports its policy, and records it if that was asked for.
+/// exports its policy, and records it in `watched`, if there is one.
 rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const RlOptions& command,
-                          const RlSettings& settings, rl::AgentOptions options, JobRunner& runner,
-                          CrashLog& crashes) {
+                          const RlSettings& settings,
+                          const std::optional<rl::EnvironmentSpec>& watched,
+                          rl::AgentOptions options, JobRunner& runner, CrashLog& crashes) {
   Progress& progress = runner.progress();
   std::mutex progress_mutex;  // The learner's hooks and the supervisor's events both write to it.
   const std::string description =
@@ -61,9 +62,6 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const 
     const Graph graph({.seed = options.seed});
     const rl::EnvironmentSpec& spec = settings.environment();
     const rl::Model model = settings.model(graph);
-    const bool records = !command.video.empty() && cluster.rank() == 0;
-    const rl::EnvironmentSpec watched = records ? settings.environment_to_watch() : spec;
-    if (records) try_video(runtime, command, watched);
     const rl::Agent agent(runtime, graph, model, spec, std::move(options));
     std::future<rl::AgentStatus> result = agent.async_run(boost::asio::use_future);
     // A hook cannot watch for the signal, since a slow environment may keep every update waiting.
@@ -74,7 +72,8 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const 
     const Signature signature = rl::policy_signature(model, spec);
     runner.directory().export_model(graph, agent.session(), signature);
     if (status.best_eval_return) runner.directory().export_best(signature);
-    if (records) record_video(runtime, command, settings, agent.session(), model, watched);
+    if (watched && !JobRunner::has_stop_signal())
+      record_video(runtime, command, settings, agent.session(), model, *watched);
   });
   return status;
 }
@@ -89,9 +88,13 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   const int threads =
       errors_as_usage([&] { return cluster.broadcast(scalar(runtime.threads()), 0).item<int>(); });
   std::optional<RlSettings> settings;
+  std::optional<rl::EnvironmentSpec> watched;
   JobRunner runner(
       runtime, cluster, options.logdir, "rl", [&](const std::optional<Metadata>& saved) {
         settings.emplace(runtime, options, saved, RlSettings::Ranks{cluster.size(), threads});
+        if (options.video.empty() || cluster.rank() != 0) return;
+        watched = settings->environment_to_watch();
+        errors_as_usage([&] { try_video(runtime, options, *watched); });
       });
   const std::filesystem::path& logdir = runner.directory().path();
   const std::optional<double> target = target_return(options, settings->environment());
@@ -110,10 +113,15 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
 
   const auto start = runtime.now();
   const rl::AgentStatus result =
-      run_agent(runtime, cluster, options, *settings, std::move(agent), runner, crashes);
+      run_agent(runtime, cluster, options, *settings, watched, std::move(agent), runner, crashes);
   const std::chrono::duration<double> elapsed = runtime.now() - start;
   // `result.solved` would be false in that case, since the agent was given no target.
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
+  if (result.best_eval_return) {
+    runner.progress().say(fmt::format("the best evaluation has a {}: see {} and best.onnx",
+                                      return_text(result.best_eval_return),
+                                      (logdir / "best.safetensors").string()));
+  }
   if (result.restarts > 0)
     runner.progress().say(counted(result.restarts, "worker restart") + " in all");
 

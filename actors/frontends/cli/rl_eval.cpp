@@ -8,6 +8,7 @@
 #include <troupe/checkpoint_directory.hpp>
 #include <troupe/rl/video.hpp>
 
+#include "job_runner.hpp"
 #include "setup.hpp"
 
 namespace troupe::cli {
@@ -38,13 +39,13 @@ Checkpoint find_checkpoint(const Runtime& runtime, const std::filesystem::path& 
 
 int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
   require_one_rank(runtime, "troupe rl --eval");
-  Checkpoint checkpoint = errors_as_usage([&] { return find_checkpoint(runtime, *options.eval); });
+  const Checkpoint checkpoint =
+      errors_as_usage([&] { return find_checkpoint(runtime, *options.eval); });
   // Unlike a resumed run, an evaluation may use another seed, or another environment that has the
   // same spaces.
   for (const auto& [name, value] : options.settings) {
     if (name != "env" && name != "seed" && name != "env-arg" && name != "wrapper")
       throw UsageError("--" + name + " does not apply to --eval");
-    checkpoint.metadata[name] = value;
   }
   const RlSettings settings(runtime, options, checkpoint.metadata, {1, 1});
   const rl::EnvironmentSpec& spec = settings.environment();
@@ -110,7 +111,13 @@ void try_video(const Runtime& runtime, const RlOptions& options, const rl::Envir
 
 void record_video(const Runtime& runtime, const RlOptions& options, const RlSettings& settings,
                   const Session& session, const rl::Model& model, const rl::EnvironmentSpec& spec) {
-  rl::evaluate(runtime, session, model, spec, evaluation_options(options, settings, 1));
+  rl::EvaluationOptions plan = evaluation_options(options, settings, 1);
+  plan.should_stop = JobRunner::has_stop_signal;
+  try {
+    rl::evaluate(runtime, session, model, spec, plan);
+  } catch (const Error&) {
+    if (!JobRunner::has_stop_signal()) throw;
+  }
 }
 
 std::optional<double> target_return(const RlOptions& options, const rl::EnvironmentSpec& spec) {

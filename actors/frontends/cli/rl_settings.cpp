@@ -62,6 +62,21 @@ std::vector<std::string> items_of(const Settings& settings, const char* name) {
   return items;
 }
 
+std::map<std::string, std::string> environment_arguments(const Settings& settings) {
+  std::map<std::string, std::string> arguments;
+  for (const std::string& item : items_of(settings, "env-arg")) {
+    const std::size_t sign = item.find('=');
+    if (sign == 0 || sign == std::string::npos) refuse("env-arg", item, "KEY=VALUE");
+    if (!arguments.emplace(item.substr(0, sign), item.substr(sign + 1)).second)
+      throw UsageError(fmt::format("--env-arg gives {} twice", item.substr(0, sign)));
+  }
+  return arguments;
+}
+
+std::string list_text(const Settings& settings, const char* name) {
+  return fmt::format("[{}]", fmt::join(items_of(settings, name), ", "));
+}
+
 }  // namespace
 
 RlSettings::RlSettings(const Runtime& runtime, const RlOptions& options,
@@ -79,7 +94,12 @@ RlSettings::RlSettings(const Runtime& runtime, const RlOptions& options,
   if (text("model") == "lstm" && find_algorithm(text("algo")).heads != rl::Heads::policy_and_value)
     throw UsageError(fmt::format("--algo {} needs a model that is not recurrent", text("algo")));
   // A network that does not suit the task is refused before a log directory is made for it.
-  errors_as_usage([&] { return model(Graph()); });
+  try {
+    model(Graph());
+  } catch (const Error& error) {
+    throw UsageError(
+        fmt::format("--algo {} with --model {}: {}", text("algo"), text("model"), error.message()));
+  }
 
   const int environments = find_algorithm(text("algo")).all_environments;
   // Each worker of a Gymnasium task is a process, and more of those than threads only slow it down.
@@ -100,13 +120,26 @@ void RlSettings::inherit(const Metadata& saved) {
                 {"normalize-rewards", "no"},
                 {"flatten-observations", "yes"},
                 {"joint-actions", "yes"}});
+  // The arguments are merged by key. An evaluation may change them, and the task and the seed too.
+  std::map<std::string, std::string> arguments = environment_arguments(all_);
+  const std::map<std::string, std::string> before = environment_arguments(all);
+  arguments.insert(before.begin(), before.end());
+  std::vector<std::string> items;
+  items.reserve(arguments.size());
+  for (const auto& [key, value] : arguments) {
+    if (!options_.eval)
+      require_same("--env-arg " + key, before.contains(key) ? before.at(key) : "unset", value);
+    items.push_back(fmt::format("{}={}", key, value));
+  }
+  if (!items.empty()) all_["env-arg"] = fmt::to_string(fmt::join(items, "\n"));
+
+  if (all_.contains("wrapper") && !options_.eval)
+    require_same("list of wrappers", list_text(all, "wrapper"), list_text(all_, "wrapper"));
   for (const SettingFlag& flag : rl_setting_flags()) {
-    if (flag.kind == Kind::list) all.emplace(flag.name, "");
     const auto kept = all.find(flag.name);
     if (kept == all.end()) continue;
     const std::string& value = all_.insert(*kept).first->second;
-    if (flag.kind == Kind::text || flag.kind == Kind::list)
-      require_same(flag.name, kept->second, value);
+    if (flag.kind == Kind::text && !options_.eval) require_same(flag.name, kept->second, value);
   }
 }
 
@@ -179,19 +212,15 @@ rl::EnvironmentSpec RlSettings::find_environment(bool is_watched) const {
     if (limit) spec.max_episode_steps = limit;
     return spec;
   }
-  rl::GymnasiumOptions gym{.python = options_.python,
-                           .max_episode_steps = limit,
-                           .start_deadline = std::chrono::seconds(options_.step_deadline),
-                           .wrappers = items_of(all_, "wrapper"),
-                           .renders = (is_watched || options_.eval) && !options_.video.empty(),
-                           .flatten_observations = is_on("flatten-observations"),
-                           .joint_actions = is_on("joint-actions")};
-  for (const std::string& item : items_of(all_, "env-arg")) {
-    const std::size_t sign = item.find('=');
-    if (sign == 0 || sign == std::string::npos) refuse("env-arg", item, "KEY=VALUE");
-    if (!gym.arguments.emplace(item.substr(0, sign), item.substr(sign + 1)).second)
-      throw UsageError(fmt::format("--env-arg gives {} twice", item.substr(0, sign)));
-  }
+  const rl::GymnasiumOptions gym{
+      .python = options_.python,
+      .max_episode_steps = limit,
+      .start_deadline = std::chrono::seconds(options_.step_deadline),
+      .arguments = environment_arguments(all_),
+      .wrappers = items_of(all_, "wrapper"),
+      .renders = (is_watched || options_.eval) && !options_.video.empty(),
+      .flatten_observations = is_on("flatten-observations"),
+      .joint_actions = is_on("joint-actions")};
   return errors_as_usage(
       [&] { return rl::gymnasium(runtime_, name.substr(gym_prefix.size()), gym); });
 }
@@ -222,7 +251,8 @@ rl::AgentOptions RlSettings::agent(std::int64_t max_steps) const {
                            .rollout_steps = count("rollout"),
                            .seed = seed(),
                            .max_steps = max_steps,
-                           .metadata = all_};
+                           .metadata = all_,
+                           .hyperparameters = all_};
   if (all_.contains("lambda")) {
     options.lambda = number("lambda");
     options.value_weight = number("value-weight");

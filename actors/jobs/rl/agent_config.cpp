@@ -92,18 +92,15 @@ Metadata AgentConfig::hyperparameters(const rl::BaseAlgorithm::Traits& algorithm
       std::visit([](const auto& rule) -> auto& { return rule.rate; }, options.optimizer);
   const auto text = [](auto number) { return fmt::format("{}", number); };
   Metadata all{{"algorithm", algorithm.name},
-               {"entropy_weight", text(options.entropy_weight)},
                {"environment", environment.name},
                {"environments", text(options.environments)},
                {"gamma", text(options.gamma)},
-               {"lambda", text(options.lambda)},
                {"max_gradient_norm", text_of(options.max_gradient_norm)},
                {"normalize_rewards", text(options.normalize_rewards)},
                {"rate", text(options.rate_schedule.value_or(own)(0))},
                {"reward_scale", text(options.reward_scale)},
                {"rollout_steps", text(options.rollout_steps)},
                {"seed", text(options.seed)},
-               {"value_weight", text(options.value_weight)},
                {"workers", text(options.workers)}};
   all.insert(algorithm.settings.begin(), algorithm.settings.end());
   return all;

@@ -85,10 +85,9 @@ Task<> Learner::start_logs() {
   co_await logs_->async_mark_start(status_.steps + 1);
   co_await logs_->async_graph(config_.graph);
   Hyperparameters settings;
-  for (const auto& [name, text] : config_.hyperparameters(algorithm_->traits()))
+  for (const auto& [name, text] :
+       options_.hyperparameters.value_or(config_.hyperparameters(algorithm_->traits())))
     settings[name] = as_hyperparameter(text);
-  for (const auto& [name, text] : options_.metadata)
-    settings.try_emplace(name, as_hyperparameter(text));
   co_await logs_->async_hyperparameters(std::move(settings));
   // A directory that cannot be written then fails the run before it has done any work.
   co_await logs_->async_flush();
@@ -154,7 +153,7 @@ Task<> Learner::evaluate(Worker self) {
   // Each evaluation has the same seed, so that their results differ only by the weights.
   const rl::EvaluationOptions plan{
       .episodes = options_.eval_episodes,
-      .seed = (options_.seed & 0xFFFFFFFU) | (1U << 30U),
+      .seed = options_.seed,
       .longest_episode = options_.eval_episode_steps,
       .truncates = true,
       .step_deadline = options_.step_deadline,

@@ -98,6 +98,8 @@ struct AgentOptions {
   std::int64_t checkpoint_every = 0;
   int keep_checkpoints = 3;  ///< How many of the newest checkpoints are kept. At least 1.
   Metadata metadata{};  ///< Saved in each checkpoint. Keys that start with "agent." are reserved.
+  /// What TensorBoard's HParams table shows. By default, these options and the algorithm's.
+  std::optional<Metadata> hyperparameters{};
   /// The result of `load_latest` on `logdir/checkpoints`, if you have already read it. See
   /// `TrainingOptions::resume_from`.
   std::optional<LatestCheckpoint> resume_from{};

@@ -1,5 +1,7 @@
 #include "actors/jobs/rl/algorithms/on_policy.hpp"
 
+#include <fmt/format.h>
+
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>
 
@@ -8,7 +10,11 @@
 namespace troupe::detail {
 namespace {
 
-rl::BaseAlgorithm::Traits with_state(rl::BaseAlgorithm::Traits traits) {
+rl::BaseAlgorithm::Traits on_policy_traits(rl::BaseAlgorithm::Traits traits,
+                                           const rl::AgentOptions& options) {
+  traits.settings.insert({{"lambda", fmt::to_string(options.lambda)},
+                          {"value_weight", fmt::to_string(options.value_weight)},
+                          {"entropy_weight", fmt::to_string(options.entropy_weight)}});
   traits.allows_state = true;
   return traits;
 }
@@ -16,7 +22,7 @@ rl::BaseAlgorithm::Traits with_state(rl::BaseAlgorithm::Traits traits) {
 }  // namespace
 
 OnPolicy::OnPolicy(const rl::AlgorithmContext& given, Traits traits)
-    : BaseAlgorithm(given, with_state(std::move(traits))),
+    : BaseAlgorithm(given, on_policy_traits(std::move(traits), given.options)),
       parameters_(given.graph.trainable_variables()),
       optimizer_(given.graph.scope("optimizer"), parameters_, given.optimizer),
       rewards_(given.scope.input("rewards", f32, {any_dim})),
