@@ -1,5 +1,7 @@
 #include "actors/jobs/rl/action_parts.hpp"
 
+#include <numeric>
+
 #include <troupe/ops.hpp>
 
 #include "actors/jobs/rl/spaces.hpp"
@@ -21,15 +23,21 @@ Value decode_box(const ActionPart& part, const Value& columns) {
   return clip_to(numbers + columns.graph().constant(part.origin), part.low, part.high);
 }
 
+/// The number of values of each of a discrete part's choices.
+std::vector<Index> counts_of(const ActionPart& part) {
+  std::vector<Index> counts(part.low.size());
+  std::ranges::transform(part.high.values<Index>(), part.low.values<Index>(), counts.begin(),
+                         [](Index high, Index low) { return high - low + 1; });
+  return counts;
+}
+
 /// `remaining` comes in as the number of combinations of this part and the later ones, and goes out
 /// as that of the later ones alone.
 Value decode_digits(const ActionPart& part, const Value& chosen, Index& remaining) {
-  std::vector<Index> counts;
+  const std::vector<Index> counts = counts_of(part);
   std::vector<Index> strides;
-  for (Index i = 0; i < part.low.size(); ++i) {
-    counts.push_back(part.high.values<Index>()[i] - part.low.values<Index>()[i] + 1);
-    strides.push_back(remaining /= counts.back());
-  }
+  strides.reserve(counts.size());
+  for (const Index each : counts) strides.push_back(remaining /= each);
   const Graph graph = chosen.graph();
   const Value count = graph.constant(tensor(counts, part.low.shape()));
   const Value above = chosen / graph.constant(tensor(strides, part.low.shape()));
@@ -79,6 +87,32 @@ std::vector<NamedValue> environment_actions(const rl::EnvironmentSpec& spec, con
                                           with_rows(any_dim, part.type.shape))});
   }
   return actions;
+}
+
+std::pair<Value, Value> environment_mask(const rl::EnvironmentSpec& spec, const Value& joint) {
+  if (!spec.action_parts || as_mixed(spec.actions).discrete.counts.size() != 1)
+    return {joint, joint};
+  std::vector<Index> counts;
+  for (const ActionPart& part : spec.action_parts->all) {
+    if (part.is_discrete) std::ranges::copy(counts_of(part), std::back_inserter(counts));
+  }
+  if (counts.size() == 1) return {joint, joint};
+  const auto columns = [&](const Value& of, const std::vector<Index>& chosen) {
+    return gather(of, of.graph().constant(tensor(chosen, {std::ssize(chosen)})), 1);
+  };
+  // A signature may start at any value, so this one only has to have the right type.
+  const Value own = columns(joint, std::vector<Index>(std::reduce(counts.begin(), counts.end())));
+  std::vector<Index> digits(joint.shape()[1]);
+  Value allowed;
+  Index stride = std::ssize(digits);
+  Index first = 0;
+  for (const Index count : counts) {
+    stride /= count;
+    for (Index i = 0; i < std::ssize(digits); ++i) digits[i] = first + (i / stride % count);
+    allowed = allowed ? minimum(allowed, columns(own, digits)) : columns(own, digits);
+    first += count;
+  }
+  return {own, allowed};
 }
 
 }  // namespace troupe::detail

@@ -29,4 +29,9 @@ struct ActionParts {
 /// training.
 std::vector<NamedValue> environment_actions(const rl::EnvironmentSpec& spec, const Value& chosen);
 
+/// For joint actions, `joint` is the agent's mask, with a value for each combination. This gives a
+/// value to feed the environment's own mask to, and the joint mask as computed from that. For
+/// other actions, both are `joint`.
+std::pair<Value, Value> environment_mask(const rl::EnvironmentSpec& spec, const Value& joint);
+
 }  // namespace troupe::detail

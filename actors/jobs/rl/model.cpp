@@ -2,6 +2,7 @@
 
 #include <troupe/init.hpp>
 #include <troupe/ops.hpp>
+#include <troupe/substitute.hpp>
 
 #include "actors/jobs/rl/action_parts.hpp"
 #include "actors/jobs/rl/agent_format.hpp"
@@ -39,6 +40,14 @@ Signature policy_signature(const Model& model, const EnvironmentSpec& spec) {
     add(signature.outputs, action.name, action.value);
   add(signature.outputs, "value", model.value);
   add(signature.outputs, "next_state", model.next_state);
+
+  const auto mask = std::ranges::find(signature.inputs, action_mask, &NamedValue::name);
+  if (mask == signature.inputs.end()) return signature;
+  const auto [own, joint] = environment_mask(spec, mask->value);
+  if (own.impl() == joint.impl()) return signature;
+  for (NamedValue& output : signature.outputs)
+    output.value = substitute(output.value, {{mask->value, joint}});
+  mask->value = own;
   return signature;
 }
 

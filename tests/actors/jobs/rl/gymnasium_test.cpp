@@ -274,6 +274,19 @@ TEST_F(Gymnasium, AFactoredMaskIsExpandedForJointActions) {
   };
   EXPECT_THAT(mask(0), ElementsAre(0, 0, 0, 1, 0, 1));
   EXPECT_THAT(mask(1), ElementsAre(0, 1, 0, 0, 1, 0));
+
+  // An exported policy takes the environment's own mask, which here allows one action in each row.
+  const Scratch scratch;
+  const Graph graph;
+  const rl::Model model = rl::mlp(graph, spec, {.hidden = {}, .heads = rl::Heads::action_values});
+  write_onnx(scratch / "policy.onnx", rl::policy_signature(model, spec),
+             Session(*runtime, graph).variables().snapshot(graph.variables()));
+  const Tensor allowed = tensor({0, 1, 0, 0, 1, 1, 0, 0, 1, 0}, {2, 5}).cast(boolean);
+  const NamedTensors actions =
+      Predictor(*runtime, read_onnx(scratch / "policy.onnx"))
+          .run({{"observations", numbers({0, 1})}, {"action_mask", allowed}});
+  EXPECT_THAT(as_doubles(actions.at("action.a")), ElementsAre(1, 0));
+  EXPECT_THAT(as_doubles(actions.at("action.b")), ElementsAre(2, 1));
 }
 
 TEST_F(Gymnasium, WhatDoesNotFitIsNamedByItsKey) {
@@ -318,6 +331,25 @@ TEST_F(Gymnasium, ArgumentsAreLiteralsOrText) {
                sample("Wander", {.wrappers = {"TimeLimit(len('ab'))"}}));
   EXPECT_FAILS(Errc::failed, "\"Nothing\" is not found",
                sample("Wander", {.wrappers = {"Nothing"}}));
+}
+
+TEST_F(Gymnasium, TheCommandKeepsItsArgumentsByKey) {
+  const Scratch logs;
+  const Words train{"rl", "--logdir", logs.path(), "--steps",   "8", "--rollout",
+                    "8",  "--envs",   "1",         "--threads", "1"};
+  troupe_json(train + Words{"--env", "gym:Pendulum-v1", "--env-arg", "g=0", "--env-arg",
+                            "disable_env_checker=true", "--wrapper", "TimeLimit(3)"});
+  EXPECT_EQ(troupe_json(train + Words{"--env-arg", "disable_env_checker=true", "--env-arg",
+                                      "g=0"})["resumed_from_step"],
+            8);
+  expect_refusal(train + Words{"--env-arg", "g=1"}, "--env-arg g is 0, not 1");
+  const auto evaluate = [&](const std::string& argument) {
+    return troupe_json({"rl", "--eval", logs.path(), "--episodes", "1", "--env-arg", argument});
+  };
+  const nlohmann::json usual = evaluate("g=0");
+  EXPECT_EQ(usual["env_steps"], 3);
+  EXPECT_EQ(evaluate("disable_env_checker=false"), usual);
+  EXPECT_NE(evaluate("g=10"), usual);
 }
 
 TEST_F(Gymnasium, WrappersApplyInOrder) {
