@@ -154,7 +154,7 @@ TEST_F(RlCommand, AnEvaluationTakesATimeLimitAndRefusesALaterFormat) {
 TEST_F(RlCommand, AVideoIsRefusedBeforeTheTrainingOrShowsAWholeEpisode) {
   if (!std::filesystem::exists("/usr/bin/ffmpeg")) GTEST_SKIP() << "tests/run installs ffmpeg";
   expect_refusal(rl({"--video", scratch / "policy.txt"}), "must end in .mp4");
-  EXPECT_THAT(names_in(scratch / "logs/checkpoints"), testing::IsEmpty());
+  EXPECT_THAT(names_in(scratch.path()), testing::IsEmpty());
   troupe_json(rl({"--steps", "1", "--video", scratch / "trained.gif"}));
   const nlohmann::json played = troupe_json(
       {"rl", "--eval", scratch / "logs", "--episodes", "1", "--video", scratch / "again.gif"});
