@@ -8,13 +8,13 @@ namespace troupe::detail {
 /// One array of the action that a Gymnasium environment takes.
 struct ActionPart {
   std::string name;
-  TensorType type;
+  TensorType type{};
   bool is_discrete = false;  ///< Whether each element is a choice, and not a number of a `Box`.
   // Each of these vectors has a number for each element: f64 if `type` is floating point, else i64.
-  Tensor low;
-  Tensor high;
+  Tensor low{};
+  Tensor high{};
   /// Added to the agent's number in a `Box`. It is 0 unless f32 is too coarse for the range.
-  Tensor origin;
+  Tensor origin{};
 };
 
 /// How the agent's one action holds all the parts. The boxes' numbers lie side by side, and so do

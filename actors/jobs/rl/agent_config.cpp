@@ -88,8 +88,8 @@ AgentConfig::AgentConfig(const Supervisor& root, const Graph& given_graph, rl::M
 }
 
 Metadata AgentConfig::hyperparameters(const rl::BaseAlgorithm::Traits& algorithm) const {
-  const optim::Schedule& own =
-      std::visit([](const auto& rule) -> auto& { return rule.rate; }, options.optimizer);
+  const optim::Schedule own =
+      std::visit([](const auto& rule) { return rule.rate; }, options.optimizer);
   const auto text = [](auto number) { return fmt::format("{}", number); };
   Metadata all{{"algorithm", algorithm.name},
                {"environment", environment.name},

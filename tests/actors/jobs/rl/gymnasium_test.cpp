@@ -352,6 +352,34 @@ TEST_F(Gymnasium, TheCommandKeepsItsArgumentsByKey) {
   EXPECT_NE(evaluate("g=10"), usual);
 }
 
+TEST_F(Gymnasium, ACheckpointOfFormat1KeepsItsFlatObservationsAndJointActions) {
+  // Two choices of two have four logits, whether or not they are joint.
+  const std::string space = "Dict(a=Discrete(3), b=Text(1))";
+  const std::string first = "dict(a=2, b='x')";
+  const std::string actions = "MultiDiscrete([2, 2])";
+  const Scratch logs;
+  const Words train{"rl",     "--logdir", logs.path(), "--rollout", "8",
+                    "--envs", "1",        "--threads", "1"};
+  troupe_json(train + Words{"--env", "gym:gym_samples:Shows", "--env-arg", "space=" + space,
+                            "--env-arg", "first=" + first, "--env-arg", "actions=" + actions,
+                            "--flatten-observations", "yes", "--joint-actions", "yes", "--steps",
+                            "8"});
+  Checkpoint old = read_checkpoint(logs / "checkpoints/step-8.safetensors");
+  for (const char* later : {"model", "flatten-observations", "joint-actions", "normalize-rewards"})
+    old.metadata.erase(later);
+  old.metadata["agent.format"] = "1";
+  write_checkpoint(logs / "checkpoints/step-8.safetensors", old);
+  EXPECT_EQ(troupe_json(train + Words{"--steps", "16"})["resumed_from_step"], 8);
+  EXPECT_EQ(read_checkpoint(logs / "checkpoints/step-16.safetensors").metadata.at("joint-actions"),
+            "yes");
+
+  const rl::EnvironmentSpec factored =
+      sample("Shows", {.arguments = {{"space", space}, {"first", first}, {"actions", actions}},
+                       .flatten_observations = true});
+  EXPECT_FAILS(Errc::unsupported, "with flatten_observations and joint_actions",
+               rl::migrate(old, factored));
+}
+
 TEST_F(Gymnasium, WrappersApplyInOrder) {
   const rl::GymnasiumOptions how{
       .wrappers = {"gymnasium.wrappers:ReshapeObservation((2, 1))", "FrameStackObservation(4)"}};
