@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numbers>
 
 #include <troupe/autodiff.hpp>
 #include <troupe/ops.hpp>
@@ -75,7 +76,7 @@ TEST_F(ManyDraws, ASquashedGaussianStaysInItsBoxAndHasTheDensityOfItsSamples) {
 
 TEST_F(ManyDraws, OnlyAReparameterizedSampleCarriesGradients) {
   const Value middle = rows({3});
-  const Value log_deviation = rows({std::log(2.F)});
+  const Value log_deviation = rows({std::numbers::ln2_v<float>});
   const auto policy = rl::Distribution::gaussian(middle, log_deviation);
   // The mean square is 3^2 + 2^2, whose slopes are 2 * 3 and 2 * 2^2.
   const auto slopes = gradients(sum(square(policy.rsample(key).actions)), {middle, log_deviation});

@@ -29,6 +29,24 @@ double after_post_op(PostOpKind kind, double x, double of_column, double of_elem
   return x * (1 - (of_element * of_element));
 }
 
+/// `sizes` are the rows, the columns and the depth.
+kernels::Product product_of(std::array<Index, 3> sizes, const std::vector<float>& a,
+                            bool transpose_a, const std::vector<float>& b, bool transpose_b,
+                            std::vector<float>& c, Index stride) {
+  const auto [m, n, k] = sizes;
+  return {.rows = m,
+          .columns = n,
+          .depth = k,
+          .a = a.data(),
+          .a_rows = {.stride = transpose_a ? 1 : k},
+          .a_depth = {.stride = transpose_a ? m : 1},
+          .b = b.data(),
+          .b_depth_stride = transpose_b ? 1 : n,
+          .b_column_stride = transpose_b ? k : 1,
+          .c = c.data(),
+          .c_row_stride = stride};
+}
+
 class Arithmetic : public testing::TestWithParam<kernels::Isa> {
  protected:
   std::vector<float> random_floats(Index count, float low = -1, float high = 1) {
@@ -57,18 +75,8 @@ TEST_P(Arithmetic, ProductsOfAnyShapeMatchThreeLoopsAndWriteNothingElse) {
     const std::vector<float> gate = random_floats(m * stride);
     const std::vector<float> before = random_floats(m * stride);
     std::vector<float> c = before;
-    kernels::Product product{.rows = m,
-                             .columns = n,
-                             .depth = k,
-                             .a = a.data(),
-                             .a_rows = {.stride = transpose_a ? 1 : k},
-                             .a_depth = {.stride = transpose_a ? m : 1},
-                             .b = b.data(),
-                             .b_depth_stride = transpose_b ? 1 : n,
-                             .b_column_stride = transpose_b ? k : 1,
-                             .c = c.data(),
-                             .c_row_stride = stride,
-                             .accumulate = between(0, 1) == 1};
+    kernels::Product product = product_of({m, n, k}, a, transpose_a, b, transpose_b, c, stride);
+    product.accumulate = between(0, 1) == 1;
     std::vector<float> packed(k * kernels::Strips{n}.padded());
     kernels::Epilogue& epilogue = product.epilogue;
     epilogue.count = static_cast<int>(between(0, 3));
@@ -208,17 +216,8 @@ TEST_P(Arithmetic, AShallowProductHasTheBitsOfItsRowsTakenSingly) {
     const std::vector<float> operand = random_floats(m * stride);
     std::vector<float> together = random_floats(m * stride);
     std::vector<float> singly = together;
-    kernels::Product product{.rows = m,
-                             .columns = n,
-                             .depth = k,
-                             .a = a.data(),
-                             .a_rows = {.stride = transpose_a ? 1 : k},
-                             .a_depth = {.stride = transpose_a ? m : 1},
-                             .b = b.data(),
-                             .b_depth_stride = transpose_b ? 1 : n,
-                             .b_column_stride = transpose_b ? k : 1,
-                             .c = together.data(),
-                             .c_row_stride = stride};
+    kernels::Product product =
+        product_of({m, n, k}, a, transpose_a, b, transpose_b, together, stride);
     for (const PostOpKind kind : endings[trial % endings.size()])
       product.epilogue.post_ops[product.epilogue.count++] = {kind, operand.data()};
     if (between(0, 1) == 1) product.epilogue.map = table.unary(kernels::Unary::tanh);

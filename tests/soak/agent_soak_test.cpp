@@ -15,7 +15,7 @@ TEST(Soak, AnAgentCountsOnlyWholeEpisodesThroughCrashesAndPowerCuts) {
                              .max_steps = 16,
                              .logdir = "job",
                              .checkpoint_every = 4,
-                             .eval_every = 8 * stage.choose(2),
+                             .eval_every = stage.choose(2) == 1 ? 8 : 0,
                              .eval_episodes = 1,
                              .max_failed_rollouts = 1000};
     options.supervisor.strategy = static_cast<Strategy>(stage.choose(3));
