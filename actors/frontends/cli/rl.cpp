@@ -118,7 +118,7 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   // `result.solved` would be false in that case, since the agent was given no target.
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;
   if (result.best_eval_return) {
-    runner.progress().say(fmt::format("the best evaluation has a {}: see {} and best.onnx",
+    runner.progress().say(fmt::format("best evaluation: {}, kept in {} and best.onnx",
                                       return_text(result.best_eval_return),
                                       (logdir / "best.safetensors").string()));
   }
