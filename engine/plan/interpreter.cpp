@@ -26,9 +26,7 @@ std::vector<Tensor> interpret(const Feeds& feeds, const std::vector<Value>& fetc
     fed.push_back(&node_of(value));
     values.push_back(tensor);
   }
-  std::vector<const Node*> fetched;
-  fetched.reserve(fetches.size());
-  for (const Value& fetch : fetches) fetched.push_back(&node_of(fetch));
+  std::vector<const Node*> fetched = nodes_of(fetches);
 
   return interpret(compile({fed, fetched}, options), values, variables);
 }

@@ -186,8 +186,7 @@ bool can_defer(const Error& error, const ImportBudget& budget) {
 
 void note_new_nodes(const Values& values, std::size_t last_id, std::string source) {
   const auto is_old = [&](const Node* node) { return node->id <= last_id; };
-  std::vector<const Node*> nodes;
-  for (const Value& value : values) nodes.push_back(&node_of(value));
+  std::vector<const Node*> nodes = nodes_of(values);
   nodes = ancestry(nodes, is_old);
   std::erase_if(nodes, is_old);
   if (!nodes.empty()) nodes[0]->graph->note_source(nodes, std::move(source));

@@ -159,20 +159,18 @@ void RlSettings::add_defaults(std::string_view model) {
   for (const SettingFlag& flag : rl_setting_flags()) {
     if (all_.contains(flag.name)) check(flag, text(flag.name));
   }
-  if (all_.contains("model")) choice("model", {"mlp", "cnn", "lstm"});
-  choice("rate-schedule", {"constant", "linear"});
+  if (all_.contains("model")) require_one_of("model", {"mlp", "cnn", "lstm"});
+  require_one_of("rate-schedule", {"constant", "linear"});
   for (const char* name :
        {"normalize", "normalize-rewards", "flatten-observations", "joint-actions"})
-    is_on(name);
+    require_one_of(name, {"yes", "no"});
   seed();
   hidden();
 }
 
-std::size_t RlSettings::choice(const char* name,
-                               std::initializer_list<std::string_view> words) const {
-  const auto* const found = std::ranges::find(words, text(name));
-  if (found == words.end()) refuse(name, text(name), alternatives(words));
-  return found - words.begin();
+void RlSettings::require_one_of(const char* name,
+                                std::initializer_list<std::string_view> words) const {
+  if (std::ranges::count(words, text(name)) == 0) refuse(name, text(name), alternatives(words));
 }
 
 double RlSettings::number(const char* name) const { return *parse<double>(text(name)); }

@@ -38,9 +38,8 @@ class RlSettings {
  private:
   void inherit(const Metadata& saved);
   void add_defaults(std::string_view model);
-  /// Checks that the setting is one of `words`, and gives its position among them.
-  std::size_t choice(const char* name, std::initializer_list<std::string_view> words) const;
-  bool is_on(const char* name) const { return choice(name, {"yes", "no"}) == 0; }
+  void require_one_of(const char* name, std::initializer_list<std::string_view> words) const;
+  bool is_on(const char* name) const { return text(name) == "yes"; }
   std::vector<std::int64_t> hidden() const;
   rl::EnvironmentSpec find_environment(bool is_watched) const;
 

@@ -123,8 +123,7 @@ JobSettings AgentConfig::job_settings(const rl::BaseAlgorithm::Traits& algorithm
 
 void require_fit(const rl::Model& model, const rl::EnvironmentSpec& spec) {
   require_valid(spec);
-  const auto& [dtype, shape] = spec.observation;
-  require_model("observations", model.observations, {dtype, with_rows(any_dim, shape)});
+  require_model("observations", model.observations, rows_of(any_dim, spec.observation));
   const TensorType actions = actions_type(spec.actions, any_dim);
   require_model("actions", model.policy.mode(), actions);
   if (model.actions) require_model("input of actions", model.actions, actions);

@@ -20,7 +20,7 @@ class StepColumn {
   void put(Index time, Index steps, const Tensor& step) {
     if (time == 0) {
       type_ = step.type();
-      all = allocate_tensor({type_.dtype, with_rows(steps, type_.shape)});
+      all = allocate_tensor(rows_of(steps, type_));
       next_ = static_cast<std::byte*>(mutable_data(all));
     }
     require_type("a result of the policy", step, type_);
@@ -102,7 +102,7 @@ Collector::Collector(const Worker& self, const EnvironmentSpec& spec, std::int64
     : actions_(spec.actions), parts_(spec.observation_parts), seed_(seed) {
   require_valid(spec);
   if (environments < 1) fail(Errc::invalid_argument, "a collector needs at least 1 environment");
-  observations_type_ = {spec.observation.dtype, with_rows(environments, spec.observation.shape)};
+  observations_type_ = rows_of(environments, spec.observation);
   environments_ = spec.make ? make_sync_vector_environment(self, spec, environments)
                             : spec.make_vector(self, environments);
   if (!environments_) fail(Errc::invalid_argument, "\"{}\" was made null", spec.name);

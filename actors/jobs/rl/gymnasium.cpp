@@ -32,7 +32,7 @@ class GymEnvironments final : public VectorEnvironment {
         truncated_{{boolean, {count}}},
         returns_{{f64, {count}}},
         lengths_{{i64, {count}}},
-        observations_{{spec.observation.dtype, with_rows(count, spec.observation.shape)}},
+        observations_{rows_of(count, spec.observation)},
         finals_(observations_) {}
 
   Task<Tensor> reset(std::uint64_t seed) override {

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "actors/jobs/rl/spaces.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
 #include "engine/tensor/storage.hpp"
@@ -109,8 +110,7 @@ Tensor RolloutBatch::next_rows() const {
 }
 
 Tensor RolloutBatch::observations(std::span<const std::int64_t> rows) const {
-  Tensor all =
-      allocate_tensor({observation_.dtype, with_rows(std::ssize(rows), observation_.shape)});
+  Tensor all = allocate_tensor(rows_of(std::ssize(rows), observation_));
   auto* out = static_cast<std::byte*>(mutable_data(all));
   const auto width = static_cast<std::size_t>(observation_.bytes());
   for (const Index row : rows) {

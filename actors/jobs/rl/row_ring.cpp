@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "actors/jobs/rl/spaces.hpp"
 #include "actors/services/queues/records.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/shapes.hpp"
@@ -78,8 +79,7 @@ void RowRing::add(const Record& rows) {
 
 Tensor RowRing::gather(std::size_t column, std::span<const Index> rows) const {
   const TensorType& type = types_[column];
-  Tensor all =
-      allocate_tensor({type.dtype, with_rows(std::ssize(rows), type.shape)}, ledger_, {"batch"});
+  Tensor all = allocate_tensor(rows_of(std::ssize(rows), type), ledger_, {"batch"});
   auto* out = static_cast<std::byte*>(mutable_data(all));
   for (const Index row : rows) {
     std::memcpy(out, address(column, row), widths_[column]);

@@ -101,6 +101,10 @@ void require_valid(const rl::EnvironmentSpec& spec) {
           fmt::format("an \"action_mask\" of {}, not {}", wanted, mask->type));
 }
 
+TensorType rows_of(std::int64_t count, const TensorType& one) {
+  return {one.dtype, with_rows(count, one.shape)};
+}
+
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows) {
   if (const auto* box = std::get_if<rl::Box>(&space)) return {f32, {rows, std::ssize(box->low)}};
   if (const auto* many = std::get_if<rl::MultiDiscrete>(&space))

@@ -13,6 +13,9 @@ bool has_actions(const rl::Box& box);
 /// Throws unless environments can be made from `spec`.
 void require_valid(const rl::EnvironmentSpec& spec);
 
+/// The type of a tensor with `count` rows, each of the type `one`.
+TensorType rows_of(std::int64_t count, const TensorType& one);
+
 /// The type of a tensor with `rows` actions.
 TensorType actions_type(const rl::ActionSpace& space, std::int64_t rows);
 TensorType action_type(const rl::ActionSpace& space);

@@ -9,10 +9,6 @@
 namespace troupe::detail {
 namespace {
 
-TensorType rows_of(Index count, const TensorType& one) {
-  return {one.dtype, with_rows(count, one.shape)};
-}
-
 class SyncVectorEnvironment final : public rl::VectorEnvironment {
  public:
   SyncVectorEnvironment(const Worker& self, const rl::EnvironmentSpec& spec, std::int64_t count)
