@@ -9,6 +9,7 @@ option(TROUPE_BUILD_COMMAND "Build the program troupe" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_INSTALL "Give troupe install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_MPI "Build the MPI module, if MPI is found" ON)
 option(TROUPE_CUDA "Build the CUDA module, if the toolkit and cuDNN are found" ON)
+option(TROUPE_PYTHON "Build the Python package, if Python's headers and nanobind are found" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_FUZZ "Build the fuzzers, in place of the tests. It needs the preset fuzz" OFF)
 option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 ORDER: list[tuple[str, str]] = [
     ("actors/frontends/cli", ""),
     ("actors/frontends/server", ""),
+    ("actors/frontends/python/native", ""),
     ("actors/testkit", "testkit testkit/"),
     ("actors/jobs", "troupe rl"),  # The headers that include all the others.
     ("actors/jobs/rl/algorithms", ""),

@@ -1,0 +1,27 @@
+# The package is put together in python/ of the build folder, from where it can be imported.
+set(package ${PROJECT_BINARY_DIR}/python/troupe)
+
+nanobind_add_module(troupe_python NB_DOMAIN troupe NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS
+  native/errors.cpp
+  native/module.cpp
+  native/runtime.cpp)
+target_link_libraries(troupe_python PRIVATE troupe::troupe troupe_warnings fmt::fmt)
+# Another extension in the process, such as PyTorch, may have its own fmt, Eigen or Asio.
+target_link_options(troupe_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(troupe_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# Links the Python files under `source` into the package's folder `destination`.
+function(troupe_add_python_files source destination)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${source} ${source}/*.py ${source}/py.typed)
+  foreach(file IN LISTS files)
+    cmake_path(GET file PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${package}/${destination}/${folder})
+    file(CREATE_LINK ${source}/${file} ${package}/${destination}/${file} SYMBOLIC)
+  endforeach()
+endfunction()
+troupe_add_python_files(${CMAKE_CURRENT_SOURCE_DIR}/troupe .)
+troupe_add_python_files(${PROJECT_SOURCE_DIR}/actors/jobs/rl/troupe_gym rl/_gym)
+
+nanobind_add_stub(troupe_python_stub MODULE _native OUTPUT ${package}/_native.pyi
+  PYTHON_PATH ${package} DEPENDS troupe_python)

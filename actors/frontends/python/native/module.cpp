@@ -1,0 +1,9 @@
+#include "bindings.hpp"
+
+NB_MODULE(_native, module) {
+  using namespace troupe::python;
+  // A daemon thread keeps its objects past the end of the interpreter, and that is no fault.
+  nb::set_leak_warnings(false);
+  bind_errors(module);
+  bind_runtime(module);
+}
