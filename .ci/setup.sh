@@ -46,6 +46,14 @@ install_python_tools() {
   done
 }
 
+# Installs what the Python package needs. With `with_python`, CMake then builds it or fails.
+install_python_build_tools() {
+  install_missing python3-dev
+  install_python_tools numpy==2.4.6 gymnasium==1.2.3 nanobind==3.1.0 tqdm==4.70.2
+}
+with_python=(-DTROUPE_PYTHON=ON -DPython_EXECUTABLE="$root/build/python-tools/bin/python"
+  -DCMAKE_REQUIRE_FIND_PACKAGE_Python=ON -DCMAKE_REQUIRE_FIND_PACKAGE_nanobind=ON)
+
 # One compiler for each CPU, as far as a gigabyte of memory for each allows.
 build_jobs() {
   local cpus gigabytes

@@ -193,6 +193,10 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   set_tests_properties(Endurance.Soak Endurance.Kills PROPERTIES TIMEOUT ${TROUPE_TEST_TIMEOUT})
 endif()
 
+if(TARGET troupe_python)
+  add_subdirectory(actors/frontends/python)
+endif()
+
 # Each benchmark runs just long enough to check its result.
 if(TARGET troupe-bench)
   foreach(workload IN ITEMS all-reduce call chain cnn cnn-accuracy cnn-odd fairness growth-ops
