@@ -38,7 +38,7 @@ ORDER: list[tuple[str, str]] = [
         "blocking_pool mailbox parent snapshot supervisor tree_event worker",
     ),
     ("actors/core/actor", ""),
-    ("actors/core/scheduler", "async callback detail/"),
+    ("actors/core/scheduler", "async callback detail/ request"),
     ("io", ""),
     ("engine", ""),
     ("kernels", ""),

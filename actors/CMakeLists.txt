@@ -6,7 +6,8 @@ find_path(CAF_INCLUDE_DIR caf/actor_system.hpp REQUIRED)
 troupe_add_layer(actors
   core/actor/actor.cpp core/actor/caf_adapter.cpp core/actor/caf_coordinator.cpp core/actor/tracer.cpp
   core/scheduler/emergency.cpp core/scheduler/errors.cpp core/scheduler/guest_scheduler.cpp
-  core/scheduler/pool.cpp core/scheduler/reply.cpp core/scheduler/threads.cpp core/scheduler/unheard.cpp
+  core/scheduler/pool.cpp core/scheduler/reply.cpp core/scheduler/request.cpp
+  core/scheduler/threads.cpp core/scheduler/unheard.cpp
   core/supervision/blocking_pool.cpp core/supervision/blocking_service.cpp
   core/supervision/child_registry.cpp core/supervision/inbox.cpp core/supervision/service.cpp
   core/supervision/sleep_service.cpp core/supervision/snapshot.cpp core/supervision/supervisor.cpp

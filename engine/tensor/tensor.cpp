@@ -8,6 +8,8 @@
 #include <memory>
 #include <new>
 
+#include <troupe/unshare.hpp>
+
 #include "engine/memory/ledger.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/pages.hpp"
@@ -263,6 +265,20 @@ Tensor Tensor::rows(std::int64_t begin, std::int64_t end) const {
   }
   return {*this, detail::with_dim(shape(), 0, end - begin),
           begin * detail::around(shape(), 0, 1).inner};
+}
+
+bool is_unshared(const Tensor& tensor) noexcept {
+  const TensorData* data = tensor.impl();
+  if (data == nullptr || !data->owner) return detail::is_exclusive(tensor);
+  return data->handles.load(std::memory_order_acquire) == 1 && detail::is_exclusive(data->owner) &&
+         data->owner.impl()->type.bytes() == data->type.bytes();
+}
+
+std::span<std::byte> unshare(Tensor& tensor) {
+  const std::span<const std::byte> elements = tensor.bytes();
+  if (!is_unshared(tensor))
+    tensor = detail::copy_to_tensor(tensor.type(), elements.data(), nullptr, {});
+  return {static_cast<std::byte*>(detail::mutable_data(tensor)), elements.size()};
 }
 
 }  // namespace troupe

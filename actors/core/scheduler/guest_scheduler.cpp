@@ -6,6 +6,8 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
+#include <troupe/request.hpp>
+
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
@@ -206,20 +208,22 @@ void GuestScheduler::take_turn() noexcept {
 
 void GuestScheduler::wait(Waiter& waiter) {
   const std::string_view operation = waiter.operation;
+  const Time deadline = RequestState::deadline_of(waiter);
+  const auto is_late = [&] { return deadline != Time::max() && now() >= deadline; };
   waiter.begin();
-  for (bool is_done = false; !is_done;) {
+  for (bool is_over = false; !is_over;) {
     timers_.run_due(now());
     Lock lock(mutex_);
     const bool takes_user_code =
         operation == destruction || (operation == "stop" && executor_ && has_stopped(executor_));
-    work(lock, takes_user_code, [&] { return !waiter.is_done(); });
+    work(lock, takes_user_code, [&] { return !waiter.is_done() && !is_late(); });
     post_turn();
     waiters_.push_back(&waiter);
     lock.unlock();
-    is_done = waiter.sleep(timers_.earliest());
+    is_over = waiter.sleep(std::min(timers_.earliest(), deadline)) || is_late();
     lock.lock();
     std::erase(waiters_, &waiter);
-    if (is_done) request_threads();
+    if (is_over) request_threads();
   }
 }
 

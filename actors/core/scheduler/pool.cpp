@@ -6,6 +6,8 @@
 #include <boost/asio/post.hpp>
 #include <optional>
 
+#include <troupe/request.hpp>
+
 namespace troupe::detail {
 namespace {
 
@@ -356,10 +358,11 @@ void Pool::return_slot(ThreadSlot& slot) {
 }
 
 void Pool::wait(Waiter& waiter) {
+  const Time deadline = RequestState::deadline_of(waiter);
   ThreadSlot* slot = borrow_slot();
   waiter.begin();
   if (slot != nullptr) {
-    while (!waiter.is_done()) {
+    while (!waiter.is_done() && (deadline == Time::max() || now() < deadline)) {
       Runnable* runnable = take_own(*slot);
       if (runnable == nullptr) {
         ++searching_;
@@ -370,7 +373,7 @@ void Pool::wait(Waiter& waiter) {
     }
     return_slot(*slot);
   }
-  waiter.sleep();
+  waiter.sleep(deadline);
 }
 
 }  // namespace troupe::detail

@@ -2,10 +2,13 @@
 set(package ${PROJECT_BINARY_DIR}/python/troupe)
 
 nanobind_add_module(troupe_python NB_DOMAIN troupe NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS
+  native/arrays.cpp
+  native/call.cpp
   native/errors.cpp
   native/module.cpp
   native/runtime.cpp)
 target_link_libraries(troupe_python PRIVATE troupe::troupe troupe_warnings fmt::fmt)
+target_include_directories(troupe_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 # Another extension in the process, such as PyTorch, may have its own fmt, Eigen or Asio.
 target_link_options(troupe_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(troupe_python PROPERTIES

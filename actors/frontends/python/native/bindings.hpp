@@ -9,6 +9,8 @@ namespace troupe::python {
 
 namespace nb = nanobind;
 
+void bind_arrays(nb::module_& module);
+void bind_call(nb::module_& module);
 void bind_errors(nb::module_& module);
 void bind_runtime(nb::module_& module);
 

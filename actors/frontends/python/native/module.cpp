@@ -5,5 +5,7 @@ NB_MODULE(_native, module) {
   // A daemon thread keeps its objects past the end of the interpreter, and that is no fault.
   nb::set_leak_warnings(false);
   bind_errors(module);
+  bind_arrays(module);
+  bind_call(module);
   bind_runtime(module);
 }
