@@ -22,7 +22,7 @@ ORDER: list[tuple[str, str]] = [
     ("actors/jobs/training", "training"),
     ("actors/jobs/serving", "batcher generator predictor"),
     ("actors/runtime", "caf cluster memory_budget runtime trace"),
-    ("actors/services/checkpoints", "checkpoint_directory"),
+    ("actors/services/checkpoints", "checkpoint_directory log_directory"),
     ("actors/services/summary", "log_directory_lock summary_writer"),
     ("actors/services/queues", "pipeline queue"),
     ("actors/services/session", "session"),

@@ -21,6 +21,7 @@ troupe_add_layer(actors
   jobs/rl/discounted_returns.cpp jobs/rl/evaluation.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
   jobs/rl/networks.cpp jobs/rl/observation_parts.cpp jobs/rl/off_policy.cpp jobs/rl/replay_buffer.cpp
   jobs/rl/rollout.cpp jobs/rl/rollout_batch.cpp jobs/rl/rollout_workers.cpp jobs/rl/row_ring.cpp
+  jobs/rl/settings.cpp jobs/rl/settings_tables.cpp
   jobs/rl/spaces.cpp jobs/rl/status_payload.cpp jobs/rl/sync_vector_environment.cpp
   jobs/rl/transition_buffer.cpp jobs/rl/unroll.cpp jobs/rl/weight_publisher.cpp
   jobs/rl/algorithms/a3c.cpp jobs/rl/algorithms/actor_critic.cpp jobs/rl/algorithms/algorithms.cpp
@@ -45,7 +46,8 @@ troupe_add_layer(actors
   runtime/share.cpp runtime/trace.cpp
   services/arrays/array.cpp services/arrays/array_engine.cpp
   services/arrays/op_frame.cpp services/arrays/memory_scope.cpp services/arrays/scope_graph.cpp
-  services/checkpoints/checkpoint_directory.cpp services/checkpoints/remote_checkpoints.cpp
+  services/checkpoints/checkpoint_directory.cpp services/checkpoints/log_directory.cpp
+  services/checkpoints/remote_checkpoints.cpp
   services/device/device_actor.cpp services/device/gpus.cpp
   services/executor/frame.cpp services/executor/work_queue.cpp
   services/queues/input_stage.cpp services/queues/numbered_rows.cpp services/queues/pipeline.cpp

@@ -9,7 +9,7 @@ set_target_properties(troupe_classifier PROPERTIES UNITY_BUILD ON)
 
 add_executable(troupe
   console.cpp crash_log.cpp data_facts.cpp info.cpp inspect.cpp job_runner.cpp log_directory.cpp
-  main.cpp progress.cpp ranks.cpp rl.cpp rl_eval.cpp rl_settings.cpp rl_flags.cpp run_model.cpp
+  main.cpp progress.cpp ranks.cpp rl.cpp rl_eval.cpp rl_task.cpp run_model.cpp
   generate.cpp serve.cpp setup.cpp train.cpp train_settings.cpp trainer.cpp)
 target_link_libraries(troupe PRIVATE
   troupe_classifier troupe_server troupe_warnings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

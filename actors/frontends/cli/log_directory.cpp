@@ -3,7 +3,7 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
-#include <troupe/onnx.hpp>
+#include <troupe/log_directory.hpp>
 
 #include "ranks.hpp"
 #include "setup.hpp"
@@ -15,19 +15,6 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr const char* model_name = "model.onnx";
-
-/// A job may replace a model only if troupe wrote it, and the directory has checkpoints.
-void require_own_model(const fs::path& logdir, const char* name = model_name) {
-  const fs::path model = logdir / name;
-  std::error_code error;
-  const fs::file_status status = fs::symlink_status(model, error);
-  if (!fs::exists(status)) return;
-  const bool is_export = fs::is_regular_file(status) && is_onnx_export(model);
-  if (is_export && !fs::is_empty(logdir / "checkpoints", error) && !error) return;
-  throw UsageError(
-      fmt::format("{} {}, and would be replaced. Move it, or use another --logdir", model.string(),
-                  is_export ? "has no checkpoints to resume from" : "is not as troupe wrote it"));
-}
 
 /// `chosen`, or a new folder under runs/ for `command`, with a writable folder for checkpoints.
 fs::path create_log_directory(const fs::path& chosen, const char* command) {
@@ -69,7 +56,7 @@ LogDirectory::LogDirectory(const Runtime& runtime, const Cluster& cluster, const
       lock_(errors_as_usage([&] { return LogDirectoryLock(runtime, path_); })) {
   if (is_first_rank_) {
     errors_as_usage([&] {
-      require_own_model(path_);
+      require_own_model(path_ / model_name);
       latest_ = CheckpointDirectory(runtime, path_ / "checkpoints").load_latest();
     });
     if (latest_.checkpoint) saved_metadata_ = latest_.checkpoint->metadata;
@@ -81,16 +68,8 @@ LogDirectory::LogDirectory(const Runtime& runtime, const Cluster& cluster, const
 void LogDirectory::export_model(const Graph& graph, const Session& session,
                                 const Signature& signature, const Metadata& metadata) const {
   if (!is_first_rank_) return;
-  require_own_model(path_);  // Another program may have written one while the job ran.
-  write_onnx(path_ / model_name, signature, session.variables().snapshot(graph.variables()),
-             metadata);
-}
-
-void LogDirectory::export_best(const Signature& signature) const {
-  if (!is_first_rank_) return;
-  constexpr const char* name = "best.onnx";
-  require_own_model(path_, name);
-  write_onnx(path_ / name, signature, read_checkpoint(path_ / "best.safetensors").tensors);
+  troupe::export_model(path_ / model_name, signature,
+                       session.variables().snapshot(graph.variables()), metadata);
 }
 
 }  // namespace troupe::cli

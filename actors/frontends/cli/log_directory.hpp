@@ -35,8 +35,6 @@ class LogDirectory {
   /// On rank 0, writes `model.onnx` with the weights that `session` has now.
   void export_model(const Graph& graph, const Session& session, const Signature& signature,
                     const Metadata& metadata = {}) const;
-  /// On rank 0, writes `best.onnx` with the weights of an agent's `best.safetensors`.
-  void export_best(const Signature& signature) const;
 
  private:
   bool is_first_rank_;

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <limits>
 
+#include <troupe/rl/settings.hpp>
 #include <troupe/runtime.hpp>
 
 #include "setup.hpp"
@@ -175,7 +176,7 @@ CLI::App& add_train(CLI::App& app, TrainOptions& options) {
 
 CLI::App& add_rl(CLI::App& app, RlOptions& options) {
   CLI::App& command = *app.add_subcommand("rl", "Train an agent by reinforcement learning");
-  for (const SettingFlag& flag : rl_setting_flags()) {
+  for (const troupe::rl::Setting& flag : troupe::rl::all_settings()) {
     constexpr std::array types{"TEXT", "TEXT", "TEXT", "N", "X"};
     const auto keep = [&options, name = flag.name](const CLI::results_t& items) {
       options.settings[name] = fmt::to_string(fmt::join(items, "\n"));
@@ -183,7 +184,7 @@ CLI::App& add_rl(CLI::App& app, RlOptions& options) {
     };
     CLI::Option* option = command.add_option(std::string("--") + flag.name, keep, flag.help);
     option->type_name(types.at(static_cast<std::size_t>(flag.kind)));
-    if (flag.kind == SettingFlag::Kind::list) option->take_all();
+    if (flag.kind == troupe::rl::Setting::Kind::list) option->take_all();
   }
   add_count(command, "--steps", options.steps, 1, many * many,
             "Environment steps, over all resumes (default: 2000000)");

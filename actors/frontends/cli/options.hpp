@@ -2,14 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
-#include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include <troupe/checkpoint.hpp>
 #include <troupe/dataset.hpp>
 #include <troupe/device.hpp>
 
@@ -52,26 +50,8 @@ struct TrainOptions : LearnOptions {
   bool async = false;
 };
 
-/// A flag of `troupe rl` that its checkpoints keep. A resumed run may change a count or a number,
-/// but not a flag of the kind `text`.
-struct SettingFlag {
-  /// A resumed run must keep a `text` and a `list`, whose flag may be repeated and whose items are
-  /// lines. It may change the others.
-  enum class Kind : std::uint8_t { text, list, word, count, number };
-
-  const char* name;
-  Kind kind;
-  const char* help;
-  double least = 0;
-  double most = 0;
-};
-
-std::span<const SettingFlag> rl_setting_flags();
-using Settings = std::map<std::string, std::string, std::less<>>;
-inline constexpr std::string_view gym_prefix = "gym:";
-
 struct RlOptions : LearnOptions {
-  Settings settings;  ///< The `SettingFlag`s that were given, by name.
+  Metadata settings;  ///< Those of `rl::all_settings` that were given, by name.
   std::optional<std::int64_t> steps;
   std::optional<double> target_return;
   std::int64_t checkpoint_every = 100'000;

@@ -7,7 +7,7 @@
 #include "crash_log.hpp"
 #include "job_runner.hpp"
 #include "rl_eval.hpp"
-#include "rl_settings.hpp"
+#include "rl_task.hpp"
 #include "setup.hpp"
 
 namespace troupe::cli {
@@ -20,12 +20,12 @@ nlohmann::ordered_json or_null(const std::optional<T>& value) {
   return value ? nlohmann::ordered_json(*value) : nullptr;
 }
 
-/// Runs the agent to its end or, after a stop signal, to the end of the current update. Then
+/// Runs the agent to its end or, after a stop signal, to the end of a gradient step. Then
 /// exports its policy, and records it in `watched`, if there is one.
 rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const RlOptions& command,
-                          const RlSettings& settings,
-                          const std::optional<rl::EnvironmentSpec>& watched,
+                          const RlTask& task, const std::optional<rl::EnvironmentSpec>& watched,
                           rl::AgentOptions options, JobRunner& runner, CrashLog& crashes) {
+  const rl::Settings& settings = task.settings;
   Progress& progress = runner.progress();
   std::mutex progress_mutex;  // The learner's hooks and the supervisor's events both write to it.
   const std::string description =
@@ -60,18 +60,15 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const 
   rl::AgentStatus status;
   runner.run([&] {
     const Graph graph({.seed = options.seed});
-    const rl::EnvironmentSpec& spec = settings.environment();
     const rl::Model model = settings.model(graph);
-    const rl::Agent agent(runtime, graph, model, spec, std::move(options));
+    const rl::Agent agent(runtime, graph, model, task.environment, std::move(options));
     std::future<rl::AgentStatus> result = agent.async_run(boost::asio::use_future);
     // A hook cannot watch for the signal, since a slow environment may keep every update waiting.
     while (result.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
       if (JobRunner::has_stop_signal()) agent.request_stop();
     }
     status = result.get();
-    const Signature signature = rl::policy_signature(model, spec);
-    runner.directory().export_model(graph, agent.session(), signature);
-    if (status.best_eval_return) runner.directory().export_best(signature);
+    agent.export_policies();
     if (watched && !JobRunner::has_stop_signal())
       record_video(runtime, command, settings, agent.session(), model, *watched);
   });
@@ -87,19 +84,19 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
   // The ranks' machines may differ, and their defaults must not.
   const int threads =
       errors_as_usage([&] { return cluster.broadcast(scalar(runtime.threads()), 0).item<int>(); });
-  std::optional<RlSettings> settings;
+  std::optional<RlTask> task;
   std::optional<rl::EnvironmentSpec> watched;
-  JobRunner runner(
-      runtime, cluster, options.logdir, "rl", [&](const std::optional<Metadata>& saved) {
-        settings.emplace(runtime, options, saved, RlSettings::Ranks{cluster.size(), threads});
-        if (options.video.empty() || cluster.rank() != 0) return;
-        watched = settings->environment_to_watch();
-        errors_as_usage([&] { try_video(runtime, options, *watched); });
-      });
+  JobRunner runner(runtime, cluster, options.logdir, "rl",
+                   [&](const std::optional<Metadata>& saved) {
+                     task.emplace(runtime, options, saved, RlTask::Ranks{cluster.size(), threads});
+                     if (options.video.empty() || cluster.rank() != 0) return;
+                     watched = environment_to_watch(runtime, options, task->settings);
+                     try_video(runtime, options, *watched);
+                   });
   const std::filesystem::path& logdir = runner.directory().path();
-  const std::optional<double> target = target_return(options, settings->environment());
+  const std::optional<double> target = target_return(options, task->environment);
 
-  rl::AgentOptions agent = settings->agent(options.steps.value_or(default_steps));
+  rl::AgentOptions agent = task->settings.agent(options.steps.value_or(default_steps));
   // --steps alone runs every step, whatever the task's own target.
   if (options.target_return || !options.steps) agent.target_return = target;
   agent.device = options.device;
@@ -113,7 +110,7 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
 
   const auto start = runtime.now();
   const rl::AgentStatus result =
-      run_agent(runtime, cluster, options, *settings, watched, std::move(agent), runner, crashes);
+      run_agent(runtime, cluster, options, *task, watched, std::move(agent), runner, crashes);
   const std::chrono::duration<double> elapsed = runtime.now() - start;
   // `result.solved` would be false in that case, since the agent was given no target.
   const bool is_solved = target && result.episodes >= 100 && result.mean_return >= target;

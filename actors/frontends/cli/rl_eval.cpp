@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <troupe/checkpoint_directory.hpp>
+#include <troupe/log_directory.hpp>
 #include <troupe/rl/video.hpp>
 
 #include "job_runner.hpp"
@@ -14,7 +14,7 @@
 namespace troupe::cli {
 namespace {
 
-rl::EvaluationOptions evaluation_options(const RlOptions& options, const RlSettings& settings,
+rl::EvaluationOptions evaluation_options(const RlOptions& options, const rl::Settings& settings,
                                          std::int64_t episodes) {
   rl::EvaluationOptions plan{.episodes = episodes,
                              .seed = settings.seed(),
@@ -22,17 +22,6 @@ rl::EvaluationOptions evaluation_options(const RlOptions& options, const RlSetti
                              .video = options.video};
   plan.longest_episode = std::max(plan.longest_episode, options.max_episode_steps.value_or(0));
   return plan;
-}
-
-/// `path` is a checkpoint, a folder of checkpoints or a log directory.
-Checkpoint find_checkpoint(const Runtime& runtime, const std::filesystem::path& path) {
-  if (!std::filesystem::is_directory(path)) return read_checkpoint(path);
-  const std::filesystem::path inner = path / "checkpoints";
-  LatestCheckpoint latest =
-      CheckpointDirectory(runtime, std::filesystem::is_directory(inner) ? inner : path)
-          .load_latest();
-  if (!latest.checkpoint) throw UsageError(path.string() + " holds no checkpoint");
-  return std::move(*latest.checkpoint);
 }
 
 }  // namespace
@@ -47,8 +36,10 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
     if (name != "env" && name != "seed" && name != "env-arg" && name != "wrapper")
       throw UsageError("--" + name + " does not apply to --eval");
   }
-  const RlSettings settings(runtime, options, checkpoint.metadata, {1, 1});
-  const rl::EnvironmentSpec& spec = settings.environment();
+  const RlTask task =
+      errors_as_usage([&] { return RlTask(runtime, options, checkpoint.metadata, {1, 1}); });
+  const rl::Settings& settings = task.settings;
+  const rl::EnvironmentSpec& spec = task.environment;
   const Graph graph;
   const rl::Model model = settings.model(graph);
   const Session session(runtime, graph, {.device = options.device});
@@ -109,7 +100,7 @@ void try_video(const Runtime& runtime, const RlOptions& options, const rl::Envir
   team.join();
 }
 
-void record_video(const Runtime& runtime, const RlOptions& options, const RlSettings& settings,
+void record_video(const Runtime& runtime, const RlOptions& options, const rl::Settings& settings,
                   const Session& session, const rl::Model& model, const rl::EnvironmentSpec& spec) {
   rl::EvaluationOptions plan = evaluation_options(options, settings, 1);
   plan.should_stop = JobRunner::has_stop_signal;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <troupe/runtime.hpp>
-
-#include "rl_settings.hpp"
+#include "rl_task.hpp"
 
 namespace troupe::cli {
 
@@ -14,7 +12,7 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options);
 /// then does so before the training.
 void try_video(const Runtime& runtime, const RlOptions& options, const rl::EnvironmentSpec& spec);
 /// Plays one episode with the weights of `session`, and writes `--video`.
-void record_video(const Runtime& runtime, const RlOptions& options, const RlSettings& settings,
+void record_video(const Runtime& runtime, const RlOptions& options, const rl::Settings& settings,
                   const Session& session, const rl::Model& model, const rl::EnvironmentSpec& spec);
 
 /// The mean return at which the task counts as solved, if one is known.

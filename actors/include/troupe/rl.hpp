@@ -7,6 +7,7 @@
 #include <troupe/rl/off_policy.hpp>
 #include <troupe/rl/ppo_loss.hpp>
 #include <troupe/rl/replay_buffer.hpp>
+#include <troupe/rl/settings.hpp>
 #include <troupe/rl/tasks.hpp>
 #include <troupe/rl/video.hpp>
 #include <troupe/rl/weight_publisher.hpp>

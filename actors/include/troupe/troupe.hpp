@@ -12,6 +12,7 @@
 #include <troupe/generator.hpp>
 #include <troupe/idx.hpp>
 #include <troupe/init.hpp>
+#include <troupe/log_directory.hpp>
 #include <troupe/log_directory_lock.hpp>
 #include <troupe/logged_run.hpp>
 #include <troupe/memory_budget.hpp>

@@ -28,6 +28,9 @@ AgentStatus Agent::run() const {
 
 void Agent::request_stop() const noexcept { learner_->stop_collecting(); }
 
+Checkpoint Agent::checkpoint() const { return learner_->checkpoint(); }
+void Agent::export_policies() const { learner_->export_policies(); }
+
 Task<Evaluation> Agent::async_evaluate(EvaluationOptions options) const {
   const AgentConfig& config = learner_->config();
   return rl::async_evaluate(root_, config.workers_session, config.model, config.environment,

@@ -72,6 +72,7 @@ AgentConfig::AgentConfig(const Supervisor& root, const Graph& given_graph, rl::M
     : AlgorithmContext(context_of(root, given_graph, std::move(given_model),
                                   std::move(given_environment),
                                   checked(std::move(given_options), root))) {
+  stop = stop_source.get_token();
   require_fit(model, environment);
   if (model.value && model.value.shape() == Shape{any_dim, 1})
     model.value = squeeze(model.value, 1);

@@ -27,6 +27,7 @@ struct AgentConfig : rl::AlgorithmContext {
   JobSettings job_settings(const rl::BaseAlgorithm::Traits& algorithm) const;
 
   std::shared_ptr<LearningRate> rate = std::make_shared<LearningRate>();
+  std::stop_source stop_source;  ///< Of `stop`.
 };
 
 /// Throws unless `model` takes the environment's observations, and gives its actions.

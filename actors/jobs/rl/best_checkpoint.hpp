@@ -13,6 +13,7 @@ class BestCheckpoint {
   BestCheckpoint(const std::filesystem::path& logdir, const JobLock& lock)
       : path_(logdir / "best.safetensors"), lock_(lock) {}
 
+  const std::filesystem::path& path() const { return path_; }
   /// The mean return that the file records, or nothing if there is no file. Throws if the file is
   /// not an agent's best checkpoint, so that a user's own file is never replaced.
   Task<std::optional<double>> read(Worker self) const;

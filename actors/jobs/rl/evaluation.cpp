@@ -1,4 +1,4 @@
-#include <troupe/rl/evaluation.hpp>
+#include "actors/jobs/rl/evaluation.hpp"
 
 #include <boost/asio/as_tuple.hpp>
 #include <numeric>
@@ -57,7 +57,6 @@ class Evaluator : public std::enable_shared_from_this<Evaluator> {
     std::rethrow_exception(joined ? joined : cancelled_error());
   }
 
- private:
   /// Stops both workers. A `failure` that is given here is one that no restart would mend.
   void finish(std::exception_ptr failure = {}) {
     {
@@ -67,6 +66,7 @@ class Evaluator : public std::enable_shared_from_this<Evaluator> {
     if (const auto team = team_.lock()) team->stop({});
   }
 
+ private:
   Task<> watch(Worker self) {
     const std::chrono::nanoseconds deadline = options_.step_deadline;
     const Clock::Time start = self.now();
@@ -152,11 +152,8 @@ double Evaluation::mean_return() const {
 
 Task<Evaluation> async_evaluate(Parent parent, Session session, Model model, EnvironmentSpec spec,
                                 EvaluationOptions options) {
-  const auto evaluator = std::make_shared<Evaluator>(std::move(session), std::move(model),
-                                                     std::move(spec), std::move(options));
-  const Supervisor team = evaluator->start(parent);
-  const auto [error] = co_await team.async_join(asio::as_tuple(DefaultToken()));
-  co_return evaluator->result(error);
+  return evaluate_until({}, std::move(parent), std::move(session), std::move(model),
+                        std::move(spec), std::move(options));
 }
 
 Evaluation evaluate(const Parent& parent, const Session& session, const Model& model,
@@ -172,3 +169,19 @@ Evaluation evaluate(const Parent& parent, const Session& session, const Model& m
 }
 
 }  // namespace troupe::rl
+
+namespace troupe::detail {
+
+Task<rl::Evaluation> evaluate_until(std::stop_token stop, Parent parent, Session session,
+                                    rl::Model model, rl::EnvironmentSpec spec,
+                                    rl::EvaluationOptions options) {
+  const auto evaluator = std::make_shared<rl::Evaluator>(std::move(session), std::move(model),
+                                                         std::move(spec), std::move(options));
+  const Supervisor team = evaluator->start(parent);
+  const std::stop_callback on_stop(std::move(stop),
+                                   std::function([evaluator] { evaluator->finish(); }));
+  const auto [error] = co_await team.async_join(asio::as_tuple(DefaultToken()));
+  co_return evaluator->result(error);
+}
+
+}  // namespace troupe::detail

@@ -5,7 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include <troupe/log_directory.hpp>
+
 #include "actors/jobs/rl/agent_format.hpp"
+#include "actors/jobs/rl/evaluation.hpp"
 #include "actors/jobs/rl/status_payload.hpp"
 #include "actors/net/channel.hpp"
 #include "actors/services/queues/records.hpp"
@@ -55,6 +58,7 @@ Learner::Learner(const Supervisor& root, AgentConfig config)
 
 void Learner::stop_collecting() noexcept {
   request_stop();
+  config_.stop_source.request_stop();
   workers_.rollouts().close();
 }
 
@@ -65,6 +69,7 @@ bool Learner::should_stop() const {
 Task<> Learner::coordinate(Worker self) {
   if (ranks_) co_await agree(*ranks_, config_.job_settings(algorithm_->traits()));
   co_await restore();
+  const std::shared_ptr<void> on_exit(nullptr, [this](void*) { has_result_ = !has_diverged_; });
   if (logs_ && is_chief()) {
     if (options_.eval_every > 0) status_.best_eval_return = co_await best_.read(self);
     if (!saved_step_) status_.best_eval_return.reset();  // It is of a job that was given up.
@@ -100,8 +105,10 @@ Task<> Learner::fail_if_crashing() {
   const auto count = all.item<std::int64_t>();
   // A task may simply have very long episodes, so a single crash is not taken as the cause.
   if (count < 2) co_return;
-  fail(Errc::failed, "no episode has finished, and the environments have crashed {} times{}", count,
-       own.last ? ". The last: " + Error::blame({}, own.last).message() : ", on other ranks");
+  const std::string what =
+      fmt::format("no episode has finished, and the environments have crashed {} times", count);
+  if (own.last) throw Error::blame(what + ". The last", own.last);
+  fail(Errc::failed, "{}, on other ranks", what);
 }
 
 Task<> Learner::learn(Worker self) {
@@ -120,7 +127,7 @@ Task<> Learner::learn(Worker self) {
     if (is_due(options_.checkpoint_every)) co_await save();
   }
   workers_.rollouts().close();
-  if (options_.eval_every > 0 && !is_stop_requested()) co_await evaluate(self);
+  if (options_.eval_every > 0) co_await evaluate(self);
   co_await save();
   co_await checkpointer_.finish_save();
 }
@@ -135,6 +142,7 @@ Task<> Learner::update(std::vector<Rollout> rollouts) {
   ++status_.version;
   for (const auto& [tag, loss] : status_.losses) {
     if (std::isfinite(loss)) continue;
+    has_diverged_ = true;
     fail(Errc::failed,
          "{} is {} at step {}. Scale the rewards or the observations down, or lower the rate", tag,
          loss, status_.steps);
@@ -149,21 +157,20 @@ Task<> Learner::update(std::vector<Rollout> rollouts) {
 }
 
 Task<> Learner::evaluate(Worker self) {
-  if (std::exchange(evaluated_step_, status_.steps) == status_.steps) co_return;
+  if (is_stop_requested() || std::exchange(evaluated_step_, status_.steps) == status_.steps)
+    co_return;
   // Each evaluation has the same seed, so that their results differ only by the weights.
-  const rl::EvaluationOptions plan{
-      .episodes = options_.eval_episodes,
-      .seed = options_.seed,
-      .longest_episode = options_.eval_episode_steps,
-      .truncates = true,
-      .step_deadline = options_.step_deadline,
-      .max_restarts = options_.max_failed_rollouts,
-      .should_stop = [job = shared_from_this(), this] { return is_stop_requested(); }};
+  const rl::EvaluationOptions plan{.episodes = options_.eval_episodes,
+                                   .seed = options_.seed,
+                                   .longest_episode = options_.eval_episode_steps,
+                                   .truncates = true,
+                                   .step_deadline = options_.step_deadline,
+                                   .max_restarts = options_.max_failed_rollouts};
   rl::Evaluation result;
   std::exception_ptr failure;
   try {
-    result = co_await rl::async_evaluate(run_supervisor_, config_.workers_session, config_.model,
-                                         config_.environment, plan);
+    result = co_await evaluate_until(config_.stop, run_supervisor_, config_.workers_session,
+                                     config_.model, config_.environment, plan);
   } catch (const Error&) {
     if (self.stop_requested()) throw;
     if (is_stop_requested()) co_return;
@@ -295,13 +302,42 @@ Checkpoint Learner::progress() const {
   return checkpoint;
 }
 
+Checkpoint Learner::progress_and_algorithm() const {
+  Checkpoint checkpoint = progress();
+  for (auto& [name, value] : algorithm_->save())
+    checkpoint.tensors[algorithm_prefix + name] = std::move(value);
+  return checkpoint;
+}
+
+NamedTensors Learner::final_variables() const {
+  if (!has_result_) {
+    fail(Errc::invalid_argument,
+         "the agent has no result: its run has not ended, failed to resume, or diverged");
+  }
+  return config_.session.variables().snapshot(all_variables_);
+}
+
+Checkpoint Learner::checkpoint() const {
+  NamedTensors variables = final_variables();
+  Checkpoint checkpoint = progress_and_algorithm();
+  checkpoint.tensors.merge(variables);
+  return checkpoint;
+}
+
+void Learner::export_policies() const {
+  if (!checkpointer_.can_save()) return;
+  const Signature signature = rl::policy_signature(config_.model, config_.environment);
+  export_model(options_.logdir / "model.onnx", signature, final_variables());
+  if (status_.best_eval_return)
+    export_model(options_.logdir / "best.onnx", signature,
+                 troupe::read_checkpoint(best_.path()).tensors);
+}
+
 Task<> Learner::save() {
   if (!checkpointer_.can_save() || std::exchange(saved_step_, status_.steps) == status_.steps)
     co_return;
   co_await log();
-  Checkpoint checkpoint = progress();
-  for (auto& [name, value] : algorithm_->save())
-    checkpoint.tensors[algorithm_prefix + name] = std::move(value);
+  Checkpoint checkpoint = progress_and_algorithm();
   co_await checkpointer_.begin_save(std::move(checkpoint), *logs_, config_.session.variables(),
                                     all_variables_);
 }

@@ -16,11 +16,15 @@ class Learner final : public SupervisedJob {
  public:
   Learner(const Supervisor& root, AgentConfig config);
 
-  /// Requests a stop, and ends any wait for rollouts. It may be called from any thread.
+  /// Requests a stop, and ends any wait for rollouts or an evaluation. It may be called from any
+  /// thread.
   void stop_collecting() noexcept;
   const AgentConfig& config() const { return config_; }
-  /// Read it only after the run has ended.
+
+  // These are only for after the run has ended.
   const rl::AgentStatus& status() const { return status_; }
+  Checkpoint checkpoint() const;
+  void export_policies() const;
 
  private:
   Task<> coordinate(Worker self) override;
@@ -44,6 +48,9 @@ class Learner final : public SupervisedJob {
   Task<> log();
   /// A checkpoint of the status alone.
   Checkpoint progress() const;
+  /// A checkpoint of all but the variables.
+  Checkpoint progress_and_algorithm() const;
+  NamedTensors final_variables() const;
   Task<> save();
   Task<> call_hook(const rl::AgentHook& hook);
 
@@ -63,6 +70,8 @@ class Learner final : public SupervisedJob {
   std::int64_t logged_step_ = 0;
   std::int64_t evaluated_step_ = 0;
   std::optional<std::int64_t> saved_step_;
+  bool has_diverged_ = false;
+  std::atomic<bool> has_result_ = false;  // The run has ended in a state that is worth keeping.
   // Of the rollouts that were admitted since the last log.
   double lag_sum_ = 0;
   std::int64_t lag_count_ = 0;

@@ -130,7 +130,8 @@ Task<Losses> OffPolicyAlgorithm::learn(const RolloutBatch& batch, const AgentSta
   const Index counted =
       std::clamp<Index>(stored_steps_ - options_.learning_starts, 0, batch.steps());
   owed_updates_ += options_.updates_per_step * static_cast<double>(counted);
-  while (owed_updates_ >= 1) {
+  // What a stop leaves owed is saved, and is made up for when the run resumes.
+  for (bool is_last = owed_updates_ < 1; !is_last;) {
     const kernels::RandomStream stream{~context.options.seed, static_cast<std::uint64_t>(updates_)};
     TransitionBuffer::Minibatch drawn =
         replay_->sample(options_.minibatch, options_.n_steps, context.options.gamma, stream);
@@ -139,7 +140,8 @@ Task<Losses> OffPolicyAlgorithm::learn(const RolloutBatch& batch, const AgentSta
                 {transitions.rewards, std::move(drawn.rewards)},
                 {transitions.discounts, std::move(drawn.discounts)},
                 {transitions.next_observations, std::move(drawn.next_observations)}};
-    co_await update(std::move(feeds), --owed_updates_ < 1, losses_);
+    is_last = --owed_updates_ < 1 || context.stop.stop_requested();
+    co_await update(std::move(feeds), is_last, losses_);
   }
   co_return losses_;
 }

@@ -101,7 +101,7 @@ struct AgentOptions {
   /// What TensorBoard's HParams table shows. By default, these options and the algorithm's.
   std::optional<Metadata> hyperparameters{};
   /// The result of `load_latest` on `logdir/checkpoints`, if you have already read it. See
-  /// `TrainingOptions::resume_from`.
+  /// `TrainingOptions::resume_from`. With no `logdir`, it may hold an earlier `Agent::checkpoint`.
   std::optional<LatestCheckpoint> resume_from{};
 
   /// In steps, or 0 for never. The learner then evaluates the policy, also at the end, and keeps
@@ -152,8 +152,20 @@ class Agent {
   }
   AgentStatus run() const;
 
-  /// Makes `run` end normally after the current update, without waiting for more rollouts.
+  /// Makes `run` end normally, with a checkpoint. It waits for at most one more gradient step, and
+  /// not for rollouts, an evaluation or the rest of an update.
   void request_stop() const noexcept;
+
+  // These two block, and throw `Errc::invalid_argument` unless `run` has ended. They also work
+  // after a run that failed, unless it failed to resume or its loss was not finite.
+
+  /// What a saved checkpoint would hold now. It shares the agent's tensors. In a `Cluster`, only
+  /// rank 0 has the replay buffer and the recent returns.
+  Checkpoint checkpoint() const;
+  /// Writes the policy to `logdir/model.onnx`, and that of `best.safetensors` to `best.onnx` if the
+  /// job evaluates. See `export_model`. It does nothing with no `logdir`, or on a rank other than
+  /// 0.
+  void export_policies() const;
 
   /// `rl::evaluate` on the agent's present weights and environment, at any time. A hook must await
   /// `async_evaluate`, since `evaluate` blocks.

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,7 @@ struct AlgorithmContext {
   Session workers_session;  ///< On the CPU. It is the learner's session unless that is on a GPU.
   optim::Rule optimizer;    ///< `options.optimizer`, following any `options.rate_schedule`.
   std::optional<Normalizer> returns{};  ///< Of discounted returns, for `normalize_rewards`.
+  std::stop_token stop{};               ///< Requested by `Agent::request_stop`.
 };
 
 /// Scalars by the tags that they are logged under.
@@ -80,6 +82,7 @@ class BaseAlgorithm {
   virtual Task<> prepare(Trajectory& trajectory, const Weights& weights) const;
 
   /// Updates the weights from `traits().batch` trajectories, whose steps `status` already counts.
+  /// If that takes many gradient steps, it should end early once `context.stop` is requested.
   virtual Task<Losses> learn(const RolloutBatch& batch, const AgentStatus& status) = 0;
 
   /// What a checkpoint must hold besides variables, such as a replay buffer. The tensors must not

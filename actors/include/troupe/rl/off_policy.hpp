@@ -91,7 +91,7 @@ class OffPolicyAlgorithm : public BaseAlgorithm {
   Losses losses_;
   std::int64_t updates_ = 0;
   std::int64_t stored_steps_ = 0;
-  double owed_updates_ = 0;  // Below 1 between calls of `learn`.
+  double owed_updates_ = 0;  // Below 1 between calls of `learn`, unless one was stopped.
 };
 
 }  // namespace rl

@@ -68,6 +68,7 @@ class PpoAlgorithm final : public OnPolicy {
   Task<rl::Losses> learn(const rl::RolloutBatch& batch, const rl::AgentStatus& status) override {
     const Tensor states = batch.states();
     Record buffer = co_await fill_buffer(batch, states);
+    if (buffer.empty()) co_return status.losses;
     rl::Losses losses{{"loss/explained_variance", as_number(buffer.back())}};
     buffer.pop_back();
 
@@ -85,14 +86,16 @@ class PpoAlgorithm final : public OnPolicy {
         } else if (epoch == 1) {
           feeds = feeds_of(batch, buffer, states, starts_);
         }
-        // Only the last minibatch's losses are logged, so the others do not compute them.
-        if (epoch < epochs_ || minibatch + 1 < minibatches_) {
+        // Only the last minibatch's losses are logged, so the others do not compute them. A
+        // stop makes this one the last, so that its losses show whether the weights are sound.
+        if ((epoch < epochs_ || minibatch + 1 < minibatches_) && !context.stop.stop_requested()) {
           co_await context.session.async_run(std::cref(feeds), std::cref(update_));
           continue;
         }
         const std::vector<Value> fetches = losses_.followed_by(update_);
         const Record results = co_await context.session.async_run(feeds, fetches);
         losses_.read(results, losses);
+        co_return losses;
       }
     }
     co_return losses;
@@ -112,7 +115,7 @@ class PpoAlgorithm final : public OnPolicy {
   }
 
   /// A tensor for each of `buffer_inputs_`, with a row for each step, and then the explained
-  /// variance.
+  /// variance. It is empty if a stop is requested meanwhile.
   Task<Record> fill_buffer(const rl::RolloutBatch& batch, const Tensor& states) const {
     const Session& session = context.session;
     const Tensor actions = batch.column(&rl::Trajectory::actions);
@@ -120,6 +123,7 @@ class PpoAlgorithm final : public OnPolicy {
     Record values;
     Record final_values;
     for (Index begin = 0, end = 0; begin < batch.rows(); begin = end) {
+      if (context.stop.stop_requested()) co_return Record();
       const bool has_steps = begin < batch.steps();
       end = std::min(begin + batch.chunk_rows(), has_steps ? batch.steps() : batch.rows());
       Feeds feeds;

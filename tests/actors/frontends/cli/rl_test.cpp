@@ -151,6 +151,18 @@ TEST_F(RlCommand, AnEvaluationTakesATimeLimitAndRefusesALaterFormat) {
   expect_refusal(evaluation + Words{scratch / "later"}, "of format 4");
 }
 
+TEST_F(RlCommand, ATaskThatPythonMadeIsPlayedOnlyOnATaskThatTheCommandCanMake) {
+  Checkpoint saved = read_checkpoint(data_file("agent-v1.safetensors"));
+  saved.metadata["env"] = "python:Mine";
+  std::filesystem::create_directories(scratch / "logs/checkpoints");
+  write_checkpoint(
+      scratch / ("logs/checkpoints/step-" + std::to_string(saved.step) + ".safetensors"), saved);
+  const Words evaluation{"rl", "--eval", scratch / "logs", "--episodes", "1"};
+  expect_refusal(rl({}), "python:Mine is one that a Python program makes");
+  expect_refusal(evaluation, "--env gym:ID");
+  EXPECT_GT(troupe_json(evaluation + Words{"--env", "CartPole-v1"})["mean_return"], 475);
+}
+
 TEST_F(RlCommand, AVideoIsRefusedBeforeTheTrainingOrShowsAWholeEpisode) {
   if (!std::filesystem::exists("/usr/bin/ffmpeg")) GTEST_SKIP() << "tests/run installs ffmpeg";
   expect_refusal(rl({"--video", scratch / "policy.txt"}), "must end in .mp4");
