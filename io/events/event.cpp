@@ -35,12 +35,39 @@ void encode(pbf_writer& summary, const ScalarEvent& scalar) {
   add_value(summary, scalar.tag).add_float(value::simple_value, static_cast<float>(scalar.value));
 }
 
+void name_plugin(pbf_writer& writer, const char* name) {
+  pbf_writer metadata(writer, value::metadata);
+  pbf_writer(metadata, plugin_data).add_string(plugin_name, name);
+}
+
+void encode(pbf_writer& summary, const TensorScalarEvent& scalar) {
+  const Tensor& number = scalar.value;
+  if (number.dtype() != f32 && number.dtype() != f64)
+    fail(Errc::type_mismatch, "a scalar is f32 or f64, not {}", number.type());
+  if (number.size() != 1)
+    fail(Errc::shape_mismatch, "a scalar has one element, unlike {}", number.type());
+  pbf_writer writer = add_value(summary, scalar.tag);
+  {
+    pbf_writer tensor(writer, value::tensor);
+    tensor.add_enum(tensor_field::dtype, number.dtype() == f32 ? float_dtype : double_dtype);
+    if (number.dtype() == f32) {
+      tensor.add_float(tensor_field::floats, number.values<float>()[0]);
+    } else {
+      tensor.add_double(tensor_field::doubles, number.values<double>()[0]);
+    }
+  }
+  name_plugin(writer, "scalars");
+}
+
+void encode(pbf_writer& summary, const BinnedHistogramEvent& binned) {
+  add_value(summary, binned.tag).add_message(value::histogram, encode_histogram(binned.histogram));
+}
+
 void encode(pbf_writer& summary, const HistogramEvent& histogram) {
-  std::int64_t non_finite = 0;
-  add_value(summary, histogram.tag)
-      .add_message(value::histogram, encode_histogram(histogram.values, non_finite));
-  if (non_finite > 0)
-    encode(summary, ScalarEvent{histogram.tag + "/non_finite", static_cast<double>(non_finite)});
+  const BinnedHistogramEvent binned{histogram.tag, bin_evenly(histogram.values)};
+  encode(summary, binned);
+  const double non_finite = static_cast<double>(histogram.values.size()) - binned.histogram.count;
+  if (non_finite > 0) encode(summary, ScalarEvent{histogram.tag + "/non_finite", non_finite});
 }
 
 void encode(pbf_writer& summary, const ImageEvent& image) {
@@ -53,13 +80,12 @@ void encode(pbf_writer& summary, const TextEvent& text) {
   {
     pbf_writer tensor(writer, value::tensor);
     tensor.add_enum(tensor_field::dtype, string_dtype);
-    tensor.add_bytes(tensor_field::strings, verbatim(text.text));
+    tensor.add_bytes(tensor_field::strings, text.is_markdown ? text.text : verbatim(text.text));
   }
-  pbf_writer metadata(writer, value::metadata);
-  pbf_writer(metadata, plugin_data).add_string(plugin_name, "text");
+  name_plugin(writer, "text");
 }
 
-void encode(pbf_writer& summary, const HyperparametersEvent& event) {
+void encode(pbf_writer& summary, const Trial& trial) {
   const auto add = [&](const std::string& tag, const std::string& content) {
     pbf_writer writer = add_value(summary, tag);
     pbf_writer metadata(writer, value::metadata);
@@ -67,8 +93,10 @@ void encode(pbf_writer& summary, const HyperparametersEvent& event) {
     plugin.add_string(plugin_name, "hparams");
     plugin.add_bytes(plugin_content, content);
   };
-  if (!event.metric_tags.empty()) add("_hparams_/experiment", encode_experiment(event));
-  add("_hparams_/session_start_info", encode_session_start(event));
+  if (!trial.metric_tags.empty() || !trial.domains.empty())
+    add("_hparams_/experiment", encode_experiment(trial));
+  add("_hparams_/session_start_info", encode_session_start(trial));
+  if (trial.has_succeeded) add("_hparams_/session_end_info", encode_session_success());
 }
 
 struct Encoder {
@@ -97,7 +125,7 @@ void write_number(std::string& records, std::size_t at, T number) {
 
 }  // namespace
 
-void append_record(std::string& records, const Event& event, std::int64_t step, WallTime time) {
+void append_record(std::string& records, const Event& event, std::int64_t step, EventTime time) {
   constexpr std::size_t largest_text = std::size_t{64} << 20U;
   if (const auto* text = std::get_if<TextEvent>(&event);
       text != nullptr && text->text.size() > largest_text) {
@@ -110,8 +138,7 @@ void append_record(std::string& records, const Event& event, std::int64_t step, 
   try {
     records.resize(payload);
     pbf_writer writer(records);
-    writer.add_double(event::wall_time,
-                      std::chrono::duration<double>(time.time_since_epoch()).count());
+    writer.add_double(event::wall_time, time.time_since_epoch().count());
     writer.add_int64(event::step, step);
     std::visit(Encoder{writer}, event);
     records.append(checksum_bytes, '\0');

@@ -2,12 +2,11 @@
 
 #include <chrono>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <variant>
-#include <vector>
 
 #include <troupe/graph.hpp>
+#include <troupe/summary_values.hpp>
 
 // TensorBoard's events, encoded as its event.proto and summary.proto define them.
 namespace troupe::detail {
@@ -16,6 +15,15 @@ struct ScalarEvent {
   std::string tag;
   double value;
 };
+/// A scalar in TensorFlow 2's form.
+struct TensorScalarEvent {
+  std::string tag;
+  Tensor value;
+};
+struct BinnedHistogramEvent {
+  std::string tag;
+  BinnedHistogram histogram;
+};
 struct HistogramEvent {
   std::string tag;
   Tensor values;
@@ -23,6 +31,7 @@ struct HistogramEvent {
 struct TextEvent {
   std::string tag;
   std::string text;
+  bool is_markdown = false;
 };
 struct ImageEvent {
   std::string tag;
@@ -31,28 +40,28 @@ struct ImageEvent {
 struct GraphEvent {
   Graph graph;
 };
-struct HyperparametersEvent {
-  std::map<std::string, std::variant<bool, double, std::string>> values;
-  std::vector<std::string> metric_tags;
-};
 /// Makes TensorBoard forget the run's events from this step on.
 struct StartEvent {};
 /// The first event of every file.
 struct VersionEvent {};
 
-using Event = std::variant<ScalarEvent, HistogramEvent, TextEvent, ImageEvent, GraphEvent,
-                           HyperparametersEvent, StartEvent, VersionEvent>;
+using Event = std::variant<ScalarEvent, TensorScalarEvent, HistogramEvent, BinnedHistogramEvent,
+                           TextEvent, ImageEvent, GraphEvent, Trial, StartEvent, VersionEvent>;
 using WallTime = std::chrono::system_clock::time_point;
 
 /// Adds one record to `records`. For an event that cannot be logged it throws, and adds nothing.
-void append_record(std::string& records, const Event& event, std::int64_t step, WallTime time);
+void append_record(std::string& records, const Event& event, std::int64_t step, EventTime time);
+
+/// Counts the finite elements of `values` in bins of equal width.
+BinnedHistogram bin_evenly(const Tensor& values);
 
 // The messages inside events.
-std::string encode_histogram(const Tensor& values, std::int64_t& non_finite);
+std::string encode_histogram(const BinnedHistogram& histogram);
 std::string encode_image(const Tensor& pixels);
 std::string encode_graph(const Graph& graph);
-/// The two kinds of `HParamsPluginData`: the table's columns, and this run's row.
-std::string encode_experiment(const HyperparametersEvent& event);
-std::string encode_session_start(const HyperparametersEvent& event);
+/// The kinds of `HParamsPluginData`: the table's columns, this run's row, and its status.
+std::string encode_experiment(const Trial& trial);
+std::string encode_session_start(const Trial& trial);
+std::string encode_session_success();
 
 }  // namespace troupe::detail

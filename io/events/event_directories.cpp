@@ -81,6 +81,7 @@ void EventDirectories::make_directory(FileSystem& files, const Path& directory) 
 }
 
 File EventDirectories::create_file(FileSystem& files, const Path& directory,
+                                   const std::string& suffix,
                                    std::chrono::system_clock::time_point now) {
   const Listing* known = listing_of(files, directory);
   std::string last = known != nullptr ? known->last_name : "";
@@ -92,7 +93,7 @@ File EventDirectories::create_file(FileSystem& files, const Path& directory,
     is_large = names.size() >= large_directory;
   }
   while (true) {
-    last = name_after(last, std::chrono::system_clock::to_time_t(now));
+    last = name_after(last, std::chrono::system_clock::to_time_t(now)) + suffix;
     std::optional<File> file = File::create_new(files, directory / last);
     if (!file) continue;
     if (is_large) {

@@ -15,8 +15,8 @@ namespace troupe::detail {
 /// changes the directory. It is for one thread at a time.
 class EventDirectories {
  public:
-  /// Creates an empty event file, and `directory` if need be.
-  File create_file(FileSystem& files, const Path& directory,
+  /// Creates an empty event file, and `directory` if need be. The file's name ends in `suffix`.
+  File create_file(FileSystem& files, const Path& directory, const std::string& suffix,
                    std::chrono::system_clock::time_point now);
 
  private:

@@ -3,7 +3,7 @@
 namespace troupe::detail {
 
 File EventFile::create(WallTime now) {
-  File file = directories_.create_file(files_, directory_, now);
+  File file = directories_.create_file(files_, directory_, suffix_, now);
   path_ = file.path();
   std::string version;
   append_record(version, VersionEvent{}, 0, now);

@@ -10,8 +10,12 @@ namespace troupe::detail {
 /// The live event file of one run. It holds no descriptor between calls, so any number can exist.
 class EventFile {
  public:
-  EventFile(FileSystem& files, EventDirectories& directories, Path directory)
-      : files_(files), directories_(directories), directory_(std::move(directory)) {}
+  EventFile(FileSystem& files, EventDirectories& directories, Path directory,
+            std::string suffix = {})
+      : files_(files),
+        directories_(directories),
+        directory_(std::move(directory)),
+        suffix_(std::move(suffix)) {}
 
   /// Creates the directory and the file when first called. A failed write may leave half a
   /// record, after which readers see nothing more, so the next call starts a new file.
@@ -26,6 +30,7 @@ class EventFile {
   FileSystem& files_;
   EventDirectories& directories_;
   Path directory_;
+  std::string suffix_;
   Path path_;
   std::vector<Path> unsynced_;  // If the live file is among them, it is last.
   bool has_unsynced_name_ = false;

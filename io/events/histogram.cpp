@@ -4,6 +4,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <vector>
 
+#include "engine/tensor/fail.hpp"
 #include "io/events/event.hpp"
 
 namespace troupe::detail {
@@ -22,7 +23,7 @@ void for_each_finite(const Tensor& values, Visit visit) {
 
 }  // namespace
 
-std::string encode_histogram(const Tensor& values, std::int64_t& non_finite) {
+BinnedHistogram bin_evenly(const Tensor& values) {
   double low = std::numeric_limits<double>::infinity();
   double high = -low;
   double sum = 0;
@@ -35,7 +36,6 @@ std::string encode_histogram(const Tensor& values, std::int64_t& non_finite) {
     sum_of_squares += value * value;
     ++count;
   });
-  non_finite = values.size() - count;
   if (count == 0) low = high = 0;
 
   const double half_range = (high / 2) - (low / 2);  // The whole range can overflow.
@@ -48,11 +48,25 @@ std::string encode_histogram(const Tensor& values, std::int64_t& non_finite) {
     const double position = half_range > 0 ? ((value / 2) - (low / 2)) / half_range * buckets : 0;
     ++counts[std::min(static_cast<std::size_t>(position), counts.size() - 1)];
   });
+  return {low,
+          high,
+          static_cast<double>(count),
+          sum,
+          sum_of_squares,
+          std::move(limits),
+          std::move(counts)};
+}
 
+std::string encode_histogram(const BinnedHistogram& histogram) {
+  const auto& [low, high, count, sum, sum_of_squares, limits, counts] = histogram;
+  if (limits.size() != counts.size()) {
+    fail(Errc::invalid_argument, "a histogram needs one limit for each count, not {} for {}",
+         limits.size(), counts.size());
+  }
   std::string message;
   protozero::pbf_writer writer(message);
   int field = 0;  // HistogramProto numbers its fields in this order.
-  for (const double number : {low, high, static_cast<double>(count), sum, sum_of_squares}) {
+  for (const double number : {low, high, count, sum, sum_of_squares}) {
     writer.add_double(++field, number);
   }
   writer.add_packed_double(++field, limits.begin(), limits.end());

@@ -2,16 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include <troupe/graph.hpp>
 #include <troupe/parent.hpp>
+#include <troupe/summary_values.hpp>
 
 namespace troupe {
 
@@ -21,10 +20,8 @@ struct SummaryWriterOptions {
   /// directory write to the same runs. By default the directory is on rank 0, and each other rank N
   /// writes its runs under `rank-N/`.
   std::optional<int> rank{};
+  std::string file_suffix{};  ///< Ends the name of each event file. Not for a `Cluster`.
 };
-
-/// A job's settings, by name.
-using Hyperparameters = std::map<std::string, std::variant<bool, double, std::string>>;
 
 /// Writes event files for TensorBoard. A writer owns no thread and keeps no file descriptor open.
 /// Copies refer to the same writer, and any thread or worker may log to it.
@@ -44,6 +41,8 @@ class SummaryWriter {
   /// Returns a writer for the TensorBoard run in the subdirectory `name`, which must be a relative
   /// path with no `.` or `..` in it.
   SummaryWriter run(std::string_view name) const;
+  /// Returns a writer for the same run, whose events bear `time` instead of the time of logging.
+  SummaryWriter at(EventTime time) const;
 
   /// Logs every summary in `summaries`, the tensor that a session returns when it fetches a summary
   /// op or `Graph::summaries`.
@@ -59,11 +58,24 @@ class SummaryWriter {
                     Token&& token = {}) const {
     return detail::initiate<void>(
         actor_, "log",
-        [sink = actor_.get(), entry = Scalar{run_, std::string(tag), value, step}](
+        [sink = actor_.get(), entry = Scalar{run_, std::string(tag), value, step, time_}](
             auto& reply) mutable { start_scalar(*sink, entry, reply); },
         std::forward<Token>(token));
   }
   void scalar(std::string_view tag, double value, std::int64_t step) const;
+  /// Logs a scalar if that takes no waiting. Otherwise, or if `scalar` would fail, it does nothing
+  /// and returns false.
+  bool try_scalar(std::string_view tag, double value, std::int64_t step) const;
+
+  /// Logs a scalar as TensorFlow 2 does: as one f32 or f64, which keeps its precision in the file.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_tensor_scalar(std::string_view tag, const Tensor& value, std::int64_t step,
+                           Token&& token = {}) const {
+    return async_log(
+        {.kind = Kind::tensor_scalar, .tag = std::string(tag), .step = step, .tensor = value},
+        std::forward<Token>(token));
+  }
+  void tensor_scalar(std::string_view tag, const Tensor& value, std::int64_t step) const;
 
   /// NaN and infinities are left out, and counted in the scalar `<tag>/non_finite`.
   template <CompletionFor<void> Token = DefaultToken>
@@ -75,6 +87,18 @@ class SummaryWriter {
   }
   void histogram(std::string_view tag, const Tensor& values, std::int64_t step) const;
 
+  /// Logs a histogram with bins of your own.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_binned_histogram(std::string_view tag, BinnedHistogram histogram, std::int64_t step,
+                              Token&& token = {}) const {
+    return async_log({.kind = Kind::binned_histogram,
+                      .tag = std::string(tag),
+                      .step = step,
+                      .histogram = std::move(histogram)},
+                     std::forward<Token>(token));
+  }
+  void binned_histogram(std::string_view tag, BinnedHistogram histogram, std::int64_t step) const;
+
   /// TensorBoard shows the text verbatim, and not as Markdown.
   template <CompletionFor<void> Token = DefaultToken>
   auto async_text(std::string_view tag, std::string_view text, std::int64_t step,
@@ -84,6 +108,16 @@ class SummaryWriter {
         std::forward<Token>(token));
   }
   void text(std::string_view tag, std::string_view text, std::int64_t step) const;
+
+  /// TensorBoard renders the text as Markdown.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_markdown(std::string_view tag, std::string_view text, std::int64_t step,
+                      Token&& token = {}) const {
+    return async_log(
+        {.kind = Kind::markdown, .tag = std::string(tag), .step = step, .text = std::string(text)},
+        std::forward<Token>(token));
+  }
+  void markdown(std::string_view tag, std::string_view text, std::int64_t step) const;
 
   /// `pixels` is `[height, width]` or `[height, width, 1 to 4 channels]`. Integers run from 0 to
   /// 255, and floating point from 0 to 1.
@@ -107,12 +141,16 @@ class SummaryWriter {
   template <CompletionFor<void> Token = DefaultToken>
   auto async_hyperparameters(Hyperparameters values, std::vector<std::string> metric_tags = {},
                              Token&& token = {}) const {
-    return async_log({.kind = Kind::hyperparameters,
-                      .hyperparameters = std::move(values),
-                      .metric_tags = std::move(metric_tags)},
-                     std::forward<Token>(token));
+    return async_trial({std::move(values), std::move(metric_tags)}, std::forward<Token>(token));
   }
   void hyperparameters(Hyperparameters values, std::vector<std::string> metric_tags = {}) const;
+
+  /// Like `hyperparameters`, with the settings' domains and the run's status.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_trial(Trial row, Token&& token = {}) const {
+    return async_log({.kind = Kind::trial, .trial = std::move(row)}, std::forward<Token>(token));
+  }
+  void trial(Trial row) const;
 
   /// Makes TensorBoard discard what earlier jobs logged to this run from `step` on. TensorBoard
   /// ignores the first such mark in a run, so a job that can resume must call this at every start,
@@ -143,13 +181,25 @@ class SummaryWriter {
   void sync() const;
 
  private:
-  enum class Kind : std::uint8_t { fetched, histogram, text, image, graph, hyperparameters, start };
+  enum class Kind : std::uint8_t {
+    fetched,
+    tensor_scalar,
+    histogram,
+    binned_histogram,
+    text,
+    markdown,
+    image,
+    graph,
+    trial,
+    start
+  };
 
   struct Scalar {
     std::string run;
     std::string tag;
     double value;
     std::int64_t step;
+    std::optional<EventTime> time;
   };
 
   struct Entry {
@@ -159,8 +209,8 @@ class SummaryWriter {
     Tensor tensor{};
     std::string text{};
     std::optional<Graph> graph{};
-    Hyperparameters hyperparameters{};
-    std::vector<std::string> metric_tags{};
+    BinnedHistogram histogram{};
+    Trial trial{};
   };
 
   template <class Token>
@@ -180,6 +230,7 @@ class SummaryWriter {
 
   std::shared_ptr<detail::Endpoint> actor_;
   std::string run_;
+  std::optional<EventTime> time_;
 };
 
 }  // namespace troupe

@@ -12,8 +12,8 @@ constexpr const char* log_handler_name = "log directories";
 
 class DiskLogStore final : public LogStore {
  public:
-  DiskLogStore(std::shared_ptr<Host> host, Path directory)
-      : host_(std::move(host)), directory_(std::move(directory)) {}
+  DiskLogStore(std::shared_ptr<Host> host, Path directory, std::string suffix = {})
+      : host_(std::move(host)), directory_(std::move(directory)), suffix_(std::move(suffix)) {}
 
   void write(Batch batch, std::function<void(Written)> done) override {
     const auto held = std::allocate_shared<Batch>(emergency::Allocator<Batch>(), std::move(batch));
@@ -47,7 +47,7 @@ class DiskLogStore final : public LogStore {
         EventFile& file =
             files_
                 .try_emplace(run, host_->scheduler->files(), host_->component<EventDirectories>(),
-                             run.empty() ? directory_ : directory_ / run)
+                             run.empty() ? directory_ : directory_ / run, suffix_)
                 .first->second;
         unsynced_.insert(run);
         file.append(rest, now);
@@ -63,6 +63,7 @@ class DiskLogStore final : public LogStore {
 
   std::shared_ptr<Host> host_;
   Path directory_;
+  std::string suffix_;
   // Only the file thread uses these two. Their keys are the names of runs.
   std::map<std::string, EventFile> files_;
   std::set<std::string> unsynced_;
@@ -153,11 +154,14 @@ LogStore::Written LogStore::Written::failure(const Batch& batch, std::exception_
 }
 
 std::shared_ptr<LogStore> LogStore::open(const std::shared_ptr<Host>& host, const Path& directory,
-                                         int rank) {
+                                         int rank, std::string suffix) {
   const std::shared_ptr<ClusterActor> job = cluster_of_several(*host);
+  if (job && !suffix.empty())
+    fail(Errc::invalid_argument,
+         "the writers of a cluster share their files, so none can name them");
   if (job && job->rank() != rank) return std::make_shared<RemoteLogStore>(job, directory, rank);
   if (job) return host->component<LogDirectories>().store_for(host, directory);
-  return std::make_shared<DiskLogStore>(host, directory);
+  return std::make_shared<DiskLogStore>(host, directory, std::move(suffix));
 }
 
 std::shared_ptr<LogStore> LogDirectories::store_for(const std::shared_ptr<Host>& host,

@@ -31,9 +31,10 @@ class LogStore : public std::enable_shared_from_this<LogStore> {
     std::int64_t lost_events = 0;
   };
 
-  /// Opens `directory` on the disk of `rank`, which must be a rank of this job.
+  /// Opens `directory` on the disk of `rank`, which must be a rank of this job. The names of its
+  /// files end in `suffix`.
   static std::shared_ptr<LogStore> open(const std::shared_ptr<Host>& host, const Path& directory,
-                                        int rank);
+                                        int rank, std::string suffix);
   virtual ~LogStore() = default;
 
   /// Calls `done` on any thread, with no lock held.

@@ -45,12 +45,13 @@ void Sink::on(Log& message) {
   advance();
 }
 
-bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step) {
+bool Sink::try_log(const std::string& run, const Event& event, std::int64_t step,
+                   std::optional<EventTime> time) {
   constexpr std::size_t usual_bytes = 128;
   std::string record;
   record.reserve(usual_bytes);
   try {
-    append_record(record, event, step, clock().wall_time());
+    append_record(record, event, step, time ? *time : clock().wall_time());
   } catch (const Error&) {
     // The caller then sends a `Log`, which fails with an error that names this writer.
     return false;
@@ -117,7 +118,8 @@ void Sink::buffer(Log& message) {
   try {
     std::vector<std::string> records(message.events.size());
     for (std::size_t i = 0; i < records.size(); ++i) {
-      append_record(records[i], message.events[i], message.step, clock().wall_time());
+      append_record(records[i], message.events[i], message.step,
+                    message.time.value_or(clock().wall_time()));
     }
     for (const std::string& record : records) append(message.run, record);
     message.reply.succeed();

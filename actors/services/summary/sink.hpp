@@ -29,6 +29,7 @@ class Sink final : public Service {
     std::string run;
     std::vector<Event> events;
     std::int64_t step;
+    std::optional<EventTime> time;  // By default, when the events are buffered.
     Reply<void> reply;
   };
   struct Flush {  // Answered when all earlier events are written or lost.
@@ -49,7 +50,8 @@ class Sink final : public Service {
   /// The fast path for scalars: buffers one event on the calling thread, if the sink is idle and
   /// has room. If it returns false, send a `Log` instead. The event is encoded before the sink is
   /// entered, so that many threads can encode at once.
-  bool try_log(const std::string& run, const Event& event, std::int64_t step);
+  bool try_log(const std::string& run, const Event& event, std::int64_t step,
+               std::optional<EventTime> time);
 
   void withdraw(RequestId id) override { send(*this, Withdraw{id}); }
   void stop(Reply<void> reply) override { send(*this, Stop{std::move(reply)}); }

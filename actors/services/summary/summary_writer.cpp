@@ -1,5 +1,7 @@
 #include <troupe/summary_writer.hpp>
 
+#include <cmath>
+
 #include "actors/net/proxy.hpp"
 #include "actors/services/summary/sink.hpp"
 #include "engine/ops/summary.hpp"
@@ -25,10 +27,13 @@ Event event_of(Summary& summary) {
 SummaryWriter::SummaryWriter(const Parent& parent, std::filesystem::path directory,
                              SummaryWriterOptions options) {
   if (directory.empty()) fail(Errc::invalid_argument, "a summary writer needs a directory");
+  if (options.file_suffix.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    fail(Errc::invalid_argument, "the suffix of a file's name cannot hold a slash or a null");
   const Location location = Location::of(parent, options.rank.value_or(0), "writer", options.name);
   if (!options.rank && location.is_remote())
     run_ = fmt::format("rank-{}", location.cluster->rank());
-  std::shared_ptr<LogStore> store = LogStore::open(host_of(parent), directory, location.rank);
+  std::shared_ptr<LogStore> store =
+      LogStore::open(host_of(parent), directory, location.rank, std::move(options.file_suffix));
   actor_ = launch<Sink>(parent, std::move(options.name), std::move(directory), std::move(store));
 }
 
@@ -47,6 +52,14 @@ SummaryWriter SummaryWriter::run(std::string_view name) const {
   return writer;
 }
 
+SummaryWriter SummaryWriter::at(EventTime time) const {
+  if (!std::isfinite(time.time_since_epoch().count()))
+    fail(Errc::invalid_argument, "the time of an event must be finite");
+  SummaryWriter writer = *this;
+  writer.time_ = time;
+  return writer;
+}
+
 void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
   std::vector<Event> events;
   switch (entry.kind) {
@@ -56,30 +69,36 @@ void SummaryWriter::start_log(Entry& entry, Reply<void>& reply) const {
     case Kind::histogram:
       events.emplace_back(HistogramEvent{std::move(entry.tag), std::move(entry.tensor)});
       break;
+    case Kind::binned_histogram:
+      events.emplace_back(BinnedHistogramEvent{std::move(entry.tag), std::move(entry.histogram)});
+      break;
+    case Kind::tensor_scalar:
+      events.emplace_back(TensorScalarEvent{std::move(entry.tag), std::move(entry.tensor)});
+      break;
     case Kind::text:
-      events.emplace_back(TextEvent{std::move(entry.tag), std::move(entry.text)});
+    case Kind::markdown:
+      events.emplace_back(
+          TextEvent{std::move(entry.tag), std::move(entry.text), entry.kind == Kind::markdown});
       break;
     case Kind::image:
       events.emplace_back(ImageEvent{std::move(entry.tag), std::move(entry.tensor)});
       break;
     case Kind::graph: events.emplace_back(GraphEvent{*entry.graph}); break;
-    case Kind::hyperparameters:
-      events.emplace_back(
-          HyperparametersEvent{std::move(entry.hyperparameters), std::move(entry.metric_tags)});
-      break;
+    case Kind::trial: events.emplace_back(std::move(entry.trial)); break;
     case Kind::start: events.emplace_back(StartEvent{});
   }
   send(static_cast<Sink&>(*actor_),
-       Sink::Log{run_, std::move(events), entry.step, std::move(reply)});
+       Sink::Log{run_, std::move(events), entry.step, time_, std::move(reply)});
 }
 
 void SummaryWriter::start_scalar(Endpoint& actor, Scalar& scalar, Reply<void>& reply) {
   auto& sink = static_cast<Sink&>(actor);
   const Event event = ScalarEvent{std::move(scalar.tag), scalar.value};
-  if (sink.try_log(scalar.run, event, scalar.step)) {
+  if (sink.try_log(scalar.run, event, scalar.step, scalar.time)) {
     reply.succeed();
   } else {
-    send(sink, Sink::Log{std::move(scalar.run), {event}, scalar.step, std::move(reply)});
+    send(sink,
+         Sink::Log{std::move(scalar.run), {event}, scalar.step, scalar.time, std::move(reply)});
   }
 }
 
@@ -104,8 +123,30 @@ void SummaryWriter::write(const Tensor& summaries, std::int64_t step) const {
 }
 
 void SummaryWriter::scalar(std::string_view tag, double value, std::int64_t step) const {
-  Scalar entry{run_, std::string(tag), value, step};
+  Scalar entry{run_, std::string(tag), value, step, time_};
   block<void>(*actor_, "log", [&](auto& reply) { start_scalar(*actor_, entry, reply); });
+}
+
+bool SummaryWriter::try_scalar(std::string_view tag, double value, std::int64_t step) const {
+  return static_cast<Sink&>(*actor_).try_log(run_, ScalarEvent{std::string(tag), value}, step,
+                                             time_);
+}
+
+void SummaryWriter::tensor_scalar(std::string_view tag, const Tensor& value,
+                                  std::int64_t step) const {
+  log({.kind = Kind::tensor_scalar, .tag = std::string(tag), .step = step, .tensor = value});
+}
+
+void SummaryWriter::binned_histogram(std::string_view tag, BinnedHistogram histogram,
+                                     std::int64_t step) const {
+  log({.kind = Kind::binned_histogram,
+       .tag = std::string(tag),
+       .step = step,
+       .histogram = std::move(histogram)});
+}
+
+void SummaryWriter::markdown(std::string_view tag, std::string_view text, std::int64_t step) const {
+  log({.kind = Kind::markdown, .tag = std::string(tag), .step = step, .text = std::string(text)});
 }
 
 void SummaryWriter::histogram(std::string_view tag, const Tensor& values, std::int64_t step) const {
@@ -124,10 +165,10 @@ void SummaryWriter::graph(const Graph& graph) const { log({.kind = Kind::graph, 
 
 void SummaryWriter::hyperparameters(Hyperparameters values,
                                     std::vector<std::string> metric_tags) const {
-  log({.kind = Kind::hyperparameters,
-       .hyperparameters = std::move(values),
-       .metric_tags = std::move(metric_tags)});
+  trial({std::move(values), std::move(metric_tags)});
 }
+
+void SummaryWriter::trial(Trial row) const { log({.kind = Kind::trial, .trial = std::move(row)}); }
 
 void SummaryWriter::mark_start(std::int64_t step) const {
   log({.kind = Kind::start, .step = step});

@@ -123,7 +123,7 @@ TEST(SuccessiveEventFiles, AreNamedInOrderWithoutListingThoseBefore) {
   detail::EventDirectories directories;
   const std::chrono::system_clock::time_point now(1'700'000'000s);
   const auto create = [&](const std::string& directory) {
-    return directories.create_file(disk, directory, now).path().filename().string();
+    return directories.create_file(disk, directory, "", now).path().filename().string();
   };
   std::string last;
   for (int i = 0; i < 1000; ++i) {

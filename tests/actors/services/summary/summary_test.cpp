@@ -1,5 +1,7 @@
 #include <thread>
 
+#include <troupe/logged_run.hpp>
+
 #include "tests/support/actors.hpp"
 #include "tests/support/events.hpp"
 #include "tests/support/files.hpp"
@@ -38,6 +40,41 @@ STAGE_TEST(Summaries, EveryKindReachesTheFileInOrder) {
                                       {Kind::text, 4},
                                       {Kind::image, 5},
                                       {Kind::graph, 0}}));
+}
+
+STAGE_TEST(Summaries, MarkdownAndBinsAreStoredAsTheyAreGiven) {
+  logs.markdown("m", "# a\nb", 1);
+  logs.binned_histogram("h", {1, 2, 3, 4, 6, {1.5, 2}, {2, 1}}, 2);
+  EXPECT_FAILS(Errc::invalid_argument, "one limit for each count",
+               logs.binned_histogram("h", {.limits = {1}}, 3));
+  logs.flush();
+  const std::vector<Logged> all = read_run(scratch.path());
+  ASSERT_EQ(all.size(), 3);
+  EXPECT_EQ(all[1].bytes, "# a\nb");
+  EXPECT_THAT(all[2].numbers, ElementsAre(1, 2, 3, 4, 6));
+  EXPECT_THAT(all[2].bucket_counts, ElementsAre(2, 1));
+}
+
+STAGE_TEST(Summaries, ATensorScalarIsOneFloatingPointNumber) {
+  logs.tensor_scalar("s", scalar(0.5F), 1);
+  logs.tensor_scalar("s", scalar(0.25), 2);
+  EXPECT_FAILS(Errc::type_mismatch, "i32", logs.tensor_scalar("s", scalar(1), 3));
+  EXPECT_FAILS(Errc::shape_mismatch, "[2]", logs.tensor_scalar("s", tensor({1.F, 2.F}), 3));
+  logs.flush();
+  EXPECT_THAT(read_logged_run(scratch.path()).scalars.at("s"),
+              ElementsAre(testing::Pair(1, 0.5), testing::Pair(2, 0.25)));
+}
+
+TEST(TryScalar, LogsOnlyIfItSaysSo) {
+  const Scratch scratch;
+  const Runtime runtime;
+  const SummaryWriter logs(runtime, scratch.path());
+  while (!logs.try_scalar("s", 0.5, 1)) std::this_thread::yield();
+  EXPECT_FALSE(logs.try_scalar("", 0.5, 2));
+  logs.flush();
+  runtime.stop();
+  EXPECT_FALSE(logs.try_scalar("s", 0.5, 3));
+  EXPECT_EQ(read_series(scratch.path(), "s"), (Series{{1, 0.5}}));
 }
 
 STAGE_TEST(Summaries, EveryAsynchronousCallReachesTheFileInOrder) {
