@@ -97,7 +97,11 @@ void Runtime::start_stop(Endpoint& root, Reply<void>& reply) {
   auto& supervisor = static_cast<SupervisorActor&>(root);
   if (const auto cluster = supervisor.host()->component<Membership>().cluster())
     cluster->stop_others();
-  supervisor.stop(std::move(reply));
+  // The program may exit without destroying the runtime, and nothing else would report these.
+  supervisor.stop(converting<void>(reply, [unheard = supervisor.host()->unheard](auto done) {
+    unheard->close();
+    return done;
+  }));
 }
 
 void Runtime::stop() const {
@@ -111,6 +115,7 @@ Supervisor::Supervisor(const Runtime& runtime, SupervisorOptions options)
 
 MemoryScope Runtime::memory(Device device) const {
   if (device.is_cpu()) return MemoryScope(state_->arrays);
+  state_->root->process().require_own();
   std::shared_ptr<DeviceActor> actor = state_->host->component<Gpus>().open(device);
   const std::lock_guard lock(state_->gpu_arrays_mutex);
   std::shared_ptr<ScopeGraph>& root = state_->gpu_arrays[device.index()];
@@ -130,7 +135,10 @@ ActorSnapshot Runtime::snapshot() const {
 int Runtime::threads() const noexcept { return state_->host->scheduler->concurrency(); }
 const std::string& Runtime::threads_source() const noexcept { return state_->threads_source; }
 std::string_view Runtime::isa() const noexcept { return kernels::to_string(state_->host->isa); }
-std::vector<GpuInfo> Runtime::gpus() const { return state_->host->component<Gpus>().list(); }
+std::vector<GpuInfo> Runtime::gpus() const {
+  state_->root->process().require_own();
+  return state_->host->component<Gpus>().list();
+}
 const std::shared_ptr<Endpoint>& Runtime::sleep_service() const noexcept {
   return state_->sleep_service;
 }

@@ -55,6 +55,11 @@ TEST(ForkedChild, GetsAnErrorFromEveryKindOfCall) {
       [&] { const Session another(p.runtime, p.graph); },
       [&] { const Runtime another({.pool = p.pool}); },
       [&] { std::ignore = p.runtime.snapshot(); },
+      [&] { std::ignore = p.runtime.gpus(); },
+      [&] { std::ignore = p.scope.tensors(); },
+      [&] { std::ignore = p.scope.live_bytes(); },
+      [&] { std::ignore = p.scope.peak_bytes(); },
+      [&] { p.scope.trim(); },
       [&] { p.runtime.sleep(std::chrono::milliseconds(1)); },
       [&] { p.runtime.stop(); }};
   for (std::size_t i = 0; i < attempts.size(); ++i) {

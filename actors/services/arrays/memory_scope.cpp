@@ -24,6 +24,16 @@ std::shared_ptr<Ledger> ledger_of(const std::optional<MemoryScope>& scope, Host&
 
 using namespace detail;
 
+namespace {
+
+/// In a forked child, the ledger's lock may be held by a thread that stayed with the parent.
+const Ledger& own_ledger(const ScopeGraph& graph) {
+  graph.engine()->process().require_own();
+  return *graph.ledger();
+}
+
+}  // namespace
+
 MemoryScope MemoryScope::nest(const MemoryScopeOptions& options) const {
   return MemoryScope(lease(graph_->nest(options),
                            [outer = *this](ScopeGraph& closed) { closed.release_all_except({}); }));
@@ -38,9 +48,9 @@ Array MemoryScope::array(Tensor contents, std::source_location where) const {
 
 Array MemoryScope::enter(const Arg& array) const { return graph_->as_graph().enter(array); }
 
-std::vector<LiveTensor> MemoryScope::tensors() const { return graph_->ledger()->tensors(); }
-std::int64_t MemoryScope::live_bytes() const { return graph_->ledger()->live_bytes(); }
-std::int64_t MemoryScope::peak_bytes() const { return graph_->ledger()->peak_bytes(); }
+std::vector<LiveTensor> MemoryScope::tensors() const { return own_ledger(*graph_).tensors(); }
+std::int64_t MemoryScope::live_bytes() const { return own_ledger(*graph_).live_bytes(); }
+std::int64_t MemoryScope::peak_bytes() const { return own_ledger(*graph_).peak_bytes(); }
 
 void MemoryScope::release_all_except(const std::vector<Array>& kept) const {
   std::vector<const Node*> nodes;
@@ -58,7 +68,7 @@ void MemoryScope::settle() const {
 }
 
 void MemoryScope::trim() const {
-  graph_->ledger()->trim();
+  own_ledger(*graph_).trim();
   if (const auto& device = graph_->engine()->device()) device->trim();
 #ifdef __GLIBC__
   ::malloc_trim(0);
