@@ -136,6 +136,11 @@ namespace detail {
 
 template <class T>
 struct RequestMaker {
+  /// Asio's concept of a token only asks whether this call would compile.
+  template <class Initiation>
+  static Request<T> initiate(Initiation&& /*unused*/, UseRequest /*token*/) {
+    throw Error(Errc::invalid_argument, "use_request is only for troupe's own calls");
+  }
   /// It takes the arguments that `detail::initiate` gives to its initiation.
   template <class Initiation, class Start>
   static Request<T> initiate(Initiation&& /*unused*/, UseRequest /*token*/,

@@ -12,6 +12,8 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_call(nb::module_& module);
 void bind_errors(nb::module_& module);
+void bind_memory(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_summary(nb::module_& module);
 
 }  // namespace troupe::python

@@ -42,7 +42,9 @@ class Call {
 
 /// A `Call` whose result stubs show as `Result`.
 template <class Result>
-using CallOf = nb::typed<Call, Result>;
+struct CallOf : Call {
+  CallOf(Call call) : Call(std::move(call)) {}
+};
 
 /// A call whose result is `convert(request.get())`. `convert` runs with the GIL, and returns
 /// something that nanobind can cast.
@@ -67,3 +69,14 @@ CallOf<T> make_call(Request<T> request) {
 CallOf<std::nullptr_t> make_call(Request<void> request);
 
 }  // namespace troupe::python
+
+/// That of `nb::typed` would copy the call.
+template <class Result>
+struct nanobind::detail::type_caster<troupe::python::CallOf<Result>> {
+  using Call = troupe::python::Call;
+  static constexpr auto Name = make_caster<typed<Call, Result>>::Name;  // NOLINT(*-naming)
+
+  static handle from_cpp(Call&& call, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
+    return make_caster<Call>::from_cpp(std::move(call), rv_policy::move, cleanup);
+  }
+};

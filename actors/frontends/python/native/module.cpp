@@ -7,5 +7,7 @@ NB_MODULE(_native, module) {
   bind_errors(module);
   bind_arrays(module);
   bind_call(module);
+  bind_memory(module);
   bind_runtime(module);
+  bind_summary(module);
 }
