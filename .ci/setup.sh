@@ -1,12 +1,13 @@
 # Sourced by examples/run, tests/run and .ci/run. Sets `root` to the top of the repository.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# The packages of .cmake/packages.txt whose part matches a pattern, such as 'library|command'.
+packages_for() { awk -v parts="^($1)\$" '!/^#/ && $2 ~ parts { print $1 }' "$root/.cmake/packages.txt"; }
+
 # What the libraries and the programs need, by Debian's names. nvcc hands its host code to g++.
 build_packages=(
-  clang-19 g++ cmake ninja-build ccache libboost1.81-dev libcaf-dev libcli11-dev libcsv-dev
-  libdlpack-dev libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libisal-dev libminizip-dev
-  libopenmpi-dev libpng-dev libprotozero-dev librandom123-dev libutf8proc-dev nlohmann-json3-dev
-  openmpi-bin zlib1g-dev dataset-fashion-mnist
+  clang-19 g++ cmake ninja-build ccache $(packages_for '.*') libopenmpi-dev openmpi-bin
+  dataset-fashion-mnist
 )
 
 # Installs those of the named packages that are missing, saying first which they are.

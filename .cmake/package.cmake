@@ -71,6 +71,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   # Each module is a package apart, so that the rest installs without MPI and CUDA.
   set(CPACK_DEB_COMPONENT_INSTALL ON)
+  get_cmake_property(CPACK_COMPONENTS_ALL COMPONENTS)
+  list(FILTER CPACK_COMPONENTS_ALL EXCLUDE REGEX ^python)
   set(CPACK_DEBIAN_TROUPE_PACKAGE_NAME troupe)
   set(CPACK_DEBIAN_TROUPE_PACKAGE_DEPENDS libboost${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev)
   set(CPACK_DEBIAN_TROUPE_PACKAGE_RECOMMENDS "clang-19, dataset-fashion-mnist, ffmpeg")

@@ -18,6 +18,10 @@ std::vector<std::filesystem::path> module_directories(const std::string& linked)
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
   if (!error) directories.push_back(program.parent_path().parent_path() / "lib/troupe");
+  // troupe may be part of a shared library, as it is of Python's extension module.
+  if (Dl_info holder{}; ::dladdr(reinterpret_cast<void*>(&module_directories), &holder) != 0 &&
+                        std::string_view(holder.dli_fname).ends_with(".so"))
+    directories.push_back(std::filesystem::path(holder.dli_fname).parent_path() / "lib/troupe");
   if (!linked.empty()) directories.emplace_back(linked);
   return directories;
 }

@@ -1,0 +1,58 @@
+# Finds all that is missing in one go, so that nobody has to install one package after another.
+set(troupe_package_list ${CMAKE_CURRENT_LIST_DIR}/packages.txt)
+
+# Sets `result` if a library of packages.txt is there. It may be a parent project's own copy.
+function(troupe_has_library result header name)
+  set(${result} TRUE PARENT_SCOPE)
+  if(TARGET ${name} OR (NOT name MATCHES :: AND ${name}))
+    return()
+  endif()
+  find_path(header_folder ${header} NO_CACHE)
+  if(header_folder)
+    return()
+  endif()
+  if(name MATCHES "^(.+)::" AND CMAKE_CXX_COMPILER_LOADED)
+    set(package ${CMAKE_MATCH_1})
+    if(package STREQUAL Boost)  # Debian's default Boost is an older one.
+      set(version 1.81)
+    endif()
+    find_package(${package} ${version} QUIET)
+    if(${package}_FOUND AND TARGET ${name})
+      return()
+    endif()
+  endif()
+  set(${result} FALSE PARENT_SCOPE)
+endfunction()
+
+# Stops unless there is a safe compiler, and the packages for each of the parts that are named:
+# library, command, testkit and python.
+function(troupe_require_packages)
+  troupe_compiler_fault(fault)
+  if(fault)
+    set(missing clang-19)
+  endif()
+  file(STRINGS ${troupe_package_list} rows REGEX "^[^#]")
+  foreach(row IN LISTS rows)
+    separate_arguments(row UNIX_COMMAND "${row}")
+    list(POP_FRONT row package part)
+    if(part IN_LIST ARGN)
+      troupe_has_library(is_there ${row})
+      if(NOT is_there)
+        list(APPEND missing ${package})
+      endif()
+    endif()
+  endforeach()
+  if(python IN_LIST ARGN)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_path('include'))"
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE)
+    if(NOT EXISTS "${folder}/Python.h")
+      list(APPEND missing python3-dev)
+    endif()
+  endif()
+  if(missing)
+    list(JOIN missing " " missing)
+    # CMake does not wrap a line that starts with a space.
+    message(FATAL_ERROR "troupe cannot be built, because system packages are missing. On Debian:\n"
+      "  sudo apt-get install ${missing}\n${fault}")
+  endif()
+endfunction()
