@@ -40,10 +40,13 @@ def _may_end_abruptly() -> bool:
     if _forks > 0:
         return True
     multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is None or multiprocessing.parent_process() is None:
+    if multiprocessing is None:
         return False
-    is_forked = multiprocessing.get_start_method(allow_none=True) != "spawn"
-    return bool(is_forked or multiprocessing.current_process().daemon)
+    process = multiprocessing.current_process()
+    if multiprocessing.parent_process() is None:
+        # A spawned child that is still importing the main module does not know its kind yet.
+        return getattr(process, "_inheriting", False)
+    return bool(process.daemon or multiprocessing.get_start_method(allow_none=True) != "spawn")
 
 
 class SummaryWriter:

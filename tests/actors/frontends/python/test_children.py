@@ -52,6 +52,21 @@ def test_a_pool_that_is_terminated_loses_nothing(run_python, read_logs, tmp_path
         assert steps(read_logs, tmp_path / f"trial{number}") == [number]
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pool_may_log_to_a_writer_of_the_main_module(run_python, read_logs, tmp_path, method):
+    source = """
+    import multiprocessing, sys, troupe
+    writer = troupe.SummaryWriter("logs")
+    def trial(number):
+        writer.add_scalar("x", 1, number)
+    if __name__ == "__main__":
+        with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+            pool.map(trial, range(4))
+    """
+    run_python(source, method)
+    assert sorted(steps(read_logs, tmp_path / "logs")) == [0, 1, 2, 3]
+
+
 def test_a_fork_while_other_threads_are_inside_troupe(run_python, read_logs, tmp_path):
     source = """
     import os, threading, troupe
