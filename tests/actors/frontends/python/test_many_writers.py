@@ -1,8 +1,10 @@
 """Writers own no thread and no descriptor, and any thread may use one."""
 
 import os
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,14 @@ import troupe
 
 THREADS = 4
 WRITERS = 2000
+
+
+@pytest.fixture
+def tmp_path():
+    """In memory if possible, since a disk can take many seconds to remove thousands of folders."""
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
+        yield Path(folder)
 
 
 def descriptors():
