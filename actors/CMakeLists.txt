@@ -21,6 +21,7 @@ troupe_add_layer(actors
   jobs/rl/discounted_returns.cpp jobs/rl/evaluation.cpp jobs/rl/learner.cpp jobs/rl/model.cpp
   jobs/rl/networks.cpp jobs/rl/observation_parts.cpp jobs/rl/off_policy.cpp jobs/rl/replay_buffer.cpp
   jobs/rl/rollout.cpp jobs/rl/rollout_batch.cpp jobs/rl/rollout_workers.cpp jobs/rl/row_ring.cpp
+  jobs/rl/onnx_inputs.cpp jobs/rl/onnx_model.cpp jobs/rl/onnx_outputs.cpp jobs/rl/open_rows.cpp
   jobs/rl/settings.cpp jobs/rl/settings_tables.cpp
   jobs/rl/spaces.cpp jobs/rl/status_payload.cpp jobs/rl/sync_vector_environment.cpp
   jobs/rl/transition_buffer.cpp jobs/rl/unroll.cpp jobs/rl/weight_publisher.cpp

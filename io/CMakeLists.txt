@@ -26,7 +26,7 @@ troupe_add_layer(io
   onnx/call.cpp onnx/import.cpp onnx/import_budget.cpp onnx/importer.cpp onnx/loop.cpp
   onnx/model.cpp onnx/node_order.cpp onnx/padded_loop.cpp onnx/proto.cpp onnx/resolve.cpp
   onnx/scan.cpp onnx/scope.cpp onnx/sequence.cpp onnx/split_file.cpp onnx/tensor_reader.cpp
-  onnx/value_folder.cpp
+  onnx/standalone.cpp onnx/trainable.cpp onnx/value_folder.cpp
   onnx/decoder_config.cpp onnx/layout.cpp onnx/provenance.cpp
   onnx/ops/convolution.cpp onnx/ops/elementwise.cpp onnx/ops/indexing.cpp
   onnx/ops/normalization.cpp onnx/ops/products.cpp onnx/ops/recurrent.cpp

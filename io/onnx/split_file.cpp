@@ -7,10 +7,6 @@
 #include "io/onnx/wire.hpp"
 
 namespace troupe::detail::onnx {
-namespace {
-
-/// What a field of an ONNX file holds, as far as that leads to the bytes of a tensor.
-enum class Content : std::uint8_t { model, function, graph, node, attribute, tensor, raw, other };
 
 Content content_of(Content message, std::uint64_t field) {
   struct Rule {
@@ -34,6 +30,8 @@ Content content_of(Content message, std::uint64_t field) {
   }
   return Content::other;
 }
+
+namespace {
 
 class FileSplitter {
  public:

@@ -11,6 +11,11 @@
 
 namespace troupe::detail::onnx {
 
+/// What a field of an ONNX file holds, as far as that leads to the bytes of a tensor.
+enum class Content : std::uint8_t { model, function, graph, node, attribute, tensor, raw, other };
+
+Content content_of(Content message, std::uint64_t field);
+
 /// An ONNX file whose large tensors were read straight into memory of their own, so that loading
 /// never holds them twice.
 struct SplitFile {

@@ -6,6 +6,8 @@
 #include "engine/plan/compiler.hpp"
 #include "engine/plan/interpreter.hpp"
 #include "io/onnx/import.hpp"
+#include "io/onnx/standalone.hpp"
+#include "io/onnx/trainable.hpp"
 #include "kernels/cpu/convert.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/files.hpp"
@@ -109,7 +111,9 @@ void decode_briefly(const OnnxModel& model, const detail::onnx::ImportedModel& i
 void use_model(std::string_view bytes) {
   static const auto weights = file_with(
       test::read_file(test::data_file("onnx_cases/weights/weights.bin")), "onnx/weights.bin");
-  const OnnxModel model = read_onnx(file_with(bytes, "onnx/model.onnx"));
+  const auto path = file_with(bytes, "onnx/model.onnx");
+  const OnnxModel model = read_onnx(path);
+  detail::onnx::trainable_form(parse_onnx(detail::onnx::read_standalone(path).bytes()));
 
   ImportBudget allowance(brief);
   InputTape tape(model);

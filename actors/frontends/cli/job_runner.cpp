@@ -30,13 +30,16 @@ JobRunner::JobRunner(const Runtime& runtime, const Cluster& cluster,
     : cluster_(cluster), progress_(cluster.rank() != 0) {
   if (LogDirectory::has_been_used(cluster, logdir))
     directory_.emplace(runtime, cluster, logdir, command);
-  errors_as_usage([&] { read_inputs(directory_ ? directory_->saved_metadata() : std::nullopt); });
+  const auto read = [&] {
+    if (!directory_) return read_inputs(std::nullopt, nullptr);
+    read_inputs(directory_->saved_metadata(), directory_->checkpoint());
+  };
+  errors_as_usage(read);
   catch_stop_signals();  // Until now there was nothing to save, so a signal could end a long read.
   if (!directory_) {
     directory_.emplace(runtime, cluster, logdir, command);
     // Another job may have begun and ended there while the inputs were being read.
-    if (directory_->saved_metadata())
-      errors_as_usage([&] { read_inputs(directory_->saved_metadata()); });
+    if (directory_->saved_metadata()) errors_as_usage(read);
   }
   progress_.say("logging to " + shell_path(directory_->path()));
 }

@@ -15,8 +15,9 @@ namespace troupe::cli {
 class JobRunner {
  public:
   /// Settles a command's settings, and loads its data or finds its environment. `saved` is the
-  /// metadata of the checkpoint to resume from, if there is one.
-  using ReadInputs = std::function<void(const std::optional<Metadata>& saved)>;
+  /// metadata of the checkpoint to resume from, if there is one. Only rank 0 has `checkpoint` too.
+  using ReadInputs =
+      std::function<void(const std::optional<Metadata>& saved, const Checkpoint* checkpoint)>;
 
   /// A collective that opens the log directory and calls `read_inputs`. A new directory is created
   /// only after `read_inputs` has succeeded, so that a mistake leaves nothing behind. Afterwards,

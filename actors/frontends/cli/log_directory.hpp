@@ -28,6 +28,10 @@ class LogDirectory {
   const std::filesystem::path& path() const { return path_; }
   /// The metadata of the newest checkpoint, if there is one. Every rank has it.
   const std::optional<Metadata>& saved_metadata() const { return saved_metadata_; }
+  /// That checkpoint on rank 0, and otherwise null.
+  const Checkpoint* checkpoint() const {
+    return latest_.checkpoint ? &*latest_.checkpoint : nullptr;
+  }
   /// For the job's `resume_from`. Only rank 0 has the checkpoint, which the job sends to the
   /// others.
   LatestCheckpoint take_checkpoint() { return std::move(latest_); }

@@ -75,6 +75,13 @@ rl::AgentStatus run_agent(const Runtime& runtime, const Cluster& cluster, const 
   return status;
 }
 
+/// A collective that gives every rank the ONNX network that rank 0's checkpoint keeps, if any.
+Tensor network_of_first_rank(const Cluster& cluster, const Checkpoint* checkpoint) {
+  const Tensor own = checkpoint != nullptr ? rl::saved_network(*checkpoint) : Tensor();
+  const Tensor given = cluster.broadcast(own ? own : Tensor::full({u8, {0}}, 0), 0);
+  return given.size() > 0 ? given : Tensor();
+}
+
 int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster& cluster,
                 CrashLog& crashes) {
   if (options.episodes && options.eval_every == 0)
@@ -86,13 +93,15 @@ int train_agent(const RlOptions& options, const Runtime& runtime, const Cluster&
       errors_as_usage([&] { return cluster.broadcast(scalar(runtime.threads()), 0).item<int>(); });
   std::optional<RlTask> task;
   std::optional<rl::EnvironmentSpec> watched;
-  JobRunner runner(runtime, cluster, options.logdir, "rl",
-                   [&](const std::optional<Metadata>& saved) {
-                     task.emplace(runtime, options, saved, RlTask::Ranks{cluster.size(), threads});
-                     if (options.video.empty() || cluster.rank() != 0) return;
-                     watched = environment_to_watch(runtime, options, task->settings);
-                     try_video(runtime, options, *watched);
-                   });
+  JobRunner runner(
+      runtime, cluster, options.logdir, "rl",
+      [&](const std::optional<Metadata>& saved, const Checkpoint* checkpoint) {
+        const Tensor network = saved ? network_of_first_rank(cluster, checkpoint) : Tensor();
+        task.emplace(runtime, options, saved, network, RlTask::Ranks{cluster.size(), threads});
+        if (options.video.empty() || cluster.rank() != 0) return;
+        watched = environment_to_watch(runtime, options, task->settings);
+        try_video(runtime, options, *watched);
+      });
   const std::filesystem::path& logdir = runner.directory().path();
   const std::optional<double> target = target_return(options, task->environment);
 

@@ -36,8 +36,9 @@ int evaluate_agent(const Runtime& runtime, const RlOptions& options) {
     if (name != "env" && name != "seed" && name != "env-arg" && name != "wrapper")
       throw UsageError("--" + name + " does not apply to --eval");
   }
-  const RlTask task =
-      errors_as_usage([&] { return RlTask(runtime, options, checkpoint.metadata, {1, 1}); });
+  const RlTask task = errors_as_usage([&] {
+    return RlTask(runtime, options, checkpoint.metadata, rl::saved_network(checkpoint), {1, 1});
+  });
   const rl::Settings& settings = task.settings;
   const rl::EnvironmentSpec& spec = task.environment;
   const Graph graph;

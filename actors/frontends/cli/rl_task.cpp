@@ -35,8 +35,11 @@ rl::EnvironmentSpec find_environment(const Runtime& runtime, const RlOptions& op
 }  // namespace
 
 RlTask::RlTask(const Runtime& runtime, const RlOptions& options,
-               const std::optional<Metadata>& saved, Ranks ranks)
-    : settings(options.settings, saved, {.evaluates = options.eval.has_value(), .spell = as_flag}),
+               const std::optional<Metadata>& saved, const Tensor& saved_network, Ranks ranks)
+    : settings(options.settings, saved,
+               {.evaluates = options.eval.has_value(),
+                .spell = as_flag,
+                .saved_network = saved_network}),
       environment(find_environment(runtime, options, settings, options.eval.has_value())) {
   // Each worker of a Gymnasium task is a process, and more of those than threads only slow it down.
   const auto threads = std::bit_floor(static_cast<unsigned>(ranks.count * ranks.threads));

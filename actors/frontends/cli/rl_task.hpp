@@ -13,10 +13,10 @@ struct RlTask {
     int threads;  ///< Of each.
   };
 
-  /// `saved` is the metadata of the checkpoint, if there is one. It blocks while it finds the
-  /// environment.
+  /// `saved` and `saved_network` are of the checkpoint, if there is one. It blocks while it finds
+  /// the environment.
   RlTask(const Runtime& runtime, const RlOptions& options, const std::optional<Metadata>& saved,
-         Ranks ranks);
+         const Tensor& saved_network, Ranks ranks);
 
   rl::Settings settings;
   rl::EnvironmentSpec environment;

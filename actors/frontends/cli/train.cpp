@@ -13,7 +13,7 @@ int train_on_rank(const TrainOptions& options, const Runtime& runtime, const Clu
   Dataset data;
   TrainSettings settings;
   JobRunner runner(runtime, cluster, options.logdir, "train",
-                   [&](const std::optional<Metadata>& saved) {
+                   [&](const std::optional<Metadata>& saved, const Checkpoint* /*checkpoint*/) {
                      const DatasetOptions reading = TrainSettings::dataset_options(options, saved);
                      data = load_dataset(options.data.value_or(fashion_mnist_directory()), reading);
                      require_classes(data);

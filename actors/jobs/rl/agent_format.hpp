@@ -13,6 +13,9 @@ inline constexpr const char* returns_name = "agent/returns";          // Of the 
 inline constexpr const char* algorithm_prefix = "agent/algorithm/";   // Of `BaseAlgorithm::save`.
 inline constexpr const char* eval_return_name = "agent/eval_return";  // Only in the best one.
 
+// The variable in which `rl::Settings` keeps an ONNX network, as the bytes of its file.
+inline constexpr const char* network_file_name = "network_file";
+
 // The variables of `rl::box_policy`. Format 1 has only the first.
 inline constexpr const char* log_deviation_name = "log_deviation";
 inline constexpr const char* action_center_name = "action_center";

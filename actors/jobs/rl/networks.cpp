@@ -1,12 +1,15 @@
+#include "actors/jobs/rl/networks.hpp"
+
 #include <cmath>
 #include <numbers>
 #include <numeric>
 
+#include <troupe/autodiff.hpp>
 #include <troupe/nn.hpp>
 #include <troupe/ops.hpp>
-#include <troupe/rl/model.hpp>
 #include <troupe/rl/normalizer.hpp>
 
+#include "actors/jobs/rl/agent_format.hpp"
 #include "actors/jobs/rl/box_units.hpp"
 #include "actors/jobs/rl/spaces.hpp"
 #include "engine/tensor/fail.hpp"
@@ -29,12 +32,6 @@ bool is_image(const TensorType& type) {
   if (type.dtype != u8 || shape.rank() < 2 || shape.rank() > 4) return false;
   const int height = shape.rank() == 4 || has_channels_first(shape) ? 1 : 0;
   return std::min(shape[height], shape[height + 1]) >= least_side;
-}
-
-/// The parts of an observation. A plain one has just one.
-std::vector<ObservationPart> parts_of(const EnvironmentSpec& spec) {
-  const std::vector<ObservationPart>& parts = spec.observation_parts.all();
-  return parts.empty() ? std::vector<ObservationPart>{{"observations", spec.observation}} : parts;
 }
 
 Value from_pixels(const Value& bytes) { return cast(bytes, f32) * (1.0 / 255); }
@@ -65,22 +62,6 @@ Value convolve(const Graph& scope, const Value& images, const Shape& one) {
       nn::Dense(scope.scope("dense"), x.shape()[1], is_large ? 512 : 128, init::he_normal())(x));
 }
 
-/// A one-hot vector of booleans for each element of `rows`, side by side.
-Value one_hot_vectors(const Value& rows, const std::vector<Categories>& categories) {
-  std::vector<Index> elements;
-  std::vector<Index> values;
-  for (Index element = 0; element < std::ssize(categories); ++element) {
-    for (Index i = 0; i < categories[element].count; ++i) {
-      elements.push_back(element);
-      values.push_back(categories[element].first + i);
-    }
-  }
-  const auto constant = [&](const std::vector<Index>& numbers) {
-    return rows.graph().constant(tensor(numbers, {std::ssize(numbers)}));
-  };
-  return equal(gather(flatten(rows), constant(elements), 1), constant(values));
-}
-
 /// The rows of `all`, flattened and side by side. A single value keeps its shape.
 Value join_columns(std::vector<Value> all) {
   if (all.size() == 1) return all[0];
@@ -88,18 +69,18 @@ Value join_columns(std::vector<Value> all) {
   return concat(all, 1);
 }
 
-/// Builds one of the standard networks. Call `encode`, perhaps `project` and `remember`, and then
-/// `finish`.
+/// Builds one of the standard networks, or what a given one lacks. Call `encode`, perhaps `project`
+/// and `remember`, and then `finish`.
 class NetworkBuilder {
  public:
-  NetworkBuilder(Graph scope, const EnvironmentSpec& spec, const MlpOptions& options)
-      : scope_(std::move(scope)), spec_(spec), options_(options) {
-    require_valid(spec);
-    const auto& [dtype, shape] = spec.observation;
-    observations_ = scope_.input("observations", dtype, with_rows(any_dim, shape));
-    if (!spec.observation_parts.all().empty())
-      parts_ = spec.observation_parts.unpack(observations_);
+  NetworkBuilder(Graph scope, const EnvironmentSpec& spec, const MlpOptions& options,
+                 PartialNetwork given)
+      : scope_(std::move(scope)), spec_(spec), options_(options), network_(std::move(given)) {
+    const auto mask = std::ranges::find(network_.parts, action_mask, &NamedValue::name);
+    if (mask != network_.parts.end()) mask_ = mask->value;
   }
+  NetworkBuilder(const Graph& scope, const EnvironmentSpec& spec, const MlpOptions& options)
+      : NetworkBuilder(scope, spec, options, PartialNetwork(scope, spec)) {}
 
   void encode(bool convolves) {
     std::vector<Value> features;
@@ -107,10 +88,9 @@ class NetworkBuilder {
     const std::vector<ObservationPart> parts = parts_of(spec_);
     for (std::size_t i = 0; i < parts.size(); ++i) {
       const ObservationPart& part = parts[i];
-      const Value& rows = parts_.empty() ? observations_ : parts_[i].value;
-      if (part.name == action_mask) {
-        mask_ = rows;
-      } else if (convolves && is_image(part.type)) {
+      const Value& rows = network_.parts.empty() ? network_.observations : network_.parts[i].value;
+      if (part.name == action_mask) continue;
+      if (convolves && is_image(part.type)) {
         const Graph own = scope_.scope(fmt::format("image{}", features.size()));
         features.push_back(convolve(own, rows, part.type.shape));
       } else if (!part.categories.empty()) {
@@ -120,6 +100,8 @@ class NetworkBuilder {
       }
     }
     if (!numbers.empty()) features.push_back(flatten(normalized(join_columns(numbers))));
+    // A given network's value may depend on what it remembers, but does not train that memory.
+    if (network_.state) features.push_back(stop_gradient(network_.state));
     features_ = join_columns(features);
   }
 
@@ -131,28 +113,29 @@ class NetworkBuilder {
 
   /// Puts one step of an LSTM after the features. Its state is the output, and then the cell.
   void remember(Index units) {
-    state_ = scope_.input("state", f32, {any_dim, 2 * units});
+    network_.state = scope_.input("state", f32, {any_dim, 2 * units});
     const nn::Lstm layer(scope_.scope("lstm"), features_.shape()[1], units);
     const auto block = [&](const Value& of, Index i) {
       return slice(of, {{.axis = 1, .begin = i * units, .end = (i + 1) * units}});
     };
     const Value gates = (matmul(features_, layer.input_weights) + layer.bias) +
-                        matmul(block(state_, 0), layer.recurrent_weights);
-    const Value cell = sigmoid(block(gates, 1)) * block(state_, 1) +
+                        matmul(block(network_.state, 0), layer.recurrent_weights);
+    const Value cell = sigmoid(block(gates, 1)) * block(network_.state, 1) +
                        sigmoid(block(gates, 0)) * tanh(block(gates, 2));
     features_ = sigmoid(block(gates, 3)) * tanh(cell);
-    next_state_ = concat({features_, cell}, 1);
+    network_.next_state = concat({features_, cell}, 1);
   }
 
   Model finish() const {
+    require_heads(spec_, options_.heads);
     Model model = options_.heads == Heads::policy_and_value ? policy_and_value()
                   : options_.heads == Heads::action_values  ? action_values()
                                                             : policy_and_critics();
-    model.observations = observations_;
+    model.observations = network_.observations;
     model.updates = updates_;
-    model.parts = parts_;
-    model.state = state_;
-    model.next_state = next_state_;
+    model.parts = network_.parts;
+    model.state = network_.state;
+    model.next_state = network_.next_state;
     return model;
   }
 
@@ -160,7 +143,7 @@ class NetworkBuilder {
   Value as_numbers(const Value& rows) const {
     if (!options_.normalize) return rows.dtype() == u8 ? from_pixels(rows) : cast(rows, f32);
     // A normalizer reads any type, and subtracts the mean before it rounds to f32.
-    return parts_.empty() ? rows : cast(rows, f64);
+    return network_.parts.empty() ? rows : cast(rows, f64);
   }
 
   Value normalized(const Value& rows) {
@@ -202,14 +185,21 @@ class NetworkBuilder {
     const Mixed space = as_mixed(spec_.actions);
     const std::vector<Index>& counts = space.discrete.counts;
     const Index logits = std::reduce(counts.begin(), counts.end());
-    const Value all = head("policy", features_, logits + std::ssize(space.continuous.low), gain);
+    const Value all = network_.policy ? network_.policy
+                                      : head("policy", features_,
+                                             logits + std::ssize(space.continuous.low), gain);
     const auto choices = [&](const Value& x) {
       return std::holds_alternative<Discrete>(spec_.actions)
                  ? Distribution::categorical(masked(x))
                  : Distribution::multi_categorical(masked(x), counts);
     };
     const auto numbers = [&](const Value& x) {
-      return box_policy(scope_.scope("policy"), space.continuous, x);
+      const Graph own = scope_.scope("policy");
+      if (!network_.policy) return box_policy(own, space.continuous, x);
+      if (network_.log_deviation) return Distribution::gaussian(x, network_.log_deviation);
+      const Tensor scale = BoxUnits(space.continuous).scale;
+      const Value relative = own.variable(log_deviation_name, scale.type(), init::constant(0));
+      return Distribution::gaussian(x, relative + log(own.constant(scale)));
     };
     const auto policy = [&] {
       if (counts.empty()) return numbers(all);
@@ -217,16 +207,14 @@ class NetworkBuilder {
       return Distribution::mixed(choices(slice(all, {{.axis = 1, .end = logits}})),
                                  numbers(slice(all, {{.axis = 1, .begin = logits}})));
     };
-    return {.policy = policy(), .value = squeeze(head("value", features_, 1), 1)};
+    return {.policy = policy(),
+            .value = network_.value ? network_.value : squeeze(head("value", features_, 1), 1)};
   }
 
   Model action_values() const {
-    const auto* discrete = std::get_if<Discrete>(&spec_.actions);
-    if (discrete == nullptr) {
-      fail(Errc::invalid_argument, "action values need one discrete choice, which \"{}\" lacks",
-           spec_.name);
-    }
-    const Value values = head("action_values", features_, discrete->count);
+    const Value values =
+        network_.policy ? network_.policy
+                        : head("action_values", features_, std::get<Discrete>(spec_.actions).count);
     const Value allowed = masked(values);
     return {.policy = Distribution::categorical(allowed),
             .value = max(allowed, 1),
@@ -234,19 +222,15 @@ class NetworkBuilder {
   }
 
   Model policy_and_critics() const {
-    const auto* box = std::get_if<Box>(&spec_.actions);
-    if (box == nullptr || !BoxUnits(*box).is_bounded) {
-      fail(Errc::invalid_argument,
-           "a policy with critics needs continuous actions with bounds, which \"{}\" lacks",
-           spec_.name);
-    }
+    const Box& box = std::get<Box>(spec_.actions);
     const Graph own = scope_.scope("policy");
-    const Index size = std::ssize(box->low);
-    const auto [center, scale] = BoxUnits(*box).as_variables(own);
-    const Value x = hidden(own, features_);
-    Model model{.policy = Distribution::squashed_gaussian(
-                    dense(own.scope("output"), x, size),
-                    clip(dense(own.scope("deviation"), x, size), -20, 2), center, scale),
+    const Index size = std::ssize(box.low);
+    const auto [center, scale] = BoxUnits(box).as_variables(own);
+    const Value x = network_.log_deviation ? Value() : hidden(own, features_);
+    const Value means = network_.policy ? network_.policy : dense(own.scope("output"), x, size);
+    const Value log_deviation = x ? dense(own.scope("deviation"), x, size) : network_.log_deviation;
+    Model model{.policy = Distribution::squashed_gaussian(means, clip(log_deviation, -20, 2),
+                                                          center, scale),
                 .actions = scope_.input("actions", f32, {any_dim, size})};
     const Value both = concat({features_, (model.actions - center) / scale}, 1);
     for (const char* name : {"critic0", "critic1"})
@@ -257,13 +241,10 @@ class NetworkBuilder {
   Graph scope_;
   const EnvironmentSpec& spec_;
   const MlpOptions& options_;
-  Value observations_;
-  std::vector<NamedValue> parts_;
+  PartialNetwork network_;
   Value mask_;
   std::vector<Value> updates_;
   Value features_;
-  Value state_;
-  Value next_state_;
 };
 
 }  // namespace
@@ -299,3 +280,57 @@ Model lstm(const Graph& scope, const EnvironmentSpec& spec, const MlpOptions& op
 }
 
 }  // namespace troupe::rl
+
+namespace troupe::detail {
+
+std::vector<rl::ObservationPart> parts_of(const rl::EnvironmentSpec& spec) {
+  const std::vector<rl::ObservationPart>& parts = spec.observation_parts.all();
+  return parts.empty() ? std::vector<rl::ObservationPart>{{"observations", spec.observation}}
+                       : parts;
+}
+
+Value one_hot_vectors(const Value& rows, const std::vector<rl::Categories>& categories) {
+  std::vector<Index> elements;
+  std::vector<Index> values;
+  for (Index element = 0; element < std::ssize(categories); ++element) {
+    for (Index i = 0; i < categories[element].count; ++i) {
+      elements.push_back(element);
+      values.push_back(categories[element].first + i);
+    }
+  }
+  const auto constant = [&](const std::vector<Index>& numbers) {
+    return rows.graph().constant(tensor(numbers, {std::ssize(numbers)}));
+  };
+  return equal(gather(flatten(rows), constant(elements), 1), constant(values));
+}
+
+void require_heads(const rl::EnvironmentSpec& spec, rl::Heads heads) {
+  if (heads == rl::Heads::action_values && !std::holds_alternative<rl::Discrete>(spec.actions)) {
+    fail(Errc::invalid_argument, "action values need one discrete choice, which \"{}\" lacks",
+         spec.name);
+  }
+  const auto* box = std::get_if<rl::Box>(&spec.actions);
+  if (heads == rl::Heads::policy_and_critics && (box == nullptr || !BoxUnits(*box).is_bounded)) {
+    fail(Errc::invalid_argument,
+         "a policy with critics needs continuous actions with bounds, which \"{}\" lacks",
+         spec.name);
+  }
+}
+
+PartialNetwork::PartialNetwork(const Graph& scope, const rl::EnvironmentSpec& spec) {
+  require_valid(spec);
+  const auto& [dtype, shape] = spec.observation;
+  observations = scope.input("observations", dtype, with_rows(any_dim, shape));
+  if (!spec.observation_parts.all().empty()) parts = spec.observation_parts.unpack(observations);
+}
+
+rl::Model complete_network(const Graph& scope, const rl::EnvironmentSpec& spec,
+                           const rl::MlpOptions& options, PartialNetwork network) {
+  const bool needs_layers = options.heads == rl::Heads::policy_and_critics ||
+                            (options.heads == rl::Heads::policy_and_value && !network.value);
+  rl::NetworkBuilder builder(scope, spec, options, std::move(network));
+  if (needs_layers) builder.encode(true);
+  return builder.finish();
+}
+
+}  // namespace troupe::detail

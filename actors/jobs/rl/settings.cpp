@@ -7,8 +7,12 @@
 #include <set>
 #include <sstream>
 
+#include "actors/jobs/rl/agent_format.hpp"
+#include "actors/jobs/rl/onnx_inputs.hpp"
 #include "actors/jobs/rl/settings_tables.hpp"
 #include "engine/tensor/fail.hpp"
+#include "io/onnx/export/write_onnx.hpp"
+#include "io/onnx/standalone.hpp"
 
 namespace troupe::rl {
 
@@ -42,7 +46,16 @@ std::string list_text(const Metadata& settings, const char* name) {
   return fmt::format("[{}]", fmt::join(items_of(settings, name), ", "));
 }
 
+bool names_onnx_file(const Metadata& settings) {
+  return settings.contains("model") && settings.at("model").ends_with(".onnx");
+}
+
 }  // namespace
+
+Tensor saved_network(const Checkpoint& checkpoint) {
+  const auto found = checkpoint.tensors.find(network_file_name);
+  return found == checkpoint.tensors.end() ? Tensor() : found->second;
+}
 
 Settings::Settings(Metadata chosen, const std::optional<Metadata>& saved, SettingsOptions options)
     : options_(std::move(options)), chosen_(std::move(chosen)), all_(chosen_) {
@@ -65,6 +78,33 @@ Settings::Settings(Metadata chosen, const std::optional<Metadata>& saved, Settin
     fail(Errc::invalid_argument, "{} needs a Gymnasium task, such as gym:{}", spell(name), task);
   }
   arguments_in(all_);
+  if (names_onnx_file(all_)) load_network(saved);
+}
+
+void Settings::load_network(const std::optional<Metadata>& saved) {
+  const std::string& path = text("model");
+  const bool was_saved = saved && names_onnx_file(*saved);
+  if (was_saved && !options_.saved_network)
+    fail(Errc::invalid_argument, "the checkpoint lacks its network, {}", saved->at("model"));
+  // The command that began a run also resumes it, even if the file has gone since.
+  std::error_code ignored;
+  const bool uses_saved =
+      was_saved && (!chosen_.contains("model") ||
+                    (path == saved->at("model") && !std::filesystem::exists(path, ignored)));
+  try {
+    network_file_ = uses_saved ? options_.saved_network : detail::onnx::read_standalone(path);
+    network_ = parse_onnx(network_file_.bytes());
+  } catch (const Error& error) {
+    if (error.code() == Errc::out_of_memory) throw;
+    fail(Errc::invalid_argument, "{}: {}", spell("model"), error.description());
+  }
+  if (!was_saved || std::ranges::equal(network_file_.bytes(), options_.saved_network.bytes()))
+    return;
+  fail(Errc::invalid_argument,
+       "the log directory has a run that began with another network, or other weights, than {} has "
+       "now. Leave "
+       "out {} to resume that run, or use another {} to start afresh",
+       path, spell("model"), spell("logdir"));
 }
 
 GymnasiumOptions Settings::gymnasium_options() const {
@@ -80,26 +120,45 @@ void Settings::complete(const EnvironmentSpec& spec, int most_workers, int ranks
     fail(Errc::invalid_argument, "settings need most_workers and ranks of at least 1");
   environment_ = spec;
   all_ = before_defaults_;
-  all_.emplace("model", has_images(spec) ? "cnn" : "mlp");
-  add_defaults(text("model"));
+  // An ONNX network has the defaults of the standard one that it is most like.
+  const char* plain = has_images(spec) ? "cnn" : "mlp";
+  all_.emplace("model", plain);
+  const std::string kind = !network_ ? text("model") : is_recurrent(*network_) ? "lstm" : plain;
+  // Only convolutions come before the layers that are added to it.
+  if (network_ && kind == "lstm" && !has_images(spec)) all_.emplace("hidden", "64,64");
+  add_defaults(kind);
   const AlgorithmChoice& algorithm = algorithm_named(text("algo"));
-  if (text("model") == "lstm" && algorithm.heads != Heads::policy_and_value) {
+  if (kind == "lstm" && algorithm.heads != Heads::policy_and_value) {
     fail(Errc::invalid_argument, "{} {} needs a model that is not recurrent", spell("algo"),
          algorithm.name);
   }
-  // A network that does not suit the task is refused before a log directory is made for it.
-  try {
-    model(Graph());
-  } catch (const Error& error) {
-    if (error.code() == Errc::out_of_memory) throw;
-    fail(Errc::invalid_argument, "{} {} with {} {}: {}", spell("algo"), algorithm.name,
-         spell("model"), text("model"), error.message());
-  }
+  check_model();
 
   const int environments = algorithm.all_environments;
   all_.emplace("workers", std::to_string(std::min(most_workers, environments)));
   if (count("workers") < ranks) all_["workers"] = std::to_string(ranks);
   all_.emplace("envs", std::to_string(std::max<std::int64_t>(1, environments / count("workers"))));
+}
+
+// A network that does not suit the task is refused before a log directory is made for it.
+void Settings::check_model() const {
+  const Graph graph;
+  try {
+    const Model trial = model(graph);
+    if (network_) detail::onnx::require_writable(policy_signature(trial, environment()));
+  } catch (const Error& error) {
+    if (error.code() == Errc::out_of_memory) throw;
+    fail(Errc::invalid_argument, "{} {} with {} {}: {}", spell("algo"), text("algo"),
+         spell("model"), text("model"), error.message());
+  }
+  if (!network_ || !graph.scope("value").variables().empty() ||
+      !graph.scope("critic0").variables().empty())
+    return;
+  for (const char* name : {"hidden", "normalize"}) {
+    if (!chosen_.contains(name) || text(name) == "no") continue;
+    fail(Errc::invalid_argument, "{} does not apply to {} {}, which needs no standard layers",
+         spell(name), spell("model"), text("model"));
+  }
 }
 
 std::string Settings::spell(std::string_view name) const {
@@ -177,6 +236,8 @@ void Settings::inherit(const Metadata& saved) {
     if (kept == all.end()) continue;
     const std::string& value = all_.insert(*kept).first->second;
     if (setting.kind != Setting::Kind::text) continue;
+    // ONNX files are compared by their contents.
+    if (kept->first == "model" && names_onnx_file(all) && names_onnx_file(all_)) continue;
     std::string noun = spell(setting.name);
     require_same(noun.erase(0, noun.find_first_not_of('-')), kept->second, value);
   }
@@ -185,6 +246,7 @@ void Settings::inherit(const Metadata& saved) {
 void Settings::add_defaults(const std::string& model) {
   const std::string& algo = text("algo");
   Metadata fallback = default_settings(text("env"), algo, model);
+  if (network_) fallback.erase("lstm-units");
   const std::set<std::string_view> for_all{"env",     "algo",    "model", "env-arg",
                                            "wrapper", "workers", "envs",  "max-lag"};
   for (const auto& [name, value] : chosen_) {
@@ -192,20 +254,22 @@ void Settings::add_defaults(const std::string& model) {
         (name == "batch" && algorithm_named(algo).takes_batch))
       continue;
     fail(Errc::invalid_argument, "{} does not apply to {} {}", spell(name),
-         spell(model.empty() ? "algo" : "model"), model.empty() ? algo : model);
+         spell(model.empty() ? "algo" : "model"), model.empty() ? algo : text("model"));
   }
   all_.merge(fallback);
   for (const Setting& setting : all_settings()) {
     if (all_.contains(setting.name)) check(setting);
   }
-  if (all_.contains("model")) require_one_of("model", {"mlp", "cnn", "lstm"});
+  if (all_.contains("model") && !names_onnx_file(all_) &&
+      std::ranges::count(std::array{"mlp", "cnn", "lstm"}, text("model")) == 0)
+    refuse("model", text("model"), "mlp, cnn or lstm, or a file whose name ends in .onnx");
   require_one_of("rate-schedule", {"constant", "linear"});
   for (const char* name :
        {"normalize", "normalize-rewards", "flatten-observations", "joint-actions"})
     require_one_of(name, {"yes", "no"});
   seed();
   hidden();
-  if (model != "lstm") return;
+  if (model != "lstm" || network_) return;
   const std::int64_t units = parse_setting<std::int64_t>(text("lstm-units")).value_or(0);
   if (units < 1 || units > widest_layer)
     refuse("lstm-units", text("lstm-units"), "a whole number from 1 to 4096");
@@ -259,6 +323,10 @@ Model Settings::model(const Graph& graph) const {
   const MlpOptions layers{.hidden = hidden(),
                           .normalize = is_on("normalize"),
                           .heads = algorithm_named(text("algo")).heads};
+  if (network_) {
+    graph.variable(network_file_name, network_file_, {.trainable = false});
+    return onnx_model(graph, spec, *network_, layers);
+  }
   if (text("model") == "mlp") return mlp(graph, spec, layers);
   if (text("model") == "cnn") return cnn(graph, spec, layers);
   return lstm(graph, spec, layers, count("lstm-units"));

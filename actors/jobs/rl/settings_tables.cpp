@@ -22,7 +22,7 @@ constexpr auto setting_rows = [] {
   return std::array{
     Setting{"env", Kind::text, "CartPole-v1 (default), Pendulum-v1, Acrobot-v1, or gym:ID"},
     Setting{"algo", Kind::text, "ppo (default), impala, a3c, sac, td3 or dqn"},
-    Setting{"model", Kind::text, "mlp, cnn or lstm (default: cnn for images, and otherwise mlp)"},
+    Setting{"model", Kind::text, "mlp, cnn, lstm or FILE.onnx (default: cnn for images, and otherwise mlp)"},
     Setting{"env-arg", Kind::list, "KEY=VALUE, for the constructor of a gym:ID. It may be repeated"},
     Setting{"wrapper", Kind::list, "A Gymnasium wrapper, such as 'FrameStackObservation(4)'. It may be repeated"},
     Setting{"flatten-observations", Kind::text, "yes or no: make one vector of a gym:ID's named observations"},

@@ -21,8 +21,21 @@ std::vector<Value> inputs_of_recurrence(const Model& model) {
   std::set<const Node*> recurrent{&node_of(model.state)};
   std::set<const Node*> found;
   std::vector<Value> inputs;
-  const auto note = [&](const Node* node) {
-    if (observed.contains(node) && found.insert(node).second) inputs.push_back(handle_of(*node));
+  // A value without a row for each observation, such as the [1, rows, features] that ONNX's LSTM
+  // takes, is computed in the loop from those that have one.
+  const auto note = [&](const Node* read) {
+    for (std::vector pending{read}; !pending.empty();) {
+      const Node* node = pending.back();
+      pending.pop_back();
+      if (!observed.contains(node) || !found.insert(node).second) continue;
+      const Shape& shape = node->type.shape;
+      if (node->inputs.empty() || (shape.rank() > 0 && shape[0] == any_dim &&
+                                   sub_shape(shape, 1, shape.rank()).is_known())) {
+        inputs.push_back(handle_of(*node));
+      } else {
+        pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+      }
+    }
   };
   for (const Node* node : ancestry(std::array{&node_of(model.next_state)})) {
     const auto reads = [&](const std::set<const Node*>& nodes) {

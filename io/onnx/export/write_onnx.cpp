@@ -1,3 +1,5 @@
+#include "io/onnx/export/write_onnx.hpp"
+
 #include <fmt/format.h>
 
 #include <troupe/onnx.hpp>
@@ -64,6 +66,18 @@ std::string model_bytes(const Signature& signature, const NamedTensors& variable
 }
 
 }  // namespace
+
+void require_writable(const Signature& signature) {
+  std::vector<const Node*> roots;
+  roots.reserve(signature.outputs.size());
+  for (const NamedValue& output : signature.outputs) roots.push_back(&node_of(output.value));
+  NamedTensors variables;
+  for (const Node* node : ancestry(roots)) {
+    if (node->kind == Node::Kind::variable) variables[node->label] = node->initial_value();
+  }
+  model_bytes(signature, variables, {});
+}
+
 }  // namespace detail::onnx
 
 void write_onnx(const std::filesystem::path& path, const Signature& signature,

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <troupe/onnx.hpp>
 #include <troupe/rl/distribution.hpp>
 #include <troupe/rl/environment.hpp>
 #include <troupe/signature.hpp>
@@ -69,6 +70,14 @@ Model cnn(const Graph& scope, const EnvironmentSpec& spec,
 /// The heads then share an LSTM of that many units. It adds the input "state" too.
 Model lstm(const Graph& scope, const EnvironmentSpec& spec,
            const MlpOptions& options = {.hidden = {}}, std::int64_t units = 64);
+
+/// A model whose policy is `network`, with its weights as variables under "network/". Its most
+/// likely action is what `network` computes. A value or critics that it lacks come from standard
+/// layers, which `options` describes. docs/rl-networks.md says what its inputs and outputs may be.
+/// Throws `Errc::invalid_argument` if their meanings are not clear, or if it mixes the rows of a
+/// batch.
+Model onnx_model(const Graph& scope, const EnvironmentSpec& spec, const OnnxModel& network,
+                 const MlpOptions& options = {});
 
 /// Whether the observation, or a part of it, is an image: u8, with a height and a width of at least
 /// 5. It may have channels, which come first if that axis is shorter than both others, and

@@ -40,14 +40,20 @@ struct SettingsOptions {
   bool evaluates = false;
   /// How messages spell a setting's name, and "logdir". By default, as it is.
   std::function<std::string(std::string_view)> spell{};
+  Tensor saved_network{};  ///< `rl::saved_network` of the checkpoint, if there is one.
 };
+
+/// If the setting "model" was an ONNX file, the network that `checkpoint` keeps, so that the file
+/// is no longer needed. Otherwise null.
+Tensor saved_network(const Checkpoint& checkpoint);
 
 /// The settings of one run. Each is the chosen one, or else the checkpoint's, or else the default
 /// for the task, the algorithm and the model. A bad one throws `Errc::invalid_argument`.
 class Settings {
  public:
   /// Checks whatever it can without the environment, which may be slow to start. `saved` is the
-  /// metadata of the checkpoint, if the run resumes from one or evaluates one.
+  /// metadata of the checkpoint, if the run resumes from one or evaluates one. It blocks while it
+  /// reads a "model" that is an ONNX file.
   Settings(Metadata chosen, const std::optional<Metadata>& saved, SettingsOptions options = {});
 
   /// Has the `arguments`, `wrappers`, `flatten_observations` and `joint_actions` of the task.
@@ -81,7 +87,9 @@ class Settings {
   void check(const Setting& setting) const;
   Metadata arguments_in(const Metadata& settings) const;
   void inherit(const Metadata& saved);
+  void load_network(const std::optional<Metadata>& saved);
   void add_defaults(const std::string& model);
+  void check_model() const;
   bool is_on(const char* name) const { return text(name) == "yes"; }
   std::vector<std::int64_t> hidden() const;
   const EnvironmentSpec& environment() const;
@@ -91,6 +99,8 @@ class Settings {
   Metadata before_defaults_;  // What was chosen or inherited.
   Metadata all_;
   std::optional<EnvironmentSpec> environment_;
+  Tensor network_file_;
+  std::optional<OnnxModel> network_;
 };
 
 }  // namespace troupe::rl

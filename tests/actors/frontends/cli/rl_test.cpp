@@ -163,6 +163,42 @@ TEST_F(RlCommand, ATaskThatPythonMadeIsPlayedOnlyOnATaskThatTheCommandCanMake) {
   EXPECT_GT(troupe_json(evaluation + Words{"--env", "CartPole-v1"})["mean_return"], 475);
 }
 
+TEST_F(RlCommand, AnOnnxPolicyIsKeptInItsCheckpointsAndCannotBeSwapped) {
+  const auto copy_to = [&](const std::string& folder) {
+    scratch.write(folder + "/external.onnx.data",
+                  read_file(data_file("onnx_policies/external.onnx.data")));
+    return scratch.write(folder + "/external.onnx",
+                         read_file(data_file("onnx_policies/external.onnx")));
+  };
+  const Words first{"--model", copy_to("first"), "--workers", "1", "--epochs", "1", "--steps"};
+  troupe_json(rl(first + Words{"1"}));
+  std::filesystem::remove_all(scratch / "first");
+  EXPECT_EQ(troupe_json(rl(first + Words{"257"}))["resumed_from_step"], 256);
+  EXPECT_EQ(troupe_json(rl({"--steps", "513"}))["resumed_from_step"], 512);
+  EXPECT_EQ(troupe_json(rl({"--model", copy_to("moved"), "--steps", "769"}))["env_steps"], 1024);
+  EXPECT_EQ(troupe_json({"rl", "--eval", scratch / "logs", "--episodes", "2"})["episodes"], 2);
+  EXPECT_TRUE(is_same(read_onnx(scratch / "logs/model.onnx").weights().at("network/2.bias"),
+                      read_checkpoint(scratch / "logs/checkpoints/step-1024.safetensors")
+                          .tensors.at("network/2.bias")));
+
+  scratch.write("moved/external.onnx", read_file(data_file("onnx_policies/logits.onnx")));
+  expect_refusal(rl({"--model", scratch / "moved/external.onnx"}), "began with another network");
+  expect_refusal(rl({"--model", "mlp"}), "whose model is");
+  EXPECT_EQ(troupe_json(rl({"--steps", "1"}))["env_steps"], 1024);
+}
+
+TEST_F(RlCommand, AnOnnxPolicyThatCannotBeUsedIsRefusedBeforeAnythingIsWritten) {
+  const auto with = [&](const std::string& name, const Words& flags) {
+    return rl(Words{"--model", data_file("onnx_policies/" + name + ".onnx")} + flags);
+  };
+  expect_refusal(rl({"--model", scratch / "absent.onnx"}), "absent.onnx");
+  expect_refusal(with("mean", {}), "the network's inputs are");
+  expect_refusal(with("lstm", {"--algo", "dqn"}), "not recurrent");
+  expect_refusal(with("lstm", {"--lstm-units", "8"}), "does not apply");
+  expect_refusal(with("fixed", {"--hidden", "8"}), "needs no standard layers");
+  EXPECT_FALSE(std::filesystem::exists(scratch / "logs"));
+}
+
 TEST_F(RlCommand, AVideoIsRefusedBeforeTheTrainingOrShowsAWholeEpisode) {
   if (!std::filesystem::exists("/usr/bin/ffmpeg")) GTEST_SKIP() << "tests/run installs ffmpeg";
   expect_refusal(rl({"--video", scratch / "policy.txt"}), "must end in .mp4");
