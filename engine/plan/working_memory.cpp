@@ -54,7 +54,7 @@ WorkingMemory::Entry& WorkingMemory::add(const TensorType& type, const Node& ori
   }
   Tensor tensor = allocate_tensor(capacity == type.bytes() ? type : TensorType{u8, {capacity}},
                                   ledger_, origin.as_origin());
-  return entries_.emplace_back(Entry{std::move(tensor), capacity, &origin, runs_});
+  return entries_.emplace_back(Entry{PooledTensor(std::move(tensor)), capacity, &origin, runs_});
 }
 
 Tensor WorkingMemory::take(const TensorType& type, const Node& origin) {

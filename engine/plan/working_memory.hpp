@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "engine/graph/node.hpp"
+#include "engine/tensor/pooled_tensor.hpp"
 
 namespace troupe::detail {
 
@@ -49,7 +50,7 @@ class WorkingMemory {
 
  private:
   struct Entry {
-    Tensor tensor;
+    PooledTensor tensor;
     Index capacity;
     const Node* origin;  // It is only compared, and may be gone.
     std::uint64_t last_run;

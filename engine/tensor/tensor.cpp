@@ -13,6 +13,7 @@
 #include "engine/memory/ledger.hpp"
 #include "engine/tensor/fail.hpp"
 #include "engine/tensor/pages.hpp"
+#include "engine/tensor/pooled_tensor.hpp"
 #include "engine/tensor/shapes.hpp"
 #include "engine/tensor/storage.hpp"
 #include "kernels/core/bytes.hpp"
@@ -33,6 +34,7 @@ struct TensorData {
   std::atomic<std::int64_t> handles = 1;
   std::unique_ptr<Charge> charge{};
   std::optional<std::shared_ptr<const void>> lender{};
+  std::atomic<bool> is_pooled = false;  ///< One of the handles is a `PooledTensor`.
 };
 
 void require_dtype(const TensorType& type, DType wanted) {
@@ -177,6 +179,14 @@ bool is_exclusive(const Tensor& tensor) noexcept {
          data->handles.load(std::memory_order_acquire) == 1;
 }
 
+PooledTensor::PooledTensor(Tensor made) noexcept : Tensor(std::move(made)) {
+  impl()->is_pooled.store(true, std::memory_order_relaxed);
+}
+
+PooledTensor::~PooledTensor() {
+  if (impl() != nullptr) impl()->is_pooled.store(false, std::memory_order_relaxed);
+}
+
 void release_pages(Tensor tensor) noexcept {
   if (tensor && tensor.impl()->owner) tensor = Tensor(tensor.impl()->owner);
   if (!is_exclusive(tensor) || !device_of(tensor).is_cpu()) return;
@@ -269,9 +279,12 @@ Tensor Tensor::rows(std::int64_t begin, std::int64_t end) const {
 
 bool is_unshared(const Tensor& tensor) noexcept {
   const TensorData* data = tensor.impl();
-  if (data == nullptr || !data->owner) return detail::is_exclusive(tensor);
-  return data->handles.load(std::memory_order_acquire) == 1 && detail::is_exclusive(data->owner) &&
-         data->owner.impl()->type.bytes() == data->type.bytes();
+  if (data == nullptr || data->lender) return false;
+  // A pool clears its mark before it drops its handle, so the mark must be read after the count.
+  const std::int64_t handles = data->handles.load(std::memory_order_acquire);
+  if (handles > (data->is_pooled.load(std::memory_order_relaxed) ? 2 : 1)) return false;
+  return !data->owner ||
+         (data->owner.impl()->type.bytes() == data->type.bytes() && is_unshared(data->owner));
 }
 
 std::span<std::byte> unshare(Tensor& tensor) {

@@ -2,9 +2,11 @@
 
 #include <troupe/dlpack.hpp>
 #include <troupe/ops.hpp>
+#include <troupe/unshare.hpp>
 
 #include "engine/plan/interpreter.hpp"
 #include "engine/tensor/dlpack_versioned.hpp"
+#include "engine/tensor/pooled_tensor.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -95,6 +97,37 @@ TEST(DlPack, CopiesAStridedTensorAndGivesEachBackOnce) {
   theirs.dl_tensor.dtype.bits = 8;
   EXPECT_FAILS(Errc::unsupported, "8 bits", from_dlpack(&theirs));
   EXPECT_EQ(given_back, 2);
+}
+
+TEST(Unshare, CopiesOnlyWhatSomethingElseCanRead) {
+  const auto is_copied = [](Tensor given) {
+    const std::byte* const before = given.bytes().data();
+    const bool was_unshared = is_unshared(given);
+    const std::span<std::byte> elements = unshare(given);
+    EXPECT_EQ(elements.data(), given.bytes().data());
+    EXPECT_EQ(elements.data() == before, was_unshared);
+    EXPECT_EQ(given.values<int>()[0], 1);
+    return !was_unshared;
+  };
+  const Tensor kept = tensor({1, 2});
+  EXPECT_TRUE(is_copied(kept));
+  EXPECT_TRUE(is_copied(kept.reshape({2, 1})));
+  EXPECT_TRUE(is_copied(Tensor::borrow(kept.type(), kept.bytes().data(), nullptr)));
+  EXPECT_FALSE(is_copied(tensor({1, 2})));
+  Tensor whole = tensor({1, 2}).reshape({2, 1});
+  Tensor part = tensor({1, 2}).rows(0, 1);
+  EXPECT_FALSE(is_copied(std::move(whole)));
+  EXPECT_TRUE(is_copied(std::move(part)));
+}
+
+TEST(Unshare, CountsEveryHandleButAPools) {
+  std::optional<detail::PooledTensor> pooled(std::in_place, tensor({1, 2}));
+  const Tensor lent = *pooled;
+  EXPECT_TRUE(is_unshared(lent));
+  const Tensor other = lent;
+  EXPECT_FALSE(is_unshared(other));
+  pooled.reset();
+  EXPECT_FALSE(is_unshared(other));
 }
 
 }  // namespace
