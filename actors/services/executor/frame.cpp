@@ -1,5 +1,6 @@
 #include "actors/services/executor/frame.hpp"
 
+#include "actors/core/scheduler/pool.hpp"
 #include "actors/services/common/async_answer.hpp"
 
 namespace troupe::detail {
@@ -12,6 +13,15 @@ constexpr double cheap_cost = 5'000;  // A cheaper step is not worth handing to 
 constexpr double step_overhead = 20;
 constexpr double block_overhead = 200;
 constexpr double turn_budget = 200'000;
+constexpr double long_piece_cost = 5'000'000;
+
+/// Whether a thread that helps during a blocking call must leave `kernel` to another, as it does a
+/// user's code. It could not return when its wait is over, as for Ctrl-C. Only a pool is sure to
+/// have another thread.
+bool is_too_long_for_callers(const Kernel& kernel, const Scheduler& scheduler) {
+  return kernel.cost > long_piece_cost * static_cast<double>(kernel.pieces) && kernel.compute &&
+         dynamic_cast<const Pool*>(&scheduler) != nullptr;
+}
 
 }  // namespace
 
@@ -76,6 +86,11 @@ void Frame::make_actors(BlockActors& actors) {
     if (step.kernel.compute && step.kernel.pieces > 1) {
       op.split = &memory.make<Split>(op, step.kernel.pieces, step.kernel.chain_length, step.lanes,
                                      step.kernel.cost, memory);
+    }
+    if (is_too_long_for_callers(step.kernel, scheduler_)) {
+      op.runs_user_code = true;
+      for (Lane& lane : op.split != nullptr ? op.split->lanes : std::span<Lane>())
+        lane.runs_user_code = true;
     }
     if (step.dependencies == 0) sources[source_count++] = &op;
   }
@@ -187,7 +202,7 @@ void Frame::enqueue(Runnable& runnable, Priority priority) noexcept {
   op.next_ready = nullptr;
   if (queue_ != nullptr) {
     submit(op, Priority::next);  // The queue then finds another thread for the work behind it.
-  } else if (ready.heavy == nullptr && !is_stepped_) {
+  } else if (ready.heavy == nullptr && !is_stepped_ && !op.runs_user_code) {
     ready.heavy = &op;
   } else {
     submit(op, Priority::parallel);
