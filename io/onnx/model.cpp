@@ -74,6 +74,23 @@ OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& 
   }
 }
 
+OnnxModel read_model(std::span<const std::byte> bytes,
+                     const std::function<void(const Model&)>& check, Ledger* ledger) {
+  const Path name = "the model's bytes";
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  try {
+    return naming_file(name, [&] {
+      require_model_size(std::ssize(text));
+      OnnxModel model = model_in(text, {}, std::nullopt, ledger);
+      check(Model::of(model));
+      return model;
+    });
+  } catch (const Error& error) {
+    if (error.code() == Errc::bad_format) refuse_other_format(name, text, FileFormat::onnx);
+    throw;
+  }
+}
+
 }  // namespace detail::onnx
 
 const std::vector<Port>& OnnxModel::inputs() const noexcept { return model_->inputs; }
@@ -92,20 +109,7 @@ OnnxModel read_onnx(const std::filesystem::path& path) {
 }
 
 OnnxModel parse_onnx(std::span<const std::byte> bytes) {
-  using namespace detail;
-  const Path name = "the model's bytes";
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  try {
-    return naming_file(name, [&] {
-      onnx::require_model_size(std::ssize(text));
-      OnnxModel model = onnx::model_in(text, {}, std::nullopt);
-      onnx::try_import(onnx::Model::of(model));
-      return model;
-    });
-  } catch (const Error& error) {
-    if (error.code() == Errc::bad_format) refuse_other_format(name, text, FileFormat::onnx);
-    throw;
-  }
+  return detail::onnx::read_model(bytes, detail::onnx::try_import);
 }
 
 }  // namespace troupe

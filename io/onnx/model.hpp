@@ -81,6 +81,9 @@ void resolve(Model& model, MissingFeatures& missing);
 /// are charged to `ledger`, unless it is null, each before it is read.
 OnnxModel read_model(const Path& path, const std::function<void(const Model&)>& check,
                      const std::stop_token& stop = {}, Ledger* ledger = nullptr);
+/// The same for the contents of a file.
+OnnxModel read_model(std::span<const std::byte> bytes,
+                     const std::function<void(const Model&)>& check, Ledger* ledger = nullptr);
 
 /// The names that a node reads, including the outer names that its subgraphs read.
 std::set<std::string_view> names_read(const NodeProto& node);

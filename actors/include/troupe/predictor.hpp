@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include <troupe/onnx.hpp>
@@ -12,7 +13,9 @@
 namespace troupe {
 namespace detail {
 class PredictorActor;
-}
+/// The path of a model's file, or its contents.
+using ModelFile = std::variant<std::filesystem::path, Tensor>;
+}  // namespace detail
 
 /// Runs a model on named tensors. Several runs may be in progress at once, and one plan serves
 /// inputs of every shape. Copies refer to the same predictor and may be used from any thread.
@@ -33,16 +36,18 @@ class Predictor {
   template <CompletionFor<Predictor> Token = DefaultToken>
   static auto async_load(const Parent& parent, std::filesystem::path path,
                          const SessionOptions& options = {}, Token&& token = {}) {
-    const std::shared_ptr<detail::Endpoint> loader = new_loader(parent);
-    return detail::initiate<Predictor>(
-        loader, "load",
-        [target = loader.get(), parent, path = std::move(path), options](auto& reply) {
-          start_load(*target, parent, path, options, reply);
-        },
-        std::forward<Token>(token));
+    return initiate_load(parent, std::move(path), options, std::forward<Token>(token));
   }
   static Predictor load(const Parent& parent, const std::filesystem::path& path,
                         const SessionOptions& options = {});
+  /// The same for the bytes of `contents`, which are those of a file with no external data.
+  template <CompletionFor<Predictor> Token = DefaultToken>
+  static auto async_parse(const Parent& parent, Tensor contents, const SessionOptions& options = {},
+                          Token&& token = {}) {
+    return initiate_load(parent, std::move(contents), options, std::forward<Token>(token));
+  }
+  static Predictor parse(const Parent& parent, const Tensor& contents,
+                         const SessionOptions& options = {});
 
   /// A null predictor, as a failed `async_load` gives beside its error. Using it throws.
   Predictor() = default;
@@ -69,14 +74,38 @@ class Predictor {
   }
   NamedTensors run(const NamedTensors& inputs) const;
 
+  /// Cancels the runs in progress and all later ones, and completes when they have ended. The
+  /// weights are freed with the last copy of the predictor. Safe to repeat.
+  template <CompletionFor<void> Token = DefaultToken>
+  auto async_stop(Token&& token = {}) const {
+    return detail::initiate<void>(
+        endpoint(), "stop", [self = *this](auto& reply) { self.start_stop(reply); },
+        std::forward<Token>(token));
+  }
+  void stop() const;
+
  private:
   friend detail::PredictorActor;
+  template <class Token>
+  static auto initiate_load(const Parent& parent, detail::ModelFile file,
+                            const SessionOptions& options, Token&& token) {
+    const std::shared_ptr<detail::Endpoint> loader = new_loader(parent);
+    return detail::initiate<Predictor>(
+        loader, "load",
+        [target = loader.get(), parent, file = std::move(file), options](auto& reply) {
+          start_load(*target, parent, file, options, reply);
+        },
+        std::forward<Token>(token));
+  }
+  static Predictor load_file(const Parent& parent, const detail::ModelFile& file,
+                             const SessionOptions& options);
   static std::shared_ptr<detail::Endpoint> new_loader(const Parent& parent);
   static void start_load(detail::Endpoint& loader, const Parent& parent,
-                         const std::filesystem::path& path, const SessionOptions& options,
+                         const detail::ModelFile& file, const SessionOptions& options,
                          detail::Reply<Predictor>& reply);
   const std::shared_ptr<detail::Endpoint>& endpoint() const;
   void start_run(const NamedTensors& inputs, detail::Reply<NamedTensors>& reply) const;
+  void start_stop(detail::Reply<void>& reply) const;
 
   std::shared_ptr<detail::Endpoint> actor_;
 };

@@ -26,6 +26,7 @@
 #include <troupe/pipeline.hpp>
 #include <troupe/predictor.hpp>
 #include <troupe/queue.hpp>
+#include <troupe/request.hpp>
 #include <troupe/runtime.hpp>
 #include <troupe/safetensors.hpp>
 #include <troupe/session.hpp>
@@ -35,4 +36,5 @@
 #include <troupe/tfrecord.hpp>
 #include <troupe/trace.hpp>
 #include <troupe/training.hpp>
+#include <troupe/unshare.hpp>
 #include <troupe/variable_store.hpp>

@@ -8,6 +8,7 @@ namespace {
 using namespace detail;
 
 BatcherActor& batcher(const std::shared_ptr<Endpoint>& actor) {
+  actor->process().require_own();
   return static_cast<BatcherActor&>(*actor);
 }
 

@@ -57,6 +57,7 @@ bool Generator::is_decoder(const Predictor& model, const DecoderNames& names) {
 }
 
 TokenStream Generator::generate(std::vector<std::int64_t> prompt, SamplingOptions options) const {
+  actor_->process().require_own();
   require_valid(options);
   if (prompt.empty()) fail(Errc::invalid_argument, "the prompt has no token");
   const Index room = max_length() - std::ssize(prompt);
@@ -86,14 +87,16 @@ void Generator::stop() const {
   block<void>(*actor_, "stop", [&](auto& reply) { start_stop(reply); });
 }
 
-GeneratorStats Generator::stats() const { return generator_of(actor_).stats(); }
+GeneratorStats Generator::stats() const {
+  actor_->process().require_own();
+  return generator_of(actor_).stats();
+}
+
 std::int64_t Generator::max_length() const { return generator_of(actor_).max_length(); }
 std::int64_t Generator::vocabulary_size() const {
-  return generator_of(actor_).decoder().facts.vocabulary_size;
+  return generator_of(actor_).facts().vocabulary_size;
 }
-const std::string& Generator::obstacle() const {
-  return generator_of(actor_).decoder().facts.obstacle;
-}
+const std::string& Generator::obstacle() const { return generator_of(actor_).facts().obstacle; }
 
 const std::shared_ptr<Endpoint>& TokenStream::endpoint() const {
   if (!sequence_) fail(Errc::invalid_argument, "the token stream is null");

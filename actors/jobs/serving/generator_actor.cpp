@@ -139,13 +139,14 @@ void GeneratorActor::on(Advance& /*message*/) {
   start_step();
   if (step_ || !stop_error_ || !running_.empty() || !waiting_.empty()) return;
   model_ = {};
+  decoder_.reset();
   for (Reply<void>& reply : std::exchange(drain_replies_, {})) reply.succeed();
 }
 
 void GeneratorActor::admit() {
   while (!waiting_.empty() && !is_memory_full_) {
     Sequence& next = *waiting_.front();
-    const Index bytes = next.capacity() * decoder_->facts.token_bytes;
+    const Index bytes = next.capacity() * facts_.token_bytes;
     if (bytes > options_.max_cache_bytes - stats_.cache_bytes) return;
     try {
       next.cache = decoder_->new_cache(next.capacity(), ledger_.get());
@@ -172,7 +173,7 @@ std::vector<GeneratorActor::Member> GeneratorActor::next_members() const {
   std::vector<Member> members;
   for (const SequencePtr& sequence : running_) {
     if (!is_ready(*sequence)) continue;
-    if (!decoder_->facts.obstacle.empty())
+    if (!facts_.obstacle.empty())
       return {{sequence, sequence->computed == 0 ? sequence->prompt_length : 1}};
     const Member member{sequence, std::min(sequence->uncomputed(), options_.max_step_tokens)};
     if (sequence->runs_alone) return {member};
@@ -326,7 +327,7 @@ void GeneratorActor::free_cache(Sequence& sequence) {
   for (Tensor& part : std::exchange(sequence.cache, {})) release_pages(std::move(part));
   is_memory_full_ = false;
   const std::lock_guard lock(mutex_);
-  stats_.cache_bytes -= sequence.capacity() * decoder_->facts.token_bytes;
+  stats_.cache_bytes -= sequence.capacity() * facts_.token_bytes;
 }
 
 void GeneratorActor::answer_readers(Sequence& sequence) {

@@ -77,7 +77,7 @@ class GeneratorActor final : public Service {
 
   // From any thread.
   GeneratorStats stats() const;
-  const Decoder& decoder() const { return *decoder_; }
+  const Decoder::Facts& facts() const { return facts_; }
   Index max_length() const { return options_.max_length; }
 
  private:
@@ -113,7 +113,8 @@ class GeneratorActor final : public Service {
   void abandon_step_if_unwanted();
   static void answer_readers(Sequence& sequence);
 
-  const std::shared_ptr<const Decoder> decoder_;
+  std::shared_ptr<const Decoder> decoder_;  // It keeps the weights, and is null after a stop.
+  const Decoder::Facts facts_ = decoder_->facts;
   const GeneratorOptions options_;  // With the limits that follow from the model.
   const std::shared_ptr<Ledger> ledger_;
   Predictor model_;  // Null once the generator has stopped.

@@ -10,8 +10,8 @@ void ModelLoader::on(Load& message) {
   const RequestId id = message.reply.id();
   const std::stop_source stop;
   auto ledger = make_ledger(ledger_of(message.options.memory, *host(), Device::cpu()));
-  auto read = [path = message.path, token = stop.get_token(), ledger] {
-    return PreparedModel::read(path, token, ledger);
+  auto read = [file = std::move(message.file), token = stop.get_token(), ledger] {
+    return PreparedModel::read(file, token, ledger);
   };
   loads_.emplace(id, Loading{std::move(message), stop});
   auto imported = make_reply<PreparedModel>(

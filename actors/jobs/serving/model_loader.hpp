@@ -16,7 +16,7 @@ class ModelLoader final : public Service {
 
   struct Load {
     Parent parent;
-    Path path;
+    ModelFile file;
     SessionOptions options;
     Reply<Predictor> reply;
   };

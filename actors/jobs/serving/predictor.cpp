@@ -26,18 +26,27 @@ std::shared_ptr<Endpoint> Predictor::new_loader(const Parent& parent) {
   return launch<ModelLoader>(parent, "loader");
 }
 
-void Predictor::start_load(Endpoint& loader, const Parent& parent,
-                           const std::filesystem::path& path, const SessionOptions& options,
-                           Reply<Predictor>& reply) {
+void Predictor::start_load(Endpoint& loader, const Parent& parent, const ModelFile& file,
+                           const SessionOptions& options, Reply<Predictor>& reply) {
   send(static_cast<ModelLoader&>(loader),
-       ModelLoader::Load{parent, path, options, std::move(reply)});
+       ModelLoader::Load{parent, file, options, std::move(reply)});
 }
 
 Predictor Predictor::load(const Parent& parent, const std::filesystem::path& path,
                           const SessionOptions& options) {
+  return load_file(parent, path, options);
+}
+
+Predictor Predictor::parse(const Parent& parent, const Tensor& contents,
+                           const SessionOptions& options) {
+  return load_file(parent, contents, options);
+}
+
+Predictor Predictor::load_file(const Parent& parent, const ModelFile& file,
+                               const SessionOptions& options) {
   const std::shared_ptr<Endpoint> loader = new_loader(parent);
   return block<Predictor>(*loader, "load",
-                          [&](auto& reply) { start_load(*loader, parent, path, options, reply); });
+                          [&](auto& reply) { start_load(*loader, parent, file, options, reply); });
 }
 
 const std::shared_ptr<Endpoint>& Predictor::endpoint() const {
@@ -66,6 +75,14 @@ void Predictor::start_run(const NamedTensors& inputs, Reply<NamedTensors>& reply
 
 NamedTensors Predictor::run(const NamedTensors& inputs) const {
   return block<NamedTensors>(*endpoint(), "run", [&](auto& reply) { start_run(inputs, reply); });
+}
+
+void Predictor::start_stop(Reply<void>& reply) const {
+  PredictorActor::of(*this).dismiss(std::move(reply));
+}
+
+void Predictor::stop() const {
+  block<void>(*endpoint(), "stop", [&](auto& reply) { start_stop(reply); });
 }
 
 }  // namespace troupe

@@ -64,17 +64,20 @@ PreparedModel PreparedModel::of(const OnnxModel& model) {
   return prepared;
 }
 
-PreparedModel PreparedModel::read(const Path& path, const std::stop_token& stop,
+PreparedModel PreparedModel::read(const ModelFile& file, const std::stop_token& stop,
                                   const std::shared_ptr<Ledger>& ledger) {
   PreparedModel prepared;
   const auto import = [&](const onnx::Model& model) { prepared = imported_to_run(model, stop); };
-  OnnxModel model = onnx::read_model(path, import, stop, ledger.get());
+  const Path* path = std::get_if<Path>(&file);
+  OnnxModel model = path != nullptr
+                        ? onnx::read_model(*path, import, stop, ledger.get())
+                        : onnx::read_model(std::get<Tensor>(file).bytes(), import, ledger.get());
   prepared.ledger = ledger;
   if (prepared.imported) charge_constants(prepared.imported->graph, *ledger);
   if (prepared.imported && prepared.optional_inputs.empty()) return prepared;
   const onnx::Model& parts = onnx::Model::of(model);
-  if (prepared.imported && weight_bytes(parts) > largest_kept_source) {
-    prepared.read_source = std::bind_front(read_unchanged, absolute(path), parts.checksum, ledger);
+  if (path != nullptr && prepared.imported && weight_bytes(parts) > largest_kept_source) {
+    prepared.read_source = std::bind_front(read_unchanged, absolute(*path), parts.checksum, ledger);
   } else {
     prepared.source = std::move(model);
   }

@@ -16,7 +16,7 @@ struct PreparedModel {
   /// Imports `model` if it declares its ranks, and keeps it if some runs need another import.
   static PreparedModel of(const OnnxModel& model);
   /// The same for a file. It charges the weights to `ledger`, and blocks.
-  static PreparedModel read(const Path& path, const std::stop_token& stop,
+  static PreparedModel read(const ModelFile& file, const std::stop_token& stop,
                             const std::shared_ptr<Ledger>& ledger);
 
   std::vector<Port> inputs{};

@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "tests/support/models.hpp"
 
 namespace troupe::test {
@@ -30,6 +32,28 @@ STAGE_TEST(Predicting, LoadsAModelFromAFile) {
   EXPECT_EQ(Predictor::load(runtime, data_file("onnx_cases/endless/model.onnx")).inputs().size(),
             2);
   EXPECT_FAILS(Errc::not_found, "none.onnx", Predictor::load(runtime, data_file("none.onnx")));
+}
+
+STAGE_TEST(Predicting, ParsesAModelFromBytes) {
+  std::ifstream file(data_file("onnx_cases/branch/model.onnx"), std::ios::binary);
+  const std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(file), {});
+  const Tensor contents = tensor(bytes, {std::ssize(bytes)});
+  const Predictor predictor = Predictor::parse(runtime, contents);
+  EXPECT_EQ(predictor.plans().size(), 1);
+  EXPECT_EQ(predictor.run({{"x", tensor({1.F, 2.F})}}).at("y").size(), 2);
+  EXPECT_FAILS(Errc::bad_format, "the model's bytes",
+               Predictor::parse(runtime, contents.rows(0, 40)));
+}
+
+STAGE_TEST(Predicting, StoppingCancelsTheRunsInProgressAndLaterOnes) {
+  const Predictor predictor = Predictor::load(runtime, data_file("onnx_cases/endless/model.onnx"));
+  const NamedTensors forever = {{"x", scalar(1.F)}, {"go", scalar(true)}};
+  const auto running = predictor.async_run(forever, stage.capture());
+  predictor.stop();
+  stage.run_until_idle();
+  EXPECT_EQ(running.error_code(), Errc::cancelled);
+  EXPECT_FAILS(Errc::cancelled, "", predictor.run(forever));
+  predictor.stop();
 }
 
 STAGE_TEST(Predicting, ALoadedModelIsCompiledAndNeedsNoOtherPlan) {
