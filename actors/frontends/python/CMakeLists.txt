@@ -6,10 +6,13 @@ set(in_local_wheel COMPONENT python-modules EXCLUDE_FROM_ALL)
 
 nanobind_add_module(troupe_python NB_DOMAIN troupe NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS
   native/arrays.cpp
+  native/batcher.cpp
   native/call.cpp
   native/errors.cpp
+  native/generator.cpp
   native/memory.cpp
   native/module.cpp
+  native/predictor.cpp
   native/runtime.cpp
   native/summary.cpp)
 target_link_libraries(troupe_python PRIVATE troupe::troupe troupe_warnings fmt::fmt)

@@ -10,9 +10,12 @@ namespace troupe::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_batcher(nb::module_& module);
 void bind_call(nb::module_& module);
 void bind_errors(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_memory(nb::module_& module);
+void bind_predictor(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_summary(nb::module_& module);
 

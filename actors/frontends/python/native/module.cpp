@@ -9,5 +9,8 @@ NB_MODULE(_native, module) {
   bind_call(module);
   bind_memory(module);
   bind_runtime(module);
+  bind_predictor(module);
+  bind_batcher(module);
+  bind_generator(module);
   bind_summary(module);
 }

@@ -29,7 +29,7 @@ def normalize(value: Any, preferred: str | None) -> tuple[object, bool]:
         if isinstance(value, np.ndarray | np.generic):
             raise TypeError(f"troupe has no element type for {array.dtype}")
         raise TypeError(f"a {type(value).__name__} of {array.dtype} is not an array of numbers")
-    return np.require(array, array.dtype.newbyteorder("="), "CA"), is_bfloat16
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"]), is_bfloat16
 
 
 def _through_dlpack(value: Any) -> object:
