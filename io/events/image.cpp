@@ -12,7 +12,8 @@
 namespace troupe::detail {
 namespace {
 
-constexpr std::int64_t longest_side = 8192;
+constexpr std::int64_t longest_side = 65536;
+constexpr std::int64_t most_pixels = std::int64_t{8192} * 8192;
 
 std::vector<std::uint8_t> eight_bit(const Tensor& pixels) {
   std::vector<std::uint8_t> levels;
@@ -32,11 +33,11 @@ std::string encode_image(const Tensor& pixels) {
   const Shape& shape = pixels.shape();
   const std::int64_t channels = shape.rank() == 3 ? shape[2] : 1;
   if (shape.rank() < 2 || shape.rank() > 3 || shape.size() == 0 || channels > 4 ||
-      std::max(shape[0], shape[1]) > longest_side) {
+      std::max(shape[0], shape[1]) > longest_side || shape[0] * shape[1] > most_pixels) {
     fail(Errc::shape_mismatch,
          "an image is [height, width] or [height, width, 1 to 4 channels], with sides from 1 to "
-         "{}, not {}",
-         longest_side, shape);
+         "{} and at most {} pixels, not {}",
+         longest_side, most_pixels, shape);
   }
   constexpr std::array<png_uint_32, 4> formats{PNG_FORMAT_GRAY, PNG_FORMAT_GA, PNG_FORMAT_RGB,
                                                PNG_FORMAT_RGBA};

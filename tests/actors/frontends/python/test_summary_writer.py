@@ -137,6 +137,11 @@ def test_a_batch_of_images_is_a_grid_of_eight_columns(writer, logged):
     np.testing.assert_array_equal(picture(logged())[..., 0], np.kron(cells, np.ones((2, 3))))
 
 
+def test_a_row_of_large_images_fits(writer, logged):
+    writer.add_images("x", np.zeros((8, 3, 2, 1920), np.uint8))
+    assert picture(logged()).shape == (2, 8 * 1920, 3)
+
+
 def test_text_is_markdown_unless_it_is_verbatim(writer, logged):
     writer.add_text("é", "|a|\n|-|", 0)
     writer.add_text("é", "|a|\n|-|", 1, verbatim=True)
@@ -226,6 +231,7 @@ def test_lost_events_fail_the_next_flush(tmp_path):
         ("add_image", ("x", np.zeros((8, 8, 3))), ValueError, "dataformats"),
         ("add_image", ("x", np.zeros((8, 8))), ValueError, r"shape \(8, 8\)"),
         ("add_image", ("x", np.zeros((1, 1, 1)), 0, None, "HHC"), ValueError, "HHC"),
+        ("add_image", ("x", np.zeros((1, 1, 65537))), ValueError, "sides from 1 to 65536"),
         ("add_text", ("x", b"a"), TypeError, "must be a str"),
         ("add_hparams", ({"a": [1]}, {}), TypeError, "'a' must be a bool, a number or a str"),
         ("add_hparams", ({"a": 1}, {}, {"a": ["b"]}, "."), TypeError, "another type"),
