@@ -32,8 +32,10 @@ def scalar_seconds(open_writer: Callable[[str], Any], value: Any, events: int = 
         return (time.perf_counter() - start) / events
 
 
-def import_seconds(module: str) -> float:
-    script = f"import numpy, time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+def import_seconds(statement: str) -> float:
+    script = (
+        f"import numpy, time; now = time.perf_counter; t = now(); {statement}; print(now() - t)"
+    )
     return float(subprocess.check_output([sys.executable, "-c", script]))
 
 
@@ -48,7 +50,10 @@ def compare(
 
 
 def main() -> None:
-    compare("import", partial(import_seconds, "troupe"), partial(import_seconds, "onnxruntime"), 15)
+    peer = partial(import_seconds, "import onnxruntime")
+    # The second statement also loads the library, which the first leaves for the first use.
+    for statement in ("import troupe", "from troupe import Predictor"):
+        compare(statement, partial(import_seconds, statement), peer, 15)
     for name, value in {"float": 0.5, "numpy": numpy.float32(0.5), "torch": torch.ones(())}.items():
         ours = partial(scalar_seconds, troupe.SummaryWriter, value)
         peer = partial(scalar_seconds, torch.utils.tensorboard.SummaryWriter, value)

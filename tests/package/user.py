@@ -13,6 +13,11 @@ with troupe.Runtime(threads=1) as runtime, troupe.SummaryWriter("logs", runtime=
     writer.add_image("noise", np.zeros((3, 4, 4)))
     assert_type(runtime.snapshot().children[0].path, str)
     assert_type(runtime.memory().tensors(), list[troupe.LiveTensor])
+    with troupe.Predictor("model.onnx", runtime=runtime) as predictor:
+        shape = [
+            length if isinstance(length, int) else 1 for length in predictor.inputs[0].shape or ()
+        ]
+        print(predictor.run({"x": np.zeros(shape, np.float32)})["probabilities"].sum())
     try:
         # With --strict, mypy fails if it finds no error here.
         writer.add_text("note", 1)  # type: ignore[arg-type]

@@ -17,8 +17,8 @@ nanobind_add_module(troupe_python NB_DOMAIN troupe NOMINSIZE PROTECT_STACK NB_SU
   native/summary.cpp)
 target_link_libraries(troupe_python PRIVATE troupe::troupe troupe_warnings fmt::fmt)
 target_include_directories(troupe_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-# Another extension in the process, such as PyTorch, may have its own fmt, Eigen or Asio.
-target_link_options(troupe_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(troupe_python PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--as-needed)
 set_target_properties(troupe_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   INSTALL_RPATH_USE_LINK_PATH ON)

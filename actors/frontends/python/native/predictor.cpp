@@ -6,10 +6,9 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <charconv>
-
 #include <troupe/memory_scope.hpp>
 
+#include "device.hpp"
 #include "keywords.hpp"
 
 namespace troupe::python {
@@ -61,18 +60,6 @@ Tensor read_input(const Port& port, nb::handle value) {
       Errc::type_mismatch,
       fmt::format("is of {}. Convert it, as with .astype(\"{}\")", numpy_name(tensor.dtype()),
                   numpy_name(port.dtype == bf16 ? f32 : port.dtype)));
-}
-
-Device device_named(std::string_view name) {
-  if (name == "cpu") return Device::cpu();
-  if (name == "cuda") return Device::cuda();
-  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
-    int index = -1;
-    const auto [end, error] = std::from_chars(name.begin() + prefix.size(), name.end(), index);
-    if (end == name.end() && index >= 0) return Device::cuda(index);
-  }
-  throw Error(Errc::invalid_argument,
-              fmt::format("the device \"{}\" is not cpu, cuda or cuda:N", name));
 }
 
 SessionOptions session_options(const MemoryScope& memory, const Keywords& keywords) {

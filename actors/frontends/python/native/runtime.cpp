@@ -1,4 +1,3 @@
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -14,6 +13,7 @@
 
 #include "bindings.hpp"
 #include "call.hpp"
+#include "device.hpp"
 #include "gil.hpp"
 
 namespace troupe::python {
@@ -109,10 +109,10 @@ void bind_runtime(nb::module_& module) {
       .def("snapshot", &Runtime::snapshot, nb::call_guard<WithoutGil>())
       .def(
           "memory",
-          [](const Runtime& self, std::optional<int> gpu) {
-            return self.memory(gpu ? Device::cuda(*gpu) : Device::cpu());
+          [](const Runtime& self, std::string_view device) {
+            return self.memory(device_named(device));
           },
-          nb::arg("gpu").none(), nb::call_guard<WithoutGil>())
+          nb::call_guard<WithoutGil>())
       .def(
           "stop", [](const Runtime& self) { return make_call(self.async_stop(use_request)); },
           nb::keep_alive<0, 1>());

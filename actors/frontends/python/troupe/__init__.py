@@ -1,49 +1,29 @@
 """troupe trains agents, runs ONNX models and writes TensorBoard logs, on one set of threads."""
 
-from ._batcher import BatchAxes, Batcher, BatcherStats, LatencyHistogram
-from ._generator import DecoderNames, Generator, GeneratorStats, TokenStream
-from ._memory import MemoryScope
-from ._native import (
-    ActorSnapshot,
-    DeadlineExceededError,
-    Error,
-    FileError,
-    GpuInfo,
-    InvalidArgumentError,
-    LiveTensor,
-    NotFoundError,
-    OutOfMemoryError,
-    TypeMismatchError,
-)
-from ._native import version as _version
-from ._predictor import Port, Predictor
-from ._runtime import Runtime, default_runtime
-from ._summary import SummaryWriter
+from typing import TYPE_CHECKING
 
-__version__ = _version()
-__all__ = [
-    "ActorSnapshot",
-    "BatchAxes",
-    "Batcher",
-    "BatcherStats",
-    "DeadlineExceededError",
-    "DecoderNames",
-    "Error",
-    "FileError",
-    "Generator",
-    "GeneratorStats",
-    "GpuInfo",
-    "InvalidArgumentError",
-    "LatencyHistogram",
-    "LiveTensor",
-    "MemoryScope",
-    "NotFoundError",
-    "OutOfMemoryError",
-    "Port",
-    "Predictor",
-    "Runtime",
-    "SummaryWriter",
-    "TokenStream",
-    "TypeMismatchError",
-    "default_runtime",
-]
+from . import _process as _process
+
+# The library is loaded when one of its names is first used, which takes a few milliseconds.
+# `troupe.rl` is loaded apart from the rest, since it imports Gymnasium.
+if TYPE_CHECKING:
+    from . import rl as rl
+    from ._exports import *  # noqa: F403
+    from ._exports import __version__ as __version__
+else:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name == "rl":
+            return import_module("troupe.rl")
+        if not name.startswith("_") or name in ("__all__", "__version__"):
+            exports = import_module("troupe._exports")
+            names = ["__all__", "__version__", *exports.__all__]
+            globals().update({each: getattr(exports, each) for each in names})
+            if name in names:
+                return globals()[name]
+        raise AttributeError(f"module 'troupe' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), "rl", *globals()})

@@ -105,12 +105,9 @@ class MemoryScope:
     def _root(runtime: Runtime, device: str) -> MemoryScope:
         if not isinstance(device, str):
             raise TypeError(f"device must be a str, not {type(device).__name__}")
-        kind, _, index = ("cuda:0" if device == "cuda" else device).partition(":")
-        if device != "cpu" and not (kind == "cuda" and index.isdecimal() and len(index) < 5):
-            raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
         root = object.__new__(MemoryScope)
         root._runtime = runtime
-        root._native = runtime._native.memory(int(index) if index else None)
+        root._native = runtime._native.memory(device)
         root._lineage = (root.path,)
         return root
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-import threading
+from _thread import RLock  # The module threading would add a sixth to the time of loading.
 from typing import TYPE_CHECKING, Self
 
 from ._native import ActorSnapshot, Error, GpuInfo
@@ -106,7 +106,7 @@ class Runtime:
 
 
 _default: Runtime | None = None
-_default_lock = threading.RLock()
+_default_lock = RLock()
 
 
 def default_runtime() -> Runtime:
@@ -133,7 +133,7 @@ def or_default(runtime: Runtime | None) -> Runtime:
 
 def _forget_default() -> None:
     global _default, _default_lock
-    _default_lock = threading.RLock()
+    _default_lock = RLock()
     _default = None
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import sys
-import threading
 import time
+from _thread import RLock
 from typing import TYPE_CHECKING, Any, Self
 
+from . import _process
 from ._native import Error
 from ._native import SummaryWriter as NativeWriter
 from ._runtime import Runtime, or_default
@@ -19,34 +19,15 @@ if TYPE_CHECKING:
 
     from ._native import Call
 
-_opening_lock = threading.RLock()
-_forks = 0  # How many forks lie between this process and the one that imported troupe.
+_opening_lock = RLock()
 
 
-def _note_fork() -> None:
-    global _opening_lock, _forks
-    _opening_lock = threading.RLock()
-    _forks += 1
+def _renew_lock() -> None:
+    global _opening_lock
+    _opening_lock = RLock()
 
 
-os.register_at_fork(after_in_child=_note_fork)
-
-
-def _may_end_abruptly() -> bool:
-    """Whether this process's usual end runs no exit handler.
-
-    A forked child ends with `os._exit`, and a daemonic one, such as a pool's, with SIGTERM.
-    """
-    if _forks > 0:
-        return True
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is None:
-        return False
-    process = multiprocessing.current_process()
-    if multiprocessing.parent_process() is None:
-        # A spawned child that is still importing the main module does not know its kind yet.
-        return getattr(process, "_inheriting", False)
-    return bool(process.daemon or multiprocessing.get_start_method(allow_none=True) != "spawn")
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class SummaryWriter:
@@ -94,7 +75,7 @@ class SummaryWriter:
         # The file is opened anew for each write, and the working directory may have changed.
         self._folder = os.path.realpath(self.log_dir)
         self._runtime = runtime
-        self._forks = _forks
+        self._forks = _process.forks
         self._native: NativeWriter | None = None
         self._buffered: NativeWriter | None = None  # The same, unless each event is flushed.
         native = self._open()
@@ -297,19 +278,19 @@ class SummaryWriter:
     def _open(self, walltime: float | None = None) -> NativeWriter:
         """This process's native writer, whose events bear `walltime`."""
         native = self._native
-        if native is None or self._forks != _forks:
+        if native is None or self._forks != _process.forks:
             os.makedirs(self._folder, exist_ok=True)
             with _opening_lock:
-                if self._forks != _forks:
+                if self._forks != _process.forks:
                     self._runtime = self._native = self._buffered = None
-                    self._forks = _forks
+                    self._forks = _process.forks
                 native = self._native or self._start()
         return native if walltime is None else native.at(_number(walltime))
 
     def _start(self) -> NativeWriter:
         runtime = or_default(self._runtime)._native
         native = NativeWriter(runtime, os.fsencode(self._folder), os.fsencode(self.filename_suffix))
-        self._buffered = None if _may_end_abruptly() else native
+        self._buffered = None if _process.may_end_abruptly() else native
         self._native = native
         return native
 
@@ -323,7 +304,7 @@ class SummaryWriter:
             self._log(native.scalar(tag, value, step))
 
     def _flush(self, native: NativeWriter | None) -> None:
-        if native is None or self._forks != _forks:
+        if native is None or self._forks != _process.forks:
             return
         try:
             native.flush().wait()

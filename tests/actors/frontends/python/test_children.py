@@ -67,6 +67,18 @@ def test_a_pool_may_log_to_a_writer_of_the_main_module(run_python, read_logs, tm
     assert sorted(steps(read_logs, tmp_path / "logs")) == [0, 1, 2, 3]
 
 
+def test_a_fork_may_come_before_the_first_use(run_python, read_logs, tmp_path):
+    run_python("""
+    import os, troupe
+    if os.fork() == 0:
+        writer = troupe.SummaryWriter("logs")
+        writer.add_scalar("x", 1, 2)
+        os._exit(0)
+    os.wait()
+    """)
+    assert steps(read_logs, tmp_path / "logs") == [2]
+
+
 def test_a_fork_while_other_threads_are_inside_troupe(run_python, read_logs, tmp_path):
     source = """
     import os, threading, troupe

@@ -2,11 +2,13 @@
 
 import gc
 import os
+import subprocess
 import weakref
 
 import pytest
 
 import troupe
+import troupe._native
 
 
 def compute_threads(thread_names):
@@ -17,9 +19,17 @@ def compute_threads(thread_names):
 def test_importing_starts_no_thread_and_loads_nothing_heavy(run_python):
     run_python("""
         import os, sys, troupe
+        assert "troupe._native" not in sys.modules
+        from troupe import *
+        assert Runtime is troupe.Runtime and "Runtime" in dir(troupe) and not hasattr(troupe, "Nope")
         assert len(os.listdir("/proc/self/task")) == 1
         assert not {"asyncio", "gymnasium", "logging", "numpy", "torch", "tqdm"} & set(sys.modules)
     """)
+
+
+def test_the_extension_exports_only_its_entry_point():
+    listing = subprocess.check_output(["nm", "-Dj", "--defined-only", troupe._native.__file__])
+    assert listing.split() == [b"PyInit__native"]
 
 
 def test_the_budget_says_what_decided_it(run_python):
