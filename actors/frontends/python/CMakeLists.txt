@@ -13,6 +13,8 @@ nanobind_add_module(troupe_python NB_DOMAIN troupe NOMINSIZE PROTECT_STACK NB_SU
   native/memory.cpp
   native/module.cpp
   native/predictor.cpp
+  native/rl_agent.cpp
+  native/rl_job.cpp
   native/runtime.cpp
   native/summary.cpp)
 target_link_libraries(troupe_python PRIVATE troupe::troupe troupe_warnings fmt::fmt)

@@ -28,15 +28,20 @@ int spawn(pid_t& id, std::vector<std::string>& command, int socket, ChildFiles g
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   // Any of the descriptors may have the number that another is to get, so all move above first.
-  const int above = std::max({socket, given.shared, given.output, 4}) + 1;
+  const int above = std::max({socket, given.shared, given.input, given.output, 4}) + 1;
   const bool shares = given.shared >= 0;
   ::posix_spawn_file_actions_adddup2(&files, socket, above);
   if (shares) ::posix_spawn_file_actions_adddup2(&files, given.shared, above + 1);
+  if (given.input >= 0) ::posix_spawn_file_actions_adddup2(&files, given.input, above + 2);
   if (given.output >= 0) ::posix_spawn_file_actions_adddup2(&files, given.output, STDERR_FILENO);
   ::posix_spawn_file_actions_adddup2(&files, above, 3);
   if (shares) ::posix_spawn_file_actions_adddup2(&files, above + 1, 4);
+  if (given.input >= 0) {
+    ::posix_spawn_file_actions_adddup2(&files, above + 2, STDIN_FILENO);
+  } else {
+    ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
   ::posix_spawn_file_actions_addclosefrom_np(&files, shares ? 5 : 4);
-  ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);

@@ -13,13 +13,14 @@ namespace troupe::detail {
 /// Descriptors of this process that a child gets, unless they are negative.
 struct ChildFiles {
   int shared = -1;  ///< It becomes the child's descriptor 4.
+  int input = -1;   ///< It is the child's standard input.
   int output = -1;  ///< It takes the child's standard output and error.
 };
 
 /// A child process whose descriptor 3 is a socket to this process. The child must exit when that
 /// socket is closed.
 ///
-/// It has no standard input, and by default its output goes to our standard error. It is in a
+/// By default it has no standard input, and its output goes to our standard error. It is in a
 /// process group of its own, so a terminal's Ctrl-C does not reach it, and the job can stop it in
 /// order.
 class ChildProcess {

@@ -7,47 +7,70 @@
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/read.hpp>
 
+#include "actors/core/scheduler/threads.hpp"
 #include "actors/core/supervision/worker.hpp"
+#include "actors/jobs/rl/child_process.hpp"
 #include "actors/jobs/rl/gym_adapter.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::detail {
 namespace {
 
-/// Each argument is KIND:NAME=TEXT, as gym_adapter.py reads it.
-std::vector<std::string> adapter_command(const std::string& id, const rl::GymnasiumOptions& options,
-                                         std::int64_t count) {
-  std::vector<std::string> words{options.python, "-c", gym_adapter};
-  const auto add = [&](std::string_view kind, std::string_view name, const auto& text) {
-    words.push_back(fmt::format("{}:{}={}", kind, name, text));
-    if (words.back().find('\0') != std::string::npos || name.find('=') != std::string_view::npos)
+/// What gym_adapter.py is started with.
+struct AdapterProgram {
+  /// Each argument is KIND:NAME=TEXT.
+  void add(std::string_view kind, std::string_view key, const auto& text) {
+    arguments.push_back(fmt::format("{}:{}={}", kind, key, text));
+    if (arguments.back().find('\0') != std::string::npos || key.find('=') != std::string_view::npos)
       fail(Errc::invalid_argument, "Gymnasium's {} \"{}\" holds a NUL, or = in its name", kind,
-           name);
-  };
-  add("setting", "id", id);
-  add("setting", "count", count);
-  if (options.flatten_observations) add("setting", "flatten_observations", "");
-  if (options.joint_actions) add("setting", "joint_actions", "");
-  for (const auto& [name, text] : options.arguments) add("argument", name, text);
-  if (options.max_episode_steps) add("argument", "max_episode_steps", *options.max_episode_steps);
-  if (options.renders) add("argument", "render_mode", "rgb_array");
-  for (std::size_t i = 0; i < options.wrappers.size(); ++i)
-    add("wrapper", std::to_string(i), options.wrappers[i]);
-  for (const PythonModule& module : gym_modules) add("module", module.name, module.text);
-  return words;
-}
+           key);
+  }
 
-}  // namespace
+  std::string name;
+  std::string python;
+  std::vector<std::string> arguments{};
+  std::string input{};
+};
 
-GymProcess::GymProcess(const Worker& self, const std::string& id,
-                       const rl::GymnasiumOptions& options, std::int64_t count)
-    : self_(self),
-      id_(id),
-      python_(options.python),
-      child_(std::make_shared<ChildProcess>(WorkerActor::of(self).host()->scheduler,
-                                            adapter_command(id, options, count),
-                                            ChildFiles{.shared = memory_.descriptor()})),
-      socket_(child_->socket().native_handle()) {
+/// Runs gym_adapter.py in a child process, and exchanges messages with it.
+class GymProcess final : public GymConnection {
+ public:
+  GymProcess(const Worker& self, const AdapterProgram& program, std::int64_t count,
+             const MemoryFile& memory);
+  GymProcess(const GymProcess&) = delete;
+  GymProcess& operator=(const GymProcess&) = delete;
+  ~GymProcess() override;
+
+  Task<std::string> ask(GymRequest request, std::uint64_t seed) override;
+
+ private:
+  Task<> receive(asio::mutable_buffer rest);
+  [[noreturn]] void fail_with(std::string_view answer) const;
+
+  Worker self_;
+  std::string id_;
+  std::string python_;
+  std::shared_ptr<ChildProcess> child_;
+  // On one CPU, the child runs only while this process does not. A wait on the socket thread then
+  // overlaps nothing, and adds a third context switch to each step. So the socket is taken from
+  // that thread, and while answers come quickly, the worker waits for them where it is.
+  int socket_ = -1;
+  bool is_on_one_cpu_ = is_confined_to_one_cpu();
+  bool answers_quickly_ = false;
+};
+
+GymProcess::GymProcess(const Worker& self, const AdapterProgram& program, std::int64_t count,
+                       const MemoryFile& memory)
+    : self_(self), id_(program.name), python_(program.python) {
+  std::vector<std::string> command{python_, "-c", gym_adapter,
+                                   fmt::format("setting:count={}", count)};
+  std::ranges::copy(program.arguments, std::back_inserter(command));
+  const MemoryFile input;
+  input.write(program.input);
+  child_ = std::make_shared<ChildProcess>(
+      WorkerActor::of(self).host()->scheduler, std::move(command),
+      ChildFiles{.shared = memory.descriptor(), .input = input.descriptor()});
+  socket_ = child_->socket().native_handle();
   if (is_on_one_cpu_) child_->socket().release();
 }
 
@@ -55,7 +78,7 @@ GymProcess::~GymProcess() {
   if (!child_->socket().is_open()) ::close(socket_);
 }
 
-Task<std::string> GymProcess::ask(Request request, std::uint64_t seed) {
+Task<std::string> GymProcess::ask(GymRequest request, std::uint64_t seed) {
   constexpr std::uint64_t longest_answer = std::uint64_t{256} << 20U;
   constexpr std::chrono::milliseconds quick{1};
   constexpr int longest_wait_ms = 5;
@@ -79,8 +102,17 @@ Task<std::string> GymProcess::ask(Request request, std::uint64_t seed) {
   }
   std::string answer(size, '\0');
   if (size > 0) co_await receive(asio::buffer(answer));
-  if (has_failed != 0) fail(Errc::failed, "Gymnasium's \"{}\", in {}: {}", id_, python_, answer);
+  if (has_failed != 0) fail_with(answer);
   co_return answer;
+}
+
+void GymProcess::fail_with(std::string_view answer) const {
+  const std::size_t end = std::min(answer.find('\0'), answer.size());
+  const std::string text =
+      fmt::format("Gymnasium's \"{}\", in {}: {}", id_, python_, answer.substr(0, end));
+  if (end == answer.size()) throw Error(Errc::failed, text);
+  throw Error::blame(
+      {}, std::make_exception_ptr(PythonException(text, std::string(answer.substr(end + 1)))));
 }
 
 Task<> GymProcess::receive(asio::mutable_buffer rest) {
@@ -96,6 +128,36 @@ Task<> GymProcess::receive(asio::mutable_buffer rest) {
   const auto wait = [child = child_] { return child->wait().description; };
   const std::string ending = co_await self_.async_run_blocking(wait);
   fail(Errc::failed, "the process of Gymnasium's \"{}\", {}, {}", id_, python_, ending);
+}
+
+GymConnector connector_of(AdapterProgram program) {
+  return
+      [shared = std::make_shared<const AdapterProgram>(std::move(program))](
+          const Worker& self, std::int64_t count, const std::shared_ptr<const MemoryFile>& memory) {
+        return std::make_unique<GymProcess>(self, *shared, count, *memory);
+      };
+}
+
+}  // namespace
+
+GymConnector gym_processes(const std::string& id, const rl::GymnasiumOptions& options) {
+  AdapterProgram program{id, options.python};
+  program.add("setting", "id", id);
+  if (options.flatten_observations) program.add("setting", "flatten_observations", "");
+  if (options.joint_actions) program.add("setting", "joint_actions", "");
+  for (const auto& [name, text] : options.arguments) program.add("argument", name, text);
+  if (options.max_episode_steps)
+    program.add("argument", "max_episode_steps", *options.max_episode_steps);
+  if (options.renders) program.add("argument", "render_mode", "rgb_array");
+  for (std::size_t i = 0; i < options.wrappers.size(); ++i)
+    program.add("wrapper", std::to_string(i), options.wrappers[i]);
+  for (const PythonModule& module : gym_modules) program.add("module", module.name, module.text);
+  return connector_of(std::move(program));
+}
+
+GymConnector gym_processes(std::string name, std::string python, std::string factory) {
+  return connector_of(
+      {.name = std::move(name), .python = std::move(python), .input = std::move(factory)});
 }
 
 }  // namespace troupe::detail

@@ -22,10 +22,9 @@ namespace {
 class GymEnvironments final : public VectorEnvironment {
  public:
   GymEnvironments(const Worker& self, const EnvironmentSpec& spec, std::string description,
-                  const GymnasiumOptions& options, std::int64_t count)
-      : process_(self, spec.name, options, count),
+                  const GymConnector& connect, std::int64_t count)
+      : connection_(connect(self, count, memory_)),
         description_(std::move(description)),
-        renders_(options.renders),
         actions_{actions_type(spec.actions, count)},
         rewards_{{f32, {count}}},
         terminated_{{boolean, {count}}},
@@ -36,9 +35,9 @@ class GymEnvironments final : public VectorEnvironment {
         finals_(observations_) {}
 
   Task<Tensor> reset(std::uint64_t seed) override {
-    const std::string description = co_await process_.ask(GymProcess::Request::reset, seed);
+    const std::string description = co_await connection_->ask(GymRequest::reset, seed);
     if (description != description_)
-      fail(Errc::failed, "the environment's spaces differ in each process");
+      fail(Errc::failed, "the environment's spaces differ each time that it is made");
     if (actions_.start == nullptr) map_arrays();
     co_return observations_.copy();
   }
@@ -47,7 +46,7 @@ class GymEnvironments final : public VectorEnvironment {
     if (actions_.start == nullptr) fail(Errc::invalid_argument, "a step needs a reset before it");
     require_type("the tensor of actions", actions, actions_.type);
     std::ranges::copy(actions.bytes(), actions_.start);
-    const std::string infos = co_await process_.ask(GymProcess::Request::step);
+    const std::string infos = co_await connection_->ask(GymRequest::step, 0);
     VectorStep step{.observations = observations_.copy(),
                     .rewards = rewards_.copy(),
                     .terminated = terminated_.copy(),
@@ -58,8 +57,7 @@ class GymEnvironments final : public VectorEnvironment {
   }
 
   Task<Tensor> render() override {
-    if (!renders_) fail(Errc::unsupported, "Gymnasium renders only with the option \"renders\"");
-    co_return frame_described_by(co_await process_.ask(GymProcess::Request::render));
+    co_return frame_described_by(co_await connection_->ask(GymRequest::render, 0));
   }
 
  private:
@@ -73,7 +71,7 @@ class GymEnvironments final : public VectorEnvironment {
   /// The layout is that of troupe_gym/exchange.py.
   void map_arrays() {
     constexpr Index alignment = 64;
-    const std::span<std::byte> memory = process_.memory().map();
+    const std::span<std::byte> memory = memory_->map();
     const std::array arrays{&actions_, &rewards_, &terminated_,   &truncated_,
                             &returns_, &lengths_, &observations_, &finals_};
     std::vector<Index> offsets{0};
@@ -101,9 +99,9 @@ class GymEnvironments final : public VectorEnvironment {
     }
   }
 
-  GymProcess process_;
+  std::shared_ptr<MemoryFile> memory_ = std::make_shared<MemoryFile>();
+  std::unique_ptr<GymConnection> connection_;
   std::string description_;  // What each reset must answer.
-  bool renders_;
   SharedArray actions_, rewards_, terminated_, truncated_, returns_, lengths_, observations_,
       finals_;
 };
@@ -115,22 +113,23 @@ std::string interpreter(const GymnasiumOptions& options) {
 }
 
 /// Starts an adapter only to reset it, since the answer describes the environment's spaces.
-std::string describe(const Runtime& runtime, const std::string& id,
-                     const GymnasiumOptions& options) {
+std::string describe(const Runtime& runtime, const std::string& id, const GymConnector& connect,
+                     std::chrono::nanoseconds deadline) {
   std::string description;
   std::exception_ptr failure;
   std::atomic<bool> is_late = false;
   const Supervisor supervisor(runtime, {.name = "gymnasium"});
   const auto watchdog = [&](Worker self) -> Task<> {
-    co_await self.async_sleep(options.start_deadline);
+    co_await self.async_sleep(deadline);
     is_late = true;
     supervisor.request_stop();
   };
   const auto probe = [&](Worker self) -> Task<> {
     try {
       supervisor.start("watchdog", watchdog, {.restart = Restart::temporary});
-      GymProcess process(self, id, options, 1);
-      description = co_await process.ask(GymProcess::Request::reset);
+      const std::unique_ptr<GymConnection> connection =
+          connect(self, 1, std::make_shared<MemoryFile>());
+      description = co_await connection->ask(GymRequest::reset, 0);
     } catch (...) {
       if (!is_late) failure = std::current_exception();
     }
@@ -141,7 +140,7 @@ std::string describe(const Runtime& runtime, const std::string& id,
   if (failure) std::rethrow_exception(failure);
   if (description.empty()) {
     fail(Errc::deadline_exceeded, "Gymnasium's \"{}\" has not started in {:g} s", id,
-         std::chrono::duration<double>(options.start_deadline).count());
+         std::chrono::duration<double>(deadline).count());
   }
   return description;
 }
@@ -156,13 +155,23 @@ EnvironmentSpec gymnasium(const Runtime& runtime, const std::string& id,
     fail(Errc::invalid_argument, "max_episode_steps and start_deadline must be above 0");
   GymnasiumOptions chosen = options;
   chosen.python = interpreter(options);
-  const std::string description = describe(runtime, id, chosen);
-  EnvironmentSpec spec = spaces_described_by(description);
-  spec.name = id;
-  spec.make_vector = [=, spaces = spec](const Worker& self, std::int64_t count) {
-    return std::make_unique<GymEnvironments>(self, spaces, description, chosen, count);
+  const GymConnector connect = gym_processes(id, chosen);
+  return gym_environments(id, describe(runtime, id, connect, options.start_deadline), connect);
+}
+
+}  // namespace troupe::rl
+
+namespace troupe::detail {
+
+rl::EnvironmentSpec gym_environments(std::string name, std::string description,
+                                     GymConnector connect) {
+  rl::EnvironmentSpec spec = spaces_described_by(description);
+  spec.name = std::move(name);
+  spec.make_vector = [spaces = spec, description = std::move(description),
+                      connect = std::move(connect)](const Worker& self, std::int64_t count) {
+    return std::make_unique<rl::GymEnvironments>(self, spaces, description, connect, count);
   };
   return spec;
 }
 
-}  // namespace troupe::rl
+}  // namespace troupe::detail

@@ -1,4 +1,4 @@
-#include "actors/jobs/rl/memory_file.hpp"
+#include <troupe/rl/memory_file.hpp>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -34,6 +34,16 @@ std::span<std::byte> MemoryFile::map() {
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
   if (start == MAP_FAILED) fail_to_share();
   return mapped_ = {static_cast<std::byte*>(start), size};
+}
+
+void MemoryFile::write(std::string_view bytes) const {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const std::string_view rest = bytes.substr(done);
+    const ssize_t written =
+        ::pwrite(descriptor_, rest.data(), rest.size(), static_cast<off_t>(done));
+    if (written < 0) fail_to_share();
+    done += written;
+  }
 }
 
 std::string MemoryFile::read(std::size_t limit) const {

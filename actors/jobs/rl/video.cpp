@@ -4,9 +4,10 @@
 
 #include <troupe/rl/video.hpp>
 
+#include <troupe/rl/memory_file.hpp>
+
 #include "actors/core/supervision/worker.hpp"
 #include "actors/jobs/rl/child_process.hpp"
-#include "actors/jobs/rl/memory_file.hpp"
 #include "engine/tensor/fail.hpp"
 
 namespace troupe::rl {

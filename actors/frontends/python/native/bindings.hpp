@@ -16,6 +16,7 @@ void bind_errors(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_predictor(nb::module_& module);
+void bind_rl(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_summary(nb::module_& module);
 

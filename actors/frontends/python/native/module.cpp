@@ -13,4 +13,5 @@ NB_MODULE(_native, module) {
   bind_batcher(module);
   bind_generator(module);
   bind_summary(module);
+  bind_rl(module);
 }

@@ -6,9 +6,10 @@ import ast
 import importlib
 import os
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from ctypes.util import find_library
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
@@ -18,7 +19,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from .single import SingleEnvironments
-from .vector import VectorEnvironments
+from .vector import Open, VectorEnvironments
 
 NO_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
@@ -101,33 +102,51 @@ def choose_headless_opengl() -> None:
             os.environ["MUJOCO_GL"] = library.lower()
 
 
-def make(
-    name: str, count: int, texts: Mapping[str, str], wrappers: Iterable[str], closing: ExitStack
-) -> SingleEnvironments | VectorEnvironments:
-    """`texts` holds the keyword arguments. `closing` closes the environments."""
-    kind, _, rest = name.partition(":")
-    is_vector = kind in ("vector", "envpool") and bool(rest)
-    package = "gymnasium.wrappers.vector" if is_vector else "gymnasium.wrappers"
-    if "render_mode" in texts:
-        choose_headless_opengl()
-    layers = [read_wrapper(text, package) for text in wrappers]
+@dataclass
+class Registered:
+    """Makes the environment that an id names. `texts` and `values` are its keyword arguments."""
 
-    def make_one(size: int = 1) -> Any:
+    name: str
+    texts: Mapping[str, str]
+    wrappers: Sequence[str | Callable[[Any], Any]]
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.kind, _, self.rest = self.name.partition(":")
+        self.is_vector = self.kind in ("vector", "envpool") and bool(self.rest)
+
+    def __call__(self, size: int) -> Any:
+        """A vector environment of that size, or else one ordinary environment."""
+        if "render_mode" in self.texts:
+            choose_headless_opengl()
+        package = "gymnasium.wrappers.vector" if self.is_vector else "gymnasium.wrappers"
+        layers = [read_wrapper(w, package) if isinstance(w, str) else w for w in self.wrappers]
         # Each environment gets lists and dicts of its own.
-        arguments = {key: read_argument(text) for key, text in texts.items()}
-        if is_vector and (kind == "envpool" or "ALE/" in rest):
+        arguments = {key: read_argument(text) for key, text in self.texts.items()}
+        arguments.update(self.values)
+        if self.is_vector and (self.kind == "envpool" or "ALE/" in self.rest):
             if arguments.get("batch_size"):  # ALE would wait for ever for too large a batch.
                 raise ValueError("the asynchronous mode is not supported: leave out batch_size")
             arguments.setdefault("num_threads", 1)  # Each worker has a process.
         made: Any
-        if not is_vector:
-            made = gymnasium.make(name, **arguments)
-        elif kind == "vector":
-            made = gymnasium.make_vec(rest, size, **arguments)
+        if not self.is_vector:
+            made = gymnasium.make(self.name, **arguments)
+        elif self.kind == "vector":
+            made = gymnasium.make_vec(self.rest, size, **arguments)
         else:
-            made = EnvPool(rest, size, arguments)
+            made = EnvPool(self.rest, size, arguments)
         return reduce(lambda inner, wrap: wrap(inner), layers, made)
 
+    def open(self, size: int, closing: ExitStack) -> Any:
+        environment = self(size)
+        closing.callback(environment.close)
+        return environment
+
+
+def make_all(
+    open_one: Open, is_vector: bool, count: int, closing: ExitStack
+) -> SingleEnvironments | VectorEnvironments:
+    """A worker's `count` environments. `closing` closes them."""
     if is_vector:
-        return VectorEnvironments(make_one, count, closing)
-    return SingleEnvironments([closing.enter_context(make_one()) for _ in range(count)])
+        return VectorEnvironments(open_one, count, closing)
+    return SingleEnvironments([open_one(1, closing) for _ in range(count)])

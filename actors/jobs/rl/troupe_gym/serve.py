@@ -7,6 +7,7 @@ it.
     "R" resets    f64 reward threshold or NaN, f64 frames a second, the observations, the actions
     "S" steps     usually nothing, and otherwise a name, an f64 sum and an i64 count for each info
     "V" renders   the frame's shape and its u8 pixels
+    "P" pickles   the spaces, for the Python package, whose subclass alone answers it
 
     name          its length and its UTF-8
     shape         its rank and its dimensions
@@ -74,18 +75,26 @@ class Server:
         numbers = struct.pack("=dd", math.nan if threshold is None else threshold, rate)
         return numbers + self.layout.describe() + self.actions.describe()
 
+    def step(self) -> bytes:
+        self.environments.step(self.shared, self.actions, self.layout, self.infos)
+        return self.infos.report(self.count)
+
     def render(self) -> bytes:
-        frame = np.asarray(self.environments.render())
+        if (drawn := self.environments.render()) is None:
+            raise ValueError('its render gives nothing. Make it with render_mode="rgb_array"')
+        frame = np.asarray(drawn)
         if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
             raise ValueError(f"its render gives {frame.dtype}{list(frame.shape)}, not an RGB image")
         return integers(3, *frame.shape[:2], 3) + frame[..., :3].astype(np.uint8).tobytes()
+
+    def answer(self, letter: int, seed: int) -> bytes:
+        """Any request but a step."""
+        return self.reset(seed) if letter == ord("R") else self.render()
 
     def run(self, channel: socket.socket, answer: Callable[[bytes], None]) -> None:
         """Returns when troupe closes `channel`."""
         while request := channel.recv(REQUEST.size, socket.MSG_WAITALL):
             if request == STEP:
-                self.environments.step(self.shared, self.actions, self.layout, self.infos)
-                answer(self.infos.report(self.count))
+                answer(self.step())
             else:
-                kind, seed = REQUEST.unpack(request)
-                answer(self.reset(seed) if kind == ord("R") else self.render())
+                answer(self.answer(*REQUEST.unpack(request)))

@@ -23,6 +23,9 @@ from .observations import MASK, Observations
 
 MAX_SEED = 2**31 - 2**20  # ALE and EnvPool take an i32, and add each environment's index to it.
 
+# Makes an environment, of the given size if it is a vector, and has the stack close it.
+Open = Callable[[int, ExitStack], Any]
+
 
 def row_of(batch: Any, row: int) -> Any:
     if isinstance(batch, Mapping):
@@ -165,12 +168,11 @@ class Group:
 
 
 class VectorEnvironments:
-    """`make` takes a number of environments. `closing` closes what it makes."""
+    """`closing` closes what it makes."""
 
-    def __init__(self, make: Callable[[int], Any], count: int, closing: ExitStack) -> None:
+    def __init__(self, open_one: Open, count: int, closing: ExitStack) -> None:
         def group(size: int, offset: int, owner: ExitStack) -> Group:
-            environment = make(size)
-            owner.callback(environment.close)
+            environment = open_one(size, owner)
             if environment.num_envs != size:
                 raise ValueError(f"it has {environment.num_envs} environments, not {size}")
             return Group(environment, offset)

@@ -236,7 +236,7 @@ TEST_F(Gymnasium, ItRendersItsFirstEnvironmentIfAskedTo) {
     EXPECT_EQ(frame.type(), TensorType(u8, {2, 3, 3}));
     EXPECT_EQ(as_doubles(frame).back(), 17);
   }
-  EXPECT_FAILS(Errc::unsupported, "\"renders\"", with_environments(sample("Wander"), 1, render));
+  EXPECT_FAILS(Errc::failed, "render_mode=", with_environments(sample("Wander"), 1, render));
 }
 
 TEST_F(Gymnasium, BoxesAreReachedToTheirExactBoundsAndAreExportedAsTheyAreTaken) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace troupe::detail {
 
@@ -18,6 +19,8 @@ class MemoryFile {
   int descriptor() const noexcept { return descriptor_; }
   /// Maps all that the file holds now, until this object is destroyed. Call it only once.
   std::span<std::byte> map();
+  /// Writes `bytes` at its start.
+  void write(std::string_view bytes) const;
   /// At most `limit` bytes from its start.
   std::string read(std::size_t limit) const;
 
