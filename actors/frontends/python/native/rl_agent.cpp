@@ -129,7 +129,9 @@ void bind_settings(nb::module_& module) {
             };
             new (self) rl::Settings(
                 std::move(chosen), saved != nullptr ? std::optional(saved->metadata) : std::nullopt,
-                {.evaluates = may_differ, .spell = spell});
+                {.evaluates = may_differ,
+                 .spell = spell,
+                 .saved_network = saved != nullptr ? rl::saved_network(*saved) : Tensor()});
           },
           "chosen"_a, "saved"_a.none(), "may_differ"_a, "keywords"_a, Unlocked())
       .def_prop_ro("arguments", gym(&rl::GymnasiumOptions::arguments))

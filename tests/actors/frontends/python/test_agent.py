@@ -2,8 +2,10 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -114,6 +116,20 @@ def test_a_log_directory_resumes_with_its_settings(tmp_path, read_logs):
         Agent(Choose, logdir=tmp_path, algorithm="a3c")
     with pytest.raises(ValueError, match="env is python:Choose, not python:Recall"):
         Agent(Recall, logdir=tmp_path)
+
+
+def test_a_policy_from_pytorch_learns_and_resumes_without_its_file(tmp_path, data):
+    network = Path(shutil.copy(data / "onnx_policies" / "logits.onnx", tmp_path))
+    session = onnxruntime.InferenceSession(network)
+    rows = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    logits = session.run(None, {session.get_inputs()[0].name: rows})[0]
+    agent = Agent("CartPole-v1", model=network, logdir=tmp_path / "run")
+    assert np.array_equal(agent.predict(rows), logits.argmax(axis=1))
+    assert agent.learn(10_000).mean_return > 40
+    network.unlink()
+    resumed = Agent("CartPole-v1", logdir=tmp_path / "run")
+    assert np.array_equal(resumed.predict(rows), agent.predict(rows))
+    assert resumed.learn(1).steps > agent.steps
 
 
 def test_a_checkpoint_starts_an_agent_on_another_environment(tmp_path):
