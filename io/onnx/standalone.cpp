@@ -4,6 +4,7 @@
 
 #include <troupe/onnx.hpp>
 
+#include "engine/memory/ledger.hpp"
 #include "io/files/checks.hpp"
 #include "io/onnx/split_file.hpp"
 #include "io/onnx/tensor_reader.hpp"

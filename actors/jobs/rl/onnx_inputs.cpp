@@ -83,6 +83,8 @@ OnnxInputs::OnnxInputs(const OnnxModel& network, const rl::EnvironmentSpec& spec
 
   std::vector<std::string> found;
   std::vector<std::string> expected;
+  found.reserve(network.inputs().size());
+  expected.reserve(parts_.size());
   for (const Port& port : network.inputs()) found.push_back(to_string(port));
   for (const auto& [name, type, categories] : parts_)
     expected.push_back(

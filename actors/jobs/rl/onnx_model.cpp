@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <troupe/ops.hpp>
 #include <troupe/rl/model.hpp>
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <locale>
 #include <numeric>
 
 #include <troupe/autodiff.hpp>
@@ -20,7 +21,7 @@ namespace troupe::detail {
 namespace {
 
 bool mentions(std::string name, std::initializer_list<std::string_view> words) {
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  for (char& letter : name) letter = std::tolower(letter, std::locale::classic());
   return std::ranges::any_of(words, [&](auto word) { return name.find(word) != name.npos; });
 }
 
