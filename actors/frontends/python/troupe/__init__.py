@@ -18,7 +18,8 @@ else:
         if name == "rl":
             return import_module("troupe.rl")
         if not name.startswith("_") or name in ("__all__", "__version__"):
-            exports = import_module("troupe._exports")
+            with _process.loading:
+                exports = import_module("troupe._exports")
             names = ["__all__", "__version__", *exports.__all__]
             globals().update({each: getattr(exports, each) for each in names})
             if name in names:

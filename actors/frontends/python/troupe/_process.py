@@ -2,6 +2,7 @@
 
 import os
 import sys
+from _thread import RLock
 
 forks = 0  # How many forks lie between this process and the one that imported troupe.
 
@@ -12,6 +13,12 @@ def _count_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_count_fork)
+
+# Held while a part of troupe is imported. A child that was forked meanwhile could never finish that.
+loading = RLock()
+os.register_at_fork(
+    before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release
+)
 
 
 def may_end_abruptly() -> bool:

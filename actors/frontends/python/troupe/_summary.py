@@ -140,7 +140,8 @@ class SummaryWriter:
         takes. Neighbouring bins are merged if there are more than `max_bins`. NaN and infinities
         are left out, and counted in the scalar `TAG/non_finite`.
         """
-        from ._summary_arrays import histogram
+        with _process.loading:
+            from ._summary_arrays import histogram
 
         native, tag, step = self._open(walltime), _text(tag, "a tag"), _step(global_step)
         binned, non_finite = histogram(values, bins, max_bins)
@@ -162,7 +163,8 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Logs a histogram that you have counted. Each bucket has an upper limit and a count."""
-        from ._summary_arrays import as_floats
+        with _process.loading:
+            from ._summary_arrays import as_floats
 
         native, tag, step = self._open(walltime), _text(tag, "a tag"), _step(global_step)
         totals = _number(min), _number(max), _number(num), _number(sum), _number(sum_squares)
@@ -181,7 +183,8 @@ class SummaryWriter:
 
         `dataformats` gives the order of the axes, as "CHW", "HWC" or "HW".
         """
-        from ._summary_arrays import pixels
+        with _process.loading:
+            from ._summary_arrays import pixels
 
         native, tag, step = self._open(walltime), _text(tag, "a tag"), _step(global_step)
         self._log(native.image(tag, pixels(img_tensor, dataformats), step))
@@ -347,7 +350,8 @@ def _only_element(value: Any) -> Any:
         raise ValueError(f"an array of shape {tuple(shape)} is not a single number")
     if hasattr(value, "item"):
         return value.item()
-    from ._summary_arrays import as_array
+    with _process.loading:
+        from ._summary_arrays import as_array
 
     return as_array(value).item()
 

@@ -79,6 +79,23 @@ def test_a_fork_may_come_before_the_first_use(run_python, read_logs, tmp_path):
     assert steps(read_logs, tmp_path / "logs") == [2]
 
 
+def test_a_fork_while_another_thread_loads_the_library(run_python):
+    run_python(
+        """
+    import os, sys, threading, troupe
+    sys.setswitchinterval(1e-6)
+    loader = threading.Thread(target=lambda: troupe.Runtime)
+    loader.start()
+    while loader.is_alive() and "troupe._exports" not in sys.modules:
+        pass
+    if os.fork() == 0:
+        os._exit(troupe.Runtime(3).threads)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+    """,
+        timeout=10,
+    )
+
+
 def test_a_fork_while_other_threads_are_inside_troupe(run_python, read_logs, tmp_path):
     source = """
     import os, threading, troupe

@@ -255,3 +255,25 @@ def test_a_bad_folder_or_suffix_is_refused_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError):
         troupe.SummaryWriter(tmp_path / "file" / "logs")
+
+
+def test_ctrl_c_ends_a_wait_for_a_stuck_disk(run_python):
+    run_python(
+        """
+    import glob, os, signal, troupe
+    writer = troupe.SummaryWriter("logs")
+    writer.add_scalar("x", 1)
+    writer.flush()
+    (file,) = glob.glob("logs/*")
+    os.remove(file)
+    os.mkfifo(file)  # Opening it blocks until there is a reader.
+    writer.add_scalar("x", 1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        writer.flush()
+    except KeyboardInterrupt:
+        os._exit(7)
+    """,
+        status=7,
+    )
