@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <troupe/log_directory.hpp>
@@ -11,6 +12,7 @@
 
 #include "arrays.hpp"
 #include "call.hpp"
+#include "device.hpp"
 #include "gil.hpp"
 #include "rl_job.hpp"
 
@@ -212,9 +214,9 @@ void start_learning(Job& job, const rl::Settings& settings, const Environment& e
                     std::int64_t max_steps, std::optional<double> target_return,
                     std::int64_t checkpoint_every, std::int64_t eval_every,
                     std::int64_t eval_episodes, std::optional<std::int64_t> max_episode_steps,
-                    double step_deadline, std::optional<int> gpu, bool has_callback) {
+                    double step_deadline, Device device, bool has_callback) {
   rl::AgentOptions options = settings.agent(max_steps);
-  options.device = gpu ? Device::cuda(*gpu) : Device::cpu();
+  options.device = device;
   options.target_return = target_return;
   options.logdir = logdir.value_or(Path());
   options.checkpoint_every = checkpoint_every;
@@ -253,13 +255,14 @@ void start_evaluation(Job& job, const Policy& policy, const Environment& environ
 }
 
 void bind_job(nb::module_& module) {
+  nb::class_<Device>(module, "Device").def_static("named", &device_named);
   nb::class_<Job>(module, "Job")
       .def(nb::init<const Runtime&>(), nb::keep_alive<1, 2>())
       .def("probe", &start_probe)
       .def("learn", &start_learning, "settings"_a, "environment"_a, "saved"_a.none(), nb::kw_only(),
            "logdir"_a.none(), "max_steps"_a, "target_return"_a.none(), "checkpoint_every"_a,
            "eval_every"_a, "eval_episodes"_a, "max_episode_steps"_a.none(), "step_deadline"_a,
-           "gpu"_a.none(), "has_callback"_a, Unlocked())
+           "device"_a, "has_callback"_a, Unlocked())
       .def("evaluate", &start_evaluation, "policy"_a, "environment"_a, nb::kw_only(), "episodes"_a,
            "seed"_a, "max_episode_steps"_a.none(), "video"_a.none(), "step_deadline"_a, Unlocked())
       .def("next", &Job::next, "answer"_a.none(),

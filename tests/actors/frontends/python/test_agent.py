@@ -218,7 +218,7 @@ def test_every_flag_of_the_command_is_an_option():
         ({"tau": 0.1}, ValueError, "tau does not apply to algorithm ppo"),
         ({"algorithm": "sac"}, ValueError, "algorithm sac"),
         ({"algorithm": "ddpg"}, ValueError, "is not ppo"),
-        ({"device": "tpu"}, ValueError, "device must be"),
+        ({"device": "tpu"}, ValueError, "is not cpu, cuda or cuda:N"),
         ({"wrappers": ["TimeLimit(3)"]}, ValueError, "only to a Gymnasium id"),
     ],
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -27,12 +26,6 @@ from ._results import Evaluation, Status
 
 Callback = Callable[[Status], object]
 DEFAULT_STEPS = 2_000_000
-
-
-def gpu_of(device: str) -> int | None:
-    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:\d{1,4})?", device):
-        raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
-    return None if device == "cpu" else int(device.partition(":")[2] or 0)
 
 
 class Agent:
@@ -77,7 +70,7 @@ class Agent:
             raise ValueError(f"step_deadline must be above 0, not {step_deadline}")
         # Nothing could end a step on the caller's own thread, which may be in a debugger.
         self._step_deadline = float(step_deadline) if processes else math.inf
-        self._processes, self._gpu = bool(processes), gpu_of(device)
+        self._processes, self._device = bool(processes), _native.Device.named(str(device))
         self._scope = scope_for(runtime, None)
         self._runtime = self._scope.runtime
 
@@ -227,7 +220,7 @@ class Agent:
                     eval_episodes=count("eval_episodes", eval_episodes, 1),
                     max_episode_steps=optional_count("max_episode_steps", max_episode_steps),
                     step_deadline=self._step_deadline,
-                    gpu=self._gpu,
+                    device=self._device,
                     has_callback=bool(callbacks),
                 )
                 stack.callback(self._keep_result, job)
