@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -189,15 +190,15 @@ class Terminal(io.StringIO):
 
 
 @pytest.mark.parametrize("place", ["terminal", "notebook", "pipe"])
-def test_the_bar_shows_where_someone_watches(place, monkeypatch, thread_names):
+def test_the_bar_shows_where_someone_watches(place, monkeypatch):
     agent, shown = Agent(Choose, **QUICK), Terminal() if place == "terminal" else io.StringIO()
     monkeypatch.setattr(sys, "stderr", shown)
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", sys)
-    threads = thread_names()
+    threads = threading.enumerate()
     agent.learn(2000)
     assert ("100%" in shown.getvalue() and "return " in shown.getvalue()) == (place != "pipe")
-    assert thread_names() == threads
+    assert threading.enumerate() == threads
 
 
 def test_every_flag_of_the_command_is_an_option():
