@@ -93,7 +93,8 @@ File EventDirectories::create_file(FileSystem& files, const Path& directory,
     is_large = names.size() >= large_directory;
   }
   while (true) {
-    last = name_after(last, std::chrono::system_clock::to_time_t(now)) + suffix;
+    last = name_after(last, std::chrono::system_clock::to_time_t(now));
+    last += suffix;
     std::optional<File> file = File::create_new(files, directory / last);
     if (!file) continue;
     if (is_large) {
