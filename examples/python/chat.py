@@ -1,6 +1,6 @@
 """Chats with SmolLM2, and prints each answer as it is generated. Ctrl-C cuts an answer short.
 
-pip install tokenizers huggingface_hub
+pip install "tokenizers>=0.22.2" huggingface_hub
 python chat.py [FOLDER or a name on the Hugging Face hub]
 """
 

@@ -1,6 +1,6 @@
 """Serves sentence embeddings over HTTP. Sentences that arrive together share a batch.
 
-pip install aiohttp tokenizers huggingface_hub
+pip install aiohttp "tokenizers>=0.22.2" huggingface_hub
 python embeddings.py [FOLDER or a name on the Hugging Face hub]
 curl localhost:8000/embed -d '{"texts": ["A cat sleeps.", "A kitten naps."]}'
 """

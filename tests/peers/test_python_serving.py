@@ -5,7 +5,6 @@ It downloads from Hugging Face. TROUPE_CHAT_MODEL names a folder to use in place
 
 import json
 import os
-import runpy
 import signal
 import subprocess
 import sys
@@ -22,7 +21,13 @@ from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples" / "python"
-PATHS = [ROOT / "build" / "python", ROOT / "tests" / "actors" / "frontends" / "python"]
+# The examples need a newer `tokenizers` than this environment's `transformers` allows.
+PATHS = [
+    ROOT / "build" / "peer-tools" / "examples",
+    ROOT / "build" / "python",
+    ROOT / "tests" / "actors" / "frontends" / "python",
+    EXAMPLES,
+]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, PATHS))}
 
 TOGETHER = """
@@ -78,14 +83,16 @@ def test_the_chat_answers_and_remembers():
     assert "Paris" in first and "fit" in refusal and "Rome" in second
 
 
-def test_the_chat_prints_whole_characters(monkeypatch):
-    monkeypatch.syspath_prepend(PATHS[0])
-    decode = runpy.run_path(str(EXAMPLES / "chat.py"))["decode"]
+def test_the_chat_prints_whole_characters():
+    source = """
+import sys, chat
+tokenizer, text = chat.Tokenizer.from_file(sys.argv[1]), "Grüße, 你好 🦜!"
+tokens = tokenizer.encode(text).ids
+assert chr(0xFFFD) in "".join(tokenizer.decode([token]) for token in tokens)
+assert "".join(chat.decode(tokenizer, tokens)) == text
+"""
     file = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
-    tokenizer, text = Tokenizer.from_file(file), "Grüße, 你好 🦜!"
-    tokens = tokenizer.encode(text).ids
-    assert "\ufffd" in "".join(tokenizer.decode([token]) for token in tokens)
-    assert "".join(decode(tokenizer, tokens)) == text
+    subprocess.run([sys.executable, "-B", "-c", source, file], env=ENVIRONMENT, check=True)
 
 
 def test_the_embeddings_are_onnx_runtimes():
@@ -106,6 +113,8 @@ def test_the_embeddings_are_onnx_runtimes():
             return json.load(response)["embeddings"]
 
     command = [sys.executable, EXAMPLES / "embeddings.py", "--port=0"]
+    # A shell starts a background job with Ctrl-C ignored.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[1]
