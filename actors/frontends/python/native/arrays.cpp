@@ -26,7 +26,7 @@ constexpr std::int64_t brief_copy_bytes = 1 << 20;
 struct Loan {
   Py_buffer buffer{};
   PyObject* capsule = nullptr;
-  DLManagedTensor managed{};
+  DLManagedTensor managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   Loan* next = nullptr;
 };
 
@@ -212,7 +212,7 @@ NumpyArray to_numpy(Tensor tensor) {
 void bind_arrays(nb::module_& module) {
   static const auto slots = std::to_array<PyType_Slot>(
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_elements_buffer)}, {0, nullptr}});
-  nb::class_<Elements>(module, "Elements", "The memory of an array that troupe has given.",
+  nb::class_<Elements>(module, "_Elements", "The memory of an array that troupe has given.",
                        nb::type_slots(slots.data()));
 }
 

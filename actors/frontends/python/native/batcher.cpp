@@ -53,6 +53,7 @@ void bind_batcher(nb::module_& module) {
           "start",
           [](const Runtime& runtime, const PredictorHandle& predictor, const Keywords& keywords) {
             const BatcherOptions options = batcher_options(keywords);
+            // NOLINTNEXTLINE(*-unnecessary-copy-*): another thread may close it.
             const Predictor model = predictor.get();
             const WithoutGil released;
             try {

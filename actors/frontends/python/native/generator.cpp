@@ -66,6 +66,7 @@ void bind_generator(nb::module_& module) {
                   [](const Runtime& runtime, const MemoryScope& memory,
                      const PredictorHandle& predictor, const Keywords& keywords) {
                     const GeneratorOptions options = generator_options(memory, keywords);
+                    // NOLINTNEXTLINE(*-unnecessary-copy-*): another thread may close it.
                     const Predictor model = predictor.get();
                     const WithoutGil released;
                     return GeneratorHandle("generator", {runtime, model, options});
