@@ -1,6 +1,8 @@
 """Small ONNX models for the tests of serving, written without the package `onnx`."""
 
+import os
 import runpy
+import time
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +57,14 @@ def scaling(factor, width=3):
 def is_running(runtime):
     """Whether some session has a run in flight."""
     return any(a.kind == "session" and a.state == "running" for a in runtime.snapshot().children)
+
+
+def shapes_left(scope, count):
+    """The shapes in `scope`, once only `count` are left or ten seconds have passed.
+
+    The thread that gave a closed object's last answer lets go of that object just afterwards.
+    """
+    deadline = time.monotonic() + 10
+    while len(tensors := scope.tensors()) > count and time.monotonic() < deadline:
+        os.sched_yield()
+    return [tensor.shape for tensor in tensors]

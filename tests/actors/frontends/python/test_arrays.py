@@ -9,7 +9,7 @@ from collections import UserDict
 
 import numpy as np
 import pytest
-from small_models import TYPES, model, scaling, unary
+from small_models import TYPES, model, scaling, shapes_left, unary
 
 import troupe
 
@@ -142,7 +142,7 @@ def test_an_output_is_not_copied_and_outlives_its_runtime():
         predictor = troupe.Predictor(scaling(2), memory=scope)
         output = predictor.run({"x": np.ones((1000, 3), np.float32)})["y"]
         predictor.close()
-        assert [tensor.shape for tensor in scope.tensors()] == [(1000, 3)]
+        assert shapes_left(scope, 1) == [(1000, 3)]
     del predictor, scope, runtime
     gc.collect()
     assert (output == 2).all()

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from small_models import DATA, scaling
+from small_models import DATA, scaling, shapes_left
 
 import troupe
 
@@ -94,7 +94,7 @@ def test_a_scope_counts_the_caches_and_ends_their_streams():
         stream = generator.generate([54], max_tokens=100, stop=[])
         next(stream)
         assert caches.live_bytes >= generator.stats().cache_bytes > 0
-    assert scope.tensors() == []
+    assert shapes_left(scope, 0) == []
     with pytest.raises(troupe.Error, match="closed"):
         next(stream)
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from small_models import AT_ONCE, DATA, ENDLESS, FOREVER, is_running, model, scaling
+from small_models import AT_ONCE, DATA, ENDLESS, FOREVER, is_running, model, scaling, shapes_left
 
 import troupe
 
@@ -128,4 +128,4 @@ def test_a_scope_limits_and_frees_its_models():
         assert batcher.run({"x": np.ones(256, np.float32)})["y"][0] == 2
         assert scope.live_bytes >= 4 * 256 * 256
     assert predictor.closed and batcher.closed
-    assert scope.tensors() == []
+    assert shapes_left(scope, 0) == []
