@@ -48,8 +48,8 @@ struct Policy {
         signature(rl::policy_signature(model, spec)),
         session(root, graph) {}
 
-  void set_weights(NamedTensors tensors) const {
-    session.variables().restore(graph.variables(), std::move(tensors));
+  void set_weights(const NamedTensors& tensors) const {
+    session.variables().restore(graph.variables(), tensors);
   }
 
   Supervisor root;
@@ -129,8 +129,14 @@ void bind_settings(nb::module_& module) {
               const auto found = keywords.find(std::string(name));
               return found == keywords.end() ? std::string(name) : found->second;
             };
+            std::optional<Metadata> metadata;
+            if (saved != nullptr) metadata = saved->metadata;
+            if (metadata && may_differ) {  // The caller describes the whole environment.
+              metadata->erase("env-arg");
+              metadata->erase("wrapper");
+            }
             new (self) rl::Settings(
-                std::move(chosen), saved != nullptr ? std::optional(saved->metadata) : std::nullopt,
+                std::move(chosen), metadata,
                 {.evaluates = may_differ,
                  .spell = spell,
                  .saved_network = saved != nullptr ? rl::saved_network(*saved) : Tensor()});
@@ -265,8 +271,11 @@ void bind_job(nb::module_& module) {
            "device"_a, "has_callback"_a, Unlocked())
       .def("evaluate", &start_evaluation, "policy"_a, "environment"_a, nb::kw_only(), "episodes"_a,
            "seed"_a, "max_episode_steps"_a.none(), "video"_a.none(), "step_deadline"_a, Unlocked())
-      .def("next", &Job::next, "answer"_a.none(),
-           nb::sig("def next(self, answer: bytes | None) -> tuple[int, int, typing.Any]"))
+      .def("next", &Job::next,
+           nb::sig("def next(self, answer: bytes, /) -> tuple[int, int, typing.Any]"))
+      .def("finish", &Job::finish, Unlocked())
+      .def_prop_ro("has_ended", &Job::has_ended)
+      .def_prop_ro("has_resumed", &Job::has_resumed)
       .def("stop", &Job::stop)
       .def("result", &Job::result, nb::sig("def result(self) -> typing.Any"))
       .def_prop_ro("has_failed", &Job::has_failed)

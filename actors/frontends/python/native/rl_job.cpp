@@ -86,7 +86,6 @@ struct ToPython {
     fields["updates"] = status.version;
     fields["episodes"] = status.episodes;
     fields["mean_return"] = status.mean_return;
-    fields["solved"] = status.solved;
     fields["eval_return"] = status.eval_return;
     fields["best_eval_return"] = status.best_eval_return;
     fields["losses"] = status.losses;
@@ -171,14 +170,19 @@ void Job::start_agent(const Graph& graph, const rl::Model& model, const rl::Envi
       report(status, std::nullopt);
     };
   }
+  options.on_start = [outcome = outcome_](const rl::AgentStatus& /*status*/) {
+    outcome->has_resumed = true;
+  };
   options.supervisor.on_event = restart_reporter();
   weights_ = graph.variables();
   agent_.emplace(runtime_, graph, model, spec, std::move(options));
   agent_->async_run(
       [requests = requests_, outcome = outcome_](std::exception_ptr error, rl::AgentStatus status) {
-        *outcome = {std::move(error), std::move(status)};
+        outcome->error = std::move(error);
+        outcome->value = std::move(status);
         requests->post({JobRequest::Kind::done});
       });
+  is_running_ = true;
 }
 
 void Job::start_worker(std::string name, std::function<Task<>(Worker, Parent, Outcome&)> body) {
@@ -196,23 +200,21 @@ void Job::start_worker(std::string name, std::function<Task<>(Worker, Parent, Ou
   team_->async_join([requests = requests_](const std::exception_ptr& /*in the outcome*/) {
     requests->post({JobRequest::Kind::done});
   });
+  is_running_ = true;
 }
 
-nb::tuple Job::next(nb::handle answer) {
-  Record record;
-  if (last_.answers && !answer.is_none()) {
-    const auto body = nb::cast<nb::bytes>(answer);
-    const std::span bytes(static_cast<const std::uint8_t*>(body.data()), body.size());
-    record.push_back(tensor(bytes, {std::ssize(bytes)}));
-  }
+nb::tuple Job::next(const nb::bytes& answer) {
+  process_.require_own();
+  const std::span body(static_cast<const std::uint8_t*>(answer.data()), answer.size());
   {
     const WithoutGil released;
     try {
-      if (!record.empty()) last_.answers->push(std::move(record));
+      if (last_.answers) last_.answers->push({tensor(body, {std::ssize(body)})});
     } catch (const Error& error) {  // The sender has stopped.
       if (error.code() != Errc::closed && error.code() != Errc::cancelled) throw;
     }
-    if (last_.kind != JobRequest::Kind::done) last_ = requests_->take(runtime_.threads() > 1);
+    last_ = requests_->take(runtime_.threads() > 1);
+    has_ended_ = last_.kind == JobRequest::Kind::done;
   }
   return nb::make_tuple(static_cast<int>(last_.kind), last_.connection,
                         std::visit(ToPython(), last_.value));
@@ -222,6 +224,14 @@ void Job::stop() const {
   if (agent_) agent_->request_stop();
   if (callback_answers_) callback_answers_->close();
   if (team_) team_->request_stop();
+}
+
+void Job::finish() {
+  if (has_ended_ || process_.is_inherited()) return;
+  stop();
+  while (is_running_ && requests_->take(false).kind != JobRequest::Kind::done) {
+  }
+  has_ended_ = true;
 }
 
 nb::object Job::result() const {
@@ -246,7 +256,6 @@ void Job::close() {
   agent_.reset();
   team_.reset();
   callback_answers_.reset();
-  last_ = {JobRequest::Kind::done};
 }
 
 }  // namespace troupe::python

@@ -65,6 +65,7 @@ class Job {
  public:
   /// What a job leaves behind. It is written before `Kind::done` is posted, and read after.
   struct Outcome {
+    std::atomic<bool> has_resumed = false;  ///< This alone may be read at any time.
     std::exception_ptr error{};
     std::variant<std::monostate, rl::AgentStatus, rl::Evaluation, std::vector<std::string>> value{};
   };
@@ -86,12 +87,19 @@ class Job {
   /// Runs `body` in a worker of a supervisor of that name, which it may start more under.
   void start_worker(std::string name, std::function<Task<>(Worker, Parent, Outcome&)> body);
 
-  /// Gives `answer`, unless it is None, to the last request. Returns the next request, as its kind,
-  /// its connection and its value.
-  nb::tuple next(nb::handle answer);
+  /// Gives `answer` to the last request. Returns the next request, as its kind, its connection and
+  /// its value.
+  nb::tuple next(const nb::bytes& answer);
   /// Makes the job end soon, with no more answers from Python. An agent saves a checkpoint first.
   void stop() const;
-  /// After `Kind::done`. It throws the job's error.
+  /// Stops the job, and waits until it has ended. Ctrl-C cannot cut that short, since what the
+  /// agent has learnt would be lost. Call it without the GIL. It does nothing in a forked child.
+  void finish();
+  /// Whether `next` or `finish` has seen the end.
+  bool has_ended() const { return has_ended_; }
+  /// Whether the agent has got as far as taking the weights that it was to start from.
+  bool has_resumed() const { return outcome_->has_resumed; }
+  /// After the end. It throws the job's error.
   nb::object result() const;
   bool has_failed() const { return outcome_->error != nullptr; }
   /// The pickled exception that the job's error goes back to, or else empty.
@@ -108,7 +116,10 @@ class Job {
   const Runtime& runtime_;
   std::shared_ptr<JobRequests> requests_ = std::make_shared<JobRequests>();
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
+  detail::Process process_;
   JobRequest last_;
+  bool is_running_ = false;
+  std::atomic<bool> has_ended_ = false;
   std::optional<Queue> callback_answers_;
   std::vector<Variable> weights_;
   std::optional<rl::Agent> agent_;

@@ -16,7 +16,8 @@ else:
         from importlib import import_module
 
         if name == "rl":
-            return import_module("troupe.rl")
+            with _process.loading:
+                return import_module("troupe.rl")
         if not name.startswith("_") or name in ("__all__", "__version__"):
             with _process.loading:
                 exports = import_module("troupe._exports")

@@ -1,4 +1,4 @@
-"""Lists, limits and frees the memory of predictors, batchers, generators and agents."""
+"""Lists, limits and frees the memory of a runtime, or of some of its models."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ class Runtime:
         return MemoryScope._root(self, device)
 
     def close(self) -> None:
-        """Cancels all work, finishes writing logs and checkpoints, and ends the threads.
+        """Cancels all work, finishes writing the logs, and ends the threads.
 
         The runtime's objects then raise `troupe.Error`. It is safe to repeat.
         """

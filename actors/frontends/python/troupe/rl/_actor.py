@@ -11,6 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from .. import _native
+from .._runtime import Runtime
 from ._gym.actions import Actions, assemble
 from ._gym.observations import MASK, Observations
 from ._gym.spaces import USABLE, leaves
@@ -19,8 +20,11 @@ from ._pool import Task
 
 
 class Actor:
-    def __init__(self, policy: _native.Policy, task: Task, settings: _native.Settings) -> None:
-        self.policy, self.space = policy, task.observation_space
+    def __init__(
+        self, runtime: Runtime, settings: _native.Settings, kind: _native.Environment, task: Task
+    ) -> None:
+        self.policy = _native.Policy(runtime._native, settings, kind)
+        self.space = task.observation_space
         self.actions = Actions(task.action_space, settings.joint_actions)
         info = {MASK: None} if task.mask_source == "info" else {}
         flattens, has_method = settings.flatten_observations, task.mask_source == "method"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -23,6 +23,7 @@ from ._options import KEYWORDS, Options, count, optional_count, options_of, real
 from ._pool import is_environment
 from ._progress import progress_bar
 from ._results import Evaluation, Status
+from ._state import AgentState
 
 Callback = Callable[[Status], object]
 DEFAULT_STEPS = 2_000_000
@@ -39,7 +40,8 @@ class Agent:
         logdir: The folder for TensorBoard's logs, checkpoints and `model.onnx`. If it has a
             checkpoint, the agent resumes from that. With no `logdir`, nothing is written.
         checkpoint: A checkpoint or another log directory to start from, unless `logdir` has one.
-            It may be of another environment that has the same spaces.
+            It may be of another environment that has the same spaces. The agent takes its
+            settings, but not its `env_args` or `wrappers`.
         processes: Gives each worker a process of its own, which is restarted if it crashes. By
             default the environments run on the thread that calls `learn` or `evaluate`.
         step_deadline: With `processes`, the seconds that making, resetting or stepping may take.
@@ -74,23 +76,24 @@ class Agent:
         self._scope = scope_for(runtime, None)
         self._runtime = self._scope.runtime
 
-        self._logdir = None if logdir is None else LogDirectory(self._runtime, logdir)
-        self._saved = self._logdir.latest() if self._logdir else None
-        may_differ = self._saved is None and checkpoint is not None
-        if self._saved is None and checkpoint is not None:
-            self._saved = _native.find_checkpoint(self._runtime._native, Path(checkpoint))
+        directory = None if logdir is None else LogDirectory(self._runtime, logdir)
+        saved = directory.latest() if directory else None
+        may_differ = saved is None and checkpoint is not None
+        if saved is None and checkpoint is not None:
+            saved = _native.find_checkpoint(self._runtime._native, Path(checkpoint))
 
         # Some settings say how to read the spaces, and the defaults of others depend on the task.
-        self._settings = _native.Settings(chosen, self._saved, may_differ, KEYWORDS)
-        self._environments = self._find_environments(self._recipe, {})
-        chosen = self._with_sizes({"env": PYTHON + self._environments.task.name} | chosen)
-        self._settings = _native.Settings(chosen, self._saved, may_differ, KEYWORDS)
-        self._settings.complete(self._environments.native, self._most_workers())
+        self._settings = _native.Settings(chosen, saved, may_differ, KEYWORDS)
+        self._recipe.inherit(self._settings)
+        self._environments = environments = self._find_environments(self._recipe, {})
+        chosen = self._with_sizes({"env": PYTHON + environments.task.name} | chosen)
+        self._settings = _native.Settings(chosen, saved, may_differ, KEYWORDS)
+        self._settings.complete(environments.native, self._most_workers())
 
-        self._actor: Actor | None = self._new_actor()
-        self._steps = self._saved.step if self._saved else 0
-        self._lock = threading.RLock()  # Guards `_job` and `_actor`.
-        self._job: _native.Job | None = None
+        make_actor = partial(
+            Actor, self._runtime, self._settings, environments.native, environments.task
+        )
+        self._state = AgentState(make_actor, saved, directory)
         self._scope._adopt(self)
 
     def _find_environments(self, recipe: Recipe, extra: Mapping[str, str]) -> Environments:
@@ -117,24 +120,11 @@ class Agent:
         # While Python steps one worker's environments, troupe chooses the other's actions.
         return 2 if self._environments.task.size is None else 1
 
-    def _new_actor(self) -> Actor:
-        policy = _native.Policy(self._runtime._native, self._settings, self._environments.native)
-        if self._saved:
-            policy.restore(self._saved)
-        return Actor(policy, self._environments.task, self._settings)
-
-    def _present_actor(self) -> Actor:
-        """With the weights that the learner has now. It needs the lock."""
-        if self._actor is None:
-            raise ValueError("the agent is closed")
-        if self._job is not None:
-            self._job.share_weights(self._actor.policy)
-        return self._actor
-
     @property
     def steps(self) -> int:
         """The environment steps that it had learnt from when `learn` last ended, or it resumed."""
-        return self._steps
+        self._state.settle()
+        return self._state.steps
 
     @property
     def options(self) -> Options:
@@ -181,8 +171,9 @@ class Agent:
             raise TypeError("learn takes steps or total_steps, and not both")
         threshold = self._environments.native.reward_threshold
         goal = threshold if target_return is None else real("target_return", target_return)
+        state, start = self._state, self.steps
         if steps is not None:
-            total_steps = self._steps + count("steps", steps, 0)
+            total_steps = start + count("steps", steps, 0)
         stops_at_goal = target_return is not None or total_steps is None
         end = DEFAULT_STEPS if total_steps is None else count("total_steps", total_steps, 0)
 
@@ -191,7 +182,7 @@ class Agent:
             fields["solved"] = goal is not None and fields["episodes"] >= 100 and mean >= goal
             if mean is not None:
                 bar.set_postfix_str(f"return {mean:.1f}", refresh=False)
-            bar.update(max(0, min(fields["steps"], end) - self._steps) - bar.n)
+            bar.update(max(0, min(fields["steps"], end) - start) - bar.n)
             return Status(**fields)
 
         def after_update(fields: dict[str, Any]) -> None:
@@ -200,19 +191,15 @@ class Agent:
                 if (result := function(status)) is False or result is np.False_:
                     self.stop()
 
-        with ExitStack() as stack:
-            with self._lock:
-                if self._job is not None:
-                    raise RuntimeError("the agent is already learning")
-                self._present_actor()
-                if self._logdir:
-                    self._logdir.require_own()
-                job = stack.enter_context(closing(_native.Job(self._runtime._native)))
+        job = _native.Job(self._runtime._native)
+        try:
+            with state.lock:
+                state.begin(job)
                 job.learn(
                     self._settings,
                     self._environments.native,
-                    self._saved,
-                    logdir=self._logdir.path if self._logdir else None,
+                    state.saved,
+                    logdir=state.logdir.path if state.logdir else None,
                     max_steps=end,
                     target_return=goal if stops_at_goal else None,
                     checkpoint_every=count("checkpoint_every", checkpoint_every, 1),
@@ -223,32 +210,17 @@ class Agent:
                     device=self._device,
                     has_callback=bool(callbacks),
                 )
-                stack.callback(self._keep_result, job)
-                self._job = job
-            bar = stack.enter_context(progress_bar(progress, max(0, end - self._steps), "step"))
-            return report(run(job, self._environments.pool, after_update))
-
-    def _keep_result(self, job: _native.Job) -> None:
-        with self._lock:
-            self._job = None
-            if self._actor is None:  # It was closed meanwhile.
+            with progress_bar(progress, max(0, end - start), "step") as bar:
+                return report(run(job, self._environments.pool, after_update))
+        finally:
+            job.finish()
+            state.settle()
+            if state.is_closed:
                 self._environments.pool.close()
-                return
-            try:
-                self._saved = job.checkpoint()
-            except _native.Error:  # It never started, or its weights are not sound.
-                self._actor = self._new_actor()
-                return
-            self._actor.policy.restore(self._saved)
-            self._steps = self._saved.step
-            if self._logdir:
-                self._logdir.finish(job, self._saved)
 
     def stop(self) -> None:
         """Makes a `learn` in progress save a checkpoint and return. Any thread may call it."""
-        with self._lock:
-            if self._job is not None:
-                self._job.stop()
+        self._state.stop()
 
     def predict(
         self,
@@ -268,8 +240,9 @@ class Agent:
             episode_start: For a recurrent policy, whether this is an episode's first observation,
                 or that for each row. The agent carries the policy's state from call to call.
         """
-        with self._lock:
-            return self._present_actor().act(observation, deterministic, action_mask, episode_start)
+        with self._state.lock:
+            actor = self._state.present_actor()
+            return actor.act(observation, deterministic, action_mask, episode_start)
 
     def evaluate(
         self,
@@ -295,8 +268,7 @@ class Agent:
         seed = int(self._settings.all["seed"]) if seed is None else whole("seed", seed)
         if not 0 <= seed < 2**64:
             raise ValueError(f"seed must be from 0 to 2**64 - 1, not {seed}")
-        with self._lock:
-            policy = self._present_actor().policy
+        policy = self._state.present_actor().policy
         with ExitStack() as stack:
             recipe = self._recipe if env is None else Recipe(env, None, ())
             needs_frames = video is not None and recipe.id is not None and not recipe.is_builtin
@@ -324,19 +296,13 @@ class Agent:
         The model takes "observations", or else the parts of a Dict or a Tuple, each with a row for
         each observation. It gives the most likely "action".
         """
-        with self._lock:
-            policy = self._present_actor().policy
+        policy = self._state.present_actor().policy
         policy.export(path := Path(path))
         return path
 
     def close(self) -> None:
         """Frees the weights and the replay buffer, and closes the environments that it has made."""
-        with self._lock:
-            self.stop()
-            if self._actor is not None:
-                with suppress(_native.Error):  # This may be a forked child.
-                    self._actor.policy.close()
-            self._actor = self._saved = None
+        self._state.close()
         self._environments.pool.close()
 
     def __enter__(self) -> Self:

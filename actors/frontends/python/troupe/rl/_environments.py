@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import pickle
 import sys
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, TypeAlias
@@ -16,7 +15,7 @@ from gymnasium.vector import VectorEnv
 
 from .. import _native
 from .._runtime import Runtime
-from ._gym.make import NO_LITERAL, Registered
+from ._gym.make import NO_LITERAL, Registered, read_argument
 from ._job import run
 from ._pool import Copies, Factory, Pool, Task, is_environment
 
@@ -73,13 +72,21 @@ class Recipe:
         }
         return {name: text for name, text in settings.items() if text}
 
-    def maker(self, settings: _native.Settings, extra: Mapping[str, str]) -> Callable[[int], Any]:
+    def inherit(self, settings: _native.Settings) -> None:
+        """Adds the arguments and wrappers of the run that is resumed."""
+        if self.is_text:
+            self.arguments = {key: read_argument(text) for key, text in settings.arguments.items()}
+            self.wrappers = list(settings.wrappers)
+
+    def maker(self, extra: Mapping[str, str]) -> Callable[[int], Any]:
         """`extra` has more arguments for an id, as text."""
         if self.id is None:
             return Copies(self.env) if is_environment(self.env) else Factory(self.env)  # type: ignore[arg-type]
-        if self.is_text:  # The settings add those of the checkpoint.
-            return Registered(self.id, {**settings.arguments, **extra}, settings.wrappers)
         values = {key: value for key, value in self.arguments.items() if key not in extra}
+        if self.is_text:  # Each environment then gets lists and dicts of its own.
+            return Registered(
+                self.id, {k: repr(v) for k, v in values.items()} | dict(extra), self.wrappers
+            )
         return Registered(self.id, extra, self.wrappers, values)
 
 
@@ -93,14 +100,13 @@ class Environments:
         settings: _native.Settings,
         processes: bool,
         step_deadline: float,
-        extra: Mapping[str, str] | None = None,
+        extra: Mapping[str, str],
     ) -> None:
         self.pool = Pool(
-            recipe.maker(settings, extra or {}),
+            recipe.maker(extra),
             settings.flatten_observations,
             settings.joint_actions,
         )
-        weakref.finalize(self, self.pool.close)
         self.in_processes = processes and not recipe.is_builtin
         if self.in_processes:
             self.probe_in_process(runtime, recipe.id, step_deadline)

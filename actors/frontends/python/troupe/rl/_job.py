@@ -29,7 +29,7 @@ def serve(job: _native.Job, pool: Pool, report: Callable[[Any], None], seconds: 
     stacks: dict[int, ExitStack] = {}
     crashes: set[str] = set()
     end = time.monotonic() + seconds
-    with ExitStack() as closing:
+    try:
         answer = b""
         while True:
             kind, connection, value = job.next(answer)
@@ -39,7 +39,7 @@ def serve(job: _native.Job, pool: Pool, report: Callable[[Any], None], seconds: 
             elif kind == ASK:
                 letter, seed, count, memory_file = value
                 if connection not in servers:
-                    stacks[connection] = closing.enter_context(ExitStack())
+                    stacks[connection] = ExitStack()
                     servers[connection] = pool.serve(count, memory_file, stacks[connection])
                 answer = servers[connection].answer(letter, seed)
             elif kind == CLOSE and connection in servers:
@@ -56,6 +56,9 @@ def serve(job: _native.Job, pool: Pool, report: Callable[[Any], None], seconds: 
                 return
             elif kind == IDLE and time.monotonic() > end:
                 raise TimeoutError(f"the environment has not started in {seconds:g} s")
+    finally:
+        for stack in stacks.values():
+            stack.close()
 
 
 def run(
@@ -72,9 +75,7 @@ def run(
     try:
         serve(job, pool, report, seconds)
     except BaseException:
-        job.stop()
-        while job.next(None)[0] != DONE:
-            pass
+        job.finish()
         with suppress(Exception):  # They may have been left in the middle of a step.
             pool.close()
         raise

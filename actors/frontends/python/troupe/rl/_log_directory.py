@@ -34,9 +34,12 @@ class LogDirectory:
             )
         _native.require_own_model(self.path / "model.onnx")
 
-    def finish(self, job: _native.Job, last: _native.Checkpoint) -> None:
-        """Exports the policies. A job that has failed, or has made no step, has saved nothing."""
-        if job.has_failed or not self.contents():
-            _native.save_checkpoint(self.runtime._native, self.folder, last)
+    def finish(self, job: _native.Job, last: _native.Checkpoint | None) -> None:
+        """`last` is None if the job has left no sound weights."""
         self.seen = self.contents()
+        if last is None:
+            return
+        if job.has_failed or not self.seen:  # Such a job, or one with no steps, has not saved.
+            _native.save_checkpoint(self.runtime._native, self.folder, last)
+            self.seen = self.contents()
         job.export_policies()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
+import io
 import os
 import pickle
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -70,22 +74,35 @@ class Factory:
         return self.function()
 
 
+class FaithfulPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, gymnasium.utils.EzPickle):
+            raise TypeError(f"a copy of {value} would lose any change since it was constructed")
+        return super().reducer_override(value)
+
+
 @dataclass
 class Copies:
     """Makes more of an environment that the user has made."""
 
     original: Any
 
-    def __call__(self, size: int) -> Any:
-        # `deepcopy` would copy descriptors before it fails, and the copies would close them.
+    def pickled(self) -> bytes:
         try:
-            pickled = cloudpickle.dumps(self.original)
+            FaithfulPickler(file := io.BytesIO()).dump(self.original)
         except Exception as error:
             raise ValueError(
-                f"the agent needs a second {self.original}, and cannot copy it. "
+                f"the agent needs a copy of the environment, but: {error}. "
                 "Pass a function that makes the environment instead"
             ) from error
-        return pickle.loads(pickled)
+        return file.getvalue()
+
+    def __call__(self, size: int) -> Any:
+        # `deepcopy` would copy descriptors before it fails, and the copies would close them.
+        return pickle.loads(self.pickled())
+
+    def __reduce__(self) -> Any:
+        return Factory, (partial(pickle.loads, self.pickled()),)
 
 
 @dataclass
@@ -132,6 +149,10 @@ class Pool:
         self.lent: list[Any] = []
         self.lock = threading.RLock()
         self.process = os.getpid()
+        live_pools.add(self)
+
+    def __del__(self) -> None:
+        self.close()
 
     def __reduce__(self) -> Any:
         return pool_in_child, (self.make, self.flattens, self.joins, self.registration())
@@ -197,9 +218,16 @@ class Pool:
             self.idle = [spare for spare in self.idle if spare is self.given]
 
 
+live_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def close_live_pools() -> None:
+    for pool in list(live_pools):
+        pool.close()
+
+
 def pool_in_child(make: Callable[[int], Any], flattens: bool, joins: bool, spec: Any) -> Pool:
     if spec is not None:
         gymnasium.registry[spec.id] = spec
-    pool = Pool(make, flattens, joins)
-    pool.given = None  # This process has its own copy, and must close it.
-    return pool
+    return Pool(make, flattens, joins)
