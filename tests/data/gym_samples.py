@@ -150,7 +150,7 @@ class Wander(gym.Env):
         return observation, action.sum() + luck, bool(luck < 0.15), bool(luck > 0.85), info
 
     def render(self):
-        return np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+        return np.arange(18, dtype=np.uint8).reshape(2, 3, 3) if self.render_mode else None
 
 
 class Wanderers(gym.vector.SyncVectorEnv):

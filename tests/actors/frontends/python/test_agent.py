@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from environments import Choose, Recall, Structured, play
+from small_models import shapes_left
 
 import troupe
 from troupe.rl import Agent, Options, _options
@@ -243,6 +244,6 @@ def test_closing_frees_the_memory():
         agent.learn(200)
         assert runtime.memory().live_bytes > 100_000
         runtime.memory().release_all()
-        assert runtime.memory().live_bytes == 0
+        assert shapes_left(runtime.memory(), 0) == []
         with pytest.raises(ValueError, match="closed"):
             agent.learn(1)

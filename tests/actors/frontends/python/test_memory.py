@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 import pytest
-from small_models import scaling
+from small_models import scaling, shapes_left
 
 import troupe
 
@@ -52,11 +52,11 @@ def test_releasing_closes_only_the_objects_inside(runtime):
         False,
         False,
     ]
-    assert outer.live_bytes <= result.nbytes and (result == 2).all()
+    assert shapes_left(outer, 1) in ([], [result.shape]) and (result == 2).all()
     del result
-    assert outer.live_bytes == 0 and outer.peak_bytes >= WEIGHT_BYTES
+    assert shapes_left(outer, 0) == [] and outer.peak_bytes >= WEIGHT_BYTES
     runtime.memory().release_all()
-    assert beside.closed and unscoped.closed and runtime.memory().live_bytes == 0
+    assert beside.closed and unscoped.closed and shapes_left(runtime.memory(), 0) == []
 
 
 def test_a_scope_does_not_keep_its_objects_alive(runtime):
@@ -82,7 +82,7 @@ def test_an_outer_limit_binds_an_inner_scope(runtime):
         with pytest.raises(MemoryError, match="cpu/small"):
             predictor.run(rows(4 * WIDTH))
         assert predictor.run(rows(1))["y"][0, 0] == 2
-    assert scope.live_bytes == 0 and scope.peak_bytes <= 4 * WEIGHT_BYTES
+    assert shapes_left(scope, 0) == [] and scope.peak_bytes <= 4 * WEIGHT_BYTES
 
 
 def test_bad_arguments_are_named(runtime):
