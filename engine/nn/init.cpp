@@ -1,5 +1,6 @@
 #include <troupe/init.hpp>
 
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -31,15 +32,44 @@ double fan(const Shape& shape, int axis) {
   return std::max(1.0, static_cast<double>(shape.size()) / static_cast<double>(along));
 }
 
+constexpr std::size_t side_by_side = 16;
+
+/// Removes from each of `later`, which are at most `side_by_side` vectors, its part along each of
+/// `done` in turn. Their sums are independent, so they can share vector registers.
+void project_out(std::span<const double> done, std::span<double> later, std::size_t length) {
+  using Lanes = std::array<double, side_by_side>;
+  std::vector<Lanes> rows(length);
+  for (std::size_t i = 0; i < later.size(); ++i) rows[i % length][i / length] = later[i];
+  for (std::size_t at = 0; at < done.size(); at += length) {
+    Lanes overlaps{};
+    for (std::size_t i = 0; i < length; ++i) {
+      const double along = done[at + i];
+      for (std::size_t lane = 0; lane < side_by_side; ++lane)
+        overlaps[lane] += rows[i][lane] * along;
+    }
+    for (std::size_t i = 0; i < length; ++i) {
+      const double along = done[at + i];
+      for (std::size_t lane = 0; lane < side_by_side; ++lane)
+        rows[i][lane] -= overlaps[lane] * along;
+    }
+  }
+  for (std::size_t i = 0; i < later.size(); ++i) later[i] = rows[i % length][i / length];
+}
+
 /// Applies Gram-Schmidt to `vectors`, which holds vectors of `length` numbers end to end. Random
 /// normal vectors are so far from dependent that the method's rounding error does not show in f32.
 void orthonormalize(std::span<double> vectors, std::size_t length) {
   for (std::size_t at = 0; at < vectors.size(); at += length) {
+    const std::size_t block = side_by_side * length;
+    const std::size_t first = at / block * block;
+    if (at == first && at > 0)
+      project_out(vectors.first(at), vectors.subspan(at, std::min(block, vectors.size() - at)),
+                  length);
     const std::span<double> vector = vectors.subspan(at, length);
     const auto dot = [&](std::size_t other) {
       return std::inner_product(vector.begin(), vector.end(), &vectors[other], 0.0);
     };
-    for (std::size_t earlier = 0; earlier < at; earlier += length) {
+    for (std::size_t earlier = first; earlier < at; earlier += length) {
       const double overlap = dot(earlier);
       for (std::size_t i = 0; i < length; ++i) vector[i] -= overlap * vectors[earlier + i];
     }

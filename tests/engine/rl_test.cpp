@@ -142,5 +142,14 @@ TEST(OrthogonalWeights, HaveOrthogonalColumnsOrRowsOfTheGain) {
   }
 }
 
+TEST(OrthogonalWeights, AreOrthogonalAcrossTheBlocksThatAreComputedTogether) {
+  constexpr std::int64_t count = 37;
+  const Value w = Graph().constant(init::orthogonal()({f32, {50, count}}, 1));
+  const auto identity = Tensor::generate<float>({count, count}, [](std::span<float> out) {
+    for (std::int64_t i = 0; i < count * count; ++i) out[i] = i % (count + 1) == 0 ? 1 : 0;
+  });
+  EXPECT_TRUE(is_near(evaluate(matmul(w, w, {true, false})), identity));
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -70,4 +70,10 @@ Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec) {
   return checkpoint;
 }
 
+Checkpoint without_episodes(Checkpoint checkpoint) {
+  checkpoint.tensors[returns_name] = Tensor::full({f64, {0}}, 0);
+  checkpoint.metadata[agent_episodes_key] = "0";
+  return checkpoint;
+}
+
 }  // namespace troupe::rl

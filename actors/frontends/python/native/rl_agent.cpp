@@ -29,6 +29,8 @@ struct Environment {
     return description.empty() ? spec
                                : detail::gym_environments(spec.name, description, job.connector());
   }
+  /// Only then is a worker restarted, since a fault may have harmed the process that it was in.
+  bool is_in_processes() const { return spec.make_vector && description.empty(); }
 
   rl::EnvironmentSpec spec;
   std::string description{};  ///< Only for the environments of this process.
@@ -91,8 +93,10 @@ std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size(
 void bind_settings(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint").def_ro("step", &Checkpoint::step);
   module.def(
-      "find_checkpoint",
-      [](const Runtime& runtime, const Path& path) { return find_checkpoint(runtime, path); },
+      "checkpoint_to_start_from",
+      [](const Runtime& runtime, const Path& path) {
+        return rl::without_episodes(find_checkpoint(runtime, path));
+      },
       Unlocked());
   module.def("latest_checkpoint", [](const Runtime& runtime, const Path& folder) {
     const CheckpointDirectory directory(runtime, folder);
@@ -231,6 +235,7 @@ void start_learning(Job& job, const rl::Settings& settings, const Environment& e
   options.eval_episodes = eval_episodes;
   options.eval_episode_steps = max_episode_steps.value_or(options.eval_episode_steps);
   options.step_deadline = deadline_of(step_deadline);
+  if (!environment.is_in_processes()) options.max_failed_rollouts = 0;
   const Graph graph({.seed = options.seed});
   job.start_agent(graph, settings.model(graph), environment.spec_for(job), std::move(options),
                   has_callback);
@@ -246,9 +251,7 @@ void start_evaluation(Job& job, const Policy& policy, const Environment& environ
                                 .step_deadline = deadline_of(step_deadline),
                                 .video = video.value_or(Path())};
   options.longest_episode = max_episode_steps.value_or(options.longest_episode);
-  // Only a process of its own can crash and be made anew.
-  if (environment.spec.make_vector && environment.description.empty())
-    options.max_restarts = rl::AgentOptions().max_failed_rollouts;
+  if (environment.is_in_processes()) options.max_restarts = rl::AgentOptions().max_failed_rollouts;
   options.on_episode = [requests = job.requests()](double total) {
     requests->post({JobRequest::Kind::episode, 0, total});
   };
@@ -273,8 +276,9 @@ void bind_job(nb::module_& module) {
            "seed"_a, "max_episode_steps"_a.none(), "video"_a.none(), "step_deadline"_a, Unlocked())
       .def("next", &Job::next,
            nb::sig("def next(self, answer: bytes, /) -> tuple[int, int, typing.Any]"))
-      .def("finish", &Job::finish, Unlocked())
-      .def_prop_ro("has_ended", &Job::has_ended)
+      .def("abandon", &Job::abandon)
+      .def("wait_for_end", &Job::wait_for_end)
+      .def_prop_ro("is_abandoned", &Job::is_abandoned)
       .def_prop_ro("has_resumed", &Job::has_resumed)
       .def("stop", &Job::stop)
       .def("result", &Job::result, nb::sig("def result(self) -> typing.Any"))

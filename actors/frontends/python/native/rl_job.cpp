@@ -214,7 +214,7 @@ nb::tuple Job::next(const nb::bytes& answer) {
       if (error.code() != Errc::closed && error.code() != Errc::cancelled) throw;
     }
     last_ = requests_->take(runtime_.threads() > 1);
-    has_ended_ = last_.kind == JobRequest::Kind::done;
+    is_running_ = last_.kind != JobRequest::Kind::done;
   }
   return nb::make_tuple(static_cast<int>(last_.kind), last_.connection,
                         std::visit(ToPython(), last_.value));
@@ -226,12 +226,21 @@ void Job::stop() const {
   if (team_) team_->request_stop();
 }
 
-void Job::finish() {
-  if (has_ended_ || process_.is_inherited()) return;
-  stop();
-  while (is_running_ && requests_->take(false).kind != JobRequest::Kind::done) {
+void Job::abandon() {
+  if (process_.is_inherited()) return;
+  is_abandoned_ = true;
+  if (is_running_) stop();
+}
+
+void Job::wait_for_end() {
+  while (is_running_) {
+    process_.require_own();
+    {
+      const WithoutGil released;
+      is_running_ = requests_->take(false).kind != JobRequest::Kind::done;
+    }
+    if (is_running_ && PyErr_CheckSignals() != 0) nb::raise_python_error();
   }
-  has_ended_ = true;
 }
 
 nb::object Job::result() const {

@@ -92,11 +92,12 @@ class Job {
   nb::tuple next(const nb::bytes& answer);
   /// Makes the job end soon, with no more answers from Python. An agent saves a checkpoint first.
   void stop() const;
-  /// Stops the job, and waits until it has ended. Ctrl-C cannot cut that short, since what the
-  /// agent has learnt would be lost. Call it without the GIL. It does nothing in a forked child.
-  void finish();
-  /// Whether `next` or `finish` has seen the end.
-  bool has_ended() const { return has_ended_; }
+  /// Stops the job, whose Python thread will not call `next` again. In a forked child it does
+  /// nothing, since the job is the parent's.
+  void abandon();
+  bool is_abandoned() const { return is_abandoned_; }
+  /// After `abandon`. Ctrl-C ends the wait, and it can then be repeated.
+  void wait_for_end();
   /// Whether the agent has got as far as taking the weights that it was to start from.
   bool has_resumed() const { return outcome_->has_resumed; }
   /// After the end. It throws the job's error.
@@ -118,8 +119,8 @@ class Job {
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
   detail::Process process_;
   JobRequest last_;
-  bool is_running_ = false;
-  std::atomic<bool> has_ended_ = false;
+  bool is_running_ = false;  // From the start until `Kind::done` is taken.
+  bool is_abandoned_ = false;
   std::optional<Queue> callback_answers_;
   std::vector<Variable> weights_;
   std::optional<rl::Agent> agent_;

@@ -211,7 +211,7 @@ class Generator(Closing):
         top_k: int | None = None,
         top_p: float = 1.0,
         seed: int | None = None,
-        stop: ArrayLike | None = None,
+        stop: ArrayLike | set[int] | frozenset[int] | None = None,
     ) -> TokenStream:
         """Starts a sequence from the token ids of `prompt`, without waiting.
 
@@ -233,6 +233,8 @@ class Generator(Closing):
             "top_p": top_p,
             "seed": int.from_bytes(os.urandom(8)) if seed is None else seed,
         }
+        if isinstance(stop, set | frozenset):
+            stop = list(stop)
         native = self._native.generate(prompt, self.stop_tokens if stop is None else stop, options)
         stream = TokenStream(native, self)
         self._streams.add(weakref.ref(stream, self._streams.discard))

@@ -192,5 +192,9 @@ class Agent {
 /// needs other `GymnasiumOptions` than `spec` was made with.
 Checkpoint migrate(Checkpoint checkpoint, const EnvironmentSpec& spec);
 
+/// An agent's checkpoint with no record of episodes, for training on in another environment. The
+/// old returns would count towards `mean_return` and `target_return` there.
+Checkpoint without_episodes(Checkpoint checkpoint);
+
 }  // namespace rl
 }  // namespace troupe

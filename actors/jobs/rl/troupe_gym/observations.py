@@ -25,6 +25,10 @@ def can_flatten(space: Space[Any]) -> bool:
     return True
 
 
+def long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
 def require_usable(space: Space[Any], flattens: bool) -> None:
     found = leaves(space)
     refused = [
@@ -68,11 +72,19 @@ class Part:
         for key in self.keys:
             observation = observation[key]
         if self.flattens:
+            # `flatten` would count a value that is too low from the end.
+            if isinstance(self.space, spaces.Discrete) and observation < self.space.start:
+                raise ValueError(f"{observation} is below {self.space.start}")
             observation = spaces.flatten(self.space, observation)
         numbers = np.asarray(observation)
         if self.dtype == "int64" and numbers.dtype.kind == "f" and np.any(numbers % 1):
             raise ValueError(f"{observation} is not whole")
-        if numbers.size != math.prod(self.shape):
+        if numbers.shape == self.shape:
+            return numbers
+        # Only to or from a vector is it certain that no axes have changed places.
+        given, wanted = long_axes(numbers.shape), long_axes(self.shape)
+        is_alike = given == wanted or len(given) < 2 or len(wanted) < 2
+        if numbers.size != math.prod(self.shape) or not is_alike:
             raise ValueError(f"it has the shape {numbers.shape}, not {self.shape}")
         return numbers.reshape(self.shape)
 

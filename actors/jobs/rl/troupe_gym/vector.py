@@ -191,6 +191,8 @@ class VectorEnvironments:
         for group in self.groups:
             group.totals[:], group.lengths[:] = 0, 0
             observations, info = group.environment.reset(seed=(seed + group.offset) % MAX_SEED)
+            if not isinstance(info, Mapping):
+                raise ValueError("its info is not a dict. Leave out the wrapper DictInfoToList")
             if (given := len(arrays_in(observations)[0])) != group.count:
                 raise ValueError(
                     f"it gives {given} observations for {group.count} environments. "

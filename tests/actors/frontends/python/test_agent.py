@@ -140,6 +140,8 @@ def test_a_checkpoint_starts_an_agent_on_another_environment(tmp_path):
     assert longer.evaluate(2).mean_return == 9
     assert longer.evaluate(2, env=Choose(7)).mean_return == 7
     assert longer.learn(0).steps == Agent(Choose, logdir=tmp_path / "long").steps > 0
+    status = Agent(lambda: Choose(2), checkpoint=tmp_path / "short").learn(500, target_return=3)
+    assert not status.solved and status.mean_return <= 2 and status.episodes < 300
     with pytest.raises(FileNotFoundError):
         Agent(Choose, checkpoint=tmp_path / "absent")
     with pytest.raises(ValueError, match="observations"):
@@ -165,6 +167,7 @@ def test_callbacks_see_each_update_and_the_present_weights(tmp_path):
     agent, seen, scores = Agent(Choose, gamma=0.1, **QUICK), [], []
 
     def until_perfect(status):
+        assert agent.steps == status.steps
         scores.append(agent.evaluate(4).mean_return)
         agent.export(tmp_path / "policy.onnx")
         return scores[-1] < 5
@@ -229,13 +232,46 @@ def test_bad_options_are_named(options, error, message):
         Agent(Choose, **options)
 
 
+def seeing(space):
+    def make():
+        return gymnasium.wrappers.TransformObservation(Choose(), lambda _: space.sample(), space)
+
+    return make
+
+
+IMAGE = gymnasium.spaces.Box(0, 255, (6, 5, 3), np.uint8)
+
+
 @pytest.mark.parametrize(
-    ("observation", "message"),
-    [([0, 1], r"shape \(2,\)"), ([0, 1, np.nan], "not finite"), ("abc", "does not fit")],
+    ("make", "observation", "error", "message"),
+    [
+        (Choose, [0, 1], ValueError, r"shape \(2,\)"),
+        (Choose, [0, 1, np.nan], ValueError, "not finite"),
+        (Choose, "abc", TypeError, "must be numbers"),
+        (Choose, (np.zeros(3), {}), TypeError, "without the info"),
+        ("CartPole-v1", np.zeros((2, 2)), ValueError, r"shape \(2, 2\)"),
+        ("FrozenLake-v1", -1, ValueError, "does not hold"),
+        (seeing(IMAGE), np.zeros((3, 6, 5), np.uint8), ValueError, r"not \(6, 5, 3\)"),
+        (seeing(IMAGE), np.full((6, 5, 3), 0.5), ValueError, "does not hold"),
+        (seeing(IMAGE), np.full((2, 6, 5, 3), 256), ValueError, "does not hold"),
+    ],
 )
-def test_bad_observations_are_refused(observation, message):
-    with pytest.raises(ValueError, match=message):
-        Agent(Choose).predict(observation)
+def test_bad_observations_are_refused(make, observation, error, message):
+    with pytest.raises(error, match=message):
+        Agent(make).predict(observation)
+
+
+def test_an_environment_whose_axes_are_not_those_of_its_space_is_refused():
+    first = np.zeros((3, 6, 5), np.uint8)
+    with pytest.raises(ValueError, match=r"shape \(3, 6, 5\), not \(6, 5, 3\)"):
+        Agent(lambda: gymnasium.wrappers.TransformObservation(Choose(), lambda _: first, IMAGE))
+
+
+def test_no_seed_is_a_random_one_that_resumes(tmp_path):
+    agent = Agent(Choose, seed=None, logdir=tmp_path)
+    agent.learn(0)
+    assert agent.options["seed"] == Agent(Choose, seed=None, logdir=tmp_path).options["seed"]
+    assert agent.options["seed"] != Agent(Choose, seed=None).options["seed"]
 
 
 def test_closing_frees_the_memory():

@@ -67,6 +67,25 @@ def test_an_id_takes_arguments_and_wrappers_of_any_kind(processes):
     assert agent.evaluate(1).returns == [14]
 
 
+def test_a_worker_knows_the_tasks_and_functions_of_a_spawned_parent(run_python):
+    run_python(
+        """
+        import gymnasium, multiprocessing
+        from troupe.rl import Agent
+        def make():
+            return gymnasium.make("Short-v0")
+        def trial():
+            pole = gymnasium.spec("CartPole-v1").entry_point
+            gymnasium.register("Short-v0", pole, max_episode_steps=3)
+            assert Agent(make, processes=True).evaluate(1).steps == 3
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=trial)
+            child.start(), child.join()
+            assert child.exitcode == 0
+        """
+    )
+
+
 def test_environments_are_made_once_run_on_the_calling_thread_and_are_closed():
     made = []
     with Agent(lambda: made.append(Choose()) or made[-1], envs=2, workers=2, **QUICK) as agent:

@@ -101,6 +101,13 @@ def test_closing_from_a_callback_still_saves_and_exports(tmp_path):
     assert (tmp_path / "model.onnx").exists()
 
 
+def test_a_reward_that_is_not_a_number_restarts_nothing_in_this_process(caplog):
+    agent = Agent(lambda: gymnasium.wrappers.TransformReward(Choose(), lambda _: np.nan))
+    with pytest.raises(RuntimeError, match="rewards"):
+        agent.learn(100)
+    assert "restarting" not in caplog.text
+
+
 def test_a_simulator_that_dies_is_restarted(tmp_path, caplog):
     make = partial(Choose, on_step=die_once(tmp_path / "died"))
     with caplog.at_level(logging.WARNING, "troupe"):

@@ -13,10 +13,42 @@ from numpy.typing import NDArray
 from .. import _native
 from .._runtime import Runtime
 from ._gym.actions import Actions, assemble
-from ._gym.observations import MASK, Observations
-from ._gym.spaces import USABLE, leaves
+from ._gym.observations import MASK, Observations, long_axes
+from ._gym.spaces import USABLE, bounds, leaves, name_of
 from ._gym.vector import row_of
 from ._pool import Task
+
+
+def require_fit(name: str, space: Any, value: Any, is_batch: bool) -> None:
+    """Refuses what converting to the space's type and shape would turn into something else."""
+    numbers = np.asarray(value)
+    shape = numbers.shape[1:] if is_batch else numbers.shape
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be numbers, and not {numbers.dtype}")
+    if long_axes(shape) != long_axes(space.shape):
+        raise ValueError(f"{name} has the shape {numbers.shape}, not {space.shape}")
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+        raise ValueError(f"{name} has a number that is not finite")
+    is_box = isinstance(space, spaces.Box)
+    if is_box and (space.dtype != np.uint8 or numbers.dtype == np.uint8):
+        return
+    low, high = (0, 255) if is_box else bounds(space)
+    rows = numbers.reshape(-1, *space.shape)
+    if (rows % 1).any() or (rows < low).any() or (rows > high).any():
+        raise ValueError(f"{name} has a number that {space} does not hold")
+
+
+def part_of(observation: Any, keys: tuple[Any, ...]) -> Any:
+    for key in keys:
+        if isinstance(key, str) and not isinstance(observation, Mapping):
+            raise TypeError(f"the observation must be a dict, not a {type(observation).__name__}")
+        try:
+            observation = observation[key]
+        except LookupError:
+            raise ValueError(f"the observation lacks the key {key!r}") from None
+    if isinstance(observation, tuple) and observation and isinstance(observation[-1], Mapping):
+        raise TypeError("predict takes the observation alone, without the info beside it")
+    return observation
 
 
 class Actor:
@@ -29,27 +61,26 @@ class Actor:
         info = {MASK: None} if task.mask_source == "info" else {}
         flattens, has_method = settings.flatten_observations, task.mask_source == "method"
         self.layout = Observations(self.space, self.actions, flattens, info, has_method)
-        self.first_leaf = next((p for p in leaves(self.space) if isinstance(p[1], USABLE)), None)
+        self.leaves = [pair for pair in leaves(self.space) if isinstance(pair[1], USABLE)]
         self.state: NDArray[np.float32] | None = None
         self.draws = itertools.count()
 
-    def batch_size(self, observation: Any) -> int | None:
-        """None for a single observation, or for one that `layout` will refuse."""
-        if self.first_leaf is None:
-            return None
-        keys, leaf = self.first_leaf
-        try:
-            for key in keys:
-                observation = observation[key]
-        except (LookupError, TypeError):
-            return None
-        shape = np.shape(observation)
-        return shape[0] if shape and shape[1:] == leaf.shape else None
+    def checked_rows(self, observation: Any) -> int | None:
+        """The size of a batch, or None for a single observation."""
+        count = None
+        for position, (keys, leaf) in enumerate(self.leaves):
+            value = part_of(observation, keys)
+            shape = np.shape(value)
+            if position == 0 and shape and shape[1:] == leaf.shape:
+                count = shape[0]
+            name = f'the observation "{name_of(keys)}"' if keys else "the observation"
+            if count is not None and shape[:1] != (count,):
+                raise ValueError(f"{name} has the shape {shape}, in a batch of {count}")
+            require_fit(name, leaf, value, count is not None)
+        return count
 
     def pack(self, observation: Any, mask: Any, count: int | None) -> NDArray[Any]:
         layout = self.layout
-        if isinstance(self.space, spaces.Dict) and not isinstance(observation, Mapping):
-            raise TypeError(f"the observation must be a dict, not a {type(observation).__name__}")
         if (mask is not None) != (layout.mask_source in ("info", "method")):
             raise ValueError(
                 "the environment masks its actions, so predict needs action_mask"
@@ -66,8 +97,6 @@ class Actor:
                 allowed = mask if count is None or mask is None else row_of(mask, row)
                 info = {} if mask is None else {MASK: allowed}
                 layout.write(fields, row, one, info, lambda: allowed)
-        if not all(np.isfinite(field).all() for field in fields if field.dtype.kind == "f"):
-            raise ValueError("the observation has a number that is not finite")
         return fields[0] if layout.is_plain else rows.view(np.uint8).reshape(len(rows), -1)
 
     def state_for(self, rows: int, episode_start: Any) -> NDArray[np.float32] | None:
@@ -89,7 +118,9 @@ class Actor:
         return np.where(np.reshape(episode_start, (-1, 1)), np.float32(0), self.state)
 
     def act(self, observation: Any, deterministic: bool, mask: Any, episode_start: Any) -> Any:
-        count = self.batch_size(observation)
+        if hasattr(observation, "detach"):  # PyTorch converts no tensor that requires a gradient.
+            observation = observation.detach().numpy()
+        count = self.checked_rows(observation)
         if count == 0:
             raise ValueError("the batch has no observations")
         rows = self.pack(observation, mask, count)

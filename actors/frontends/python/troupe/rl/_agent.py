@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -67,6 +68,9 @@ class Agent:
         **options: Unpack[Options],
     ) -> None:
         self._recipe = Recipe(env, env_args, wrappers)
+        wants_random_seed = options.get("seed", 0) is None
+        if wants_random_seed:
+            del options["seed"]
         chosen = settings_of(options) | self._recipe.settings()
         if not real("step_deadline", step_deadline) > 0:
             raise ValueError(f"step_deadline must be above 0, not {step_deadline}")
@@ -80,14 +84,24 @@ class Agent:
         saved = directory.latest() if directory else None
         may_differ = saved is None and checkpoint is not None
         if saved is None and checkpoint is not None:
-            saved = _native.find_checkpoint(self._runtime._native, Path(checkpoint))
+            saved = _native.checkpoint_to_start_from(self._runtime._native, Path(checkpoint))
+        if wants_random_seed and (saved is None or may_differ):
+            chosen["seed"] = str(secrets.randbits(32))
+
+        def settings_from(chosen: dict[str, str]) -> _native.Settings:
+            try:
+                return _native.Settings(chosen, saved, may_differ, KEYWORDS)
+            except ValueError as error:
+                if str(error).startswith("the log directory has a run whose env"):
+                    error.add_note("To go on from its weights there, pass it as checkpoint=")
+                raise
 
         # Some settings say how to read the spaces, and the defaults of others depend on the task.
-        self._settings = _native.Settings(chosen, saved, may_differ, KEYWORDS)
+        self._settings = settings_from(chosen)
         self._recipe.inherit(self._settings)
         self._environments = environments = self._find_environments(self._recipe, {})
         chosen = self._with_sizes({"env": PYTHON + environments.task.name} | chosen)
-        self._settings = _native.Settings(chosen, saved, may_differ, KEYWORDS)
+        self._settings = settings_from(chosen)
         self._settings.complete(environments.native, self._most_workers())
 
         make_actor = partial(
@@ -122,7 +136,7 @@ class Agent:
 
     @property
     def steps(self) -> int:
-        """The environment steps that it had learnt from when `learn` last ended, or it resumed."""
+        """The environment steps that it has learnt from, also before any resume."""
         self._state.settle()
         return self._state.steps
 
@@ -183,6 +197,7 @@ class Agent:
             if mean is not None:
                 bar.set_postfix_str(f"return {mean:.1f}", refresh=False)
             bar.update(max(0, min(fields["steps"], end) - start) - bar.n)
+            state.steps = fields["steps"]
             return Status(**fields)
 
         def after_update(fields: dict[str, Any]) -> None:
@@ -213,7 +228,7 @@ class Agent:
             with progress_bar(progress, max(0, end - start), "step") as bar:
                 return report(run(job, self._environments.pool, after_update))
         finally:
-            job.finish()
+            job.abandon()
             state.settle()
             if state.is_closed:
                 self._environments.pool.close()

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, TypeAlias
 
-import cloudpickle  # type: ignore[import-untyped]
 import gymnasium
 from gymnasium.vector import VectorEnv
 
@@ -17,6 +16,7 @@ from .. import _native
 from .._runtime import Runtime
 from ._gym.make import NO_LITERAL, Registered, read_argument
 from ._job import run
+from ._pickling import pickle_for_worker
 from ._pool import Copies, Factory, Pool, Task, is_environment
 
 AnyEnv: TypeAlias = gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]
@@ -124,13 +124,7 @@ class Environments:
         self.native = _native.Environment.local(self.task.name, description)
 
     def probe_in_process(self, runtime: Runtime, name: str | None, seconds: float) -> None:
-        try:
-            factory = pickle.dumps(sys.path) + cloudpickle.dumps(self.pool)
-        except Exception as error:
-            raise TypeError(
-                "with processes=True, cloudpickle must be able to send the environment or its "
-                f"factory to a worker, but: {error}"
-            ) from error
+        factory = pickle_for_worker(self.pool)
         with closing(_native.Job(runtime._native)) as job:
             job.probe(name or "factory", sys.executable, factory)
             description, pickled = run(job, self.pool, seconds=seconds)

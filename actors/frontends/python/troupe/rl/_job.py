@@ -69,13 +69,12 @@ def run(
 ) -> Any:
     """Gives the job's result. `report` gets each status, or each episode's return.
 
-    After an exception here, as from Ctrl-C, an environment or `report`, the job ends in order
-    before that exception goes on.
+    An exception here, as from Ctrl-C, an environment or `report`, stops the job.
     """
     try:
         serve(job, pool, report, seconds)
     except BaseException:
-        job.finish()
+        job.abandon()
         with suppress(Exception):  # They may have been left in the middle of a step.
             pool.close()
         raise

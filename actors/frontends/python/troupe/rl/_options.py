@@ -25,7 +25,8 @@ class Options(TypedDict, total=False):
     """One of "mlp", "cnn" and "lstm", or the path of an ONNX file."""
     flatten_observations: bool
     joint_actions: bool
-    seed: int
+    seed: int | None
+    """By default 0. None is a random one."""
     hidden: Sequence[int]
     lstm_units: int
     normalize: bool
@@ -58,7 +59,7 @@ class Options(TypedDict, total=False):
     max_lag: int
 
 
-TYPES = Options.__annotations__
+TYPES = Options.__annotations__ | {"seed": int}
 # The settings whose keyword is not their name with underscores.
 RENAMED = {
     "algo": "algorithm",

@@ -155,13 +155,7 @@ class Pool:
         self.close()
 
     def __reduce__(self) -> Any:
-        return pool_in_child, (self.make, self.flattens, self.joins, self.registration())
-
-    def registration(self) -> Any:
-        """A task that this program has registered is unknown to its children."""
-        if not isinstance(self.make, Registered):
-            return None
-        return gymnasium.registry.get(self.make.rest if self.is_resizable else self.make.name)
+        return Pool, (self.make, self.flattens, self.joins)
 
     def take(self, size: int) -> Any:
         for position, spare in enumerate(self.idle):
@@ -225,9 +219,3 @@ live_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 def close_live_pools() -> None:
     for pool in list(live_pools):
         pool.close()
-
-
-def pool_in_child(make: Callable[[int], Any], flattens: bool, joins: bool, spec: Any) -> Pool:
-    if spec is not None:
-        gymnasium.registry[spec.id] = spec
-    return Pool(make, flattens, joins)

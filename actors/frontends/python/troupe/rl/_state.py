@@ -55,10 +55,11 @@ class AgentState:
             self.job = job
 
     def settle(self) -> None:
-        """Takes the results of the job, if it has ended."""
+        """Takes the results of the job, once nobody serves it any more."""
         with self.lock:
-            if (job := self.job) is None or not job.has_ended:
+            if (job := self.job) is None or not job.is_abandoned:
                 return
+            job.wait_for_end()
             try:
                 if job.has_resumed:
                     self.take_results(job)
@@ -75,10 +76,9 @@ class AgentState:
             if self.logdir:
                 with suppress(_native.Error):
                     self.saved = self.logdir.latest() or self.saved
-        if self.saved:
-            self.steps = self.saved.step
-            if self.actor:
-                self.actor.policy.restore(self.saved)
+        self.steps = self.saved.step if self.saved else 0
+        if self.saved and self.actor:
+            self.actor.policy.restore(self.saved)
         if self.logdir:
             self.logdir.finish(job, self.saved if is_sound else None)
 
