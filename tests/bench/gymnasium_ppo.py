@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="Hopper-v4")
     parser.add_argument("--envs", type=int, default=8, help="over all workers")
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--workers", type=int, default=1, help="an Agent's default is 2")
     parser.add_argument("--processes", action="store_true", help="as troupe rl runs them")
     parser.add_argument("--cpus", type=int, default=1)
     parser.add_argument("--steps", type=int, default=16 * BATCH)
