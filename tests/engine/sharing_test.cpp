@@ -124,7 +124,7 @@ TEST(Unshare, CountsEveryHandleButAPools) {
   std::optional<detail::PooledTensor> pooled(std::in_place, tensor({1, 2}));
   const Tensor lent = *pooled;
   EXPECT_TRUE(is_unshared(lent));
-  const Tensor other = lent;
+  const Tensor other = lent;  // NOLINT(performance-unnecessary-copy-initialization)
   EXPECT_FALSE(is_unshared(other));
   pooled.reset();
   EXPECT_FALSE(is_unshared(other));

@@ -283,16 +283,18 @@ class SummaryWriter:
         native = self._native
         if native is None or self._forks != _process.forks:
             os.makedirs(self._folder, exist_ok=True)
+            # Outside the lock, since a finalizer that closes a writer can run inside this call's.
+            runtime = or_default(self._runtime if self._forks == _process.forks else None)
             with _opening_lock:
                 if self._forks != _process.forks:
                     self._runtime = self._native = self._buffered = None
                     self._forks = _process.forks
-                native = self._native or self._start()
+                native = self._native or self._start(runtime)
         return native if walltime is None else native.at(_number(walltime))
 
-    def _start(self) -> NativeWriter:
-        runtime = or_default(self._runtime)._native
-        native = NativeWriter(runtime, os.fsencode(self._folder), os.fsencode(self.filename_suffix))
+    def _start(self, runtime: Runtime) -> NativeWriter:
+        folder, suffix = os.fsencode(self._folder), os.fsencode(self.filename_suffix)
+        native = NativeWriter(runtime._native, folder, suffix)
         self._buffered = None if _process.may_end_abruptly() else native
         self._native = native
         return native

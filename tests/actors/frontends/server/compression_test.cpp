@@ -1,5 +1,7 @@
 #include "actors/frontends/server/compression.hpp"
 
+#include <gmock/gmock.h>
+
 #include <random>
 
 #include "actors/frontends/server/refusal.hpp"

@@ -1,6 +1,7 @@
 #include "actors/frontends/server/http.hpp"
 
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/steady_timer.hpp>
