@@ -1,9 +1,8 @@
 #include "actors/jobs/rl/open_rows.hpp"
 
-#include <unordered_map>
-
 #include <troupe/ops.hpp>
 
+#include "engine/graph/rebuild.hpp"
 #include "engine/tensor/shapes.hpp"
 
 namespace troupe::detail {
@@ -21,34 +20,21 @@ bool is_view(const Node& node) {
 
 std::vector<Value> with_open_rows(const std::vector<Value>& values,
                                   const std::vector<Replacement>& inputs, std::int64_t rows) {
-  std::unordered_map<const Node*, Value> copies;
+  NodeCopies opened;
+  for (const auto& [fixed, open] : inputs) opened[&node_of(fixed)] = open;
   // For each value that has the rows, its copy from before any views, which may have lost them.
-  std::unordered_map<const Node*, Value> elements;
-  for (const auto& [fixed, open] : inputs) copies[&node_of(fixed)] = open;
-  elements = copies;
-  const auto is_changed = [&](const Node* node) { return copies.contains(node); };
-  const auto current = [&](const Node* node) {
-    return is_changed(node) ? copies.at(node) : handle_of(*node);
-  };
-  const std::vector<const Node*> roots = nodes_of(values);
-  for (const Node* node : ancestry(roots, is_changed)) {
-    if (is_changed(node) || std::ranges::none_of(node->inputs, is_changed)) continue;
-    const Shape& shape = node->type.shape;
-    const bool views_rows = is_view(*node) && is_changed(node->inputs[0]);
-    if (views_rows && shape.rank() > 0 && shape.is_known() && shape[0] == rows) {
-      copies[node] = reshape(elements.at(node->inputs[0]), with_dim(shape, 0, any_dim));
-    } else {
-      std::vector<Arg> operands;
-      operands.reserve(node->inputs.size());
-      for (const Node* input : node->inputs) operands.emplace_back(current(input), node->where);
-      copies[node] = copy_node(*node, operands);
-    }
-    const Value own = views_rows ? elements.at(node->inputs[0]) : copies[node];
-    elements[node] = own;
-  }
-  std::vector<Value> results(roots.size());
-  std::ranges::transform(roots, results.begin(), current);
-  return results;
+  NodeCopies elements = opened;
+  return rebuild(values, std::move(opened),
+                 [&](const Node& node, const std::vector<Arg>& operands) {
+                   const Shape& shape = node.type.shape;
+                   if (!is_view(node) || !elements.contains(node.inputs[0]))
+                     return elements[&node] = copy_node(node, operands);
+                   const Value viewed = elements.at(node.inputs[0]);
+                   elements[&node] = viewed;
+                   const bool keeps_rows = shape.rank() > 0 && shape.is_known() && shape[0] == rows;
+                   return keeps_rows ? reshape(viewed, with_dim(shape, 0, any_dim))
+                                     : copy_node(node, operands);
+                 });
 }
 
 }  // namespace troupe::detail

@@ -63,8 +63,10 @@ class Recipe:
 
     def settings(self) -> dict[str, str]:
         """What a checkpoint keeps of it, as far as that is known before it is made."""
-        if self.id is None or not self.is_text:
-            return {} if self.id is None else {"env": PYTHON + self.id}
+        if self.id is None:
+            return {}
+        if not self.is_text:
+            return {"env": PYTHON + self.id}
         settings = {
             "env": self.id if self.is_builtin else GYM + self.id,
             "env-arg": "\n".join(f"{key}={value!r}" for key, value in self.arguments.items()),
